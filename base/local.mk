@@ -6,6 +6,7 @@ libbase_a_SOURCES += \
 	base/clock.h \
 	base/error.c base/error.h \
 	base/map.c base/map.h \
+	base/nearest.c base/nearest.h \
 	base/options.c base/options.h \
 	base/printable.c base/printable.h \
 	base/reader.c base/reader.h \

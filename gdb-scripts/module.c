@@ -1,7 +1,7 @@
 #include "gdb-scripts/module.h"
 
 #include "base/printable.h"
-#include "decoder/views/history.h"
+#include "decoder/text/history.h"
 
 PyObject *module_member(const char *name)
 {

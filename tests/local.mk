@@ -1,5 +1,5 @@
 # A unit test is one line here: it is built from the .c file of its name, with every library.
-# tests/test_unit.py runs them all.
+# tests/project/test_unit.py runs them all.
 check_PROGRAMS += tests/unit/agent
 check_PROGRAMS += tests/unit/block_log
 check_PROGRAMS += tests/unit/call_clock
@@ -8,7 +8,7 @@ check_PROGRAMS += tests/unit/options
 check_PROGRAMS += tests/unit/packet
 check_PROGRAMS += tests/unit/hardware
 check_PROGRAMS += tests/unit/path_table
-check_PROGRAMS += tests/unit/tap
+check_PROGRAMS += tests/unit/hw_trace
 check_PROGRAMS += tests/unit/registers
 check_PROGRAMS += tests/unit/round_trips
 check_PROGRAMS += tests/unit/trace
@@ -23,6 +23,8 @@ LDADD = $(SERVER_LIBS) $(CMOCKA_LIBS)
 
 EXTRA_DIST += .ci .clang-format .clang-tidy .flake8 examples mypy.ini quickstart \
 	$(wildcard $(srcdir)/tests/*.py $(srcdir)/tests/*.ini $(srcdir)/tests/unit/*.h) \
+	tests/cores tests/debugging tests/files tests/probes tests/project tests/recorders \
+	tests/safety tests/transparency tests/views tests/whole_runs \
 	tests/bench tests/fixtures tests/gdb-suite.tsv tests/harness tests/programs tests/simulator tests/tools
 CLEANFILES += tests/results.xml
 

@@ -3,7 +3,7 @@
 
 #include "decoder/calls/call_hits.h"
 #include "decoder/hits/hit_text.h"
-#include "decoder/views/describe.h"
+#include "decoder/text/describe.h"
 #include "decoder/views/export.h"
 #include "decoder/views/json.h"
 

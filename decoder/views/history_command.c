@@ -1,5 +1,5 @@
+#include "decoder/text/history.h"
 #include "decoder/views/commands.h"
-#include "decoder/views/history.h"
 
 struct settings {
 	struct view_options view;

@@ -5,9 +5,9 @@
 
 #include "base/printable.h"
 #include "base/units.h"
+#include "decoder/text/describe.h"
 #include "decoder/views/census.h"
 #include "decoder/views/commands.h"
-#include "decoder/views/describe.h"
 #include "decoder/views/json.h"
 
 struct settings {

@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
+#include "decoder/text/describe.h"
 #include "decoder/views/commands.h"
-#include "decoder/views/describe.h"
 #include "decoder/views/disassembly.h"
 
 #define TEXT_COLUMN 58

@@ -1,8 +1,3 @@
-# The text of a history is also for the crash report and for GDB.
-libdecoder_a_SOURCES += \
-	decoder/views/describe.c decoder/views/describe.h \
-	decoder/views/history.c decoder/views/history.h
-
 bin_PROGRAMS += trview
 trview_LDADD = $(DECODER_LIBS) $(READLINE_LIBS)
 trview_SOURCES = \

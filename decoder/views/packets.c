@@ -4,8 +4,8 @@
 #include "decoder/flow/pt_packets.h"
 #include "decoder/format/block_reader.h"
 #include "decoder/format/path_store.h"
+#include "decoder/text/describe.h"
 #include "decoder/views/commands.h"
-#include "decoder/views/describe.h"
 
 static void list_enter(FILE *out, const struct path_table *table, uint32_t word)
 {

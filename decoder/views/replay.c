@@ -1,6 +1,6 @@
 #include "decoder/calls/call_queue.h"
+#include "decoder/text/describe.h"
 #include "decoder/views/commands.h"
-#include "decoder/views/describe.h"
 #include "decoder/views/replay_lines.h"
 
 #define MAX_OPEN_SHOWN 100

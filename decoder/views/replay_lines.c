@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/printable.h"
-#include "decoder/views/describe.h"
+#include "decoder/text/describe.h"
 
 #define FLUSH_BYTES 16384
 /* Deeper calls are shown at this level, so that a runaway recursion does not fill the disk. */

@@ -1,6 +1,6 @@
 #include "decoder/views/report_rows.h"
 
-#include "decoder/views/describe.h"
+#include "decoder/text/describe.h"
 #include "decoder/views/gather.h"
 
 static void fill_spread(const struct view *view, int64_t *values, struct cost sum,

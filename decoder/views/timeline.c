@@ -5,8 +5,8 @@
 #include "base/printable.h"
 #include "base/sorted.h"
 #include "decoder/calls/call_hits.h"
+#include "decoder/text/describe.h"
 #include "decoder/views/commands.h"
-#include "decoder/views/describe.h"
 #include "decoder/views/json.h"
 
 /* The run is cut into this many slices of time, from which the chart's columns are made. */

@@ -6,7 +6,7 @@
 #include "base/printable.h"
 #include "base/units.h"
 #include "decoder/calls/stored_calls.h"
-#include "decoder/views/describe.h"
+#include "decoder/text/describe.h"
 
 #define AT(field) offsetof(struct view_options, field)
 

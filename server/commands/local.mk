@@ -12,8 +12,6 @@ trstub_SOURCES = \
 	server/commands/program_file.c server/commands/program_file.h \
 	server/commands/record.c server/commands/record.h \
 	server/commands/recorder_options.c \
-	server/commands/relay.c server/commands/relay.h \
 	server/commands/run.c \
 	server/commands/serve.c server/commands/serve.h \
-	server/commands/serve_command.c \
-	server/commands/supervisor.c server/commands/supervisor.h
+	server/commands/serve_command.c

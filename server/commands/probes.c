@@ -8,8 +8,8 @@
 #include "decoder/symbols/debug_info.h"
 #include "server/commands/commands.h"
 #include "server/commands/program_file.h"
-#include "server/probe/tracefs.h"
-#include "server/probe/where.h"
+#include "server/probe/kernel/tracefs.h"
+#include "server/probe/locate/where.h"
 
 struct probes_settings {
 	bool kernel;

@@ -9,7 +9,7 @@
 
 #include "base/units.h"
 #include "server/commands/commands.h"
-#include "server/core/output.h"
+#include "server/save/output.h"
 
 #define DEFAULT_NAME "trstub.trace"
 /* History only passes through a thread's own log, and a small one stays in the cache. */

@@ -1,8 +1,8 @@
 /* Recording a whole run, for `record` and `live`. */
 #pragma once
 
-#include "server/commands/supervisor.h"
-#include "server/core/journal.h"
+#include "server/save/run/run_recorder.h"
+#include "server/supervise/supervisor.h"
 
 /* Appends everything to `fd`. `opening`, unless it is NULL, is called once there is a process. */
 struct record_job {

@@ -4,8 +4,8 @@
 
 #include "base/units.h"
 #include "server/commands/commands.h"
-#include "server/commands/supervisor.h"
-#include "server/core/flight.h"
+#include "server/supervise/crash_monitor.h"
+#include "server/supervise/supervisor.h"
 
 struct run_settings {
 	struct supervision supervision;

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "base/command.h"
-#include "server/core/saved.h"
-#include "server/rsp/live.h"
 #include "server/rsp/server.h"
+#include "server/target/live.h"
+#include "server/target/saved.h"
 
 struct serve_settings {
 	struct server_options server;

@@ -1,9 +1,9 @@
 /* Keeping the points of an address space in step with the files that it maps. */
 #pragma once
 
-#include "server/core/unwind.h"
 #include "server/probe/catalog.h"
-#include "server/probe/points.h"
+#include "server/probe/points/points.h"
+#include "server/process/unwind.h"
 
 struct placement {
 	const struct probed_file *file;

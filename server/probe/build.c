@@ -1,7 +1,7 @@
 #include "server/probe/build.h"
 
-#include "server/probe/compile.h"
-#include "server/probe/signatures.h"
+#include "server/probe/compile/compile.h"
+#include "server/probe/compile/signatures.h"
 
 #define ROUTINES_PER_SPOT 3
 

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "server/core/describe.h"
-#include "server/probe/signatures.h"
+#include "server/probe/compile/signatures.h"
+#include "server/save/chunks.h"
 
 void catalog_deinit(struct catalog *catalog)
 {

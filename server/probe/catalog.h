@@ -1,8 +1,8 @@
 /* The routines for every file that any process has mapped. Each file is read once. */
 #pragma once
 
-#include "server/core/maps.h"
 #include "server/probe/build.h"
+#include "server/process/modules.h"
 
 /* A function that the loader chooses for this CPU, such as strlen. Its symbol is not the function,
  * so it is probed where the program calls it: in the PLT. */

@@ -3,7 +3,7 @@
 
 #include "decoder/hits/ledger.h"
 #include "server/probe/arming.h"
-#include "server/probe/interpret.h"
+#include "server/probe/points/interpret.h"
 #include "server/probe/probes.h"
 
 /* Encoded hits that have not been written yet, and before them the latest that have. */

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/command.h"
-#include "server/probe/kernel.h"
+#include "server/probe/kernel/kernel.h"
 
 #define TICK_NANOSECONDS 100000000
 

@@ -2,9 +2,9 @@
  * Each call does nothing if `probes` is NULL. */
 #pragma once
 
-#include "server/core/flight.h"
-#include "server/core/journal.h"
 #include "server/probe/request.h"
+#include "server/save/run/run_recorder.h"
+#include "server/supervise/crash_monitor.h"
 
 struct probes;
 

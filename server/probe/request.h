@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/options.h"
-#include "server/probe/where.h"
+#include "server/probe/locate/where.h"
 
 /* A probe, before it has met any file. */
 struct probe {

@@ -2,27 +2,27 @@ libserver_a_SOURCES += \
 	server/process/attach.c \
 	server/process/breakpoint.c \
 	server/process/driver.h \
-	server/process/guard.c \
-	server/process/guard.h \
+	server/process/fatal.c server/process/fatal.h \
+	server/process/guard.c server/process/guard.h \
 	server/process/inject.c \
 	server/process/internal.h \
 	server/process/launch.c \
 	server/process/lifecycle.c \
 	server/process/lookup.c \
+	server/process/modules.c server/process/modules.h \
 	server/process/pass.c \
-	server/process/proc.c \
-	server/process/proc.h \
-	server/process/program.c \
-	server/process/program.h \
+	server/process/proc.c server/process/proc.h \
+	server/process/program.c server/process/program.h \
 	server/process/registers.c \
 	server/process/release.c \
 	server/process/restart.c \
 	server/process/resume.c \
+	server/process/signal_throttle.c \
 	server/process/space.c \
 	server/process/step.c \
 	server/process/stop.c \
-	server/process/storm.c \
-	server/process/tracer.c \
-	server/process/tracer.h \
+	server/process/tracer.c server/process/tracer.h \
 	server/process/transfer.c \
-	server/process/wait.c
+	server/process/unwind.c server/process/unwind.h \
+	server/process/wait.c \
+	server/process/xsave.c server/process/xsave.h

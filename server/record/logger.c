@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "decoder/flow/block_log_record.h"
-#include "server/record/atlas.h"
+#include "server/record/space_paths.h"
 #include "server/record/untraceable.h"
 
 /* How far above the stack pointer GDB may put the breakpoint that its calls return to. */

@@ -4,9 +4,9 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "server/record/atlas.h"
+#include "server/record/history_range.h"
 #include "server/record/logger.h"
-#include "server/record/tail.h"
+#include "server/record/space_paths.h"
 
 void **recording_sink_data(struct thread *thread)
 {

@@ -1,7 +1,7 @@
 /* The `step` recorder: every instruction runs natively, one at a time. It is slow, and simple
  * enough to be the oracle for the others. */
-#include "server/record/atlas.h"
 #include "server/record/logger.h"
+#include "server/record/space_paths.h"
 
 static struct error *start(struct thread *thread, uint64_t size)
 {

@@ -4,7 +4,7 @@
 
 #include "server/rsp/console.h"
 #include "server/rsp/endpoint.h"
-#include "server/rsp/target.h"
+#include "server/target/target.h"
 
 struct session;
 

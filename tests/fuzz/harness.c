@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 
 #include "decoder/views/commands.h"
-#include "server/core/saved.h"
 #include "server/rsp/packets.h"
+#include "server/target/saved.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
 struct error *__real_open_regular_file(const char *path, int *fd);

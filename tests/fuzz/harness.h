@@ -3,7 +3,7 @@
 #pragma once
 
 #include "decoder/format/chunk.h"
-#include "server/rsp/target.h"
+#include "server/target/target.h"
 
 #define FUZZ_PROGRAM "modules/subject"
 #define FUZZ_CORE "subject.core"

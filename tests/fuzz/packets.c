@@ -1,6 +1,6 @@
 /* The bytes that a client sends: framing, and every handler that a saved process has. The first
  * byte chooses between a core and a trace file. */
-#include "server/core/saved.h"
+#include "server/target/saved.h"
 #include "tests/fuzz/harness.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

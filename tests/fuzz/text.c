@@ -1,9 +1,9 @@
 /* What people type: probes, which are compiled for a program and then run, and the values of
  * filters and other options. The input is a letter for the option, and its value. */
 #include "base/units.h"
-#include "server/core/saved.h"
 #include "server/probe/build.h"
-#include "server/probe/interpret.h"
+#include "server/probe/points/interpret.h"
+#include "server/target/saved.h"
 #include "tests/fuzz/harness.h"
 
 static const char *const filters[UINT8_MAX + 1] = {

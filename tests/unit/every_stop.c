@@ -14,10 +14,10 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "server/probe/interpret.h"
-#include "server/record/atlas.h"
+#include "server/probe/points/interpret.h"
 #include "server/record/sink.h"
-#include "server/record/soft/profile.h"
+#include "server/record/space_paths.h"
+#include "server/translate/profile.h"
 
 #define FLAG_TRAP 0x100
 #define FLAG_RESUME 0x10000

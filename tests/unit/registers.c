@@ -1,6 +1,6 @@
 /* XSAVE areas of CPUs that the test may not be running on. The offsets are those that CPUID leaf
  * 0xd gives on them. */
-#include "server/rsp/registers.h"
+#include "server/target/registers.h"
 
 #include "tests/unit/unit.h"
 

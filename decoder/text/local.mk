@@ -1,0 +1,3 @@
+libdecoder_a_SOURCES += \
+	decoder/text/describe.c decoder/text/describe.h \
+	decoder/text/history.c decoder/text/history.h

@@ -1,0 +1,253 @@
+#include "server/probe/compile/binary.h"
+
+#include "base/printable.h"
+#include "base/sorted.h"
+
+#define MAX_NESTING 64
+
+static void add_symbol(struct binary *binary, const char *text, const GElf_Sym *symbol,
+		       uint64_t address)
+{
+	bool rust = strstr(text, "..") || strchr(text, '$');
+	struct binary_symbol own = {
+		range_sized(address, symbol->st_size),
+		xasprintf("%.*s", (int)strcspn(text, rust ? "@" : "@."), text),
+		.type = GELF_ST_TYPE(symbol->st_info),
+		.exported = GELF_ST_BIND(symbol->st_info) != STB_LOCAL,
+		.piece = strstr(text, ".cold") || strstr(text, ".part."),
+		.clone = strstr(text, ".isra") || strstr(text, ".constprop"),
+	};
+	if (!strncmp(text, "_Z", 2) || !strncmp(text, "_R", 2))
+		own.simple = demangle(own.name, DEMANGLE_SIMPLE);
+	vector_push(&binary->symbols, own);
+}
+
+static void read_symbols(struct binary *binary)
+{
+	Dwfl_Module *handle = binary->module.handle;
+	for (int i = 1, count = dwfl_module_getsymtab(handle); i < count; i++) {
+		GElf_Sym symbol;
+		GElf_Addr address;
+		GElf_Word section;
+		const char *name =
+			dwfl_module_getsym_info(handle, i, &symbol, &address, &section, NULL, NULL);
+		if (!name || !*name)
+			continue;
+		unsigned type = GELF_ST_TYPE(symbol.st_info);
+		if (section == SHN_UNDEF)
+			vector_push(&binary->imports, name);
+		else if (type == STT_FUNC || type == STT_GNU_IFUNC || type == STT_OBJECT)
+			add_symbol(binary, name, &symbol, address - binary->module.elf_bias);
+	}
+	SORT_BY_ADDRESS(&binary->symbols);
+}
+
+struct error *binary_open(const char *path, const char *sysroot, struct bytes build_id,
+			  struct binary **result)
+{
+	struct binary *binary = *result = xcalloc(1, sizeof(*binary));
+	binary->path = xstrdup(path);
+	binary->module = (struct module){.path = binary->path,
+					 .name = printable(basename(path)),
+					 .build_id = build_id,
+					 .system = !strncmp(path, "/usr/lib", strlen("/usr/lib")) ||
+						   !strncmp(path, "/lib", strlen("/lib"))};
+	struct error *error = module_open(&binary->module, sysroot, (struct bytes){0});
+	binary->module.build_id = (struct bytes){0};
+	TRY(error);
+	GElf_Ehdr header;
+	if (binary->module.state != MODULE_FOUND || !gelf_getehdr(binary->module.elf, &header) ||
+	    header.e_machine != EM_X86_64)
+		return error_new("%s is not an x86-64 program or library", path);
+	read_symbols(binary);
+	return NULL;
+}
+
+void binary_close(struct binary **pointer)
+{
+	struct binary *binary = *pointer;
+	if (!binary)
+		return;
+	vector_each(symbol, &binary->symbols) {
+		free(symbol->name);
+		free(symbol->simple);
+	}
+	vector_each(unit, &binary->units)
+		vector_deinit(&unit->functions);
+	vector_deinit(&binary->symbols);
+	vector_deinit(&binary->imports);
+	vector_deinit(&binary->units);
+	module_close(&binary->module);
+	free(binary->path);
+	free(binary);
+	*pointer = NULL;
+}
+
+const struct binary_symbol *binary_symbol_named(const struct binary *binary, const char *name)
+{
+	vector_each(symbol, &binary->symbols)
+		if (!symbol->piece &&
+		    (!strcmp(symbol->name, name) || !strcmp(symbol_shown_name(symbol), name)))
+			return symbol;
+	return NULL;
+}
+
+const struct binary_symbol *binary_function_at(const struct binary *binary, uint64_t address)
+{
+	size_t count = COUNT_UP_TO(&binary->symbols, address);
+	const struct binary_symbol *symbol = count ? &binary->symbols.items[count - 1] : NULL;
+	return symbol && symbol_is_code(symbol) && range_contains(symbol->range, address) ? symbol
+											  : NULL;
+}
+
+const GElf_Phdr *binary_segment(const struct binary *binary, uint32_t type)
+{
+	vector_each(segment, &binary->module.segments)
+		if (segment->p_type == type)
+			return segment;
+	return NULL;
+}
+
+bool binary_imports(const struct binary *binary, const char *name)
+{
+	size_t length = strlen(name);
+	vector_each(import, &binary->imports)
+		if (!strncmp(*import, name, length) &&
+		    (!(*import)[length] || (*import)[length] == '@'))
+			return true;
+	return false;
+}
+
+void binary_load_units(struct binary *binary)
+{
+	if (binary->has_units)
+		return;
+	binary->has_units = true;
+	Dwarf_Addr bias;
+	Dwarf *dwarf = module_dwarf(&binary->module, &bias);
+	for (struct module_unit next = {0}; module_next_unit(&binary->module, dwarf, &next);)
+		vector_push(&binary->units, (struct unit){.top = next.top, .body = next.body});
+}
+
+const char *die_name(Dwarf_Die *die)
+{
+	Dwarf_Attribute attribute;
+	return dwarf_formstring(dwarf_attr_integrate(die, DW_AT_name, &attribute));
+}
+
+uint64_t die_number(Dwarf_Die *die, unsigned name, uint64_t otherwise)
+{
+	Dwarf_Attribute attribute;
+	Dwarf_Word number;
+	return dwarf_formudata(dwarf_attr_integrate(die, name, &attribute), &number) ? otherwise
+										     : number;
+}
+
+bool die_follow(Dwarf_Die *die, unsigned name, Dwarf_Die *result)
+{
+	Dwarf_Attribute attribute;
+	return dwarf_formref_die(dwarf_attr_integrate(die, name, &attribute), result);
+}
+
+bool die_is_field(Dwarf_Die *die)
+{
+	return (dwarf_tag(die) == DW_TAG_member || dwarf_tag(die) == DW_TAG_inheritance) &&
+	       !dwarf_hasattr(die, DW_AT_declaration) && !dwarf_hasattr(die, DW_AT_virtuality);
+}
+
+bool die_is_rust(Dwarf_Die *die)
+{
+	Dwarf_Die unit;
+	return dwarf_diecu(die, &unit, NULL, NULL) && dwarf_srclang(&unit) == DW_LANG_Rust;
+}
+
+bool die_entry(Dwarf_Die *die, uint64_t *pc)
+{
+	Dwarf_Addr base, end;
+	return (dwarf_entrypc(die, pc) == 0 || dwarf_ranges(die, 0, &base, pc, &end) > 0) && *pc;
+}
+
+static void index_functions(struct unit *unit, Dwarf_Die *parent, unsigned depth)
+{
+	die_each(child, parent)
+	{
+		struct range range;
+		Dwarf_Addr base;
+		for (ptrdiff_t at = 0;
+		     dwarf_tag(&child) == DW_TAG_subprogram &&
+		     (at = dwarf_ranges(&child, at, &base, &range.begin, &range.end)) > 0;)
+			if (range.begin) /* the linker puts what it discards at 0 */
+				vector_push(&unit->functions, (struct unit_function){range, child});
+		if (depth < MAX_NESTING && dwarf_haschildren(&child) > 0)
+			index_functions(unit, &child, depth + 1);
+	}
+}
+
+static bool find_function(struct unit *unit, uint64_t pc, Dwarf_Die *function)
+{
+	if (dwarf_haspc(&unit->top, pc) <= 0)
+		return false;
+	if (!unit->indexed) {
+		unit->indexed = true;
+		index_functions(unit, &unit->body, 0);
+		SORT_BY_ADDRESS(&unit->functions);
+	}
+	size_t count = COUNT_UP_TO(&unit->functions, pc);
+	if (!count || !range_contains(unit->functions.items[count - 1].range, pc))
+		return false;
+	*function = unit->functions.items[count - 1].die;
+	return true;
+}
+
+/* Goes down through the blocks that hold the pc, or with a `goal`, through those that hold that. */
+static void descend(struct scope *scope, Dwarf_Die *goal)
+{
+	while (scope->dies.count < MAX_NESTING) {
+		Dwarf_Die *parent = &scope->dies.items[scope->dies.count - 1], next = {0};
+		if (goal && parent->addr == goal->addr)
+			return;
+		die_each(child, parent)
+		{
+			int tag = dwarf_tag(&child);
+			if ((tag == DW_TAG_lexical_block || tag == DW_TAG_inlined_subroutine) &&
+			    (goal ? child.addr <= goal->addr : dwarf_haspc(&child, scope->pc) > 0))
+				next = child;
+		}
+		if (!next.addr)
+			return;
+		vector_push(&scope->dies, next);
+	}
+}
+
+static bool enter_unit(struct scope *scope, struct unit *unit, Dwarf_Die *goal)
+{
+	Dwarf_Die function;
+	if (!find_function(unit, scope->pc, &function))
+		return false;
+	scope->unit = unit;
+	vector_push(&scope->dies, function);
+	descend(scope, goal);
+	return true;
+}
+
+struct scope scope_at(struct binary *binary, uint64_t pc)
+{
+	struct scope scope = {binary, pc};
+	binary_load_units(binary);
+	vector_each(unit, &binary->units)
+		if (enter_unit(&scope, unit, NULL))
+			break;
+	return scope;
+}
+
+struct scope scope_of_copy(struct binary *binary, struct unit *unit, Dwarf_Die *copy, uint64_t pc)
+{
+	struct scope scope = {binary, pc};
+	enter_unit(&scope, unit, copy);
+	return scope;
+}
+
+void scope_deinit(struct scope *scope)
+{
+	vector_deinit(&scope->dies);
+}

@@ -1,0 +1,31 @@
+/* The strings, sequences and smart pointers of C++ and Rust, which probes see as their users do,
+ * and not as their members. */
+#pragma once
+
+#include "server/probe/compile/value.h"
+
+enum container_kind {
+	CONTAINER_NONE,
+	CONTAINER_TEXT,
+	CONTAINER_SEQUENCE,
+	CONTAINER_OWNER, /* a smart pointer */
+};
+
+struct container {
+	enum container_kind kind;
+	struct member start;  /* a pointer */
+	struct member extent; /* how many elements there are, or a pointer past the last */
+	struct type element;
+	const char *count_name; /* what its language calls the number of elements */
+};
+
+struct container container_of_type(const struct type *type);
+
+/* Turns a smart pointer into the pointer inside it, and leaves any other value as it is. */
+void container_unwrap(struct compiler *compiler, struct value *value);
+/* Leaves the address of the first element, and above it their number. */
+void container_load(struct compiler *compiler, const struct container *container,
+		    struct value value);
+/* Gives that number alone. */
+struct value container_count(struct compiler *compiler, const struct container *container,
+			     struct value value);

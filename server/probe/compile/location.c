@@ -1,0 +1,359 @@
+#include "server/probe/compile/location.h"
+
+#include "server/probe/compile/bytecode.h"
+
+#define MAX_OPERATIONS 64
+#define MAX_NESTING 4
+
+struct translation {
+	struct buffer *code;
+	const struct scope *scope;
+	struct location_needs *needs;
+	Dwarf_Attribute attribute;
+	unsigned depth;
+	bool uses_frame;
+};
+
+/* Operations that take only the stack. */
+static const uint8_t plain_operations[][6] = {
+	[DW_OP_deref] = {OP_REF64},
+	[DW_OP_dup] = {OP_DUP},
+	[DW_OP_drop] = {OP_POP},
+	[DW_OP_over] = {OP_PICK, 1},
+	[DW_OP_swap] = {OP_SWAP},
+	[DW_OP_rot] = {OP_ROT},
+	[DW_OP_and] = {OP_BIT_AND},
+	[DW_OP_div] = {OP_DIV_SIGNED},
+	[DW_OP_minus] = {OP_SUB},
+	[DW_OP_mod] = {OP_REM_UNSIGNED},
+	[DW_OP_mul] = {OP_MUL},
+	[DW_OP_neg] = {OP_BIT_NOT, OP_CONST8, 1, OP_ADD},
+	[DW_OP_not] = {OP_BIT_NOT},
+	[DW_OP_or] = {OP_BIT_OR},
+	[DW_OP_plus] = {OP_ADD},
+	[DW_OP_shl] = {OP_LSH},
+	[DW_OP_shr] = {OP_RSH_UNSIGNED},
+	[DW_OP_shra] = {OP_RSH_SIGNED},
+	[DW_OP_xor] = {OP_BIT_XOR},
+	[DW_OP_eq] = {OP_EQUAL},
+	[DW_OP_ge] = {OP_LESS_SIGNED, OP_LOG_NOT},
+	[DW_OP_gt] = {OP_SWAP, OP_LESS_SIGNED},
+	[DW_OP_le] = {OP_SWAP, OP_LESS_SIGNED, OP_LOG_NOT},
+	[DW_OP_lt] = {OP_LESS_SIGNED},
+	[DW_OP_ne] = {OP_EQUAL, OP_LOG_NOT},
+};
+
+static enum whereabouts translate(struct translation *self, const Dwarf_Op *ops, size_t count);
+
+static bool is_at_entry(const struct scope *scope)
+{
+	uint64_t entry;
+	return scope->dies.count && die_entry(scope->dies.items, &entry) && entry == scope->pc;
+}
+
+/* GCC describes a parameter that lasts only until the first instruction by an empty range. */
+static bool find_ops(struct translation *self, Dwarf_Op **ops, size_t *count, bool *is_list)
+{
+	Dwarf_Addr base;
+	struct range range;
+	uint64_t pc = self->scope->pc;
+	for (ptrdiff_t at = 0; (at = dwarf_getlocations(&self->attribute, at, &base, &range.begin,
+							&range.end, ops, count)) > 0;) {
+		*is_list = range.end != UINT64_MAX;
+		if (range_contains(range, pc) ||
+		    (range.begin == pc && range.end == pc && is_at_entry(self->scope)))
+			return true;
+	}
+	return false;
+}
+
+static bool push_register(struct buffer *code, uint64_t number)
+{
+	code_register(code, number);
+	return number < DWARF_XMM_END;
+}
+
+/* The register that an operation names as a location, or -1. */
+static int64_t register_of(const Dwarf_Op *op)
+{
+	if (op->atom >= DW_OP_reg0 && op->atom <= DW_OP_reg31)
+		return op->atom - DW_OP_reg0;
+	bool numbered = op->atom == DW_OP_regx || op->atom == DW_OP_regval_type ||
+			op->atom == DW_OP_GNU_regval_type;
+	return numbered ? (int64_t)op->number : -1;
+}
+
+static bool push_cfa(struct translation *self)
+{
+	Dwfl_Module *handle = self->scope->binary->module.handle;
+	Dwarf_Addr bias;
+	AUTO_FREE Dwarf_Frame *frame = NULL;
+	Dwarf_Op *ops;
+	size_t count;
+	if (dwarf_cfi_addrframe(dwfl_module_eh_cfi(handle, &bias), self->scope->pc, &frame) != 0 &&
+	    dwarf_cfi_addrframe(dwfl_module_dwarf_cfi(handle, &bias), self->scope->pc, &frame) != 0)
+		return false;
+	return dwarf_frame_cfa(frame, &ops, &count) == 0 &&
+	       translate(self, ops, count) != IS_ABSENT;
+}
+
+static bool push_frame_base(struct translation *self)
+{
+	struct translation inner = *self;
+	Dwarf_Op *ops;
+	size_t count;
+	bool is_list;
+	return self->scope->dies.count &&
+	       dwarf_attr(self->scope->dies.items, DW_AT_frame_base, &inner.attribute) &&
+	       find_ops(&inner, &ops, &count, &is_list) &&
+	       translate(&inner, ops, count) != IS_ABSENT;
+}
+
+static bool push_entry_value(struct translation *self, const Dwarf_Op *op)
+{
+	Dwarf_Attribute inner;
+	Dwarf_Op *ops;
+	size_t count;
+	if (dwarf_getlocation_attr(&self->attribute, op, &inner) != 0 ||
+	    dwarf_getlocation(&inner, &ops, &count) != 0 || count != 1)
+		return false;
+	if (is_at_entry(self->scope))
+		return push_register(self->code, register_of(ops));
+	for (uint8_t i = 0; i < ARGUMENT_REGISTERS; i++) {
+		if (register_of(ops) == argument_registers[i]) {
+			CODE(self->code, OP_GETV, 0, i);
+			return self->needs->entry = true;
+		}
+	}
+	return false;
+}
+
+/* A number that is kept in a table of its own. */
+static bool read_indexed(struct translation *self, const Dwarf_Op *op, uint64_t *number)
+{
+	Dwarf_Attribute inner;
+	return dwarf_getlocation_attr(&self->attribute, op, &inner) == 0 &&
+	       (dwarf_formaddr(&inner, number) == 0 || dwarf_formudata(&inner, number) == 0);
+}
+
+/* The program's own block lies just below the thread pointer. A library's may be anywhere. */
+static bool add_thread_base(struct translation *self)
+{
+	const GElf_Phdr *block = binary_segment(self->scope->binary, PT_TLS);
+	if (!block || !self->scope->binary->is_program)
+		return false;
+	uint64_t end = align_up(block->p_vaddr + block->p_memsz, MAX(block->p_align, 1));
+	code_register(self->code, DWARF_FS_BASE);
+	code_add(self->code, -(int64_t)(end - block->p_vaddr));
+	CODE(self->code, OP_ADD);
+	return true;
+}
+
+static bool convert(struct translation *self, const Dwarf_Op *op)
+{
+	Dwarf_Die type;
+	if (!op->number)
+		return true;
+	if (dwarf_getlocation_die(&self->attribute, op, &type) != 0)
+		return false;
+	uint64_t encoding = die_number(&type, DW_AT_encoding, 0);
+	uint64_t size = die_number(&type, DW_AT_byte_size, 0);
+	code_extend(self->code, 8 * size, encoding == DW_ATE_signed);
+	return encoding != DW_ATE_float && size <= 8;
+}
+
+static bool translate_rare(struct translation *self, const Dwarf_Op *op)
+{
+	struct buffer *code = self->code;
+	uint64_t number;
+	switch (op->atom) {
+	case DW_OP_addrx:
+	case DW_OP_GNU_addr_index:
+		return read_indexed(self, op, &number) && (code_file_address(code, number), true);
+	case DW_OP_constx:
+	case DW_OP_GNU_const_index:
+		return read_indexed(self, op, &number) && (code_constant(code, number), true);
+	case DW_OP_deref_size:
+		return op->number - 1 < 8 && (code_load(code, op->number), true);
+	case DW_OP_entry_value:
+	case DW_OP_GNU_entry_value:
+		return push_entry_value(self, op);
+	case DW_OP_form_tls_address:
+	case DW_OP_GNU_push_tls_address:
+		return add_thread_base(self);
+	case DW_OP_convert:
+	case DW_OP_GNU_convert:
+		return convert(self, op);
+	case DW_OP_abs:
+		CODE(code, OP_DUP, OP_CONST8, 63, OP_RSH_SIGNED, OP_SWAP, OP_PICK, 1, OP_BIT_XOR,
+		     OP_SWAP, OP_SUB);
+		return true;
+	case DW_OP_call_frame_cfa:
+		return push_cfa(self);
+	default:
+		return op->atom == DW_OP_nop || op->atom == DW_OP_GNU_uninit;
+	}
+}
+
+static bool translate_operation(struct translation *self, const Dwarf_Op *op)
+{
+	struct buffer *code = self->code;
+	unsigned atom = op->atom;
+	bool known = true;
+	if (atom < ARRAY_SIZE(plain_operations) && plain_operations[atom][0]) {
+		buffer_append_text(code, (const char *)plain_operations[atom]);
+	} else if (atom >= DW_OP_lit0 && atom <= DW_OP_lit31) {
+		code_constant(code, atom - DW_OP_lit0);
+	} else if (atom >= DW_OP_const1u && atom <= DW_OP_consts) {
+		code_constant(code, op->number);
+	} else if (atom >= DW_OP_breg0 && atom <= DW_OP_breg31) {
+		self->uses_frame = true;
+		known = push_register(code, atom - DW_OP_breg0);
+		code_add(code, (int64_t)op->number);
+	} else if (atom == DW_OP_bregx) {
+		known = push_register(code, op->number);
+		code_add(code, (int64_t)op->number2);
+	} else if (atom == DW_OP_fbreg) {
+		self->uses_frame = true;
+		known = push_frame_base(self);
+		code_add(code, (int64_t)op->number);
+	} else if (atom == DW_OP_addr) {
+		code_file_address(code, op->number);
+	} else if (atom == DW_OP_plus_uconst) {
+		code_add(code, (int64_t)op->number);
+	} else if (atom == DW_OP_pick) {
+		CODE(code, OP_PICK, op->number);
+	} else {
+		known = translate_rare(self, op);
+	}
+	return known;
+}
+
+/* Branches are followed forwards only, so that the code is sure to end. */
+static bool translate_all(struct translation *self, const Dwarf_Op *ops, size_t count)
+{
+	const unsigned branch_bytes = 3;
+	size_t jumps[MAX_OPERATIONS] = {0};
+	for (size_t i = 0; i <= count; i++) {
+		for (size_t from = 0; from < i; from++) {
+			uint64_t target = ops[from].offset + branch_bytes + ops[from].number;
+			if (jumps[from] && (i == count || target == ops[i].offset)) {
+				code_land(self->code, jumps[from]);
+				jumps[from] = 0;
+			}
+		}
+		if (i == count)
+			break;
+		bool branches = ops[i].atom == DW_OP_skip || ops[i].atom == DW_OP_bra;
+		if (branches ? (int64_t)ops[i].number < 0 : !translate_operation(self, &ops[i]))
+			return false;
+		if (branches)
+			jumps[i] = code_jump(self->code,
+					     ops[i].atom == DW_OP_bra ? OP_IF_GOTO : OP_GOTO);
+	}
+	return true;
+}
+
+/* One piece of a location. */
+static enum whereabouts translate(struct translation *self, const Dwarf_Op *ops, size_t count)
+{
+	count -= count && ops[count - 1].atom == DW_OP_GNU_uninit;
+	if (!count || count > MAX_OPERATIONS || self->depth == MAX_NESTING)
+		return IS_ABSENT;
+	bool is_value = ops[count - 1].atom == DW_OP_stack_value;
+	count -= is_value;
+	if (count == 1 && register_of(ops) >= 0)
+		return push_register(self->code, register_of(ops)) ? IS_VALUE : IS_ABSENT;
+	self->depth++;
+	bool known = translate_all(self, ops, count);
+	self->depth--;
+	return !known ? IS_ABSENT : is_value ? IS_VALUE : IS_IN_MEMORY;
+}
+
+static enum whereabouts push_bytes(struct buffer *code, const Dwarf_Block *block, uint64_t offset,
+				   uint64_t size)
+{
+	uint64_t value = 0;
+	if (size > sizeof(value) || offset > block->length || size > block->length - offset)
+		return IS_ABSENT;
+	memcpy(&value, block->data + offset, size);
+	code_constant(code, value);
+	return IS_VALUE;
+}
+
+static enum whereabouts take_part(struct buffer *code, enum whereabouts whole, uint64_t offset,
+				  uint64_t size)
+{
+	if (whole == IS_IN_MEMORY)
+		code_add(code, (int64_t)offset);
+	if (whole != IS_VALUE)
+		return whole;
+	if (offset)
+		CODE(code, OP_CONST8, 8 * offset, OP_RSH_UNSIGNED);
+	return size && offset < 8 && size <= 8 - offset ? IS_VALUE : IS_ABSENT;
+}
+
+static enum whereabouts translate_part(struct translation *self, const Dwarf_Op *ops, size_t count,
+				       uint64_t offset, uint64_t size)
+{
+	size_t first = 0;
+	for (size_t i = 0; i < count; i++) {
+		if (ops[i].atom != DW_OP_piece)
+			continue;
+		if (offset < ops[i].number) {
+			count = offset + size <= ops[i].number ? i : first;
+			break;
+		}
+		offset -= ops[i].number;
+		first = i + 1;
+	}
+	Dwarf_Block block;
+	if (count - first == 1 && ops[first].atom == DW_OP_implicit_value)
+		return dwarf_getlocation_implicit_value(&self->attribute, ops + first, &block)
+			       ? IS_ABSENT
+			       : push_bytes(self->code, &block, offset, size);
+	return take_part(self->code, translate(self, ops + first, count - first), offset, size);
+}
+
+static enum whereabouts push_constant(struct translation *self, uint64_t offset, uint64_t size)
+{
+	Dwarf_Block block;
+	Dwarf_Word number;
+	if (dwarf_formblock(&self->attribute, &block) == 0)
+		return push_bytes(self->code, &block, offset, size);
+	if (dwarf_formudata(&self->attribute, &number) != 0)
+		return IS_ABSENT;
+	code_constant(self->code, number);
+	return take_part(self->code, IS_VALUE, offset, size);
+}
+
+enum whereabouts location_of_variable(struct buffer *code, const struct scope *scope,
+				      Dwarf_Die *variable, uint64_t offset, uint64_t size,
+				      struct location_needs *needs)
+{
+	struct translation self = {code, scope, needs};
+	if (!dwarf_attr_integrate(variable, DW_AT_location, &self.attribute))
+		return dwarf_attr_integrate(variable, DW_AT_const_value, &self.attribute)
+			       ? push_constant(&self, offset, size)
+			       : IS_ABSENT;
+	Dwarf_Op *ops;
+	size_t count;
+	bool is_list;
+	if (!find_ops(&self, &ops, &count, &is_list))
+		return IS_ABSENT;
+	enum whereabouts found = translate_part(&self, ops, count, offset, size);
+	/* What the caller put on the stack is there from the start. */
+	bool in_callers_frame = count == 1 && ops->atom == DW_OP_fbreg &&
+				(int64_t)ops->number >= 0 &&
+				dwarf_attr(scope->dies.items, DW_AT_frame_base, &self.attribute) &&
+				dwarf_getlocation(&self.attribute, &ops, &count) == 0 &&
+				count == 1 && ops->atom == DW_OP_call_frame_cfa;
+	needs->prologue |= self.uses_frame && !is_list && !in_callers_frame;
+	return found;
+}
+
+bool location_of_frame(struct buffer *code, const struct scope *scope)
+{
+	struct location_needs needs;
+	return push_cfa(&(struct translation){code, scope, &needs});
+}

@@ -1,0 +1,23 @@
+/* DWARF's locations as agent expressions. */
+#pragma once
+
+#include "server/probe/compile/binary.h"
+
+enum whereabouts {
+	IS_ABSENT,    /* optimized out, or described in a way that we cannot follow */
+	IS_IN_MEMORY, /* its address is on the stack */
+	IS_VALUE,
+};
+
+/* What an expression turned out to rely on. */
+struct location_needs {
+	bool prologue; /* a slot of the frame, which the function's first instructions fill */
+	bool entry;    /* OP_GETV N for the Nth of argument_registers as the function was entered */
+};
+
+/* Appends code for `size` bytes at `offset` in a variable. After IS_ABSENT the code is useless. */
+enum whereabouts location_of_variable(struct buffer *code, const struct scope *scope,
+				      Dwarf_Die *variable, uint64_t offset, uint64_t size,
+				      struct location_needs *needs);
+/* Appends code for the stack pointer as it was before the call. Returns false if it is unknown. */
+bool location_of_frame(struct buffer *code, const struct scope *scope);

@@ -1,0 +1,115 @@
+#include "server/probe/compile/value.h"
+
+void given_list_deinit(given_list *givens)
+{
+	vector_each(given, givens) {
+		free(given->name);
+		buffer_deinit(&given->code);
+	}
+	vector_deinit(givens);
+}
+
+static unsigned bytes_spanned(const struct value *value)
+{
+	return value->bit_size ? MIN((value->bit_offset % 8 + value->bit_size + 7) / 8, 8)
+			       : value->type.size;
+}
+
+/* Makes the code for a variable, and takes in the whole bytes of the offset. */
+static void settle(struct compiler *compiler, struct value *value)
+{
+	if (value->place == VALUE_IN_MEMORY) {
+		code_add(compiler->code, (int64_t)value->bit_offset / 8);
+	} else if (value->place == VALUE_IN_VARIABLE) {
+		enum whereabouts found = location_of_variable(
+			compiler->code, compiler->scope, &value->variable, value->bit_offset / 8,
+			bytes_spanned(value), &compiler->needs);
+		compiler->absent |= found == IS_ABSENT;
+		value->place = found == IS_VALUE ? VALUE_ON_STACK : VALUE_IN_MEMORY;
+	} else if (value->place == VALUE_IN_REGISTERS) {
+		compiler->absent |= value->bit_offset >= 128;
+		code_register(compiler->code, value->registers[value->bit_offset / 64 % 2]);
+		CODE(compiler->code, OP_CONST8, value->bit_offset % 64 / 8 * 8, OP_RSH_UNSIGNED);
+		value->place = VALUE_ON_STACK;
+	}
+	value->bit_offset %= 8;
+}
+
+static bool is_parameter(struct value *value)
+{
+	return value->place == VALUE_IN_VARIABLE &&
+	       dwarf_tag(&value->variable) == DW_TAG_formal_parameter;
+}
+
+static void load_here(struct compiler *compiler, struct value *value)
+{
+	settle(compiler, value);
+	if (value->place == VALUE_IN_MEMORY)
+		code_load(compiler->code, bytes_spanned(value));
+	if (value->bit_offset)
+		CODE(compiler->code, OP_CONST8, value->bit_offset, OP_RSH_UNSIGNED);
+	code_extend(compiler->code, value->bit_size ? value->bit_size : 8 * value->type.size,
+		    value->type.is_signed && value->type.kind != TYPE_FLOAT);
+	*value = (struct value){VALUE_ON_STACK, value->type};
+}
+
+/* At a return, a parameter is what it was at the entry. */
+static void load_from_entry(struct compiler *compiler, struct value *value)
+{
+	struct routine *opener = compiler->opener;
+	struct buffer *code = compiler->code, early = {0};
+	compiler->code = &early;
+	load_here(compiler, value);
+	compiler->code = code;
+	size_t slot = 0;
+	while (slot < opener->slot_count &&
+	       (opener->slots[slot].size != early.size ||
+		memcmp(opener->slots[slot].data, early.data, early.size) != 0))
+		slot++;
+	compiler->full |= slot == FRAME_SLOTS;
+	if (slot == opener->slot_count && !compiler->full && !compiler->absent)
+		opener->slots[opener->slot_count++] = early;
+	else
+		buffer_deinit(&early);
+	CODE(code, OP_GETV, 0, slot);
+}
+
+void value_load(struct compiler *compiler, struct value *value)
+{
+	if (compiler->opener && is_parameter(value))
+		load_from_entry(compiler, value);
+	else
+		load_here(compiler, value);
+}
+
+bool value_locate(struct compiler *compiler, struct value *value)
+{
+	if (compiler->opener && is_parameter(value))
+		return false;
+	settle(compiler, value);
+	return value->place == VALUE_IN_MEMORY && !value->bit_size;
+}
+
+void value_follow(struct compiler *compiler, struct value *value)
+{
+	value_load(compiler, value);
+	*value = (struct value){VALUE_IN_MEMORY, type_target(&value->type)};
+	if (compiler->scope)
+		type_complete(&value->type, compiler->scope->binary);
+}
+
+void value_select(struct compiler *compiler, struct value *value, const struct member *member)
+{
+	value->type = member->type;
+	value->bit_offset += member->bit_offset;
+	value->bit_size = member->bit_size;
+	if (value->type.is_reference)
+		value_follow(compiler, value);
+}
+
+struct value value_of_variable(struct compiler *compiler, Dwarf_Die *variable)
+{
+	struct value value = {VALUE_IN_VARIABLE, .variable = *variable};
+	value_select(compiler, &value, &(struct member){type_of(variable)});
+	return value;
+}

@@ -1,0 +1,360 @@
+/* One thread's kernel events, through perf_event_open.
+ *
+ * The kernel also reports what the recorder causes: ptrace stops, and waits for the translator.
+ * Those are known by their times and by where the thread is, and are left out. */
+#include <asm/perf_regs.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "base/clock.h"
+#include "server/probe/kernel/kernel.h"
+#include "server/probe/kernel/tracefs.h"
+#include "server/record/hardware/perf_event.h"
+
+#define MOST_RING_BYTES (1 << 20)
+#define STATE_TRACED 8 /* as sched_switch reports it */
+#define SWITCH_RING_BYTES (64 << 10)
+
+struct kernel_tap {
+	struct perf_event ring;
+	VECTOR(int) others; /* which write to the same ring */
+	uint64_t off_since; /* 0 while the thread is on a CPU */
+	bool preempted;
+	uint64_t lost;
+
+	pthread_mutex_t lock;       /* the translator's thread adds to `holds` too */
+	VECTOR(struct range) holds; /* times at which the recorder kept the thread waiting */
+	uint64_t held_since;
+};
+
+struct reading {
+	struct subject *subject;
+	uint64_t ticks;
+	uint64_t nanoseconds;
+	double ticks_per_nanosecond;
+	struct range *holds; /* those that may still matter */
+	struct range *holds_end;
+	struct reader record; /* of a tracepoint */
+};
+
+/* The best of a few tries leaves out one in which we were interrupted. */
+void kernel_read_clocks(uint64_t *ticks, uint64_t *nanoseconds)
+{
+	uint64_t best = UINT64_MAX;
+	for (int i = 0; i < 3; i++) {
+		struct timespec now;
+		uint64_t before = trace_now();
+		clock_gettime(CLOCK_MONOTONIC_RAW, &now);
+		uint64_t taken = trace_now() - before;
+		if (taken >= best)
+			continue;
+		best = taken;
+		*ticks = before + taken / 2;
+		*nanoseconds = (uint64_t)now.tv_sec * NANOSECONDS_PER_SECOND + now.tv_nsec;
+	}
+}
+
+static int open_event(pid_t tid, struct perf_event_attr attr)
+{
+	attr.size = sizeof(attr);
+	attr.sample_period = 1;
+	attr.sample_type =
+		PERF_SAMPLE_TIME | PERF_SAMPLE_ADDR | PERF_SAMPLE_RAW | PERF_SAMPLE_REGS_USER;
+	attr.sample_regs_user = 1 << PERF_REG_X86_IP;
+	attr.exclude_kernel = attr.type == PERF_TYPE_SOFTWARE;
+	attr.exclude_hv = attr.sample_id_all = attr.use_clockid = 1;
+	attr.clockid = CLOCK_MONOTONIC_RAW;
+	return (int)syscall(SYS_perf_event_open, &attr, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
+}
+
+static struct error *explain_refusal(const char *name, bool is_tracepoint)
+{
+	if (errno != EACCES && errno != EPERM)
+		return error_errno(errno, "cannot have the kernel report %s", name);
+	return error_new(is_tracepoint
+				 ? "the kernel's %s needs root or CAP_PERFMON"
+				 : "the kernel refuses to report %s; that needs root, or "
+				   "kernel.perf_event_paranoid at 2 or less and no seccomp filter "
+				   "against perf_event_open",
+			 name);
+}
+
+static struct error *add_event(struct kernel_tap *tap, pid_t tid, const struct routine *routine,
+			       uint32_t type, uint64_t config)
+{
+	int fd = open_event(tid, (struct perf_event_attr){type, .config = config});
+	if (fd >= 0)
+		vector_push(&tap->others, fd);
+	if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, tap->ring.fd) < 0)
+		return explain_refusal(routine->site.about.name, type == PERF_TYPE_TRACEPOINT);
+	return NULL;
+}
+
+/* Rings count against a limit on locked memory, so a smaller one is better than none. */
+static struct error *open_ring(struct kernel_tap *tap, const struct kernel *kernel, pid_t tid)
+{
+	AUTO_CLOSE int fd = open_event(
+		tid, (struct perf_event_attr){PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY,
+					      .context_switch = !!kernel->off_cpu});
+	if (fd < 0)
+		return explain_refusal("its events", false);
+	size_t size =
+		kernel->fault || kernel->tracepoints.count ? MOST_RING_BYTES : SWITCH_RING_BYTES;
+	for (; size >= PAGE_BYTES; size /= 2) {
+		void *page =
+			mmap(NULL, PAGE_BYTES + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+		if (page != MAP_FAILED) {
+			tap->ring = (struct perf_event){fd, page, size};
+			fd = -1;
+			return NULL;
+		}
+	}
+	return error_errno(errno, "cannot map a ring for kernel events; raise ulimit -l");
+}
+
+static bool is_repeated(const struct kernel *kernel, const struct tracepoint *tracepoint)
+{
+	for (const struct tracepoint *other = kernel->tracepoints.items; other < tracepoint;
+	     other++)
+		if (other->id == tracepoint->id)
+			return true;
+	return false;
+}
+
+static struct error *open_tap(struct kernel_tap *tap, const struct kernel *kernel, pid_t tid)
+{
+	if (!kernel->off_cpu && !kernel->fault && !kernel->tracepoints.count)
+		return NULL;
+	TRY(open_ring(tap, kernel, tid));
+	if (kernel->fault)
+		TRY(add_event(tap, tid, kernel->fault, PERF_TYPE_SOFTWARE,
+			      PERF_COUNT_SW_PAGE_FAULTS));
+	vector_each(tracepoint, &kernel->tracepoints)
+		if (!is_repeated(kernel, tracepoint))
+			TRY(add_event(tap, tid, tracepoint->routine, PERF_TYPE_TRACEPOINT,
+				      tracepoint->id));
+	return NULL;
+}
+
+static void close_tap(struct kernel_tap *tap)
+{
+	vector_each(fd, &tap->others)
+		close(*fd);
+	vector_deinit(&tap->others);
+	vector_deinit(&tap->holds);
+	perf_event_close(&tap->ring);
+}
+
+/* The kernel takes tens of milliseconds to let go of a tracepoint, so only one is tried. */
+struct error *kernel_check(struct kernel *kernel, struct thread *thread)
+{
+	struct kernel few = *kernel;
+	few.tracepoints.count = MIN(few.tracepoints.count, 1);
+	CLEANUP(close_tap) struct kernel_tap tap = {0};
+	return error_wrap(open_tap(&tap, &few, thread_tid(thread)), "-E");
+}
+
+static void note_hold(struct kernel_tap *tap, uint64_t since)
+{
+	pthread_mutex_lock(&tap->lock);
+	vector_push(&tap->holds, (struct range){since, trace_now() + 1});
+	pthread_mutex_unlock(&tap->lock);
+}
+
+static void on_served(struct prober *prober)
+{
+	note_hold(CONTAINER_OF(prober, struct subject, prober)->tap, trace_now());
+}
+
+static void on_held(struct driver *driver, struct thread *thread, bool held)
+{
+	(void)driver;
+	struct kernel_tap *tap = subject_of(thread) ? subject_of(thread)->tap : NULL;
+	if (tap && !held && tap->held_since)
+		note_hold(tap, tap->held_since);
+	if (tap && (!held || !tap->held_since))
+		tap->held_since = held ? trace_now() : 0;
+}
+
+void kernel_attach(struct subject *subject)
+{
+	struct probes *probes = subject->probes;
+	struct kernel *kernel = probes->kernel;
+	struct kernel_tap tap = {.lock = PTHREAD_MUTEX_INITIALIZER, .held_since = trace_now()};
+	struct error *error = kernel ? open_tap(&tap, kernel, subject->tid) : NULL;
+	if (!error && tap.ring.page)
+		error = tracer_watch(probes->tracer, tap.ring.fd);
+	if (error && !kernel->warned)
+		notice("thread %d, and perhaps later ones, will have no kernel events: %s",
+		       subject->tid, error->message);
+	if (error || !tap.ring.page) {
+		if (error)
+			kernel->warned = true;
+		error_free(error);
+		close_tap(&tap);
+		return;
+	}
+	subject->tap = xmemdup(&tap, sizeof(tap));
+	subject->prober.served = on_served;
+	tracer_driver(probes->tracer)->held = on_held;
+}
+
+static uint64_t ticks_at(const struct reading *reading, uint64_t nanoseconds)
+{
+	double age = (double)(int64_t)(reading->nanoseconds - nanoseconds);
+	return reading->ticks - (int64_t)(age * reading->ticks_per_nanosecond);
+}
+
+static bool was_held(struct reading *reading, struct range times)
+{
+	uint64_t since = reading->subject->tap->held_since;
+	while (reading->holds < reading->holds_end && reading->holds->end <= times.begin &&
+	       !reading->subject->tap->off_since)
+		reading->holds++;
+	for (const struct range *hold = reading->holds; hold < reading->holds_end; hold++)
+		if (range_overlaps(*hold, times))
+			return true;
+		else if (hold->begin > times.end)
+			break;
+	return since && since < times.end;
+}
+
+static void put(struct subject *subject, const struct routine *routine, uint64_t time,
+		const uint64_t words[2])
+{
+	CLEANUP(buffer_deinit) struct buffer hit = {0};
+	hit_begin(&hit, routine->site.about.id, time);
+	for (size_t i = 0; i < MIN(routine->site.fields.count, 2); i++)
+		hit_append_word(&hit, words[i]);
+	bool off_cpu = routine->site.about.kind == SITE_OFF_CPU;
+	outbox_put(subject, off_cpu ? LANE_OFF_CPU : LANE_KERNEL, hit_in(&hit));
+}
+
+static void end_absence(struct reading *reading, uint64_t time)
+{
+	struct kernel_tap *tap = reading->subject->tap;
+	struct range off = {tap->off_since, time};
+	tap->off_since = 0;
+	if (off.begin && off.begin < off.end && !was_held(reading, off))
+		put(reading->subject, reading->subject->probes->kernel->off_cpu, off.begin,
+		    (const uint64_t[]){
+			    (uint64_t)((double)(time - off.begin) / reading->ticks_per_nanosecond),
+			    tap->preempted});
+}
+
+static size_t read_record(void *context, address_t address, void *bytes, size_t size)
+{
+	const struct reader *record = &((struct reading *)context)->record;
+	uint64_t offset = address - TRACEPOINT_RECORD;
+	if (offset >= record->size)
+		return 0;
+	size = MIN(size, record->size - offset);
+	memcpy(bytes, record->data + offset, size);
+	return size;
+}
+
+static uint64_t field_of(const struct reading *reading, uint16_t offset)
+{
+	struct reader record = reader_over(reading->record.data, reading->record.size);
+	reader_bytes(&record, offset);
+	return offset ? reader_number(&record, sizeof(pid_t)) : 0;
+}
+
+/* On its way into a ptrace stop, a thread signals us, wakes us and leaves its CPU as traced. */
+static bool is_part_of_stop(const struct reading *reading, const struct tracepoint *tracepoint)
+{
+	return field_of(reading, tracepoint->pid_offset) == (uint64_t)getpid() ||
+	       field_of(reading, tracepoint->state_offset) == STATE_TRACED;
+}
+
+static void take_sample(struct reading *reading, struct reader *body)
+{
+	struct subject *subject = reading->subject;
+	const struct kernel *kernel = subject->probes->kernel;
+	uint64_t time = ticks_at(reading, reader_number(body, 8));
+	address_t address = reader_number(body, 8);
+	size_t size = reader_number(body, 4);
+	const uint8_t *record = reader_bytes(body, size);
+	address_t pc = reader_number(body, 8) ? reader_number(body, 8) : 0;
+	if (body->failure || range_contains(subject->prober.own_code, pc) ||
+	    was_held(reading, range_sized(time, 1)))
+		return;
+	reading->record = reader_over(record, size);
+	uint16_t id = reader_number(&reading->record, 2);
+	if (!id && kernel->fault &&
+	    !recording_owns(thread_process(subject->prober.thread), range_sized(address, 1)))
+		put(subject, kernel->fault, time, (const uint64_t[2]){address});
+	CLEANUP(buffer_deinit) struct buffer hit = {0};
+	const struct agent_host host = {reading, .read_memory = read_record};
+	vector_each(tracepoint, &kernel->tracepoints) {
+		if (tracepoint->id != id || is_part_of_stop(reading, tracepoint) ||
+		    !interpret_routine(tracepoint->routine, &host, &hit))
+			continue;
+		hit_in(&hit)->time = time;
+		actions_fire(subject, tracepoint->routine, &hit, false);
+	}
+}
+
+static void take_record(void *context, const struct perf_event_header *header)
+{
+	struct reading *reading = context;
+	struct kernel_tap *tap = reading->subject->tap;
+	struct reader body = reader_over(header + 1, header->size - sizeof(*header));
+	if (header->type == PERF_RECORD_SAMPLE) {
+		take_sample(reading, &body);
+	} else if (header->type == PERF_RECORD_SWITCH) {
+		uint64_t time = ticks_at(reading, reader_number(&body, 8));
+		if (!(header->misc & PERF_RECORD_MISC_SWITCH_OUT)) {
+			end_absence(reading, time);
+			return;
+		}
+		tap->off_since = time;
+		tap->preempted = header->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT;
+	} else if (header->type == PERF_RECORD_LOST) {
+		reader_number(&body, 8);
+		uint64_t count = reader_number(&body, 8);
+		put(reading->subject, reading->subject->probes->kernel->loss,
+		    ticks_at(reading, reader_number(&body, 8)), (const uint64_t[2]){count});
+		tap->lost += count;
+		tap->off_since = 0;
+	}
+}
+
+void kernel_drain(struct subject *subject)
+{
+	struct kernel_tap *tap = subject->tap;
+	if (!tap || __atomic_load_n(&tap->ring.page->data_head, __ATOMIC_ACQUIRE) ==
+			    tap->ring.page->data_tail)
+		return;
+	const struct kernel *kernel = subject->probes->kernel;
+	struct reading reading = {subject};
+	kernel_read_clocks(&reading.ticks, &reading.nanoseconds);
+	reading.ticks_per_nanosecond = (double)(reading.ticks - kernel->first_ticks) /
+				       (double)(reading.nanoseconds - kernel->first_nanoseconds);
+	pthread_mutex_lock(&tap->lock);
+	reading.holds = tap->holds.items;
+	reading.holds_end = tap->holds.count ? reading.holds + tap->holds.count : reading.holds;
+	perf_event_drain(&tap->ring, take_record, &reading);
+	tap->holds.count = reading.holds_end - reading.holds;
+	if (tap->holds.count)
+		memmove(tap->holds.items, reading.holds, tap->holds.count * sizeof(*reading.holds));
+	pthread_mutex_unlock(&tap->lock);
+}
+
+void kernel_detach(struct subject *subject)
+{
+	AUTO_FREE struct kernel_tap *tap = subject->tap;
+	if (!tap)
+		return;
+	if (tap->lost)
+		notice("thread %d made kernel events faster than they could be read, and %" PRIu64
+		       " are lost; ask for fewer",
+		       subject->tid, tap->lost);
+	subject->prober.served = NULL;
+	subject->tap = NULL;
+	close_tap(tap);
+}

@@ -1,0 +1,114 @@
+/* -E syscalls, through the tracer's stops at system calls, which need no privileges. */
+#include "server/probe/compile/signatures.h"
+#include "server/probe/internal.h"
+
+#define STRING_BYTES 256
+#define BUFFER_BYTES 32
+#define ARGUMENTS 6
+
+struct open_syscall {
+	const struct routine *routine;
+	const char *signature;
+	uint64_t time;
+	uint64_t arguments[ARGUMENTS];
+	struct text {
+		char bytes[STRING_BYTES];
+		size_t size;
+		bool known;
+		bool cut;
+	} texts[ARGUMENTS];
+};
+
+static const char *signature_for(int number)
+{
+	const char *name = syscall_name(number);
+	const char *signature = name ? signature_of_syscall(name) : NULL;
+	return signature ? signature : "pppppp:";
+}
+
+static const struct routine *routine_for(struct probes *probes, int number)
+{
+	struct routine *routine = (void *)(uintptr_t)map_get(&probes->syscall_sites, number);
+	if (routine || probes->catalog.routines.count == MAX_ROUTINES)
+		return routine;
+	routine = routine_create(&probes->catalog.routines, 0);
+	map_put(&probes->syscall_sites, number, (uintptr_t)routine);
+	const char *name = syscall_name(number);
+	routine->site.about.kind = SITE_SYSCALL;
+	routine->site.about.name =
+		name ? name : routine_keep(routine, xasprintf("syscall_%d", number));
+	for (const char *letter = signature_for(number); *letter != ':'; letter++) {
+		struct site_field field = signature_field(*letter);
+		field.name =
+			routine_keep(routine, xasprintf("arg%zu", routine->site.fields.count + 1));
+		vector_push(&routine->site.fields, field);
+	}
+	vector_push(&routine->site.fields, (struct site_field){"retval", FORMAT_ERRNO, 8});
+	return routine;
+}
+
+static struct text read_text(struct thread *thread, address_t address, uint64_t size,
+			     bool until_nul)
+{
+	struct text text = {0};
+	size_t wanted = MIN(size, until_nul ? STRING_BYTES : BUFFER_BYTES);
+	size_t got = read_as_program(thread, address, text.bytes, wanted);
+	text.known = got || !wanted;
+	text.size = until_nul ? strnlen(text.bytes, got) : got;
+	text.cut = until_nul ? text.size == got : got < size;
+	return text;
+}
+
+void syscall_events_enter(struct subject *subject, int number)
+{
+	struct thread *thread = subject->prober.thread;
+	const struct user_regs_struct *r = thread_registers(thread);
+	const struct routine *routine = routine_for(subject->probes, number);
+	syscall_events_leave(subject, false);
+	if (!routine)
+		return;
+	struct open_syscall *call = subject->syscall = xmalloc(sizeof(*call));
+	*call = (struct open_syscall){routine,
+				      signature_for(number),
+				      trace_now(),
+				      {r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9}};
+	for (size_t i = 0; call->signature[i] != ':'; i++) {
+		if (call->signature[i] == 's')
+			call->texts[i] = read_text(thread, call->arguments[i], UINT64_MAX, true);
+		else if (call->signature[i] == 'b' && i + 1 < ARGUMENTS)
+			call->texts[i] = read_text(thread, call->arguments[i],
+						   call->arguments[i + 1], false);
+	}
+}
+
+void syscall_events_leave(struct subject *subject, bool returned)
+{
+	AUTO_FREE struct open_syscall *call = subject->syscall;
+	if (!call)
+		return;
+	subject->syscall = NULL;
+	struct thread *thread = subject->prober.thread;
+	int64_t result = returned ? (int64_t)thread_registers(thread)->rax : 0;
+	CLEANUP(buffer_deinit) struct buffer hit = {0};
+	hit_begin(&hit, call->routine->site.about.id, call->time);
+	size_t i = 0;
+	for (; call->signature[i] != ':'; i++) {
+		struct text *text = &call->texts[i];
+		if (call->signature[i] == 'r')
+			*text = read_text(thread, call->arguments[i], MAX(result, 0), false);
+		if (!format_is_counted(call->routine->site.fields.items[i].format))
+			hit_append_word(&hit, call->arguments[i]);
+		else if (!call->arguments[i])
+			hit_append_counted(&hit, NULL, 0, COUNTED_NULL);
+		else if (text->known)
+			hit_append_counted(&hit, text->bytes, text->size,
+					   text->cut ? COUNTED_CUT : 0);
+		else
+			hit_mark_fault(&hit, i);
+	}
+	if (returned)
+		hit_append_word(&hit, result);
+	else
+		hit_mark_fault(&hit, i);
+	outbox_put(subject, LANE_PROBES, hit_in(&hit));
+}

@@ -1,0 +1,125 @@
+#include "server/probe/kernel/tracefs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/mount.h>
+#include <sys/syscall.h>
+#include <traceevent/event-parse.h>
+
+#include "base/sorted.h"
+
+#define USUAL_PLACE "/sys/kernel/tracing"
+#define LISTING "available_events"
+#define MAX_ARRAY_BYTES 512
+
+/* A mount that is in no namespace but its own, and goes with its descriptor. */
+static int mount_privately(void)
+{
+	AUTO_CLOSE int context = (int)syscall(SYS_fsopen, "tracefs", FSOPEN_CLOEXEC);
+	if (context < 0 || syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+		return -1;
+	return (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY);
+}
+
+struct error *tracefs_open(int *root)
+{
+	static const char *const places[] = {USUAL_PLACE, "/sys/kernel/debug/tracing"};
+	for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
+		*root = open(places[i], O_PATH | O_DIRECTORY | O_CLOEXEC);
+		if (*root >= 0 && faccessat(*root, LISTING, R_OK, AT_EACCESS) == 0)
+			return NULL;
+		cleanup_close(root);
+	}
+	*root = mount_privately();
+	if (*root >= 0)
+		return NULL;
+	if (errno == ENODEV)
+		return error_new("this kernel has no tracepoints; it was built without tracefs");
+	return error_new("kernel tracepoints need root, or else CAP_PERFMON and the right to read "
+			 "tracefs at " USUAL_PLACE
+			 "; -E sched, -E syscalls and -E faults need neither");
+}
+
+static struct error *read_file(int root, const char *path, struct buffer *text)
+{
+	AUTO_CLOSE int fd = openat(root, path, O_RDONLY | O_CLOEXEC);
+	return fd < 0 ? error_errno(errno, "cannot read %s in tracefs", path)
+		      : buffer_read_fd(text, fd);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+struct error *tracefs_list(int root, name_list *names)
+{
+	CLEANUP(buffer_deinit) struct buffer text = {0};
+	TRY(read_file(root, LISTING, &text));
+	for (char *rest, *line = strtok_r(buffer_text(&text), "\n", &rest); line;
+	     line = strtok_r(NULL, "\n", &rest))
+		if (strchr(line, ':'))
+			vector_push(names, xstrdup(line));
+	SORT_VECTOR(names, compare_names);
+	return NULL;
+}
+
+void name_list_deinit(name_list *names)
+{
+	vector_each(name, names)
+		free(*name);
+	vector_deinit(names);
+}
+
+static struct given describe_field(const struct tep_format_field *field)
+{
+	struct given given = {xstrdup(field->name), .value.place = VALUE_IN_MEMORY,
+			      .offset = field->offset};
+	struct type *type = &given.value.type;
+	*type = type_integer(field->size, field->flags & TEP_FIELD_IS_SIGNED);
+	code_constant(&given.code, TRACEPOINT_RECORD + field->offset);
+	if (field->flags & TEP_FIELD_IS_DYNAMIC) { /* the field says where the data is */
+		code_load(&given.code, 2);
+		code_add(&given.code, TRACEPOINT_RECORD + (strstr(field->type, "__rel_loc")
+								   ? field->offset + field->size
+								   : 0));
+		type->size = 0;
+	}
+	if (field->flags & (TEP_FIELD_IS_ARRAY | TEP_FIELD_IS_DYNAMIC)) {
+		type->kind = TYPE_ARRAY;
+		type->size = MIN(type->size, MAX_ARRAY_BYTES);
+		type->element_size = MAX(field->elementsize, 1);
+		type->format = strstr(field->type, "char") && !strstr(field->type, "unsigned")
+				       ? FORMAT_STRING
+				       : FORMAT_OPAQUE;
+	} else if (field->flags & TEP_FIELD_IS_POINTER) {
+		type->format = FORMAT_HEX;
+	} else if (!type->is_signed &&
+		   type->size == 8) { /* as all of a system call's arguments are */
+		type->format = FORMAT_AUTO;
+	}
+	return given;
+}
+
+struct error *tracefs_describe(int root, const char *name, uint16_t *id, given_list *fields)
+{
+	AUTO_FREE char *group = xasprintf("%.*s", (int)strcspn(name, ":"), name);
+	AUTO_FREE char *path = xasprintf("events/%s/%s/format", group, name + strlen(group) + 1);
+	CLEANUP(buffer_deinit) struct buffer text = {0};
+	TRY(read_file(root, path, &text));
+	tep_set_loglevel(TEP_LOG_NONE);
+	struct tep_handle *parser = tep_alloc();
+	struct tep_event *event = NULL;
+	tep_set_long_size(parser, sizeof(long));
+	tep_parse_format(parser, &event, buffer_text(&text), text.size, group);
+	if (event) {
+		*id = event->id;
+		for (struct tep_format_field *field = event->format.fields; field;
+		     field = field->next)
+			if (strcmp(field->name, "__syscall_nr") != 0)
+				vector_push(fields, describe_field(field));
+	}
+	bool parsed = event;
+	tep_free(parser);
+	return parsed ? NULL : error_new("cannot make sense of %s in tracefs", path);
+}

@@ -1,0 +1,34 @@
+/* What a function's machine code says about the addresses in it. */
+#include "decoder/flow/insn.h"
+#include "server/probe/locate/where.h"
+
+static bool decode(const struct binary *binary, uint64_t address, struct insn *insn)
+{
+	struct bytes code = module_bytes(&binary->module, address);
+	return code.size && insn_decode(insn, address, code.data, code.size);
+}
+
+static bool jumps(const struct insn *insn)
+{
+	return insn->class == INSN_JUMP || insn->class == INSN_CONDITIONAL;
+}
+
+bool shape_loops_to(const struct binary *binary, uint64_t function, uint64_t address)
+{
+	const struct binary_symbol *symbol = binary_function_at(binary, function);
+	struct insn insn;
+	for (uint64_t at = address; symbol && at < symbol->range.end && decode(binary, at, &insn);
+	     at = insn_end(&insn))
+		if (jumps(&insn) && insn.target == address)
+			return true;
+	return false;
+}
+
+bool shape_reaches(const struct binary *binary, uint64_t from, uint64_t to, bool always)
+{
+	struct insn insn;
+	for (; from < to && decode(binary, from, &insn); from = insn_end(&insn))
+		if (always && ((jumps(&insn) && insn.target > to) || insn.class == INSN_RETURN))
+			return false;
+	return from == to;
+}

@@ -1,0 +1,157 @@
+#include "server/probe/locate/usdt.h"
+
+#include <ctype.h>
+
+#include "base/reader.h"
+
+#define NOTE_TYPE 3
+
+static const char *read_text(struct reader *reader)
+{
+	size_t left = reader_left(reader);
+	size_t length = left ? strnlen((const char *)reader->data + reader->offset, left) : 0;
+	return (const char *)reader_bytes(reader, length + 1);
+}
+
+static Elf_Scn *find_section(Elf *elf, const char *name, GElf_Shdr *header)
+{
+	size_t names;
+	if (elf_getshdrstrndx(elf, &names) != 0)
+		return NULL;
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+		const char *own = gelf_getshdr(section, header)
+					  ? elf_strptr(elf, names, header->sh_name)
+					  : NULL;
+		if (own && !strcmp(own, name))
+			return section;
+	}
+	return NULL;
+}
+
+void usdt_read(const struct binary *binary, marker_list *markers)
+{
+	GElf_Shdr header;
+	Elf *elf = binary->module.elf;
+	uint64_t base = find_section(elf, ".stapsdt.base", &header) ? header.sh_addr : 0;
+	Elf_Scn *section = find_section(elf, ".note.stapsdt", &header);
+	Elf_Data *data = section ? elf_getdata(section, NULL) : NULL;
+	GElf_Nhdr note;
+	for (size_t at = 0, name, body;
+	     data && (at = gelf_getnote(data, at, &note, &name, &body));) {
+		struct reader reader = reader_over((const char *)data->d_buf + body, note.n_descsz);
+		struct marker marker = {reader_number(&reader, 8)};
+		/* A tool may have moved the file's addresses since the note was made. */
+		uint64_t base_then = reader_number(&reader, 8), moved = base ? base - base_then : 0;
+		marker.semaphore = reader_number(&reader, 8);
+		marker.provider = read_text(&reader);
+		marker.name = read_text(&reader);
+		marker.arguments = read_text(&reader);
+		marker.address += moved;
+		marker.semaphore += marker.semaphore ? moved : 0;
+		if (note.n_type == NOTE_TYPE && !reader.failure)
+			vector_push(markers, marker);
+	}
+}
+
+static bool push_register(struct buffer *code, const char **text)
+{
+	size_t length = strcspn(++*text, ",) ");
+	AUTO_FREE char *name = xasprintf("%.*s", (int)length, *text);
+	*text += length;
+	bool high = length == 2 && name[1] == 'h';
+	if (high)
+		name[1] = 'l';
+	unsigned size;
+	int number = register_named(name, &size);
+	/* A symbol before (%rip) stands for its whole address. */
+	if (number == DWARF_RIP)
+		code_constant(code, 0);
+	else
+		code_register(code, number);
+	if (high)
+		CODE(code, OP_CONST8, 8, OP_RSH_UNSIGNED);
+	return number >= 0;
+}
+
+/* A sum of numbers and symbols. */
+static bool push_displacement(struct buffer *code, const struct binary *binary, const char **text)
+{
+	code_constant(code, 0);
+	while (**text && **text != '(') {
+		char *end;
+		int64_t number = (int64_t)strtoull(*text, &end, 0);
+		if (end != *text) {
+			code_add(code, number);
+			*text = end;
+			continue;
+		}
+		*text += **text == '+';
+		size_t length = strcspn(*text, "+-(");
+		AUTO_FREE char *name =
+			xasprintf("%.*s", (int)MIN(length, strcspn(*text, ".")), *text);
+		const struct binary_symbol *symbol = binary_symbol_named(binary, name);
+		if (!symbol || !length)
+			return false;
+		code_file_address(code, symbol->range.begin);
+		CODE(code, OP_ADD);
+		*text += length;
+	}
+	return true;
+}
+
+/* DISPLACEMENT(%BASE,%INDEX,SCALE), where any part may be missing. */
+static bool push_address(struct buffer *code, const struct binary *binary, const char *text)
+{
+	if (!push_displacement(code, binary, &text))
+		return false;
+	text += *text == '(';
+	if (*text == '%') {
+		if (!push_register(code, &text))
+			return false;
+		CODE(code, OP_ADD);
+	}
+	if (text[0] != ',' || text[1] != '%')
+		return true;
+	text++;
+	if (!push_register(code, &text))
+		return false;
+	code_constant(code, *text == ',' ? strtoul(text + 1, NULL, 0) : 1);
+	CODE(code, OP_MUL, OP_ADD);
+	return true;
+}
+
+static void read_argument(const struct binary *binary, const char *text, struct given *given)
+{
+	const char *at = strchr(text, '@');
+	long size = at ? strtol(text, NULL, 10) : 8;
+	struct type *type = &given->value.type;
+	*type = type_integer(size >= -8 && size <= 8 && size ? labs(size) : 8, size < 0);
+	if (at && at > text && at[-1] == 'f')
+		*type = (struct type){TYPE_FLOAT, type->size, true, FORMAT_FLOAT};
+	else if (size == 8) /* a pointer, for all that the note says */
+		type->format = FORMAT_AUTO;
+	text = at ? at + 1 : text;
+	bool known;
+	if (*text == '%') {
+		known = push_register(&given->code, &text);
+	} else if (*text == '$') {
+		text++;
+		known = push_displacement(&given->code, binary, &text);
+	} else {
+		known = push_address(&given->code, binary, text);
+		given->value.place = VALUE_IN_MEMORY;
+	}
+	if (!known)
+		given->code.size = 0;
+}
+
+void usdt_arguments(const struct binary *binary, const struct marker *marker, given_list *givens)
+{
+	AUTO_FREE char *copy = xstrdup(marker->arguments);
+	for (char *rest, *word = strtok_r(copy, " ", &rest); word;
+	     word = strtok_r(NULL, " ", &rest)) {
+		struct given given = {xasprintf("arg%zu", givens->count + 1)};
+		read_argument(binary, word, &given);
+		vector_push(givens, given);
+	}
+}

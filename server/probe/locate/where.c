@@ -1,0 +1,379 @@
+#include "server/probe/locate/where.h"
+
+#include <ctype.h>
+#include <fnmatch.h>
+#include <inttypes.h>
+
+#include "decoder/symbols/functions.h"
+
+#define MAX_NESTING 64
+#define RETURN_SUFFIX "%return"
+#define MARKER_PREFIX "usdt:"
+
+/* The first colon that is not half of a C++ scope, or NULL. */
+static char *find_colon(char *text)
+{
+	for (; (text = strchr(text, ':')); text += 2)
+		if (text[1] != ':')
+			return text;
+	return NULL;
+}
+
+/* Cuts `SIGN NUMBER` off the end. */
+static bool cut_number(char *text, char sign, uint64_t *number)
+{
+	char *at = strrchr(text, sign), *end;
+	if (!at || at == text || !isdigit((uint8_t)at[1]))
+		return false;
+	*number = strtoull(at + 1, &end, sign == ':' ? 10 : 0);
+	if (!*end)
+		*at = 0;
+	return !*end;
+}
+
+/* Cuts what is before the first colon off the start. */
+static char *cut_prefix(char **text)
+{
+	char *colon = find_colon(*text), *prefix = *text;
+	if (!colon)
+		return NULL;
+	*colon = 0;
+	*text = colon + 1;
+	return xstrdup(prefix);
+}
+
+struct error *where_parse(struct where *where, const char *text)
+{
+	AUTO_FREE char *copy = xstrdup(text);
+	char *name = copy, *suffix = strrchr(name, '%');
+	*where = (struct where){0};
+	if (suffix && !strstr(name, "operator%") && strcmp(suffix, RETURN_SUFFIX) != 0)
+		return error_new("expected %s after the function", RETURN_SUFFIX);
+	where->at_return = suffix && !strcmp(suffix, RETURN_SUFFIX);
+	if (where->at_return)
+		*suffix = 0;
+	if (!strncmp(name, MARKER_PREFIX, strlen(MARKER_PREFIX))) {
+		name += strlen(MARKER_PREFIX);
+		where->kind = WHERE_MARKER;
+		where->provider = cut_prefix(&name);
+	} else {
+		where->kind = cut_number(name, ':', &where->number)   ? WHERE_LINE
+			      : cut_number(name, '+', &where->number) ? WHERE_OFFSET
+								      : WHERE_FUNCTION;
+		where->module = cut_prefix(&name);
+	}
+	where->name = xstrdup(name);
+	if (!*name)
+		return error_new("expected FUNC, FUNC%%return, FILE:LINE, FUNC+OFF, MODULE+ADDR or "
+				 "usdt:PROVIDER:NAME");
+	if (where->at_return && where->kind != WHERE_FUNCTION)
+		return error_new("only a function has a %s", RETURN_SUFFIX);
+	TRY(pattern_list_add(&where->pattern, name));
+	bool names_file = where->kind == WHERE_LINE || where->kind == WHERE_OFFSET;
+	where->is_pattern =
+		strpbrk(name, "*?[") || (where->pattern.items[0]->is_regex && !names_file);
+	return NULL;
+}
+
+void where_deinit(struct where *where)
+{
+	free(where->module);
+	free(where->name);
+	free(where->provider);
+	pattern_list_deinit(&where->pattern);
+}
+
+void spot_list_deinit(spot_list *spots)
+{
+	vector_each(spot, spots) {
+		scope_deinit(&spot->scope);
+		free(spot->name);
+	}
+	vector_deinit(spots);
+}
+
+/* libc, libc.so and libc.so.6 all name libc.so.6. */
+static bool names_module(const char *glob, const struct binary *binary)
+{
+	AUTO_FREE char *versioned = xasprintf("%s.*", basename(glob));
+	return !fnmatch(basename(glob), binary->module.name, 0) ||
+	       !fnmatch(versioned, binary->module.name, 0);
+}
+
+bool where_admits(const struct where *where, const struct binary *binary)
+{
+	return !where->module || names_module(where->module, binary);
+}
+
+/* The insides of the system's libraries count only if the user has named the library. */
+static bool sees_inside(const struct where *where, const struct binary *binary)
+{
+	return !binary->module.system || (where->module && strcmp(where->module, "*") != 0);
+}
+
+/* Rust writes a method as <Type>::name or <Type as Trait>::name, and its users as Type::name. */
+static char *without_trait(const char *name)
+{
+	const char *end = *name == '<' ? strstr(name, ">::") : NULL, *as = strstr(name, " as ");
+	return end ? xasprintf("%.*s%s", (int)((as && as < end ? as : end) - name - 1), name + 1,
+			       end + 1)
+		   : xstrdup(name);
+}
+
+/* As in GDB, outer scopes may be left out. */
+static bool matches_tail(const struct where *where, const char *name)
+{
+	for (const char *part = name; part; part = strstr(part, "::")) {
+		part += part != name ? 2 : 0;
+		if (pattern_list_matches(&where->pattern, part))
+			return true;
+		if (!*part++)
+			break;
+	}
+	return false;
+}
+
+/* `over(int)` and `twice<int>` choose among the functions that share a short name. */
+static bool matches_signature(const struct where *where, const char *symbol)
+{
+	AUTO_FREE char *full = demangle(symbol, DEMANGLE_FULL);
+	const char *found = strstr(full, where->name);
+	if (!found || (found != full && !strchr(": ", found[-1])))
+		return strchr(where->name, '(') && pattern_list_matches(&where->pattern, full);
+	found += strlen(where->name);
+	return !*found || *found == '(' || !strcmp(found, " const");
+}
+
+static bool matches(const struct where *where, const struct binary *binary, const char *name,
+		    const char *simple)
+{
+	if (where->is_pattern ? pattern_list_matches(&where->pattern, name)
+			      : !strcmp(where->name, name))
+		return true;
+	if (!simple || where->only_symbols)
+		return false;
+	if (pattern_list_matches(&where->pattern, simple))
+		return true;
+	if (strpbrk(where->name, "(<") && matches_signature(where, name))
+		return true;
+	AUTO_FREE char *plain = without_trait(simple);
+	return sees_inside(where, binary) && matches_tail(where, plain) &&
+	       (strstr(where->name, "::") || !(function_roles(name) & FUNCTION_RUST_LIBRARY));
+}
+
+bool where_matches(const struct where *where, const struct binary *binary,
+		   const struct binary_symbol *symbol)
+{
+	return symbol_is_code(symbol) && !symbol->piece &&
+	       (symbol->exported || sees_inside(where, binary)) &&
+	       matches(where, binary, symbol->name, symbol->simple);
+}
+
+/* Reading the C library's DWARF takes longer than most programs run. */
+static struct scope scope_for(const struct where *where, struct binary *binary, uint64_t address)
+{
+	bool bare = where->only_calls || where->kind == WHERE_MARKER;
+	return bare && binary->module.system ? (struct scope){binary, address}
+					     : scope_at(binary, address);
+}
+
+static void find_functions(const struct where *where, struct binary *binary, symbol_filter *filter,
+			   void *context, spot_list *spots)
+{
+	uint64_t last = 0;
+	vector_each(symbol, &binary->symbols) {
+		uint64_t address = symbol->range.begin;
+		if (symbol->type != STT_FUNC || address == last ||
+		    !where_matches(where, binary, symbol) ||
+		    (filter && !filter(context, binary, symbol)))
+			continue;
+		struct spot spot = {scope_for(where, binary, address),
+				    xstrdup(symbol_shown_name(symbol)), address, true};
+		spot.scope.dies.count = MIN(spot.scope.dies.count, 1);
+		vector_push(spots, spot);
+		last = address;
+	}
+}
+
+struct copy_search {
+	const struct where *where;
+	struct binary *binary;
+	struct unit *unit;
+	spot_list *spots;
+	struct nearest *nearest; /* to offer names to, in place of finding them */
+};
+
+static void try_copy(const struct copy_search *search, Dwarf_Die *copy)
+{
+	Dwarf_Attribute attribute;
+	const char *name = die_name(copy);
+	if (!search->spots) {
+		nearest_offer(search->nearest, name);
+		return;
+	}
+	if (!name || (!search->where->is_pattern && !strstr(search->where->name, name) &&
+		      !strchr(name, '<')))
+		return;
+	const char *linkage =
+		dwarf_formstring(dwarf_attr_integrate(copy, DW_AT_linkage_name, &attribute));
+	AUTO_FREE char *simple = linkage ? demangle(linkage, DEMANGLE_SIMPLE) : NULL;
+	uint64_t address;
+	if (!matches(search->where, search->binary, linkage ? linkage : name, simple) ||
+	    !die_entry(copy, &address))
+		return;
+	struct spot spot = {scope_of_copy(search->binary, search->unit, copy, address)};
+	/* GCC splits a function, inlines the rest back, and describes that as a call. */
+	size_t depth = spot.scope.dies.count;
+	const char *outer = depth > 1 ? die_name(&spot.scope.dies.items[depth - 2]) : NULL;
+	if (depth < 2 ||
+	    (outer && !strcmp(outer, name) &&
+	     die_number(copy, DW_AT_call_line, 0) == die_number(copy, DW_AT_decl_line, 1) &&
+	     die_number(copy, DW_AT_call_column, 0) == die_number(copy, DW_AT_decl_column, 0))) {
+		scope_deinit(&spot.scope);
+		return;
+	}
+	spot.name = xstrdup(simple ? simple : name);
+	die_entry(spot.scope.dies.items, &spot.function);
+	vector_push(search->spots, spot);
+}
+
+static void search_copies(const struct copy_search *search, Dwarf_Die *parent, unsigned depth)
+{
+	die_each(child, parent)
+	{
+		if (dwarf_tag(&child) == DW_TAG_inlined_subroutine)
+			try_copy(search, &child);
+		if (depth < MAX_NESTING && dwarf_haschildren(&child) > 0)
+			search_copies(search, &child, depth + 1);
+	}
+}
+
+static void find_copies(struct copy_search search)
+{
+	if (!sees_inside(search.where, search.binary))
+		return;
+	binary_load_units(search.binary);
+	vector_each(unit, &search.binary->units) {
+		search.unit = unit;
+		search_copies(&search, &unit->body, 0);
+	}
+}
+
+static struct error *add_address(struct binary *binary, const char *name, uint64_t base,
+				 uint64_t offset, spot_list *spots)
+{
+	uint64_t address = base + offset;
+	functions_load(&binary->module);
+	const struct function *function = functions_find(&binary->module, address);
+	bool is_code = false;
+	vector_each(segment, &binary->module.segments)
+		is_code |= segment->p_type == PT_LOAD && segment->p_flags & PF_X &&
+			   address - segment->p_vaddr < segment->p_filesz;
+	if (!is_code)
+		return error_new("%s has no code at %#" PRIx64
+				 "; give an address as objdump -d shows it",
+				 binary->module.name, address);
+	if (function && !shape_reaches(binary, function->range.begin, address, false))
+		return error_new("no instruction starts at %s+%#" PRIx64 "; see objdump -d", name,
+				 offset);
+	vector_push(spots, (struct spot){scope_at(binary, address),
+					 xasprintf("%s+%#" PRIx64, name, offset),
+					 function ? function->range.begin : 0});
+	return NULL;
+}
+
+static struct error *find_offsets(const struct where *where, struct binary *binary,
+				  spot_list *spots)
+{
+	bool named = false;
+	uint64_t last = 0;
+	vector_each(symbol, &binary->symbols) {
+		if (symbol->range.begin == last || !where_matches(where, binary, symbol))
+			continue;
+		named = true;
+		last = symbol->range.begin;
+		if (!where->number || range_contains(symbol->range, last + where->number))
+			TRY(add_address(binary, symbol_shown_name(symbol), last, where->number,
+					spots));
+	}
+	if (!spots->count && names_module(where->name, binary))
+		return add_address(binary, binary->module.name, 0, where->number, spots);
+	return named && !spots->count ? error_new("%s is not that long", where->name) : NULL;
+}
+
+static void find_markers(const struct where *where, struct binary *binary, spot_list *spots)
+{
+	marker_list markers = {0};
+	usdt_read(binary, &markers);
+	vector_each(marker, &markers) {
+		/* Other tools write function-entry for function__entry. */
+		CLEANUP(buffer_deinit) struct buffer dashed = {0};
+		for (const char *at = marker->name; *at; at += 1 + !strncmp(at, "__", 2))
+			buffer_append_byte(&dashed, strncmp(at, "__", 2) ? *at : '-');
+		if ((where->provider && fnmatch(where->provider, marker->provider, 0) != 0) ||
+		    (!pattern_list_matches(&where->pattern, marker->name) &&
+		     !pattern_list_matches(&where->pattern, buffer_text(&dashed))))
+			continue;
+		vector_push(spots,
+			    (struct spot){scope_for(where, binary, marker->address),
+					  xasprintf("usdt:%s:%s", marker->provider, marker->name),
+					  .marker = *marker});
+	}
+	vector_deinit(&markers);
+}
+
+struct error *where_find(const struct where *where, struct binary *binary, symbol_filter *filter,
+			 void *context, spot_list *spots)
+{
+	if (!where_admits(where, binary))
+		return NULL;
+	if (where->kind == WHERE_OFFSET)
+		return find_offsets(where, binary, spots);
+	if (where->kind == WHERE_MARKER)
+		find_markers(where, binary, spots);
+	else if (where->kind == WHERE_FUNCTION)
+		find_functions(where, binary, filter, context, spots);
+	else if (sees_inside(where, binary))
+		lines_find(where, binary, spots);
+	if (where->kind == WHERE_FUNCTION && !where->only_calls)
+		find_copies((struct copy_search){where, binary, .spots = spots});
+	return NULL;
+}
+
+void where_find_stubs(struct binary *binary, const char *name, spot_list *spots)
+{
+	functions_load(&binary->module);
+	vector_each(function, &binary->module.functions)
+		if (function->roles & FUNCTION_STUB && function->symbol &&
+		    !strcmp(function->symbol, name))
+			vector_push(spots, (struct spot){{binary, function->range.begin},
+							 xstrdup(name),
+							 function->range.begin,
+							 true,
+							 true});
+}
+
+void where_offer(const struct where *where, struct binary *binary, struct nearest *nearest)
+{
+	if (where->kind == WHERE_LINE) {
+		if (sees_inside(where, binary))
+			lines_offer_files(binary, nearest);
+		return;
+	}
+	marker_list markers = {0};
+	if (where->kind == WHERE_MARKER)
+		usdt_read(binary, &markers);
+	vector_each(marker, &markers) {
+		AUTO_FREE char *whole = xasprintf("%s:%s", marker->provider, marker->name);
+		nearest_offer(nearest, where->provider ? whole : marker->name);
+	}
+	vector_deinit(&markers);
+	if (where->kind == WHERE_MARKER)
+		return;
+	if (where->kind == WHERE_OFFSET)
+		nearest_offer(nearest, binary->module.name);
+	vector_each(symbol, &binary->symbols)
+		if (symbol_is_code(symbol) && (symbol->exported || sees_inside(where, binary)))
+			nearest_offer(nearest, symbol_shown_name(symbol));
+	find_copies((struct copy_search){where, binary, .nearest = nearest});
+}

@@ -1,0 +1,311 @@
+#include "server/probe/points/interpret.h"
+
+#include <errno.h>
+#include <sys/uio.h>
+
+#include "decoder/format/trace_writer.h"
+#include "server/process/modules.h"
+
+#define XMM_OFFSET 160 /* in the XSAVE area */
+#define MAX_FRAMES (1 << 22)
+#define MAX_READABLE 64
+/* A glob goes through a whole string, at some tens of steps for each byte. */
+#define GLOB_STEPS 30000000
+/* How far from its start a thread's own stack is taken to reach. */
+#define STACK_REACH (UINT64_C(8) << 20)
+
+struct machine {
+	struct agent_host host;
+	struct prober *prober;
+	struct user_regs_struct registers;
+	struct buffer xstate;
+	uint64_t bias;
+	struct frame *frame; /* for OP_GETV, or NULL */
+};
+
+void hit_begin(struct buffer *hit, uint32_t site, uint64_t time)
+{
+	hit->size = 0;
+	buffer_append(hit, &(struct raw_hit){site, .time = time}, sizeof(struct raw_hit));
+}
+
+void hit_append_word(struct buffer *hit, uint64_t word)
+{
+	buffer_append(hit, &word, sizeof(word));
+	hit_in(hit)->word_count++;
+}
+
+void hit_append_counted(struct buffer *hit, const void *bytes, size_t size, uint64_t flags)
+{
+	hit_append_word(hit, size | flags);
+	for (size_t done = 0; done < size; done += sizeof(uint64_t)) {
+		uint64_t word = 0;
+		memcpy(&word, (const uint8_t *)bytes + done, MIN(size - done, sizeof(word)));
+		hit_append_word(hit, word);
+	}
+}
+
+void hit_mark_fault(struct buffer *hit, size_t field)
+{
+	hit_in(hit)->faults |= UINT32_C(1) << field;
+}
+
+static bool evaluate(const struct buffer *code, const struct agent_host *host, uint64_t *value)
+{
+	struct agent_host own = *host;
+	own.extra_steps = GLOB_STEPS;
+	struct error *error = agent_run(code, &own, value);
+	error_free(error);
+	return !error;
+}
+
+static bool fetch_span(const struct fetch *fetch, const struct agent_host *host, uint64_t span,
+		       struct buffer *hit)
+{
+	size_t whole = span >> SPAN_SHIFT, size = MIN(whole, fetch->limit);
+	AUTO_FREE uint8_t *bytes = xmalloc(size + 1);
+	address_t address = span & ((UINT64_C(1) << SPAN_SHIFT) - 1);
+	if (size && host->read_memory(host->context, address, bytes, size) != size)
+		return false;
+	hit_append_counted(hit, bytes, size, size < whole ? COUNTED_CUT : 0);
+	return true;
+}
+
+static bool fetch_counted(const struct fetch *fetch, const struct agent_host *host,
+			  address_t address, struct buffer *hit)
+{
+	if (fetch->is_span)
+		return fetch_span(fetch, host, address, hit);
+	CLEANUP(buffer_deinit) struct buffer bytes = {0};
+	bool whole = true;
+	if (address && fetch->until_nul)
+		whole = agent_read_string(host, address, fetch->limit, &bytes);
+	else if (address &&
+		 host->read_memory(host->context, address, buffer_reserve(&bytes, fetch->limit),
+				   fetch->limit) == fetch->limit)
+		bytes.size = fetch->limit;
+	else
+		whole = !address;
+	if (!whole && !bytes.size)
+		return false;
+	hit_append_counted(hit, bytes.data, bytes.size,
+			   !address ? COUNTED_NULL
+			   : whole  ? 0
+				    : COUNTED_CUT);
+	return true;
+}
+
+bool interpret_routine(const struct routine *routine, const struct agent_host *host,
+		       struct buffer *hit)
+{
+	uint64_t value;
+	if (routine->condition.size && (!evaluate(&routine->condition, host, &value) || !value))
+		return false;
+	hit_begin(hit, routine->site.about.id, trace_now());
+	for (size_t i = 0; i < routine->fetches.count; i++) {
+		const struct fetch *fetch = &routine->fetches.items[i];
+		if (!fetch->code.size)
+			continue;
+		if (!evaluate(&fetch->code, host, &value) ||
+		    (fetch->limit && !fetch_counted(fetch, host, value, hit)))
+			hit_mark_fault(hit, i);
+		else if (!fetch->limit)
+			hit_append_word(hit, value);
+	}
+	return true;
+}
+
+static bool read_register(void *context, unsigned number, uint64_t *value)
+{
+	struct machine *machine = context;
+	const struct user_regs_struct *r = &machine->registers;
+	const uint64_t in_dwarf_order[] = {r->rax, r->rdx, r->rcx, r->rbx, r->rsi, r->rdi,
+					   r->rbp, r->rsp, r->r8,  r->r9,  r->r10, r->r11,
+					   r->r12, r->r13, r->r14, r->r15, r->rip};
+	if (number < DWARF_XMM0 || number >= DWARF_XMM_END) {
+		*value = number < DWARF_XMM0       ? in_dwarf_order[number]
+			 : number == REGISTER_BIAS ? machine->bias
+						   : r->fs_base;
+		return true;
+	}
+	if (!machine->xstate.size)
+		error_free(thread_read_xstate(machine->prober->thread, &machine->xstate));
+	if (machine->xstate.size)
+		memcpy(value,
+		       machine->xstate.data + XMM_OFFSET + (size_t)16 * (number - DWARF_XMM0), 8);
+	return machine->xstate.size;
+}
+
+/* /proc/PID/mem would read a guard page too. */
+size_t read_as_program(struct thread *thread, address_t address, void *bytes, size_t size)
+{
+	struct iovec ours = {bytes, size}, theirs = {(void *)(uintptr_t)address, size};
+	if (address < NULL_REACH)
+		return 0;
+	ssize_t count = process_vm_readv(thread_tid(thread), &ours, 1, &theirs, 1, 0);
+	if (count < 0 && errno != EFAULT)
+		return process_read(thread_process(thread), address, bytes, size);
+	return MAX(count, 0);
+}
+
+static size_t read_memory(void *context, address_t address, void *bytes, size_t size)
+{
+	struct prober *prober = ((struct machine *)context)->prober;
+	size_t count = read_as_program(prober->thread, address, bytes, size);
+	size_t noted = prober->readable.count;
+	if (count && prober->points->inlined && noted < MAX_READABLE &&
+	    (!noted || (prober->readable.items[noted - 1] ^ address) >= PAGE_BYTES))
+		vector_push(&prober->readable, address);
+	return count;
+}
+
+static uint64_t *find_slot(void *context, unsigned number)
+{
+	struct frame *frame = ((struct machine *)context)->frame;
+	return frame && number < FRAME_SLOTS ? &frame->slots[number] : NULL;
+}
+
+static bool is_on_own_stack(const struct prober *prober, address_t sp)
+{
+	return sp - (prober->stack - STACK_REACH) < 2 * STACK_REACH;
+}
+
+/* Drops the frames below `sp` whose calls have been left by a jump or an exception, and keeps those
+ * that may be waiting on the stack of another coroutine. Returns how many are not below. */
+static size_t drop_below(struct prober *prober, address_t sp)
+{
+	size_t index = prober->frames.count;
+	for (; index && prober->frames.items[index - 1].sp < sp; index--) {
+		const struct frame *frame = &prober->frames.items[index - 1];
+		address_t held = 0;
+		if (!is_on_own_stack(prober, sp) || !is_on_own_stack(prober, frame->sp))
+			read_as_program(prober->thread, frame->sp, &held, sizeof(held));
+		if (held != frame_return_address(frame))
+			vector_remove(&prober->frames, index - 1);
+	}
+	return index;
+}
+
+static void run_body(struct machine *machine, const struct routine *routine, hit_fn *take)
+{
+	CLEANUP(buffer_deinit) struct buffer hit = {0};
+	if (interpret_routine(routine, &machine->host, &hit))
+		take(machine->prober, routine, &hit);
+}
+
+static void close_frames(struct machine *machine, const arming_list *armings, hit_fn *take)
+{
+	struct prober *prober = machine->prober;
+	address_t sp = machine->registers.rsp - sizeof(address_t);
+	for (size_t index = drop_below(prober, sp);
+	     index && prober->frames.items[index - 1].sp == sp; index--) {
+		struct frame frame = prober->frames.items[index - 1];
+		vector_remove(&prober->frames, index - 1);
+		vector_each(arming, armings) {
+			const struct routine *opener = arming->routine;
+			if (!arming->returning || !opener->at_return ||
+			    frame.key != frame_key(opener, machine->registers.rip))
+				continue;
+			machine->bias = arming->bias;
+			machine->frame = &frame;
+			run_body(machine, opener->at_return, take);
+			machine->frame = NULL;
+		}
+	}
+}
+
+static struct frame *find_entry_frame(const struct machine *machine, const struct routine *entry)
+{
+	const struct prober *prober = machine->prober;
+	for (size_t i = prober->frames.count; entry && i-- > 0;)
+		if (prober->frames.items[i].key >> FRAME_ID_SHIFT == entry->site.about.id &&
+		    prober->frames.items[i].sp >= machine->registers.rsp)
+			return &prober->frames.items[i];
+	return NULL;
+}
+
+/* A function may be entered with anything on the stack, and a breakpoint in data would harm it. */
+static bool watch_return(struct prober *prober, struct arming arming, address_t address)
+{
+	struct process *process = thread_process(prober->thread);
+	arming.returning = true;
+	if (address >> FRAME_ID_SHIFT || address < NULL_REACH)
+		return false;
+	if (!points_have(prober->points, address, arming)) {
+		CLEANUP(code_maps_deinit) code_maps code = {0};
+		if (!prober->points->inlined)
+			code_maps_read(&code, process, range_sized(address, 1), false);
+		if (!prober->points->inlined && !code.count)
+			return false;
+		points_add(prober->points, process, address, arming);
+	}
+	if (prober->points->inlined)
+		vector_push(&prober->keys, frame_key(arming.routine, address));
+	return true;
+}
+
+/* Returns false if the routine runs once, and has. */
+static bool open_frame(struct machine *machine, struct arming arming)
+{
+	struct prober *prober = machine->prober;
+	const struct routine *routine = arming.routine;
+	struct frame frame = {0};
+	address_t back;
+	if (!evaluate(&routine->opens, &machine->host, &frame.sp) ||
+	    read_memory(machine, frame.sp, &back, sizeof(back)) != sizeof(back) ||
+	    !watch_return(prober, arming, back))
+		return true;
+	frame.key = frame_key(routine, back);
+	for (size_t i = 0; i < routine->slot_count; i++)
+		if (!evaluate(&routine->slots[i], &machine->host, &frame.slots[i]))
+			frame.slots[i] = 0;
+
+	/* Frames at the same place are those of tail calls, if they return to the same address. */
+	size_t place = drop_below(prober, frame.sp);
+	for (size_t i = place; i-- > 0 && prober->frames.items[i].sp == frame.sp;) {
+		if (frame_return_address(&prober->frames.items[i]) != back) {
+			vector_remove(&prober->frames, i);
+			place--;
+		} else if (!routine->once) {
+			break;
+		} else if (prober->frames.items[i].key == frame.key) {
+			return false;
+		}
+	}
+	if (prober->frames.count >= MAX_FRAMES)
+		return true;
+	vector_push(&prober->frames, frame);
+	struct frame *frames = prober->frames.items;
+	memmove(frames + place + 1, frames + place,
+		(prober->frames.count - 1 - place) * sizeof(frame));
+	frames[place] = frame;
+	return true;
+}
+
+void interpret_point(struct prober *prober, hit_fn *take)
+{
+	struct machine machine = {{&machine, read_register, read_memory, find_slot},
+				  prober,
+				  *thread_registers(prober->thread)};
+	/* A routine may add to the point. */
+	const arming_list *current = points_at(prober->points, machine.registers.rip);
+	arming_list armings = {0};
+	vector_append(&armings, current->items, current->count);
+	bool returns = false;
+	vector_each(arming, &armings)
+		returns |= arming->returning;
+	if (returns)
+		close_frames(&machine, &armings, take);
+	vector_each(arming, &armings) {
+		if (arming->returning)
+			continue;
+		machine.bias = arming->bias;
+		machine.frame = find_entry_frame(&machine, arming->routine->entry);
+		if (arming->routine->opens.size && !open_frame(&machine, *arming))
+			continue;
+		machine.frame = find_entry_frame(&machine, arming->routine->entry);
+		run_body(&machine, arming->routine, take);
+	}
+	vector_deinit(&armings);
+	buffer_deinit(&machine.xstate);
+}

@@ -1,0 +1,28 @@
+/* Running routines in the stub. This says what they mean: inline code does the common cases, and
+ * leaves the rest to this. */
+#pragma once
+
+#include "proto/agent.h"
+#include "server/probe/points/points.h"
+
+/* Returns whether the condition holds, and if so makes the hit. */
+bool interpret_routine(const struct routine *routine, const struct agent_host *host,
+		       struct buffer *hit);
+
+/* A hit that the stub makes is a struct raw_hit in a buffer. */
+static inline struct raw_hit *hit_in(const struct buffer *hit)
+{
+	return (struct raw_hit *)hit->data;
+}
+
+void hit_begin(struct buffer *hit, uint32_t site, uint64_t time);
+void hit_append_word(struct buffer *hit, uint64_t word);
+void hit_append_counted(struct buffer *hit, const void *bytes, size_t size, uint64_t flags);
+void hit_mark_fault(struct buffer *hit, size_t field);
+
+typedef void hit_fn(struct prober *prober, const struct routine *routine, struct buffer *hit);
+
+/* Runs the point at the pc of a halted thread, and calls `take` for each routine that holds. */
+void interpret_point(struct prober *prober, hit_fn *take);
+/* Reads only what the program itself could. */
+size_t read_as_program(struct thread *thread, address_t address, void *bytes, size_t size);

@@ -1,0 +1,148 @@
+#include "server/probe/points/points.h"
+
+#include "server/record/sink.h"
+#include "server/record/space_paths.h"
+
+static arming_list *list_in(const struct map_slot *slot)
+{
+	return (arming_list *)(uintptr_t)slot->value;
+}
+
+static void lock(const struct points *points)
+{
+	if (points->inlined)
+		pthread_mutex_lock(&atlas_of(points->space)->lock);
+}
+
+static void unlock(const struct points *points)
+{
+	if (points->inlined)
+		pthread_mutex_unlock(&atlas_of(points->space)->lock);
+}
+
+void points_init(struct points *points, struct space *space, bool inlined,
+		 const struct points *parent)
+{
+	*points = (struct points){space, inlined};
+	for (size_t i = 0; parent && i < parent->lists.capacity; i++) {
+		const struct map_slot *slot = &parent->lists.slots[i];
+		if (!slot->value)
+			continue;
+		arming_list *copy = xcalloc(1, sizeof(*copy));
+		vector_append(copy, list_in(slot)->items, list_in(slot)->count);
+		map_put(&points->lists, slot->key, (uintptr_t)copy);
+	}
+	lock(points);
+	if (inlined)
+		atlas_of(space)->points = points;
+	unlock(points);
+}
+
+static void destroy_list(arming_list *list)
+{
+	if (list)
+		vector_deinit(list);
+	free(list);
+}
+
+void points_deinit(struct points *points)
+{
+	lock(points);
+	if (points->inlined)
+		atlas_of(points->space)->points = NULL;
+	unlock(points);
+	for (size_t i = 0; i < points->lists.capacity; i++)
+		destroy_list(list_in(&points->lists.slots[i]));
+	map_deinit(&points->lists);
+}
+
+bool points_have(const struct points *points, address_t address, struct arming arming)
+{
+	const arming_list *list = points_at(points, address);
+	for (size_t i = 0; list && i < list->count; i++)
+		if (list->items[i].routine == arming.routine &&
+		    list->items[i].returning == arming.returning)
+			return true;
+	return false;
+}
+
+void points_refresh(const struct points *points, struct process *process, address_t address)
+{
+	struct driver *driver = tracer_driver(process_tracer(process));
+	if (points->inlined)
+		driver->memory_written(driver, points->space, range_sized(address, 1));
+	else if (points_at(points, address))
+		error_report(process_insert_breakpoint(process, BREAKPOINT_SOFTWARE, address, 1));
+	else
+		error_free(process_remove_breakpoint(process, BREAKPOINT_SOFTWARE, address, 1));
+}
+
+void points_add(struct points *points, struct process *process, address_t address,
+		struct arming arming)
+{
+	lock(points);
+	arming_list *list = (arming_list *)points_at(points, address);
+	if (!list) {
+		list = xcalloc(1, sizeof(*list));
+		map_put(&points->lists, address, (uintptr_t)list);
+	}
+	vector_push(list, arming);
+	unlock(points);
+	points_refresh(points, process, address);
+}
+
+void points_forget(struct points *points, struct process *process, struct range code)
+{
+	CLEANUP(map_deinit) struct map before = map_copy(&points->lists);
+	for (const struct map_slot *slot = before.slots; slot < before.slots + before.capacity;
+	     slot++) {
+		arming_list *list = list_in(slot);
+		if (!list)
+			continue;
+		size_t count = list->count;
+		lock(points);
+		for (size_t i = count; i-- > 0;)
+			if (range_contains(code, slot->key) ||
+			    range_contains(code,
+					   list->items[i].routine->address + list->items[i].bias))
+				vector_remove(list, i);
+		bool changed = list->count != count;
+		if (!list->count) {
+			map_remove(&points->lists, slot->key);
+			destroy_list(list);
+		}
+		unlock(points);
+		if (changed)
+			points_refresh(points, process, slot->key);
+	}
+	points->keys_are_stale = true;
+}
+
+struct prober *prober_of(struct thread *thread)
+{
+	return *recording_prober(thread);
+}
+
+void prober_attach(struct prober *prober, struct thread *thread, struct points *points)
+{
+	prober->thread = thread;
+	prober->points = points;
+	prober->stack = thread_registers(thread)->rsp;
+	*recording_prober(thread) = prober;
+}
+
+void prober_detach(struct prober *prober)
+{
+	*recording_prober(prober->thread) = NULL;
+	vector_deinit(&prober->frames);
+	vector_deinit(&prober->interrupted);
+	vector_deinit(&prober->readable);
+	vector_deinit(&prober->keys);
+	buffer_deinit(&prober->gathered);
+	prober->done = (struct arrival){0};
+}
+
+void prober_drain(struct prober *prober)
+{
+	recording_drain_hits(prober->thread);
+}

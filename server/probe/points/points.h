@@ -1,0 +1,85 @@
+/* The probed addresses of one address space, and each thread's state between hits. This is all that
+ * a recorder sees of probes.
+ *
+ * `soft` runs routines inline, and reports an EVENT_BREAKPOINT when they need the stub. Under the
+ * other recorders each point is a real breakpoint. Either way, the stub then runs the whole point
+ * itself. */
+#pragma once
+
+#include "base/map.h"
+#include "server/probe/compile/routine.h"
+#include "server/process/driver.h"
+
+struct arming {
+	const struct routine *routine;
+	uint64_t bias;
+	bool returning; /* calls that the routine opened return here */
+};
+
+typedef VECTOR(struct arming) arming_list;
+
+/* Only the tracer's thread changes it, and with the atlas locked if it is `inlined`. */
+struct points {
+	struct space *space;
+	bool inlined;
+	struct map lists; /* an address, to its arming_list */
+
+	/* About the recorder's table of keys whose return addresses are points. */
+	size_t keys_published;
+	bool keys_are_stale;
+};
+
+struct arrival {
+	address_t pc;
+	address_t sp;
+	address_t signal_frame;
+};
+
+struct prober {
+	struct thread *thread;
+	struct points *points;
+	/* Takes hits that inline code has made. The program can have overwritten them. */
+	void (*take)(struct prober *prober, const uint8_t *hits, size_t size);
+	struct buffer gathered;   /* on their way to that; it needs the atlas's lock */
+	_Atomic bool wants_drain; /* they are many */
+
+	/* Comes, on the translator's thread, as that answers the thread. May be NULL. */
+	void (*served)(struct prober *prober);
+	struct range own_code; /* in which the thread waits for that */
+
+	VECTOR(struct frame) frames; /* the lowest on the stack is last */
+	address_t stack;             /* somewhere in the thread's own */
+
+	/* The routines at `done.pc` have run, and its instruction has not yet. */
+	struct arrival done;
+	uint64_t waiting_since; /* the time at which the stub was given the point, or 0 */
+	VECTOR(struct arrival) interrupted; /* the same, when signal handlers began */
+
+	/* What the stub's last run of a point found out, for inline code to know next time. */
+	VECTOR(address_t) readable;
+	VECTOR(uint64_t) keys;
+};
+
+static inline const arming_list *points_at(const struct points *points, address_t address)
+{
+	return points ? (const arming_list *)(uintptr_t)map_get(&points->lists, address) : NULL;
+}
+
+/* `parent` is NULL, or what the space was forked from. */
+void points_init(struct points *points, struct space *space, bool inlined,
+		 const struct points *parent);
+void points_deinit(struct points *points);
+bool points_have(const struct points *points, address_t address, struct arming arming);
+void points_add(struct points *points, struct process *process, address_t address,
+		struct arming arming);
+/* Drops all that has to do with code that has been unmapped. */
+void points_forget(struct points *points, struct process *process, struct range code);
+/* Has the recorder look again at a point whose routines have changed. */
+void points_refresh(const struct points *points, struct process *process, address_t address);
+
+/* NULL for a thread without probes. */
+struct prober *prober_of(struct thread *thread);
+void prober_attach(struct prober *prober, struct thread *thread, struct points *points);
+void prober_detach(struct prober *prober);
+/* Hands over the hits that a running thread has made so far. */
+void prober_drain(struct prober *prober);

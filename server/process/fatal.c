@@ -1,0 +1,51 @@
+#include "server/process/fatal.h"
+
+#include <errno.h>
+#include <sys/resource.h>
+
+#include "server/process/proc.h"
+
+/* The kernel's own results for a call that is to be made again. */
+#define FIRST_RESTART_CODE 512
+#define LAST_RESTART_CODE 516
+
+static uint64_t number_after(struct buffer *text, const char *label, int base)
+{
+	const char *found = strstr(buffer_text(text), label);
+	return found ? strtoull(found + strlen(label), NULL, base) : 0;
+}
+
+enum disposition signal_disposition(pid_t tid, int number)
+{
+	CLEANUP(buffer_deinit) struct buffer status = {0};
+	error_free(proc_read(tid, "status", &status));
+	if (number_after(&status, "\nSigCgt:", 16) & SIGNAL_BIT(number))
+		return DISPOSITION_CAUGHT;
+	return number_after(&status, "\nSigIgn:", 16) & SIGNAL_BIT(number) ? DISPOSITION_IGNORED
+									   : DISPOSITION_DEFAULT;
+}
+
+bool thread_was_waiting(struct thread *thread)
+{
+	const struct user_regs_struct *registers = thread_registers(thread);
+	int64_t code = -(int64_t)registers->rax;
+	return (int64_t)registers->orig_rax >= 0 &&
+	       (code == EINTR || (code >= FIRST_RESTART_CODE && code <= LAST_RESTART_CODE));
+}
+
+/* A pipe in core_pattern minds no limit but one byte, which is also too little for a file. */
+void forbid_kernel_core(pid_t pid)
+{
+	struct rlimit limit;
+	if (prlimit(pid, RLIMIT_CORE, NULL, &limit) < 0)
+		return;
+	limit.rlim_cur = MIN(1, limit.rlim_max);
+	prlimit(pid, RLIMIT_CORE, &limit, NULL);
+}
+
+uint64_t oom_kills_so_far(void)
+{
+	CLEANUP(buffer_deinit) struct buffer counts = {0};
+	error_free(buffer_read_file(&counts, "/proc/vmstat"));
+	return number_after(&counts, "\noom_kill ", 10);
+}

@@ -1,7 +1,0 @@
-/* What the `bts` recorder adds to the CPU's records. */
-#pragma once
-
-#include "server/record/perf/tap.h"
-
-/* Notes that a stopped thread was moved, by a signal or, with 0, by a debugger. */
-void bts_note_diversion(struct tap *tap, address_t from, address_t to, int signal);

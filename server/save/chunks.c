@@ -1,0 +1,115 @@
+#include "server/save/chunks.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+
+struct thread_name thread_read_name(pid_t tid)
+{
+	struct thread_name name = {""};
+	AUTO_CLOSE int fd = proc_open(tid, "comm", O_RDONLY);
+	ssize_t size = fd < 0 ? 0 : read(fd, name.text, sizeof(name.text));
+	name.text[MAX(size, 1) - 1] = '\0'; /* in place of the newline */
+	return name;
+}
+
+void process_read_program(const struct process *process, struct buffer *path)
+{
+	AUTO_FREE char *link = xasprintf("/proc/%d/exe", process_live_tid(process));
+	ssize_t size = readlink(link, (char *)buffer_reserve(path, PATH_MAX), PATH_MAX);
+	path->size += MAX(size, 0);
+}
+
+static void write_chunk(void *writer, const struct chunk *chunk)
+{
+	trace_write(writer, chunk);
+}
+
+struct chunk_sink chunk_sink_to_writer(struct trace_writer *writer)
+{
+	return (struct chunk_sink){write_chunk, writer};
+}
+
+void chunk_for_recording(struct chunk_sink sink, const struct recording *recording,
+			 struct chunk_recording about)
+{
+	about.recorder = recording_recorder_name(recording);
+	about.writer = PACKAGE_STRING;
+	recording_describe_cpu(recording, &about);
+	chunk_sink_take(sink, &(struct chunk){CHUNK_RECORDING, .recording = about});
+}
+
+void chunk_for_process(struct chunk_sink sink, const struct process *process,
+		       enum process_origin origin, uint64_t time)
+{
+	pid_t tid = process_live_tid(process);
+	CLEANUP(buffer_deinit) struct buffer program = {0};
+	CLEANUP(buffer_deinit) struct buffer arguments = {0};
+	CLEANUP(buffer_deinit) struct buffer auxv = {0};
+	process_read_program(process, &program);
+	error_free(proc_read(tid, "cmdline", &arguments));
+	error_free(proc_read(tid, "auxv", &auxv));
+	int64_t parent = proc_status_number(tid, "PPid", 10);
+	arguments.size = MIN(arguments.size, CHUNK_MAX_FIELDS / 2);
+	chunk_sink_take(
+		sink, &(struct chunk){CHUNK_PROCESS, .process = {.pid = process_pid(process),
+								 .parent = (pid_t)MAX(parent, 0),
+								 .time = time,
+								 .origin = origin,
+								 .program = buffer_text(&program),
+								 .arguments = bytes_of(&arguments),
+								 .auxv = bytes_of(&auxv)}});
+}
+
+/* A block log carries the code that it names, and the hardware's traces do not. */
+static bool needs_contents(const struct recording *recording, const struct code_map *map)
+{
+	const char *recorder = recording_recorder_name(recording);
+	bool hardware = !strcmp(recorder, "pt") || !strcmp(recorder, "bts");
+	return !strcmp(map->path, "[vdso]") ||
+	       (hardware && (!code_map_is_file(map) || strstr(map->path, " (deleted)")));
+}
+
+void chunk_for_code(struct chunk_sink sink, const struct recording *recording, pid_t pid,
+		    const struct code_map *map, struct process *process)
+{
+	struct chunk chunk = {CHUNK_MAP,
+			      .map = {.pid = pid,
+				      .range = map->range,
+				      .offset = map->offset,
+				      .protection = map->protection,
+				      .path = map->path,
+				      .build_id = {map->build_id.bytes, map->build_id.size}}};
+	AUTO_FREE uint8_t *contents = NULL;
+	if (process && needs_contents(recording, map)) {
+		size_t size = MIN(map->range.end - map->range.begin, CHUNK_MAX_BODY);
+		contents = xmalloc(size);
+		chunk.body = (struct bytes){
+			contents, process_read(process, map->range.begin, contents, size)};
+	}
+	chunk_sink_take(sink, &chunk);
+}
+
+void chunk_for_unmapping(struct chunk_sink sink, pid_t pid, struct range range)
+{
+	chunk_sink_take(sink, &(struct chunk){CHUNK_UNMAP, .map = {.pid = pid, .range = range}});
+}
+
+void chunk_for_signal(struct chunk_sink sink, pid_t tid, const siginfo_t *info, uint64_t time)
+{
+	struct chunk_signal signal = {tid, time, info->si_signo, info->si_code};
+	if (info->si_code > 0)
+		signal.address = (uintptr_t)info->si_addr;
+	else
+		signal.sender = info->si_pid;
+	chunk_sink_take(sink, &(struct chunk){CHUNK_SIGNAL, .signal = signal});
+}
+
+void chunk_for_stack(struct chunk_sink sink, pid_t tid, const struct backtrace *stack)
+{
+	if (stack->returns.count)
+		chunk_sink_take(
+			sink, &(struct chunk){CHUNK_STACK, .stack = {tid, stack->pc},
+					      .body = {(const uint8_t *)stack->returns.items,
+						       stack->returns.count * sizeof(address_t)}});
+}

@@ -1,0 +1,41 @@
+/* The chunks that describe a live process, for a core's tails and for a whole run alike. */
+#pragma once
+
+#include "decoder/format/trace_writer.h"
+#include "server/process/modules.h"
+#include "server/process/unwind.h"
+#include "server/record/recording.h"
+
+struct thread_name {
+	char text[32];
+};
+
+/* Empty if the thread is gone. */
+struct thread_name thread_read_name(pid_t tid);
+/* Appends the path of the process's executable, or nothing if that cannot be had. */
+void process_read_program(const struct process *process, struct buffer *path);
+
+/* Where chunks go. */
+struct chunk_sink {
+	void (*take)(void *context, const struct chunk *chunk);
+	void *context;
+};
+
+struct chunk_sink chunk_sink_to_writer(struct trace_writer *writer);
+
+static inline void chunk_sink_take(struct chunk_sink sink, const struct chunk *chunk)
+{
+	sink.take(sink.context, chunk);
+}
+
+/* Fills in who recorded it, and on what. */
+void chunk_for_recording(struct chunk_sink sink, const struct recording *recording,
+			 struct chunk_recording about);
+void chunk_for_process(struct chunk_sink sink, const struct process *process,
+		       enum process_origin origin, uint64_t time);
+/* `process` gives the contents where they are needed; if NULL, there are none. */
+void chunk_for_code(struct chunk_sink sink, const struct recording *recording, pid_t pid,
+		    const struct code_map *map, struct process *process);
+void chunk_for_unmapping(struct chunk_sink sink, pid_t pid, struct range range);
+void chunk_for_signal(struct chunk_sink sink, pid_t tid, const siginfo_t *info, uint64_t time);
+void chunk_for_stack(struct chunk_sink sink, pid_t tid, const struct backtrace *stack);

@@ -1,0 +1,287 @@
+#include "server/save/core/core_trace.h"
+
+#include "base/map.h"
+#include "server/record/history_range.h"
+#include "server/save/chunks.h"
+
+/* For each process. History from before the oldest that is remembered is not saved. */
+#define MAX_DEPARTURES 4096
+
+/* Code that has been unmapped. */
+struct departure {
+	code_maps code;
+	struct range range;
+	struct map marks; /* a thread's serial, to where its history then ended */
+};
+
+struct process_notes {
+	size_t threads;
+	enum process_origin origin;
+	VECTOR(struct departure) departures;
+	struct map floor;          /* the marks of the latest departure to be forgotten */
+	struct unwinder *unwinder; /* while an attach goes through the threads */
+};
+
+struct thread_notes {
+	struct process_notes *process;
+	uint64_t serial; /* unlike its id, it is never used again */
+	uint64_t start_time;
+	struct backtrace stack; /* where its history starts */
+};
+
+struct tails {
+	struct sink sink;
+	struct map processes;               /* pid to struct process_notes */
+	const struct thread_choice *choice; /* or NULL */
+	uint64_t serials;
+	tails_annex_fn *annex;
+	void *annex_context;
+};
+
+/* A snapshot may be taken of a whole run, whose threads are another sink's. */
+static struct thread_notes *notes_of(struct thread *thread)
+{
+	return recording_is_whole(thread) ? NULL : *recording_sink_data(thread);
+}
+
+static void forget_oldest(struct process_notes *notes)
+{
+	map_deinit(&notes->floor);
+	notes->floor = notes->departures.items[0].marks;
+	code_maps_deinit(&notes->departures.items[0].code);
+	vector_remove(&notes->departures, 0);
+}
+
+static void forget_departures(struct process_notes *notes)
+{
+	while (notes->departures.count)
+		forget_oldest(notes);
+	vector_deinit(&notes->departures);
+	map_deinit(&notes->floor);
+}
+
+static struct backtrace unwind_attached(struct process_notes *notes, struct thread *thread)
+{
+	if (!notes->unwinder)
+		notes->unwinder = unwinder_create(thread_process(thread));
+	struct backtrace stack = unwinder_read(notes->unwinder, thread);
+	if (!process_next_thread(thread_process(thread), thread))
+		unwinder_destroy(&notes->unwinder);
+	return stack;
+}
+
+static void on_started(struct sink *sink, struct thread *thread, struct thread *parent)
+{
+	struct tails *tails = CONTAINER_OF(sink, struct tails, sink);
+	struct process *process = thread_process(thread);
+	pid_t pid = process_pid(process);
+	bool attached = !parent && process_was_attached(process);
+	struct process_notes *notes = (void *)(uintptr_t)map_get(&tails->processes, pid);
+	if (!notes) {
+		notes = xcalloc(1, sizeof(*notes));
+		notes->origin = parent     ? PROCESS_FORKED
+				: attached ? PROCESS_ATTACHED
+					   : PROCESS_LAUNCHED;
+		map_put(&tails->processes, pid, (uintptr_t)notes);
+	}
+	notes->threads++;
+	struct thread_notes own = {notes, ++tails->serials, trace_now()};
+	if (attached)
+		own.stack = unwind_attached(notes, thread);
+	*recording_sink_data(thread) = xmemdup(&own, sizeof(own));
+}
+
+static void on_ending(struct sink *sink, struct thread *thread)
+{
+	struct tails *tails = CONTAINER_OF(sink, struct tails, sink);
+	AUTO_FREE struct thread_notes *own = notes_of(thread);
+	*recording_sink_data(thread) = NULL;
+	backtrace_deinit(&own->stack);
+	if (--own->process->threads)
+		return;
+	map_remove(&tails->processes, process_pid(thread_process(thread)));
+	forget_departures(own->process);
+	unwinder_destroy(&own->process->unwinder);
+	free(own->process);
+}
+
+static void on_executed(struct sink *sink, struct thread *thread)
+{
+	(void)sink;
+	struct thread_notes *own = notes_of(thread);
+	forget_departures(own->process);
+	unwinder_destroy(&own->process->unwinder);
+	backtrace_deinit(&own->stack);
+}
+
+static uint64_t mark_in(const struct map *marks, struct thread *thread)
+{
+	return notes_of(thread) ? map_get(marks, notes_of(thread)->serial) : 0;
+}
+
+static bool precedes_all_history(const struct departure *departure, const struct process *process)
+{
+	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
+		if (mark_in(&departure->marks, thread) > tail_oldest(thread))
+			return false;
+	return true;
+}
+
+static bool has_file(const code_maps *code)
+{
+	vector_each(map, code)
+		if (code_map_is_file(map))
+			return true;
+	return false;
+}
+
+static void on_unmapping(struct sink *sink, struct thread *thread, struct range range)
+{
+	(void)sink;
+	struct process *process = thread_process(thread);
+	struct departure departure = {.range = range};
+	if (range.end != UINT64_MAX) /* an exec takes the history with it */
+		code_maps_read(&departure.code, process, range, true);
+	if (has_file(&departure.code))
+		process_pause(process);
+	if (!has_file(&departure.code) || !notes_of(thread)) {
+		code_maps_deinit(&departure.code);
+		return;
+	}
+	for (struct thread *each = NULL; (each = process_next_thread(process, each));) {
+		uint64_t mark = tail_mark(each);
+		if (mark)
+			map_put(&departure.marks, notes_of(each)->serial, mark);
+	}
+	struct process_notes *notes = notes_of(thread)->process;
+	vector_push(&notes->departures, departure);
+	while (notes->departures.count > MAX_DEPARTURES ||
+	       (notes->departures.count && precedes_all_history(notes->departures.items, process)))
+		forget_oldest(notes);
+}
+
+struct tails *tails_create(void)
+{
+	struct tails *tails = xcalloc(1, sizeof(*tails));
+	tails->sink = (struct sink){.started = on_started,
+				    .ending = on_ending,
+				    .executed = on_executed,
+				    .unmapping = on_unmapping};
+	return tails;
+}
+
+void tails_destroy(struct tails *tails)
+{
+	if (tails)
+		map_deinit(&tails->processes);
+	free(tails);
+}
+
+struct sink *tails_sink(struct tails *tails)
+{
+	return &tails->sink;
+}
+
+void tails_set_choice(struct tails *tails, const struct thread_choice *choice)
+{
+	tails->choice = choice;
+}
+
+void tails_set_annex(struct tails *tails, tails_annex_fn *annex, void *context)
+{
+	tails->annex = annex;
+	tails->annex_context = context;
+}
+
+struct writing {
+	const struct recording *recording;
+	const struct scene *scene;
+	struct process *process;
+	struct trace_writer *writer;
+	struct chunk_sink chunks;
+	struct path_writer *paths;
+	const struct thread_choice *choice;
+};
+
+static uint64_t last_mark(const struct scene *scene, struct thread *thread)
+{
+	return thread == scene->thread && scene->past ? scene->past->mark : tail_mark(thread);
+}
+
+static void write_threads(const struct writing *out, const struct map *floor)
+{
+	for (struct thread *thread = NULL; (thread = scene_next_thread(out->scene, thread));) {
+		const struct thread_notes *own = notes_of(thread);
+		pid_t tid = thread_tid(thread);
+		struct thread_name name = thread_read_name(tid);
+		trace_write(out->writer,
+			    &(struct chunk){CHUNK_THREAD,
+					    .thread = {process_pid(out->process), tid,
+						       own ? own->start_time : 0, name.text}});
+		if (own && !tail_oldest(thread) && !mark_in(floor, thread) &&
+		    !tail_unbroken_from(thread, last_mark(out->scene, thread)))
+			chunk_for_stack(out->chunks, tid, &own->stack);
+	}
+}
+
+/* Each thread's history between two sets of marks; with `to` NULL, up to the scene. */
+static void write_histories(const struct writing *out, const struct map *from, const struct map *to)
+{
+	const struct scene *scene = out->scene;
+	for (struct thread *thread = NULL; (thread = scene_next_thread(scene, thread));) {
+		uint64_t last = last_mark(scene, thread);
+		uint64_t begin = MAX(mark_in(from, thread), tail_unbroken_from(thread, last));
+		uint64_t end = to ? MIN(mark_in(to, thread), last) : last;
+		if (begin < end && (!out->choice || thread_choice_includes(out->choice, thread)))
+			tail_write(thread, out->writer, out->paths, begin, end);
+	}
+}
+
+static void write_code_and_history(const struct writing *out, const struct process_notes *notes)
+{
+	pid_t pid = process_pid(out->process);
+	const struct map *from = &notes->floor;
+	CLEANUP(code_maps_deinit) code_maps present = {0};
+	code_maps_read(&present, out->process, ALL_ADDRESSES, true);
+	vector_each(departure, &notes->departures) {
+		vector_each(map, &departure->code)
+			chunk_for_code(out->chunks, out->recording, pid, map, NULL);
+		write_histories(out, from, &departure->marks);
+		chunk_for_unmapping(out->chunks, pid, departure->range);
+		from = &departure->marks;
+	}
+	write_histories(out, from, NULL);
+	vector_each(map, &present)
+		chunk_for_code(out->chunks, out->recording, pid, map, out->process);
+}
+
+void tails_write(struct tails *tails, const struct recording *recording, const struct scene *scene,
+		 struct buffer *trace)
+{
+	static const struct process_notes unrecorded = {.origin = PROCESS_ATTACHED};
+	struct writing out = {recording, scene, thread_process(scene->thread),
+			      trace_writer_to_buffer(trace)};
+	out.chunks = chunk_sink_to_writer(out.writer);
+	out.choice = tails->choice;
+	out.paths = path_writer_create(out.writer);
+	pid_t pid = process_pid(out.process);
+	const struct process_notes *notes = (void *)(uintptr_t)map_get(&tails->processes, pid);
+	notes = notes ? notes : &unrecorded;
+
+	chunk_for_recording(out.chunks, recording,
+			    (struct chunk_recording){.reason = scene->reason});
+	chunk_for_process(out.chunks, out.process, notes->origin, 0);
+	write_threads(&out, &notes->floor);
+	write_code_and_history(&out, notes);
+	if (scene->signal)
+		chunk_for_signal(out.chunks, thread_tid(scene->thread), scene->signal,
+				 scene->past ? scene->past->time : trace_now());
+	if (scene->ends)
+		trace_write(out.writer, &(struct chunk){CHUNK_PROCESS_END,
+							.process_end = {pid, trace_now(),
+									.status = scene->status}});
+	if (tails->annex)
+		tails->annex(tails->annex_context, out.process, out.writer);
+	path_writer_destroy(out.paths);
+	error_free(trace_writer_finish(out.writer)); /* writing to memory does not fail */
+}

@@ -1,0 +1,253 @@
+#include "server/save/core/dump.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+
+#include "server/save/core/notes.h"
+
+/* Copied at a time: few enough to stay in the cache between the read and the write. */
+#define BATCH_PAGES 128
+/* Looked up in /proc/PID/pagemap at a time. */
+#define SURVEY_PAGES 16384
+#define PAGE_PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
+
+static const uint8_t zeros[PAGE_BYTES];
+
+struct dump {
+	struct process *process;
+	int fd;
+	bool sparse;
+	int pagemap;       /* or -1 */
+	uint64_t position; /* in the file */
+	uint64_t written;
+	address_t witness; /* can be read for as long as the process has its memory; or 0 */
+	bool lost;
+	uint8_t batch[BATCH_PAGES * PAGE_BYTES];
+	uint64_t survey[SURVEY_PAGES];
+};
+
+static struct error *put(struct dump *dump, const void *bytes, size_t size)
+{
+	for (const uint8_t *next = bytes, *end = next + size; next < end;) {
+		ssize_t count = dump->sparse
+					? pwrite(dump->fd, next, end - next, (off_t)dump->position)
+					: write(dump->fd, next, end - next);
+		if (count < 0 && errno == EINTR)
+			continue;
+		if (count <= 0)
+			return error_errno(count ? errno : ENOSPC, "a write failed");
+		next += count;
+		dump->position += count;
+		dump->written += count;
+	}
+	return NULL;
+}
+
+static struct error *put_zeros(struct dump *dump, uint64_t size)
+{
+	uint64_t end = dump->position + size;
+	while (!dump->sparse && dump->position < end)
+		TRY(put(dump, zeros, MIN(end - dump->position, PAGE_BYTES)));
+	dump->position = end;
+	return NULL;
+}
+
+/* A process that is killed loses its memory, which must not then pass for zeros. */
+static bool has_memory(struct dump *dump)
+{
+	uint8_t byte;
+	dump->lost = dump->lost ||
+		     (dump->witness && process_read(dump->process, dump->witness, &byte, 1) != 1);
+	return !dump->lost;
+}
+
+/* The OOM killer takes private memory away from the lowest address up. A page may also be one that
+ * can never be read, as a guard page is. */
+static void choose_witness(struct dump *dump, const struct regions *regions)
+{
+	dump->lost = !regions->all.count;
+	vector_each(region, &regions->all) {
+		const struct mapping *mapping = &region->mapping;
+		if (!region->dumped || !mapping->writable || mapping->shared || mapping->inode)
+			continue;
+		dump->witness = mapping->range.begin;
+		dump->lost = false;
+		if (has_memory(dump))
+			return;
+	}
+}
+
+/* process_vm_readv is the faster, but it shows breakpoints and minds the pages' protection. */
+static void fetch(struct dump *dump, const struct mapping *mapping, address_t address, size_t size)
+{
+	struct iovec ours = {dump->batch, size};
+	struct iovec theirs = {(void *)(uintptr_t)address, size};
+	ssize_t got = mapping->executable ? 0
+					  : process_vm_readv(process_live_tid(dump->process), &ours,
+							     1, &theirs, 1, 0);
+	for (size_t done = MAX(got, 0); done < size;) {
+		size_t more = process_read(dump->process, address + done, dump->batch + done,
+					   size - done);
+		if (!more && !has_memory(dump))
+			return;
+		if (!more) { /* as past the end of a mapped file */
+			more = MIN(PAGE_BYTES, size - done);
+			memset(dump->batch + done, 0, more);
+		}
+		done += more;
+	}
+}
+
+static bool is_blank(const uint8_t *page)
+{
+	return !memcmp(page, zeros, PAGE_BYTES);
+}
+
+static struct error *put_batch(struct dump *dump, size_t size)
+{
+	for (size_t start = 0, end; start < size; start = end) {
+		bool blank = is_blank(dump->batch + start);
+		for (end = start + PAGE_BYTES; end < size && is_blank(dump->batch + end) == blank;)
+			end += PAGE_BYTES;
+		TRY(blank ? put_zeros(dump, end - start)
+			  : put(dump, dump->batch + start, end - start));
+	}
+	return NULL;
+}
+
+static struct error *copy(struct dump *dump, const struct mapping *mapping, struct range range)
+{
+	for (address_t at = range.begin; at < range.end && !dump->lost; at += sizeof(dump->batch)) {
+		size_t size = MIN(range.end - at, sizeof(dump->batch));
+		fetch(dump, mapping, at, size);
+		TRY(put_batch(dump, dump->lost ? 0 : size));
+	}
+	return NULL;
+}
+
+/* Anonymous pages that were never touched are not read: a program may have reserved terabytes. */
+static struct error *copy_touched(struct dump *dump, const struct mapping *mapping,
+				  struct range range)
+{
+	size_t pages = (range.end - range.begin) / PAGE_BYTES;
+	const uint64_t *entries = dump->survey;
+	ssize_t size = (ssize_t)(pages * sizeof(*entries));
+	if (pread(dump->pagemap, dump->survey, size,
+		  (off_t)(range.begin / PAGE_BYTES * sizeof(*entries))) != size)
+		return copy(dump, mapping, range);
+	has_memory(dump);
+	for (size_t start = 0, end; start < pages && !dump->lost; start = end) {
+		bool untouched = !(entries[start] & PAGE_PRESENT_OR_SWAPPED);
+		for (end = start + 1;
+		     end < pages && !(entries[end] & PAGE_PRESENT_OR_SWAPPED) == untouched;)
+			end++;
+		struct range run =
+			range_sized(range.begin + start * PAGE_BYTES, (end - start) * PAGE_BYTES);
+		TRY(untouched ? put_zeros(dump, run.end - run.begin) : copy(dump, mapping, run));
+	}
+	return NULL;
+}
+
+static struct error *put_region(struct dump *dump, const struct region *region)
+{
+	const struct mapping *mapping = &region->mapping;
+	struct range range = range_sized(mapping->range.begin, region->dumped);
+	if (mapping->inode || mapping->shared || !strcmp(mapping->name, "[vdso]"))
+		return copy(dump, mapping, range);
+	const uint64_t stride = SURVEY_PAGES * PAGE_BYTES;
+	for (address_t at = range.begin; at < range.end && !dump->lost; at += stride)
+		TRY(copy_touched(dump, mapping, range_sized(at, MIN(stride, range.end - at))));
+	return NULL;
+}
+
+static Elf64_Phdr segment_of(const struct region *region, uint64_t offset)
+{
+	const struct mapping *mapping = &region->mapping;
+	return (Elf64_Phdr){.p_type = PT_LOAD,
+			    .p_flags = (mapping->readable ? PF_R : 0) |
+				       (mapping->writable ? PF_W : 0) |
+				       (mapping->executable ? PF_X : 0),
+			    .p_offset = offset,
+			    .p_vaddr = mapping->range.begin,
+			    .p_filesz = region->dumped,
+			    .p_memsz = mapping->range.end - mapping->range.begin,
+			    .p_align = PAGE_BYTES};
+}
+
+/* With more segments than the ELF header can count, a lone section header holds the number. */
+static struct error *put_headers(struct dump *dump, const struct regions *regions,
+				 uint64_t note_bytes)
+{
+	size_t count = 1 + regions->all.count;
+	bool many = count >= PN_XNUM;
+	uint64_t table_end = sizeof(Elf64_Ehdr) + count * sizeof(Elf64_Phdr);
+	Elf64_Ehdr header = {.e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64,
+					 ELFDATA2LSB, EV_CURRENT},
+			     .e_type = ET_CORE,
+			     .e_machine = EM_X86_64,
+			     .e_version = EV_CURRENT,
+			     .e_phoff = sizeof(header),
+			     .e_shoff = many ? table_end : 0,
+			     .e_ehsize = sizeof(header),
+			     .e_phentsize = sizeof(Elf64_Phdr),
+			     .e_phnum = MIN(count, PN_XNUM),
+			     .e_shentsize = many ? sizeof(Elf64_Shdr) : 0,
+			     .e_shnum = many};
+	Elf64_Phdr segment = {.p_type = PT_NOTE,
+			      .p_offset = table_end + header.e_shentsize,
+			      .p_filesz = note_bytes,
+			      .p_align = 4};
+	CLEANUP(buffer_deinit) struct buffer bytes = {0};
+	buffer_append(&bytes, &header, sizeof(header));
+	buffer_append(&bytes, &segment, sizeof(segment));
+	uint64_t offset = align_up(segment.p_offset + note_bytes, PAGE_BYTES);
+	vector_each(region, &regions->all) {
+		segment = segment_of(region, offset);
+		buffer_append(&bytes, &segment, sizeof(segment));
+		offset += region->dumped;
+	}
+	if (many)
+		buffer_append(&bytes, &(Elf64_Shdr){.sh_size = 1, .sh_info = count},
+			      sizeof(Elf64_Shdr));
+	return put(dump, bytes.data, bytes.size);
+}
+
+static struct error *put_core(struct dump *dump, const struct scene *scene, struct bytes trace)
+{
+	CLEANUP(regions_deinit) struct regions regions;
+	TRY(regions_read(&regions, dump->process, scene->without_memory));
+	if (trace.size > UINT32_MAX)
+		return error_new("the history is too large for a core's note; lower --size");
+	CLEANUP(buffer_deinit) struct buffer notes = {0};
+	notes_append_process(&notes, scene, &regions);
+	notes_append_header(&notes, TRACE_NOTE_NAME, TRACE_NOTE_TYPE, trace.size);
+
+	TRY(put_headers(dump, &regions, notes.size + align_up(trace.size, 4)));
+	TRY(put(dump, notes.data, notes.size));
+	TRY(put(dump, trace.data, trace.size));
+	TRY(put_zeros(dump, align_up(dump->position, PAGE_BYTES) - dump->position));
+	choose_witness(dump, &regions);
+	vector_each(region, &regions.all)
+		TRY(put_region(dump, region));
+	if (dump->sparse && ftruncate(dump->fd, (off_t)dump->position) < 0)
+		return error_errno(errno, "a write failed");
+	return NULL;
+}
+
+struct error *dump_write(int fd, const struct scene *scene, struct bytes trace,
+			 struct dump_result *result)
+{
+	struct stat file;
+	AUTO_CLOSE int pagemap = proc_open(thread_tid(scene->thread), "pagemap", O_RDONLY);
+	AUTO_FREE struct dump *dump = xcalloc(1, sizeof(*dump));
+	dump->process = thread_process(scene->thread);
+	dump->fd = fd;
+	dump->sparse = fstat(fd, &file) == 0 && S_ISREG(file.st_mode);
+	dump->pagemap = pagemap;
+	struct error *error = put_core(dump, scene, trace);
+	*result = (struct dump_result){dump->written, dump->lost};
+	return error;
+}

@@ -1,0 +1,104 @@
+#include "server/save/core/save.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/printable.h"
+#include "base/shell.h"
+#include "base/units.h"
+#include "decoder/text/history.h"
+#include "server/save/chunks.h"
+
+static struct error *write_core(struct saved_core *saved, const struct scene *scene,
+				struct output *output)
+{
+	CLEANUP(staged_file_close) struct staged_file file;
+	TRY(output_begin(output, &file));
+	TRY(dump_write(file.fd, scene, bytes_of(&saved->trace), &saved->file));
+	/* A network file system may say only now that it is full. */
+	int copy = dup(file.fd);
+	if (copy >= 0 && close(copy) < 0)
+		return error_errno(errno, "a write failed");
+	return output_name(output, &file, process_pid(thread_process(scene->thread)), &saved->path);
+}
+
+struct error *save_core(struct saved_core *saved, struct tails *tails,
+			const struct recording *recording, const struct scene *scene,
+			struct output *output)
+{
+	tails_write(tails, recording, scene, &saved->trace);
+	struct error *error = write_core(saved, scene, output);
+	if (output->name)
+		return error_wrap(error, "cannot save the core as %s", output->name);
+	return error_wrap(error, "cannot save the core in %s",
+			  *output->folder ? output->folder : "the current folder");
+}
+
+const char *saved_core_lack(const struct saved_core *saved, const struct scene *scene)
+{
+	if (saved->file.cut)
+		return ", cut short: the process was killed while its memory was being saved";
+	return scene->without_memory ? ", without memory" : "";
+}
+
+void saved_core_deinit(struct saved_core *saved)
+{
+	buffer_deinit(&saved->trace);
+	free(saved->path);
+}
+
+/* The core itself is the better source, since it has the registers and the memory. */
+static struct error *open_saved(const struct saved_core *saved, struct trace **trace)
+{
+	struct stat status;
+	if (saved->path && lstat(saved->path, &status) == 0 && S_ISREG(status.st_mode) &&
+	    !error_report(trace_open(saved->path, trace)))
+		return NULL;
+	return trace_open_memory("the history", saved->trace.data, saved->trace.size, trace);
+}
+
+/* The root through which to find the files of a process in a container; otherwise NULL. */
+static char *foreign_root(pid_t tid)
+{
+	char *root = xasprintf("/proc/%d/root", tid);
+	struct stat ours, theirs;
+	if (stat("/", &ours) == 0 && stat(root, &theirs) == 0 &&
+	    (ours.st_dev != theirs.st_dev || ours.st_ino != theirs.st_ino))
+		return root;
+	free(root);
+	return NULL;
+}
+
+static void print_last_calls(const struct saved_core *saved, const struct scene *scene)
+{
+	CLEANUP(trace_close) struct trace *trace = NULL;
+	if (error_report(open_saved(saved, &trace)))
+		return;
+	AUTO_FREE char *root = foreign_root(thread_tid(scene->thread));
+	CLEANUP(symbols_destroy) struct symbols *symbols = symbols_create(trace, root);
+	CLEANUP(buffer_deinit) struct buffer text = {0};
+	history_write_report(&text, symbols);
+	fputs(buffer_text(&text), stderr);
+}
+
+void save_report(const struct saved_core *saved, const struct scene *scene,
+		 const struct error *failure)
+{
+	pid_t pid = process_pid(thread_process(scene->thread));
+	struct thread_name name = thread_read_name(pid);
+	notice("%s (process %d): %s", name.text, pid, scene->reason);
+	print_last_calls(saved, scene);
+	if (failure) {
+		bool full = failure->number == ENOSPC || failure->number == EDQUOT;
+		notice("%s; %s another place with -o", failure->message,
+		       full ? "free some space, or choose" : "choose");
+		return;
+	}
+	CLEANUP(buffer_deinit) struct buffer path = {0};
+	shell_quote_printable(&path, saved->path);
+	AUTO_FREE char *shown = printable(saved->path);
+	notice("saved %s (%s%s). To step backwards in it:\n  trstub gdb --core %s", shown,
+	       units_format_size(saved->file.size).text, saved_core_lack(saved, scene),
+	       buffer_text(&path));
+}

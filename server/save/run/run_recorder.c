@@ -1,0 +1,474 @@
+#include "server/save/run/run_recorder.h"
+
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "base/map.h"
+#include "server/process/fatal.h"
+#include "server/save/run/run_output.h"
+
+#define TICK_NANOSECONDS 200000000
+#define SYSCALL_BYTES 2
+
+struct process_entry {
+	pid_t pid;
+	size_t threads;
+	code_maps described;
+	uint64_t last_seen;
+	siginfo_t last_signal;
+	pid_t signalled_tid;
+	struct unwinder *unwinder; /* while an attach goes through the threads */
+};
+
+struct thread_entry {
+	struct process_entry *process;
+	pid_t tid;
+	struct thread_name name;
+	struct strand *strand;
+};
+
+struct journal {
+	struct sink sink;
+	struct journal_options options;
+	struct tracer *tracer;
+	struct recording *recording;
+	struct spool *spool;
+	struct chunk_sink chunks;
+	struct map processes; /* pid to struct process_entry */
+	pid_t first;
+	uint64_t next_tick;
+	bool leaving;
+	bool muted;
+};
+
+static struct journal *journal_of(struct sink *sink)
+{
+	return CONTAINER_OF(sink, struct journal, sink);
+}
+
+static struct thread_entry *entry_of(struct thread *thread)
+{
+	return *recording_sink_data(thread);
+}
+
+static struct process_entry *find_process(const struct journal *journal, pid_t pid)
+{
+	return (void *)(uintptr_t)map_get(&journal->processes, pid);
+}
+
+static void write_thread(const struct journal *journal, enum chunk_type type,
+			 const struct thread_entry *entry)
+{
+	chunk_sink_take(journal->chunks,
+			&(struct chunk){type, .thread = {entry->process->pid, entry->tid,
+							 trace_now(), entry->name.text}});
+}
+
+static void check_name(const struct journal *journal, struct thread_entry *entry)
+{
+	struct thread_name name = thread_read_name(entry->tid);
+	if (!*name.text || !strcmp(name.text, entry->name.text))
+		return;
+	entry->name = name;
+	write_thread(journal, CHUNK_THREAD_NAME, entry);
+}
+
+static bool is_described(const struct process_entry *entry, const struct code_map *map)
+{
+	vector_each(known, &entry->described)
+		if (known->inode == map->inode && known->range.begin <= map->range.begin &&
+		    map->range.end <= known->range.end &&
+		    (!map->inode ||
+		     known->range.begin - known->offset == map->range.begin - map->offset))
+			return true;
+	return false;
+}
+
+/* Returns whether any was. What is left of one outside the range will be described again. */
+static bool forget_described(struct process_entry *entry, struct range range)
+{
+	size_t before = entry->described.count;
+	for (size_t i = before; i-- > 0;) {
+		if (range_overlaps(entry->described.items[i].range, range)) {
+			free(entry->described.items[i].path);
+			vector_remove(&entry->described, i);
+		}
+	}
+	return entry->described.count < before;
+}
+
+/* A mapping may be written after history that ran in it, so new ones are looked for only when
+ * history is flushed, and before any goes. */
+static void describe_new_code(const struct journal *journal, struct process_entry *entry,
+			      struct process *process)
+{
+	CLEANUP(code_maps_deinit) code_maps now = {0};
+	code_maps_read(&now, process, ALL_ADDRESSES, false);
+	bool any = false;
+	vector_each(map, &now)
+		any |= !is_described(entry, map);
+	code_maps_deinit(&now);
+	if (any)
+		code_maps_read(&now, process, ALL_ADDRESSES, true);
+	vector_each(map, &now) {
+		if (is_described(entry, map))
+			continue;
+		forget_described(entry, map->range);
+		chunk_for_code(journal->chunks, journal->recording, entry->pid, map, process);
+		vector_push(&entry->described, *map);
+		map->path = NULL;
+	}
+}
+
+/* Describes the code of each process that has run, and with `flush`, writes out its history. */
+static void catch_up(const struct journal *journal, bool flush)
+{
+	for (struct process *process = NULL;
+	     (process = tracer_next_process(journal->tracer, process));) {
+		bool described = false;
+		for (struct thread *thread = NULL;
+		     (thread = process_next_thread(process, thread));) {
+			struct thread_entry *entry = entry_of(thread);
+			if (entry && flush)
+				recording_drain(thread);
+			if (!entry || !spool_has_news(journal->spool, entry->strand))
+				continue;
+			if (!described)
+				describe_new_code(journal, entry->process, process);
+			described = true;
+			if (flush) {
+				check_name(journal, entry);
+				spool_flush_strand(journal->spool, entry->strand);
+			}
+		}
+	}
+}
+
+/* The sieve needs names for all the history that it is given, whichever process made it. */
+static void prepare_sieve(const struct journal *journal)
+{
+	if (journal->options.filter)
+		catch_up(journal, false);
+}
+
+static void end_process(struct journal *journal, struct process_entry *entry,
+			struct chunk_process_end end)
+{
+	end.pid = entry->pid;
+	chunk_sink_take(journal->chunks, &(struct chunk){CHUNK_PROCESS_END, .process_end = end});
+	map_remove(&journal->processes, entry->pid);
+	code_maps_deinit(&entry->described);
+	unwinder_destroy(&entry->unwinder);
+	free(entry);
+}
+
+static void end_as_detached(struct journal *journal, struct process_entry *entry)
+{
+	end_process(journal, entry,
+		    (struct chunk_process_end){.time = entry->last_seen, .detached = true});
+}
+
+static struct process_entry *add_process(struct journal *journal, struct process *process,
+					 bool forked)
+{
+	pid_t pid = process_pid(process);
+	struct process_entry *entry = find_process(journal, pid);
+	if (entry && entry->threads)
+		return entry;
+	if (entry)
+		end_as_detached(journal, entry);
+	entry = xcalloc(1, sizeof(*entry));
+	entry->pid = pid;
+	map_put(&journal->processes, pid, (uintptr_t)entry);
+	if (!journal->first)
+		journal->first = pid;
+	enum process_origin origin =
+		process_was_attached(process) ? PROCESS_ATTACHED : PROCESS_LAUNCHED;
+	chunk_for_process(journal->chunks, process, forked ? PROCESS_FORKED : origin, trace_now());
+	describe_new_code(journal, entry, process);
+	return entry;
+}
+
+/* The child of a fork goes on in its parent's calls. One of vfork is about to exec. */
+static bool has_open_calls(struct thread *thread, struct thread *parent)
+{
+	if (!parent)
+		return process_was_attached(thread_process(thread));
+	const struct user_regs_struct *elder = thread_registers(parent);
+	return elder->orig_rax != SYS_vfork && elder->rsp == thread_registers(thread)->rsp;
+}
+
+static void write_stack(const struct journal *journal, struct process_entry *entry,
+			struct thread *thread)
+{
+	if (!entry->unwinder)
+		entry->unwinder = unwinder_create(thread_process(thread));
+	CLEANUP(backtrace_deinit) struct backtrace stack = unwinder_read(entry->unwinder, thread);
+	chunk_for_stack(journal->chunks, thread_tid(thread), &stack);
+	if (!process_next_thread(thread_process(thread), thread))
+		unwinder_destroy(&entry->unwinder);
+}
+
+static void open_thread(const struct journal *journal, struct thread_entry *entry, pid_t tid)
+{
+	entry->tid = tid;
+	entry->name = thread_read_name(tid);
+	entry->strand = spool_open_strand(journal->spool, tid);
+	write_thread(journal, CHUNK_THREAD, entry);
+}
+
+static void on_started(struct sink *sink, struct thread *thread, struct thread *parent)
+{
+	struct journal *journal = journal_of(sink);
+	struct thread_entry *entry = xcalloc(1, sizeof(*entry));
+	entry->process = add_process(journal, thread_process(thread), parent);
+	entry->process->threads++;
+	open_thread(journal, entry, thread_tid(thread));
+	*recording_sink_data(thread) = entry;
+	if (has_open_calls(thread, parent))
+		write_stack(journal, entry->process, thread);
+}
+
+static void on_ending(struct sink *sink, struct thread *thread)
+{
+	struct journal *journal = journal_of(sink);
+	AUTO_FREE struct thread_entry *entry = entry_of(thread);
+	*recording_sink_data(thread) = NULL;
+	if (!--entry->process->threads || journal->options.filter)
+		describe_new_code(journal, entry->process, thread_process(thread));
+	prepare_sieve(journal);
+	check_name(journal, entry);
+	spool_close_strand(journal->spool, entry->strand);
+	entry->process->last_seen = trace_now();
+	if (!journal->leaving)
+		write_thread(journal, CHUNK_THREAD_END, entry);
+}
+
+/* A thread that is not the leader takes the leader's id, and so counts as a new one. */
+static void on_executed(struct sink *sink, struct thread *thread)
+{
+	struct journal *journal = journal_of(sink);
+	struct thread_entry *entry = entry_of(thread);
+	bool same = entry->tid == thread_tid(thread);
+	*recording_sink_data(thread) = NULL; /* its maps are the new program's already */
+	prepare_sieve(journal);
+	*recording_sink_data(thread) = entry;
+	if (same) {
+		spool_exec_strand(journal->spool, entry->strand);
+	} else {
+		spool_close_strand(journal->spool, entry->strand);
+		write_thread(journal, CHUNK_THREAD_END, entry);
+	}
+	chunk_for_process(journal->chunks, thread_process(thread), PROCESS_EXECUTED, trace_now());
+	if (same)
+		check_name(journal, entry);
+	else
+		open_thread(journal, entry, thread_tid(thread));
+	code_maps_deinit(&entry->process->described);
+	describe_new_code(journal, entry->process, thread_process(thread));
+}
+
+static bool holds_file(const struct process_entry *entry, struct range range)
+{
+	vector_each(map, &entry->described)
+		if (code_map_is_file(map) && range_overlaps(map->range, range))
+			return true;
+	return false;
+}
+
+static void flush_process(const struct journal *journal, struct process *process)
+{
+	process_pause(process);
+	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));) {
+		if (entry_of(thread)) {
+			recording_flush(thread);
+			spool_flush_strand(journal->spool, entry_of(thread)->strand);
+		}
+	}
+	prepare_sieve(journal);
+	spool_sift(journal->spool);
+}
+
+/* Generated code has no names to lose, so it is not worth stopping the other threads for. */
+static void on_unmapping(struct sink *sink, struct thread *thread, struct range range)
+{
+	struct journal *journal = journal_of(sink);
+	struct thread_entry *entry = entry_of(thread);
+	struct process_entry *process = entry->process;
+	describe_new_code(journal, process, thread_process(thread));
+	if (range.end == UINT64_MAX) {
+		check_name(journal, entry);
+		entry->strand->after_call = thread_registers(thread)->rip + SYSCALL_BYTES;
+		return;
+	}
+	if (holds_file(process, range))
+		flush_process(journal, thread_process(thread));
+	if (forget_described(process, range))
+		chunk_for_unmapping(journal->chunks, process->pid, range);
+}
+
+static void on_renaming(struct sink *sink, struct thread *thread)
+{
+	check_name(journal_of(sink), entry_of(thread));
+}
+
+static void on_words(struct sink *sink, void *stream, const struct path_table *paths,
+		     const uint32_t *words, size_t count)
+{
+	const struct thread_entry *entry = stream;
+	if (entry)
+		spool_words(journal_of(sink)->spool, entry->strand, paths, words, count);
+}
+
+static void on_sweeping(struct sink *sink, const struct path_table *paths)
+{
+	spool_sweeping(journal_of(sink)->spool, paths);
+}
+
+static void on_piece(struct sink *sink, void *stream, const struct chunk *chunk)
+{
+	(void)stream;
+	spool_piece(journal_of(sink)->spool, chunk);
+}
+
+struct journal *journal_create(const struct journal_options *options)
+{
+	struct journal *journal = xcalloc(1, sizeof(*journal));
+	journal->options = *options;
+	journal->sink = (struct sink){.whole = true,
+				      .timed_calls = options->timed_calls,
+				      .started = on_started,
+				      .ending = on_ending,
+				      .executed = on_executed,
+				      .unmapping = on_unmapping,
+				      .renaming = on_renaming,
+				      .words = on_words,
+				      .sweeping = on_sweeping,
+				      .piece = on_piece};
+	return journal;
+}
+
+struct sink *journal_sink(struct journal *journal)
+{
+	return &journal->sink;
+}
+
+/* Reading the counter is nearly all that a stamp costs. The best of a few tries leaves out those in
+ * which we lost the CPU. */
+static uint32_t measure_stamp_cost(void)
+{
+	const int stamps = 64;
+	uint64_t best = UINT64_MAX;
+	for (int try = 0; try < 16; try++) {
+		uint64_t first = __builtin_ia32_rdtsc(), last = first;
+		for (int i = 0; i < stamps; i++)
+			last = __builtin_ia32_rdtsc();
+		best = MIN(best, last - first);
+	}
+	return (uint32_t)(best / stamps);
+}
+
+void journal_begin(struct journal *journal, struct tracer *tracer, struct recording *recording,
+		   int fd)
+{
+	const struct journal_options *options = &journal->options;
+	journal->tracer = tracer;
+	journal->recording = recording;
+	journal->spool = spool_create(fd, options->filter);
+	spool_mute(journal->spool, journal->muted);
+	journal->chunks = spool_descriptions(journal->spool);
+	journal->next_tick = clock_nanoseconds() + TICK_NANOSECONDS;
+	tracer_policy(tracer)->pass_signals &= ~CORE_DUMPING_SIGNALS;
+	bool stamps = options->timed_calls && !strcmp(recording_recorder_name(recording), "soft");
+	bool has_clock = strcmp(recording_recorder_name(recording), "bts") != 0;
+	chunk_for_recording(
+		journal->chunks, recording,
+		(struct chunk_recording){.left_out = options->left_out,
+					 .threads = options->threads,
+					 .whole = true,
+					 .timed_calls = options->timed_calls && has_clock,
+					 .stamp_cost = stamps ? measure_stamp_cost() : 0});
+}
+
+/* Views put a thread that took a signal first, so a child's SIGPIPE or SIGTERM is not told of. */
+static void write_fatal_signal(const struct journal *journal, const struct process_entry *entry,
+			       int number)
+{
+	if (entry->pid != journal->first && !signal_dumps_core(number))
+		return;
+	bool seen = entry->last_signal.si_signo == number;
+	chunk_for_signal(journal->chunks, seen ? entry->signalled_tid : entry->pid,
+			 seen ? &entry->last_signal : &(siginfo_t){.si_signo = number},
+			 entry->last_seen);
+}
+
+void journal_observe(struct journal *journal, const struct event *event)
+{
+	struct process_entry *entry = find_process(journal, event->pid);
+	if (entry && event->kind == EVENT_SIGNAL) {
+		error_free(thread_read_siginfo(event->thread, &entry->last_signal));
+		entry->signalled_tid = event->tid;
+	} else if (entry && event->kind == EVENT_EXITED) {
+		if (WIFSIGNALED(event->status))
+			write_fatal_signal(journal, entry, WTERMSIG(event->status));
+		end_process(
+			journal, entry,
+			(struct chunk_process_end){.time = trace_now(), .status = event->status});
+	}
+}
+
+uint64_t journal_tick(struct journal *journal)
+{
+	bool due = clock_nanoseconds() >= journal->next_tick;
+	if (due || spool_is_full(journal->spool)) {
+		catch_up(journal, due);
+		spool_sift(journal->spool);
+	}
+	if (due)
+		journal->next_tick = clock_nanoseconds() + TICK_NANOSECONDS;
+	return journal->next_tick;
+}
+
+struct chunk_sink journal_chunks(struct journal *journal)
+{
+	return journal->chunks;
+}
+
+void journal_keep_history(struct journal *journal, bool keep)
+{
+	bool changes = journal->muted == keep;
+	journal->muted = !keep;
+	if (!changes || !journal->spool)
+		return;
+	for (struct process *process = NULL;
+	     (process = tracer_next_process(journal->tracer, process));) {
+		struct process_entry *entry = find_process(journal, process_pid(process));
+		if (entry)
+			describe_new_code(journal, entry, process);
+		flush_process(journal, process);
+	}
+	spool_mute(journal->spool, journal->muted);
+}
+
+int journal_failure(struct journal *journal)
+{
+	return spool_failure(journal->spool);
+}
+
+void journal_leave(struct journal *journal)
+{
+	journal->leaving = true;
+}
+
+struct error *journal_finish(struct journal *journal)
+{
+	CLEANUP(map_deinit) struct map left = map_copy(&journal->processes);
+	for (size_t i = 0; i < left.capacity; i++)
+		if (left.slots[i].value)
+			end_as_detached(journal, find_process(journal, (pid_t)left.slots[i].key));
+	struct error *error = journal->spool ? spool_finish(journal->spool) : NULL;
+	map_deinit(&journal->processes);
+	free(journal);
+	return error;
+}

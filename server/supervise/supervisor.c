@@ -1,0 +1,248 @@
+#include "server/supervise/supervisor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+
+#include "base/clock.h"
+#include "base/shortage.h"
+#include "server/process/driver.h"
+#include "server/process/proc.h"
+#include "server/process/program.h"
+
+#define MILLISECOND UINT64_C(1000000)
+/* A timeout signals a whole process group, and its members end in any order. */
+#define STRAGGLER_WAIT (50 * MILLISECOND)
+
+#define FIELD(name) .offset = offsetof(struct supervision, name)
+
+const struct option_spec attach_option_specs[] = {
+	{"pid", 'p', "PID", option_pid, FIELD(pid), "attach to a running process, until Ctrl-C"},
+	{"duration", 0, "T", option_time, FIELD(duration), "with -p: detach after 500ms, 10s"},
+	{0},
+};
+
+struct error *supervision_check(const struct supervision *options,
+				const struct invocation *invocation)
+{
+	if (!invocation->count && !options->pid)
+		return usage_error("name a program to run, or a process with -p");
+	if (invocation->count && options->pid)
+		return usage_error("give either a program or -p, and not both");
+	if (options->duration && !options->pid)
+		return usage_error(
+			"--duration goes with -p; to limit a program, run it under timeout");
+	return NULL;
+}
+
+/* Whoever reads the program's output, or writes its input, must see the pipe close when the program
+ * closes it. What we inherited is what has no close-on-exec flag. */
+static void drop_inherited_descriptors(void)
+{
+	AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+	int slots = (int)proc_status_number(getpid(), "FDSize", 10);
+	for (int fd = 0; fd < MAX(slots, STDERR_FILENO); fd++) {
+		if (fd == STDERR_FILENO || fcntl(fd, F_GETFD) != 0)
+			continue;
+		if (fd > STDERR_FILENO || dup2(null, fd) < 0)
+			close(fd);
+	}
+}
+
+static void handle(struct supervisor *self, const struct event *event)
+{
+	if (event->kind == EVENT_SIGNAL || event->kind == EVENT_JOB_STOPPED)
+		relay_observe(&self->relay, event);
+	if (event->kind == EVENT_EXITED && event->pid == self->pid && !self->ended) {
+		self->status = event->status;
+		self->ended = true;
+		self->relay.pid = 0;
+	}
+	if (probes_handle(self->probes, event) ||
+	    (self->hooks->handle && self->hooks->handle(self, event)) || !event->thread)
+		return;
+	thread_resume(event->thread,
+		      &(struct resume){.signal = event->kind == EVENT_SIGNAL ? event->signal : 0});
+}
+
+static void act_on_own_signals(struct supervisor *self)
+{
+	for (int number; (number = relay_take(&self->relay));) {
+		if (number != self->own_signal)
+			self->stop_reason = "trstub was interrupted";
+		else if (self->hooks->requested)
+			self->hooks->requested(self);
+	}
+}
+
+static int poll_timeout(uint64_t deadline)
+{
+	if (deadline == NO_DEADLINE)
+		return -1;
+	uint64_t now = clock_nanoseconds();
+	return (int)MIN((deadline - MIN(deadline, now) + MILLISECOND - 1) / MILLISECOND, INT32_MAX);
+}
+
+/* Until `deadline`, or until `done`. */
+static struct error *follow(struct supervisor *self, uint64_t deadline,
+			    bool (*done)(const struct supervisor *self))
+{
+	struct pollfd sources[] = {{.fd = tracer_fd(self->tracer), .events = POLLIN},
+				   {.fd = self->relay.fd, .events = POLLIN}};
+	uint64_t relay_due = NO_DEADLINE;
+	while (!done(self) && clock_nanoseconds() < deadline) {
+		uint64_t due = self->hooks->tick ? self->hooks->tick(self) : NO_DEADLINE;
+		uint64_t probes_due = probes_tick(self->probes);
+		due = MIN(due, probes_due);
+		struct event event;
+		bool found = thread_choice_next_event(self->choice, &event);
+		if (found)
+			handle(self, &event);
+		int timeout =
+			found || done(self) ? 0 : poll_timeout(MIN(MIN(due, relay_due), deadline));
+		if (poll(sources, ARRAY_SIZE(sources), timeout) < 0 && errno != EINTR)
+			return error_errno(errno, "cannot wait for the program");
+		if (sources[1].revents || relay_due != NO_DEADLINE) {
+			int wait = relay_receive(&self->relay);
+			relay_due =
+				wait < 0 ? NO_DEADLINE : clock_nanoseconds() + wait * MILLISECOND;
+		}
+		act_on_own_signals(self);
+	}
+	return NULL;
+}
+
+static bool is_over(const struct supervisor *self)
+{
+	return self->ended || self->stop_reason || shortage_reached();
+}
+
+static bool has_ended(const struct supervisor *self)
+{
+	return self->ended;
+}
+
+static bool has_no_process(const struct supervisor *self)
+{
+	return !tracer_next_process(self->tracer, NULL);
+}
+
+static struct error *take_process(struct supervisor *self, const struct supervision *options,
+				  char *const *argv, struct process **process)
+{
+	if (self->own_signal)
+		relay_reserve(&self->relay, self->own_signal);
+	if (options->pid) {
+		static const int farewells[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+		for (size_t i = 0; i < ARRAY_SIZE(farewells); i++)
+			relay_reserve(&self->relay, farewells[i]);
+		return tracer_attach(self->tracer, options->pid, process);
+	}
+	struct launch launch = {.argv = argv, .stdio = {-1, -1, -1}, .dies_with_tracer = true};
+	TRY(tracer_launch(self->tracer, &launch, process));
+	self->relay.pid = process_pid(*process);
+	drop_inherited_descriptors();
+	return NULL;
+}
+
+/* Returns only if the program can be traced without harm, or cannot be run at all. */
+static struct error *stand_aside_if_privileged(char *const *argv)
+{
+	AUTO_FREE char *path = NULL;
+	error_free(program_find(argv[0], NULL, &path));
+	if (!path || !program_changes_privileges(path, getpid()))
+		return NULL;
+	notice("%s runs unrecorded: it is set-uid or has privileges that tracing would take away",
+	       path);
+	execv(path, argv);
+	return error_errno(errno, "cannot run %s", argv[0]);
+}
+
+static struct error *start(struct supervisor *self, const struct supervision *options,
+			   char *const *argv)
+{
+	if (!options->pid)
+		TRY(stand_aside_if_privileged(argv));
+	TRY(probes_create(&options->probes, &self->probes));
+	if (self->probes && options->threads)
+		return usage_error("probes need every thread recorded; leave out --threads, and "
+				   "choose with trview's --tid");
+	struct recording_options recording = options->recording;
+	recording.sink = probes_sink(self->probes, recording.sink);
+	TRY(tracer_create(&self->tracer));
+	TRY(recording_create(self->tracer, &recording, &self->recording));
+	self->choice = thread_choice_create(self->tracer, self->recording, options->threads);
+	TRY(relay_init(&self->relay, self->tracer));
+	signal(SIGXFSZ, SIG_IGN); /* a file that grows too large is an error to report */
+	*tracer_policy(self->tracer) = (struct tracer_policy){
+		.pass_signals = relay_unobserved_signals(),
+		.follow_children = true,
+		.job_control = true,
+	};
+	struct process *process;
+	TRY(take_process(self, options, argv, &process));
+	self->pid = process_pid(process);
+	TRY(probes_check(self->probes, process));
+	if (self->hooks->begin)
+		TRY(self->hooks->begin(self, process));
+	TRY(probes_begin(self->probes, self->recording, process, self->journal, self->flight));
+	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
+		TRY(thread_choice_start(self->choice, thread, 0));
+	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
+		thread_resume(thread, &(struct resume){0});
+	return NULL;
+}
+
+/* Nothing is saved, since that would take more of what has run out. */
+static struct error *give_way(struct supervisor *self, bool attached)
+{
+	static const struct supervisor_hooks no_hooks;
+	if (self->hooks->leave)
+		self->hooks->leave(self, NULL);
+	self->hooks = &no_hooks;
+	probes_leave(self->probes);
+	for (struct process *process; (process = tracer_next_process(self->tracer, NULL));)
+		process_let_go(process);
+	struct error *error =
+		error_new("out of %s; the program runs on unrecorded", shortage_reached());
+	if (attached)
+		return error;
+	error_report(error);
+	return follow(self, NO_DEADLINE, has_ended);
+}
+
+static struct error *see_through(struct supervisor *self, const struct supervision *options,
+				 char *const *argv)
+{
+	TRY(start(self, options, argv));
+	uint64_t now = clock_nanoseconds();
+	bool limited = options->duration && options->duration < NO_DEADLINE - now;
+	TRY(follow(self, limited ? now + options->duration : NO_DEADLINE, is_over));
+	if (!self->ended && shortage_reached())
+		return give_way(self, options->pid);
+	if (self->ended && self->awaits_others)
+		TRY(follow(self, clock_nanoseconds() + STRAGGLER_WAIT, has_no_process));
+	const char *why = self->stop_reason ? self->stop_reason : "--duration is over";
+	if (self->hooks->leave)
+		self->hooks->leave(self, self->ended ? NULL : why);
+	probes_leave(self->probes);
+	for (struct process *process; (process = tracer_next_process(self->tracer, NULL));)
+		process_detach(process);
+	probes_report(self->probes);
+	return NULL;
+}
+
+struct error *supervise(struct supervisor *self, const struct supervision *options,
+			char *const *argv)
+{
+	self->relay.fd = -1;
+	struct error *error = see_through(self, options, argv);
+	tracer_destroy(self->tracer);
+	thread_choice_destroy(self->choice);
+	recording_destroy(self->recording);
+	probes_destroy(&self->probes);
+	relay_deinit(&self->relay);
+	self->tracer = NULL;
+	self->recording = NULL;
+	return error;
+}

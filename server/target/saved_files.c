@@ -1,0 +1,249 @@
+/* A saved process's memory and files, wherever those are to be had now. */
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/mman.h>
+
+#include "proto/reply.h"
+#include "server/target/saved_internal.h"
+
+static bool is_present(const struct saved *saved, const struct trace_mapping *mapping)
+{
+	return trace_image_mapping(saved->image, saved->epoch, mapping->range.begin) == mapping;
+}
+
+static bool is_listed(const struct saved *saved, struct saved_module wanted)
+{
+	vector_each(loaded, &saved->modules)
+		if (loaded->module == wanted.module && loaded->bias == wanted.bias)
+			return true;
+	return false;
+}
+
+void saved_find_modules(struct saved *saved)
+{
+	address_t entry = auxv_get(saved->image->process.auxv, AT_ENTRY);
+	vector_each(mapping, &saved->image->mappings) {
+		if (!(mapping->protection & PROT_EXEC) || mapping->path[0] != '/' ||
+		    !is_present(saved, mapping))
+			continue;
+		struct module *module = symbols_module(saved->symbols, saved->image, mapping);
+		struct saved_module loaded = {module, module_bias(module, mapping)};
+		if (range_contains(mapping->range, entry))
+			saved->program = module;
+		if (!is_listed(saved, loaded))
+			vector_push(&saved->modules, loaded);
+	}
+}
+
+/* A trace file lists only code, but the rest of each file lies at a known distance from it. */
+static size_t read_constants(const struct saved *saved, address_t address, void *bytes, size_t size)
+{
+	vector_each(loaded, &saved->modules) {
+		uint64_t own = address - loaded->bias;
+		vector_each(segment, &loaded->module->segments) {
+			if (segment->p_type != PT_LOAD || segment->p_flags & PF_W ||
+			    own - segment->p_vaddr >= segment->p_filesz)
+				continue;
+			struct bytes found = module_bytes(loaded->module, own);
+			if (found.size)
+				memcpy(bytes, found.data, MIN(size, found.size));
+			return MIN(size, found.size);
+		}
+	}
+	return 0;
+}
+
+static bool is_file_backed(const struct elf_core *core, address_t address)
+{
+	vector_each(file, &core->files)
+		if (range_contains(file->range, address))
+			return true;
+	return false;
+}
+
+static size_t read_piece(struct saved *saved, address_t address, void *bytes, size_t size)
+{
+	const struct elf_core *core = saved->trace->core;
+	const struct core_segment *segment = core ? elf_core_segment(core, address) : NULL;
+	/* A file does not say what the program had written over it. */
+	if (!saved->has_memory && segment && segment->flags & PF_W)
+		return 0;
+	size = segment ? MIN(size, segment->range.end - address) : size;
+	size_t count =
+		symbols_read(saved->symbols, saved->image, saved->epoch, address, bytes, size);
+	if (count || !core)
+		return count ? count : read_constants(saved, address, bytes, size);
+	/* Anonymous memory that was never written is not dumped. GDB too takes it for zeros. */
+	if (!segment || !saved->has_memory || core->cut || is_file_backed(core, address))
+		return 0;
+	memset(bytes, 0, size);
+	return size;
+}
+
+size_t saved_read_memory(struct target *target, pid_t pid, address_t address, void *bytes,
+			 size_t size)
+{
+	(void)pid;
+	size_t done = 0;
+	for (size_t count = 1; count && done < size; done += count)
+		count = read_piece(saved_of(target), address + done, (char *)bytes + done,
+				   size - done);
+	return done;
+}
+
+const char *saved_target_program(struct target *target)
+{
+	const struct module *program = saved_of(target)->program;
+	return program && program->state == MODULE_FOUND ? program->file : NULL;
+}
+
+struct error *saved_read_executable(struct target *target, pid_t pid, struct buffer *path)
+{
+	(void)pid;
+	if (!saved_target_program(target))
+		return error_errno(ENOENT, "the program");
+	AUTO_FREE char *absolute = realpath(saved_target_program(target), NULL);
+	buffer_append_text(path, absolute ? absolute : saved_target_program(target));
+	return NULL;
+}
+
+static bool is_library(const struct saved *saved, const struct module *module)
+{
+	return module != saved->program && module->state == MODULE_FOUND;
+}
+
+void saved_target_library_folders(struct target *target, struct buffer *folders)
+{
+	const struct saved *saved = saved_of(target);
+	vector_each(loaded, &saved->modules) {
+		const char *file = loaded->module->file;
+		if (is_library(saved, loaded->module) && !loaded->module->system &&
+		    !strpbrk(file, ":\n"))
+			buffer_printf(folders, "%s%.*s", folders->size ? ":" : "",
+				      (int)(basename(file) - file), file);
+	}
+}
+
+/* For when the dynamic linker's own list was not saved. */
+struct error *saved_list_libraries(struct target *target, pid_t pid, struct buffer *xml)
+{
+	(void)pid;
+	const struct saved *saved = saved_of(target);
+	buffer_append_text(xml, "<library-list-svr4 version=\"1.0\">");
+	vector_each(loaded, &saved->modules) {
+		vector_each(segment, &loaded->module->segments) {
+			if (segment->p_type != PT_DYNAMIC || !is_library(saved, loaded->module))
+				continue;
+			address_t dynamic = loaded->bias + segment->p_vaddr;
+			buffer_append_text(xml, "<library name=\"");
+			reply_xml_text(xml, loaded->module->file);
+			buffer_printf(xml,
+				      "\" lm=\"0x%" PRIx64 "\" l_addr=\"0x%" PRIx64
+				      "\" l_ld=\"0x%" PRIx64 "\" lmid=\"0x0\"/>",
+				      dynamic, loaded->bias, dynamic);
+		}
+	}
+	buffer_append_text(xml, "</library-list-svr4>");
+	return NULL;
+}
+
+static void append_mapping(struct buffer *text, struct range range, uint32_t flags, uint64_t offset,
+			   const char *name)
+{
+	buffer_printf(text, "%08" PRIx64 "-%08" PRIx64 " %c%c%cp %08" PRIx64 " 00:00 0 %s\n",
+		      range.begin, range.end, flags & PF_R ? 'r' : '-', flags & PF_W ? 'w' : '-',
+		      flags & PF_X ? 'x' : '-', offset, name);
+}
+
+/* GDB finds the vDSO in this, and shows it for `info proc mappings`. */
+static void append_maps(const struct saved *saved, struct buffer *text)
+{
+	const struct elf_core *core = saved->trace->core;
+	if (!core) {
+		vector_each(mapping, &saved->image->mappings)
+			if (is_present(saved, mapping))
+				append_mapping(text, mapping->range, PF_R | PF_X, mapping->offset,
+					       mapping->path);
+		return;
+	}
+	address_t vdso = auxv_get(bytes_of(&core->auxv), AT_SYSINFO_EHDR);
+	size_t next = 0;
+	vector_each(segment, &core->segments) {
+		while (next < core->files.count &&
+		       core->files.items[next].range.begin < segment->range.begin)
+			next++;
+		const struct core_file *file =
+			next < core->files.count ? &core->files.items[next] : NULL;
+		if (file && file->range.begin == segment->range.begin)
+			append_mapping(text, segment->range, segment->flags, file->offset,
+				       file->path);
+		else
+			append_mapping(text, segment->range, segment->flags, 0,
+				       segment->range.begin == vdso ? "[vdso]" : "");
+	}
+}
+
+/* The pid may be another process's by now, so nothing comes from the real /proc. */
+static int open_in_proc(const struct saved *saved, const char *name)
+{
+	CLEANUP(buffer_deinit) struct buffer text = {0};
+	struct bytes arguments = saved->image->process.arguments;
+	if (!strcmp(name, "maps"))
+		append_maps(saved, &text);
+	else if (!strcmp(name, "cmdline") && arguments.size)
+		buffer_append(&text, arguments.data, arguments.size);
+	errno = ENOENT;
+	int fd = text.size ? memfd_create(name, MFD_CLOEXEC) : -1;
+	if (fd < 0 || pwrite(fd, text.data, text.size, 0) >= 0)
+		return fd;
+	close(fd);
+	return -1;
+}
+
+/* The dynamic linker knows a library by a link such as libz.so.1, and the kernel as libz.so.1.2. */
+static const struct module *find_module_named(const struct saved *saved, const char *path)
+{
+	const struct module *found = NULL;
+	const char *name = basename(path);
+	size_t length = strlen(name);
+	vector_each(loaded, &saved->modules) {
+		const struct module *module = loaded->module;
+		const char *own = basename(module->path);
+		if (!strcmp(module->path, path) || (module->file && !strcmp(module->file, path)))
+			return module;
+		if (strstr(name, ".so") && !strncmp(own, name, length) &&
+		    strchr(". ", own[length]) && !strstr(path, "/debug/") &&
+		    !strstr(path, "/.debug/"))
+			found = module;
+	}
+	return found;
+}
+
+static int open_plainly(const char *path)
+{
+	int fd = -1;
+	struct error *error = open_regular_file(path, &fd);
+	int cause = error && error->number ? error->number : ENOENT;
+	error_free(error);
+	errno = cause;
+	return error ? -1 : fd;
+}
+
+int saved_open_file(struct target *target, pid_t pid, const char *path, int flags, mode_t mode)
+{
+	(void)pid, (void)mode;
+	const struct saved *saved = saved_of(target);
+	errno = EROFS;
+	if ((flags & O_ACCMODE) != O_RDONLY || flags & (O_CREAT | O_TRUNC))
+		return -1;
+	if (!strncmp(path, "/proc/", strlen("/proc/")))
+		return open_in_proc(saved, basename(path));
+	const struct module *module = find_module_named(saved, path);
+	errno = ENOENT;
+	if (module)
+		return module->state == MODULE_FOUND ? open_plainly(module->file) : -1;
+	AUTO_FREE char *rooted = saved->sysroot ? xasprintf("%s/%s", saved->sysroot, path) : NULL;
+	int fd = rooted ? open_plainly(rooted) : -1;
+	return fd >= 0 ? fd : open_plainly(path);
+}

@@ -1,0 +1,440 @@
+#include "server/translate/cache.h"
+
+#include <assert.h>
+
+#include "server/translate/rseq.h"
+
+#define SHELF_BYTES (256 << 10)
+#define USUAL_FRAGMENTS ((size_t)8192) /* in a short run */
+
+static _Atomic address_t *bucket_of(const struct cache *cache, address_t pc)
+{
+	return (_Atomic address_t *)(cache->region.data + REGION_LOOKUP) + pc % LOOKUP_ENTRIES;
+}
+
+static void forget_all(struct cache *cache)
+{
+	vector_deinit(&cache->fragments);
+	for (size_t i = 0; i < ARRAY_SIZE(cache->shelves); i++) {
+		vector_deinit(&cache->shelves[i].fragments);
+		cache->shelves[i].free = cache->shelves[i].end = 0;
+	}
+	vector_deinit(&cache->exits);
+	vector_deinit(&cache->marks);
+	vector_deinit(&cache->destinations);
+	vector_deinit(&cache->page_links);
+	vector_deinit(&cache->stub_blocks);
+	vector_deinit(&cache->path_fragments);
+	free(cache->first_landings);
+	map_deinit(&cache->destination_at);
+	map_deinit(&cache->page_lists);
+}
+
+void cache_flush(struct cache *cache)
+{
+	forget_all(cache);
+	/* Room costs nothing until it is touched, and moving a table touches all of it again. */
+	vector_reserve(&cache->fragments, USUAL_FRAGMENTS);
+	vector_reserve(&cache->exits, 4 * USUAL_FRAGMENTS);
+	vector_reserve(&cache->marks, 16 * USUAL_FRAGMENTS);
+	vector_reserve(&cache->destinations, 2 * USUAL_FRAGMENTS);
+	vector_reserve(&cache->atlas->paths.entries, USUAL_FRAGMENTS);
+	vector_reserve(&cache->atlas->paths.segments, USUAL_FRAGMENTS);
+	vector_reserve(&cache->atlas->paths.code, 64 * USUAL_FRAGMENTS);
+	vector_push(&cache->fragments, (struct fragment){0});
+	vector_push(&cache->exits, (struct exit){0});
+	vector_push(&cache->destinations, (struct destination){0});
+	vector_push(&cache->page_links, (struct page_link){0});
+	cache->first_landings = xcalloc(LOOKUP_ENTRIES, sizeof(uint32_t));
+	address_t *table = (address_t *)(cache->region.data + REGION_LOOKUP);
+	prefault(cache->first_landings, LOOKUP_ENTRIES * sizeof(uint32_t));
+	prefault(table, LOOKUP_ENTRIES * sizeof(*table));
+	for (size_t i = 0; i < LOOKUP_ENTRIES; i++)
+		table[i] = cache->region.base + runtime_offset(runtime_lookup_miss);
+	cache->free = REGION_CODE + PAGE_BYTES; /* after the runtime */
+}
+
+void cache_init(struct cache *cache)
+{
+	memcpy(cache->region.code, runtime_lookup_miss, runtime_offset(runtime_end) - REGION_CODE);
+	cache_flush(cache);
+}
+
+static void forget_lost(void *cache, struct range range)
+{
+	cache_forget_mappings(cache, range);
+}
+
+#define COPY(field) vector_append(&cache->field, parent->field.items, parent->field.count)
+
+void cache_init_as_copy(struct cache *cache, const struct cache *parent)
+{
+	memcpy(cache->region.code, parent->region.code, parent->free - REGION_CODE);
+	memcpy(cache->region.data + REGION_LOOKUP, parent->region.data + REGION_LOOKUP,
+	       LOOKUP_ENTRIES * sizeof(address_t));
+	memcpy(region_control(&cache->region)->stub_blocks, parent->stub_blocks.items,
+	       parent->stub_blocks.count * sizeof(cache_offset));
+	cache->free = parent->free;
+	for (size_t i = 0; i < ARRAY_SIZE(cache->shelves); i++) {
+		cache->shelves[i].free = parent->shelves[i].free;
+		cache->shelves[i].end = parent->shelves[i].end;
+		COPY(shelves[i].fragments);
+	}
+	COPY(fragments);
+	COPY(exits);
+	COPY(marks);
+	COPY(destinations);
+	COPY(page_links);
+	COPY(stub_blocks);
+	COPY(path_fragments);
+	COPY(sections);
+	cache->first_landings = xmemdup(parent->first_landings, LOOKUP_ENTRIES * sizeof(uint32_t));
+	cache->destination_at = map_copy(&parent->destination_at);
+	cache->page_lists = map_copy(&parent->page_lists);
+	source_inherit(&cache->source, &parent->source, forget_lost, cache);
+}
+
+void cache_deinit(struct cache *cache)
+{
+	forget_all(cache);
+	vector_deinit(&cache->sections);
+	source_deinit(&cache->source);
+	region_deinit(&cache->region);
+}
+
+bool cache_has_room(const struct cache *cache)
+{
+	return cache->free + STUB_BLOCK_BYTES + SHELF_BYTES <= cache->region.end;
+}
+
+/* A program that outgrows the first huge page's worth is large enough to miss in the TLB, and to
+ * repay the cost of clearing whole huge pages. */
+static cache_offset take(struct cache *cache, cache_offset size)
+{
+	cache->free += size;
+	if (cache->free > REGION_CODE + HUGE_PAGE_BYTES) {
+		if (!cache->huge_end) {
+			region_make_huge(&cache->region, REGION_CONTROL);
+			cache->huge_end = REGION_CODE;
+		}
+		for (; cache->huge_end < cache->free; cache->huge_end += HUGE_PAGE_BYTES)
+			region_make_huge(&cache->region, cache->huge_end);
+	}
+	return cache->free - size;
+}
+
+/* Stubs run once at most, so they get pages of their own between the fragments. */
+static void add_stub_block(struct cache *cache)
+{
+	cache_offset block = take(cache, STUB_BLOCK_BYTES);
+	region_control(&cache->region)->stub_blocks[cache->stub_blocks.count] = block;
+	vector_push(&cache->stub_blocks, block);
+}
+
+cache_offset cache_prepare(struct cache *cache, bool trace)
+{
+	if (cache->exits.count + FRAGMENT_MAX_EXITS > cache->stub_blocks.count * STUBS_PER_BLOCK)
+		add_stub_block(cache);
+	struct shelf *shelf = &cache->shelves[trace];
+	if (shelf->free + FRAGMENT_MAX_BYTES > shelf->end) {
+		if (shelf->end != cache->free)
+			shelf->free = cache->free;
+		shelf->end = take(cache, SHELF_BYTES) + SHELF_BYTES;
+	}
+	return shelf->free;
+}
+
+static cache_offset stub_of(const struct cache *cache, uint32_t exit)
+{
+	return cache->stub_blocks.items[exit / STUBS_PER_BLOCK] +
+	       exit % STUBS_PER_BLOCK * STUB_BYTES;
+}
+
+cache_offset cache_make_stub(struct cache *cache, uint32_t exit)
+{
+	cache_offset stub = stub_of(cache, exit);
+	struct __attribute__((packed)) {
+		uint8_t store[4]; /* mov dword [r11+SPILL_FIRST], exit */
+		uint32_t exit;
+		uint8_t jump; /* jmp runtime_request */
+		uint32_t distance;
+		address_t target;
+	} code = {{0x41, 0xc7, 0x43, SPILL_FIRST}, exit, 0xe9};
+	_Static_assert(sizeof(code) == STUB_BYTES, "stub");
+	code.distance = runtime_offset(runtime_request) - (stub + STUB_TARGET);
+	code.target = rseq_after_preemption(cache, cache_exit(cache, exit)->target);
+	memcpy(region_code(&cache->region, stub), &code, sizeof(code));
+	return stub;
+}
+
+uint32_t cache_stub_at(const struct cache *cache, cache_offset offset)
+{
+	for (size_t i = 0; i < cache->stub_blocks.count; i++) {
+		cache_offset within = offset - cache->stub_blocks.items[i];
+		size_t exit = i * STUBS_PER_BLOCK + within / STUB_BYTES;
+		if (within < STUB_BLOCK_BYTES)
+			return exit < cache->exits.count ? exit : 0;
+	}
+	return 0;
+}
+
+static uint32_t find_on_shelf(const struct cache *cache, const struct shelf *shelf,
+			      cache_offset offset)
+{
+	const uint32_t *indexes = shelf->fragments.items;
+	size_t low = 0, high = shelf->fragments.count;
+	if (!high)
+		return 0;
+	while (high - low > 1) {
+		size_t middle = low + (high - low) / 2;
+		*(cache_fragment(cache, indexes[middle])->code <= offset ? &low : &high) = middle;
+	}
+	const struct fragment *fragment = cache_fragment(cache, indexes[low]);
+	return offset - fragment->code < fragment->size ? indexes[low] : 0;
+}
+
+uint32_t cache_fragment_at(const struct cache *cache, cache_offset offset)
+{
+	uint32_t index = find_on_shelf(cache, &cache->shelves[true], offset);
+	return index ? index : find_on_shelf(cache, &cache->shelves[false], offset);
+}
+
+/* The emitters keep each displacement that can change inside one aligned word. */
+static void point_jump(struct cache *cache, cache_offset site, cache_offset target)
+{
+	uint32_t distance = target - (site + sizeof(distance));
+	_Atomic uint64_t *word = (void *)region_code(&cache->region, align_down(site, 8));
+	uint64_t bytes = atomic_load_explicit(word, memory_order_relaxed);
+	assert(site % 8 <= 4);
+	memcpy((char *)&bytes + site % 8, &distance, sizeof(distance));
+	atomic_store_explicit(word, bytes, memory_order_release);
+}
+
+static void point_exit(struct cache *cache, uint32_t index, uint32_t target)
+{
+	const struct exit *exit = cache_exit(cache, index);
+	const struct fragment *fragment = cache_fragment(cache, target);
+	cache_offset entry = exit->folds ? fragment->folding_entry : fragment->entry;
+	point_jump(cache, exit->site, target ? fragment->code + entry : stub_of(cache, index));
+}
+
+static struct destination *destination_of(struct cache *cache, address_t pc)
+{
+	size_t index = map_get(&cache->destination_at, pc);
+	if (!index) {
+		index = cache->destinations.count;
+		vector_push(&cache->destinations, (struct destination){0});
+		map_put(&cache->destination_at, pc, index);
+	}
+	return &cache->destinations.items[index];
+}
+
+uint32_t cache_find(const struct cache *cache, address_t pc, bool landing)
+{
+	return cache->destinations.items[map_get(&cache->destination_at, pc)].fragments[landing];
+}
+
+/* Points every live exit that leads there at today's fragment, or at its stub. */
+static void point_exits_to(struct cache *cache, struct destination *destination)
+{
+	for (uint32_t *link = &destination->first_exit; *link;) {
+		struct exit *exit = cache_exit(cache, *link);
+		if (cache_fragment(cache, exit->fragment)->live) {
+			point_exit(cache, *link, destination->fragments[false]);
+			link = &exit->next;
+		} else {
+			*link = exit->next;
+		}
+	}
+}
+
+static cache_offset landing_code(const struct cache *cache, uint32_t index)
+{
+	return index ? cache_fragment(cache, index)->code : runtime_offset(runtime_lookup_miss);
+}
+
+static uint32_t first_landing(const struct cache *cache, address_t pc)
+{
+	return cache->first_landings[pc % LOOKUP_ENTRIES];
+}
+
+static void set_first_landing(struct cache *cache, address_t pc, uint32_t index)
+{
+	cache->first_landings[pc % LOOKUP_ENTRIES] = index;
+	atomic_store_explicit(bucket_of(cache, pc), cache->region.base + landing_code(cache, index),
+			      memory_order_release);
+}
+
+static void set_next_landing(struct cache *cache, struct fragment *fragment, uint32_t next)
+{
+	fragment->next_landing = next;
+	point_jump(cache, fragment->code + fragment->chain_site, landing_code(cache, next));
+}
+
+/* Hot landings go first, and the rest last: each one passed on the way costs a miss in the
+ * instruction cache. */
+static void chain(struct cache *cache, uint32_t index)
+{
+	struct fragment *fragment = cache_fragment(cache, index);
+	uint32_t before = 0, after = first_landing(cache, fragment->start);
+	while (after && (!fragment->trace || cache_fragment(cache, after)->trace)) {
+		before = after;
+		after = cache_fragment(cache, after)->next_landing;
+	}
+	set_next_landing(cache, fragment, after);
+	if (before)
+		set_next_landing(cache, cache_fragment(cache, before), index);
+	else
+		set_first_landing(cache, fragment->start, index);
+}
+
+static void unchain(struct cache *cache, uint32_t index)
+{
+	struct fragment *fragment = cache_fragment(cache, index);
+	uint32_t before = first_landing(cache, fragment->start);
+	if (before == index)
+		set_first_landing(cache, fragment->start, fragment->next_landing);
+	for (; before && before != index; before = cache_fragment(cache, before)->next_landing) {
+		if (cache_fragment(cache, before)->next_landing == index) {
+			set_next_landing(cache, cache_fragment(cache, before),
+					 fragment->next_landing);
+			break;
+		}
+	}
+	set_next_landing(cache, fragment, 0);
+}
+
+/* A thread that is still in the fragment must not go from it to one that is dropped later. */
+static void retire(struct cache *cache, uint32_t index)
+{
+	struct fragment *fragment = cache_fragment(cache, index);
+	fragment->live = false;
+	if (fragment->landing)
+		unchain(cache, index);
+	for (uint32_t i = fragment->first_exit; i < fragment->first_exit + fragment->exit_count;
+	     i++)
+		if (cache_exit(cache, i)->kind == EXIT_BRANCH)
+			point_exit(cache, i, 0);
+}
+
+void cache_drop(struct cache *cache, uint32_t index)
+{
+	const struct fragment *fragment = cache_fragment(cache, index);
+	if (!fragment->live)
+		return;
+	retire(cache, index);
+	struct destination *destination = destination_of(cache, fragment->start);
+	destination->fragments[fragment->landing] = 0;
+	if (!fragment->landing)
+		point_exits_to(cache, destination);
+}
+
+static void list_by_page(struct cache *cache, uint32_t index, struct range range)
+{
+	for (address_t page = align_down(range.begin, PAGE_BYTES); page < range.end;
+	     page += PAGE_BYTES) {
+		uint32_t first = map_get(&cache->page_lists, page);
+		if (cache->page_links.items[first].fragment == index)
+			continue;
+		map_put(&cache->page_lists, page, cache->page_links.count);
+		vector_push(&cache->page_links, (struct page_link){index, first});
+	}
+}
+
+static void list_by_path(struct cache *cache, uint32_t index)
+{
+	path_id id = cache_fragment(cache, index)->path;
+	while (cache->path_fragments.count <= id)
+		vector_push(&cache->path_fragments, 0);
+	cache->path_fragments.items[id] = index;
+	struct path path;
+	path_table_get(&cache->atlas->paths, id, &path);
+	for (uint32_t i = 0; i < path.segment_count; i++)
+		list_by_page(cache, index,
+			     range_sized(path.segments[i].address, path.segments[i].size));
+}
+
+uint32_t cache_add(struct cache *cache, const struct fragment *emitted)
+{
+	uint32_t index = cache->fragments.count;
+	vector_push(&cache->fragments, *emitted);
+	struct fragment *fragment = cache_fragment(cache, index);
+	fragment->live = true;
+	struct shelf *shelf = &cache->shelves[fragment->trace];
+	shelf->free = fragment->code + fragment->size;
+	vector_push(&shelf->fragments, index);
+	cache->translated++;
+	list_by_path(cache, index);
+
+	for (uint32_t i = fragment->first_exit; i < cache->exits.count; i++) {
+		struct exit *exit = cache_exit(cache, i);
+		if (exit->kind != EXIT_BRANCH)
+			continue;
+		struct destination *destination = destination_of(cache, exit->target);
+		exit->next = destination->first_exit;
+		destination->first_exit = i;
+		if (destination->fragments[false])
+			point_exit(cache, i, destination->fragments[false]);
+	}
+
+	struct destination *destination = destination_of(cache, fragment->start);
+	uint32_t replaced = destination->fragments[fragment->landing];
+	destination->fragments[fragment->landing] = index;
+	if (fragment->landing) {
+		chain(cache, index);
+	} else {
+		point_exits_to(cache, destination);
+	}
+	if (replaced)
+		retire(cache, replaced);
+	return index;
+}
+
+static bool has_code_from(const struct cache *cache, const struct fragment *fragment,
+			  struct range range)
+{
+	struct path path;
+	path_table_get(&cache->atlas->paths, fragment->path, &path);
+	for (uint32_t i = 0; i < path.segment_count; i++)
+		if (range_overlaps(range_sized(path.segments[i].address, path.segments[i].size),
+				   range))
+			return true;
+	return false;
+}
+
+static void invalidate_page(struct cache *cache, address_t page, struct range range)
+{
+	uint32_t first = map_get(&cache->page_lists, page);
+	for (uint32_t *link = &first; *link;) {
+		struct page_link *entry = &cache->page_links.items[*link];
+		const struct fragment *fragment = cache_fragment(cache, entry->fragment);
+		if (fragment->live && has_code_from(cache, fragment, range))
+			cache_drop(cache, entry->fragment);
+		if (fragment->live)
+			link = &entry->next;
+		else
+			*link = entry->next;
+	}
+	if (first)
+		map_put(&cache->page_lists, page, first);
+	else
+		map_remove(&cache->page_lists, page);
+}
+
+void cache_invalidate(struct cache *cache, struct range range)
+{
+	source_drop_bytes(&cache->source, range);
+	vector_each(area, &cache->source.areas) {
+		address_t end = MIN(range.end, area->range.end);
+		for (address_t page = align_down(MAX(range.begin, area->range.begin), PAGE_BYTES);
+		     page < end; page += PAGE_BYTES)
+			invalidate_page(cache, page, range);
+	}
+}
+
+void cache_forget_mappings(struct cache *cache, struct range range)
+{
+	cache_invalidate(cache, range);
+	rseq_forget(cache, range);
+	source_drop_areas(&cache->source, range);
+}

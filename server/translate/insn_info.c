@@ -1,0 +1,239 @@
+#include "server/translate/insn_info.h"
+
+#define PREFIX_FS 0x64
+#define PREFIX_GS 0x65
+#define PREFIX_OPERAND_16 0x66
+#define PREFIX_ADDRESS_32 0x67
+#define SEGMENT_GS 5
+#define MOD_REGISTER 3
+
+/* The bits that extend register numbers, whichever prefix holds them. */
+struct extensions {
+	unsigned r, x, b;
+	int vvvv; /* -1 if there is no such field */
+};
+
+#define INVERTED(raw) ((struct extensions){!(raw).R, !(raw).X, !(raw).B, 15 - (raw).vvvv})
+
+static struct extensions extensions_of(const ZydisDecodedInstruction *decoded)
+{
+	switch (decoded->encoding) {
+	case ZYDIS_INSTRUCTION_ENCODING_VEX:
+		return INVERTED(decoded->raw.vex);
+	case ZYDIS_INSTRUCTION_ENCODING_XOP:
+		return INVERTED(decoded->raw.xop);
+	case ZYDIS_INSTRUCTION_ENCODING_EVEX:
+		return INVERTED(decoded->raw.evex);
+	default:
+		return (struct extensions){decoded->raw.rex.R, decoded->raw.rex.X,
+					   decoded->raw.rex.B, -1};
+	}
+}
+
+/* Whether any field holds the number 11, which may also mean xmm11 or nothing at all. */
+static bool may_name_r11(const ZydisDecodedInstruction *decoded, struct extensions bits)
+{
+	const unsigned low = REGISTER_R11 & 7;
+	if (bits.vvvv == REGISTER_R11)
+		return true;
+	if (!(decoded->attributes & ZYDIS_ATTRIB_HAS_MODRM))
+		return bits.b && (decoded->opcode & 7) == low;
+	if (bits.r && decoded->raw.modrm.reg == low)
+		return true;
+	if (!(decoded->attributes & ZYDIS_ATTRIB_HAS_SIB))
+		return bits.b && decoded->raw.modrm.rm == low;
+	return (bits.b && decoded->raw.sib.base == low) ||
+	       (bits.x && decoded->raw.sib.index == low);
+}
+
+static bool is_r11(ZydisRegister name)
+{
+	return ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, name) ==
+	       ZYDIS_REGISTER_R11;
+}
+
+/* Zydis calls some destinations written that keep their value at times, such as bsf's. */
+static bool replaces_destination(ZydisMnemonic mnemonic)
+{
+	return mnemonic == ZYDIS_MNEMONIC_MOV || mnemonic == ZYDIS_MNEMONIC_LEA ||
+	       mnemonic == ZYDIS_MNEMONIC_MOVZX || mnemonic == ZYDIS_MNEMONIC_MOVSX ||
+	       mnemonic == ZYDIS_MNEMONIC_MOVSXD || mnemonic == ZYDIS_MNEMONIC_POP;
+}
+
+static void study_operand(struct traits *traits, ZydisMnemonic mnemonic,
+			  const ZydisDecodedOperand *operand, bool changing)
+{
+	bool written = operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE;
+	if (operand->type == ZYDIS_OPERAND_TYPE_REGISTER && is_r11(operand->reg.value)) {
+		traits->writes_r11 |= written;
+		traits->reads_r11 |=
+			!written || operand->size < 32 || !replaces_destination(mnemonic);
+	} else if (operand->type == ZYDIS_OPERAND_TYPE_MEMORY) {
+		traits->reads_r11 |= is_r11(operand->mem.base) || is_r11(operand->mem.index);
+		traits->ends_path |= changing && written && operand->mem.base != ZYDIS_REGISTER_RSP;
+	}
+}
+
+/* Operands take as long again to decode, so this is done only where the raw fields leave doubt. */
+static void study_operands(struct traits *traits, const uint8_t *code, bool changing)
+{
+	ZydisDecoder decoder;
+	ZydisDecodedInstruction decoded;
+	ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
+	ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+	if (!ZYAN_SUCCESS(
+		    ZydisDecoderDecodeFull(&decoder, code, traits->length, &decoded, operands))) {
+		traits->native = true;
+		return;
+	}
+	for (int i = 0; i < decoded.operand_count; i++)
+		study_operand(traits, decoded.mnemonic, &operands[i], changing);
+}
+
+/* No instruction with a ModRM byte uses rsi, rdi or rbp without naming it. */
+static uint8_t spare_register(const ZydisDecodedInstruction *decoded, struct extensions bits)
+{
+	uint8_t spare = REGISTER_RDI;
+	while (spare == decoded->raw.modrm.reg || (bits.vvvv >= 0 && spare == (bits.vvvv & 7)))
+		spare--;
+	return spare | bits.b << 3;
+}
+
+static void study_modrm(struct traits *traits, const ZydisDecodedInstruction *decoded,
+			struct extensions bits)
+{
+	traits->modrm_at = decoded->raw.modrm.offset;
+	traits->rex = bits.x << 1 | bits.b;
+	if (decoded->raw.modrm.mod != 0 || decoded->raw.modrm.rm != REGISTER_RBP)
+		return;
+	traits->rip_relative = true;
+	traits->loads_address = decoded->mnemonic == ZYDIS_MNEMONIC_LEA && decoded->raw.rex.W;
+	traits->spare = traits->loads_address ? decoded->raw.modrm.reg | bits.r << 3
+					      : spare_register(decoded, bits);
+	traits->native |= traits->address_32;
+}
+
+static void study_prefixes(struct traits *traits, const ZydisDecodedInstruction *decoded)
+{
+	for (int i = 0; i < decoded->raw.prefix_count; i++) {
+		uint8_t prefix = decoded->raw.prefixes[i].value;
+		traits->fs |= prefix == PREFIX_FS;
+		traits->address_32 |= prefix == PREFIX_ADDRESS_32;
+		traits->uses_gs |= prefix == PREFIX_GS;
+		/* Intel and AMD disagree on what a 16-bit branch does. */
+		traits->native |= prefix == PREFIX_OPERAND_16 && !decoded->raw.rex.W &&
+				  traits->class != INSN_PLAIN;
+	}
+}
+
+static void study_mnemonic(struct traits *traits, const ZydisDecodedInstruction *decoded)
+{
+	switch (decoded->mnemonic) {
+	case ZYDIS_MNEMONIC_RDGSBASE:
+		traits->uses_gs = true;
+		break;
+	case ZYDIS_MNEMONIC_WRGSBASE:
+	case ZYDIS_MNEMONIC_LGS:
+	case ZYDIS_MNEMONIC_XBEGIN:
+	case ZYDIS_MNEMONIC_ENCLU:
+		traits->native = true;
+		break;
+	case ZYDIS_MNEMONIC_MOV: /* to gs */
+		traits->native |= decoded->opcode == 0x8e && decoded->raw.modrm.reg == SEGMENT_GS;
+		break;
+	case ZYDIS_MNEMONIC_POP: /* gs */
+		traits->native |= decoded->opcode == 0xa9;
+		break;
+	case ZYDIS_MNEMONIC_POPF:
+	case ZYDIS_MNEMONIC_POPFQ: /* If it sets the trap flag, the trap must come in code of ours.
+				    */
+	case ZYDIS_MNEMONIC_CPUID: /* These two come before code that another thread has changed. */
+	case ZYDIS_MNEMONIC_SERIALIZE:
+	case ZYDIS_MNEMONIC_UD2: /* What follows these may not be code. */
+	case ZYDIS_MNEMONIC_HLT:
+		traits->ends_path = true;
+		break;
+	default:
+		traits->native |= traits->class == INSN_FAR;
+	}
+}
+
+static bool is_simple(const ZydisDecodedInstruction *decoded)
+{
+	if (decoded->attributes & ZYDIS_ATTRIB_HAS_LOCK)
+		return false;
+	switch (decoded->meta.category) {
+	case ZYDIS_CATEGORY_BINARY:
+		return decoded->mnemonic != ZYDIS_MNEMONIC_DIV &&
+		       decoded->mnemonic != ZYDIS_MNEMONIC_IDIV;
+	case ZYDIS_CATEGORY_DATAXFER:
+		return decoded->mnemonic != ZYDIS_MNEMONIC_XCHG;
+	case ZYDIS_CATEGORY_CALL:
+	case ZYDIS_CATEGORY_CMOV:
+	case ZYDIS_CATEGORY_COND_BR:
+	case ZYDIS_CATEGORY_CONVERT:
+	case ZYDIS_CATEGORY_LOGICAL:
+	case ZYDIS_CATEGORY_LOGICAL_FP:
+	case ZYDIS_CATEGORY_NOP:
+	case ZYDIS_CATEGORY_POP:
+	case ZYDIS_CATEGORY_PUSH:
+	case ZYDIS_CATEGORY_RET:
+	case ZYDIS_CATEGORY_ROTATE:
+	case ZYDIS_CATEGORY_SETCC:
+	case ZYDIS_CATEGORY_SHIFT:
+	case ZYDIS_CATEGORY_UNCOND_BR:
+		return true;
+	default:
+		return decoded->mnemonic == ZYDIS_MNEMONIC_LEAVE;
+	}
+}
+
+static void study_speed(struct traits *traits, const ZydisDecodedInstruction *decoded,
+			struct extensions bits)
+{
+	traits->quick = is_simple(decoded);
+	if (decoded->mnemonic == ZYDIS_MNEMONIC_LEA || decoded->mnemonic == ZYDIS_MNEMONIC_NOP ||
+	    decoded->mnemonic == ZYDIS_MNEMONIC_ENDBR64) {
+		traits->quick = true;
+		return;
+	}
+	if (!traits->modrm_at || decoded->raw.modrm.mod == MOD_REGISTER || traits->rip_relative)
+		return;
+	bool sib = decoded->attributes & ZYDIS_ATTRIB_HAS_SIB;
+	bool indexed = sib && (decoded->raw.sib.index | bits.x << 3) != REGISTER_RSP;
+	unsigned base = (sib ? decoded->raw.sib.base : decoded->raw.modrm.rm) | bits.b << 3;
+	/* Without a displacement of its own, rbp's number means that there is no base. */
+	traits->through_rbp = base == REGISTER_RBP && decoded->raw.modrm.mod != 0;
+	traits->quick &= !indexed && (base == REGISTER_RSP || base == REGISTER_RBP);
+}
+
+static uint8_t head_of(const ZydisDecodedInstruction *decoded)
+{
+	if (decoded->raw.disp.size)
+		return decoded->raw.disp.offset;
+	return decoded->raw.imm[0].size ? decoded->raw.imm[0].offset : decoded->length;
+}
+
+bool traits_decode(struct traits *traits, const uint8_t *code, size_t size, bool changing)
+{
+	struct insn insn;
+	ZydisDecodedInstruction decoded;
+	if (!insn_decode_raw(&insn, &decoded, 0, code, size))
+		return false;
+	*traits = (struct traits){.opcode = decoded.opcode,
+				  .length = decoded.length,
+				  .head = head_of(&decoded),
+				  .class = insn.class};
+	struct extensions bits = extensions_of(&decoded);
+	study_prefixes(traits, &decoded);
+	study_mnemonic(traits, &decoded);
+	if (decoded.attributes & ZYDIS_ATTRIB_HAS_MODRM)
+		study_modrm(traits, &decoded, bits);
+	study_speed(traits, &decoded, bits);
+	if (insn.class != INSN_SYSCALL && (changing || may_name_r11(&decoded, bits)))
+		study_operands(traits, code, changing);
+	/* While gs is the program's, the context is out of reach. */
+	traits->native |= traits->uses_gs && (insn.class != INSN_PLAIN || traits->rip_relative ||
+					      traits->reads_r11 || traits->writes_r11);
+	return true;
+}

@@ -1,0 +1,24 @@
+libserver_a_SOURCES += \
+	server/translate/cache.c server/translate/cache.h \
+	server/translate/decode_cache.c server/translate/decode_cache.h \
+	server/translate/emit.c server/translate/emit.h \
+	server/translate/enter_leave.c server/translate/enter_leave.h \
+	server/translate/insn_info.c server/translate/insn_info.h \
+	server/translate/layout.h \
+	server/translate/native.c server/translate/native.h \
+	server/translate/operation.h \
+	server/translate/plan.c server/translate/plan.h \
+	server/translate/profile.c server/translate/profile.h \
+	server/translate/program_code.c server/translate/program_code.h \
+	server/translate/region.c server/translate/region.h \
+	server/translate/rewrite.c server/translate/rewrite.h \
+	server/translate/ring.c server/translate/ring.h \
+	server/translate/rseq.c server/translate/rseq.h \
+	server/translate/runtime.S \
+	server/translate/seccomp_filters.c server/translate/seccomp_filters.h \
+	server/translate/spin_policy.c server/translate/spin_policy.h \
+	server/translate/stepped_syscalls.c server/translate/stepped_syscalls.h \
+	server/translate/syscalls.c server/translate/syscalls.h \
+	server/translate/translate.c server/translate/translate.h \
+	server/translate/translated_space.c server/translate/translated_space.h \
+	server/translate/translator_thread.c server/translate/translator_thread.h

@@ -1,0 +1,254 @@
+#include "server/translate/native.h"
+
+#include "decoder/flow/block_log.h"
+#include "server/probe/points/inline.h"
+
+#define FLAGS_IN_AH 0xd5 /* sign, zero, adjust, parity, carry */
+#define FLAG_OVERFLOW_BIT 11
+
+struct mapper {
+	const struct cache *cache;
+	const struct context *context;
+	struct user_regs_struct *registers;
+	struct native_stop *stop;
+};
+
+static unsigned long long *register_numbered(struct user_regs_struct *r, unsigned number)
+{
+	unsigned long long *const all[] = {&r->rax, &r->rcx, &r->rdx, &r->rbx, &r->rsp, &r->rbp,
+					   &r->rsi, &r->rdi, &r->r8,  &r->r9,  &r->r10, &r->r11,
+					   &r->r12, &r->r13, &r->r14, &r->r15};
+	return all[number];
+}
+
+static uint64_t read_ring(const struct mapper *mapper, unsigned offset, size_t size)
+{
+	uint64_t value = 0;
+	if (pread(mapper->cache->source.memory_fd, &value, size,
+		  (off_t)(mapper->stop->log + offset)) < 0)
+		return 0; /* the process has just been killed */
+	return value;
+}
+
+static void restore_flags(struct user_regs_struct *registers, uint16_t ax)
+{
+	registers->eflags &= ~(FLAGS_IN_AH | 1ULL << FLAG_OVERFLOW_BIT);
+	registers->eflags |= (ax >> 8 & FLAGS_IN_AH) | (ax & 1ULL) << FLAG_OVERFLOW_BIT;
+}
+
+static void restore_registers(const struct mapper *mapper, struct mark mark)
+{
+	struct user_regs_struct *registers = mapper->registers;
+	if (mark.state & STATE_IN_CONTEXT) {
+		*register_numbered(registers, mark.spilled) = mapper->context->rdx;
+		registers->rax = mapper->context->rax;
+		registers->rcx = mapper->context->rcx;
+		registers->r11 = mapper->context->log;
+		mark.spilled = NO_REGISTER;
+	}
+	address_t log = registers->r11;
+	if (mark.state & STATE_ROTATED) {
+		int bit = __builtin_ctzll(mapper->cache->region.ring_bytes);
+		log = log << bit | log >> (64 - bit);
+	}
+	if (mark.state & STATE_PROGRAM_R11)
+		log = mapper->context->log;
+	else
+		registers->r11 = mapper->context->r11;
+	mapper->stop->log = log;
+
+	unsigned ahead = mark.state & STATE_SPILLED_AHEAD ? sizeof(uint32_t) : 0;
+	if (mark.state & STATE_PROBING)
+		registers->rax = probe_restore(mapper->cache, mapper->context, registers);
+	if (mark.state & STATE_FLAGS_IN_AX)
+		restore_flags(registers, (uint16_t)registers->rax);
+	if (mark.state & STATE_RAX_SPILLED)
+		registers->rax = read_ring(mapper, SPILL_SECOND + ahead, 8);
+	if (mark.spilled != NO_REGISTER)
+		*register_numbered(registers, mark.spilled) =
+			read_ring(mapper, SPILL_FIRST + ahead, 8);
+}
+
+static void stand_at_exit(const struct mapper *mapper, uint32_t index)
+{
+	const struct exit *exit = cache_exit(mapper->cache, index);
+	mapper->registers->rip = exit->target;
+	mapper->stop->offset = exit->offset;
+	mapper->stop->in_syscall = exit->kind == EXIT_EINTR;
+	if (mapper->stop->in_syscall)
+		mapper->registers->rcx = exit->target;
+	if (exit->kind == EXIT_BRANCH || exit->kind == EXIT_EINTR)
+		mapper->stop->closing = CLOSING_AT;
+	else if (cache_fragment(mapper->cache, exit->fragment)->landing)
+		mapper->stop->closing = CLOSING_WHOLE;
+}
+
+static void stand_at_lookup(const struct mapper *mapper, address_t target)
+{
+	mapper->registers->rip = target;
+	mapper->stop->closing = CLOSING_WHOLE;
+}
+
+static void restore_from_mailbox(const struct mapper *mapper)
+{
+	struct user_regs_struct *registers = mapper->registers;
+	const struct context *context = mapper->context;
+	registers->rcx = context->rcx;
+	registers->rdx = context->rdx;
+	registers->rsi = context->rsi;
+	registers->rdi = context->rdi;
+	registers->r10 = context->r10;
+	registers->r11 = context->log;
+	restore_flags(registers, context->flags);
+}
+
+static bool map_runtime(const struct mapper *mapper, cache_offset offset)
+{
+	struct user_regs_struct *registers = mapper->registers;
+	if (offset < runtime_offset(runtime_target_saved)) {
+		stand_at_lookup(mapper, registers->rax);
+		restore_registers(mapper, (struct mark){.state = STATE_RAX_SPILLED, .spilled = 1});
+		return true;
+	}
+	if (offset >= runtime_offset(runtime_rax_saved))
+		registers->rax = mapper->context->rax;
+	if (offset >= runtime_offset(runtime_all_saved))
+		restore_from_mailbox(mapper);
+	restore_registers(mapper, (struct mark){.spilled = NO_REGISTER});
+
+	uint32_t request = REQUEST_LOOKUP;
+	if (offset >= runtime_offset(runtime_all_saved))
+		request = mapper->context->request;
+	else if (offset >= runtime_offset(runtime_request))
+		request = read_ring(mapper, SPILL_FIRST, sizeof(request));
+	if (request == REQUEST_LOOKUP)
+		stand_at_lookup(mapper, mapper->context->target);
+	else if (request && request < mapper->cache->exits.count)
+		stand_at_exit(mapper, request);
+	else
+		return false;
+	return true;
+}
+
+/* An offset between two segments is the start of the second. */
+static address_t address_in_path(const struct path *path, uint32_t offset)
+{
+	const struct path_segment *segment = path->segments;
+	for (; segment < path->segments + path->segment_count - 1 && offset >= segment->size;
+	     segment++)
+		offset -= segment->size;
+	return segment->address + offset;
+}
+
+static struct mark mark_at(const struct cache *cache, const struct fragment *fragment,
+			   uint16_t code, bool faulted)
+{
+	const struct mark *mark = &cache->marks.items[fragment->first_mark];
+	const struct mark *last = mark + fragment->mark_count - 1;
+	while (mark < last && mark[1].code <= code && (faulted || mark->code != code))
+		mark++;
+	return *mark;
+}
+
+static void map_fragment(const struct mapper *mapper, const struct fragment *fragment,
+			 uint16_t code, bool faulted)
+{
+	struct user_regs_struct *registers = mapper->registers;
+	struct native_stop *stop = mapper->stop;
+	struct mark mark = mark_at(mapper->cache, fragment, code, faulted);
+	address_t in_rax = registers->rax, after_syscall = registers->rip + 2;
+	restore_registers(mapper, mark);
+	if (mark.place == MARK_LOOKUP) {
+		stand_at_lookup(mapper, in_rax);
+		return;
+	}
+	if (mark.place == MARK_OUTSIDE) {
+		registers->rip = fragment->start;
+		stop->closing = fragment->landing ? CLOSING_WHOLE : CLOSING_NONE;
+		return;
+	}
+
+	struct path path;
+	path_table_get(&mapper->cache->atlas->paths, fragment->path, &path);
+	*stop = (struct native_stop){
+		.log = stop->log,
+		.closing = CLOSING_AT,
+		.offset = mark.offset + (mark.place == MARK_COPIED ? code - mark.code : 0),
+		.midway = mark.place == MARK_MIDWAY,
+		.in_syscall = mark.state & STATE_AFTER_SYSCALL,
+	};
+	if (mark.place == MARK_EXITING)
+		registers->rip =
+			cache_exit(mapper->cache, fragment->first_exit + mark.exit)->target;
+	else
+		registers->rip =
+			mark.place == MARK_BRANCHED ? in_rax : address_in_path(&path, stop->offset);
+	if (stop->in_syscall)
+		registers->rcx = registers->rip;
+	else if (registers->rcx == after_syscall) /* the kernel has gone back to restart one */
+		registers->rcx = registers->rip + 2;
+}
+
+bool native_state(const struct cache *cache, uint32_t seat, struct user_regs_struct *registers,
+		  bool faulted, struct native_stop *stop)
+{
+	struct mapper mapper = {cache, region_context(&cache->region, seat), registers, stop};
+	*stop = (struct native_stop){.in_own_code = true};
+	if (!range_contains((struct range){REGION_CODE, cache->free},
+			    registers->rip - cache->region.base))
+		return false;
+	cache_offset offset = (cache_offset)(registers->rip - cache->region.base);
+	if (offset < runtime_offset(runtime_end))
+		return map_runtime(&mapper, offset);
+
+	uint32_t index = cache_fragment_at(cache, offset);
+	if (index) {
+		const struct fragment *fragment = cache_fragment(cache, index);
+		map_fragment(&mapper, fragment, offset - fragment->code, faulted);
+		return true;
+	}
+	index = cache_stub_at(cache, offset);
+	if (index) {
+		restore_registers(&mapper, (struct mark){.spilled = NO_REGISTER});
+		stand_at_exit(&mapper, index);
+	}
+	return index;
+}
+
+bool native_undo_branch(const struct cache *cache, const uint32_t *words, size_t *count,
+			struct user_regs_struct *registers, struct native_stop *stop)
+{
+	uint32_t end = stop->closing == CLOSING_AT ? stop->offset : BLOCK_LOG_WHOLE;
+	size_t used = *count;
+	if (used && block_log_left(words[used - 1], &end))
+		used--;
+	size_t enter = used;
+	while (enter && !block_log_entered(words[enter - 1]))
+		enter--;
+	struct path path;
+	if (!enter ||
+	    !path_table_get(&cache->atlas->paths, block_log_entered(words[enter - 1]), &path))
+		return false;
+
+	end = MIN(end, path.size);
+	struct insn insn = {0};
+	uint32_t offset = 0;
+	while (insn_decode(&insn, address_in_path(&path, offset), path.code + offset,
+			   end - offset) &&
+	       offset + insn.length < end)
+		offset += insn.length;
+	uint16_t popped = 0;
+	if (insn.class == INSN_RETURN && insn.length >= 3 && path.code[end - 3] == 0xc2)
+		memcpy(&popped, path.code + end - 2, sizeof(popped));
+	if (insn.class == INSN_RETURN)
+		registers->rsp -= 8 + popped;
+	else if (insn.class == INSN_INDIRECT_CALL)
+		registers->rsp += 8;
+	else if (insn.class != INSN_INDIRECT_JUMP)
+		return false;
+	registers->rip = insn.address;
+	stop->closing = CLOSING_AT;
+	stop->offset = offset;
+	*count = used;
+	return true;
+}

@@ -1,0 +1,267 @@
+#include "server/translate/plan.h"
+
+#include "decoder/flow/block_log.h"
+#include "server/probe/points/inline.h"
+#include "server/translate/rseq.h"
+
+#define COLD_EXITS 8
+#define COLD_OPERATIONS 96
+#define TRACE_EXITS 48
+#define TRACE_CALL_DEPTH 16
+/* A trace ends once fewer than this share of its entries would get so far. */
+#define LEAST_REACH 0.2
+/* A loop is unrolled until it is this long, so that one log entry covers several laps. */
+#define UNROLL_OPERATIONS 48
+
+struct planner {
+	struct plan *plan;
+	struct cache *cache;
+	const struct profile *profile;
+	enum plan_kind kind;
+	struct area area;
+	unsigned exits;
+	double reach;
+	address_t returns[TRACE_CALL_DEPTH];
+	unsigned depth;
+
+	/* For a trace with timed calls, as counts of operations: */
+	size_t first_nesting; /* up to and with the first call or return, or 0 */
+	size_t last_nesting;
+	bool framed; /* it has copied rsp to rbp */
+};
+
+static bool enter_area(struct planner *planner, address_t pc)
+{
+	if (range_contains(planner->area.range, pc))
+		return true;
+	bool first = !planner->plan->count;
+	bool needed = first && planner->kind == PLAN_NEEDED;
+	if (!first && !planner->plan->fixed)
+		return false;
+	return source_find(&planner->cache->source, pc, needed, &planner->area) &&
+	       (needed || planner->area.fixed);
+}
+
+static int64_t signed_number(const uint8_t *bytes, size_t size)
+{
+	int32_t wide;
+	if (size == 1)
+		return *bytes - (*bytes & 0x80 ? 0x100 : 0);
+	memcpy(&wide, bytes, sizeof(wide));
+	return wide;
+}
+
+/* Its bytes go after the path's, which `append` then takes them into. */
+static bool read_operation(struct planner *planner, address_t pc, struct operation *operation)
+{
+	struct cache *cache = planner->cache;
+	struct plan *plan = planner->plan;
+	if (!enter_area(planner, pc) || (cache->breaks->count && map_get(cache->breaks, pc)))
+		return false;
+	size_t size;
+	const uint8_t *code = source_fetch(&cache->source, &planner->area, pc, &size);
+	struct traits traits;
+	if (!memo_decode(&plan->memo, &traits, code, size, planner->area.checked) ||
+	    traits.native || (traits.uses_gs && !cache->dialect.gs_instructions))
+		return false;
+
+	*operation = (struct operation){
+		.insn = {.address = pc, .length = traits.length, .class = traits.class},
+		.traits = traits,
+		.code = memcpy(plan->code + plan->path.size, code, INSN_MAX_BYTES),
+		.offset = plan->path.size,
+	};
+	address_t end = pc + traits.length;
+	if (traits.rip_relative)
+		operation->operand = end + signed_number(code + traits.modrm_at + 1, 4);
+	if (traits.class == INSN_CONDITIONAL || traits.class == INSN_JUMP ||
+	    traits.class == INSN_CALL)
+		operation->insn.target =
+			end + signed_number(code + traits.head, traits.length - traits.head);
+	return true;
+}
+
+static void append(struct plan *plan, const struct operation *operation)
+{
+	if (!plan->count || plan->operations[plan->count - 1].followed)
+		plan->segments[plan->path.segment_count++] =
+			(struct path_segment){operation->insn.address, 0};
+	plan->segments[plan->path.segment_count - 1].size += operation->insn.length;
+	plan->path.size += operation->insn.length;
+	plan->count++;
+}
+
+static bool follow(struct operation *operation, address_t target)
+{
+	operation->followed = true;
+	operation->next = target;
+	return true;
+}
+
+/* Whether a trace should go on through a direct jump or a taken branch. Another loop's head is
+ * better left to a trace of its own. */
+static bool worth_following(const struct planner *planner, const struct insn *insn)
+{
+	const struct plan *plan = planner->plan;
+	if (insn->target == plan->path.start && !planner->depth)
+		return 2 * plan->count <= UNROLL_OPERATIONS;
+	if (insn->target > insn->address)
+		return true;
+	for (size_t i = 0; i < plan->count; i++)
+		if (plan->operations[i].insn.address == insn->target)
+			return false;
+	return true;
+}
+
+static bool pass_conditional(struct planner *planner, struct operation *operation)
+{
+	const struct insn *insn = &operation->insn;
+	double taken;
+	if (!profile_bias(planner->profile, insn_end(insn), &taken))
+		return false;
+	bool invertible = operation->traits.opcode < 0xe0; /* not loop or jrcxz */
+	planner->reach *= MAX(taken, 1 - taken);
+	if (planner->reach < LEAST_REACH || ++planner->exits >= TRACE_EXITS)
+		return false;
+	if (taken <= 0.5 || insn->target == insn_end(insn))
+		return true;
+	return invertible && worth_following(planner, insn) && follow(operation, insn->target);
+}
+
+static bool push_return(struct planner *planner, const struct insn *insn)
+{
+	if (planner->depth == TRACE_CALL_DEPTH)
+		return false;
+	planner->returns[planner->depth++] = insn_end(insn);
+	return true;
+}
+
+static bool pass_indirect(struct planner *planner, struct operation *operation)
+{
+	const struct insn *insn = &operation->insn;
+	address_t target;
+	double share = 1;
+	if (insn->class == INSN_RETURN && planner->depth)
+		target = planner->returns[--planner->depth];
+	else if (!profile_target(planner->profile, insn_end(insn), &target, &share))
+		return false;
+	planner->reach *= share;
+	return planner->cache->dialect.bmi2 && planner->reach >= LEAST_REACH &&
+	       ++planner->exits < TRACE_EXITS &&
+	       (insn->class != INSN_INDIRECT_CALL || push_return(planner, insn)) &&
+	       follow(operation, target);
+}
+
+/* These two return whether the path goes on past a branch. */
+static bool pass_hot(struct planner *planner, struct operation *operation)
+{
+	const struct insn *insn = &operation->insn;
+	switch (insn->class) {
+	case INSN_CONDITIONAL:
+		return pass_conditional(planner, operation);
+	case INSN_JUMP:
+		return worth_following(planner, insn) && follow(operation, insn->target);
+	case INSN_CALL:
+		return push_return(planner, insn) && follow(operation, insn->target);
+	default:
+		return pass_indirect(planner, operation);
+	}
+}
+
+static bool pass_cold(struct planner *planner, struct operation *operation)
+{
+	const struct insn *insn = &operation->insn;
+	/* A jump to itself would fill the ring with one instruction a word. */
+	if (insn->class == INSN_JUMP && insn->target == insn->address && !planner->plan->checked)
+		return planner->plan->count < 4 && follow(operation, insn->target);
+	/* A loop may be waiting for another thread to change what follows it. */
+	if (planner->plan->checked && insn->target <= insn->address)
+		return false;
+	/* What has a fragment already is not translated twice. */
+	return insn->class == INSN_CONDITIONAL && ++planner->exits < COLD_EXITS &&
+	       !cache_find(planner->cache, insn_end(insn), false);
+}
+
+/* Locals lie below a frame pointer, and the fields of a structure above any other pointer. */
+static bool is_quick(struct planner *planner, const struct operation *operation)
+{
+	static const uint8_t set_frame[] = {0x48, 0x89, 0xe5}; /* mov rbp, rsp */
+	const struct traits *traits = &operation->traits;
+	planner->framed |= memcmp(operation->code, set_frame, sizeof(set_frame)) == 0;
+	if (!traits->through_rbp || planner->framed)
+		return traits->quick;
+	size_t width = operation->code[traits->modrm_at] >> 6 == 1 ? 1 : 4;
+	return traits->quick && signed_number(operation->code + traits->head, width) < 0;
+}
+
+/* Reading the clock costs more than a small function does. So a trace goes on through calls and
+ * returns for as long as only quick instructions follow the first, and they share one time. */
+static bool can_share_time(struct planner *planner, const struct operation *operation)
+{
+	size_t count = planner->plan->count;
+	bool quick = is_quick(planner, operation), first = !planner->first_nesting;
+	if (operation_nests(operation)) {
+		planner->last_nesting = count;
+		if (first)
+			planner->first_nesting = count;
+	}
+	return first || (quick && count - planner->first_nesting < BLOCK_LOG_UNTIMED_REACH);
+}
+
+/* A time belongs to its path's last instruction. */
+static void end_at_last_nesting(const struct planner *planner)
+{
+	struct plan *plan = planner->plan;
+	plan->count = plan->path.size = plan->path.segment_count = 0;
+	while (plan->count < planner->last_nesting)
+		append(plan, &plan->operations[plan->count]);
+}
+
+static bool pass(struct planner *planner, struct operation *operation)
+{
+	if (operation->traits.ends_path || operation->insn.class == INSN_SYSCALL)
+		return false;
+	if (planner->kind == PLAN_TRACE && planner->cache->dialect.timed_calls &&
+	    !can_share_time(planner, operation))
+		return false;
+	if (operation->insn.class == INSN_PLAIN)
+		return true;
+	return planner->kind == PLAN_TRACE ? pass_hot(planner, operation)
+					   : pass_cold(planner, operation);
+}
+
+bool plan_path(struct plan *plan, struct cache *cache, const struct profile *profile, address_t pc,
+	       enum plan_kind kind)
+{
+	struct planner planner = {
+		.plan = plan, .cache = cache, .profile = profile, .kind = kind, .reach = 1};
+	size_t limit = kind == PLAN_TRACE ? PLAN_MAX_OPERATIONS : COLD_OPERATIONS;
+	plan->count = 0;
+	plan->path = (struct path){.segments = plan->segments, .code = plan->code, .start = pc};
+	source_begin(&cache->source);
+	while (plan->count < limit) {
+		struct operation *operation = &plan->operations[plan->count];
+		/* A system call is a fragment by itself: the thread may sleep in it while the code
+		 * around it changes. */
+		if (!read_operation(&planner, pc, operation) ||
+		    (plan->count &&
+		     (operation->insn.class == INSN_SYSCALL || probe_is_at(cache, pc))))
+			break;
+		if (kind != PLAN_TRACE)
+			rseq_discover(cache, operation);
+		bool guarded = cache->sections.count && rseq_guards(cache, operation);
+		if (guarded && plan->count)
+			break;
+		plan->checked = planner.area.checked;
+		plan->fixed = planner.area.fixed;
+		append(plan, operation);
+		if (guarded || !pass(&planner, operation))
+			break;
+		pc = operation->followed ? operation->next : insn_end(&operation->insn);
+	}
+	if (planner.last_nesting)
+		end_at_last_nesting(&planner);
+	if (plan->count)
+		plan->operations[plan->count - 1].followed = false;
+	return plan->count;
+}

@@ -1,0 +1,112 @@
+#include "server/translate/profile.h"
+
+#include "decoder/flow/block_log.h"
+
+#define HOT 24
+#define MOST_BETWEEN 6 /* words from one ENTER to the next */
+#define ENOUGH_FOR_TARGET 8
+/* A wrong guess costs more than a right one saves. */
+#define LEAST_TARGET_SHARE 0.75
+
+void profile_deinit(struct profile *profile)
+{
+	map_deinit(&profile->index);
+	vector_deinit(&profile->counts);
+	vector_deinit(&profile->hot);
+}
+
+static struct branch_counts *counts_of(struct profile *profile, address_t branch)
+{
+	size_t place = map_get(&profile->index, branch);
+	if (!place) {
+		vector_push(&profile->counts, (struct branch_counts){0});
+		place = profile->counts.count;
+		map_put(&profile->index, branch, place);
+	}
+	return &profile->counts.items[place - 1];
+}
+
+/* A majority vote: the lead changes hands only when it has fallen to nothing. */
+static void count_target(struct branch_counts *counts, address_t target)
+{
+	if (!counts->taken)
+		counts->target = target;
+	counts->taken += counts->target == target ? 1 : -1;
+	counts->total++;
+}
+
+/* Only fragments that are not yet traces are counted. Their exits are taken branches, but for the
+ * last, and they have one segment. */
+static void count_branches(struct profile *profile, const struct cache *cache,
+			   const struct fragment *fragment, const struct fragment *next)
+{
+	for (uint32_t i = 0; i < fragment->exit_count; i++) {
+		const struct exit *exit = cache_exit(cache, fragment->first_exit + i);
+		bool taken = exit->target == next->start && !next->landing;
+		if (exit->conditional) {
+			struct branch_counts *counts =
+				counts_of(profile, fragment->start + exit->offset);
+			counts->total++;
+			counts->taken += taken;
+		}
+		if (taken)
+			return;
+	}
+	struct path path;
+	if (next->landing && path_table_get(&cache->atlas->paths, fragment->path, &path))
+		count_target(counts_of(profile, fragment->start + path.size), next->start);
+}
+
+static uint32_t fragment_of(const struct cache *cache, uint32_t word)
+{
+	path_id id = block_log_entered(word);
+	return id < cache->path_fragments.count ? cache->path_fragments.items[id] : 0;
+}
+
+size_t profile_sample(struct profile *profile, struct cache *cache, const uint32_t *words,
+		      size_t count)
+{
+	size_t improvable = 0;
+	for (size_t i = 0; i + 1 < count; i++) {
+		uint32_t index = fragment_of(cache, words[i]);
+		struct fragment *fragment = cache_fragment(cache, index);
+		if (!fragment->live || fragment->final)
+			continue;
+		improvable++;
+		/* A time or a LEAVE may come between; the target tells nearly as much. */
+		size_t later = i + 1;
+		while (!block_log_entered(words[later]) && later + 1 < MIN(count, i + MOST_BETWEEN))
+			later++;
+		uint32_t next = fragment_of(cache, words[later]);
+		if (next)
+			count_branches(profile, cache, fragment, cache_fragment(cache, next));
+		if (++fragment->heat == HOT)
+			vector_push(&profile->hot, index);
+	}
+	return improvable;
+}
+
+static const struct branch_counts *known(const struct profile *profile, address_t branch)
+{
+	size_t place = map_get(&profile->index, branch);
+	return place ? &profile->counts.items[place - 1] : NULL;
+}
+
+bool profile_bias(const struct profile *profile, address_t branch, double *taken)
+{
+	const struct branch_counts *counts = known(profile, branch);
+	if (counts)
+		*taken = (double)counts->taken / counts->total;
+	return counts;
+}
+
+bool profile_target(const struct profile *profile, address_t branch, address_t *target,
+		    double *share)
+{
+	const struct branch_counts *counts = known(profile, branch);
+	if (!counts || counts->total < ENOUGH_FOR_TARGET)
+		return false;
+	*target = counts->target;
+	*share = (1 + (double)counts->taken / counts->total) / 2;
+	return *share >= LEAST_TARGET_SHARE;
+}

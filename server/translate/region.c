@@ -1,0 +1,326 @@
+#include "server/translate/region.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/shm.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <x86intrin.h>
+
+#include "server/process/proc.h"
+
+/* Position-independent programs start just above 0x5555 << 32. What lies below them, down to
+ * 0x5500 << 32, is the program's own under every sanitizer, and the kernel puts nothing there. */
+#define RINGS_TOP UINT64_C(0x555000000000)
+#define DEFAULT_BASE UINT64_C(0x555100000000)
+#define PROGRAMS_END UINT64_C(0x568000000000)
+/* Near enough for rip-relative operands to reach the program, and too far for a wild index. */
+#define DISTANCE_BELOW_PROGRAM (UINT64_C(1) << 30)
+/* For a program that has taken all of that. This is far from its heap and from its libraries. */
+#define SECOND_HOME UINT64_C(0x6f0000000000)
+#define PLACES_TO_TRY 64
+#define FIRST_CODE_BYTES (4 << 20)
+#define ADVICE_COLLAPSE 25
+#define NO_FD UINT64_MAX
+
+#define INJECT(injector, result, number, ...)                                                      \
+	error_wrap(sandbox_inject((injector).sandbox, (injector).thread, result, number,           \
+				  (const uint64_t[6]){__VA_ARGS__}),                               \
+		   "%s", &#number[strlen("SYS_")])
+
+static address_t preferred_base(struct thread *thread)
+{
+	CLEANUP(buffer_deinit) struct buffer auxv = {0};
+	error_free(proc_read(thread_tid(thread), "auxv", &auxv));
+	for (struct reader reader = reader_over(auxv.data, auxv.size); reader_left(&reader);) {
+		uint64_t type = reader_number(&reader, 8);
+		address_t value = reader_number(&reader, 8);
+		if (type == AT_PHDR &&
+		    range_contains((struct range){DEFAULT_BASE, PROGRAMS_END}, value))
+			return align_down(value - DISTANCE_BELOW_PROGRAM, REGION_END);
+	}
+	return DEFAULT_BASE;
+}
+
+/* Maps anonymous memory at `*address`, or at the first free place `step` lower each time. */
+static struct error *claim(const struct region *region, struct injector injector,
+			   address_t *address, uint64_t size, uint64_t step, int sharing)
+{
+	for (int tries = 0; tries < (step ? 2 * PLACES_TO_TRY : 1); tries++, *address -= step) {
+		if (tries == PLACES_TO_TRY)
+			*address = align_down(SECOND_HOME, step);
+		if (range_overlaps(range_sized(*address, MAX(size, step)), region->avoid))
+			continue;
+		uint64_t got;
+		struct error *error = INJECT(
+			injector, &got, SYS_mmap, *address, size, PROT_READ | PROT_WRITE,
+			sharing | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, NO_FD);
+		if (!error && got == *address)
+			return NULL;
+		if (!error) /* an old kernel took the address as a hint */
+			TRY(INJECT(injector, NULL, SYS_munmap, got, size));
+		else if (error->number != EEXIST)
+			return error;
+		error_free(error);
+	}
+	return error_new("there is no room in its address space");
+}
+
+static struct error *hide(struct injector injector, address_t address, uint64_t size)
+{
+	TRY(INJECT(injector, NULL, SYS_madvise, address, size, MADV_DONTFORK));
+	return INJECT(injector, NULL, SYS_madvise, address, size, MADV_DONTDUMP);
+}
+
+/* The file counts against a limit on file size, and going over that would kill us. */
+static struct error *size_file(int fd)
+{
+	struct rlimit limit;
+	if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < REGION_END)
+		return error_new("the limit on file size (ulimit -f) is under %d MiB",
+				 REGION_END >> 20);
+	return ftruncate(fd, REGION_END) < 0 ? error_errno(errno, "cannot size the cache") : NULL;
+}
+
+/* Addresses of ours to map over, at which huge pages fit. MAP_FAILED makes that mapping fail too.
+ */
+static void *reserve_aligned(size_t size)
+{
+	uint8_t *hole =
+		mmap(NULL, size + HUGE_PAGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (hole == MAP_FAILED)
+		return hole;
+	size_t before = -(uintptr_t)hole % HUGE_PAGE_BYTES;
+	munmap(hole, before);
+	munmap(hole + before + size, HUGE_PAGE_BYTES - before);
+	return hole + before;
+}
+
+static uint8_t *map_view(int fd, cache_offset begin, cache_offset end)
+{
+	void *view = mmap(reserve_aligned(end - begin), end - begin, PROT_READ | PROT_WRITE,
+			  MAP_SHARED | MAP_FIXED, fd, begin);
+	return view == MAP_FAILED ? NULL : view;
+}
+
+static struct error *map_views(struct region *region, pid_t tid, uint64_t remote_fd)
+{
+	char name[32];
+	snprintf(name, sizeof(name), "fd/%d", (int)remote_fd);
+	AUTO_CLOSE int fd = proc_open(tid, name, O_RDWR);
+	if (fd < 0)
+		return error_errno(errno, "cannot open /proc/%d/%s", tid, name);
+	TRY(size_file(fd));
+	region->data = map_view(fd, 0, REGION_CODE);
+	region->code = map_view(fd, REGION_CODE, region->end);
+	return region->data && region->code ? NULL : error_errno(errno, "cannot map the cache");
+}
+
+static struct error *map_file(struct region *region, struct injector injector, uint64_t fd)
+{
+	TRY(map_views(region, thread_tid(injector.thread), fd));
+	TRY(INJECT(injector, NULL, SYS_mmap, region->base, REGION_CODE, PROT_READ | PROT_WRITE,
+		   MAP_SHARED | MAP_FIXED, fd));
+	return INJECT(injector, NULL, SYS_mmap, region->base + REGION_CODE,
+		      region->end - REGION_CODE, PROT_READ | PROT_EXEC, MAP_SHARED | MAP_FIXED, fd,
+		      REGION_CODE);
+}
+
+/* The program makes the file, since it may be unable to open one of ours. The descriptor is closed
+ * before any of its threads runs. */
+static struct error *share_file(struct region *region, struct injector injector)
+{
+	uint64_t fd;
+	TRY(INJECT(injector, &fd, SYS_memfd_create, region->base, MFD_CLOEXEC));
+	struct error *error = map_file(region, injector, fd);
+	error_free(INJECT(injector, NULL, SYS_close, fd));
+	return error;
+}
+
+static void drop_views(struct region *region)
+{
+	if (region->data)
+		munmap(region->data, REGION_CODE);
+	if (region->code)
+		munmap(region->code, region->end - REGION_CODE);
+	region->data = region->code = NULL;
+}
+
+static struct error *attach_segment(struct region *region, struct injector injector, int id)
+{
+	TRY(INJECT(injector, NULL, SYS_munmap, region->base, region->end));
+	TRY(INJECT(injector, NULL, SYS_shmat, id, region->base, SHM_EXEC));
+	if (region->end < REGION_END)
+		TRY(INJECT(injector, NULL, SYS_munmap, region->base + region->end,
+			   REGION_END - region->end));
+	/* In another IPC namespace the id may name some other segment. */
+	uint64_t *token = (uint64_t *)(region->data + REGION_LOOKUP), seen = 0;
+	*token = __rdtsc();
+	process_read(thread_process(injector.thread), region->base + REGION_LOOKUP, &seen,
+		     sizeof(seen));
+	if (seen != *token)
+		return error_new("it does not see our shared memory");
+	TRY(INJECT(injector, NULL, SYS_mprotect, region->base, REGION_CODE,
+		   PROT_READ | PROT_WRITE));
+	return INJECT(injector, NULL, SYS_mprotect, region->base + REGION_CODE,
+		      region->end - REGION_CODE, PROT_READ | PROT_EXEC);
+}
+
+/* System V memory needs no descriptor, and no limit on file size applies to it. */
+static struct error *share_segment(struct region *region, struct injector injector)
+{
+	int id = shmget(IPC_PRIVATE, REGION_END, SHM_NORESERVE | S_IRWXU);
+	uint8_t *view = shmat(id, NULL, 0);
+	int cause = errno;
+	shmctl(id, IPC_RMID, NULL); /* Linux still lets it be attached */
+	if (view == MAP_FAILED)
+		return error_errno(cause, "cannot make shared memory");
+	if (region->end < REGION_END)
+		munmap(view + region->end, REGION_END - region->end);
+	region->data = view;
+	region->code = view + REGION_CODE;
+	return attach_segment(region, injector, id);
+}
+
+static struct error *share(struct region *region, struct injector injector)
+{
+	static const char name[] = "trstub";
+	struct space *space = process_space(thread_process(injector.thread));
+	if (!space || pwrite(space_memory_fd(space), name, sizeof(name), (off_t)region->base) < 0)
+		return error_errno(errno, "cannot write to its memory");
+	struct error *error = share_file(region, injector);
+	if (error) {
+		drop_views(region);
+		struct error *second = share_segment(region, injector);
+		error_free(second ? second : error);
+		if (second)
+			return error;
+	}
+	return hide(injector, region->base, region->end);
+}
+
+struct error *region_create(struct region *region, struct injector injector, address_t base,
+			    cache_offset end, uint64_t ring_bytes, struct range avoid)
+{
+	*region = (struct region){
+		.base = base ? base : preferred_base(injector.thread),
+		.end = end ? end : REGION_CODE + FIRST_CODE_BYTES,
+		.ring_bytes = ring_bytes,
+		.next_ring = align_down(RINGS_TOP, ring_bytes << 8),
+		.avoid = avoid,
+	};
+	TRY(claim(region, injector, &region->base, region->end,
+		  base ? 0 : 16 * (uint64_t)REGION_END, MAP_PRIVATE));
+	struct error *error = share(region, injector);
+	if (error) {
+		region_unmap(region, injector);
+		region_deinit(region);
+	}
+	return error;
+}
+
+static struct range ring_range(const struct region *region, address_t ring)
+{
+	return range_sized(ring, region->ring_bytes + RING_OVERRUN);
+}
+
+static void unmap(struct injector injector, struct range range)
+{
+	error_free(INJECT(injector, NULL, SYS_munmap, range.begin, range.end - range.begin));
+}
+
+void region_unmap(struct region *region, struct injector injector)
+{
+	unmap(injector, range_sized(region->base, region->end));
+	vector_each(seat, &region->seats) {
+		unmap(injector, ring_range(region, seat->ring));
+		if (seat->spare_ring)
+			unmap(injector, ring_range(region, seat->spare_ring));
+		if (seat->workspace)
+			unmap(injector, ring_range(region, seat->workspace));
+	}
+}
+
+void region_deinit(struct region *region)
+{
+	drop_views(region);
+	vector_deinit(&region->seats);
+	*region = (struct region){0};
+}
+
+struct error *region_grow_program(struct region *region, struct injector injector, cache_offset end)
+{
+	return INJECT(injector, NULL, SYS_mremap, region->base + REGION_CODE,
+		      region->end - REGION_CODE, end - REGION_CODE);
+}
+
+struct error *region_grow_view(struct region *region, cache_offset end)
+{
+	void *code = mremap(region->code, region->end - REGION_CODE, end - REGION_CODE,
+			    MREMAP_MAYMOVE | MREMAP_FIXED, reserve_aligned(end - REGION_CODE));
+	if (code == MAP_FAILED)
+		return error_errno(errno, "cannot grow the cache");
+	region->code = code;
+	region->end = end;
+	return NULL;
+}
+
+/* This works from Linux 6.1 on, whatever the setting for shared memory, given one page to start
+ * from. */
+void region_make_huge(struct region *region, cache_offset offset)
+{
+	volatile uint8_t *page =
+		offset < REGION_CODE ? region->data + offset : region_code(region, offset);
+	(void)*page;
+	madvise((void *)page, HUGE_PAGE_BYTES, ADVICE_COLLAPSE);
+}
+
+/* With an old size of 0, mremap maps the same shared pages a second time. It counts them against a
+ * limit on address space before it takes away those that they replace. */
+static struct error *map_again(struct injector injector, address_t ring, uint64_t size)
+{
+	for (bool made_room = false;; made_room = true) {
+		struct error *error = INJECT(injector, NULL, SYS_mremap, ring, 0, RING_OVERRUN,
+					     MREMAP_MAYMOVE | MREMAP_FIXED, ring + size);
+		if (!error || error->number != ENOMEM || made_room)
+			return error;
+		error_free(error);
+		unmap(injector, range_sized(ring + size, RING_OVERRUN));
+	}
+}
+
+/* Folding clears the eight address bits above the ring's size, so rings lie 256 sizes apart. */
+struct error *region_map_ring(struct region *region, struct injector injector, address_t *ring)
+{
+	uint64_t size = region->ring_bytes;
+	if (region->seats.count == MAX_SEATS)
+		return error_new("it has more than %d threads", MAX_SEATS);
+	*ring = region->next_ring - (size << 8);
+	TRY(claim(region, injector, ring, size + RING_OVERRUN, size << 8, MAP_SHARED));
+	region->next_ring = *ring;
+	struct error *error = hide(injector, *ring, size + RING_OVERRUN);
+	if (!error)
+		error = map_again(injector, *ring, size);
+	if (error)
+		unmap(injector, ring_range(region, *ring));
+	return error;
+}
+
+bool region_overlaps(const struct region *region, struct range range)
+{
+	if (range_overlaps(range, range_sized(region->base, region->end)))
+		return true;
+	if (range.begin >= SECOND_HOME + (region->ring_bytes << 8)) /* as most mappings are */
+		return false;
+	vector_each(seat, &region->seats)
+		if (range_overlaps(range, ring_range(region, seat->ring)) ||
+		    (seat->spare_ring &&
+		     range_overlaps(range, ring_range(region, seat->spare_ring))) ||
+		    (seat->workspace && range_overlaps(range, ring_range(region, seat->workspace))))
+			return true;
+	return false;
+}

@@ -1,0 +1,162 @@
+#include "server/translate/rewrite.h"
+
+#define MODRM_REG 0x38
+#define MODRM_DISPLACED 0x80 /* [base + 32 bits] */
+#define MODRM_SIB 4
+#define SIB_ABSOLUTE 0x25
+
+/* Emits the instruction with another ModRM byte, SIB byte if not negative, and displacement. */
+static void emit_readdressed(struct emitter *emitter, const struct operation *operation,
+			     uint8_t addressing, int sib, int32_t displacement)
+{
+	size_t rest = operation->traits.modrm_at + 1 + sizeof(displacement);
+	emit_bytes(emitter, operation->code, operation->traits.modrm_at);
+	EMIT(emitter, (operation->code[operation->traits.modrm_at] & MODRM_REG) | addressing);
+	if (sib >= 0)
+		EMIT(emitter, sib);
+	emit_number(emitter, displacement, sizeof(displacement));
+	emit_bytes(emitter, operation->code + rest, operation->insn.length - rest);
+}
+
+static bool uses_r11(const struct operation *operation)
+{
+	return operation->traits.reads_r11 || operation->traits.writes_r11;
+}
+
+/* With room for whatever may be emitted before the instruction. */
+static bool operand_is_near(const struct emitter *emitter, const struct operation *operation)
+{
+	int32_t distance;
+	return emit_reaches(emitter, emitter->at, operation->operand, &distance) &&
+	       emit_reaches(emitter, emitter->at + 64, operation->operand, &distance);
+}
+
+/* With the X bit set, the SIB byte would name an index. */
+static bool operand_is_low(const struct operation *operation)
+{
+	return operation->operand <= INT32_MAX && !(operation->traits.rex & 2) &&
+	       operation->insn.length < INSN_MAX_BYTES;
+}
+
+static void emit_same_length(struct emitter *emitter, const struct operation *operation)
+{
+	if (emitter->now.place != MARK_COPIED)
+		emit_mark(emitter, MARK_COPIED, operation->offset);
+	if (operation->traits.rip_relative) {
+		int32_t distance;
+		emit_reaches(emitter, emitter->at + operation->insn.length, operation->operand,
+			     &distance);
+		emit_readdressed(emitter, operation, REGISTER_RBP, -1, distance);
+	} else {
+		emit_bytes(emitter, operation->code, operation->insn.length);
+	}
+}
+
+static uint16_t emit_with_own_gs(struct emitter *emitter, const struct operation *operation)
+{
+	emit_mark(emitter, MARK_AT, operation->offset);
+	emit_use_log_pointer(emitter);
+	emit_spill(emitter, REGISTER_RCX);
+	EMIT(emitter, 0xf3, 0x48, 0x0f, 0xae, 0xc9); /* rdgsbase rcx */
+	EMIT(emitter, 0x49, 0x89, 0x4b, SPILL_GS);   /* mov [r11+GS], rcx */
+	emit_context_move(emitter, LOAD, REGISTER_RCX, CONTEXT_GS);
+	EMIT(emitter, 0xf3, 0x48, 0x0f, 0xae, 0xd9); /* wrgsbase rcx */
+	emit_restore(emitter);
+	emit_bytes(emitter, operation->code, operation->insn.length);
+	uint16_t end = emit_position(emitter);
+	emit_mark(emitter, MARK_AT, operation->offset + operation->insn.length);
+	emit_spill(emitter, REGISTER_RCX);
+	EMIT(emitter, 0x49, 0x8b, 0x4b, SPILL_GS);   /* mov rcx, [r11+GS] */
+	EMIT(emitter, 0xf3, 0x48, 0x0f, 0xae, 0xd9); /* wrgsbase rcx */
+	emit_restore(emitter);
+	return end;
+}
+
+uint16_t rewrite_plain(struct emitter *emitter, const struct operation *operation)
+{
+	if (operation->traits.uses_gs)
+		return emit_with_own_gs(emitter, operation);
+	bool same = !operation->traits.rip_relative || operand_is_near(emitter, operation);
+	bool swaps = uses_r11(operation) && !(emitter->now.state & STATE_PROGRAM_R11);
+	bool borrows = !same && !operation->traits.loads_address && !operand_is_low(operation);
+	if (!same || swaps)
+		emit_mark(emitter, MARK_AT, operation->offset);
+	if (borrows) {
+		emit_use_log_pointer(emitter);
+		emit_spill(emitter, operation->traits.spare);
+		emit_constant(emitter, operation->traits.spare, operation->operand);
+	}
+	if (uses_r11(operation))
+		emit_before_r11_use(emitter, operation->traits.reads_r11);
+
+	if (same)
+		emit_same_length(emitter, operation);
+	else if (borrows)
+		emit_readdressed(emitter, operation,
+				 MODRM_DISPLACED | (operation->traits.spare & 7), -1, 0);
+	else if (operation->traits.loads_address)
+		emit_constant(emitter, operation->traits.spare, operation->operand);
+	else
+		emit_readdressed(emitter, operation, MODRM_SIB, SIB_ABSOLUTE,
+				 (int32_t)operation->operand);
+
+	uint16_t end = emit_position(emitter);
+	if (operation->traits.writes_r11)
+		emit_after_r11_write(emitter);
+	if (!same || swaps)
+		emit_mark(emitter, MARK_AT, operation->offset + operation->insn.length);
+	if (borrows) {
+		emit_use_log_pointer(emitter);
+		emit_restore(emitter);
+	}
+	return end;
+}
+
+static void emit_operand_prefixes(struct emitter *emitter, const struct operation *operation)
+{
+	if (operation->traits.fs)
+		EMIT(emitter, 0x64);
+	if (operation->traits.address_32)
+		EMIT(emitter, 0x67);
+}
+
+void rewrite_load_target(struct emitter *emitter, const struct operation *operation, unsigned reg)
+{
+	if (operation->insn.class == INSN_RETURN) {
+		EMIT(emitter, 0x48, 0x8b, reg << 3 | MODRM_SIB, 0x24); /* mov REG, [rsp] */
+	} else if (operation->traits.rip_relative) {
+		emit_constant(emitter, reg, operation->operand);
+		emit_operand_prefixes(emitter, operation);
+		EMIT(emitter, 0x48, 0x8b, reg << 3 | reg); /* mov REG, [REG] */
+	} else {
+		if (operation->traits.reads_r11)
+			emit_before_r11_use(emitter, true);
+		size_t modrm = operation->traits.modrm_at;
+		emit_operand_prefixes(emitter, operation);
+		EMIT(emitter, 0x48 | operation->traits.rex, 0x8b, /* mov REG, OPERAND */
+		     (operation->code[modrm] & ~MODRM_REG) | reg << 3);
+		emit_bytes(emitter, operation->code + modrm + 1,
+			   operation->insn.length - modrm - 1);
+	}
+	emit_mark(emitter, MARK_MIDWAY, operation->offset);
+	emit_use_log_pointer(emitter);
+}
+
+void rewrite_finish_branch(struct emitter *emitter, const struct operation *operation)
+{
+	const struct insn *insn = &operation->insn;
+	if (insn->class == INSN_CALL || insn->class == INSN_INDIRECT_CALL) {
+		emit_push(emitter, insn_end(insn));
+	} else if (insn->class == INSN_RETURN) {
+		uint16_t popped = 0;
+		if (operation->traits.opcode == 0xc2)
+			memcpy(&popped, operation->code + insn->length - 2, sizeof(popped));
+		size_t width = popped + 8 <= INT8_MAX ? 1 : 4;
+		EMIT(emitter, 0x48, 0x8d, width == 1 ? 0x64 : 0xa4, 0x24); /* lea rsp, [rsp+N] */
+		emit_number(emitter, popped + 8, width);
+	} else {
+		emit_keep_mark(emitter);
+	}
+	if (operation->followed)
+		emit_mark(emitter, MARK_AT, operation->offset + insn->length);
+}

@@ -1,0 +1,192 @@
+#include "server/translate/rseq.h"
+
+#include <sys/ptrace.h>
+
+#include "decoder/flow/block_log_record.h"
+#include "server/translate/rewrite.h"
+
+#define GET_RSEQ_CONFIGURATION 0x420f
+#define RSEQ_CS_OFFSET 8
+#define DESCRIPTOR_ALIGNMENT 32
+#define LONGEST_SECTION 4096
+#define LEAST_ADDRESS 0x400000
+
+/* struct rseq_cs */
+struct descriptor {
+	uint32_t version;
+	uint32_t flags;
+	address_t start;
+	uint64_t length;
+	address_t abort;
+};
+
+static const struct section *section_at(const struct cache *cache, address_t pc)
+{
+	vector_each(section, &cache->sections)
+		if (range_contains(section->range, pc))
+			return section;
+	return NULL;
+}
+
+/* By a rip-relative lea, or as the 32-bit constant of a mov. */
+static address_t address_taken(const struct operation *operation)
+{
+	const struct traits *traits = &operation->traits;
+	uint32_t constant = 0;
+	if (traits->loads_address)
+		return operation->operand;
+	if ((traits->opcode == 0xc7 || (traits->opcode & 0xf8) == 0xb8) &&
+	    traits->length - traits->head >= (int)sizeof(constant))
+		memcpy(&constant, operation->code + traits->length - sizeof(constant),
+		       sizeof(constant));
+	return operation->insn.address >> 31 ? 0 : constant;
+}
+
+void rseq_discover(struct cache *cache, const struct operation *operation)
+{
+	address_t address = address_taken(operation), pc = operation->insn.address;
+	struct descriptor found;
+	int fd = cache->source.memory_fd;
+	if (address < LEAST_ADDRESS || address % DESCRIPTOR_ALIGNMENT ||
+	    pread(fd, &found, sizeof(found), (off_t)address) != sizeof(found))
+		return;
+	struct section section = {range_sized(found.start, found.length), found.abort, address, 0};
+	if (found.version || found.flags > 7 || !found.length || found.length > LONGEST_SECTION ||
+	    found.start - pc + INT32_MAX > UINT32_MAX ||
+	    found.abort - pc + INT32_MAX > UINT32_MAX ||
+	    range_contains(section.range, found.abort) || section_at(cache, found.start) ||
+	    pread(fd, &section.signature, sizeof(section.signature),
+		  (off_t)(found.abort - sizeof(section.signature))) != sizeof(section.signature))
+		return;
+	/* Tables of functions and sizes look much the same, but have no signature in code. */
+	struct area area;
+	if (!source_find(&cache->source, found.start, false, &area) ||
+	    !range_contains(area.range, found.abort))
+		return;
+	vector_push(&cache->sections, section);
+	cache_invalidate(cache, section.range);
+}
+
+const struct section *rseq_guards(const struct cache *cache, const struct operation *operation)
+{
+	if (operation->insn.class != INSN_PLAIN || operation->traits.loads_address ||
+	    operation->traits.uses_gs)
+		return NULL;
+	return section_at(cache, operation->insn.address);
+}
+
+address_t rseq_after_preemption(const struct cache *cache, address_t pc)
+{
+	const struct section *section = section_at(cache, pc);
+	return section ? section->abort : pc;
+}
+
+void rseq_forget(struct cache *cache, struct range range)
+{
+	for (size_t i = cache->sections.count; i-- > 0;)
+		if (range_overlaps(cache->sections.items[i].range, range))
+			vector_remove(&cache->sections, i);
+}
+
+/* The kernel may leave for the abort handler at any point, so these go where it can find them. */
+static void move_registers(struct emitter *emitter, uint8_t opcode,
+			   const struct operation *operation)
+{
+	emit_context_move(emitter, opcode, REGISTER_RAX, CONTEXT_RAX);
+	emit_context_move(emitter, opcode, REGISTER_RCX, CONTEXT_RCX);
+	emit_context_move(emitter, opcode, operation->traits.spare, CONTEXT_RDX);
+	emit_context_move(emitter, opcode, REGISTER_R11, CONTEXT_LOG);
+}
+
+static void mark_in_context(struct emitter *emitter, const struct operation *operation,
+			    bool in_context)
+{
+	emitter->now.state = in_context ? STATE_IN_CONTEXT : 0;
+	emitter->now.spilled = in_context ? operation->traits.spare : NO_REGISTER;
+	emit_mark(emitter, MARK_AT, 0);
+}
+
+struct guard rseq_emit_guarded(struct emitter *emitter, const struct operation *operation)
+{
+	struct guard guard;
+	move_registers(emitter, STORE, operation);
+	mark_in_context(emitter, operation, true);
+	EMIT(emitter, 0x48, 0x8d, 0x0d, 0, 0, 0, 0); /* lea rcx, [rip+descriptor] */
+	guard.descriptor_site = emitter->at - 4;
+	emit_context_move(emitter, LOAD, REGISTER_RAX, CONTEXT_RSEQ);
+	EMIT(emitter, 0x48, 0x87, 0x08); /* xchg [rax], rcx */
+	guard.begin = emit_position(emitter);
+	EMIT(emitter, 0xe3, 2, 0xeb, 5); /* jrcxz abort */
+	guard.abort_site = emit_jump(emitter, CONDITION_ALWAYS, false);
+	emit_context_move(emitter, LOAD, REGISTER_RAX, CONTEXT_RAX);
+	emit_context_move(emitter, LOAD, REGISTER_RCX, CONTEXT_RCX);
+	mark_in_context(emitter, operation, false);
+	guard.end = rewrite_plain(emitter, operation);
+	return guard;
+}
+
+void rseq_emit_abort(struct emitter *emitter, const struct operation *operation,
+		     const struct section *section, struct guard guard)
+{
+	address_t code = emitter->cache->region.base + emitter->fragment.code;
+	while ((code + emit_position(emitter)) % DESCRIPTOR_ALIGNMENT)
+		EMIT(emitter, 0xcc);
+	emit_point_here(emitter, guard.descriptor_site);
+	struct descriptor ours = {
+		.start = code + guard.begin,
+		.length = guard.end - guard.begin,
+		.abort = code + emit_position(emitter) + sizeof(ours) + sizeof(section->signature),
+	};
+	emit_bytes(emitter, &ours, sizeof(ours));
+	emit_number(emitter, section->signature, sizeof(section->signature));
+
+	emit_point_here(emitter, guard.abort_site);
+	mark_in_context(emitter, operation, true);
+	move_registers(emitter, LOAD, operation);
+	mark_in_context(emitter, operation, false);
+	uint32_t words[1 + RECORD_WORDS] = {block_log_leave_word(0)};
+	record_encode((struct record){.type = RECORD_ABORT, .value = operation->insn.address},
+		      words + 1);
+	emit_log_words(emitter, words, ARRAY_SIZE(words));
+}
+
+static address_t stand_in(const struct cache *cache, const struct context *context)
+{
+	return cache->region.base + ((const uint8_t *)&context->no_rseq - cache->region.data);
+}
+
+void rseq_note_call(const struct cache *cache, struct context *context, address_t area, int flags)
+{
+	if (flags && context->rseq == area + RSEQ_CS_OFFSET)
+		context->rseq = stand_in(cache, context);
+	else if (!flags && area && context->rseq == stand_in(cache, context))
+		context->rseq = area + RSEQ_CS_OFFSET;
+}
+
+static void set_rseq_cs(const struct cache *cache, const struct context *context, address_t value)
+{
+	if (pwrite(cache->source.memory_fd, &value, sizeof(value), (off_t)context->rseq) < 0)
+		return; /* the process has just been killed */
+}
+
+/* A stop is a preemption. */
+void rseq_enter(const struct cache *cache, struct context *context, pid_t tid, address_t pc)
+{
+	struct {
+		address_t area;
+		uint32_t rest[4];
+	} registered = {0};
+	ptrace(GET_RSEQ_CONFIGURATION, tid, sizeof(registered), &registered);
+	context->rseq =
+		registered.area ? registered.area + RSEQ_CS_OFFSET : stand_in(cache, context);
+	if (section_at(cache, pc))
+		set_rseq_cs(cache, context, 0);
+}
+
+/* Our descriptor may be gone by the time that the kernel looks. */
+void rseq_leave(const struct cache *cache, const struct context *context, address_t pc)
+{
+	const struct section *section = section_at(cache, pc);
+	if (cache->sections.count)
+		set_rseq_cs(cache, context, section ? section->descriptor : 0);
+}

@@ -1,0 +1,39 @@
+/* Restartable sequences.
+ *
+ * The kernel aborts a critical section if it preempts a thread whose pc is inside, and a translated
+ * thread's pc never is. So each of a section's instructions becomes a tiny section of its own in
+ * the cache. It swaps its own descriptor into the thread's rseq_cs. The kernel clears that field
+ * when it preempts a thread outside the section named there, so finding it clear means that the
+ * thread has been preempted since the instruction before, and must abort too.
+ *
+ * A section is found when the instruction that takes its descriptor's address is translated. All of
+ * this needs the atlas's lock. */
+#pragma once
+
+#include "server/translate/emit.h"
+
+/* Notes the section, if this instruction takes the address of a descriptor. */
+void rseq_discover(struct cache *cache, const struct operation *operation);
+/* The section in which the instruction must be guarded, or NULL. It then makes a path alone. */
+const struct section *rseq_guards(const struct cache *cache, const struct operation *operation);
+/* Where a thread that was preempted at `pc` goes on. */
+address_t rseq_after_preemption(const struct cache *cache, address_t pc);
+void rseq_forget(struct cache *cache, struct range range);
+
+/* Emits the instruction with its guard. Returns the descriptor, to pass to rseq_emit_abort. */
+struct guard {
+	uint8_t *descriptor_site;
+	uint8_t *abort_site;
+	uint16_t begin;
+	uint16_t end;
+};
+struct guard rseq_emit_guarded(struct emitter *emitter, const struct operation *operation);
+/* Emits the way out for an abort, up to where the thread stands at the section's handler. */
+void rseq_emit_abort(struct emitter *emitter, const struct operation *operation,
+		     const struct section *section, struct guard guard);
+
+/* The thread in this seat is about to call rseq with these arguments, from the cache. */
+void rseq_note_call(const struct cache *cache, struct context *context, address_t area, int flags);
+/* It is about to enter the cache at `pc`, or has left it there. */
+void rseq_enter(const struct cache *cache, struct context *context, pid_t tid, address_t pc);
+void rseq_leave(const struct cache *cache, const struct context *context, address_t pc);

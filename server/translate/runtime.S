@@ -1,0 +1,184 @@
+/* How translated code asks the stub for something: it fills its mailbox, rings the bell and waits.
+ *
+ * A trap or a signal would be simpler, but when the program has blocked or ignored that signal the
+ * kernel resets its handler, even if the tracer swallows it. The stub may stop a thread at any
+ * instruction here; native.c knows from the labels where its registers are.
+ *
+ * If the stub has been killed, no answer comes, and the thread goes on natively by itself. */
+#include <asm/prctl.h>
+#include <sys/syscall.h>
+
+#include "server/translate/layout.h"
+
+#define FUTEX_WAIT 0
+#define FUTEX_WAKE 1
+#define RED_ZONE 128
+#define LABEL(name) .globl name; .hidden name; name:
+
+.macro	restore_all_but_r11
+	mov	%gs:CONTEXT_FLAGS, %eax
+	cmp	$0x81, %al	/* overflows just when al is 1 */
+	sahf
+	mov	%gs:CONTEXT_RAX, %rax
+	mov	%gs:CONTEXT_RCX, %rcx
+	mov	%gs:CONTEXT_RDX, %rdx
+	mov	%gs:CONTEXT_RSI, %rsi
+	mov	%gs:CONTEXT_RDI, %rdi
+	mov	%gs:CONTEXT_R10, %r10
+.endm
+
+.macro	escape_if_orphaned
+	mov	%gs:CONTEXT_CONTROL, %rax
+	cmpb	$0, CONTROL_OWNER_DIED(%rax)
+	jne	.Lescape
+.endm
+
+	.section .rodata
+
+/* An indirect branch found no landing. Its target is in rax; rcx and rax are in the ring. */
+LABEL(runtime_lookup_miss)
+	mov	%rax, %gs:CONTEXT_TARGET
+	mov	SPILL_FIRST(%r11), %rcx
+	mov	SPILL_SECOND(%r11), %rax
+LABEL(runtime_target_saved)
+	movl	$REQUEST_LOOKUP, SPILL_FIRST(%r11)
+
+/* The request is in the ring, and all registers but r11 are the program's. */
+LABEL(runtime_request)
+	mov	%rax, %gs:CONTEXT_RAX
+LABEL(runtime_rax_saved)
+	lahf
+	seto	%al
+	mov	%eax, %gs:CONTEXT_FLAGS
+	mov	%rcx, %gs:CONTEXT_RCX
+	mov	%rdx, %gs:CONTEXT_RDX
+	mov	%rsi, %gs:CONTEXT_RSI
+	mov	%rdi, %gs:CONTEXT_RDI
+	mov	%r10, %gs:CONTEXT_R10
+	mov	%r11, %gs:CONTEXT_LOG
+	mov	SPILL_FIRST(%r11), %eax
+	mov	%eax, %gs:CONTEXT_REQUEST
+LABEL(runtime_all_saved)
+	cmpb	$0, %gs:CONTEXT_TIMED
+	je	.Lpost
+	rdtsc
+	shl	$32, %rdx
+	or	%rdx, %rax
+	mov	%rax, %gs:CONTEXT_ASKED
+.Lpost:
+	mov	%gs:CONTEXT_RSEQ, %rax	/* waiting counts as a preemption; see rseq.h */
+	movq	$0, (%rax)
+	movl	$MAILBOX_POSTED, %gs:CONTEXT_STATE
+	mov	%gs:CONTEXT_CONTROL, %rdi
+	mov	%gs:CONTEXT_SEAT, %eax
+	lock btsl %eax, CONTROL_POSTED(%rdi)
+	lock incl CONTROL_BELL(%rdi)
+	cmpb	$0, %gs:CONTEXT_NO_FUTEX
+	jne	.Lspin_for_ever
+	cmpl	$0, CONTROL_ASLEEP(%rdi)
+	je	.Lawake
+	mov	$FUTEX_WAKE, %esi
+	mov	$1, %edx
+	mov	$SYS_futex, %eax
+	syscall
+.Lawake:
+	mov	CONTROL_SPINS(%rdi), %edx
+.Lspin:
+	cmpl	$MAILBOX_ANSWERED, %gs:CONTEXT_STATE
+	je	.Lanswered
+	pause
+	dec	%edx
+	jg	.Lspin
+
+	mov	%gs:CONTEXT_SEAT, %eax
+	imul	$CONTEXT_BYTES, %eax, %eax
+	lea	REGION_CONTEXTS - REGION_CONTROL + CONTEXT_STATE(%rdi, %rax), %rdi
+	mov	$MAILBOX_POSTED, %eax
+	mov	$MAILBOX_SLEEPING, %edx
+	lock cmpxchgl %edx, (%rdi)
+.Lsleep:
+	cmpl	$MAILBOX_ANSWERED, (%rdi)
+	je	.Lanswered
+	escape_if_orphaned
+	mov	$FUTEX_WAIT, %esi
+	xor	%r10d, %r10d
+	cmpb	$0, %gs:CONTEXT_WARY
+	je	1f
+	lea	.Lpatience(%rip), %r10
+1:	mov	$SYS_futex, %eax
+	syscall
+	jmp	.Lsleep
+
+.Lspin_for_ever:
+	pause
+	escape_if_orphaned
+	cmpl	$MAILBOX_ANSWERED, %gs:CONTEXT_STATE
+	jne	.Lspin_for_ever
+
+.Lanswered:
+	cmpb	$0, %gs:CONTEXT_TIMED
+	je	.Lrestore
+	rdtsc
+	shl	$32, %rdx
+	or	%rdx, %rax
+	sub	%gs:CONTEXT_ASKED, %rax
+	movq	$0, %gs:CONTEXT_ASKED
+	shr	$STALL_SHIFT, %rax
+	mov	$STALL_MOST, %edx
+	cmp	%rdx, %rax
+	cmova	%edx, %eax
+	or	$STALL_HEAD, %eax
+	mov	%gs:CONTEXT_LOG, %rdx
+	mov	%eax, (%rdx)
+	addq	$4, %gs:CONTEXT_LOG
+.Lrestore:
+	restore_all_but_r11
+	mov	%gs:CONTEXT_LOG, %r11
+	jmp	*%gs:CONTEXT_ANSWER
+
+/* The stub is gone. rax is the control block, which starts the region. */
+.Lescape:
+	mov	%gs:CONTEXT_REQUEST, %ecx
+	cmp	$REQUEST_LOOKUP, %ecx
+	je	.Ltarget_known
+	mov	%ecx, %edx
+	shr	$STUB_BLOCK_SHIFT, %edx
+	and	$STUBS_PER_BLOCK - 1, %ecx
+	imul	$STUB_BYTES, %ecx, %ecx
+	add	CONTROL_STUB_BLOCKS(%rax, %rdx, 4), %ecx
+	mov	STUB_TARGET - REGION_CONTROL(%rax, %rcx), %rcx
+	mov	%rcx, %gs:CONTEXT_TARGET
+.Ltarget_known:
+	cmpq	$0, %gs:CONTEXT_GS
+	jne	.Lgive_gs_back
+	restore_all_but_r11	/* gs stays ours: this thread has no use for it */
+	mov	%gs:CONTEXT_R11, %r11
+	jmp	*%gs:CONTEXT_TARGET
+
+/* Without gs, only the stack can hold the target. It is borrowed as a signal would borrow it. */
+.Lgive_gs_back:
+	restore_all_but_r11
+	lea	-RED_ZONE(%rsp), %rsp
+	pushq	%gs:CONTEXT_TARGET
+	pushq	%gs:CONTEXT_R11
+	push	%rax
+	push	%rcx
+	push	%rsi
+	push	%rdi
+	mov	$ARCH_SET_GS, %edi
+	mov	%gs:CONTEXT_GS, %rsi
+	mov	$SYS_arch_prctl, %eax
+	syscall
+	pop	%rdi
+	pop	%rsi
+	pop	%rcx
+	pop	%rax
+	pop	%r11
+	ret	$RED_ZONE
+
+/* How long a thread sleeps before it looks whether the stub is still there. */
+.Lpatience:
+	.quad	0, 100000000
+LABEL(runtime_end)
+
+	.section .note.GNU-stack, "", @progbits

@@ -1,0 +1,104 @@
+#include "server/translate/spin_policy.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <string.h>
+
+#include "server/process/proc.h"
+
+#define LOOK_INTERVAL UINT64_C(500000)
+#define LONGEST_PENALTY (256 * LOOK_INTERVAL)
+#define STAT_PROCESSOR 39
+#define CROWDED 3
+#define LATE_WEIGHT 8
+#define TOO_LATE (4 * LATE_WEIGHT)
+
+/* The fourth field of /proc/loadavg is RUNNING/TOTAL. */
+static unsigned running_tasks(const struct pace *pace)
+{
+	char text[128] = {0};
+	if (pread(pace->load_fd, text, sizeof(text) - 1, 0) <= 0)
+		return 0;
+	char *slash = strchr(text, '/');
+	const char *field = slash ? memrchr(text, ' ', slash - text) : NULL;
+	return field ? (unsigned)strtoul(field, NULL, 10) : 0;
+}
+
+void pace_init(struct pace *pace)
+{
+	cpu_set_t allowed;
+	bool alone =
+		sched_getaffinity(0, sizeof(allowed), &allowed) == 0 && CPU_COUNT(&allowed) == 1;
+	*pace = (struct pace){
+		.cores = alone ? 0 : (unsigned)sysconf(_SC_NPROCESSORS_ONLN),
+		.load_fd = alone ? -1 : open("/proc/loadavg", O_RDONLY | O_CLOEXEC),
+		.penalty = LOOK_INTERVAL,
+	};
+	/* The caller is counted, and stands in for the program, which is stopped. */
+	pace->spinning = running_tasks(pace) < pace->cores;
+	pace->crowding = pace->spinning ? 0 : CROWDED - 1;
+}
+
+void pace_deinit(struct pace *pace)
+{
+	cleanup_close(&pace->load_fd);
+}
+
+/* The core that a thread last ran on, or -1. Its name, the second field, may hold anything. */
+static int core_of(pid_t tid)
+{
+	CLEANUP(buffer_deinit) struct buffer stat = {0};
+	error_free(proc_read(tid, "stat", &stat));
+	const char *field = strrchr(buffer_text(&stat), ')');
+	for (int number = 2; field && number < STAT_PROCESSOR; number++)
+		field = strchr(field + 1, ' ');
+	return field ? (int)strtol(field, NULL, 10) : -1;
+}
+
+/* Two threads that wake each other in turn are kept on one core, where neither can spin. */
+static void move_away_from(pid_t tid)
+{
+	cpu_set_t allowed, others;
+	int core = sched_getcpu();
+	if (core != core_of(tid) || sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
+		return;
+	others = allowed;
+	CPU_CLR(core, &others);
+	sched_setaffinity(0, sizeof(others), &others);
+	sched_setaffinity(0, sizeof(allowed), &allowed);
+}
+
+/* A quota or a set of allowed cores does not show in the count of tasks. */
+static void note_lateness(struct pace *pace, bool late, uint64_t now)
+{
+	pace->lateness = late ? pace->lateness + LATE_WEIGHT : pace->lateness - !!pace->lateness;
+	if (pace->lateness < TOO_LATE)
+		return;
+	pace->spinning = false;
+	pace->lateness = 0;
+	pace->next_look = now + pace->penalty;
+	pace->penalty = MIN(2 * pace->penalty, LONGEST_PENALTY);
+}
+
+static void look_at_load(struct pace *pace, bool late, uint64_t now)
+{
+	if (!pace->cores || now < pace->next_look)
+		return;
+	pace->next_look = now + LOOK_INTERVAL;
+	if (pace->spinning && !pace->lateness)
+		pace->penalty = MAX(pace->penalty / 2, LOOK_INTERVAL);
+	bool crowded = running_tasks(pace) + late > pace->cores;
+	pace->crowding =
+		crowded ? MIN(pace->crowding + 1, CROWDED) : pace->crowding - !!pace->crowding;
+	if (pace->crowding == 0 || pace->crowding == CROWDED)
+		pace->spinning = !pace->crowding;
+}
+
+void pace_note(struct pace *pace, pid_t tid, bool late, uint64_t now)
+{
+	if (pace->spinning)
+		note_lateness(pace, late, now);
+	look_at_load(pace, late, now);
+	if (pace->spinning && late)
+		move_away_from(tid);
+}
