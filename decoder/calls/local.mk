@@ -5,7 +5,7 @@ libdecoder_a_SOURCES += \
 	decoder/calls/call_hits.c decoder/calls/call_hits.h \
 	decoder/calls/call_queue.c decoder/calls/call_queue.h \
 	decoder/calls/call_reader.c decoder/calls/call_reader.h \
-	decoder/calls/call_sieve.c decoder/calls/call_sieve.h \
+	decoder/calls/record_filter.c decoder/calls/record_filter.h \
 	decoder/calls/stored_calls.c decoder/calls/stored_calls.h \
 	decoder/calls/call_stack.c decoder/calls/call_stack.h \
 	decoder/calls/call_tree.c decoder/calls/call_tree.h \

@@ -3,7 +3,7 @@
 
 #include "base/printable.h"
 #include "base/sorted.h"
-#include "decoder/hits/ledger.h"
+#include "decoder/hits/allocations.h"
 #include "decoder/views/commands.h"
 #include "decoder/views/hit_walk.h"
 #include "decoder/views/json.h"
@@ -34,7 +34,7 @@ struct want {
 
 struct accounts {
 	const struct view *view;
-	struct ledger *ledgers; /* by image */
+	struct allocations *ledgers; /* by image */
 	VECTOR(struct want) wants;
 	struct map wanted; /* a hit's key, to the index + 1 */
 	VECTOR(struct group) groups;
@@ -62,7 +62,7 @@ static void inherit(struct accounts *self, const struct trace_image *child)
 		vector_each(piece, &(*thread)->hits)
 			has_hits |= piece->image == child;
 	if (parent && has_hits && child->process.origin == PROCESS_FORKED)
-		self->ledgers[child->index] = ledger_copy(&self->ledgers[parent->index]);
+		self->ledgers[child->index] = allocations_copy(&self->ledgers[parent->index]);
 }
 
 static void balance(struct accounts *self)
@@ -72,7 +72,7 @@ static void balance(struct accounts *self)
 	CLEANUP(hit_reader_close)
 	struct hit_reader *reader =
 		hit_reader_open(trace, (const struct trace_thread *const *)trace->threads.items,
-				trace->threads.count, LEDGER_KINDS);
+				trace->threads.count, ALLOCATION_KINDS);
 	size_t born = 0;
 	for (const struct hit *hit; (hit = hit_reader_peek(reader)); hit_reader_skip(reader)) {
 		for (; born < trace->images.count &&
@@ -81,8 +81,8 @@ static void balance(struct accounts *self)
 			if (!self->ledgers[born].blocks.count)
 				inherit(self, trace->images.items[born]);
 		struct misdeed misdeed;
-		if (ledger_take(&self->ledgers[hit->image->index], hit->site, hit->raw,
-				hit->thread->tid, hit->image, &misdeed))
+		if (allocations_take(&self->ledgers[hit->image->index], hit->site, hit->raw,
+				     hit->thread->tid, hit->image, &misdeed))
 			want(self, NULL, misdeed, misdeed.release);
 	}
 	/* What a program leaves behind at an exec is no leak. */
@@ -242,17 +242,17 @@ static struct error *show_leaks(struct view *view, const void *context)
 {
 	const struct leaks_settings *settings = context;
 	const struct trace *trace = view->trace;
-	if (!trace_has_sites(trace, LEDGER_KINDS))
+	if (!trace_has_sites(trace, ALLOCATION_KINDS))
 		return error_new("%s has no allocations; record with --leaks malloc:free",
 				 trace->name);
 	if (!trace->recording.whole ||
 	    (trace->images.count && trace->images.items[0]->process.origin == PROCESS_ATTACHED))
 		notice("%s holds only part of the run: earlier allocations are not in it",
 		       trace->name);
-	struct accounts self = {view, xcalloc(trace->images.count + 1, sizeof(struct ledger))};
+	struct accounts self = {view, xcalloc(trace->images.count + 1, sizeof(struct allocations))};
 	balance(&self);
 	if (self.wants.count)
-		hit_walk(view, LEDGER_KINDS, take_stack, &self);
+		hit_walk(view, ALLOCATION_KINDS, take_stack, &self);
 	SORT_VECTOR(&self.groups, compare_groups);
 	CLEANUP(json_deinit) struct json json = {0};
 	if (settings->json)
@@ -261,7 +261,7 @@ static struct error *show_leaks(struct view *view, const void *context)
 		write_text(&self, &json.text);
 	view_flush(view, &json.text);
 	for (size_t i = 0; i < trace->images.count; i++)
-		ledger_deinit(&self.ledgers[i]);
+		allocations_deinit(&self.ledgers[i]);
 	vector_each(group, &self.groups)
 		free(group->stack);
 	free(self.ledgers);

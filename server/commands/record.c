@@ -18,7 +18,7 @@
 struct recorder_run {
 	struct supervisor supervisor;
 	struct record_job *job;
-	struct journal *journal;
+	struct run_recorder *run_recorder;
 };
 
 static struct recorder_run *run_of(struct supervisor *supervisor)
@@ -32,13 +32,14 @@ static struct error *begin(struct supervisor *supervisor, struct process *proces
 	struct recorder_run *run = run_of(supervisor);
 	if (run->job->opening)
 		TRY(run->job->opening(run->job));
-	journal_begin(run->journal, supervisor->tracer, supervisor->recording, run->job->fd);
+	run_recorder_begin(run->run_recorder, supervisor->tracer, supervisor->recording,
+			   run->job->fd);
 	return NULL;
 }
 
 static bool handle(struct supervisor *supervisor, const struct event *event)
 {
-	journal_observe(run_of(supervisor)->journal, event);
+	run_recorder_observe(run_of(supervisor)->run_recorder, event);
 	return false;
 }
 
@@ -56,10 +57,11 @@ static uint64_t tick(struct supervisor *supervisor)
 	struct recorder_run *run = run_of(supervisor);
 	if (run->job->cut)
 		return NO_DEADLINE;
-	uint64_t next = journal_tick(run->journal);
-	if (!journal_failure(run->journal))
+	uint64_t next = run_recorder_tick(run->run_recorder);
+	if (!run_recorder_failure(run->run_recorder))
 		return next;
-	report_cut(run->job, journal_failure(run->journal), ", and the program runs on unrecorded");
+	report_cut(run->job, run_recorder_failure(run->run_recorder),
+		   ", and the program runs on unrecorded");
 	struct tracer *tracer = supervisor->tracer;
 	for (struct process *process = NULL; (process = tracer_next_process(tracer, process));) {
 		process_pause(process);
@@ -74,23 +76,23 @@ static uint64_t tick(struct supervisor *supervisor)
 static void leave(struct supervisor *supervisor, const char *why)
 {
 	(void)why;
-	journal_leave(run_of(supervisor)->journal);
+	run_recorder_leave(run_of(supervisor)->run_recorder);
 }
 
 struct error *record_whole_run(struct record_job *job)
 {
 	static const struct supervisor_hooks hooks = {begin, handle, tick, .leave = leave};
-	struct recorder_run run = {{&hooks}, job, journal_create(&job->journal)};
+	struct recorder_run run = {{&hooks}, job, run_recorder_create(&job->run_recorder)};
 	/* Buffers of a megabyte or so pass from thread to thread. Fresh pages for each would cost
 	 * more than filling them. */
 	mallopt(M_MMAP_THRESHOLD, 4 << 20);
 	mallopt(M_TRIM_THRESHOLD, 16 << 20);
 	if (!job->supervision->recording.size)
 		job->supervision->recording.size = PASSING_BYTES;
-	job->supervision->recording.sink = journal_sink(run.journal);
-	run.supervisor.journal = run.journal;
+	job->supervision->recording.sink = run_recorder_sink(run.run_recorder);
+	run.supervisor.run_recorder = run.run_recorder;
 	struct error *error = supervise(&run.supervisor, job->supervision, job->argv);
-	struct error *failure = journal_finish(run.journal);
+	struct error *failure = run_recorder_finish(run.run_recorder);
 	if (failure)
 		report_cut(job, failure->number, "");
 	error_free(failure);
@@ -159,7 +161,8 @@ static struct error *add_patterns(pattern_list *list, const word_list *words, ch
 	return NULL;
 }
 
-static struct error *read_least(const struct record_settings *settings, struct sieve_rules *rules)
+static struct error *read_least(const struct record_settings *settings,
+				struct record_filter_rules *rules)
 {
 	const char *text = settings->least;
 	if (*text && !text[strspn(text, "0123456789")])
@@ -170,8 +173,8 @@ static struct error *read_least(const struct record_settings *settings, struct s
 }
 
 /* `text` gets the filters as they would be typed, or nothing if there are none. */
-static struct error *read_filters(const struct record_settings *settings, struct sieve_rules *rules,
-				  struct buffer *text)
+static struct error *read_filters(const struct record_settings *settings,
+				  struct record_filter_rules *rules, struct buffer *text)
 {
 	struct call_rules *calls = &rules->calls;
 	TRY(add_patterns(&calls->only, &settings->only, 'F', text));
@@ -198,7 +201,7 @@ static void file_job_deinit(struct file_job *self)
 	output_deinit(&self->output);
 }
 
-static void sieve_rules_deinit(struct sieve_rules *rules)
+static void record_filter_rules_deinit(struct record_filter_rules *rules)
 {
 	call_rules_deinit(&rules->calls);
 }
@@ -207,7 +210,7 @@ static struct error *run_record(struct invocation *invocation)
 {
 	struct record_settings *settings = invocation->settings;
 	TRY(supervision_check(&settings->supervision, invocation));
-	CLEANUP(sieve_rules_deinit) struct sieve_rules rules = {0};
+	CLEANUP(record_filter_rules_deinit) struct record_filter_rules rules = {0};
 	CLEANUP(buffer_deinit) struct buffer filters = {0};
 	struct error *error = read_filters(settings, &rules, &filters);
 	if (error) {

@@ -8,7 +8,7 @@
 struct record_job {
 	struct supervision *supervision;
 	char *const *argv;
-	struct journal_options journal;
+	struct run_recorder_options run_recorder;
 	int fd;
 	const char *name; /* for messages */
 	struct error *(*opening)(struct record_job *job);

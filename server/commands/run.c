@@ -9,45 +9,46 @@
 
 struct run_settings {
 	struct supervision supervision;
-	struct flight_options flight;
+	struct crash_monitor_options monitor;
 	int snapshot_signal;
 };
 
 struct run {
 	struct supervisor supervisor;
-	struct flight *flight;
+	struct crash_monitor *monitor;
 };
 
-static struct flight *flight_of(struct supervisor *supervisor)
+static struct crash_monitor *monitor_of(struct supervisor *supervisor)
 {
-	return CONTAINER_OF(supervisor, struct run, supervisor)->flight;
+	return CONTAINER_OF(supervisor, struct run, supervisor)->monitor;
 }
 
 static struct error *begin(struct supervisor *supervisor, struct process *process)
 {
-	tails_set_choice(flight_tails(flight_of(supervisor)), supervisor->choice);
-	flight_begin(flight_of(supervisor), supervisor->tracer, supervisor->recording, process);
+	core_trace_set_choice(crash_monitor_core_trace(monitor_of(supervisor)), supervisor->choice);
+	crash_monitor_begin(monitor_of(supervisor), supervisor->tracer, supervisor->recording,
+			    process);
 	return NULL;
 }
 
 static bool handle(struct supervisor *supervisor, const struct event *event)
 {
-	return flight_handle(flight_of(supervisor), event);
+	return crash_monitor_handle(monitor_of(supervisor), event);
 }
 
 static uint64_t tick(struct supervisor *supervisor)
 {
-	return flight_tick(flight_of(supervisor));
+	return crash_monitor_tick(monitor_of(supervisor));
 }
 
 static void requested(struct supervisor *supervisor)
 {
-	flight_snapshot_all(flight_of(supervisor), "snapshot, as a signal to trstub asked");
+	crash_monitor_snapshot_all(monitor_of(supervisor), "snapshot, as a signal to trstub asked");
 }
 
 static void leave(struct supervisor *supervisor, const char *why)
 {
-	flight_end(flight_of(supervisor), why);
+	crash_monitor_end(monitor_of(supervisor), why);
 }
 
 static struct error *run_program(struct invocation *invocation)
@@ -55,16 +56,16 @@ static struct error *run_program(struct invocation *invocation)
 	static const struct supervisor_hooks hooks = {begin, handle, tick, requested, leave};
 	struct run_settings *settings = invocation->settings;
 	TRY(supervision_check(&settings->supervision, invocation));
-	CLEANUP(flight_destroy) struct flight *flight = NULL;
-	TRY(flight_create(&settings->flight, &flight));
-	settings->supervision.recording.sink = tails_sink(flight_tails(flight));
+	CLEANUP(crash_monitor_destroy) struct crash_monitor *monitor = NULL;
+	TRY(crash_monitor_create(&settings->monitor, &monitor));
+	settings->supervision.recording.sink = core_trace_sink(crash_monitor_core_trace(monitor));
 	struct run run = {{&hooks, .own_signal = settings->snapshot_signal,
-			   .awaits_others = settings->flight.on_exit},
-			  flight};
-	run.supervisor.flight = flight;
+			   .awaits_others = settings->monitor.on_exit},
+			  monitor};
+	run.supervisor.monitor = monitor;
 	TRY(supervise(&run.supervisor, &settings->supervision, invocation->operands));
 	invocation->status = run.supervisor.ended ? relay_end_like(run.supervisor.status)
-						  : flight_has_failed(flight);
+						  : crash_monitor_has_failed(monitor);
 	return NULL;
 }
 
@@ -104,25 +105,25 @@ static struct error *option_positive(const char *text, void *field)
 #define FIELD(name) .offset = offsetof(struct run_settings, name)
 
 static const struct option_spec saving_specs[] = {
-	{"output", 'o', "FILE|DIR/", option_text, FIELD(flight.output),
+	{"output", 'o', "FILE|DIR/", option_text, FIELD(monitor.output),
 	 "where to save; by default trstub.PID.core"},
-	{"keep", 0, "N", option_positive, FIELD(flight.keep),
+	{"keep", 0, "N", option_positive, FIELD(monitor.keep),
 	 "remove all but the newest N cores in the folder"},
-	{"kernel-core", 0, NULL, option_set, FIELD(flight.kernel_core),
+	{"kernel-core", 0, NULL, option_set, FIELD(monitor.kernel_core),
 	 "let the kernel dump its core too"},
 	{0},
 };
 
 static const struct option_spec snapshot_specs[] = {
-	{"on-exit", 0, NULL, option_set, FIELD(flight.on_exit),
+	{"on-exit", 0, NULL, option_set, FIELD(monitor.on_exit),
 	 "save at a non-zero exit too, and at any fatal signal"},
-	{"snapshot-on", 0, "FUNC", option_list, FIELD(flight.snapshot_on),
+	{"snapshot-on", 0, "FUNC", option_list, FIELD(monitor.snapshot_on),
 	 "save and go on at each call to FUNC"},
-	{"slower-than", 0, "FUNC=T", option_list, FIELD(flight.slower_than),
+	{"slower-than", 0, "FUNC=T", option_list, FIELD(monitor.slower_than),
 	 "save and go on when a call to FUNC has taken T"},
 	{"snapshot-on-signal", 0, "SIG", option_signal, FIELD(snapshot_signal),
 	 "save and go on when trstub gets SIG"},
-	{"max-snapshots", 0, "N", option_positive, FIELD(flight.max_snapshots),
+	{"max-snapshots", 0, "N", option_positive, FIELD(monitor.max_snapshots),
 	 "take no more than N; by default 10"},
 	{0},
 };
@@ -158,6 +159,6 @@ const struct command run_command = {
 	.groups = groups,
 	.order = OPTIONS_FIRST,
 	.settings_size = sizeof(struct run_settings),
-	.defaults = &(const struct run_settings){.flight.max_snapshots = DEFAULT_MAX_SNAPSHOTS},
+	.defaults = &(const struct run_settings){.monitor.max_snapshots = DEFAULT_MAX_SNAPSHOTS},
 	.run = run_program,
 };

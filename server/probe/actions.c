@@ -16,7 +16,7 @@ static bool fires(struct probe *probe, enum action_kind kind)
 static void append_stack(struct subject *subject, struct buffer *hit)
 {
 	struct armed_space *armed = subject->habitat->armed;
-	struct thread *thread = subject->prober.thread;
+	struct thread *thread = subject->probed.thread;
 	if (!armed->unwinder)
 		armed->unwinder = unwinder_create(thread_process(thread));
 	CLEANUP(backtrace_deinit) struct backtrace stack = unwinder_read(armed->unwinder, thread);
@@ -53,7 +53,7 @@ static struct error *note_calls(void *context, struct history *history)
 
 static void append_history(struct subject *subject, size_t wanted, struct buffer *hit)
 {
-	error_report(recording_read(subject->probes->recording, subject->prober.thread,
+	error_report(recording_read(subject->probes->recording, subject->probed.thread,
 				    &subject->read_to, note_calls, subject));
 	size_t count = MIN(subject->last_calls.count, wanted);
 	hit_append_counted(
@@ -85,12 +85,12 @@ static void append_lists(struct subject *subject, const struct routine *routine,
 /* Once its actions are used up, a probe runs inline. */
 static void retire(struct subject *subject, const struct routine *routine)
 {
-	struct thread *thread = subject->prober.thread;
+	struct thread *thread = subject->probed.thread;
 	if (!routine->stopped || probe_needs_stub(routine->probe) ||
-	    !subject->prober.points->inlined)
+	    !subject->probed.points->inlined)
 		return;
 	subject->probes->catalog.routines.items[routine->site.about.id]->stops = false;
-	points_refresh(subject->prober.points, thread_process(thread),
+	points_refresh(subject->probed.points, thread_process(thread),
 		       thread_registers(thread)->rip);
 }
 
@@ -125,8 +125,8 @@ static void switch_tracing(struct probes *probes)
 	vector_each(subject, &probes->subjects)
 		outbox_collect(*subject);
 	probes->tracing = wanted;
-	if (probes->journal)
-		journal_keep_history(probes->journal, wanted && probes->keeps_history);
+	if (probes->run_recorder)
+		run_recorder_keep_history(probes->run_recorder, wanted && probes->keeps_history);
 }
 
 void actions_finish(struct probes *probes)
@@ -138,7 +138,7 @@ void actions_finish(struct probes *probes)
 		AUTO_FREE char *reason =
 			xasprintf("snapshot at a hit of %s", due.routine->site.about.name);
 		if (thread)
-			flight_snapshot(probes->flight, thread, reason);
+			crash_monitor_snapshot(probes->monitor, thread, reason);
 	}
 	probes->snapshots.count = 0;
 	if (probes->tracing_wanted != probes->tracing)

@@ -19,7 +19,7 @@ struct posting {
 };
 
 struct audit {
-	struct ledger ledger;
+	struct allocations ledger;
 	VECTOR(struct posting) waiting; /* for the hits of other threads that came before them */
 	VECTOR(struct misdeed) found;   /* the latest */
 };
@@ -28,7 +28,7 @@ struct audit *audit_create(const struct audit *parent)
 {
 	struct audit *audit = xcalloc(1, sizeof(*audit));
 	if (parent)
-		audit->ledger = ledger_copy(&parent->ledger);
+		audit->ledger = allocations_copy(&parent->ledger);
 	return audit;
 }
 
@@ -54,8 +54,9 @@ void audit_settle(struct audit *audit, uint64_t time)
 	for (size_t i = 0; i < count; i++) {
 		const struct posting *entry = &audit->waiting.items[i];
 		struct misdeed misdeed;
-		if (!ledger_take(&audit->ledger, entry->site, (const struct raw_hit *)entry->hit,
-				 entry->tid, NULL, &misdeed) ||
+		if (!allocations_take(&audit->ledger, entry->site,
+				      (const struct raw_hit *)entry->hit, entry->tid, NULL,
+				      &misdeed) ||
 		    !misdeed.before.allocation.site)
 			continue;
 		if (audit->found.count == MAX_REPORTS)
@@ -105,7 +106,7 @@ void audit_destroy(struct audit *audit, const struct armed_space *armed)
 		append_deed(&text, "released again", &misdeed->release, armed);
 		notice("%s", buffer_text(&text));
 	}
-	ledger_deinit(&audit->ledger);
+	allocations_deinit(&audit->ledger);
 	vector_deinit(&audit->waiting);
 	vector_deinit(&audit->found);
 	free(audit);

@@ -1,7 +1,7 @@
 /* What the parts behind probes.h share. All of it is the tracer's thread's. */
 #pragma once
 
-#include "decoder/hits/ledger.h"
+#include "decoder/hits/allocations.h"
 #include "server/probe/arming.h"
 #include "server/probe/points/interpret.h"
 #include "server/probe/probes.h"
@@ -29,7 +29,7 @@ struct habitat {
 
 /* A thread. */
 struct subject {
-	struct prober prober;
+	struct probe_thread probed;
 	struct probes *probes;
 	struct habitat *habitat;
 	pid_t tid;
@@ -52,10 +52,10 @@ struct probes {
 
 	struct tracer *tracer;
 	struct recording *recording;
-	struct journal *journal;
-	struct flight *flight;
-	struct flight *own_flight;
-	struct flight_options own_options;
+	struct run_recorder *run_recorder;
+	struct crash_monitor *monitor;
+	struct crash_monitor *own_monitor;
+	struct crash_monitor_options own_options;
 	bool keeps_history;  /* when tracing is on */
 	struct map habitats; /* by struct space */
 	VECTOR(struct subject *) subjects;
@@ -74,23 +74,23 @@ struct probes {
 
 static inline struct subject *subject_of(struct thread *thread)
 {
-	struct prober *prober = prober_of(thread);
-	return prober ? CONTAINER_OF(prober, struct subject, prober) : NULL;
+	struct probe_thread *probed = probe_thread_of(thread);
+	return probed ? CONTAINER_OF(probed, struct subject, probed) : NULL;
 }
 
 /* In outbox.c. */
 
 /* Keeps a hit, counts it or drops it, as its probe and the state of tracing say. */
 void outbox_put(struct subject *subject, enum hit_lane lane, const struct raw_hit *hit);
-/* As in struct prober. */
-void outbox_take(struct prober *prober, const uint8_t *hits, size_t size);
+/* As in struct probe_thread. */
+void outbox_take(struct probe_thread *probed, const uint8_t *hits, size_t size);
 /* Takes what a thread has made so far, without stopping it. */
 void outbox_collect(struct subject *subject);
 /* The same, and then writes it to the journal, if there is one. */
 void outbox_flush(struct subject *subject);
 void outbox_clear(struct subject *subject);
-/* As tails_annex_fn, with the probes for context. */
-void outbox_annex(void *context, struct process *process, struct trace_writer *writer);
+/* As extra_chunks_fn, with the probes for context. */
+void outbox_extra_chunks(void *context, struct process *process, struct trace_writer *writer);
 
 /* In actions.c. */
 

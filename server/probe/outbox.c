@@ -28,8 +28,9 @@ static void end_part(struct subject *subject, enum hit_lane number)
 	struct lane *lane = &subject->lanes[number];
 	if (!lane->newer.body.size)
 		return;
-	if (subject->probes->journal)
-		write_part(journal_chunks(subject->probes->journal), subject, number, &lane->newer);
+	if (subject->probes->run_recorder)
+		write_part(run_recorder_chunks(subject->probes->run_recorder), subject, number,
+			   &lane->newer);
 	struct buffer spare = lane->older.body;
 	spare.size = 0;
 	lane->older = lane->newer;
@@ -39,8 +40,8 @@ static void end_part(struct subject *subject, enum hit_lane number)
 static void announce(const struct probes *probes, struct routine *routine)
 {
 	routine->announced = true;
-	if (probes->journal)
-		write_site(journal_chunks(probes->journal), routine);
+	if (probes->run_recorder)
+		write_site(run_recorder_chunks(probes->run_recorder), routine);
 }
 
 static void append(struct subject *subject, enum hit_lane lane, const struct raw_hit *hit)
@@ -70,7 +71,7 @@ void outbox_put(struct subject *subject, enum hit_lane lane, const struct raw_hi
 	struct routine *routine = probes->catalog.routines.items[hit->site];
 	enum site_kind kind = routine->site.about.kind;
 	/* A ledger that missed some would see leaks that are none. */
-	bool for_ledger = LEDGER_KINDS >> kind & 1;
+	bool for_ledger = ALLOCATION_KINDS >> kind & 1;
 	if (!routine->site.about.name || (!probes->tracing && !for_ledger))
 		return;
 	if (!routine->announced)
@@ -83,9 +84,9 @@ void outbox_put(struct subject *subject, enum hit_lane lane, const struct raw_hi
 		append(subject, lane, hit);
 }
 
-void outbox_take(struct prober *prober, const uint8_t *hits, size_t size)
+void outbox_take(struct probe_thread *probed, const uint8_t *hits, size_t size)
 {
-	struct subject *subject = CONTAINER_OF(prober, struct subject, prober);
+	struct subject *subject = CONTAINER_OF(probed, struct subject, probed);
 	while (size >= sizeof(struct raw_hit)) {
 		const struct raw_hit *hit = (const struct raw_hit *)hits;
 		if (raw_hit_size(hit) > size ||
@@ -102,7 +103,7 @@ void outbox_take(struct prober *prober, const uint8_t *hits, size_t size)
 
 void outbox_collect(struct subject *subject)
 {
-	prober_drain(&subject->prober);
+	probe_thread_drain(&subject->probed);
 	kernel_drain(subject);
 	CLEANUP(buffer_deinit) struct buffer hit = {0};
 	for (size_t i = 0; i < subject->counts.capacity; i++) {
@@ -120,7 +121,7 @@ void outbox_collect(struct subject *subject)
 void outbox_flush(struct subject *subject)
 {
 	outbox_collect(subject);
-	for (int lane = 0; subject->probes->journal && lane < HIT_LANES; lane++)
+	for (int lane = 0; subject->probes->run_recorder && lane < HIT_LANES; lane++)
 		end_part(subject, lane);
 }
 
@@ -133,19 +134,19 @@ void outbox_clear(struct subject *subject)
 	}
 }
 
-void outbox_annex(void *context, struct process *process, struct trace_writer *writer)
+void outbox_extra_chunks(void *context, struct process *process, struct trace_writer *writer)
 {
 	const struct probes *probes = context;
 	struct chunk_sink sink = chunk_sink_to_writer(writer);
 	vector_each(subject, &probes->subjects)
-		if (thread_process((*subject)->prober.thread) == process)
+		if (thread_process((*subject)->probed.thread) == process)
 			outbox_collect(*subject);
 	vector_each(routine, &probes->catalog.routines)
 		if ((*routine)->announced)
 			write_site(sink, *routine);
 	vector_each(subject, &probes->subjects) {
 		for (int lane = 0;
-		     thread_process((*subject)->prober.thread) == process && lane < HIT_LANES;
+		     thread_process((*subject)->probed.thread) == process && lane < HIT_LANES;
 		     lane++) {
 			write_part(sink, *subject, lane, &(*subject)->lanes[lane].older);
 			write_part(sink, *subject, lane, &(*subject)->lanes[lane].newer);

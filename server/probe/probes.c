@@ -45,7 +45,7 @@ static void move_in(struct subject *subject, struct thread *thread, struct habit
 	habitat->threads++;
 	subject->habitat = habitat;
 	subject->tid = thread_tid(thread);
-	prober_attach(&subject->prober, thread, &habitat->armed->points);
+	probe_thread_attach(&subject->probed, thread, &habitat->armed->points);
 }
 
 static void move_out(struct subject *subject)
@@ -53,7 +53,7 @@ static void move_out(struct subject *subject)
 	struct habitat *habitat = subject->habitat;
 	outbox_flush(subject);
 	outbox_clear(subject);
-	prober_detach(&subject->prober);
+	probe_thread_detach(&subject->probed);
 	vector_deinit(&subject->last_calls);
 	subject->read_to = (struct history_mark){0};
 	subject->habitat = NULL;
@@ -72,14 +72,14 @@ static void on_started(struct sink *sink, struct thread *thread, struct thread *
 	probes->inner->started(probes->inner, thread, parent);
 	struct subject *subject = xmalloc(sizeof(*subject));
 	struct subject *elder = parent ? subject_of(parent) : NULL;
-	*subject = (struct subject){.prober.take = outbox_take, .probes = probes};
+	*subject = (struct subject){.probed.take = outbox_take, .probes = probes};
 	move_in(subject, thread, elder ? elder->habitat : NULL);
 	vector_push(&probes->subjects, subject);
 	/* The child of a fork returns from its parent's calls. */
-	if (elder && subject->prober.stack == thread_registers(parent)->rsp) {
-		vector_append(&subject->prober.frames, elder->prober.frames.items,
-			      elder->prober.frames.count);
-		subject->prober.stack = elder->prober.stack;
+	if (elder && subject->probed.stack == thread_registers(parent)->rsp) {
+		vector_append(&subject->probed.frames, elder->probed.frames.items,
+			      elder->probed.frames.count);
+		subject->probed.stack = elder->probed.stack;
 	}
 	kernel_attach(subject);
 }
@@ -180,7 +180,7 @@ void probes_destroy(struct probes **pointer)
 	struct probes *probes = *pointer;
 	if (!probes)
 		return;
-	flight_destroy(&probes->own_flight);
+	crash_monitor_destroy(&probes->own_monitor);
 	kernel_destroy(probes->kernel);
 	catalog_deinit(&probes->catalog);
 	map_deinit(&probes->habitats);
@@ -235,47 +235,49 @@ static uint64_t snapshots_wanted(const struct probes *probes)
 }
 
 struct error *probes_begin(struct probes *probes, struct recording *recording,
-			   struct process *process, struct journal *journal, struct flight *flight)
+			   struct process *process, struct run_recorder *run_recorder,
+			   struct crash_monitor *monitor)
 {
 	if (!probes)
 		return NULL;
 	probes->tracer = process_tracer(process);
 	probes->recording = recording;
-	probes->journal = journal;
-	probes->audits &= !journal;
+	probes->run_recorder = run_recorder;
+	probes->audits &= !run_recorder;
 	probes->tracing = probes->tracing_wanted = starts_tracing(probes);
 	probes->own_options.max_snapshots = snapshots_wanted(probes);
-	if (!flight && probes->own_options.max_snapshots) {
-		TRY(flight_create(&probes->own_options, &probes->own_flight));
-		flight = probes->own_flight;
-		flight_begin(flight, probes->tracer, recording, process);
+	if (!monitor && probes->own_options.max_snapshots) {
+		TRY(crash_monitor_create(&probes->own_options, &probes->own_monitor));
+		monitor = probes->own_monitor;
+		crash_monitor_begin(monitor, probes->tracer, recording, process);
 	}
-	probes->flight = flight;
-	if (flight)
-		tails_set_annex(flight_tails(flight), outbox_annex, probes);
-	if (journal)
-		journal_keep_history(journal, probes->tracing && probes->keeps_history);
+	probes->monitor = monitor;
+	if (monitor)
+		core_trace_set_extra_chunks(crash_monitor_core_trace(monitor), outbox_extra_chunks,
+					    probes);
+	if (run_recorder)
+		run_recorder_keep_history(run_recorder, probes->tracing && probes->keeps_history);
 	tracer_policy(probes->tracer)->all_syscalls |= probes->kernel && probes->kernel->syscalls;
 	return NULL;
 }
 
-static void take_hit(struct prober *prober, const struct routine *routine, struct buffer *hit)
+static void take_hit(struct probe_thread *probed, const struct routine *routine, struct buffer *hit)
 {
-	actions_fire(CONTAINER_OF(prober, struct subject, prober), routine, hit, true);
+	actions_fire(CONTAINER_OF(probed, struct subject, probed), routine, hit, true);
 }
 
 /* A real breakpoint may be someone else's too. */
 static bool on_breakpoint(struct subject *subject, struct thread *thread, bool reported)
 {
 	struct probes *probes = subject->probes;
-	struct prober *prober = &subject->prober;
+	struct probe_thread *probed = &subject->probed;
 	const struct user_regs_struct *registers = thread_registers(thread);
-	if (!prober->points->inlined)
+	if (!probed->points->inlined)
 		thread_pass_breakpoint(thread);
-	if (points_at(prober->points, registers->rip) && prober->done.pc != registers->rip) {
-		interpret_point(prober, take_hit);
-		if (prober->points->inlined)
-			prober->done = (struct arrival){registers->rip, registers->rsp};
+	if (points_at(probed->points, registers->rip) && probed->done.pc != registers->rip) {
+		interpret_point(probed, take_hit);
+		if (probed->points->inlined)
+			probed->done = (struct arrival){registers->rip, registers->rsp};
 	}
 	if (probes->libraries_changed)
 		armed_space_update(subject->habitat->armed, &probes->catalog,
@@ -305,11 +307,11 @@ uint64_t probes_tick(struct probes *probes)
 {
 	if (!probes)
 		return UINT64_MAX;
-	bool due = probes->journal && clock_nanoseconds() >= probes->next_tick;
+	bool due = probes->run_recorder && clock_nanoseconds() >= probes->next_tick;
 	vector_each(subject, &probes->subjects) {
 		struct habitat *habitat = (*subject)->habitat;
-		if ((*subject)->prober.wants_drain)
-			prober_drain(&(*subject)->prober);
+		if ((*subject)->probed.wants_drain)
+			probe_thread_drain(&(*subject)->probed);
 		if (habitat->audit && audit_is_full(habitat->audit))
 			collect_habitat(probes, habitat, outbox_collect);
 		(due ? outbox_flush : kernel_drain)(*subject);
@@ -317,7 +319,7 @@ uint64_t probes_tick(struct probes *probes)
 	actions_finish(probes);
 	if (due)
 		probes->next_tick = clock_nanoseconds() + TICK_NANOSECONDS;
-	return probes->journal ? probes->next_tick : UINT64_MAX;
+	return probes->run_recorder ? probes->next_tick : UINT64_MAX;
 }
 
 void probes_leave(struct probes *probes)
@@ -325,7 +327,7 @@ void probes_leave(struct probes *probes)
 	for (size_t i = 0; probes && i < probes->subjects.count; i++) {
 		const struct subject *subject = probes->subjects.items[i];
 		armed_space_release(subject->habitat->armed,
-				    thread_process(subject->prober.thread));
+				    thread_process(subject->probed.thread));
 	}
 }
 

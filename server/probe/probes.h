@@ -19,8 +19,8 @@ struct sink *probes_sink(struct probes *probes, struct sink *inner);
 struct error *probes_check(struct probes *probes, struct process *process) MUST_CHECK;
 /* Comes next. Hits go to the journal, or if that is NULL, into the flight recorder's cores. */
 struct error *probes_begin(struct probes *probes, struct recording *recording,
-			   struct process *process, struct journal *journal, struct flight *flight)
-	MUST_CHECK;
+			   struct process *process, struct run_recorder *run_recorder,
+			   struct crash_monitor *monitor) MUST_CHECK;
 /* Returns true if the event was for probes alone, and its thread has been resumed or is gone. */
 bool probes_handle(struct probes *probes, const struct event *event);
 /* Does what is due, and returns when to be called again, in CLOCK_MONOTONIC ns. */

@@ -86,7 +86,7 @@ bool process_borrows_memory(const struct process *process);
 bool thread_returned_elsewhere(struct thread *thread);
 
 /* The thread must be paused. */
-void thread_steer(struct thread *thread, bool steered);
+void thread_set_driven(struct thread *thread, bool driven);
 /* Breaks off the resume that is under way, so that every other paused thread moves first. */
 void thread_yield(struct thread *thread);
 /* The registers of a stopped thread, to be changed in place. */

@@ -67,12 +67,12 @@ struct transfer {
 };
 
 /* Signals in quick succession; see storm.c. Times are CLOCK_MONOTONIC ns. */
-struct storm {
+struct signal_throttle {
 	uint64_t signals;
 	unsigned streak;
 	uint64_t began;
-	uint64_t last; /* when one came, or its handler returned */
-	uint64_t lull; /* its length, or 0 if there is none */
+	uint64_t last;      /* when one came, or its handler returned */
+	uint64_t hold_time; /* its length, or 0 if there is none */
 	uint64_t until;
 	bool returned; /* from the handler, since the lull began */
 };
@@ -104,7 +104,7 @@ struct thread {
 	bool stop_deferred;     /* a SIGSTOP came during a system call of ours */
 	uint64_t held_signals;  /* blocked by us, while it moves */
 	guard_item guarded_signals;
-	struct storm storm;
+	struct signal_throttle throttle;
 	int delivering;           /* the signal passed with the last resume */
 	VECTOR(siginfo_t) resent; /* signals that we sent again, to pass on when they come */
 	bool job_stopped;
@@ -128,7 +128,7 @@ struct thread {
 	struct timed_call timed_call;
 	struct transfer transfer;
 
-	bool steered;
+	bool driven;
 	void *driver_data;
 };
 
@@ -317,15 +317,16 @@ void transfer_at_return(struct thread *thread, bool interrupted);
 
 /* storm.c */
 /* The thread holds a signal of the program's, or is at the entry of a system call. */
-void storm_note_signal(struct thread *thread, bool has_moved);
-void storm_note_call(struct thread *thread);
-/* Comes before each move. Returns whether it blocked signals, which storm_release unblocks. */
-bool storm_hold(struct thread *thread, enum motion motion);
-void storm_release(struct thread *thread, uint64_t held);
+void signal_throttle_note_signal(struct thread *thread, bool has_moved);
+void signal_throttle_note_call(struct thread *thread);
+/* Comes before each move. Returns whether it blocked signals, which signal_throttle_release
+ * unblocks. */
+bool signal_throttle_hold(struct thread *thread, enum motion motion);
+void signal_throttle_release(struct thread *thread, uint64_t held);
 /* Sends an entered thread on from a system call that it stopped at for the sake of a lull. */
-void storm_pass_call(struct thread *thread);
+void signal_throttle_pass_call(struct thread *thread);
 /* Interrupts the threads whose lulls are over. */
-void storm_end_lulls(struct tracer *tracer);
+void signal_throttle_end_holds(struct tracer *tracer);
 
 /* inject.c */
 /* Copies bytes to below the thread's red zone, and returns their address, or 0. */

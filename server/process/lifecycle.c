@@ -34,7 +34,7 @@ static void mark_exited(struct thread *thread)
 		return;
 	thread->life = LIFE_EXITED;
 	DRIVER_TELL(thread->process->tracer, thread_gone, thread);
-	thread->steered = false;
+	thread->driven = false;
 }
 
 void thread_bury(struct thread *thread)
@@ -42,7 +42,7 @@ void thread_bury(struct thread *thread)
 	if (thread->life == LIFE_DEAD)
 		return;
 	mark_exited(thread);
-	storm_release(thread, 0);
+	signal_throttle_release(thread, 0);
 	thread->life = LIFE_DEAD;
 	map_remove(&thread->process->tracer->threads, thread->tid);
 	thread->process->tracer->has_dead = true;
@@ -135,7 +135,7 @@ void lifecycle_spawned(struct thread *parent, uint64_t held)
 	bool is_thread = syscall(SYS_tgkill, parent->process->pid, tid, 0) == 0;
 	struct process *process = is_thread ? parent->process : create_child_process(parent, tid);
 	struct thread *child = thread_create(process, tid);
-	storm_release(child, held);
+	signal_throttle_release(child, held);
 	stop_dispatch(child, status);
 	if (child->life != LIFE_ALIVE)
 		return;

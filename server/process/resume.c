@@ -46,9 +46,9 @@ void thread_request_halt(struct thread *thread)
 	thread_interrupt(thread);
 }
 
-void thread_steer(struct thread *thread, bool steered)
+void thread_set_driven(struct thread *thread, bool driven)
 {
-	thread->steered = steered;
+	thread->driven = driven;
 }
 
 void thread_yield(struct thread *thread)
@@ -67,7 +67,7 @@ void thread_set_going(struct thread *thread, enum __ptrace_request request, int 
 {
 	thread_flush_registers(thread);
 	debug_registers_apply(thread);
-	if (storm_hold(thread, motion) && request == PTRACE_CONT)
+	if (signal_throttle_hold(thread, motion) && request == PTRACE_CONT)
 		request = PTRACE_SYSCALL;
 	thread->motion = motion;
 	thread->stepped_last = motion == MOTION_STEP;
@@ -135,7 +135,7 @@ static bool move_watched(struct thread *thread)
 	struct driver *driver = thread->process->tracer->driver;
 	if (thread->passing)
 		return pass_step(thread);
-	if (!thread->resume.step && thread->steered && !restart_is_pending(thread)) {
+	if (!thread->resume.step && thread->driven && !restart_is_pending(thread)) {
 		enum entry entry = driver->enter(driver, thread);
 		if (entry == ENTRY_RUN)
 			thread_set_going(thread, PTRACE_CONT, 0, MOTION_ENTERED);
@@ -161,7 +161,7 @@ static bool try_to_proceed(struct thread *thread)
 	/* We have moved it on from a job-control stop. Its next trap says whether that still holds.
 	 */
 	bool must_trap = thread->job_stopped && tracer->policy.job_control;
-	bool watched = pass_is_due(thread) || thread->steered || thread->resume.step ||
+	bool watched = pass_is_due(thread) || thread->driven || thread->resume.step ||
 		       thread->timed_call.restarting || transfer_is_unfinished(thread) ||
 		       must_trap || (signal && tracer->driver && tracer->driver->diverted);
 	bool syscalls = watched || catches_any_syscall(&tracer->policy);
@@ -174,7 +174,7 @@ static bool try_to_proceed(struct thread *thread)
 	} else if (thread_is_in_syscall(thread)) {
 		thread_set_going(thread, PTRACE_SYSCALL, 0, MOTION_SYSCALL);
 	} else {
-		if (thread->steered)
+		if (thread->driven)
 			tracer->driver->moving(tracer->driver, thread);
 		if (!signal && !thread->needs_plain_resume && !must_trap)
 			return move_watched(thread);

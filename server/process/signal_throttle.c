@@ -18,8 +18,8 @@
 /* Both are longer than a run of signals that are all due at once, and must not be held back. */
 #define TIMER_STREAK 4
 #define SENDER_STREAK 32
-#define SHORTEST_LULL (500 * MICROSECOND)
-#define LONGEST_LULL (20000 * MICROSECOND)
+#define SHORTEST_HOLD (500 * MICROSECOND)
+#define LONGEST_HOLD (20000 * MICROSECOND)
 #define FIRST_QUEUED_SIGNAL 32
 
 /* They see the mask or what is pending, or stop a timer and so expect no more of its signals. */
@@ -56,48 +56,48 @@ static unsigned streak_needed(struct thread *thread)
 	return signal >= FIRST_QUEUED_SIGNAL || from_itself ? 0 : SENDER_STREAK;
 }
 
-static void end_lull(struct storm *storm)
+static void end_hold(struct signal_throttle *throttle)
 {
-	*storm = (struct storm){0};
+	*throttle = (struct signal_throttle){0};
 }
 
-void storm_note_signal(struct thread *thread, bool has_moved)
+void signal_throttle_note_signal(struct thread *thread, bool has_moved)
 {
-	struct storm *storm = &thread->storm;
-	unsigned needed = thread->steered ? streak_needed(thread) : 0;
+	struct signal_throttle *throttle = &thread->throttle;
+	unsigned needed = thread->driven ? streak_needed(thread) : 0;
 	if (!needed)
 		return;
 	uint64_t now = clock_nanoseconds();
-	if (storm->lull && now >= storm->until)
-		end_lull(storm);
-	if (storm->lull) {
-		storm->signals |= signal_bit(thread->siginfo.si_signo);
+	if (throttle->hold_time && now >= throttle->until)
+		end_hold(throttle);
+	if (throttle->hold_time) {
+		throttle->signals |= signal_bit(thread->siginfo.si_signo);
 		return;
 	}
-	if (!storm->streak || (has_moved && now - storm->last > HURRIED))
-		*storm = (struct storm){.began = now};
-	storm->last = now;
-	storm->signals |= signal_bit(thread->siginfo.si_signo);
+	if (!throttle->streak || (has_moved && now - throttle->last > HURRIED))
+		*throttle = (struct signal_throttle){.began = now};
+	throttle->last = now;
+	throttle->signals |= signal_bit(thread->siginfo.si_signo);
 	/* The length varies, or a handler that takes turns among tasks might favour one for ever.
 	 */
-	if (++storm->streak < needed + now / MICROSECOND % 3)
+	if (++throttle->streak < needed + now / MICROSECOND % 3)
 		return;
-	storm->lull = MIN(MAX(2 * (now - storm->began), SHORTEST_LULL), LONGEST_LULL);
-	storm->until = now + storm->lull;
+	throttle->hold_time = MIN(MAX(2 * (now - throttle->began), SHORTEST_HOLD), LONGEST_HOLD);
+	throttle->until = now + throttle->hold_time;
 }
 
-void storm_note_call(struct thread *thread)
+void signal_throttle_note_call(struct thread *thread)
 {
-	struct storm *storm = &thread->storm;
-	if (storm->lull && concerns_signals(thread->syscall))
-		end_lull(storm);
-	if (!storm->streak || thread->syscall != SYS_rt_sigreturn)
+	struct signal_throttle *throttle = &thread->throttle;
+	if (throttle->hold_time && concerns_signals(thread->syscall))
+		end_hold(throttle);
+	if (!throttle->streak || thread->syscall != SYS_rt_sigreturn)
 		return;
 	/* It is the interrupted code that is owed the time, and not the handler. */
-	storm->last = clock_nanoseconds();
-	if (storm->lull && !storm->returned)
-		storm->until = storm->last + storm->lull;
-	storm->returned = storm->lull;
+	throttle->last = clock_nanoseconds();
+	if (throttle->hold_time && !throttle->returned)
+		throttle->until = throttle->last + throttle->hold_time;
+	throttle->returned = throttle->hold_time;
 }
 
 static void wake_at(struct tracer *tracer, uint64_t when)
@@ -113,34 +113,34 @@ static void wake_at(struct tracer *tracer, uint64_t when)
 		tracer->wake_at = when;
 }
 
-bool storm_hold(struct thread *thread, enum motion motion)
+bool signal_throttle_hold(struct thread *thread, enum motion motion)
 {
-	struct storm *storm = &thread->storm;
+	struct signal_throttle *throttle = &thread->throttle;
 	struct tracer *tracer = thread->process->tracer;
-	if (!storm->lull ||
+	if (!throttle->hold_time ||
 	    (motion != MOTION_ENTERED && motion != MOTION_STEP && motion != MOTION_SYSCALL))
 		return false;
 	/* The frame's mask replaces ours, and the handler is not yet over. */
 	if (thread_is_in_syscall(thread) && thread->syscall == SYS_rt_sigreturn)
 		return false;
 	uint64_t mask = thread_signal_mask(thread);
-	if (!(storm->signals & ~mask))
+	if (!(throttle->signals & ~mask))
 		return false;
-	if (!tracer->wake_at || storm->until < tracer->wake_at)
-		wake_at(tracer, storm->until);
-	if (!tracer->wake_at || clock_nanoseconds() >= storm->until) {
-		end_lull(storm);
+	if (!tracer->wake_at || throttle->until < tracer->wake_at)
+		wake_at(tracer, throttle->until);
+	if (!tracer->wake_at || clock_nanoseconds() >= throttle->until) {
+		end_hold(throttle);
 		return false;
 	}
-	thread->held_signals = storm->signals & ~mask;
+	thread->held_signals = throttle->signals & ~mask;
 	if (thread->process->attached)
 		thread->guarded_signals =
 			guard_add_blocked(tracer->guard, thread->tid, thread->held_signals);
-	thread_set_signal_mask(thread, mask | storm->signals);
+	thread_set_signal_mask(thread, mask | throttle->signals);
 	return true;
 }
 
-void storm_release(struct thread *thread, uint64_t held)
+void signal_throttle_release(struct thread *thread, uint64_t held)
 {
 	if (held)
 		thread_set_signal_mask(thread, thread_signal_mask(thread) & ~held);
@@ -149,19 +149,19 @@ void storm_release(struct thread *thread, uint64_t held)
 	thread->guarded_signals = 0;
 }
 
-void storm_pass_call(struct thread *thread)
+void signal_throttle_pass_call(struct thread *thread)
 {
 	long number = trace(PTRACE_PEEKUSER, thread->tid, offsetof(struct user, regs.orig_rax), 0);
 	if (concerns_signals((int)number)) {
-		storm_release(thread, thread->held_signals);
-		end_lull(&thread->storm);
+		signal_throttle_release(thread, thread->held_signals);
+		end_hold(&thread->throttle);
 	}
 	if (thread->interrupted) /* any stop uses up an interrupt */
 		trace(PTRACE_INTERRUPT, thread->tid, 0, 0);
 	trace(thread->held_signals ? PTRACE_SYSCALL : PTRACE_CONT, thread->tid, 0, 0);
 }
 
-void storm_end_lulls(struct tracer *tracer)
+void signal_throttle_end_holds(struct tracer *tracer)
 {
 	uint64_t now = tracer->wake_at ? clock_nanoseconds() : 0, next = 0;
 	if (!tracer->wake_at || now < tracer->wake_at)
@@ -169,10 +169,10 @@ void storm_end_lulls(struct tracer *tracer)
 	for (struct process *process = NULL; (process = tracer_next_process(tracer, process));) {
 		for (struct thread *thread = NULL;
 		     (thread = process_next_thread(process, thread));) {
-			if (thread->held_signals && now >= thread->storm.until)
+			if (thread->held_signals && now >= thread->throttle.until)
 				thread_interrupt(thread);
-			else if (thread->held_signals && (!next || thread->storm.until < next))
-				next = thread->storm.until;
+			else if (thread->held_signals && (!next || thread->throttle.until < next))
+				next = thread->throttle.until;
 		}
 	}
 	wake_at(tracer, next);

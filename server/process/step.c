@@ -48,7 +48,7 @@ bool step_begin(struct thread *thread)
 	struct driver *driver = thread->process->tracer->driver;
 	const struct step *step = &thread->step;
 	read_step(thread, &thread->step);
-	if (thread->steered && !driver->will_step(driver, thread, step))
+	if (thread->driven && !driver->will_step(driver, thread, step))
 		return false;
 
 	/* A single step would leave the trap flag in r11, and in a new thread. */
@@ -145,7 +145,7 @@ void step_finish(struct thread *thread)
 		thread->needs_plain_resume = true;
 	}
 	bool unfinished = step->repeats && thread_registers(thread)->rip == step->insn.address;
-	if (thread->steered && !unfinished)
+	if (thread->driven && !unfinished)
 		DRIVER_TELL(thread->process->tracer, stepped, thread, step);
 }
 

@@ -149,7 +149,7 @@ static void on_signal(struct thread *thread, enum motion motion, bool has_moved)
 			step_repair_trap_action(thread);
 		return;
 	}
-	storm_note_signal(thread, has_moved);
+	signal_throttle_note_signal(thread, has_moved);
 	if (take_resent(thread) || (passed & signal_bit(signal) && !thread->resume.step))
 		thread_queue_signal(thread, signal);
 	else
@@ -195,10 +195,10 @@ static void on_syscall(struct thread *thread, enum motion motion, bool entry, bo
 		if (stepping)
 			step_finish(thread);
 		restart_at_entry(thread);
-		storm_note_call(thread);
+		signal_throttle_note_call(thread);
 	} else {
 		restart_at_return(thread, interrupted);
-		if (thread->steered)
+		if (thread->driven)
 			tracer->driver->returned(tracer->driver, thread);
 	}
 	if (thread_catches_syscall(thread, thread->syscall) &&
@@ -216,7 +216,7 @@ static void after_delivery(struct thread *thread)
 	if (thread_registers(thread)->rsp == thread->moved_from_sp)
 		return;
 	thread->timed_call = (struct timed_call){0};
-	if (thread->steered)
+	if (thread->driven)
 		DRIVER_TELL(thread->process->tracer, entered_handler, thread, thread->delivering);
 	DRIVER_TELL(thread->process->tracer, diverted, thread, thread->moved_from_pc,
 		    thread->delivering);
@@ -249,7 +249,7 @@ static bool pass_through(struct thread *thread, enum stop stop, int signal)
 {
 	enum motion motion = thread->motion;
 	if (stop == STOP_SYSCALL && motion == MOTION_ENTERED) {
-		storm_pass_call(thread);
+		signal_throttle_pass_call(thread);
 		return true;
 	}
 	if (stop != STOP_TRAP || motion == MOTION_DELIVER || motion == MOTION_LISTEN ||
@@ -278,7 +278,7 @@ void stop_dispatch(struct thread *thread, int status)
 	bool in_syscall = thread_is_in_syscall(thread);
 	bool interrupted = thread->interrupted;
 	uint64_t held = thread->held_signals;
-	storm_release(thread, held);
+	signal_throttle_release(thread, held);
 	DRIVER_TELL(thread->process->tracer, held, thread, true);
 
 	thread->interrupted = false;

@@ -282,7 +282,7 @@ bool tracer_next_event(struct tracer *tracer, struct event *event)
 				read(tracer->signal_fd, &info, sizeof(info)) >= 0 || errno != EINTR;
 		}
 		interrupt_requested(tracer);
-		storm_end_lulls(tracer);
+		signal_throttle_end_holds(tracer);
 		if (wait_and_dispatch(tracer, false))
 			drained = false;
 		else if (!moved)

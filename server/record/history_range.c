@@ -3,7 +3,7 @@
 #include "server/record/logger.h"
 #include "server/record/space_paths.h"
 
-uint64_t tail_mark(struct thread *thread)
+uint64_t history_range_end(struct thread *thread)
 {
 	const struct recorder *recorder = recorder_of(thread);
 	if (!recording_size(thread))
@@ -15,12 +15,12 @@ uint64_t tail_mark(struct thread *thread)
 }
 
 /* The thread goes on in an empty log, whose positions follow those of the held one. */
-uint64_t tail_hold(struct thread *thread)
+uint64_t history_range_hold(struct thread *thread)
 {
-	uint64_t mark = tail_mark(thread);
+	uint64_t mark = history_range_end(thread);
 	struct block_log *log = logger_log(thread);
 	if (log) {
-		vector_push(&track_of(thread)->held, *log);
+		vector_push(&thread_recording_of(thread)->held, *log);
 		block_log_init(log, log->capacity * sizeof(*log->words), log->pc);
 		log->oldest = log->position = mark;
 	} else if (recording_size(thread) && recorder_of(thread)->hold) {
@@ -34,15 +34,15 @@ static bool follows(const struct block_log *later, const struct block_log *earli
 	return later->oldest == earlier->position;
 }
 
-void tail_release(struct thread *thread)
+void history_range_release(struct thread *thread)
 {
-	struct track *track = track_of(thread);
+	struct thread_recording *recorded = thread_recording_of(thread);
 	struct block_log *log = logger_log(thread);
 	if (!log && recording_size(thread) && recorder_of(thread)->hold)
 		recorder_of(thread)->hold(thread, false);
-	if (!log || !track->held.count)
+	if (!log || !recorded->held.count)
 		return;
-	struct block_log held = track->held.items[--track->held.count];
+	struct block_log held = recorded->held.items[--recorded->held.count];
 	if (!follows(log, &held)) {
 		block_log_deinit(&held);
 		return;
@@ -56,21 +56,21 @@ void tail_release(struct thread *thread)
 	*log = held;
 }
 
-void track_drop_held(struct track *track)
+void thread_recording_drop_held(struct thread_recording *recorded)
 {
-	vector_each(log, &track->held)
+	vector_each(log, &recorded->held)
 		block_log_deinit(log);
-	vector_deinit(&track->held);
+	vector_deinit(&recorded->held);
 }
 
 /* The held logs, oldest first, and then the one in use. */
 static const struct block_log *nth_log(struct thread *thread, size_t index)
 {
-	const struct track *track = track_of(thread);
-	return index < track->held.count ? &track->held.items[index] : logger_log(thread);
+	const struct thread_recording *recorded = thread_recording_of(thread);
+	return index < recorded->held.count ? &recorded->held.items[index] : logger_log(thread);
 }
 
-uint64_t tail_oldest(struct thread *thread)
+uint64_t history_range_oldest(struct thread *thread)
 {
 	if (logger_log(thread))
 		return nth_log(thread, 0)->oldest;
@@ -78,9 +78,9 @@ uint64_t tail_oldest(struct thread *thread)
 	return recording_size(thread) && recorder->oldest ? recorder->oldest(thread) : 0;
 }
 
-uint64_t tail_unbroken_from(struct thread *thread, uint64_t to)
+uint64_t history_range_unbroken_from(struct thread *thread, uint64_t to)
 {
-	for (size_t i = track_of(thread)->held.count; i > 0; i--) {
+	for (size_t i = thread_recording_of(thread)->held.count; i > 0; i--) {
 		const struct block_log *log = nth_log(thread, i);
 		if (log->oldest < to && !follows(log, nth_log(thread, i - 1)))
 			return log->oldest;
@@ -90,18 +90,19 @@ uint64_t tail_unbroken_from(struct thread *thread, uint64_t to)
 
 static void write_logs(struct thread *thread, struct path_writer *paths, uint64_t from, uint64_t to)
 {
-	struct atlas *atlas = atlas_of(process_space(thread_process(thread)));
-	WITH_ATLAS_LOCKED(atlas);
+	struct space_paths *space_paths = space_paths_of(process_space(thread_process(thread)));
+	WITH_PATHS_LOCKED(space_paths);
 	struct block_writer *blocks = block_writer_create(paths, thread_tid(thread));
-	for (size_t i = 0; i <= track_of(thread)->held.count; i++) {
+	for (size_t i = 0; i <= thread_recording_of(thread)->held.count; i++) {
 		const struct block_log *log = nth_log(thread, i);
-		block_writer_append_log(blocks, &atlas->paths, log, from, MIN(to, log->position));
+		block_writer_append_log(blocks, &space_paths->paths, log, from,
+					MIN(to, log->position));
 	}
 	block_writer_close(blocks, 0);
 }
 
-void tail_write(struct thread *thread, struct trace_writer *writer, struct path_writer *paths,
-		uint64_t from, uint64_t to)
+void history_range_write(struct thread *thread, struct trace_writer *writer,
+			 struct path_writer *paths, uint64_t from, uint64_t to)
 {
 	if (logger_log(thread))
 		write_logs(thread, paths, from, to);

@@ -13,28 +13,28 @@
 #define CALL_FRAME_REACH (1 << 20)
 
 /* A log, and a number that tells its positions from those of any other. */
-struct story {
+struct versioned_log {
 	struct block_log log;
 	uint64_t generation;
 };
 
 struct logger {
-	struct story story;
+	struct versioned_log current;
 	/* What was logged before each call by the debugger that has not yet returned. */
-	VECTOR(struct story) interrupted;
+	VECTOR(struct versioned_log) interrupted;
 	bool out_of_sight;
 	bool warned;
 };
 
 static struct logger *logger_of(struct thread *thread)
 {
-	return track_of(thread)->logger;
+	return thread_recording_of(thread)->logger;
 }
 
 struct block_log *logger_log(struct thread *thread)
 {
 	struct logger *logger = logger_of(thread);
-	return logger ? &logger->story.log : NULL;
+	return logger ? &logger->current.log : NULL;
 }
 
 static address_t pc_of(struct thread *thread)
@@ -42,26 +42,26 @@ static address_t pc_of(struct thread *thread)
 	return thread_registers(thread)->rip;
 }
 
-static void story_init(struct story *story, size_t bytes, address_t pc)
+static void versioned_log_init(struct versioned_log *current, size_t bytes, address_t pc)
 {
-	block_log_init(&story->log, bytes, pc);
-	story->generation = clock_nanoseconds();
+	block_log_init(&current->log, bytes, pc);
+	current->generation = clock_nanoseconds();
 }
 
-static size_t story_bytes(const struct story *story)
+static size_t versioned_log_bytes(const struct versioned_log *current)
 {
-	return story->log.capacity * sizeof(*story->log.words);
+	return current->log.capacity * sizeof(*current->log.words);
 }
 
 void logger_start(struct thread *thread, uint64_t size)
 {
-	struct track *track = track_of(thread);
-	if (track->logger) {
-		block_log_resize(&track->logger->story.log, size);
+	struct thread_recording *recorded = thread_recording_of(thread);
+	if (recorded->logger) {
+		block_log_resize(&recorded->logger->current.log, size);
 		return;
 	}
-	track->logger = xcalloc(1, sizeof(*track->logger));
-	story_init(&track->logger->story, size, pc_of(thread));
+	recorded->logger = xcalloc(1, sizeof(*recorded->logger));
+	versioned_log_init(&recorded->logger->current, size, pc_of(thread));
 }
 
 void logger_stop(struct thread *thread)
@@ -69,12 +69,12 @@ void logger_stop(struct thread *thread)
 	struct logger *logger = logger_of(thread);
 	if (!logger)
 		return;
-	block_log_deinit(&logger->story.log);
-	vector_each(story, &logger->interrupted)
-		block_log_deinit(&story->log);
+	block_log_deinit(&logger->current.log);
+	vector_each(current, &logger->interrupted)
+		block_log_deinit(&current->log);
 	vector_deinit(&logger->interrupted);
 	free(logger);
-	track_of(thread)->logger = NULL;
+	thread_recording_of(thread)->logger = NULL;
 }
 
 /* GDB calls a function by pushing the address of a breakpoint that it has put on the stack. */
@@ -95,8 +95,8 @@ static bool return_from_debugger_call(struct logger *logger, address_t pc)
 		if (logger->interrupted.items[depth].log.pc != pc)
 			continue;
 		while (logger->interrupted.count > depth) {
-			block_log_deinit(&logger->story.log);
-			logger->story = logger->interrupted.items[--logger->interrupted.count];
+			block_log_deinit(&logger->current.log);
+			logger->current = logger->interrupted.items[--logger->interrupted.count];
 		}
 		return true;
 	}
@@ -107,16 +107,16 @@ static bool return_from_debugger_call(struct logger *logger, address_t pc)
 static void catch_up(struct thread *thread, struct logger *logger)
 {
 	address_t pc = pc_of(thread);
-	struct story *story = &logger->story;
+	struct versioned_log *current = &logger->current;
 	if (logger->out_of_sight) {
-		block_log_event(&story->log, FLOW_GAP, FLOW_GAP_UNRECORDED, pc);
-	} else if (pc == story->log.pc || return_from_debugger_call(logger, pc)) {
+		block_log_event(&current->log, FLOW_GAP, FLOW_GAP_UNRECORDED, pc);
+	} else if (pc == current->log.pc || return_from_debugger_call(logger, pc)) {
 		return;
 	} else if (is_debugger_call(thread)) {
-		vector_push(&logger->interrupted, *story);
-		story_init(story, story_bytes(story), pc);
+		vector_push(&logger->interrupted, *current);
+		versioned_log_init(current, versioned_log_bytes(current), pc);
 	} else {
-		block_log_event(&story->log, FLOW_JUMP, 0, pc);
+		block_log_event(&current->log, FLOW_JUMP, 0, pc);
 	}
 }
 
@@ -170,8 +170,8 @@ static void log_unknown(struct thread *thread, struct logger *logger, address_t 
 		       " that cannot be decoded; its history has a gap there",
 		       thread_tid(thread), address);
 	logger->warned = true;
-	tally_of(thread_process(thread))->unrecorded++;
-	block_log_event(&logger->story.log, FLOW_GAP, FLOW_GAP_UNRECORDED, pc_of(thread));
+	process_stats_of(thread_process(thread))->unrecorded++;
+	block_log_event(&logger->current.log, FLOW_GAP, FLOW_GAP_UNRECORDED, pc_of(thread));
 }
 
 static void log_time(struct block_log *log)
@@ -199,17 +199,17 @@ void logger_stepped(struct driver *driver, struct thread *thread, const struct s
 		log_unknown(thread, logger, step->insn.address);
 		return;
 	}
-	struct block_log *log = &logger->story.log;
+	struct block_log *log = &logger->current.log;
 	if (step->restart)
 		block_log_append(log, NULL, 0, step->insn.address);
 
-	struct atlas *atlas = atlas_of(process_space(thread_process(thread)));
-	WITH_ATLAS_LOCKED(atlas);
-	uint32_t word = block_log_enter_word(atlas_step_path(atlas, step), false);
+	struct space_paths *space_paths = space_paths_of(process_space(thread_process(thread)));
+	WITH_PATHS_LOCKED(space_paths);
+	uint32_t word = block_log_enter_word(space_paths_step_path(space_paths, step), false);
 	block_log_append(log, &word, 1, pc_of(thread));
 	if (is_timed(thread, step->insn.class))
 		log_time(log);
-	sink_hand_over(thread, &atlas->paths);
+	sink_hand_over(thread, &space_paths->paths);
 }
 
 void logger_returned(struct driver *driver, struct thread *thread)
@@ -217,7 +217,7 @@ void logger_returned(struct driver *driver, struct thread *thread)
 	(void)driver;
 	struct logger *logger = logger_of(thread);
 	if (logger && !logger->out_of_sight && thread_returned_elsewhere(thread))
-		block_log_append(&logger->story.log, NULL, 0, pc_of(thread));
+		block_log_append(&logger->current.log, NULL, 0, pc_of(thread));
 }
 
 void logger_entered_handler(struct driver *driver, struct thread *thread, int signal)
@@ -234,7 +234,7 @@ void logger_executed(struct driver *driver, struct thread *thread)
 	struct logger *logger = logger_of(thread);
 	if (!logger)
 		return;
-	size_t bytes = story_bytes(&logger->story);
+	size_t bytes = versioned_log_bytes(&logger->current);
 	logger_stop(thread);
 	logger_start(thread, bytes);
 }
@@ -246,7 +246,7 @@ void logger_lose_sight(struct thread *thread)
 		return;
 	catch_up(thread, logger);
 	logger->out_of_sight = true;
-	tally_of(thread_process(thread))->unrecorded++;
+	process_stats_of(thread_process(thread))->unrecorded++;
 }
 
 void logger_mark_paths(struct thread *thread, bool *used, size_t limit)
@@ -254,10 +254,10 @@ void logger_mark_paths(struct thread *thread, bool *used, size_t limit)
 	struct logger *logger = logger_of(thread);
 	if (!logger)
 		return;
-	block_log_mark_paths(&logger->story.log, used, limit);
-	vector_each(story, &logger->interrupted)
-		block_log_mark_paths(&story->log, used, limit);
-	vector_each(log, &track_of(thread)->held)
+	block_log_mark_paths(&logger->current.log, used, limit);
+	vector_each(current, &logger->interrupted)
+		block_log_mark_paths(&current->log, used, limit);
+	vector_each(log, &thread_recording_of(thread)->held)
 		block_log_mark_paths(log, used, limit);
 }
 
@@ -265,23 +265,23 @@ uint64_t logger_seal(struct thread *thread)
 {
 	struct logger *logger = logger_of(thread);
 	/* Sealing twice while out of sight must not add a gap each time. */
-	if (pc_of(thread) != logger->story.log.pc)
+	if (pc_of(thread) != logger->current.log.pc)
 		catch_up(thread, logger);
-	return block_log_seal(&logger->story.log);
+	return block_log_seal(&logger->current.log);
 }
 
 struct error *logger_read(struct thread *thread, const struct history_mark *since, history_fn *use,
 			  void *context)
 {
 	uint64_t end = logger_seal(thread);
-	struct story *story = &logger_of(thread)->story;
-	struct history history = {.end = {story->generation, end}};
-	history.continues = since && since->generation == story->generation &&
-			    since->position >= story->log.oldest;
-	struct atlas *atlas = atlas_of(process_space(thread_process(thread)));
-	WITH_ATLAS_LOCKED(atlas);
-	history.flow =
-		block_log_read(&story->log, &atlas->paths, history.continues ? since->position : 0);
+	struct versioned_log *current = &logger_of(thread)->current;
+	struct history history = {.end = {current->generation, end}};
+	history.continues = since && since->generation == current->generation &&
+			    since->position >= current->log.oldest;
+	struct space_paths *space_paths = space_paths_of(process_space(thread_process(thread)));
+	WITH_PATHS_LOCKED(space_paths);
+	history.flow = block_log_read(&current->log, &space_paths->paths,
+				      history.continues ? since->position : 0);
 	struct error *error = use(context, &history);
 	flow_close(&history.flow);
 	return error;

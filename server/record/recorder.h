@@ -34,7 +34,7 @@ struct recorder {
 	void (*drain)(struct thread *thread);
 	/* As recording_owns. May be NULL. */
 	bool (*owns)(struct space *space, struct range range);
-	/* As prober_drain. Only a recorder that runs probes inline has it. */
+	/* As probe_thread_drain. Only a recorder that runs probes inline has it. */
 	void (*drain_hits)(struct thread *thread);
 	/* `thread_created` comes before the child's `start`, and `thread_gone` before `stop`. */
 	struct driver driver;
@@ -46,29 +46,29 @@ extern const struct recorder soft_recorder;
 extern const struct recorder step_recorder;
 
 /* What is kept for each thread. */
-struct track {
-	uint64_t size;         /* 0 unless the thread is recorded */
-	uint64_t granted;      /* the size that the recorder gave instead, or 0 */
-	struct logger *logger; /* its block log, if the recorder makes one */
-	void *state;           /* the recorder's own */
-	struct prober *prober; /* NULL without probes */
+struct thread_recording {
+	uint64_t size;               /* 0 unless the thread is recorded */
+	uint64_t granted;            /* the size that the recorder gave instead, or 0 */
+	struct logger *logger;       /* its block log, if the recorder makes one */
+	void *state;                 /* the recorder's own */
+	struct probe_thread *probed; /* NULL without probes */
 
-	VECTOR(struct block_log) held; /* by tail_hold */
+	VECTOR(struct block_log) held; /* by history_range_hold */
 	void *stream;                  /* the sink's own */
 	uint64_t handed;               /* the position in the block log that the sink has reached */
 };
 
 /* What is counted for each process. */
-struct tally {
+struct process_stats {
 	bool recorded;       /* some thread of it was */
 	uint64_t blocks;     /* translated */
 	uint64_t unrecorded; /* times that a thread ran on without the recorder */
 };
 
 /* Both are made on first use. */
-struct track *track_of(struct thread *thread);
-struct tally *tally_of(struct process *process);
-void track_drop_held(struct track *track);
+struct thread_recording *thread_recording_of(struct thread *thread);
+struct process_stats *process_stats_of(struct process *process);
+void thread_recording_drop_held(struct thread_recording *recorded);
 
 /* A pointer that the recorder may keep with the whole recording. */
 void **recorder_state(const struct tracer *tracer);

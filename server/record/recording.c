@@ -22,28 +22,28 @@ struct recording {
 static const struct recorder *const recorders[] = {&pt_recorder, &bts_recorder, &soft_recorder,
 						   &step_recorder};
 
-struct track *track_of(struct thread *thread)
+struct thread_recording *thread_recording_of(struct thread *thread)
 {
 	void **data = thread_driver_data(thread);
 	if (!*data)
-		*data = xcalloc(1, sizeof(struct track));
+		*data = xcalloc(1, sizeof(struct thread_recording));
 	return *data;
 }
 
-struct tally *tally_of(struct process *process)
+struct process_stats *process_stats_of(struct process *process)
 {
 	void **data = process_driver_data(process);
 	if (!*data)
-		*data = xcalloc(1, sizeof(struct tally));
+		*data = xcalloc(1, sizeof(struct process_stats));
 	return *data;
 }
 
 uint64_t recording_size(const struct thread *thread)
 {
-	const struct track *track = *thread_driver_data((struct thread *)thread);
-	if (!track || !track->size)
+	const struct thread_recording *recorded = *thread_driver_data((struct thread *)thread);
+	if (!recorded || !recorded->size)
 		return 0;
-	return track->granted ? track->granted : track->size;
+	return recorded->granted ? recorded->granted : recorded->size;
 }
 
 static struct recording *recording_of(const struct thread *thread)
@@ -86,10 +86,10 @@ static struct error *start_paused(struct recording *recording, struct thread *th
 		return error_errno(ESRCH, "cannot record thread %d", thread_tid(thread));
 	bool fresh = !recording_size(thread);
 	TRY(recording->recorder->start(thread, size));
-	tally_of(thread_process(thread))->recorded = true;
+	process_stats_of(thread_process(thread))->recorded = true;
 	if (!thread_is_live(thread))
 		return NULL;
-	track_of(thread)->size = size;
+	thread_recording_of(thread)->size = size;
 	if (fresh && recording->sink && recording->sink->started)
 		recording->sink->started(recording->sink, thread, parent);
 	return NULL;
@@ -114,8 +114,8 @@ void recording_stop(struct recording *recording, struct thread *thread)
 		recording_flush(thread);
 	if (sink && sink->ending)
 		sink->ending(sink, thread);
-	track_drop_held(track_of(thread));
-	track_of(thread)->size = track_of(thread)->handed = 0;
+	thread_recording_drop_held(thread_recording_of(thread));
+	thread_recording_of(thread)->size = thread_recording_of(thread)->handed = 0;
 	recording->recorder->stop(thread);
 }
 
@@ -133,16 +133,16 @@ static void on_thread_created(struct driver *driver, struct thread *parent, stru
 	struct recording *recording = CONTAINER_OF(driver, struct recording, driver);
 	if (recording->recorder->driver.thread_created)
 		recording->recorder->driver.thread_created(driver, parent, child);
-	uint64_t size = track_of(parent)->size;
+	uint64_t size = thread_recording_of(parent)->size;
 	if (size && error_report(start_paused(recording, child, size, parent)))
-		tally_of(thread_process(child))->unrecorded++;
+		process_stats_of(thread_process(child))->unrecorded++;
 }
 
 static void on_executed(struct driver *driver, struct thread *thread)
 {
 	struct recording *recording = CONTAINER_OF(driver, struct recording, driver);
-	track_drop_held(track_of(thread));
-	track_of(thread)->handed = 0;
+	thread_recording_drop_held(thread_recording_of(thread));
+	thread_recording_of(thread)->handed = 0;
 	/* A hardware trace still holds the end of the old program. */
 	if (recording_size(thread) && recording->sink && recording->sink->whole &&
 	    recording->recorder->mark)
@@ -169,13 +169,13 @@ static void on_process_gone(struct driver *driver, struct process *process)
 	struct recording *recording = CONTAINER_OF(driver, struct recording, driver);
 	if (recording->recorder->driver.process_gone)
 		recording->recorder->driver.process_gone(driver, process);
-	AUTO_FREE struct tally *tally = tally_of(process);
+	AUTO_FREE struct process_stats *stats = process_stats_of(process);
 	*process_driver_data(process) = NULL;
-	if (recording->stats_fd >= 0 && tally->recorded &&
+	if (recording->stats_fd >= 0 && stats->recorded &&
 	    dprintf(recording->stats_fd,
 		    "pid=%d recorder=%s blocks=%" PRIu64 " unrecorded=%" PRIu64 "\n",
-		    process_pid(process), recording->recorder->name, tally->blocks,
-		    tally->unrecorded) < 0)
+		    process_pid(process), recording->recorder->name, stats->blocks,
+		    stats->unrecorded) < 0)
 		notice("cannot write to the --stats file: %s", strerror(errno));
 }
 
@@ -289,9 +289,9 @@ void recording_describe(struct recording *recording, const struct thread_choice 
 	buffer_printf(text, "recorder: %s\n", recording->recorder->name);
 	for (struct process *process = NULL;
 	     (process = tracer_next_process(recording->tracer, process));) {
-		const struct tally *tally = tally_of(process);
+		const struct process_stats *stats = process_stats_of(process);
 		buffer_printf(text, "process %d: blocks=%" PRIu64 " unrecorded=%" PRIu64 "\n",
-			      process_pid(process), tally->blocks, tally->unrecorded);
+			      process_pid(process), stats->blocks, stats->unrecorded);
 		for (struct thread *thread = NULL;
 		     (thread = process_next_thread(process, thread));) {
 			buffer_printf(text, "  thread %d: ", thread_tid(thread));

@@ -10,7 +10,7 @@
 
 void **recording_sink_data(struct thread *thread)
 {
-	return &track_of(thread)->stream;
+	return &thread_recording_of(thread)->stream;
 }
 
 bool recording_is_whole(const struct thread *thread)
@@ -18,9 +18,9 @@ bool recording_is_whole(const struct thread *thread)
 	return sink_of(thread) && sink_of(thread)->whole;
 }
 
-struct prober **recording_prober(struct thread *thread)
+struct probe_thread **recording_probe_thread(struct thread *thread)
 {
-	return &track_of(thread)->prober;
+	return &thread_recording_of(thread)->probed;
 }
 
 void recording_drain_hits(struct thread *thread)
@@ -32,13 +32,13 @@ void recording_drain_hits(struct thread *thread)
 void sink_hand_over(struct thread *thread, const struct path_table *paths)
 {
 	struct sink *sink = sink_of(thread);
-	struct track *track = track_of(thread);
+	struct thread_recording *recorded = thread_recording_of(thread);
 	const struct block_log *log = logger_log(thread);
 	if (!sink || !sink->whole || !log)
 		return;
-	for (size_t count; track->handed < log->position; track->handed += count) {
-		const uint32_t *words = block_log_span(log, track->handed, &count);
-		sink->words(sink, track->stream, paths, words, count);
+	for (size_t count; recorded->handed < log->position; recorded->handed += count) {
+		const uint32_t *words = block_log_span(log, recorded->handed, &count);
+		sink->words(sink, recorded->stream, paths, words, count);
 	}
 }
 
@@ -46,9 +46,9 @@ static void hand_over_locking(struct thread *thread)
 {
 	if (!logger_log(thread))
 		return;
-	struct atlas *atlas = atlas_of(process_space(thread_process(thread)));
-	WITH_ATLAS_LOCKED(atlas);
-	sink_hand_over(thread, &atlas->paths);
+	struct space_paths *space_paths = space_paths_of(process_space(thread_process(thread)));
+	WITH_PATHS_LOCKED(space_paths);
+	sink_hand_over(thread, &space_paths->paths);
 }
 
 void recording_drain(struct thread *thread)
@@ -61,7 +61,7 @@ void recording_drain(struct thread *thread)
 void recording_flush(struct thread *thread)
 {
 	thread_pause(thread);
-	tail_mark(thread);
+	history_range_end(thread);
 	recording_drain(thread);
 }
 

@@ -51,6 +51,6 @@ void recording_flush(struct thread *thread);
 void recording_drain(struct thread *thread);
 
 /* Where a thread's probes keep their state, for the recorder to find. */
-struct prober **recording_prober(struct thread *thread);
+struct probe_thread **recording_probe_thread(struct thread *thread);
 /* Takes the hits that inline code has left in the thread's buffer, if the recorder has one. */
 void recording_drain_hits(struct thread *thread);

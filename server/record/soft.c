@@ -25,103 +25,105 @@ static bool records_any(const struct space *space, const struct process *except)
 	return false;
 }
 
-static void steer_all(struct engine *engine, bool steered)
+static void drive_all(struct translated_space *translated, bool driven)
 {
-	space_pause(engine->space);
-	engine->steering = steered;
-	for (struct thread *thread = NULL; (thread = space_next_thread(engine->space, thread));) {
-		thread_steer(thread, steered);
-		runner_destroy(thread);
-		if (steered)
-			runner_of(thread)->sandbox = sandbox_discover(thread);
+	space_pause(translated->space);
+	translated->driving = driven;
+	for (struct thread *thread = NULL;
+	     (thread = space_next_thread(translated->space, thread));) {
+		thread_set_driven(thread, driven);
+		translated_thread_destroy(thread);
+		if (driven)
+			translated_thread_of(thread)->filters = seccomp_discover(thread);
 	}
 }
 
 static struct error *start(struct thread *thread, uint64_t size)
 {
-	struct engine *engine = engine_of_thread(thread);
+	struct translated_space *translated = translated_space_of_thread(thread);
 	logger_start(thread, size);
-	if (engine->given_up) {
+	if (translated->given_up) {
 		logger_lose_sight(thread);
 		return NULL;
 	}
-	if (size > engine->ring_bytes) { /* translated code has the size built in */
-		engine->ring_bytes = size;
-		engine_close(engine);
+	if (size > translated->ring_bytes) { /* translated code has the size built in */
+		translated->ring_bytes = size;
+		translated_space_close(translated);
 	}
-	if (!engine->steering && thread_is_live(thread))
-		steer_all(engine, true);
+	if (!translated->driving && thread_is_live(thread))
+		drive_all(translated, true);
 	return NULL;
 }
 
 static void stop(struct thread *thread)
 {
-	struct engine *engine = engine_of_thread(thread);
+	struct translated_space *translated = translated_space_of_thread(thread);
 	logger_stop(thread);
 	/* When a process ends there is nothing to tidy in it. */
-	if (thread_is_live(thread) && !records_any(engine->space, NULL)) {
-		engine_close(engine);
-		steer_all(engine, false);
-		engine->given_up = false;
+	if (thread_is_live(thread) && !records_any(translated->space, NULL)) {
+		translated_space_close(translated);
+		drive_all(translated, false);
+		translated->given_up = false;
 	}
 }
 
 static void drain(struct thread *thread)
 {
-	struct cache *cache = &engine_of_thread(thread)->cache;
-	uint32_t seat = thread_is_live(thread) ? runner_of(thread)->seat : NO_SEAT;
-	if (seat == NO_SEAT || !cache->dialect.whole || !runner_of(thread)->inside)
+	struct cache *cache = &translated_space_of_thread(thread)->cache;
+	uint32_t slot = thread_is_live(thread) ? translated_thread_of(thread)->slot : NO_SLOT;
+	if (slot == NO_SLOT || !cache->options.whole || !translated_thread_of(thread)->inside)
 		return;
-	WITH_ATLAS_LOCKED(cache->atlas);
-	ring_drain(cache, &cache->region.seats.items[seat],
-		   region_context(&cache->region, seat)->log);
+	WITH_PATHS_LOCKED(cache->space_paths);
+	ring_drain(cache, &cache->region.slots.items[slot],
+		   region_context(&cache->region, slot)->log);
 }
 
 static bool owns(struct space *space, struct range range)
 {
-	const struct engine *engine = engine_of(space);
-	return engine->mailbox && region_overlaps(&engine->cache.region, range);
+	const struct translated_space *translated = translated_space_of(space);
+	return translated->worker && region_overlaps(&translated->cache.region, range);
 }
 
 static void thread_created(struct driver *driver, struct thread *parent, struct thread *child)
 {
 	(void)driver;
-	struct engine *elder = engine_of_thread(parent), *engine = engine_of_thread(child);
-	if (!elder->steering || elder->given_up || (engine != elder && !recording_size(parent)))
+	struct translated_space *elder = translated_space_of_thread(parent),
+				*translated = translated_space_of_thread(child);
+	if (!elder->driving || elder->given_up || (translated != elder && !recording_size(parent)))
 		return;
-	runner_of(child)->sandbox = sandbox_share(runner_of(parent)->sandbox);
-	thread_steer(child, true);
-	engine->steering = true;
-	if (engine != elder)
-		engine_inherit(child, elder);
+	translated_thread_of(child)->filters = seccomp_share(translated_thread_of(parent)->filters);
+	thread_set_driven(child, true);
+	translated->driving = true;
+	if (translated != elder)
+		translated_space_inherit(child, elder);
 }
 
 /* The old space outlives the call if the thread is a vfork's child. */
 static void executed(struct driver *driver, struct thread *thread)
 {
-	struct runner *runner = runner_of(thread);
-	struct engine *engine = engine_of_thread(thread);
-	bool watched = runner->call_engine;
+	struct translated_thread *state = translated_thread_of(thread);
+	struct translated_space *translated = translated_space_of_thread(thread);
+	bool watched = state->call_space;
 	if (watched) {
-		engine->no_tsc = runner->call_engine->no_tsc;
-		engine_release_seat(runner->call_engine, thread);
+		translated->no_tsc = state->call_space->no_tsc;
+		translated_space_release_slot(state->call_space, thread);
 	}
-	runner->call_engine = NULL;
+	state->call_space = NULL;
 	logger_executed(driver, thread);
-	engine->steering = recording_size(thread);
-	engine->ring_bytes = MAX(engine->ring_bytes, recording_size(thread));
-	thread_steer(thread, engine->steering);
-	if (engine->steering && !watched) {
-		sandbox_release(runner->sandbox);
-		runner->sandbox = sandbox_discover(thread);
+	translated->driving = recording_size(thread);
+	translated->ring_bytes = MAX(translated->ring_bytes, recording_size(thread));
+	thread_set_driven(thread, translated->driving);
+	if (translated->driving && !watched) {
+		seccomp_release(state->filters);
+		state->filters = seccomp_discover(thread);
 	}
 }
 
 static void thread_gone(struct driver *driver, struct thread *thread)
 {
 	(void)driver;
-	engine_release_seat(engine_of_thread(thread), thread);
-	runner_destroy(thread);
+	translated_space_release_slot(translated_space_of_thread(thread), thread);
+	translated_thread_destroy(thread);
 }
 
 /* A process that shares the memory may end before it could tidy up, so only the child of a vfork
@@ -130,35 +132,35 @@ static void releasing(struct driver *driver, struct process *process)
 {
 	(void)driver;
 	if (!process_borrows_memory(process) || !records_any(process_space(process), process))
-		engine_close(engine_of(process_space(process)));
+		translated_space_close(translated_space_of(process_space(process)));
 }
 
 static void space_gone(struct driver *driver, struct space *space)
 {
 	(void)driver;
-	engine_destroy(space);
+	translated_space_destroy(space);
 }
 
 static void memory_written(struct driver *driver, struct space *space, struct range range)
 {
 	(void)driver;
-	struct engine *engine = engine_of(space);
-	WITH_ATLAS_LOCKED(atlas_of(space));
-	if (engine->mailbox)
-		cache_invalidate(&engine->cache, range);
+	struct translated_space *translated = translated_space_of(space);
+	WITH_PATHS_LOCKED(space_paths_of(space));
+	if (translated->worker)
+		cache_invalidate(&translated->cache, range);
 }
 
 /* No fragment covers a breakpoint, so GDB taking them all out at each stop and putting them back
  * drops nothing. */
 static void breakpoint_changed(struct driver *driver, struct space *space, address_t address)
 {
-	struct engine *engine = engine_of(space);
+	struct translated_space *translated = translated_space_of(space);
 	{
-		WITH_ATLAS_LOCKED(atlas_of(space));
+		WITH_PATHS_LOCKED(space_paths_of(space));
 		if (space_breaks_at(space, address))
-			map_put(&engine->breaks, address, true);
+			map_put(&translated->breaks, address, true);
 		else
-			map_remove(&engine->breaks, address);
+			map_remove(&translated->breaks, address);
 	}
 	memory_written(driver, space, range_sized(address, 1));
 }
@@ -176,11 +178,11 @@ const struct recorder soft_recorder = {
 	.driver =
 		{
 			.moving = logger_moving,
-			.enter = crossing_enter,
-			.leave = crossing_leave,
-			.will_step = effects_will_step,
+			.enter = cache_enter,
+			.leave = cache_leave,
+			.will_step = stepped_syscall_will_step,
 			.stepped = probe_stepped,
-			.returned = effects_returned,
+			.returned = stepped_syscall_returned,
 			.entered_handler = probe_entered_handler,
 			.thread_created = thread_created,
 			.executed = executed,

@@ -4,33 +4,33 @@
 
 #define GROWTH_BEFORE_SWEEP (32 << 20)
 
-struct atlas *atlas_of(struct space *space)
+struct space_paths *space_paths_of(struct space *space)
 {
 	void **data = space_driver_data(space);
 	if (!*data) {
-		struct atlas *atlas = xcalloc(1, sizeof(*atlas));
-		pthread_mutex_init(&atlas->lock, NULL);
-		*data = atlas;
+		struct space_paths *space_paths = xcalloc(1, sizeof(*space_paths));
+		pthread_mutex_init(&space_paths->lock, NULL);
+		*data = space_paths;
 	}
 	return *data;
 }
 
-void atlas_destroy(struct space *space)
+void space_paths_destroy(struct space *space)
 {
-	struct atlas *atlas = atlas_of(space);
-	pthread_mutex_destroy(&atlas->lock);
-	path_table_deinit(&atlas->paths);
-	map_deinit(&atlas->steps);
-	free(atlas);
+	struct space_paths *space_paths = space_paths_of(space);
+	pthread_mutex_destroy(&space_paths->lock);
+	path_table_deinit(&space_paths->paths);
+	map_deinit(&space_paths->steps);
+	free(space_paths);
 	*space_driver_data(space) = NULL;
 }
 
-path_id atlas_step_path(struct atlas *atlas, const struct step *step)
+path_id space_paths_step_path(struct space_paths *space_paths, const struct step *step)
 {
 	const struct insn *insn = &step->insn;
 	struct path path;
-	path_id id = (path_id)map_get(&atlas->steps, insn->address);
-	if (id && path_table_get(&atlas->paths, id, &path) && path.size == insn->length &&
+	path_id id = (path_id)map_get(&space_paths->steps, insn->address);
+	if (id && path_table_get(&space_paths->paths, id, &path) && path.size == insn->length &&
 	    memcmp(path.code, step->code, path.size) == 0)
 		return id;
 
@@ -40,8 +40,8 @@ path_id atlas_step_path(struct atlas *atlas, const struct step *step)
 			     .code = step->code,
 			     .size = insn->length,
 			     .start = insn->address};
-	id = path_table_add(&atlas->paths, &path);
-	map_put(&atlas->steps, insn->address, id);
+	id = path_table_add(&space_paths->paths, &path);
+	map_put(&space_paths->steps, insn->address, id);
 	return id;
 }
 
@@ -52,25 +52,25 @@ static size_t table_bytes(const struct path_table *paths)
 	       paths->segments.count * sizeof(struct path_segment);
 }
 
-bool atlas_wants_sweep(const struct atlas *atlas)
+bool space_paths_wants_sweep(const struct space_paths *space_paths)
 {
-	return table_bytes(&atlas->paths) > 2 * atlas->kept_bytes + GROWTH_BEFORE_SWEEP;
+	return table_bytes(&space_paths->paths) > 2 * space_paths->kept_bytes + GROWTH_BEFORE_SWEEP;
 }
 
-void atlas_sweep(struct space *space)
+void space_paths_sweep(struct space *space)
 {
-	struct atlas *atlas = atlas_of(space);
-	size_t limit = atlas->paths.entries.count + 1;
+	struct space_paths *space_paths = space_paths_of(space);
+	size_t limit = space_paths->paths.entries.count + 1;
 	AUTO_FREE bool *keep = xcalloc(limit, sizeof(*keep));
 	struct sink *sink = NULL;
 	for (struct thread *thread = NULL; (thread = space_next_thread(space, thread));) {
 		logger_mark_paths(thread, keep, limit);
-		sink_hand_over(thread, &atlas->paths);
+		sink_hand_over(thread, &space_paths->paths);
 		sink = sink_of(thread);
 	}
 	if (sink && sink->sweeping)
-		sink->sweeping(sink, &atlas->paths);
-	path_table_sweep(&atlas->paths, keep);
-	map_deinit(&atlas->steps);
-	atlas->kept_bytes = table_bytes(&atlas->paths);
+		sink->sweeping(sink, &space_paths->paths);
+	path_table_sweep(&space_paths->paths, keep);
+	map_deinit(&space_paths->steps);
+	space_paths->kept_bytes = table_bytes(&space_paths->paths);
 }

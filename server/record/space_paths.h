@@ -7,7 +7,7 @@
 #include "decoder/flow/path_table.h"
 #include "server/process/driver.h"
 
-struct atlas {
+struct space_paths {
 	/* Guards `paths`, and all that a translator's thread shares with the tracer's. */
 	pthread_mutex_t lock;
 	struct path_table paths;
@@ -18,28 +18,29 @@ struct atlas {
 };
 
 /* Made on first use. */
-struct atlas *atlas_of(struct space *space);
-void atlas_destroy(struct space *space);
+struct space_paths *space_paths_of(struct space *space);
+void space_paths_destroy(struct space *space);
 
-static inline struct atlas *atlas_lock(struct atlas *atlas)
+static inline struct space_paths *space_paths_lock(struct space_paths *space_paths)
 {
-	pthread_mutex_lock(&atlas->lock);
-	return atlas;
+	pthread_mutex_lock(&space_paths->lock);
+	return space_paths;
 }
 
-static inline void atlas_unlock(struct atlas **atlas)
+static inline void space_paths_unlock(struct space_paths **space_paths)
 {
-	pthread_mutex_unlock(&(*atlas)->lock);
+	pthread_mutex_unlock(&(*space_paths)->lock);
 }
 
 /* Holds the lock to the end of the scope. Never pause a thread while holding it. */
-#define WITH_ATLAS_LOCKED(which) CLEANUP(atlas_unlock) struct atlas *locked_ = atlas_lock(which)
+#define WITH_PATHS_LOCKED(which)                                                                   \
+	CLEANUP(space_paths_unlock) struct space_paths *locked_ = space_paths_lock(which)
 
 /* The rest need the lock. */
 
 /* The path that holds just this instruction. */
-path_id atlas_step_path(struct atlas *atlas, const struct step *step);
+path_id space_paths_step_path(struct space_paths *space_paths, const struct step *step);
 /* Whether code that came and went has grown the table enough to be worth a sweep. */
-bool atlas_wants_sweep(const struct atlas *atlas);
+bool space_paths_wants_sweep(const struct space_paths *space_paths);
 /* Frees the paths that no thread's log names. No translation may name one either. */
-void atlas_sweep(struct space *space);
+void space_paths_sweep(struct space *space);

@@ -6,31 +6,31 @@
 static struct error *start(struct thread *thread, uint64_t size)
 {
 	logger_start(thread, size);
-	thread_steer(thread, true);
+	thread_set_driven(thread, true);
 	return NULL;
 }
 
 static void stop(struct thread *thread)
 {
 	logger_stop(thread);
-	thread_steer(thread, false);
+	thread_set_driven(thread, false);
 }
 
 static enum entry enter(struct driver *driver, struct thread *thread)
 {
 	(void)driver;
 	struct space *space = process_space(thread_process(thread));
-	struct atlas *atlas = atlas_of(space);
-	WITH_ATLAS_LOCKED(atlas);
-	if (atlas_wants_sweep(atlas))
-		atlas_sweep(space);
+	struct space_paths *space_paths = space_paths_of(space);
+	WITH_PATHS_LOCKED(space_paths);
+	if (space_paths_wants_sweep(space_paths))
+		space_paths_sweep(space);
 	return ENTRY_STEP;
 }
 
 static void space_gone(struct driver *driver, struct space *space)
 {
 	(void)driver;
-	atlas_destroy(space);
+	space_paths_destroy(space);
 }
 
 const struct recorder step_recorder = {

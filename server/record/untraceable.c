@@ -12,7 +12,7 @@
 static void let_go(struct process *process, const char *reason)
 {
 	notice("process %d runs on unrecorded: %s", process_pid(process), reason);
-	tally_of(process)->unrecorded++;
+	process_stats_of(process)->unrecorded++;
 	process_let_go(process);
 }
 

@@ -101,10 +101,10 @@ static struct error *enabled_state(struct session *session, struct thread_state 
 	return (*state)->btrace ? NULL : error_new("Btrace not enabled.");
 }
 
-static struct error *make_configuration(struct session *session, struct reader *annex,
+static struct error *make_configuration(struct session *session, struct reader *extra_chunks,
 					struct buffer *xml)
 {
-	(void)annex;
+	(void)extra_chunks;
 	struct thread_state *state = NULL;
 	TRY(enabled_state(session, &state));
 	buffer_printf(xml,
@@ -220,14 +220,15 @@ static struct error *write_history(void *context, struct history *history)
 }
 
 /* After a failed `delta` GDB asks for `new`, and starts afresh unless that is empty. */
-static struct error *make_trace(struct session *session, struct reader *annex, struct buffer *xml)
+static struct error *make_trace(struct session *session, struct reader *extra_chunks,
+				struct buffer *xml)
 {
 	struct reading reading = {session, .xml = xml};
-	if (field_is(annex, "new"))
+	if (field_is(extra_chunks, "new"))
 		reading.kind = READ_NEW;
-	else if (field_is(annex, "delta"))
+	else if (field_is(extra_chunks, "delta"))
 		reading.kind = READ_DELTA;
-	else if (!field_is(annex, "all"))
+	else if (!field_is(extra_chunks, "all"))
 		return error_new("Bad annex.");
 	TRY(enabled_state(session, &reading.state));
 	struct thread_state *state = reading.state;

@@ -120,7 +120,8 @@ static void append_namespaces(struct walk *walk)
 	}
 }
 
-static struct error *make_list(struct session *session, struct reader *annex, struct buffer *xml)
+static struct error *make_list(struct session *session, struct reader *extra_chunks,
+			       struct buffer *xml)
 {
 	struct walk walk = {session, .xml = xml};
 	TRY(session_process(session, &walk.pid));
@@ -128,15 +129,15 @@ static struct error *make_list(struct session *session, struct reader *annex, st
 		return session->ops->list_libraries(session->target, walk.pid, xml);
 	address_t start = 0;
 	address_t previous = 0;
-	while (reader_left(annex)) {
-		struct reader item = field_until(annex, ";");
+	while (reader_left(extra_chunks)) {
+		struct reader item = field_until(extra_chunks, ";");
 		if (field_accept(&item, "start="))
 			start = field_hex(&item);
 		else if (field_accept(&item, "prev="))
 			previous = field_hex(&item);
 		else if (field_accept(&item, "lmid="))
 			walk.namespace = field_hex(&item);
-		field_accept(annex, ";");
+		field_accept(extra_chunks, ";");
 	}
 	/* On an error GDB looks by itself, through symbols, which finds the list of a static
 	 * program that calls dlopen and of one that was started as an argument of ld.so. */

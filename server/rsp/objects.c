@@ -9,7 +9,7 @@ struct error *request_document(struct request *request, document_fn *make)
 	struct client *client = &request->session->client;
 	struct reader *fields = request->fields;
 	field_expect(fields, ':');
-	struct reader annex = field_until(fields, ":");
+	struct reader extra_chunks = field_until(fields, ":");
 	AUTO_FREE char *name = xasprintf("%.*s", (int)fields->offset, (const char *)fields->data);
 	uint64_t offset = field_hex_after(fields, ':');
 	uint64_t length = field_hex_after(fields, ',');
@@ -20,7 +20,7 @@ struct error *request_document(struct request *request, document_fn *make)
 		free(client->document_name);
 		client->document_name = NULL;
 		buffer_deinit(document);
-		TRY(make(request->session, &annex, document));
+		TRY(make(request->session, &extra_chunks, document));
 		client->document_name = xstrdup(name);
 	}
 	offset = MIN(offset, document->size);
@@ -45,9 +45,10 @@ uint64_t auxv_find(struct session *session, pid_t pid, uint64_t type)
 	return 0;
 }
 
-static struct error *make_auxv(struct session *session, struct reader *annex, struct buffer *auxv)
+static struct error *make_auxv(struct session *session, struct reader *extra_chunks,
+			       struct buffer *auxv)
 {
-	(void)annex;
+	(void)extra_chunks;
 	pid_t pid = 0;
 	TRY(session_process(session, &pid));
 	return session->ops->read_auxv(session->target, pid, auxv);
@@ -58,12 +59,12 @@ static struct error *read_auxv(struct request *request)
 	return request_document(request, make_auxv);
 }
 
-static struct error *make_executable(struct session *session, struct reader *annex,
+static struct error *make_executable(struct session *session, struct reader *extra_chunks,
 				     struct buffer *path)
 {
 	pid_t pid = 0;
-	if (reader_left(annex))
-		pid = field_thread_id(annex).tid;
+	if (reader_left(extra_chunks))
+		pid = field_thread_id(extra_chunks).tid;
 	else
 		TRY(session_process(session, &pid));
 	return session->ops->read_executable(session->target, pid, path);
@@ -74,9 +75,10 @@ static struct error *read_executable(struct request *request)
 	return request_document(request, make_executable);
 }
 
-static struct error *make_trace(struct session *session, struct reader *annex, struct buffer *trace)
+static struct error *make_trace(struct session *session, struct reader *extra_chunks,
+				struct buffer *trace)
 {
-	(void)annex;
+	(void)extra_chunks;
 	pid_t pid = 0;
 	TRY(session_process(session, &pid));
 	return session->ops->read_trace(session->target, pid, trace);
@@ -88,10 +90,10 @@ static struct error *read_trace(struct request *request)
 	return request_document(request, make_trace);
 }
 
-static struct error *make_siginfo(struct session *session, struct reader *annex,
+static struct error *make_siginfo(struct session *session, struct reader *extra_chunks,
 				  struct buffer *bytes)
 {
-	(void)annex;
+	(void)extra_chunks;
 	pid_t tid = 0;
 	siginfo_t info;
 	TRY(session_halted_thread(session, &tid));

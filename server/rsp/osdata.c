@@ -367,13 +367,14 @@ static void list_tables(struct buffer *xml)
 	}
 }
 
-static struct error *make_table(struct session *session, struct reader *annex, struct buffer *xml)
+static struct error *make_table(struct session *session, struct reader *extra_chunks,
+				struct buffer *xml)
 {
 	const struct table *table = &(const struct table){"types", .list = list_tables};
 	for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
-		if (field_is(annex, tables[i].name))
+		if (field_is(extra_chunks, tables[i].name))
 			table = &tables[i];
-	if (reader_left(annex) && !field_is(annex, table->name))
+	if (reader_left(extra_chunks) && !field_is(extra_chunks, table->name))
 		return NULL; /* GDB explains an empty answer */
 	buffer_printf(xml, "<osdata type=\"%s\">", table->name);
 	if (table->list) {

@@ -48,7 +48,7 @@ void packets_dispatch(struct session *session, const struct buffer *payload);
 /* Reads ":0" or ":1", and the end. */
 struct error *request_flag(struct request *request, bool *flag) MUST_CHECK;
 
-typedef struct error *document_fn(struct session *session, struct reader *annex,
+typedef struct error *document_fn(struct session *session, struct reader *extra_chunks,
 				  struct buffer *document);
 /* Serves ":ANNEX:OFFSET,LENGTH" of a qXfer read. The document is made when offset 0 is asked for,
  * and kept, so that its pieces agree. */

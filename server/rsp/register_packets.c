@@ -106,10 +106,10 @@ static struct error *write_one(struct request *request)
 	return write_from(request, number, number + 1);
 }
 
-static struct error *make_description(struct session *session, struct reader *annex,
+static struct error *make_description(struct session *session, struct reader *extra_chunks,
 				      struct buffer *xml)
 {
-	if (!field_is(annex, "target.xml"))
+	if (!field_is(extra_chunks, "target.xml"))
 		return error_new("the only description is target.xml");
 	if (!session_has_processes(session)) /* or GDB would hold the user to x86-64 already */
 		return error_new("there is no process");

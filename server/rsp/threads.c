@@ -86,10 +86,10 @@ static address_t handle_of(struct session *session, const struct target_thread *
 	return state->handle;
 }
 
-static struct error *make_thread_list(struct session *session, struct reader *annex,
+static struct error *make_thread_list(struct session *session, struct reader *extra_chunks,
 				      struct buffer *xml)
 {
-	(void)annex;
+	(void)extra_chunks;
 	session_prune_threads(session);
 	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
 	buffer_append_text(xml, "<threads>\n");

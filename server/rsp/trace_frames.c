@@ -119,10 +119,10 @@ static struct error *read_variable(struct request *request)
 	return NULL;
 }
 
-static struct error *make_frame_info(struct session *session, struct reader *annex,
+static struct error *make_frame_info(struct session *session, struct reader *extra_chunks,
 				     struct buffer *xml)
 {
-	(void)annex;
+	(void)extra_chunks;
 	const struct tracing *tracing = session->tracing;
 	if (!chosen_frame(tracing))
 		return error_new("no trace frame is chosen");

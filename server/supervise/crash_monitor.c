@@ -13,232 +13,237 @@
 #include "server/supervise/triggers.h"
 
 /* What is known of a process's end. */
-struct fate {
+struct exit_state {
 	bool judged; /* it has been saved, or found not worth it */
 	bool doomed; /* it has been given the signal that should end it */
 	siginfo_t last_signal;
 	pid_t signalled_tid;
 };
 
-struct flight {
-	const struct flight_options *options;
+struct crash_monitor {
+	const struct crash_monitor_options *options;
 	struct tracer *tracer;
 	struct recording *recording;
 	pid_t first;
-	struct tails *tails;
+	struct core_trace *core_trace;
 	struct output output;
 	struct faults faults;
 	struct triggers *triggers; /* NULL if there are none */
-	struct map fates;          /* pid to struct fate */
+	struct map endings;        /* pid to struct exit_state */
 	uint64_t oom_kills;        /* on this machine, at the last look */
 	uint64_t snapshots;
 	bool failed;
 };
 
-struct error *flight_create(const struct flight_options *options, struct flight **result)
+struct error *crash_monitor_create(const struct crash_monitor_options *options,
+				   struct crash_monitor **result)
 {
-	struct flight *flight = *result = xcalloc(1, sizeof(*flight));
-	flight->options = options;
-	flight->tails = tails_create();
+	struct crash_monitor *monitor = *result = xcalloc(1, sizeof(*monitor));
+	monitor->options = options;
+	monitor->core_trace = core_trace_create();
 	if (options->snapshot_on.count || options->slower_than.count)
 		TRY(triggers_create(&options->snapshot_on, &options->slower_than,
-				    &flight->triggers));
-	TRY(output_init(&flight->output, options->output));
-	flight->output.keep = options->keep;
-	if (options->keep && flight->output.name)
+				    &monitor->triggers));
+	TRY(output_init(&monitor->output, options->output));
+	monitor->output.keep = options->keep;
+	if (options->keep && monitor->output.name)
 		return usage_error("--keep counts the cores in a folder; give one as -o DIR/");
 	return NULL;
 }
 
-void flight_destroy(struct flight **pointer)
+void crash_monitor_destroy(struct crash_monitor **pointer)
 {
-	struct flight *flight = *pointer;
-	if (!flight)
+	struct crash_monitor *monitor = *pointer;
+	if (!monitor)
 		return;
-	for (size_t i = 0; i < flight->fates.capacity; i++)
-		free((void *)(uintptr_t)flight->fates.slots[i].value);
-	map_deinit(&flight->fates);
-	triggers_destroy(flight->triggers);
-	faults_deinit(&flight->faults);
-	output_deinit(&flight->output);
-	tails_destroy(flight->tails);
-	free(flight);
+	for (size_t i = 0; i < monitor->endings.capacity; i++)
+		free((void *)(uintptr_t)monitor->endings.slots[i].value);
+	map_deinit(&monitor->endings);
+	triggers_destroy(monitor->triggers);
+	faults_deinit(&monitor->faults);
+	output_deinit(&monitor->output);
+	core_trace_destroy(monitor->core_trace);
+	free(monitor);
 	*pointer = NULL;
 }
 
-struct tails *flight_tails(struct flight *flight)
+struct core_trace *crash_monitor_core_trace(struct crash_monitor *monitor)
 {
-	return flight->tails;
+	return monitor->core_trace;
 }
 
-bool flight_has_failed(const struct flight *flight)
+bool crash_monitor_has_failed(const struct crash_monitor *monitor)
 {
-	return flight->failed;
+	return monitor->failed;
 }
 
-void flight_begin(struct flight *flight, struct tracer *tracer, struct recording *recording,
-		  struct process *process)
+void crash_monitor_begin(struct crash_monitor *monitor, struct tracer *tracer,
+			 struct recording *recording, struct process *process)
 {
-	flight->tracer = tracer;
-	flight->recording = recording;
-	flight->first = process_pid(process);
-	flight->oom_kills = oom_kills_so_far();
+	monitor->tracer = tracer;
+	monitor->recording = recording;
+	monitor->first = process_pid(process);
+	monitor->oom_kills = oom_kills_so_far();
 	struct tracer_policy *policy = tracer_policy(tracer);
 	policy->pass_signals &= ~CORE_DUMPING_SIGNALS;
 	policy->exiting_events = policy->exec_events = true;
-	if (flight->triggers)
-		triggers_arm(flight->triggers, process);
+	if (monitor->triggers)
+		triggers_arm(monitor->triggers, process);
 }
 
-static struct fate *fate_of(struct flight *flight, pid_t pid)
+static struct exit_state *exit_state_of(struct crash_monitor *monitor, pid_t pid)
 {
-	struct fate *fate = (void *)(uintptr_t)map_get(&flight->fates, pid);
-	if (!fate) {
-		fate = xcalloc(1, sizeof(*fate));
-		map_put(&flight->fates, pid, (uintptr_t)fate);
+	struct exit_state *ending = (void *)(uintptr_t)map_get(&monitor->endings, pid);
+	if (!ending) {
+		ending = xcalloc(1, sizeof(*ending));
+		map_put(&monitor->endings, pid, (uintptr_t)ending);
 	}
-	return fate;
+	return ending;
 }
 
 /* Returns whether the core was written. */
-static bool save(struct flight *flight, const struct scene *scene)
+static bool save(struct crash_monitor *monitor, const struct snapshot *snapshot)
 {
 	CLEANUP(saved_core_deinit) struct saved_core saved = {0};
-	struct error *error =
-		save_core(&saved, flight->tails, flight->recording, scene, &flight->output);
-	save_report(&saved, scene, error);
-	flight->failed |= error != NULL;
+	struct error *error = save_core(&saved, monitor->core_trace, monitor->recording, snapshot,
+					&monitor->output);
+	save_report(&saved, snapshot, error);
+	monitor->failed |= error != NULL;
 	error_free(error);
 	return saved.path;
 }
 
-static bool has_snapshots_left(const struct flight *flight)
+static bool has_snapshots_left(const struct crash_monitor *monitor)
 {
-	return flight->snapshots < flight->options->max_snapshots;
+	return monitor->snapshots < monitor->options->max_snapshots;
 }
 
-static void save_bounded(struct flight *flight, const struct scene *scene)
+static void save_bounded(struct crash_monitor *monitor, const struct snapshot *snapshot)
 {
-	if (!has_snapshots_left(flight))
+	if (!has_snapshots_left(monitor))
 		return;
-	save(flight, scene);
-	flight->snapshots++;
-	if (has_snapshots_left(flight))
+	save(monitor, snapshot);
+	monitor->snapshots++;
+	if (has_snapshots_left(monitor))
 		return;
-	notice("that was the last snapshot; --max-snapshots allows %" PRIu64, flight->snapshots);
-	if (flight->triggers)
-		triggers_disarm(flight->triggers, flight->tracer);
+	notice("that was the last snapshot; --max-snapshots allows %" PRIu64, monitor->snapshots);
+	if (monitor->triggers)
+		triggers_disarm(monitor->triggers, monitor->tracer);
 }
 
 /* Pauses a process, and returns the thread with this id, or else its first, or else NULL. */
-static struct thread *pause_for(struct flight *flight, struct process *process, pid_t tid)
+static struct thread *pause_for(struct crash_monitor *monitor, struct process *process, pid_t tid)
 {
 	process_pause(process);
-	struct thread *thread = tracer_find_thread(flight->tracer, tid);
+	struct thread *thread = tracer_find_thread(monitor->tracer, tid);
 	return thread && thread_process(thread) == process ? thread
 							   : process_next_thread(process, NULL);
 }
 
-static void snapshot(struct flight *flight, struct process *process, pid_t tid, const char *reason)
+static void snapshot(struct crash_monitor *monitor, struct process *process, pid_t tid,
+		     const char *reason)
 {
-	struct thread *thread = has_snapshots_left(flight) ? pause_for(flight, process, tid) : NULL;
+	struct thread *thread =
+		has_snapshots_left(monitor) ? pause_for(monitor, process, tid) : NULL;
 	if (thread)
-		save_bounded(flight, &(struct scene){thread, reason});
+		save_bounded(monitor, &(struct snapshot){thread, reason});
 }
 
-void flight_snapshot(struct flight *flight, struct thread *thread, const char *reason)
+void crash_monitor_snapshot(struct crash_monitor *monitor, struct thread *thread,
+			    const char *reason)
 {
-	snapshot(flight, thread_process(thread), thread_tid(thread), reason);
+	snapshot(monitor, thread_process(thread), thread_tid(thread), reason);
 }
 
-void flight_snapshot_all(struct flight *flight, const char *reason)
+void crash_monitor_snapshot_all(struct crash_monitor *monitor, const char *reason)
 {
-	for (struct process *each = NULL; (each = tracer_next_process(flight->tracer, each));)
-		snapshot(flight, each, process_pid(each), reason);
+	for (struct process *each = NULL; (each = tracer_next_process(monitor->tracer, each));)
+		snapshot(monitor, each, process_pid(each), reason);
 }
 
-uint64_t flight_tick(struct flight *flight)
+uint64_t crash_monitor_tick(struct crash_monitor *monitor)
 {
-	if (!flight->triggers)
+	if (!monitor->triggers)
 		return UINT64_MAX;
 	for (struct firing firing;
-	     triggers_find_overdue(flight->triggers, flight->tracer, &firing);) {
-		flight_snapshot(flight, firing.thread, firing.reason);
+	     triggers_find_overdue(monitor->triggers, monitor->tracer, &firing);) {
+		crash_monitor_snapshot(monitor, firing.thread, firing.reason);
 		free(firing.reason);
 	}
-	return triggers_next_deadline(flight->triggers);
+	return triggers_next_deadline(monitor->triggers);
 }
 
-void flight_end(struct flight *flight, const char *reason)
+void crash_monitor_end(struct crash_monitor *monitor, const char *reason)
 {
 	struct process *process =
-		reason ? tracer_find_process(flight->tracer, flight->first) : NULL;
-	struct thread *thread = process ? pause_for(flight, process, flight->first) : NULL;
+		reason ? tracer_find_process(monitor->tracer, monitor->first) : NULL;
+	struct thread *thread = process ? pause_for(monitor, process, monitor->first) : NULL;
 	AUTO_FREE char *words = xasprintf("%s; detaching", reason ? reason : "");
 	if (thread)
-		save(flight, &(struct scene){thread, words});
-	if (flight->triggers)
-		triggers_report_unmatched(flight->triggers);
+		save(monitor, &(struct snapshot){thread, words});
+	if (monitor->triggers)
+		triggers_report_unmatched(monitor->triggers);
 }
 
 /* Says how the process ends, and if that is after a fault that it caught, moves the scene there. */
-static char *explain(struct scene *scene, const struct fault *fault)
+static char *explain(struct snapshot *snapshot, const struct fault *fault)
 {
 	struct buffer text = {0};
 	if (fault) {
-		scene->signal = &fault->info;
-		scene->past = &fault->past;
+		snapshot->signal = &fault->info;
+		snapshot->past = &fault->past;
 	}
 	if (fault && fault->frame) {
 		buffer_append_text(&text, "caught ");
 		describe_signal_name(&text, fault->info.si_signo);
 		buffer_append_text(&text, ", and then ");
 	}
-	if (WIFSIGNALED(scene->status)) {
+	if (WIFSIGNALED(snapshot->status)) {
 		buffer_append_text(&text, "died of ");
-		describe_signal_name(&text, WTERMSIG(scene->status));
+		describe_signal_name(&text, WTERMSIG(snapshot->status));
 	} else {
-		buffer_printf(&text, "exited with status %d", WEXITSTATUS(scene->status));
+		buffer_printf(&text, "exited with status %d", WEXITSTATUS(snapshot->status));
 	}
-	scene->reason = buffer_text(&text);
+	snapshot->reason = buffer_text(&text);
 	return buffer_text(&text);
 }
 
 /* The other threads stay halted: while the core was written, one may have become ready to exit. */
-static void crash(struct flight *flight, struct thread *thread, const siginfo_t *info)
+static void crash(struct crash_monitor *monitor, struct thread *thread, const siginfo_t *info)
 {
 	struct process *process = thread_process(thread);
 	pid_t tid = thread_tid(thread);
 	process_halt(process);
-	if (!tracer_find_thread(flight->tracer, tid))
+	if (!tracer_find_thread(monitor->tracer, tid))
 		return;
-	struct scene scene = {thread, .signal = info, .ends = true, .status = info->si_signo};
+	struct snapshot snapshot = {thread, .signal = info, .ends = true, .status = info->si_signo};
 	AUTO_FREE char *reason =
-		explain(&scene, faults_find_open(&flight->faults, flight->recording, thread));
-	if (save(flight, &scene) && !flight->options->kernel_core)
+		explain(&snapshot, faults_find_open(&monitor->faults, monitor->recording, thread));
+	if (save(monitor, &snapshot) && !monitor->options->kernel_core)
 		forbid_kernel_core(process_pid(process));
-	*fate_of(flight, process_pid(process)) = (struct fate){.judged = true, .doomed = true};
+	*exit_state_of(monitor, process_pid(process)) =
+		(struct exit_state){.judged = true, .doomed = true};
 	thread_resume(thread, &(struct resume){.step = true, .signal = info->si_signo});
 }
 
-static bool on_signal(struct flight *flight, const struct event *event)
+static bool on_signal(struct crash_monitor *monitor, const struct event *event)
 {
 	siginfo_t info;
 	if (error_report(thread_read_siginfo(event->thread, &info)))
 		return false;
 	if (!signal_dumps_core(event->signal)) {
-		struct fate *fate = fate_of(flight, event->pid);
-		fate->last_signal = info;
-		fate->signalled_tid = event->tid;
+		struct exit_state *ending = exit_state_of(monitor, event->pid);
+		ending->last_signal = info;
+		ending->signalled_tid = event->tid;
 		return false;
 	}
 	enum disposition disposition = signal_disposition(event->tid, event->signal);
 	if (disposition == DISPOSITION_DEFAULT) {
-		crash(flight, event->thread, &info);
+		crash(monitor, event->thread, &info);
 		return true;
 	}
 	if (disposition == DISPOSITION_IGNORED || !signal_is_fault(event->signal) ||
-	    !faults_note(&flight->faults, event->thread, &info))
+	    !faults_note(&monitor->faults, event->thread, &info))
 		return false;
 	thread_resume(event->thread, &(struct resume){.step = true, .signal = event->signal});
 	return true;
@@ -252,12 +257,13 @@ static bool is_exiting_by_itself(struct thread *thread)
 
 /* A runtime that faults on purpose may have a thread passing through a handler at any moment. That
  * does not count: the thread must be the one that ends the process, or be stuck there. */
-static const struct fault *find_unfinished_fault(struct flight *flight, const struct scene *scene)
+static const struct fault *find_unfinished_fault(struct crash_monitor *monitor,
+						 const struct snapshot *snapshot)
 {
-	for (struct thread *thread = NULL; (thread = scene_next_thread(scene, thread));) {
+	for (struct thread *thread = NULL; (thread = snapshot_next_thread(snapshot, thread));) {
 		const struct fault *fault =
-			thread == scene->thread || thread_was_waiting(thread)
-				? faults_find_open(&flight->faults, flight->recording, thread)
+			thread == snapshot->thread || thread_was_waiting(thread)
+				? faults_find_open(&monitor->faults, monitor->recording, thread)
 				: NULL;
 		if (fault && fault->frame)
 			return fault;
@@ -272,144 +278,148 @@ enum verdict {
 };
 
 /* Parents kill their children, and pipes close, in the ordinary course of things. */
-static enum verdict judge_status(struct flight *flight, pid_t pid, int status)
+static enum verdict judge_status(struct crash_monitor *monitor, pid_t pid, int status)
 {
 	int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-	bool first = pid == flight->first;
+	bool first = pid == monitor->first;
 	if (signal && signal_dumps_core(signal)) /* seccomp kills with no stop for the signal */
 		return SAVE_ALWAYS;
 	if (signal == SIGKILL) {
-		uint64_t before = flight->oom_kills;
-		flight->oom_kills = oom_kills_so_far();
-		if (first || flight->oom_kills != before)
+		uint64_t before = monitor->oom_kills;
+		monitor->oom_kills = oom_kills_so_far();
+		if (first || monitor->oom_kills != before)
 			return SAVE_ALWAYS;
 	}
-	if (!status || !flight->options->on_exit || (signal == SIGPIPE && !first))
+	if (!status || !monitor->options->on_exit || (signal == SIGPIPE && !first))
 		return NOT_WORTH_SAVING;
 	return first ? SAVE_ALWAYS : SAVE_AS_SNAPSHOT;
 }
 
 /* Puts first the thread that ended the process. */
-static void find_cause(struct flight *flight, struct process *process, const struct fate *fate,
-		       struct scene *scene, siginfo_t *info)
+static void find_cause(struct crash_monitor *monitor, struct process *process,
+		       const struct exit_state *ending, struct snapshot *snapshot, siginfo_t *info)
 {
-	if (WIFSIGNALED(scene->status)) {
-		bool seen = fate->last_signal.si_signo == WTERMSIG(scene->status);
-		*info = seen ? fate->last_signal : (siginfo_t){.si_signo = WTERMSIG(scene->status)};
-		scene->signal = info;
-		scene->without_memory = info->si_signo == SIGKILL;
-		if (!signal_dumps_core(info->si_signo) || !scene->thread)
-			scene->thread = pause_for(
-				flight, process, seen ? fate->signalled_tid : process_pid(process));
+	if (WIFSIGNALED(snapshot->status)) {
+		bool seen = ending->last_signal.si_signo == WTERMSIG(snapshot->status);
+		*info = seen ? ending->last_signal
+			     : (siginfo_t){.si_signo = WTERMSIG(snapshot->status)};
+		snapshot->signal = info;
+		snapshot->without_memory = info->si_signo == SIGKILL;
+		if (!signal_dumps_core(info->si_signo) || !snapshot->thread)
+			snapshot->thread =
+				pause_for(monitor, process,
+					  seen ? ending->signalled_tid : process_pid(process));
 		return;
 	}
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
-		if (!scene->thread || is_exiting_by_itself(thread))
-			scene->thread = thread;
+		if (!snapshot->thread || is_exiting_by_itself(thread))
+			snapshot->thread = thread;
 }
 
 /* Comes for the first thread to be seen on its way out with the whole process. The others stop at
  * the same point, with the memory still there. */
-static void judge_end(struct flight *flight, const struct event *event, struct fate *fate)
+static void judge_end(struct crash_monitor *monitor, const struct event *event,
+		      struct exit_state *ending)
 {
 	struct process *process = thread_process(event->thread);
-	enum verdict verdict = judge_status(flight, event->pid, event->status);
-	if (verdict == NOT_WORTH_SAVING && !faults_any(&flight->faults, event->pid))
+	enum verdict verdict = judge_status(monitor, event->pid, event->status);
+	if (verdict == NOT_WORTH_SAVING && !faults_any(&monitor->faults, event->pid))
 		return;
 	process_pause(process);
-	struct scene scene = {tracer_find_thread(flight->tracer, event->tid), .ends = true,
-			      .status = event->status};
+	struct snapshot snapshot = {tracer_find_thread(monitor->tracer, event->tid), .ends = true,
+				    .status = event->status};
 	siginfo_t info;
-	find_cause(flight, process, fate, &scene, &info);
-	if (!scene.thread)
+	find_cause(monitor, process, ending, &snapshot, &info);
+	if (!snapshot.thread)
 		return;
-	const struct fault *fault = find_unfinished_fault(flight, &scene);
+	const struct fault *fault = find_unfinished_fault(monitor, &snapshot);
 	if (fault)
-		scene.thread = tracer_find_thread(flight->tracer, fault->tid);
-	AUTO_FREE char *reason = explain(&scene, fault);
+		snapshot.thread = tracer_find_thread(monitor->tracer, fault->tid);
+	AUTO_FREE char *reason = explain(&snapshot, fault);
 	if (fault || verdict == SAVE_ALWAYS)
-		save(flight, &scene);
+		save(monitor, &snapshot);
 	else if (verdict == SAVE_AS_SNAPSHOT)
-		save_bounded(flight, &scene);
+		save_bounded(monitor, &snapshot);
 }
 
-static void on_exiting(struct flight *flight, const struct event *event)
+static void on_exiting(struct crash_monitor *monitor, const struct event *event)
 {
 	struct process *process = thread_process(event->thread);
 	bool alone = !process_next_thread(process, process_next_thread(process, NULL));
 	if (alone || thread_registers(event->thread)->orig_rax != SYS_exit) {
-		struct fate *fate = fate_of(flight, event->pid);
-		if (!fate->judged)
-			judge_end(flight, event, fate);
-		fate->judged = true;
-		fate->doomed = false;
+		struct exit_state *ending = exit_state_of(monitor, event->pid);
+		if (!ending->judged)
+			judge_end(monitor, event, ending);
+		ending->judged = true;
+		ending->doomed = false;
 	}
-	faults_forget(&flight->faults, event->pid, event->tid);
-	if (flight->triggers)
-		triggers_forget(flight->triggers, event->pid, event->tid);
+	faults_forget(&monitor->faults, event->pid, event->tid);
+	if (monitor->triggers)
+		triggers_forget(monitor->triggers, event->pid, event->tid);
 }
 
-static void forget_program(struct flight *flight, pid_t pid)
+static void forget_program(struct crash_monitor *monitor, pid_t pid)
 {
-	free((void *)(uintptr_t)map_get(&flight->fates, pid));
-	map_remove(&flight->fates, pid);
-	faults_forget(&flight->faults, pid, 0);
-	if (flight->triggers)
-		triggers_forget(flight->triggers, pid, 0);
+	free((void *)(uintptr_t)map_get(&monitor->endings, pid));
+	map_remove(&monitor->endings, pid);
+	faults_forget(&monitor->faults, pid, 0);
+	if (monitor->triggers)
+		triggers_forget(monitor->triggers, pid, 0);
 }
 
-static void on_breakpoint(struct flight *flight, const struct event *event)
+static void on_breakpoint(struct crash_monitor *monitor, const struct event *event)
 {
 	struct firing firing;
-	if (flight->triggers && triggers_hit(flight->triggers, event->thread, &firing)) {
-		flight_snapshot(flight, firing.thread, firing.reason);
+	if (monitor->triggers && triggers_hit(monitor->triggers, event->thread, &firing)) {
+		crash_monitor_snapshot(monitor, firing.thread, firing.reason);
 		free(firing.reason);
 	}
 	thread_pass_breakpoint(event->thread);
 }
 
 /* The first process of a pid namespace outlives fatal signals for as long as it is traced. */
-static bool release_survivor(struct flight *flight, const struct event *event)
+static bool release_survivor(struct crash_monitor *monitor, const struct event *event)
 {
-	const struct fate *fate = (void *)(uintptr_t)map_get(&flight->fates, event->pid);
-	if (!fate || !fate->doomed || (event->kind != EVENT_SIGNAL && event->kind != EVENT_STEPPED))
+	const struct exit_state *ending = (void *)(uintptr_t)map_get(&monitor->endings, event->pid);
+	if (!ending || !ending->doomed ||
+	    (event->kind != EVENT_SIGNAL && event->kind != EVENT_STEPPED))
 		return false;
 	thread_resume(event->thread,
 		      &(struct resume){.signal = event->kind == EVENT_SIGNAL ? event->signal : 0});
 	process_detach(thread_process(event->thread));
-	forget_program(flight, event->pid);
+	forget_program(monitor, event->pid);
 	return true;
 }
 
-bool flight_handle(struct flight *flight, const struct event *event)
+bool crash_monitor_handle(struct crash_monitor *monitor, const struct event *event)
 {
-	if (release_survivor(flight, event))
+	if (release_survivor(monitor, event))
 		return true;
 	switch (event->kind) {
 	case EVENT_SIGNAL:
-		return on_signal(flight, event);
+		return on_signal(monitor, event);
 	case EVENT_BREAKPOINT:
-		on_breakpoint(flight, event);
+		on_breakpoint(monitor, event);
 		break;
 	case EVENT_STEPPED:
-		faults_note_handler(&flight->faults, event->thread);
+		faults_note_handler(&monitor->faults, event->thread);
 		break;
 	case EVENT_EXITING:
-		on_exiting(flight, event);
+		on_exiting(monitor, event);
 		break;
 	case EVENT_EXEC:
-		forget_program(flight, event->pid);
-		if (flight->triggers)
-			triggers_arm(flight->triggers, thread_process(event->thread));
+		forget_program(monitor, event->pid);
+		if (monitor->triggers)
+			triggers_arm(monitor->triggers, thread_process(event->thread));
 		break;
 	case EVENT_EXITED:
-		if (!fate_of(flight, event->pid)->judged &&
-		    judge_status(flight, event->pid, event->status) == SAVE_ALWAYS)
+		if (!exit_state_of(monitor, event->pid)->judged &&
+		    judge_status(monitor, event->pid, event->status) == SAVE_ALWAYS)
 			notice("process %d ended out of sight, and is not saved. LeakSanitizer "
 			       "makes trstub let go early; ASAN_OPTIONS=detect_leaks=0 turns it "
 			       "off",
 			       event->pid);
-		forget_program(flight, event->pid);
+		forget_program(monitor, event->pid);
 		break;
 	default:
 		break;

@@ -6,7 +6,7 @@
 
 #define DEFAULT_MAX_SNAPSHOTS 10
 
-struct flight_options {
+struct crash_monitor_options {
 	const char *output; /* as for output_init */
 	uint64_t keep;
 	uint64_t max_snapshots;
@@ -16,27 +16,28 @@ struct flight_options {
 	word_list slower_than; /* FUNC=T */
 };
 
-struct flight;
+struct crash_monitor;
 
 /* Borrows the options. */
-struct error *flight_create(const struct flight_options *options, struct flight **flight)
-	MUST_CHECK;
+struct error *crash_monitor_create(const struct crash_monitor_options *options,
+				   struct crash_monitor **monitor) MUST_CHECK;
 /* Destroy the tracer first. */
-void flight_destroy(struct flight **flight);
-struct tails *flight_tails(struct flight *flight);
+void crash_monitor_destroy(struct crash_monitor **monitor);
+struct core_trace *crash_monitor_core_trace(struct crash_monitor *monitor);
 /* Asks the tracer for the events that it needs. `process` is the first, and is halted. */
-void flight_begin(struct flight *flight, struct tracer *tracer, struct recording *recording,
-		  struct process *process);
+void crash_monitor_begin(struct crash_monitor *monitor, struct tracer *tracer,
+			 struct recording *recording, struct process *process);
 
 /* Returns false if the event's thread, if any, is to be resumed as it would go on alone. */
-bool flight_handle(struct flight *flight, const struct event *event);
+bool crash_monitor_handle(struct crash_monitor *monitor, const struct event *event);
 /* Saves the calls that are overdue, and returns when the next will be; UINT64_MAX for never. */
-uint64_t flight_tick(struct flight *flight);
+uint64_t crash_monitor_tick(struct crash_monitor *monitor);
 /* Saves the thread's process, which goes on, unless --max-snapshots is used up. */
-void flight_snapshot(struct flight *flight, struct thread *thread, const char *reason);
+void crash_monitor_snapshot(struct crash_monitor *monitor, struct thread *thread,
+			    const char *reason);
 /* Takes a snapshot of every process. */
-void flight_snapshot_all(struct flight *flight, const char *reason);
+void crash_monitor_snapshot_all(struct crash_monitor *monitor, const char *reason);
 /* Comes last. With a reason, saves the first process, which runs on. */
-void flight_end(struct flight *flight, const char *reason);
+void crash_monitor_end(struct crash_monitor *monitor, const char *reason);
 /* Whether some core could not be written. */
-bool flight_has_failed(const struct flight *flight);
+bool crash_monitor_has_failed(const struct crash_monitor *monitor);

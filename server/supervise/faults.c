@@ -87,15 +87,15 @@ bool faults_note(struct faults *faults, struct thread *thread, const siginfo_t *
 			open++;
 		} else {
 			drop(faults, i);
-			tail_release(thread);
+			history_range_release(thread);
 		}
 	}
 	if (open == MAX_NESTING)
 		return false;
 	struct fault *fault = xmalloc(sizeof(*fault));
 	*fault = (struct fault){process_pid(thread_process(thread)), thread_tid(thread), *info,
-				.past = {*thread_registers(thread), .mark = tail_hold(thread),
-					 .time = trace_now()}};
+				.past = {*thread_registers(thread),
+					 .mark = history_range_hold(thread), .time = trace_now()}};
 	error_free(thread_read_xstate(thread, &fault->past.xstate));
 	vector_push(&faults->held, fault);
 	return true;

@@ -185,7 +185,8 @@ static struct error *start(struct supervisor *self, const struct supervision *op
 	TRY(probes_check(self->probes, process));
 	if (self->hooks->begin)
 		TRY(self->hooks->begin(self, process));
-	TRY(probes_begin(self->probes, self->recording, process, self->journal, self->flight));
+	TRY(probes_begin(self->probes, self->recording, process, self->run_recorder,
+			 self->monitor));
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
 		TRY(thread_choice_start(self->choice, thread, 0));
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)

@@ -45,8 +45,8 @@ struct supervisor {
 	bool awaits_others;      /* give other processes a moment to end with the first */
 	const char *stop_reason; /* set it to end an attach */
 
-	struct journal *journal; /* one of these two takes the hits of probes */
-	struct flight *flight;
+	struct run_recorder *run_recorder; /* one of these two takes the hits of probes */
+	struct crash_monitor *monitor;
 
 	struct probes *probes;
 	struct tracer *tracer;

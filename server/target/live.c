@@ -40,7 +40,7 @@ static void destroy(struct target *target)
 	tracer_destroy(live->tracer);
 	if (live->recording)
 		recording_destroy(live->recording);
-	tails_destroy(live->tails);
+	core_trace_destroy(live->core_trace);
 	vector_deinit(&live->deferred);
 	free(live);
 }
@@ -429,8 +429,8 @@ struct error *live_target_create(const struct live_options *options, struct targ
 	struct live *live = xcalloc(1, sizeof(*live));
 	live->target = (struct target){&live_ops, &live_control, xsave_layout_of_host()};
 	live->options = *options;
-	live->tails = tails_create();
-	live->options.recording.sink = tails_sink(live->tails);
+	live->core_trace = core_trace_create();
+	live->options.recording.sink = core_trace_sink(live->core_trace);
 	struct error *error = tracer_create(&live->tracer);
 	if (!error)
 		error = recording_create(live->tracer, &live->options.recording, &live->recording);

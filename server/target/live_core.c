@@ -16,33 +16,33 @@ static bool is_signalled(struct thread *thread, siginfo_t *info)
 }
 
 /* About the thread that has stopped for a signal, if one has, and otherwise about `tid`. */
-static struct error *set_scene(struct process *process, pid_t tid, struct scene *scene,
-			       siginfo_t *info)
+static struct error *describe_snapshot(struct process *process, pid_t tid,
+				       struct snapshot *snapshot, siginfo_t *info)
 {
 	if (process)
 		process_pause(process);
-	*scene = (struct scene){.reason = "saved from a debugger"};
+	*snapshot = (struct snapshot){.reason = "saved from a debugger"};
 	for (struct thread *thread = NULL;
 	     process && (thread = process_next_thread(process, thread));) {
 		if (is_signalled(thread, info)) {
-			scene->thread = thread;
-			scene->signal = info;
+			snapshot->thread = thread;
+			snapshot->signal = info;
 			break;
 		}
-		if (!scene->thread || thread_tid(thread) == tid)
-			scene->thread = thread;
+		if (!snapshot->thread || thread_tid(thread) == tid)
+			snapshot->thread = thread;
 	}
-	return scene->thread ? NULL : error_errno(ESRCH, "thread %d", tid);
+	return snapshot->thread ? NULL : error_errno(ESRCH, "thread %d", tid);
 }
 
 struct error *live_read_trace(struct target *target, pid_t pid, struct buffer *trace)
 {
 	struct live *live = live_of(target);
-	struct scene scene;
+	struct snapshot snapshot;
 	siginfo_t info;
-	TRY(set_scene(tracer_find_process(live->tracer, pid), pid, &scene, &info));
-	tails_set_choice(live->tails, live->choice);
-	tails_write(live->tails, live->recording, &scene, trace);
+	TRY(describe_snapshot(tracer_find_process(live->tracer, pid), pid, &snapshot, &info));
+	core_trace_set_choice(live->core_trace, live->choice);
+	core_trace_write(live->core_trace, live->recording, &snapshot, trace);
 	return NULL;
 }
 
@@ -51,18 +51,18 @@ struct error *live_save_core(struct target *target, pid_t tid, const char *path,
 {
 	struct live *live = live_of(target);
 	const struct thread *thread = tracer_find_thread(live->tracer, tid);
-	struct scene scene;
+	struct snapshot snapshot;
 	siginfo_t info;
-	TRY(set_scene(thread ? thread_process(thread) : NULL, tid, &scene, &info));
+	TRY(describe_snapshot(thread ? thread_process(thread) : NULL, tid, &snapshot, &info));
 	CLEANUP(output_deinit) struct output output;
 	TRY(output_init(&output, path));
 	CLEANUP(saved_core_deinit) struct saved_core saved = {0};
-	tails_set_choice(live->tails, live->choice);
-	TRY(save_core(&saved, live->tails, live->recording, &scene, &output));
+	core_trace_set_choice(live->core_trace, live->choice);
+	TRY(save_core(&saved, live->core_trace, live->recording, &snapshot, &output));
 	AUTO_FREE char *shown = printable(saved.path);
 	buffer_printf(text, "Saved %s (%s%s)%s.\n", shown, units_format_size(saved.file.size).text,
-		      saved_core_lack(&saved, &scene),
-		      recording_size(scene.thread)
+		      saved_core_lack(&saved, &snapshot),
+		      recording_size(snapshot.thread)
 			      ? ""
 			      : ", with no history: 'record btrace' starts one");
 	return NULL;

@@ -10,7 +10,7 @@ struct live {
 	struct live_options options;
 	struct tracer *tracer;
 	struct recording *recording;
-	struct tails *tails;
+	struct core_trace *core_trace;
 	struct thread_choice *choice;
 	VECTOR(struct event) deferred; /* came from other processes during a launch */
 	pid_t newest;                  /* the last program launched */

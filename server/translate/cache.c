@@ -4,7 +4,7 @@
 
 #include "server/translate/rseq.h"
 
-#define SHELF_BYTES (256 << 10)
+#define ARENA_BYTES (256 << 10)
 #define USUAL_FRAGMENTS ((size_t)8192) /* in a short run */
 
 static _Atomic address_t *bucket_of(const struct cache *cache, address_t pc)
@@ -15,9 +15,9 @@ static _Atomic address_t *bucket_of(const struct cache *cache, address_t pc)
 static void forget_all(struct cache *cache)
 {
 	vector_deinit(&cache->fragments);
-	for (size_t i = 0; i < ARRAY_SIZE(cache->shelves); i++) {
-		vector_deinit(&cache->shelves[i].fragments);
-		cache->shelves[i].free = cache->shelves[i].end = 0;
+	for (size_t i = 0; i < ARRAY_SIZE(cache->arenas); i++) {
+		vector_deinit(&cache->arenas[i].fragments);
+		cache->arenas[i].free = cache->arenas[i].end = 0;
 	}
 	vector_deinit(&cache->exits);
 	vector_deinit(&cache->marks);
@@ -25,7 +25,7 @@ static void forget_all(struct cache *cache)
 	vector_deinit(&cache->page_links);
 	vector_deinit(&cache->stub_blocks);
 	vector_deinit(&cache->path_fragments);
-	free(cache->first_landings);
+	free(cache->first_indirects);
 	map_deinit(&cache->destination_at);
 	map_deinit(&cache->page_lists);
 }
@@ -38,16 +38,16 @@ void cache_flush(struct cache *cache)
 	vector_reserve(&cache->exits, 4 * USUAL_FRAGMENTS);
 	vector_reserve(&cache->marks, 16 * USUAL_FRAGMENTS);
 	vector_reserve(&cache->destinations, 2 * USUAL_FRAGMENTS);
-	vector_reserve(&cache->atlas->paths.entries, USUAL_FRAGMENTS);
-	vector_reserve(&cache->atlas->paths.segments, USUAL_FRAGMENTS);
-	vector_reserve(&cache->atlas->paths.code, 64 * USUAL_FRAGMENTS);
+	vector_reserve(&cache->space_paths->paths.entries, USUAL_FRAGMENTS);
+	vector_reserve(&cache->space_paths->paths.segments, USUAL_FRAGMENTS);
+	vector_reserve(&cache->space_paths->paths.code, 64 * USUAL_FRAGMENTS);
 	vector_push(&cache->fragments, (struct fragment){0});
 	vector_push(&cache->exits, (struct exit){0});
 	vector_push(&cache->destinations, (struct destination){0});
 	vector_push(&cache->page_links, (struct page_link){0});
-	cache->first_landings = xcalloc(LOOKUP_ENTRIES, sizeof(uint32_t));
+	cache->first_indirects = xcalloc(LOOKUP_ENTRIES, sizeof(uint32_t));
 	address_t *table = (address_t *)(cache->region.data + REGION_LOOKUP);
-	prefault(cache->first_landings, LOOKUP_ENTRIES * sizeof(uint32_t));
+	prefault(cache->first_indirects, LOOKUP_ENTRIES * sizeof(uint32_t));
 	prefault(table, LOOKUP_ENTRIES * sizeof(*table));
 	for (size_t i = 0; i < LOOKUP_ENTRIES; i++)
 		table[i] = cache->region.base + runtime_offset(runtime_lookup_miss);
@@ -75,10 +75,10 @@ void cache_init_as_copy(struct cache *cache, const struct cache *parent)
 	memcpy(region_control(&cache->region)->stub_blocks, parent->stub_blocks.items,
 	       parent->stub_blocks.count * sizeof(cache_offset));
 	cache->free = parent->free;
-	for (size_t i = 0; i < ARRAY_SIZE(cache->shelves); i++) {
-		cache->shelves[i].free = parent->shelves[i].free;
-		cache->shelves[i].end = parent->shelves[i].end;
-		COPY(shelves[i].fragments);
+	for (size_t i = 0; i < ARRAY_SIZE(cache->arenas); i++) {
+		cache->arenas[i].free = parent->arenas[i].free;
+		cache->arenas[i].end = parent->arenas[i].end;
+		COPY(arenas[i].fragments);
 	}
 	COPY(fragments);
 	COPY(exits);
@@ -88,23 +88,24 @@ void cache_init_as_copy(struct cache *cache, const struct cache *parent)
 	COPY(stub_blocks);
 	COPY(path_fragments);
 	COPY(sections);
-	cache->first_landings = xmemdup(parent->first_landings, LOOKUP_ENTRIES * sizeof(uint32_t));
+	cache->first_indirects =
+		xmemdup(parent->first_indirects, LOOKUP_ENTRIES * sizeof(uint32_t));
 	cache->destination_at = map_copy(&parent->destination_at);
 	cache->page_lists = map_copy(&parent->page_lists);
-	source_inherit(&cache->source, &parent->source, forget_lost, cache);
+	program_code_inherit(&cache->program, &parent->program, forget_lost, cache);
 }
 
 void cache_deinit(struct cache *cache)
 {
 	forget_all(cache);
 	vector_deinit(&cache->sections);
-	source_deinit(&cache->source);
+	program_code_deinit(&cache->program);
 	region_deinit(&cache->region);
 }
 
 bool cache_has_room(const struct cache *cache)
 {
-	return cache->free + STUB_BLOCK_BYTES + SHELF_BYTES <= cache->region.end;
+	return cache->free + STUB_BLOCK_BYTES + ARENA_BYTES <= cache->region.end;
 }
 
 /* A program that outgrows the first huge page's worth is large enough to miss in the TLB, and to
@@ -135,13 +136,13 @@ cache_offset cache_prepare(struct cache *cache, bool trace)
 {
 	if (cache->exits.count + FRAGMENT_MAX_EXITS > cache->stub_blocks.count * STUBS_PER_BLOCK)
 		add_stub_block(cache);
-	struct shelf *shelf = &cache->shelves[trace];
-	if (shelf->free + FRAGMENT_MAX_BYTES > shelf->end) {
-		if (shelf->end != cache->free)
-			shelf->free = cache->free;
-		shelf->end = take(cache, SHELF_BYTES) + SHELF_BYTES;
+	struct arena *arena = &cache->arenas[trace];
+	if (arena->free + FRAGMENT_MAX_BYTES > arena->end) {
+		if (arena->end != cache->free)
+			arena->free = cache->free;
+		arena->end = take(cache, ARENA_BYTES) + ARENA_BYTES;
 	}
-	return shelf->free;
+	return arena->free;
 }
 
 static cache_offset stub_of(const struct cache *cache, uint32_t exit)
@@ -178,11 +179,11 @@ uint32_t cache_stub_at(const struct cache *cache, cache_offset offset)
 	return 0;
 }
 
-static uint32_t find_on_shelf(const struct cache *cache, const struct shelf *shelf,
+static uint32_t find_in_arena(const struct cache *cache, const struct arena *arena,
 			      cache_offset offset)
 {
-	const uint32_t *indexes = shelf->fragments.items;
-	size_t low = 0, high = shelf->fragments.count;
+	const uint32_t *indexes = arena->fragments.items;
+	size_t low = 0, high = arena->fragments.count;
 	if (!high)
 		return 0;
 	while (high - low > 1) {
@@ -195,8 +196,8 @@ static uint32_t find_on_shelf(const struct cache *cache, const struct shelf *she
 
 uint32_t cache_fragment_at(const struct cache *cache, cache_offset offset)
 {
-	uint32_t index = find_on_shelf(cache, &cache->shelves[true], offset);
-	return index ? index : find_on_shelf(cache, &cache->shelves[false], offset);
+	uint32_t index = find_in_arena(cache, &cache->arenas[true], offset);
+	return index ? index : find_in_arena(cache, &cache->arenas[false], offset);
 }
 
 /* The emitters keep each displacement that can change inside one aligned word. */
@@ -229,9 +230,9 @@ static struct destination *destination_of(struct cache *cache, address_t pc)
 	return &cache->destinations.items[index];
 }
 
-uint32_t cache_find(const struct cache *cache, address_t pc, bool landing)
+uint32_t cache_find(const struct cache *cache, address_t pc, bool indirect)
 {
-	return cache->destinations.items[map_get(&cache->destination_at, pc)].fragments[landing];
+	return cache->destinations.items[map_get(&cache->destination_at, pc)].fragments[indirect];
 }
 
 /* Points every live exit that leads there at today's fragment, or at its stub. */
@@ -248,27 +249,28 @@ static void point_exits_to(struct cache *cache, struct destination *destination)
 	}
 }
 
-static cache_offset landing_code(const struct cache *cache, uint32_t index)
+static cache_offset indirect_code(const struct cache *cache, uint32_t index)
 {
 	return index ? cache_fragment(cache, index)->code : runtime_offset(runtime_lookup_miss);
 }
 
-static uint32_t first_landing(const struct cache *cache, address_t pc)
+static uint32_t first_indirect(const struct cache *cache, address_t pc)
 {
-	return cache->first_landings[pc % LOOKUP_ENTRIES];
+	return cache->first_indirects[pc % LOOKUP_ENTRIES];
 }
 
-static void set_first_landing(struct cache *cache, address_t pc, uint32_t index)
+static void set_first_indirect(struct cache *cache, address_t pc, uint32_t index)
 {
-	cache->first_landings[pc % LOOKUP_ENTRIES] = index;
-	atomic_store_explicit(bucket_of(cache, pc), cache->region.base + landing_code(cache, index),
+	cache->first_indirects[pc % LOOKUP_ENTRIES] = index;
+	atomic_store_explicit(bucket_of(cache, pc),
+			      cache->region.base + indirect_code(cache, index),
 			      memory_order_release);
 }
 
-static void set_next_landing(struct cache *cache, struct fragment *fragment, uint32_t next)
+static void set_next_indirect(struct cache *cache, struct fragment *fragment, uint32_t next)
 {
-	fragment->next_landing = next;
-	point_jump(cache, fragment->code + fragment->chain_site, landing_code(cache, next));
+	fragment->next_indirect = next;
+	point_jump(cache, fragment->code + fragment->chain_site, indirect_code(cache, next));
 }
 
 /* Hot landings go first, and the rest last: each one passed on the way costs a miss in the
@@ -276,32 +278,32 @@ static void set_next_landing(struct cache *cache, struct fragment *fragment, uin
 static void chain(struct cache *cache, uint32_t index)
 {
 	struct fragment *fragment = cache_fragment(cache, index);
-	uint32_t before = 0, after = first_landing(cache, fragment->start);
+	uint32_t before = 0, after = first_indirect(cache, fragment->start);
 	while (after && (!fragment->trace || cache_fragment(cache, after)->trace)) {
 		before = after;
-		after = cache_fragment(cache, after)->next_landing;
+		after = cache_fragment(cache, after)->next_indirect;
 	}
-	set_next_landing(cache, fragment, after);
+	set_next_indirect(cache, fragment, after);
 	if (before)
-		set_next_landing(cache, cache_fragment(cache, before), index);
+		set_next_indirect(cache, cache_fragment(cache, before), index);
 	else
-		set_first_landing(cache, fragment->start, index);
+		set_first_indirect(cache, fragment->start, index);
 }
 
 static void unchain(struct cache *cache, uint32_t index)
 {
 	struct fragment *fragment = cache_fragment(cache, index);
-	uint32_t before = first_landing(cache, fragment->start);
+	uint32_t before = first_indirect(cache, fragment->start);
 	if (before == index)
-		set_first_landing(cache, fragment->start, fragment->next_landing);
-	for (; before && before != index; before = cache_fragment(cache, before)->next_landing) {
-		if (cache_fragment(cache, before)->next_landing == index) {
-			set_next_landing(cache, cache_fragment(cache, before),
-					 fragment->next_landing);
+		set_first_indirect(cache, fragment->start, fragment->next_indirect);
+	for (; before && before != index; before = cache_fragment(cache, before)->next_indirect) {
+		if (cache_fragment(cache, before)->next_indirect == index) {
+			set_next_indirect(cache, cache_fragment(cache, before),
+					  fragment->next_indirect);
 			break;
 		}
 	}
-	set_next_landing(cache, fragment, 0);
+	set_next_indirect(cache, fragment, 0);
 }
 
 /* A thread that is still in the fragment must not go from it to one that is dropped later. */
@@ -309,7 +311,7 @@ static void retire(struct cache *cache, uint32_t index)
 {
 	struct fragment *fragment = cache_fragment(cache, index);
 	fragment->live = false;
-	if (fragment->landing)
+	if (fragment->indirect)
 		unchain(cache, index);
 	for (uint32_t i = fragment->first_exit; i < fragment->first_exit + fragment->exit_count;
 	     i++)
@@ -324,8 +326,8 @@ void cache_drop(struct cache *cache, uint32_t index)
 		return;
 	retire(cache, index);
 	struct destination *destination = destination_of(cache, fragment->start);
-	destination->fragments[fragment->landing] = 0;
-	if (!fragment->landing)
+	destination->fragments[fragment->indirect] = 0;
+	if (!fragment->indirect)
 		point_exits_to(cache, destination);
 }
 
@@ -348,7 +350,7 @@ static void list_by_path(struct cache *cache, uint32_t index)
 		vector_push(&cache->path_fragments, 0);
 	cache->path_fragments.items[id] = index;
 	struct path path;
-	path_table_get(&cache->atlas->paths, id, &path);
+	path_table_get(&cache->space_paths->paths, id, &path);
 	for (uint32_t i = 0; i < path.segment_count; i++)
 		list_by_page(cache, index,
 			     range_sized(path.segments[i].address, path.segments[i].size));
@@ -360,9 +362,9 @@ uint32_t cache_add(struct cache *cache, const struct fragment *emitted)
 	vector_push(&cache->fragments, *emitted);
 	struct fragment *fragment = cache_fragment(cache, index);
 	fragment->live = true;
-	struct shelf *shelf = &cache->shelves[fragment->trace];
-	shelf->free = fragment->code + fragment->size;
-	vector_push(&shelf->fragments, index);
+	struct arena *arena = &cache->arenas[fragment->trace];
+	arena->free = fragment->code + fragment->size;
+	vector_push(&arena->fragments, index);
 	cache->translated++;
 	list_by_path(cache, index);
 
@@ -378,9 +380,9 @@ uint32_t cache_add(struct cache *cache, const struct fragment *emitted)
 	}
 
 	struct destination *destination = destination_of(cache, fragment->start);
-	uint32_t replaced = destination->fragments[fragment->landing];
-	destination->fragments[fragment->landing] = index;
-	if (fragment->landing) {
+	uint32_t replaced = destination->fragments[fragment->indirect];
+	destination->fragments[fragment->indirect] = index;
+	if (fragment->indirect) {
 		chain(cache, index);
 	} else {
 		point_exits_to(cache, destination);
@@ -394,7 +396,7 @@ static bool has_code_from(const struct cache *cache, const struct fragment *frag
 			  struct range range)
 {
 	struct path path;
-	path_table_get(&cache->atlas->paths, fragment->path, &path);
+	path_table_get(&cache->space_paths->paths, fragment->path, &path);
 	for (uint32_t i = 0; i < path.segment_count; i++)
 		if (range_overlaps(range_sized(path.segments[i].address, path.segments[i].size),
 				   range))
@@ -423,8 +425,8 @@ static void invalidate_page(struct cache *cache, address_t page, struct range ra
 
 void cache_invalidate(struct cache *cache, struct range range)
 {
-	source_drop_bytes(&cache->source, range);
-	vector_each(area, &cache->source.areas) {
+	program_code_drop_bytes(&cache->program, range);
+	vector_each(area, &cache->program.areas) {
 		address_t end = MIN(range.end, area->range.end);
 		for (address_t page = align_down(MAX(range.begin, area->range.begin), PAGE_BYTES);
 		     page < end; page += PAGE_BYTES)
@@ -436,5 +438,5 @@ void cache_forget_mappings(struct cache *cache, struct range range)
 {
 	cache_invalidate(cache, range);
 	rseq_forget(cache, range);
-	source_drop_areas(&cache->source, range);
+	program_code_drop_areas(&cache->program, range);
 }

@@ -80,8 +80,8 @@ struct fragment {
 	cache_offset code;
 	uint32_t first_mark;
 	uint32_t first_exit;
-	uint32_t next_landing; /* in its chain */
-	uint32_t heat;         /* times seen in samples of the rings */
+	uint32_t next_indirect; /* in its chain */
+	uint32_t heat;          /* times seen in samples of the rings */
 	uint16_t size;
 	uint16_t mark_count;
 	/* These four are from `code`. */
@@ -93,7 +93,7 @@ struct fragment {
 	uint16_t committed;  /* if it starts with a probe: from here on, that has run */
 	uint16_t past_probe; /* a way in that leaves the probe out, or 0 */
 	uint8_t exit_count;
-	bool landing;
+	bool indirect;
 	bool live;
 	bool trace;
 	bool final; /* it will not be translated again as a trace */
@@ -111,7 +111,7 @@ struct page_link {
 };
 
 /* What the emitted code may assume. */
-struct dialect {
+struct emit_options {
 	bool bmi2;
 	bool gs_instructions; /* the kernel allows rdgsbase and wrgsbase */
 	bool stamps;          /* rdtsc does not fault */
@@ -121,14 +121,14 @@ struct dialect {
 
 /* Space for fragments, taken from the cache a piece at a time. Traces have their own, so that hot
  * code lies together. */
-struct shelf {
+struct arena {
 	cache_offset free;
 	cache_offset end;
 	VECTOR(uint32_t) fragments; /* in address order */
 };
 
 /* A restartable sequence of the program's. */
-struct section {
+struct rseq_section {
 	struct range range;
 	address_t abort;
 	address_t descriptor;
@@ -136,15 +136,15 @@ struct section {
 };
 
 struct cache {
-	struct region region;
-	struct atlas *atlas;
-	struct source source;
-	struct dialect dialect;
+	struct shared_region region;
+	struct space_paths *space_paths;
+	struct program_code program;
+	struct emit_options options;
 	const struct map *breaks; /* addresses that must be stepped natively */
 
-	cache_offset free;       /* all below it belongs to a shelf or to stubs */
-	cache_offset huge_end;   /* code below it is on huge pages, if the kernel allows */
-	struct shelf shelves[2]; /* for cold code, and for traces */
+	cache_offset free;      /* all below it belongs to a shelf or to stubs */
+	cache_offset huge_end;  /* code below it is on huge pages, if the kernel allows */
+	struct arena arenas[2]; /* for cold code, and for traces */
 	VECTOR(struct fragment) fragments;
 	VECTOR(struct exit) exits;
 	VECTOR(struct mark) marks;
@@ -152,8 +152,8 @@ struct cache {
 	VECTOR(struct page_link) page_links;
 	VECTOR(cache_offset) stub_blocks;
 	VECTOR(uint32_t) path_fragments; /* by path id */
-	uint32_t *first_landings;        /* the lookup table, as fragments */
-	VECTOR(struct section) sections;
+	uint32_t *first_indirects;       /* the lookup table, as fragments */
+	VECTOR(struct rseq_section) sections;
 	struct map destination_at;
 	struct map page_lists; /* page -> the first link of the fragments that have code from it */
 	uint64_t translated;   /* fragments, since the count was last taken */
@@ -180,7 +180,7 @@ void cache_invalidate(struct cache *cache, struct range range);
 void cache_forget_mappings(struct cache *cache, struct range range);
 
 /* The live fragment for an address, or 0. */
-uint32_t cache_find(const struct cache *cache, address_t pc, bool landing);
+uint32_t cache_find(const struct cache *cache, address_t pc, bool indirect);
 /* What holds a place in the cache, or 0. */
 uint32_t cache_fragment_at(const struct cache *cache, cache_offset offset);
 uint32_t cache_stub_at(const struct cache *cache, cache_offset offset);

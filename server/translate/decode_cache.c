@@ -9,36 +9,37 @@ static uint64_t key_of(uint64_t bytes, unsigned length, bool changing)
 	return bytes << (64 - 8 * length) | length << 1 | changing;
 }
 
-static struct memo_entry *entry_of(struct memo *memo, uint64_t key)
+static struct decode_cache_entry *entry_of(struct decode_cache *decoded, uint64_t key)
 {
-	return &memo->entries[(key ^ key >> 29) * UINT64_C(0x9e3779b97f4a7c15) >> (64 - MEMO_BITS)];
+	return &decoded->entries[(key ^ key >> 29) * UINT64_C(0x9e3779b97f4a7c15) >>
+				 (64 - DECODE_CACHE_BITS)];
 }
 
 /* No head begins another, so whichever matches is the right one. */
-bool memo_decode(struct memo *memo, struct traits *traits, const uint8_t *code, size_t size,
-		 bool changing)
+bool decode_cache_get(struct decode_cache *decoded, struct insn_info *info, const uint8_t *code,
+		      size_t size, bool changing)
 {
 	uint64_t bytes;
 	if (size < INSN_MAX_BYTES)
-		return traits_decode(traits, code, size, changing);
+		return insn_info_decode(info, code, size, changing);
 	memcpy(&bytes, code, sizeof(bytes));
-	uint8_t *lengths = &memo->head_lengths[(uint16_t)bytes];
+	uint8_t *lengths = &decoded->head_lengths[(uint16_t)bytes];
 	for (unsigned left = *lengths | 1 << 1; left;) {
 		unsigned length = 31 - __builtin_clz(left);
 		uint64_t key = key_of(bytes, length, changing);
-		const struct memo_entry *entry = entry_of(memo, key);
+		const struct decode_cache_entry *entry = entry_of(decoded, key);
 		if (entry->key == key) {
-			*traits = entry->traits;
+			*info = entry->info;
 			return true;
 		}
 		left ^= 1 << length;
 	}
-	if (!traits_decode(traits, code, size, changing))
+	if (!insn_info_decode(info, code, size, changing))
 		return false;
-	if (traits->head <= LONGEST_HEAD) {
-		uint64_t key = key_of(bytes, traits->head, changing);
-		*entry_of(memo, key) = (struct memo_entry){key, *traits};
-		*lengths |= 1 << traits->head;
+	if (info->head <= LONGEST_HEAD) {
+		uint64_t key = key_of(bytes, info->head, changing);
+		*entry_of(decoded, key) = (struct decode_cache_entry){key, *info};
+		*lengths |= 1 << info->head;
 	}
 	return true;
 }

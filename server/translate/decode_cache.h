@@ -5,19 +5,19 @@
 
 #include "server/translate/insn_info.h"
 
-#define MEMO_BITS 13
+#define DECODE_CACHE_BITS 13
 
-struct memo_entry {
+struct decode_cache_entry {
 	uint64_t key; /* the head and its length; 0 if empty */
-	struct traits traits;
+	struct insn_info info;
 };
 
 /* A zeroed one is empty. */
-struct memo {
+struct decode_cache {
 	uint8_t head_lengths[1 << 16]; /* by the first two bytes: a bit for each length seen */
-	struct memo_entry entries[1 << MEMO_BITS];
+	struct decode_cache_entry entries[1 << DECODE_CACHE_BITS];
 };
 
-/* As traits_decode. */
-bool memo_decode(struct memo *memo, struct traits *traits, const uint8_t *code, size_t size,
-		 bool changing);
+/* As insn_info_decode. */
+bool decode_cache_get(struct decode_cache *decoded, struct insn_info *info, const uint8_t *code,
+		      size_t size, bool changing);

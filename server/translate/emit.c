@@ -44,17 +44,17 @@ static void change_state(struct emitter *emitter, unsigned set, unsigned clear)
 	remark(emitter);
 }
 
-void emit_begin(struct emitter *emitter, struct cache *cache, address_t start, bool landing,
+void emit_begin(struct emitter *emitter, struct cache *cache, address_t start, bool indirect,
 		bool trace)
 {
 	emitter->cache = cache;
 	emitter->fragment = (struct fragment){
 		.start = start,
-		.path = path_table_next_id(&cache->atlas->paths),
+		.path = path_table_next_id(&cache->space_paths->paths),
 		.code = cache_prepare(cache, trace),
 		.first_mark = cache->marks.count,
 		.first_exit = cache->exits.count,
-		.landing = landing,
+		.indirect = indirect,
 		.trace = trace,
 	};
 	emitter->start = emitter->at = region_code(&cache->region, emitter->fragment.code);
@@ -296,7 +296,7 @@ void emit_stamp(struct emitter *emitter, bool for_syscall)
 void emit_fold(struct emitter *emitter)
 {
 	uint8_t bit = __builtin_ctzll(emitter->cache->region.ring_bytes);
-	if (!emitter->cache->dialect.bmi2) {
+	if (!emitter->cache->options.bmi2) {
 		emit_save_flags(emitter);
 		EMIT(emitter, 0x49, 0x0f, 0xba, 0xf3, bit); /* btr r11, BIT */
 		emit_restore_flags(emitter);

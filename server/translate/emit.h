@@ -27,7 +27,7 @@ struct emitter {
 };
 
 /* Starts a fragment at the cache's free space. */
-void emit_begin(struct emitter *emitter, struct cache *cache, address_t start, bool landing,
+void emit_begin(struct emitter *emitter, struct cache *cache, address_t start, bool indirect,
 		bool trace);
 /* Ends it, and completes `fragment`. */
 void emit_end(struct emitter *emitter);

@@ -60,34 +60,34 @@ static bool replaces_destination(ZydisMnemonic mnemonic)
 	       mnemonic == ZYDIS_MNEMONIC_MOVSXD || mnemonic == ZYDIS_MNEMONIC_POP;
 }
 
-static void study_operand(struct traits *traits, ZydisMnemonic mnemonic,
+static void study_operand(struct insn_info *info, ZydisMnemonic mnemonic,
 			  const ZydisDecodedOperand *operand, bool changing)
 {
 	bool written = operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE;
 	if (operand->type == ZYDIS_OPERAND_TYPE_REGISTER && is_r11(operand->reg.value)) {
-		traits->writes_r11 |= written;
-		traits->reads_r11 |=
+		info->writes_r11 |= written;
+		info->reads_r11 |=
 			!written || operand->size < 32 || !replaces_destination(mnemonic);
 	} else if (operand->type == ZYDIS_OPERAND_TYPE_MEMORY) {
-		traits->reads_r11 |= is_r11(operand->mem.base) || is_r11(operand->mem.index);
-		traits->ends_path |= changing && written && operand->mem.base != ZYDIS_REGISTER_RSP;
+		info->reads_r11 |= is_r11(operand->mem.base) || is_r11(operand->mem.index);
+		info->ends_path |= changing && written && operand->mem.base != ZYDIS_REGISTER_RSP;
 	}
 }
 
 /* Operands take as long again to decode, so this is done only where the raw fields leave doubt. */
-static void study_operands(struct traits *traits, const uint8_t *code, bool changing)
+static void study_operands(struct insn_info *info, const uint8_t *code, bool changing)
 {
 	ZydisDecoder decoder;
 	ZydisDecodedInstruction decoded;
 	ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
 	ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
 	if (!ZYAN_SUCCESS(
-		    ZydisDecoderDecodeFull(&decoder, code, traits->length, &decoded, operands))) {
-		traits->native = true;
+		    ZydisDecoderDecodeFull(&decoder, code, info->length, &decoded, operands))) {
+		info->native = true;
 		return;
 	}
 	for (int i = 0; i < decoded.operand_count; i++)
-		study_operand(traits, decoded.mnemonic, &operands[i], changing);
+		study_operand(info, decoded.mnemonic, &operands[i], changing);
 }
 
 /* No instruction with a ModRM byte uses rsi, rdi or rbp without naming it. */
@@ -99,50 +99,50 @@ static uint8_t spare_register(const ZydisDecodedInstruction *decoded, struct ext
 	return spare | bits.b << 3;
 }
 
-static void study_modrm(struct traits *traits, const ZydisDecodedInstruction *decoded,
+static void study_modrm(struct insn_info *info, const ZydisDecodedInstruction *decoded,
 			struct extensions bits)
 {
-	traits->modrm_at = decoded->raw.modrm.offset;
-	traits->rex = bits.x << 1 | bits.b;
+	info->modrm_at = decoded->raw.modrm.offset;
+	info->rex = bits.x << 1 | bits.b;
 	if (decoded->raw.modrm.mod != 0 || decoded->raw.modrm.rm != REGISTER_RBP)
 		return;
-	traits->rip_relative = true;
-	traits->loads_address = decoded->mnemonic == ZYDIS_MNEMONIC_LEA && decoded->raw.rex.W;
-	traits->spare = traits->loads_address ? decoded->raw.modrm.reg | bits.r << 3
-					      : spare_register(decoded, bits);
-	traits->native |= traits->address_32;
+	info->rip_relative = true;
+	info->loads_address = decoded->mnemonic == ZYDIS_MNEMONIC_LEA && decoded->raw.rex.W;
+	info->spare = info->loads_address ? decoded->raw.modrm.reg | bits.r << 3
+					  : spare_register(decoded, bits);
+	info->native |= info->address_32;
 }
 
-static void study_prefixes(struct traits *traits, const ZydisDecodedInstruction *decoded)
+static void study_prefixes(struct insn_info *info, const ZydisDecodedInstruction *decoded)
 {
 	for (int i = 0; i < decoded->raw.prefix_count; i++) {
 		uint8_t prefix = decoded->raw.prefixes[i].value;
-		traits->fs |= prefix == PREFIX_FS;
-		traits->address_32 |= prefix == PREFIX_ADDRESS_32;
-		traits->uses_gs |= prefix == PREFIX_GS;
+		info->fs |= prefix == PREFIX_FS;
+		info->address_32 |= prefix == PREFIX_ADDRESS_32;
+		info->uses_gs |= prefix == PREFIX_GS;
 		/* Intel and AMD disagree on what a 16-bit branch does. */
-		traits->native |= prefix == PREFIX_OPERAND_16 && !decoded->raw.rex.W &&
-				  traits->class != INSN_PLAIN;
+		info->native |= prefix == PREFIX_OPERAND_16 && !decoded->raw.rex.W &&
+				info->class != INSN_PLAIN;
 	}
 }
 
-static void study_mnemonic(struct traits *traits, const ZydisDecodedInstruction *decoded)
+static void study_mnemonic(struct insn_info *info, const ZydisDecodedInstruction *decoded)
 {
 	switch (decoded->mnemonic) {
 	case ZYDIS_MNEMONIC_RDGSBASE:
-		traits->uses_gs = true;
+		info->uses_gs = true;
 		break;
 	case ZYDIS_MNEMONIC_WRGSBASE:
 	case ZYDIS_MNEMONIC_LGS:
 	case ZYDIS_MNEMONIC_XBEGIN:
 	case ZYDIS_MNEMONIC_ENCLU:
-		traits->native = true;
+		info->native = true;
 		break;
 	case ZYDIS_MNEMONIC_MOV: /* to gs */
-		traits->native |= decoded->opcode == 0x8e && decoded->raw.modrm.reg == SEGMENT_GS;
+		info->native |= decoded->opcode == 0x8e && decoded->raw.modrm.reg == SEGMENT_GS;
 		break;
 	case ZYDIS_MNEMONIC_POP: /* gs */
-		traits->native |= decoded->opcode == 0xa9;
+		info->native |= decoded->opcode == 0xa9;
 		break;
 	case ZYDIS_MNEMONIC_POPF:
 	case ZYDIS_MNEMONIC_POPFQ: /* If it sets the trap flag, the trap must come in code of ours.
@@ -151,10 +151,10 @@ static void study_mnemonic(struct traits *traits, const ZydisDecodedInstruction 
 	case ZYDIS_MNEMONIC_SERIALIZE:
 	case ZYDIS_MNEMONIC_UD2: /* What follows these may not be code. */
 	case ZYDIS_MNEMONIC_HLT:
-		traits->ends_path = true;
+		info->ends_path = true;
 		break;
 	default:
-		traits->native |= traits->class == INSN_FAR;
+		info->native |= info->class == INSN_FAR;
 	}
 }
 
@@ -188,23 +188,23 @@ static bool is_simple(const ZydisDecodedInstruction *decoded)
 	}
 }
 
-static void study_speed(struct traits *traits, const ZydisDecodedInstruction *decoded,
+static void study_speed(struct insn_info *info, const ZydisDecodedInstruction *decoded,
 			struct extensions bits)
 {
-	traits->quick = is_simple(decoded);
+	info->quick = is_simple(decoded);
 	if (decoded->mnemonic == ZYDIS_MNEMONIC_LEA || decoded->mnemonic == ZYDIS_MNEMONIC_NOP ||
 	    decoded->mnemonic == ZYDIS_MNEMONIC_ENDBR64) {
-		traits->quick = true;
+		info->quick = true;
 		return;
 	}
-	if (!traits->modrm_at || decoded->raw.modrm.mod == MOD_REGISTER || traits->rip_relative)
+	if (!info->modrm_at || decoded->raw.modrm.mod == MOD_REGISTER || info->rip_relative)
 		return;
 	bool sib = decoded->attributes & ZYDIS_ATTRIB_HAS_SIB;
 	bool indexed = sib && (decoded->raw.sib.index | bits.x << 3) != REGISTER_RSP;
 	unsigned base = (sib ? decoded->raw.sib.base : decoded->raw.modrm.rm) | bits.b << 3;
 	/* Without a displacement of its own, rbp's number means that there is no base. */
-	traits->through_rbp = base == REGISTER_RBP && decoded->raw.modrm.mod != 0;
-	traits->quick &= !indexed && (base == REGISTER_RSP || base == REGISTER_RBP);
+	info->through_rbp = base == REGISTER_RBP && decoded->raw.modrm.mod != 0;
+	info->quick &= !indexed && (base == REGISTER_RSP || base == REGISTER_RBP);
 }
 
 static uint8_t head_of(const ZydisDecodedInstruction *decoded)
@@ -214,26 +214,26 @@ static uint8_t head_of(const ZydisDecodedInstruction *decoded)
 	return decoded->raw.imm[0].size ? decoded->raw.imm[0].offset : decoded->length;
 }
 
-bool traits_decode(struct traits *traits, const uint8_t *code, size_t size, bool changing)
+bool insn_info_decode(struct insn_info *info, const uint8_t *code, size_t size, bool changing)
 {
 	struct insn insn;
 	ZydisDecodedInstruction decoded;
 	if (!insn_decode_raw(&insn, &decoded, 0, code, size))
 		return false;
-	*traits = (struct traits){.opcode = decoded.opcode,
-				  .length = decoded.length,
-				  .head = head_of(&decoded),
-				  .class = insn.class};
+	*info = (struct insn_info){.opcode = decoded.opcode,
+				   .length = decoded.length,
+				   .head = head_of(&decoded),
+				   .class = insn.class};
 	struct extensions bits = extensions_of(&decoded);
-	study_prefixes(traits, &decoded);
-	study_mnemonic(traits, &decoded);
+	study_prefixes(info, &decoded);
+	study_mnemonic(info, &decoded);
 	if (decoded.attributes & ZYDIS_ATTRIB_HAS_MODRM)
-		study_modrm(traits, &decoded, bits);
-	study_speed(traits, &decoded, bits);
+		study_modrm(info, &decoded, bits);
+	study_speed(info, &decoded, bits);
 	if (insn.class != INSN_SYSCALL && (changing || may_name_r11(&decoded, bits)))
-		study_operands(traits, code, changing);
+		study_operands(info, code, changing);
 	/* While gs is the program's, the context is out of reach. */
-	traits->native |= traits->uses_gs && (insn.class != INSN_PLAIN || traits->rip_relative ||
-					      traits->reads_r11 || traits->writes_r11);
+	info->native |= info->uses_gs && (insn.class != INSN_PLAIN || info->rip_relative ||
+					  info->reads_r11 || info->writes_r11);
 	return true;
 }

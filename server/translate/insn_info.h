@@ -15,7 +15,7 @@ enum {
 	REGISTER_R11 = 11,
 };
 
-struct traits {
+struct insn_info {
 	uint8_t opcode;
 	uint8_t modrm_at; /* 0 if it has no ModRM byte */
 	uint8_t length : 4;
@@ -39,4 +39,4 @@ struct traits {
 
 /* Returns false for bytes that are no instruction. In `changing` code, a store ends the path, since
  * it may change what comes next. */
-bool traits_decode(struct traits *traits, const uint8_t *code, size_t size, bool changing);
+bool insn_info_decode(struct insn_info *info, const uint8_t *code, size_t size, bool changing);

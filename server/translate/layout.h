@@ -16,7 +16,7 @@
 
 #define HUGE_PAGE_BYTES 0x200000
 #define LOOKUP_ENTRIES 0x10000
-#define MAX_SEATS 16384
+#define MAX_SLOTS 16384
 
 /* struct control */
 #define CONTROL_BELL 0x0
@@ -50,10 +50,10 @@
 #define CONTEXT_FLAGS 96
 #define CONTEXT_REQUEST 100
 #define CONTEXT_STATE 104
-#define CONTEXT_SEAT 108
+#define CONTEXT_SLOT 108
 #define CONTEXT_NO_FUTEX 112
 #define CONTEXT_TIMED 113
-#define CONTEXT_WARY 114
+#define CONTEXT_WAITS_WITH_TIMEOUT 114
 #define CONTEXT_ASKED 120
 #define CONTEXT_GS 128
 #define CONTEXT_RSEQ 136
@@ -94,7 +94,7 @@ struct control {
 	_Alignas(64) _Atomic uint32_t asleep;
 	_Atomic uint32_t spins; /* how long a thread spins for its answer before it sleeps */
 	_Alignas(64) _Atomic uint32_t owner; /* a robust futex that the translator holds */
-	_Alignas(4096) _Atomic uint64_t posted[MAX_SEATS / 64];
+	_Alignas(4096) _Atomic uint64_t posted[MAX_SLOTS / 64];
 	cache_offset stub_blocks[REGION_END / STUB_BLOCK_BYTES]; /* the stub only writes these */
 };
 
@@ -109,13 +109,13 @@ struct context {
 	uint32_t flags; /* as lahf and seto leave them in ax */
 	uint32_t request;
 	_Atomic uint32_t state;
-	uint32_t seat;
-	uint8_t no_futex; /* a seccomp filter forbids it: spin instead */
-	uint8_t timed;    /* log how long each answer took */
-	uint8_t wary;     /* wake now and then, to see whether the stub lives */
-	uint64_t asked;   /* the TSC then, or 0 */
-	uint64_t gs;      /* the program's base */
-	address_t rseq;   /* of the thread's rseq_cs field, or of `no_rseq` */
+	uint32_t slot;
+	uint8_t no_futex;           /* a seccomp filter forbids it: spin instead */
+	uint8_t timed;              /* log how long each answer took */
+	uint8_t waits_with_timeout; /* wake now and then, to see whether the stub lives */
+	uint64_t asked;             /* the TSC then, or 0 */
+	uint64_t gs;                /* the program's base */
+	address_t rseq;             /* of the thread's rseq_cs field, or of `no_rseq` */
 	uint64_t no_rseq;
 	address_t workspace; /* of probe_layout.h, or 0 */
 } __attribute__((aligned(CONTEXT_BYTES)));
@@ -131,7 +131,7 @@ LAID_OUT(context, gs, CONTEXT_GS);
 LAID_OUT(context, answer, CONTEXT_ANSWER);
 LAID_OUT(context, control, CONTEXT_CONTROL);
 LAID_OUT(context, no_futex, CONTEXT_NO_FUTEX);
-LAID_OUT(context, wary, CONTEXT_WARY);
+LAID_OUT(context, waits_with_timeout, CONTEXT_WAITS_WITH_TIMEOUT);
 LAID_OUT(context, rseq, CONTEXT_RSEQ);
 LAID_OUT(context, workspace, CONTEXT_WORKSPACE);
 

@@ -24,7 +24,7 @@ static unsigned long long *register_numbered(struct user_regs_struct *r, unsigne
 static uint64_t read_ring(const struct mapper *mapper, unsigned offset, size_t size)
 {
 	uint64_t value = 0;
-	if (pread(mapper->cache->source.memory_fd, &value, size,
+	if (pread(mapper->cache->program.memory_fd, &value, size,
 		  (off_t)(mapper->stop->log + offset)) < 0)
 		return 0; /* the process has just been killed */
 	return value;
@@ -79,7 +79,7 @@ static void stand_at_exit(const struct mapper *mapper, uint32_t index)
 		mapper->registers->rcx = exit->target;
 	if (exit->kind == EXIT_BRANCH || exit->kind == EXIT_EINTR)
 		mapper->stop->closing = CLOSING_AT;
-	else if (cache_fragment(mapper->cache, exit->fragment)->landing)
+	else if (cache_fragment(mapper->cache, exit->fragment)->indirect)
 		mapper->stop->closing = CLOSING_WHOLE;
 }
 
@@ -164,12 +164,12 @@ static void map_fragment(const struct mapper *mapper, const struct fragment *fra
 	}
 	if (mark.place == MARK_OUTSIDE) {
 		registers->rip = fragment->start;
-		stop->closing = fragment->landing ? CLOSING_WHOLE : CLOSING_NONE;
+		stop->closing = fragment->indirect ? CLOSING_WHOLE : CLOSING_NONE;
 		return;
 	}
 
 	struct path path;
-	path_table_get(&mapper->cache->atlas->paths, fragment->path, &path);
+	path_table_get(&mapper->cache->space_paths->paths, fragment->path, &path);
 	*stop = (struct native_stop){
 		.log = stop->log,
 		.closing = CLOSING_AT,
@@ -189,10 +189,10 @@ static void map_fragment(const struct mapper *mapper, const struct fragment *fra
 		registers->rcx = registers->rip + 2;
 }
 
-bool native_state(const struct cache *cache, uint32_t seat, struct user_regs_struct *registers,
+bool native_state(const struct cache *cache, uint32_t slot, struct user_regs_struct *registers,
 		  bool faulted, struct native_stop *stop)
 {
-	struct mapper mapper = {cache, region_context(&cache->region, seat), registers, stop};
+	struct mapper mapper = {cache, region_context(&cache->region, slot), registers, stop};
 	*stop = (struct native_stop){.in_own_code = true};
 	if (!range_contains((struct range){REGION_CODE, cache->free},
 			    registers->rip - cache->region.base))
@@ -227,7 +227,7 @@ bool native_undo_branch(const struct cache *cache, const uint32_t *words, size_t
 		enter--;
 	struct path path;
 	if (!enter ||
-	    !path_table_get(&cache->atlas->paths, block_log_entered(words[enter - 1]), &path))
+	    !path_table_get(&cache->space_paths->paths, block_log_entered(words[enter - 1]), &path))
 		return false;
 
 	end = MIN(end, path.size);

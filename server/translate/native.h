@@ -21,7 +21,7 @@ struct native_stop {
 
 /* Changes all of `registers` but gs_base. With `faulted`, the instruction at the pc has faulted.
  * Returns false if the pc is nowhere in the cache. Needs the atlas's lock. */
-bool native_state(const struct cache *cache, uint32_t seat, struct user_regs_struct *registers,
+bool native_state(const struct cache *cache, uint32_t slot, struct user_regs_struct *registers,
 		  bool faulted, struct native_stop *stop);
 
 /* A branch to an address that is not canonical faults natively at the branch, and not at its

@@ -5,7 +5,7 @@
 
 struct operation {
 	struct insn insn;
-	struct traits traits;
+	struct insn_info info;
 	const uint8_t *code;
 	address_t operand; /* a rip-relative one */
 	uint16_t offset;   /* in the path */

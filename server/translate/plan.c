@@ -16,7 +16,7 @@
 struct planner {
 	struct plan *plan;
 	struct cache *cache;
-	const struct profile *profile;
+	const struct branch_profile *profile;
 	enum plan_kind kind;
 	struct area area;
 	unsigned exits;
@@ -38,7 +38,7 @@ static bool enter_area(struct planner *planner, address_t pc)
 	bool needed = first && planner->kind == PLAN_NEEDED;
 	if (!first && !planner->plan->fixed)
 		return false;
-	return source_find(&planner->cache->source, pc, needed, &planner->area) &&
+	return program_code_find(&planner->cache->program, pc, needed, &planner->area) &&
 	       (needed || planner->area.fixed);
 }
 
@@ -59,25 +59,24 @@ static bool read_operation(struct planner *planner, address_t pc, struct operati
 	if (!enter_area(planner, pc) || (cache->breaks->count && map_get(cache->breaks, pc)))
 		return false;
 	size_t size;
-	const uint8_t *code = source_fetch(&cache->source, &planner->area, pc, &size);
-	struct traits traits;
-	if (!memo_decode(&plan->memo, &traits, code, size, planner->area.checked) ||
-	    traits.native || (traits.uses_gs && !cache->dialect.gs_instructions))
+	const uint8_t *code = program_code_fetch(&cache->program, &planner->area, pc, &size);
+	struct insn_info info;
+	if (!decode_cache_get(&plan->decoded, &info, code, size, planner->area.checked) ||
+	    info.native || (info.uses_gs && !cache->options.gs_instructions))
 		return false;
 
 	*operation = (struct operation){
-		.insn = {.address = pc, .length = traits.length, .class = traits.class},
-		.traits = traits,
+		.insn = {.address = pc, .length = info.length, .class = info.class},
+		.info = info,
 		.code = memcpy(plan->code + plan->path.size, code, INSN_MAX_BYTES),
 		.offset = plan->path.size,
 	};
-	address_t end = pc + traits.length;
-	if (traits.rip_relative)
-		operation->operand = end + signed_number(code + traits.modrm_at + 1, 4);
-	if (traits.class == INSN_CONDITIONAL || traits.class == INSN_JUMP ||
-	    traits.class == INSN_CALL)
+	address_t end = pc + info.length;
+	if (info.rip_relative)
+		operation->operand = end + signed_number(code + info.modrm_at + 1, 4);
+	if (info.class == INSN_CONDITIONAL || info.class == INSN_JUMP || info.class == INSN_CALL)
 		operation->insn.target =
-			end + signed_number(code + traits.head, traits.length - traits.head);
+			end + signed_number(code + info.head, info.length - info.head);
 	return true;
 }
 
@@ -119,7 +118,7 @@ static bool pass_conditional(struct planner *planner, struct operation *operatio
 	double taken;
 	if (!profile_bias(planner->profile, insn_end(insn), &taken))
 		return false;
-	bool invertible = operation->traits.opcode < 0xe0; /* not loop or jrcxz */
+	bool invertible = operation->info.opcode < 0xe0; /* not loop or jrcxz */
 	planner->reach *= MAX(taken, 1 - taken);
 	if (planner->reach < LEAST_REACH || ++planner->exits >= TRACE_EXITS)
 		return false;
@@ -146,7 +145,7 @@ static bool pass_indirect(struct planner *planner, struct operation *operation)
 	else if (!profile_target(planner->profile, insn_end(insn), &target, &share))
 		return false;
 	planner->reach *= share;
-	return planner->cache->dialect.bmi2 && planner->reach >= LEAST_REACH &&
+	return planner->cache->options.bmi2 && planner->reach >= LEAST_REACH &&
 	       ++planner->exits < TRACE_EXITS &&
 	       (insn->class != INSN_INDIRECT_CALL || push_return(planner, insn)) &&
 	       follow(operation, target);
@@ -186,12 +185,12 @@ static bool pass_cold(struct planner *planner, struct operation *operation)
 static bool is_quick(struct planner *planner, const struct operation *operation)
 {
 	static const uint8_t set_frame[] = {0x48, 0x89, 0xe5}; /* mov rbp, rsp */
-	const struct traits *traits = &operation->traits;
+	const struct insn_info *info = &operation->info;
 	planner->framed |= memcmp(operation->code, set_frame, sizeof(set_frame)) == 0;
-	if (!traits->through_rbp || planner->framed)
-		return traits->quick;
-	size_t width = operation->code[traits->modrm_at] >> 6 == 1 ? 1 : 4;
-	return traits->quick && signed_number(operation->code + traits->head, width) < 0;
+	if (!info->through_rbp || planner->framed)
+		return info->quick;
+	size_t width = operation->code[info->modrm_at] >> 6 == 1 ? 1 : 4;
+	return info->quick && signed_number(operation->code + info->head, width) < 0;
 }
 
 /* Reading the clock costs more than a small function does. So a trace goes on through calls and
@@ -219,9 +218,9 @@ static void end_at_last_nesting(const struct planner *planner)
 
 static bool pass(struct planner *planner, struct operation *operation)
 {
-	if (operation->traits.ends_path || operation->insn.class == INSN_SYSCALL)
+	if (operation->info.ends_path || operation->insn.class == INSN_SYSCALL)
 		return false;
-	if (planner->kind == PLAN_TRACE && planner->cache->dialect.timed_calls &&
+	if (planner->kind == PLAN_TRACE && planner->cache->options.timed_calls &&
 	    !can_share_time(planner, operation))
 		return false;
 	if (operation->insn.class == INSN_PLAIN)
@@ -230,15 +229,15 @@ static bool pass(struct planner *planner, struct operation *operation)
 					   : pass_cold(planner, operation);
 }
 
-bool plan_path(struct plan *plan, struct cache *cache, const struct profile *profile, address_t pc,
-	       enum plan_kind kind)
+bool plan_path(struct plan *plan, struct cache *cache, const struct branch_profile *profile,
+	       address_t pc, enum plan_kind kind)
 {
 	struct planner planner = {
 		.plan = plan, .cache = cache, .profile = profile, .kind = kind, .reach = 1};
 	size_t limit = kind == PLAN_TRACE ? PLAN_MAX_OPERATIONS : COLD_OPERATIONS;
 	plan->count = 0;
 	plan->path = (struct path){.segments = plan->segments, .code = plan->code, .start = pc};
-	source_begin(&cache->source);
+	program_code_begin(&cache->program);
 	while (plan->count < limit) {
 		struct operation *operation = &plan->operations[plan->count];
 		/* A system call is a fragment by itself: the thread may sleep in it while the code

@@ -10,7 +10,7 @@
 
 /* It starts zeroed, and is used over and over. */
 struct plan {
-	struct memo memo;
+	struct decode_cache decoded;
 	struct operation operations[PLAN_MAX_OPERATIONS];
 	size_t count;
 	struct path_segment segments[PLAN_MAX_OPERATIONS];
@@ -27,5 +27,5 @@ enum plan_kind {
 };
 
 /* Returns false if the first instruction must run natively. */
-bool plan_path(struct plan *plan, struct cache *cache, const struct profile *profile, address_t pc,
-	       enum plan_kind kind);
+bool plan_path(struct plan *plan, struct cache *cache, const struct branch_profile *profile,
+	       address_t pc, enum plan_kind kind);

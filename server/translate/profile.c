@@ -8,14 +8,14 @@
 /* A wrong guess costs more than a right one saves. */
 #define LEAST_TARGET_SHARE 0.75
 
-void profile_deinit(struct profile *profile)
+void profile_deinit(struct branch_profile *profile)
 {
 	map_deinit(&profile->index);
 	vector_deinit(&profile->counts);
 	vector_deinit(&profile->hot);
 }
 
-static struct branch_counts *counts_of(struct profile *profile, address_t branch)
+static struct branch_counts *counts_of(struct branch_profile *profile, address_t branch)
 {
 	size_t place = map_get(&profile->index, branch);
 	if (!place) {
@@ -37,12 +37,12 @@ static void count_target(struct branch_counts *counts, address_t target)
 
 /* Only fragments that are not yet traces are counted. Their exits are taken branches, but for the
  * last, and they have one segment. */
-static void count_branches(struct profile *profile, const struct cache *cache,
+static void count_branches(struct branch_profile *profile, const struct cache *cache,
 			   const struct fragment *fragment, const struct fragment *next)
 {
 	for (uint32_t i = 0; i < fragment->exit_count; i++) {
 		const struct exit *exit = cache_exit(cache, fragment->first_exit + i);
-		bool taken = exit->target == next->start && !next->landing;
+		bool taken = exit->target == next->start && !next->indirect;
 		if (exit->conditional) {
 			struct branch_counts *counts =
 				counts_of(profile, fragment->start + exit->offset);
@@ -53,7 +53,7 @@ static void count_branches(struct profile *profile, const struct cache *cache,
 			return;
 	}
 	struct path path;
-	if (next->landing && path_table_get(&cache->atlas->paths, fragment->path, &path))
+	if (next->indirect && path_table_get(&cache->space_paths->paths, fragment->path, &path))
 		count_target(counts_of(profile, fragment->start + path.size), next->start);
 }
 
@@ -63,7 +63,7 @@ static uint32_t fragment_of(const struct cache *cache, uint32_t word)
 	return id < cache->path_fragments.count ? cache->path_fragments.items[id] : 0;
 }
 
-size_t profile_sample(struct profile *profile, struct cache *cache, const uint32_t *words,
+size_t profile_sample(struct branch_profile *profile, struct cache *cache, const uint32_t *words,
 		      size_t count)
 {
 	size_t improvable = 0;
@@ -86,13 +86,13 @@ size_t profile_sample(struct profile *profile, struct cache *cache, const uint32
 	return improvable;
 }
 
-static const struct branch_counts *known(const struct profile *profile, address_t branch)
+static const struct branch_counts *known(const struct branch_profile *profile, address_t branch)
 {
 	size_t place = map_get(&profile->index, branch);
 	return place ? &profile->counts.items[place - 1] : NULL;
 }
 
-bool profile_bias(const struct profile *profile, address_t branch, double *taken)
+bool profile_bias(const struct branch_profile *profile, address_t branch, double *taken)
 {
 	const struct branch_counts *counts = known(profile, branch);
 	if (counts)
@@ -100,7 +100,7 @@ bool profile_bias(const struct profile *profile, address_t branch, double *taken
 	return counts;
 }
 
-bool profile_target(const struct profile *profile, address_t branch, address_t *target,
+bool profile_target(const struct branch_profile *profile, address_t branch, address_t *target,
 		    double *share)
 {
 	const struct branch_counts *counts = known(profile, branch);

@@ -12,20 +12,20 @@ struct branch_counts {
 };
 
 /* A zeroed one is empty. */
-struct profile {
+struct branch_profile {
 	struct map index; /* the address after a branch -> 1 + its place in `counts` */
 	VECTOR(struct branch_counts) counts;
 	VECTOR(uint32_t) hot; /* fragments that deserve a trace */
 };
 
-void profile_deinit(struct profile *profile);
+void profile_deinit(struct branch_profile *profile);
 /* Counts the branches in consecutive words of a log, and adds to `hot`. Returns how many of the
  * words named fragments that could still be improved. */
-size_t profile_sample(struct profile *profile, struct cache *cache, const uint32_t *words,
+size_t profile_sample(struct branch_profile *profile, struct cache *cache, const uint32_t *words,
 		      size_t count);
 
 /* Each returns false if too little is known. A branch is named by the address after it, and
  * shares are from 0 to 1. */
-bool profile_bias(const struct profile *profile, address_t branch, double *taken);
-bool profile_target(const struct profile *profile, address_t branch, address_t *target,
+bool profile_bias(const struct branch_profile *profile, address_t branch, double *taken);
+bool profile_target(const struct branch_profile *profile, address_t branch, address_t *target,
 		    double *share);

@@ -2,47 +2,47 @@
 
 #include <elf.h>
 
-void source_init(struct source *source, int memory_fd, int maps_fd)
+void program_code_init(struct program_code *program, int memory_fd, int maps_fd)
 {
-	*source = (struct source){.memory_fd = memory_fd, .maps_fd = maps_fd, .epoch = 1};
+	*program = (struct program_code){.memory_fd = memory_fd, .maps_fd = maps_fd, .epoch = 1};
 }
 
-void source_deinit(struct source *source)
+void program_code_deinit(struct program_code *program)
 {
-	for (size_t i = 0; i < SOURCE_PAGES; i++)
-		free(source->pages[i].bytes);
-	vector_deinit(&source->areas);
-	vector_deinit(&source->unsettled);
-	buffer_deinit(&source->maps);
+	for (size_t i = 0; i < CODE_PAGES; i++)
+		free(program->pages[i].bytes);
+	vector_deinit(&program->areas);
+	vector_deinit(&program->unsettled);
+	buffer_deinit(&program->maps);
 }
 
-void source_begin(struct source *source)
+void program_code_begin(struct program_code *program)
 {
-	source->epoch++;
+	program->epoch++;
 }
 
 typedef VECTOR(struct mapping) mapping_list;
 
-static void read_mappings(struct source *source, mapping_list *mappings)
+static void read_mappings(struct program_code *program, mapping_list *mappings)
 {
-	error_free(proc_read_maps(source->maps_fd, &source->maps));
+	error_free(proc_read_maps(program->maps_fd, &program->maps));
 	struct mapping mapping;
-	for (char *line = buffer_text(&source->maps); proc_next_mapping(&line, &mapping);)
+	for (char *line = buffer_text(&program->maps); proc_next_mapping(&line, &mapping);)
 		if (mapping.executable || mapping.shared || (mapping.inode && !mapping.offset))
 			vector_push(mappings, mapping);
 }
 
-static bool starts_elf_file(const struct source *source, const struct mapping *mapping)
+static bool starts_elf_file(const struct program_code *program, const struct mapping *mapping)
 {
 	char magic[SELFMAG];
 	return !mapping->offset &&
-	       pread(source->memory_fd, magic, SELFMAG, (off_t)mapping->range.begin) == SELFMAG &&
+	       pread(program->memory_fd, magic, SELFMAG, (off_t)mapping->range.begin) == SELFMAG &&
 	       memcmp(magic, ELFMAG, SELFMAG) == 0;
 }
 
 /* A private mapping shows what is written to its file, until the page is copied. Programs and
  * libraries are taken to stay as they are, and any other file to be a JIT's. */
-static bool file_may_be_written(const struct source *source, const mapping_list *mappings,
+static bool file_may_be_written(const struct program_code *program, const mapping_list *mappings,
 				const struct mapping *code)
 {
 	if (!code->inode)
@@ -55,20 +55,20 @@ static bool file_may_be_written(const struct source *source, const mapping_list 
 			continue;
 		if (other->shared && other->writable)
 			return true;
-		elf = elf || starts_elf_file(source, other);
+		elf = elf || starts_elf_file(program, other);
 	}
 	return !elf;
 }
 
-static bool describe(const struct source *source, const mapping_list *mappings, address_t address,
-		     struct area *area)
+static bool describe(const struct program_code *program, const mapping_list *mappings,
+		     address_t address, struct area *area)
 {
 	vector_each(mapping, mappings) {
 		if (!mapping->executable || !range_contains(mapping->range, address))
 			continue;
 		*area = (struct area){.range = mapping->range, .inode = mapping->inode};
-		area->checked = mapping->writable || mapping->shared || source->all_changing ||
-				file_may_be_written(source, mappings, mapping);
+		area->checked = mapping->writable || mapping->shared || program->all_changing ||
+				file_may_be_written(program, mappings, mapping);
 		area->fixed =
 			!area->checked && (mapping->inode || strcmp(mapping->name, "[vdso]") == 0);
 		return true;
@@ -76,15 +76,15 @@ static bool describe(const struct source *source, const mapping_list *mappings, 
 	return false;
 }
 
-void source_inherit(struct source *source, const struct source *parent,
-		    void (*lost)(void *context, struct range range), void *context)
+void program_code_inherit(struct program_code *program, const struct program_code *parent,
+			  void (*lost)(void *context, struct range range), void *context)
 {
 	mapping_list mappings = {0};
-	read_mappings(source, &mappings);
-	vector_append(&source->areas, parent->areas.items, parent->areas.count);
+	read_mappings(program, &mappings);
+	vector_append(&program->areas, parent->areas.items, parent->areas.count);
 	vector_each(old, &parent->areas) {
 		struct area now;
-		if (!describe(source, &mappings, old->range.begin, &now) ||
+		if (!describe(program, &mappings, old->range.begin, &now) ||
 		    now.range.end < old->range.end || now.inode != old->inode ||
 		    now.checked != old->checked)
 			lost(context, old->range);
@@ -92,16 +92,17 @@ void source_inherit(struct source *source, const struct source *parent,
 	vector_deinit(&mappings);
 }
 
-void source_unsettle(struct source *source, size_t slot, struct range range)
+void program_code_unsettle(struct program_code *program, size_t slot, struct range range)
 {
-	while (source->unsettled.count <= slot)
-		vector_push(&source->unsettled, (struct range){0});
-	source->unsettled.items[slot] = range;
+	while (program->unsettled.count <= slot)
+		vector_push(&program->unsettled, (struct range){0});
+	program->unsettled.items[slot] = range;
 }
 
-static void keep_to_settled(const struct source *source, address_t address, struct area *area)
+static void keep_to_settled(const struct program_code *program, address_t address,
+			    struct area *area)
 {
-	vector_each(range, &source->unsettled) {
+	vector_each(range, &program->unsettled) {
 		if (!range_overlaps(*range, area->range))
 			continue;
 		if (range->end <= address) {
@@ -117,92 +118,95 @@ static void keep_to_settled(const struct source *source, address_t address, stru
 	}
 }
 
-bool source_find(struct source *source, address_t address, bool discover, struct area *area)
+bool program_code_find(struct program_code *program, address_t address, bool discover,
+		       struct area *area)
 {
-	for (size_t i = 0; i < source->areas.count; i++) {
-		size_t index = (source->last_area + i) % source->areas.count;
-		if (range_contains(source->areas.items[index].range, address)) {
-			source->last_area = index;
-			*area = source->areas.items[index];
+	for (size_t i = 0; i < program->areas.count; i++) {
+		size_t index = (program->last_area + i) % program->areas.count;
+		if (range_contains(program->areas.items[index].range, address)) {
+			program->last_area = index;
+			*area = program->areas.items[index];
 			return true;
 		}
 	}
 	if (!discover)
 		return false;
 	mapping_list mappings = {0};
-	read_mappings(source, &mappings);
-	bool found = describe(source, &mappings, address, area);
+	read_mappings(program, &mappings);
+	bool found = describe(program, &mappings, address, area);
 	vector_deinit(&mappings);
 	if (found) {
-		keep_to_settled(source, address, area);
+		keep_to_settled(program, address, area);
 		/* The kernel merges neighbours, so the mapping may hold areas that we know. */
-		source_drop_areas(source, area->range);
-		vector_push(&source->areas, *area);
+		program_code_drop_areas(program, area->range);
+		vector_push(&program->areas, *area);
 	}
 	return found;
 }
 
-static const uint8_t *page_at(struct source *source, const struct area *area, address_t address)
+static const uint8_t *page_at(struct program_code *program, const struct area *area,
+			      address_t address)
 {
-	struct source_page *page = &source->pages[address / PAGE_BYTES % SOURCE_PAGES];
+	struct program_code_page *page = &program->pages[address / PAGE_BYTES % CODE_PAGES];
 	if (page->address == address && page->epoch &&
-	    (area->fixed || page->epoch == source->epoch))
+	    (area->fixed || page->epoch == program->epoch))
 		return page->bytes;
 	if (!page->bytes)
 		page->bytes = xmalloc(PAGE_BYTES);
-	bool good = pread(source->memory_fd, page->bytes, PAGE_BYTES, (off_t)address) == PAGE_BYTES;
+	bool good =
+		pread(program->memory_fd, page->bytes, PAGE_BYTES, (off_t)address) == PAGE_BYTES;
 	page->address = address;
-	page->epoch = good ? source->epoch : 0;
+	page->epoch = good ? program->epoch : 0;
 	return good ? page->bytes : NULL;
 }
 
-const uint8_t *source_fetch(struct source *source, const struct area *area, address_t address,
-			    size_t *size)
+const uint8_t *program_code_fetch(struct program_code *program, const struct area *area,
+				  address_t address, size_t *size)
 {
 	size_t offset = address % PAGE_BYTES;
-	const uint8_t *page = page_at(source, area, address - offset);
+	const uint8_t *page = page_at(program, area, address - offset);
 	*size = page ? MIN(PAGE_BYTES - offset, INSN_MAX_BYTES) : 0;
 	if (!page || *size == INSN_MAX_BYTES)
-		return page ? page + offset : source->straddling;
+		return page ? page + offset : program->straddling;
 
-	memcpy(source->straddling, page + offset, *size);
-	page = address + *size < area->range.end ? page_at(source, area, address + *size) : NULL;
+	memcpy(program->straddling, page + offset, *size);
+	page = address + *size < area->range.end ? page_at(program, area, address + *size) : NULL;
 	if (page) {
-		memcpy(source->straddling + *size, page, INSN_MAX_BYTES - *size);
+		memcpy(program->straddling + *size, page, INSN_MAX_BYTES - *size);
 		*size = INSN_MAX_BYTES;
 	}
-	return source->straddling;
+	return program->straddling;
 }
 
-bool source_overlaps(const struct source *source, struct range range)
+bool program_code_overlaps(const struct program_code *program, struct range range)
 {
-	vector_each(area, &source->areas)
+	vector_each(area, &program->areas)
 		if (range_overlaps(area->range, range))
 			return true;
 	return false;
 }
 
-void source_drop_bytes(struct source *source, struct range range)
+void program_code_drop_bytes(struct program_code *program, struct range range)
 {
-	for (size_t i = 0; i < SOURCE_PAGES; i++)
-		if (range_overlaps(range_sized(source->pages[i].address, PAGE_BYTES), range))
-			source->pages[i].epoch = 0;
+	for (size_t i = 0; i < CODE_PAGES; i++)
+		if (range_overlaps(range_sized(program->pages[i].address, PAGE_BYTES), range))
+			program->pages[i].epoch = 0;
 }
 
 /* What is left of an area stays known, because translations of it remain. */
-void source_drop_areas(struct source *source, struct range range)
+void program_code_drop_areas(struct program_code *program, struct range range)
 {
-	source_drop_bytes(source, range);
-	for (size_t i = source->areas.count; i-- > 0;) {
-		struct area below = source->areas.items[i], above = below;
+	program_code_drop_bytes(program, range);
+	for (size_t i = program->areas.count; i-- > 0;) {
+		struct area below = program->areas.items[i], above = below;
 		if (!range_overlaps(below.range, range))
 			continue;
-		vector_remove(&source->areas, i);
+		vector_remove(&program->areas, i);
 		below.range.end = range.begin;
 		above.range.begin = range.end;
 		if (below.range.begin < below.range.end)
-			vector_push(&source->areas, below);
+			vector_push(&program->areas, below);
 		if (above.range.begin < above.range.end)
-			vector_push(&source->areas, above);
+			vector_push(&program->areas, above);
 	}
 }

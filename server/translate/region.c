@@ -28,7 +28,7 @@
 #define NO_FD UINT64_MAX
 
 #define INJECT(injector, result, number, ...)                                                      \
-	error_wrap(sandbox_inject((injector).sandbox, (injector).thread, result, number,           \
+	error_wrap(seccomp_inject((injector).filters, (injector).thread, result, number,           \
 				  (const uint64_t[6]){__VA_ARGS__}),                               \
 		   "%s", &#number[strlen("SYS_")])
 
@@ -47,7 +47,7 @@ static address_t preferred_base(struct thread *thread)
 }
 
 /* Maps anonymous memory at `*address`, or at the first free place `step` lower each time. */
-static struct error *claim(const struct region *region, struct injector injector,
+static struct error *claim(const struct shared_region *region, struct injector injector,
 			   address_t *address, uint64_t size, uint64_t step, int sharing)
 {
 	for (int tries = 0; tries < (step ? 2 * PLACES_TO_TRY : 1); tries++, *address -= step) {
@@ -107,7 +107,7 @@ static uint8_t *map_view(int fd, cache_offset begin, cache_offset end)
 	return view == MAP_FAILED ? NULL : view;
 }
 
-static struct error *map_views(struct region *region, pid_t tid, uint64_t remote_fd)
+static struct error *map_views(struct shared_region *region, pid_t tid, uint64_t remote_fd)
 {
 	char name[32];
 	snprintf(name, sizeof(name), "fd/%d", (int)remote_fd);
@@ -120,7 +120,7 @@ static struct error *map_views(struct region *region, pid_t tid, uint64_t remote
 	return region->data && region->code ? NULL : error_errno(errno, "cannot map the cache");
 }
 
-static struct error *map_file(struct region *region, struct injector injector, uint64_t fd)
+static struct error *map_file(struct shared_region *region, struct injector injector, uint64_t fd)
 {
 	TRY(map_views(region, thread_tid(injector.thread), fd));
 	TRY(INJECT(injector, NULL, SYS_mmap, region->base, REGION_CODE, PROT_READ | PROT_WRITE,
@@ -132,7 +132,7 @@ static struct error *map_file(struct region *region, struct injector injector, u
 
 /* The program makes the file, since it may be unable to open one of ours. The descriptor is closed
  * before any of its threads runs. */
-static struct error *share_file(struct region *region, struct injector injector)
+static struct error *share_file(struct shared_region *region, struct injector injector)
 {
 	uint64_t fd;
 	TRY(INJECT(injector, &fd, SYS_memfd_create, region->base, MFD_CLOEXEC));
@@ -141,7 +141,7 @@ static struct error *share_file(struct region *region, struct injector injector)
 	return error;
 }
 
-static void drop_views(struct region *region)
+static void drop_views(struct shared_region *region)
 {
 	if (region->data)
 		munmap(region->data, REGION_CODE);
@@ -150,7 +150,7 @@ static void drop_views(struct region *region)
 	region->data = region->code = NULL;
 }
 
-static struct error *attach_segment(struct region *region, struct injector injector, int id)
+static struct error *attach_segment(struct shared_region *region, struct injector injector, int id)
 {
 	TRY(INJECT(injector, NULL, SYS_munmap, region->base, region->end));
 	TRY(INJECT(injector, NULL, SYS_shmat, id, region->base, SHM_EXEC));
@@ -171,7 +171,7 @@ static struct error *attach_segment(struct region *region, struct injector injec
 }
 
 /* System V memory needs no descriptor, and no limit on file size applies to it. */
-static struct error *share_segment(struct region *region, struct injector injector)
+static struct error *share_segment(struct shared_region *region, struct injector injector)
 {
 	int id = shmget(IPC_PRIVATE, REGION_END, SHM_NORESERVE | S_IRWXU);
 	uint8_t *view = shmat(id, NULL, 0);
@@ -186,7 +186,7 @@ static struct error *share_segment(struct region *region, struct injector inject
 	return attach_segment(region, injector, id);
 }
 
-static struct error *share(struct region *region, struct injector injector)
+static struct error *share(struct shared_region *region, struct injector injector)
 {
 	static const char name[] = "trstub";
 	struct space *space = process_space(thread_process(injector.thread));
@@ -203,10 +203,10 @@ static struct error *share(struct region *region, struct injector injector)
 	return hide(injector, region->base, region->end);
 }
 
-struct error *region_create(struct region *region, struct injector injector, address_t base,
+struct error *region_create(struct shared_region *region, struct injector injector, address_t base,
 			    cache_offset end, uint64_t ring_bytes, struct range avoid)
 {
-	*region = (struct region){
+	*region = (struct shared_region){
 		.base = base ? base : preferred_base(injector.thread),
 		.end = end ? end : REGION_CODE + FIRST_CODE_BYTES,
 		.ring_bytes = ring_bytes,
@@ -223,7 +223,7 @@ struct error *region_create(struct region *region, struct injector injector, add
 	return error;
 }
 
-static struct range ring_range(const struct region *region, address_t ring)
+static struct range ring_range(const struct shared_region *region, address_t ring)
 {
 	return range_sized(ring, region->ring_bytes + RING_OVERRUN);
 }
@@ -233,32 +233,33 @@ static void unmap(struct injector injector, struct range range)
 	error_free(INJECT(injector, NULL, SYS_munmap, range.begin, range.end - range.begin));
 }
 
-void region_unmap(struct region *region, struct injector injector)
+void region_unmap(struct shared_region *region, struct injector injector)
 {
 	unmap(injector, range_sized(region->base, region->end));
-	vector_each(seat, &region->seats) {
-		unmap(injector, ring_range(region, seat->ring));
-		if (seat->spare_ring)
-			unmap(injector, ring_range(region, seat->spare_ring));
-		if (seat->workspace)
-			unmap(injector, ring_range(region, seat->workspace));
+	vector_each(slot, &region->slots) {
+		unmap(injector, ring_range(region, slot->ring));
+		if (slot->spare_ring)
+			unmap(injector, ring_range(region, slot->spare_ring));
+		if (slot->workspace)
+			unmap(injector, ring_range(region, slot->workspace));
 	}
 }
 
-void region_deinit(struct region *region)
+void region_deinit(struct shared_region *region)
 {
 	drop_views(region);
-	vector_deinit(&region->seats);
-	*region = (struct region){0};
+	vector_deinit(&region->slots);
+	*region = (struct shared_region){0};
 }
 
-struct error *region_grow_program(struct region *region, struct injector injector, cache_offset end)
+struct error *region_grow_program(struct shared_region *region, struct injector injector,
+				  cache_offset end)
 {
 	return INJECT(injector, NULL, SYS_mremap, region->base + REGION_CODE,
 		      region->end - REGION_CODE, end - REGION_CODE);
 }
 
-struct error *region_grow_view(struct region *region, cache_offset end)
+struct error *region_grow_view(struct shared_region *region, cache_offset end)
 {
 	void *code = mremap(region->code, region->end - REGION_CODE, end - REGION_CODE,
 			    MREMAP_MAYMOVE | MREMAP_FIXED, reserve_aligned(end - REGION_CODE));
@@ -271,7 +272,7 @@ struct error *region_grow_view(struct region *region, cache_offset end)
 
 /* This works from Linux 6.1 on, whatever the setting for shared memory, given one page to start
  * from. */
-void region_make_huge(struct region *region, cache_offset offset)
+void region_make_huge(struct shared_region *region, cache_offset offset)
 {
 	volatile uint8_t *page =
 		offset < REGION_CODE ? region->data + offset : region_code(region, offset);
@@ -294,11 +295,12 @@ static struct error *map_again(struct injector injector, address_t ring, uint64_
 }
 
 /* Folding clears the eight address bits above the ring's size, so rings lie 256 sizes apart. */
-struct error *region_map_ring(struct region *region, struct injector injector, address_t *ring)
+struct error *region_map_ring(struct shared_region *region, struct injector injector,
+			      address_t *ring)
 {
 	uint64_t size = region->ring_bytes;
-	if (region->seats.count == MAX_SEATS)
-		return error_new("it has more than %d threads", MAX_SEATS);
+	if (region->slots.count == MAX_SLOTS)
+		return error_new("it has more than %d threads", MAX_SLOTS);
 	*ring = region->next_ring - (size << 8);
 	TRY(claim(region, injector, ring, size + RING_OVERRUN, size << 8, MAP_SHARED));
 	region->next_ring = *ring;
@@ -310,17 +312,17 @@ struct error *region_map_ring(struct region *region, struct injector injector, a
 	return error;
 }
 
-bool region_overlaps(const struct region *region, struct range range)
+bool region_overlaps(const struct shared_region *region, struct range range)
 {
 	if (range_overlaps(range, range_sized(region->base, region->end)))
 		return true;
 	if (range.begin >= SECOND_HOME + (region->ring_bytes << 8)) /* as most mappings are */
 		return false;
-	vector_each(seat, &region->seats)
-		if (range_overlaps(range, ring_range(region, seat->ring)) ||
-		    (seat->spare_ring &&
-		     range_overlaps(range, ring_range(region, seat->spare_ring))) ||
-		    (seat->workspace && range_overlaps(range, ring_range(region, seat->workspace))))
+	vector_each(slot, &region->slots)
+		if (range_overlaps(range, ring_range(region, slot->ring)) ||
+		    (slot->spare_ring &&
+		     range_overlaps(range, ring_range(region, slot->spare_ring))) ||
+		    (slot->workspace && range_overlaps(range, ring_range(region, slot->workspace))))
 			return true;
 	return false;
 }

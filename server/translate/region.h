@@ -15,11 +15,11 @@
 /* The thread that makes the calls. */
 struct injector {
 	struct thread *thread;
-	const struct sandbox *sandbox;
+	const struct seccomp_filters *filters;
 };
 
 /* A context and a ring, which one thread uses at a time. */
-struct seat {
+struct thread_slot {
 	address_t ring;
 	address_t
 		spare_ring; /* for a whole run: filled while `ring` is drained, and then swapped */
@@ -33,7 +33,7 @@ struct seat {
 	struct range readable[READABLE_RANGES]; /* as it has them */
 };
 
-struct region {
+struct shared_region {
 	address_t base;
 	uint8_t *data;    /* our view of all before REGION_CODE */
 	uint8_t *code;    /* and of the code, which moves when it grows */
@@ -41,44 +41,44 @@ struct region {
 	uint64_t ring_bytes;
 	address_t next_ring;
 	struct range avoid; /* which the program is about to map */
-	VECTOR(struct seat) seats;
+	VECTOR(struct thread_slot) slots;
 };
 
 /* `base` is where it must go, or 0 to choose; `end` is how much to map at first, or 0 for a little.
  * After a failure there is nothing to undo. */
-struct error *region_create(struct region *region, struct injector injector, address_t base,
+struct error *region_create(struct shared_region *region, struct injector injector, address_t base,
 			    cache_offset end, uint64_t ring_bytes, struct range avoid) MUST_CHECK;
 /* Takes the mappings out of the program, as far as it can. */
-void region_unmap(struct region *region, struct injector injector);
-void region_deinit(struct region *region);
+void region_unmap(struct shared_region *region, struct injector injector);
+void region_deinit(struct shared_region *region);
 
 /* Growing is in two parts, because our view may move and so needs the lock. */
-struct error *region_grow_program(struct region *region, struct injector injector, cache_offset end)
-	MUST_CHECK;
-struct error *region_grow_view(struct region *region, cache_offset end) MUST_CHECK;
+struct error *region_grow_program(struct shared_region *region, struct injector injector,
+				  cache_offset end) MUST_CHECK;
+struct error *region_grow_view(struct shared_region *region, cache_offset end) MUST_CHECK;
 /* Tries to put one huge page behind an aligned part of the region. */
-void region_make_huge(struct region *region, cache_offset offset);
+void region_make_huge(struct shared_region *region, cache_offset offset);
 /* Maps a ring, for the caller to add to `seats`. */
-struct error *region_map_ring(struct region *region, struct injector injector, address_t *ring)
-	MUST_CHECK;
-bool region_overlaps(const struct region *region, struct range range);
+struct error *region_map_ring(struct shared_region *region, struct injector injector,
+			      address_t *ring) MUST_CHECK;
+bool region_overlaps(const struct shared_region *region, struct range range);
 
-static inline struct control *region_control(const struct region *region)
+static inline struct control *region_control(const struct shared_region *region)
 {
 	return (struct control *)(region->data + REGION_CONTROL);
 }
 
-static inline cache_offset context_offset(uint32_t seat)
+static inline cache_offset context_offset(uint32_t slot)
 {
-	return REGION_CONTEXTS + seat * CONTEXT_BYTES;
+	return REGION_CONTEXTS + slot * CONTEXT_BYTES;
 }
 
-static inline struct context *region_context(const struct region *region, uint32_t seat)
+static inline struct context *region_context(const struct shared_region *region, uint32_t slot)
 {
-	return (struct context *)(region->data + context_offset(seat));
+	return (struct context *)(region->data + context_offset(slot));
 }
 
-static inline uint8_t *region_code(const struct region *region, cache_offset offset)
+static inline uint8_t *region_code(const struct shared_region *region, cache_offset offset)
 {
 	return region->code + (offset - REGION_CODE);
 }

@@ -9,9 +9,9 @@
 static void emit_readdressed(struct emitter *emitter, const struct operation *operation,
 			     uint8_t addressing, int sib, int32_t displacement)
 {
-	size_t rest = operation->traits.modrm_at + 1 + sizeof(displacement);
-	emit_bytes(emitter, operation->code, operation->traits.modrm_at);
-	EMIT(emitter, (operation->code[operation->traits.modrm_at] & MODRM_REG) | addressing);
+	size_t rest = operation->info.modrm_at + 1 + sizeof(displacement);
+	emit_bytes(emitter, operation->code, operation->info.modrm_at);
+	EMIT(emitter, (operation->code[operation->info.modrm_at] & MODRM_REG) | addressing);
 	if (sib >= 0)
 		EMIT(emitter, sib);
 	emit_number(emitter, displacement, sizeof(displacement));
@@ -20,7 +20,7 @@ static void emit_readdressed(struct emitter *emitter, const struct operation *op
 
 static bool uses_r11(const struct operation *operation)
 {
-	return operation->traits.reads_r11 || operation->traits.writes_r11;
+	return operation->info.reads_r11 || operation->info.writes_r11;
 }
 
 /* With room for whatever may be emitted before the instruction. */
@@ -34,7 +34,7 @@ static bool operand_is_near(const struct emitter *emitter, const struct operatio
 /* With the X bit set, the SIB byte would name an index. */
 static bool operand_is_low(const struct operation *operation)
 {
-	return operation->operand <= INT32_MAX && !(operation->traits.rex & 2) &&
+	return operation->operand <= INT32_MAX && !(operation->info.rex & 2) &&
 	       operation->insn.length < INSN_MAX_BYTES;
 }
 
@@ -42,7 +42,7 @@ static void emit_same_length(struct emitter *emitter, const struct operation *op
 {
 	if (emitter->now.place != MARK_COPIED)
 		emit_mark(emitter, MARK_COPIED, operation->offset);
-	if (operation->traits.rip_relative) {
+	if (operation->info.rip_relative) {
 		int32_t distance;
 		emit_reaches(emitter, emitter->at + operation->insn.length, operation->operand,
 			     &distance);
@@ -74,34 +74,34 @@ static uint16_t emit_with_own_gs(struct emitter *emitter, const struct operation
 
 uint16_t rewrite_plain(struct emitter *emitter, const struct operation *operation)
 {
-	if (operation->traits.uses_gs)
+	if (operation->info.uses_gs)
 		return emit_with_own_gs(emitter, operation);
-	bool same = !operation->traits.rip_relative || operand_is_near(emitter, operation);
+	bool same = !operation->info.rip_relative || operand_is_near(emitter, operation);
 	bool swaps = uses_r11(operation) && !(emitter->now.state & STATE_PROGRAM_R11);
-	bool borrows = !same && !operation->traits.loads_address && !operand_is_low(operation);
+	bool borrows = !same && !operation->info.loads_address && !operand_is_low(operation);
 	if (!same || swaps)
 		emit_mark(emitter, MARK_AT, operation->offset);
 	if (borrows) {
 		emit_use_log_pointer(emitter);
-		emit_spill(emitter, operation->traits.spare);
-		emit_constant(emitter, operation->traits.spare, operation->operand);
+		emit_spill(emitter, operation->info.spare);
+		emit_constant(emitter, operation->info.spare, operation->operand);
 	}
 	if (uses_r11(operation))
-		emit_before_r11_use(emitter, operation->traits.reads_r11);
+		emit_before_r11_use(emitter, operation->info.reads_r11);
 
 	if (same)
 		emit_same_length(emitter, operation);
 	else if (borrows)
-		emit_readdressed(emitter, operation,
-				 MODRM_DISPLACED | (operation->traits.spare & 7), -1, 0);
-	else if (operation->traits.loads_address)
-		emit_constant(emitter, operation->traits.spare, operation->operand);
+		emit_readdressed(emitter, operation, MODRM_DISPLACED | (operation->info.spare & 7),
+				 -1, 0);
+	else if (operation->info.loads_address)
+		emit_constant(emitter, operation->info.spare, operation->operand);
 	else
 		emit_readdressed(emitter, operation, MODRM_SIB, SIB_ABSOLUTE,
 				 (int32_t)operation->operand);
 
 	uint16_t end = emit_position(emitter);
-	if (operation->traits.writes_r11)
+	if (operation->info.writes_r11)
 		emit_after_r11_write(emitter);
 	if (!same || swaps)
 		emit_mark(emitter, MARK_AT, operation->offset + operation->insn.length);
@@ -114,9 +114,9 @@ uint16_t rewrite_plain(struct emitter *emitter, const struct operation *operatio
 
 static void emit_operand_prefixes(struct emitter *emitter, const struct operation *operation)
 {
-	if (operation->traits.fs)
+	if (operation->info.fs)
 		EMIT(emitter, 0x64);
-	if (operation->traits.address_32)
+	if (operation->info.address_32)
 		EMIT(emitter, 0x67);
 }
 
@@ -124,16 +124,16 @@ void rewrite_load_target(struct emitter *emitter, const struct operation *operat
 {
 	if (operation->insn.class == INSN_RETURN) {
 		EMIT(emitter, 0x48, 0x8b, reg << 3 | MODRM_SIB, 0x24); /* mov REG, [rsp] */
-	} else if (operation->traits.rip_relative) {
+	} else if (operation->info.rip_relative) {
 		emit_constant(emitter, reg, operation->operand);
 		emit_operand_prefixes(emitter, operation);
 		EMIT(emitter, 0x48, 0x8b, reg << 3 | reg); /* mov REG, [REG] */
 	} else {
-		if (operation->traits.reads_r11)
+		if (operation->info.reads_r11)
 			emit_before_r11_use(emitter, true);
-		size_t modrm = operation->traits.modrm_at;
+		size_t modrm = operation->info.modrm_at;
 		emit_operand_prefixes(emitter, operation);
-		EMIT(emitter, 0x48 | operation->traits.rex, 0x8b, /* mov REG, OPERAND */
+		EMIT(emitter, 0x48 | operation->info.rex, 0x8b, /* mov REG, OPERAND */
 		     (operation->code[modrm] & ~MODRM_REG) | reg << 3);
 		emit_bytes(emitter, operation->code + modrm + 1,
 			   operation->insn.length - modrm - 1);
@@ -149,7 +149,7 @@ void rewrite_finish_branch(struct emitter *emitter, const struct operation *oper
 		emit_push(emitter, insn_end(insn));
 	} else if (insn->class == INSN_RETURN) {
 		uint16_t popped = 0;
-		if (operation->traits.opcode == 0xc2)
+		if (operation->info.opcode == 0xc2)
 			memcpy(&popped, operation->code + insn->length - 2, sizeof(popped));
 		size_t width = popped + 8 <= INT8_MAX ? 1 : 4;
 		EMIT(emitter, 0x48, 0x8d, width == 1 ? 0x64 : 0xa4, 0x24); /* lea rsp, [rsp+N] */

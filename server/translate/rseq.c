@@ -20,7 +20,7 @@ struct descriptor {
 	address_t abort;
 };
 
-static const struct section *section_at(const struct cache *cache, address_t pc)
+static const struct rseq_section *section_at(const struct cache *cache, address_t pc)
 {
 	vector_each(section, &cache->sections)
 		if (range_contains(section->range, pc))
@@ -31,13 +31,13 @@ static const struct section *section_at(const struct cache *cache, address_t pc)
 /* By a rip-relative lea, or as the 32-bit constant of a mov. */
 static address_t address_taken(const struct operation *operation)
 {
-	const struct traits *traits = &operation->traits;
+	const struct insn_info *info = &operation->info;
 	uint32_t constant = 0;
-	if (traits->loads_address)
+	if (info->loads_address)
 		return operation->operand;
-	if ((traits->opcode == 0xc7 || (traits->opcode & 0xf8) == 0xb8) &&
-	    traits->length - traits->head >= (int)sizeof(constant))
-		memcpy(&constant, operation->code + traits->length - sizeof(constant),
+	if ((info->opcode == 0xc7 || (info->opcode & 0xf8) == 0xb8) &&
+	    info->length - info->head >= (int)sizeof(constant))
+		memcpy(&constant, operation->code + info->length - sizeof(constant),
 		       sizeof(constant));
 	return operation->insn.address >> 31 ? 0 : constant;
 }
@@ -46,11 +46,12 @@ void rseq_discover(struct cache *cache, const struct operation *operation)
 {
 	address_t address = address_taken(operation), pc = operation->insn.address;
 	struct descriptor found;
-	int fd = cache->source.memory_fd;
+	int fd = cache->program.memory_fd;
 	if (address < LEAST_ADDRESS || address % DESCRIPTOR_ALIGNMENT ||
 	    pread(fd, &found, sizeof(found), (off_t)address) != sizeof(found))
 		return;
-	struct section section = {range_sized(found.start, found.length), found.abort, address, 0};
+	struct rseq_section section = {range_sized(found.start, found.length), found.abort, address,
+				       0};
 	if (found.version || found.flags > 7 || !found.length || found.length > LONGEST_SECTION ||
 	    found.start - pc + INT32_MAX > UINT32_MAX ||
 	    found.abort - pc + INT32_MAX > UINT32_MAX ||
@@ -60,24 +61,24 @@ void rseq_discover(struct cache *cache, const struct operation *operation)
 		return;
 	/* Tables of functions and sizes look much the same, but have no signature in code. */
 	struct area area;
-	if (!source_find(&cache->source, found.start, false, &area) ||
+	if (!program_code_find(&cache->program, found.start, false, &area) ||
 	    !range_contains(area.range, found.abort))
 		return;
 	vector_push(&cache->sections, section);
 	cache_invalidate(cache, section.range);
 }
 
-const struct section *rseq_guards(const struct cache *cache, const struct operation *operation)
+const struct rseq_section *rseq_guards(const struct cache *cache, const struct operation *operation)
 {
-	if (operation->insn.class != INSN_PLAIN || operation->traits.loads_address ||
-	    operation->traits.uses_gs)
+	if (operation->insn.class != INSN_PLAIN || operation->info.loads_address ||
+	    operation->info.uses_gs)
 		return NULL;
 	return section_at(cache, operation->insn.address);
 }
 
 address_t rseq_after_preemption(const struct cache *cache, address_t pc)
 {
-	const struct section *section = section_at(cache, pc);
+	const struct rseq_section *section = section_at(cache, pc);
 	return section ? section->abort : pc;
 }
 
@@ -94,7 +95,7 @@ static void move_registers(struct emitter *emitter, uint8_t opcode,
 {
 	emit_context_move(emitter, opcode, REGISTER_RAX, CONTEXT_RAX);
 	emit_context_move(emitter, opcode, REGISTER_RCX, CONTEXT_RCX);
-	emit_context_move(emitter, opcode, operation->traits.spare, CONTEXT_RDX);
+	emit_context_move(emitter, opcode, operation->info.spare, CONTEXT_RDX);
 	emit_context_move(emitter, opcode, REGISTER_R11, CONTEXT_LOG);
 }
 
@@ -102,13 +103,13 @@ static void mark_in_context(struct emitter *emitter, const struct operation *ope
 			    bool in_context)
 {
 	emitter->now.state = in_context ? STATE_IN_CONTEXT : 0;
-	emitter->now.spilled = in_context ? operation->traits.spare : NO_REGISTER;
+	emitter->now.spilled = in_context ? operation->info.spare : NO_REGISTER;
 	emit_mark(emitter, MARK_AT, 0);
 }
 
-struct guard rseq_emit_guarded(struct emitter *emitter, const struct operation *operation)
+struct rseq_guard rseq_emit_guarded(struct emitter *emitter, const struct operation *operation)
 {
-	struct guard guard;
+	struct rseq_guard guard;
 	move_registers(emitter, STORE, operation);
 	mark_in_context(emitter, operation, true);
 	EMIT(emitter, 0x48, 0x8d, 0x0d, 0, 0, 0, 0); /* lea rcx, [rip+descriptor] */
@@ -126,7 +127,7 @@ struct guard rseq_emit_guarded(struct emitter *emitter, const struct operation *
 }
 
 void rseq_emit_abort(struct emitter *emitter, const struct operation *operation,
-		     const struct section *section, struct guard guard)
+		     const struct rseq_section *section, struct rseq_guard guard)
 {
 	address_t code = emitter->cache->region.base + emitter->fragment.code;
 	while ((code + emit_position(emitter)) % DESCRIPTOR_ALIGNMENT)
@@ -165,7 +166,7 @@ void rseq_note_call(const struct cache *cache, struct context *context, address_
 
 static void set_rseq_cs(const struct cache *cache, const struct context *context, address_t value)
 {
-	if (pwrite(cache->source.memory_fd, &value, sizeof(value), (off_t)context->rseq) < 0)
+	if (pwrite(cache->program.memory_fd, &value, sizeof(value), (off_t)context->rseq) < 0)
 		return; /* the process has just been killed */
 }
 
@@ -186,7 +187,7 @@ void rseq_enter(const struct cache *cache, struct context *context, pid_t tid, a
 /* Our descriptor may be gone by the time that the kernel looks. */
 void rseq_leave(const struct cache *cache, const struct context *context, address_t pc)
 {
-	const struct section *section = section_at(cache, pc);
+	const struct rseq_section *section = section_at(cache, pc);
 	if (cache->sections.count)
 		set_rseq_cs(cache, context, section ? section->descriptor : 0);
 }

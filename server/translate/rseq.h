@@ -15,22 +15,23 @@
 /* Notes the section, if this instruction takes the address of a descriptor. */
 void rseq_discover(struct cache *cache, const struct operation *operation);
 /* The section in which the instruction must be guarded, or NULL. It then makes a path alone. */
-const struct section *rseq_guards(const struct cache *cache, const struct operation *operation);
+const struct rseq_section *rseq_guards(const struct cache *cache,
+				       const struct operation *operation);
 /* Where a thread that was preempted at `pc` goes on. */
 address_t rseq_after_preemption(const struct cache *cache, address_t pc);
 void rseq_forget(struct cache *cache, struct range range);
 
 /* Emits the instruction with its guard. Returns the descriptor, to pass to rseq_emit_abort. */
-struct guard {
+struct rseq_guard {
 	uint8_t *descriptor_site;
 	uint8_t *abort_site;
 	uint16_t begin;
 	uint16_t end;
 };
-struct guard rseq_emit_guarded(struct emitter *emitter, const struct operation *operation);
+struct rseq_guard rseq_emit_guarded(struct emitter *emitter, const struct operation *operation);
 /* Emits the way out for an abort, up to where the thread stands at the section's handler. */
 void rseq_emit_abort(struct emitter *emitter, const struct operation *operation,
-		     const struct section *section, struct guard guard);
+		     const struct rseq_section *section, struct rseq_guard guard);
 
 /* The thread in this seat is about to call rseq with these arguments, from the cache. */
 void rseq_note_call(const struct cache *cache, struct context *context, address_t area, int flags);

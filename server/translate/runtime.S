@@ -70,7 +70,7 @@ LABEL(runtime_all_saved)
 	movq	$0, (%rax)
 	movl	$MAILBOX_POSTED, %gs:CONTEXT_STATE
 	mov	%gs:CONTEXT_CONTROL, %rdi
-	mov	%gs:CONTEXT_SEAT, %eax
+	mov	%gs:CONTEXT_SLOT, %eax
 	lock btsl %eax, CONTROL_POSTED(%rdi)
 	lock incl CONTROL_BELL(%rdi)
 	cmpb	$0, %gs:CONTEXT_NO_FUTEX
@@ -90,7 +90,7 @@ LABEL(runtime_all_saved)
 	dec	%edx
 	jg	.Lspin
 
-	mov	%gs:CONTEXT_SEAT, %eax
+	mov	%gs:CONTEXT_SLOT, %eax
 	imul	$CONTEXT_BYTES, %eax, %eax
 	lea	REGION_CONTEXTS - REGION_CONTROL + CONTEXT_STATE(%rdi, %rax), %rdi
 	mov	$MAILBOX_POSTED, %eax
@@ -102,7 +102,7 @@ LABEL(runtime_all_saved)
 	escape_if_orphaned
 	mov	$FUTEX_WAIT, %esi
 	xor	%r10d, %r10d
-	cmpb	$0, %gs:CONTEXT_WARY
+	cmpb	$0, %gs:CONTEXT_WAITS_WITH_TIMEOUT
 	je	1f
 	lea	.Lpatience(%rip), %r10
 1:	mov	$SYS_futex, %eax

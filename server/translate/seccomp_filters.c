@@ -8,17 +8,17 @@
 
 #include "server/process/proc.h"
 
-struct sandbox {
-	struct sandbox *outer;
+struct seccomp_filters {
+	struct seccomp_filters *outer;
 	unsigned users;
 	bool reads_pc; /* this filter or an outer one */
 	size_t length; /* 0 allows nothing of ours */
 	struct sock_filter code[];
 };
 
-bool sandbox_reads_pc(const struct sandbox *sandbox)
+bool seccomp_reads_pc(const struct seccomp_filters *filters)
 {
-	return sandbox && sandbox->reads_pc;
+	return filters && filters->reads_pc;
 }
 
 static bool loads_pc(struct sock_filter insn)
@@ -27,57 +27,59 @@ static bool loads_pc(struct sock_filter insn)
 	       insn.k - offsetof(struct seccomp_data, instruction_pointer) < sizeof(uint64_t);
 }
 
-static void study(struct sandbox *sandbox)
+static void study(struct seccomp_filters *filters)
 {
-	for (size_t i = 0; i < sandbox->length; i++)
-		sandbox->reads_pc |= loads_pc(sandbox->code[i]);
+	for (size_t i = 0; i < filters->length; i++)
+		filters->reads_pc |= loads_pc(filters->code[i]);
 }
 
-static struct sandbox *create(struct sandbox *outer, size_t length)
+static struct seccomp_filters *create(struct seccomp_filters *outer, size_t length)
 {
-	struct sandbox *sandbox = xcalloc(1, sizeof(*sandbox) + length * sizeof(*sandbox->code));
-	sandbox->outer = outer;
-	sandbox->users = 1;
-	sandbox->reads_pc = sandbox_reads_pc(outer);
-	sandbox->length = length;
-	return sandbox;
+	struct seccomp_filters *filters =
+		xcalloc(1, sizeof(*filters) + length * sizeof(*filters->code));
+	filters->outer = outer;
+	filters->users = 1;
+	filters->reads_pc = seccomp_reads_pc(outer);
+	filters->length = length;
+	return filters;
 }
 
-struct sandbox *sandbox_share(struct sandbox *sandbox)
+struct seccomp_filters *seccomp_share(struct seccomp_filters *filters)
 {
-	if (sandbox)
-		sandbox->users++;
-	return sandbox;
+	if (filters)
+		filters->users++;
+	return filters;
 }
 
-void sandbox_release(struct sandbox *sandbox)
+void seccomp_release(struct seccomp_filters *filters)
 {
-	while (sandbox && !--sandbox->users) {
-		struct sandbox *outer = sandbox->outer;
-		free(sandbox);
-		sandbox = outer;
+	while (filters && !--filters->users) {
+		struct seccomp_filters *outer = filters->outer;
+		free(filters);
+		filters = outer;
 	}
 }
 
-struct sandbox *sandbox_discover(struct thread *thread)
+struct seccomp_filters *seccomp_discover(struct thread *thread)
 {
 	pid_t tid = thread_tid(thread);
 	if (!proc_has_own_seccomp(tid))
 		return NULL;
 
 	/* Reading a filter needs CAP_SYS_ADMIN. */
-	struct sandbox *sandbox = NULL;
+	struct seccomp_filters *filters = NULL;
 	for (uintptr_t index = 0;; index++) {
 		long length = ptrace(PTRACE_SECCOMP_GET_FILTER, tid, index, NULL);
 		if (length <= 0)
-			return sandbox && errno == ENOENT ? sandbox : create(sandbox, 0);
-		sandbox = create(sandbox, length);
-		ptrace(PTRACE_SECCOMP_GET_FILTER, tid, index, sandbox->code);
-		study(sandbox);
+			return filters && errno == ENOENT ? filters : create(filters, 0);
+		filters = create(filters, length);
+		ptrace(PTRACE_SECCOMP_GET_FILTER, tid, index, filters->code);
+		study(filters);
 	}
 }
 
-struct sandbox *sandbox_extend(struct sandbox *outer, struct process *process, address_t program)
+struct seccomp_filters *seccomp_extend(struct seccomp_filters *outer, struct process *process,
+				       address_t program)
 {
 	struct {
 		uint16_t length;
@@ -85,12 +87,13 @@ struct sandbox *sandbox_extend(struct sandbox *outer, struct process *process, a
 	} header = {0};
 	if (program)
 		process_read(process, program, &header, sizeof(header));
-	struct sandbox *sandbox = create(sandbox_share(outer), MIN(header.length, BPF_MAXINSNS));
-	size_t size = sandbox->length * sizeof(*sandbox->code);
-	if (process_read(process, header.code, sandbox->code, size) != size)
-		sandbox->length = 0;
-	study(sandbox);
-	return sandbox;
+	struct seccomp_filters *filters =
+		create(seccomp_share(outer), MIN(header.length, BPF_MAXINSNS));
+	size_t size = filters->length * sizeof(*filters->code);
+	if (process_read(process, header.code, filters->code, size) != size)
+		filters->length = 0;
+	study(filters);
+	return filters;
 }
 
 static uint32_t compute(unsigned operation, uint32_t a, uint32_t b)
@@ -149,11 +152,11 @@ static uint32_t load(struct sock_filter insn, const struct seccomp_data *data,
 }
 
 /* Classic BPF only jumps forwards, so this ends. */
-static uint32_t verdict(const struct sandbox *sandbox, const struct seccomp_data *data)
+static uint32_t verdict(const struct seccomp_filters *filters, const struct seccomp_data *data)
 {
 	uint32_t a = 0, x = 0, memory[BPF_MEMWORDS] = {0};
-	for (size_t at = 0; at < sandbox->length; at++) {
-		struct sock_filter insn = sandbox->code[at];
+	for (size_t at = 0; at < filters->length; at++) {
+		struct sock_filter insn = filters->code[at];
 		uint32_t operand = BPF_SRC(insn.code) == BPF_X ? x : insn.k;
 		switch (BPF_CLASS(insn.code)) {
 		case BPF_LD:
@@ -183,22 +186,22 @@ static uint32_t verdict(const struct sandbox *sandbox, const struct seccomp_data
 	return SECCOMP_RET_KILL_PROCESS;
 }
 
-bool sandbox_allows(const struct sandbox *sandbox, int number, const uint64_t arguments[6])
+bool seccomp_allows(const struct seccomp_filters *filters, int number, const uint64_t arguments[6])
 {
 	struct seccomp_data data = {.nr = number, .arch = AUDIT_ARCH_X86_64};
 	memcpy(data.args, arguments, sizeof(data.args));
-	for (; sandbox; sandbox = sandbox->outer) {
-		uint32_t action = verdict(sandbox, &data) & SECCOMP_RET_ACTION_FULL;
+	for (; filters; filters = filters->outer) {
+		uint32_t action = verdict(filters, &data) & SECCOMP_RET_ACTION_FULL;
 		if (action != SECCOMP_RET_ALLOW && action != SECCOMP_RET_LOG)
 			return false;
 	}
 	return true;
 }
 
-struct error *sandbox_inject(const struct sandbox *sandbox, struct thread *thread, uint64_t *result,
-			     int number, const uint64_t arguments[6])
+struct error *seccomp_inject(const struct seccomp_filters *filters, struct thread *thread,
+			     uint64_t *result, int number, const uint64_t arguments[6])
 {
-	if (!sandbox_allows(sandbox, number, arguments))
+	if (!seccomp_allows(filters, number, arguments))
 		return error_errno(EPERM, "its seccomp filter may forbid it");
 	return thread_inject(thread, result, number, arguments);
 }

@@ -8,19 +8,20 @@
 #include "server/process/driver.h"
 
 /* Immutable and shared. NULL allows everything. */
-struct sandbox;
+struct seccomp_filters;
 
 /* What a thread is under when we first meet it. One whose filters we may not read allows nothing.
  */
-struct sandbox *sandbox_discover(struct thread *thread);
+struct seccomp_filters *seccomp_discover(struct thread *thread);
 /* `outer` and the filter whose struct sock_fprog is at `program`; with 0, strict mode. */
-struct sandbox *sandbox_extend(struct sandbox *outer, struct process *process, address_t program);
-struct sandbox *sandbox_share(struct sandbox *sandbox);
-void sandbox_release(struct sandbox *sandbox);
+struct seccomp_filters *seccomp_extend(struct seccomp_filters *outer, struct process *process,
+				       address_t program);
+struct seccomp_filters *seccomp_share(struct seccomp_filters *filters);
+void seccomp_release(struct seccomp_filters *filters);
 
 /* Whether a filter looks at the address from which a call is made. */
-bool sandbox_reads_pc(const struct sandbox *sandbox);
-bool sandbox_allows(const struct sandbox *sandbox, int number, const uint64_t arguments[6]);
+bool seccomp_reads_pc(const struct seccomp_filters *filters);
+bool seccomp_allows(const struct seccomp_filters *filters, int number, const uint64_t arguments[6]);
 /* thread_inject, if the sandbox allows it. */
-struct error *sandbox_inject(const struct sandbox *sandbox, struct thread *thread, uint64_t *result,
-			     int number, const uint64_t arguments[6]) MUST_CHECK;
+struct error *seccomp_inject(const struct seccomp_filters *filters, struct thread *thread,
+			     uint64_t *result, int number, const uint64_t arguments[6]) MUST_CHECK;

@@ -14,34 +14,34 @@
 #define TOO_LATE (4 * LATE_WEIGHT)
 
 /* The fourth field of /proc/loadavg is RUNNING/TOTAL. */
-static unsigned running_tasks(const struct pace *pace)
+static unsigned running_tasks(const struct spin_policy *policy)
 {
 	char text[128] = {0};
-	if (pread(pace->load_fd, text, sizeof(text) - 1, 0) <= 0)
+	if (pread(policy->load_fd, text, sizeof(text) - 1, 0) <= 0)
 		return 0;
 	char *slash = strchr(text, '/');
 	const char *field = slash ? memrchr(text, ' ', slash - text) : NULL;
 	return field ? (unsigned)strtoul(field, NULL, 10) : 0;
 }
 
-void pace_init(struct pace *pace)
+void spin_policy_init(struct spin_policy *policy)
 {
 	cpu_set_t allowed;
 	bool alone =
 		sched_getaffinity(0, sizeof(allowed), &allowed) == 0 && CPU_COUNT(&allowed) == 1;
-	*pace = (struct pace){
+	*policy = (struct spin_policy){
 		.cores = alone ? 0 : (unsigned)sysconf(_SC_NPROCESSORS_ONLN),
 		.load_fd = alone ? -1 : open("/proc/loadavg", O_RDONLY | O_CLOEXEC),
 		.penalty = LOOK_INTERVAL,
 	};
 	/* The caller is counted, and stands in for the program, which is stopped. */
-	pace->spinning = running_tasks(pace) < pace->cores;
-	pace->crowding = pace->spinning ? 0 : CROWDED - 1;
+	policy->spinning = running_tasks(policy) < policy->cores;
+	policy->crowding = policy->spinning ? 0 : CROWDED - 1;
 }
 
-void pace_deinit(struct pace *pace)
+void spin_policy_deinit(struct spin_policy *policy)
 {
-	cleanup_close(&pace->load_fd);
+	cleanup_close(&policy->load_fd);
 }
 
 /* The core that a thread last ran on, or -1. Its name, the second field, may hold anything. */
@@ -69,36 +69,37 @@ static void move_away_from(pid_t tid)
 }
 
 /* A quota or a set of allowed cores does not show in the count of tasks. */
-static void note_lateness(struct pace *pace, bool late, uint64_t now)
+static void note_lateness(struct spin_policy *policy, bool late, uint64_t now)
 {
-	pace->lateness = late ? pace->lateness + LATE_WEIGHT : pace->lateness - !!pace->lateness;
-	if (pace->lateness < TOO_LATE)
+	policy->lateness =
+		late ? policy->lateness + LATE_WEIGHT : policy->lateness - !!policy->lateness;
+	if (policy->lateness < TOO_LATE)
 		return;
-	pace->spinning = false;
-	pace->lateness = 0;
-	pace->next_look = now + pace->penalty;
-	pace->penalty = MIN(2 * pace->penalty, LONGEST_PENALTY);
+	policy->spinning = false;
+	policy->lateness = 0;
+	policy->next_look = now + policy->penalty;
+	policy->penalty = MIN(2 * policy->penalty, LONGEST_PENALTY);
 }
 
-static void look_at_load(struct pace *pace, bool late, uint64_t now)
+static void look_at_load(struct spin_policy *policy, bool late, uint64_t now)
 {
-	if (!pace->cores || now < pace->next_look)
+	if (!policy->cores || now < policy->next_look)
 		return;
-	pace->next_look = now + LOOK_INTERVAL;
-	if (pace->spinning && !pace->lateness)
-		pace->penalty = MAX(pace->penalty / 2, LOOK_INTERVAL);
-	bool crowded = running_tasks(pace) + late > pace->cores;
-	pace->crowding =
-		crowded ? MIN(pace->crowding + 1, CROWDED) : pace->crowding - !!pace->crowding;
-	if (pace->crowding == 0 || pace->crowding == CROWDED)
-		pace->spinning = !pace->crowding;
+	policy->next_look = now + LOOK_INTERVAL;
+	if (policy->spinning && !policy->lateness)
+		policy->penalty = MAX(policy->penalty / 2, LOOK_INTERVAL);
+	bool crowded = running_tasks(policy) + late > policy->cores;
+	policy->crowding = crowded ? MIN(policy->crowding + 1, CROWDED)
+				   : policy->crowding - !!policy->crowding;
+	if (policy->crowding == 0 || policy->crowding == CROWDED)
+		policy->spinning = !policy->crowding;
 }
 
-void pace_note(struct pace *pace, pid_t tid, bool late, uint64_t now)
+void spin_policy_note(struct spin_policy *policy, pid_t tid, bool late, uint64_t now)
 {
-	if (pace->spinning)
-		note_lateness(pace, late, now);
-	look_at_load(pace, late, now);
-	if (pace->spinning && late)
+	if (policy->spinning)
+		note_lateness(policy, late, now);
+	look_at_load(policy, late, now);
+	if (policy->spinning && late)
 		move_away_from(tid);
 }

@@ -10,7 +10,7 @@
 
 #include "base/util.h"
 
-struct pace {
+struct spin_policy {
 	bool spinning;
 	unsigned cores; /* 0 if we may use only one */
 	int load_fd;
@@ -20,7 +20,7 @@ struct pace {
 	uint64_t penalty;
 };
 
-void pace_init(struct pace *pace);
-void pace_deinit(struct pace *pace);
+void spin_policy_init(struct spin_policy *policy);
+void spin_policy_deinit(struct spin_policy *policy);
 /* Takes note of a request. It is `late` if its thread had gone to sleep. */
-void pace_note(struct pace *pace, pid_t tid, bool late, uint64_t now);
+void spin_policy_note(struct spin_policy *policy, pid_t tid, bool late, uint64_t now);

@@ -16,24 +16,25 @@
 #define ARCH_ENABLE_SHADOW_STACK 0x5001
 
 /* A thread that was preempted in a fragment would run the rest of it, however much later. */
-static void forget_range(struct engine *engine, struct range range)
+static void forget_range(struct translated_space *translated, struct range range)
 {
-	if (source_overlaps(&engine->cache.source, range))
-		space_interrupt(engine->space);
-	cache_forget_mappings(&engine->cache, range);
+	if (program_code_overlaps(&translated->cache.program, range))
+		space_interrupt(translated->space);
+	cache_forget_mappings(&translated->cache, range);
 }
 
 /* This is done before the call, since another thread may map and run new code there the moment that
  * it is over, and again after, since one may have run the old code in between. */
-static void forget_ranges(struct engine *engine, const struct runner *runner, bool over)
+static void forget_ranges(struct translated_space *translated,
+			  const struct translated_thread *state, bool over)
 {
 	struct range ranges[SYSCALL_MAX_RANGES];
-	size_t count = engine->mailbox ? syscall_ranges(&runner->call, ranges) : 0;
-	WITH_ATLAS_LOCKED(atlas_of(engine->space));
-	if (count && runner->seat != NO_SEAT)
-		syscall_expect(&engine->cache, runner->seat, over ? NULL : &runner->call);
+	size_t count = translated->worker ? syscall_ranges(&state->call, ranges) : 0;
+	WITH_PATHS_LOCKED(space_paths_of(translated->space));
+	if (count && state->slot != NO_SLOT)
+		syscall_expect(&translated->cache, state->slot, over ? NULL : &state->call);
 	for (size_t i = 0; i < count; i++)
-		forget_range(engine, ranges[i]);
+		forget_range(translated, ranges[i]);
 }
 
 /* The traced process whose memory the descriptor can write to, or NULL. */
@@ -57,26 +58,27 @@ static void after_open(struct thread *thread)
 {
 	struct process *process =
 		process_written_through(thread, (int)thread_registers(thread)->rax);
-	struct engine *engine = process ? engine_of(process_space(process)) : NULL;
-	if (!engine || engine->code_written)
+	struct translated_space *translated =
+		process ? translated_space_of(process_space(process)) : NULL;
+	if (!translated || translated->code_written)
 		return;
-	engine->code_written = true;
-	if (!engine->mailbox)
+	translated->code_written = true;
+	if (!translated->worker)
 		return;
-	WITH_ATLAS_LOCKED(engine->cache.atlas);
-	engine->cache.source.all_changing = true;
-	forget_range(engine, (struct range){0, UINT64_MAX});
+	WITH_PATHS_LOCKED(translated->cache.space_paths);
+	translated->cache.program.all_changing = true;
+	forget_range(translated, (struct range){0, UINT64_MAX});
 }
 
 /* The program wants the addresses that we are using, so move out. */
-static void make_way(struct engine *engine, const struct syscall *call)
+static void make_way(struct translated_space *translated, const struct syscall *call)
 {
 	struct range ranges[SYSCALL_MAX_RANGES];
 	size_t count = call->number == SYS_shmat ? 0 : syscall_ranges(call, ranges);
 	for (size_t i = 0; i < count; i++) {
-		if (engine->mailbox && region_overlaps(&engine->cache.region, ranges[i])) {
-			engine->avoid = ranges[i];
-			engine_close(engine);
+		if (translated->worker && region_overlaps(&translated->cache.region, ranges[i])) {
+			translated->avoid = ranges[i];
+			translated_space_close(translated);
 		}
 	}
 }
@@ -96,49 +98,50 @@ static bool installs_filter(const struct syscall *call, address_t *program)
 	return strict || (filter && *program);
 }
 
-static bool allows_growth(const struct sandbox *sandbox)
+static bool allows_growth(const struct seccomp_filters *filters)
 {
 	const uint64_t ring[6] = {0, 0, PROT_READ | PROT_WRITE,
 				  MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE};
-	return sandbox_allows(sandbox, SYS_mmap, ring) &&
-	       sandbox_allows(sandbox, SYS_madvise, (const uint64_t[6]){0, 0, MADV_DONTFORK}) &&
-	       sandbox_allows(sandbox, SYS_mremap, (const uint64_t[6]){0});
+	return seccomp_allows(filters, SYS_mmap, ring) &&
+	       seccomp_allows(filters, SYS_madvise, (const uint64_t[6]){0, 0, MADV_DONTFORK}) &&
+	       seccomp_allows(filters, SYS_mremap, (const uint64_t[6]){0});
 }
 
-static bool allows_threads(const struct sandbox *sandbox)
+static bool allows_threads(const struct seccomp_filters *filters)
 {
 	const uint64_t flags[6] = {CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND |
 				   CLONE_THREAD | CLONE_SYSVSEM | CLONE_SETTLS |
 				   CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID};
-	return sandbox_reads_pc(sandbox) || sandbox_allows(sandbox, SYS_clone, flags) ||
-	       sandbox_allows(sandbox, SYS_clone3, flags);
+	return seccomp_reads_pc(filters) || seccomp_allows(filters, SYS_clone, flags) ||
+	       seccomp_allows(filters, SYS_clone3, flags);
 }
 
-static void stop_using_tsc(struct engine *engine)
+static void stop_using_tsc(struct translated_space *translated)
 {
-	if (!engine->no_tsc)
-		engine_close(engine);
-	engine->no_tsc = true;
+	if (!translated->no_tsc)
+		translated_space_close(translated);
+	translated->no_tsc = true;
 }
 
-static void before_filter(struct engine *engine, struct thread *thread, address_t program)
+static void before_filter(struct translated_space *translated, struct thread *thread,
+			  address_t program)
 {
-	struct runner *runner = runner_of(thread);
-	runner->next_sandbox = sandbox_extend(runner->sandbox, thread_process(thread), program);
+	struct translated_thread *state = translated_thread_of(thread);
+	state->next_filters = seccomp_extend(state->filters, thread_process(thread), program);
 	if (!program) /* strict mode also takes rdtsc away */
-		stop_using_tsc(engine);
-	if (thread_is_live(thread) && !allows_growth(runner->next_sandbox))
-		engine_stock_up(engine, thread, allows_threads(runner->next_sandbox));
+		stop_using_tsc(translated);
+	if (thread_is_live(thread) && !allows_growth(state->next_filters))
+		translated_space_reserve(translated, thread, allows_threads(state->next_filters));
 	/* A filter may be put on every thread at once, so none may be using the mailbox. */
-	if (thread_is_live(thread) && runner->call.number == SYS_seccomp &&
-	    runner->call.arguments[1] & SECCOMP_FILTER_FLAG_TSYNC) {
-		space_pause(engine->space);
+	if (thread_is_live(thread) && state->call.number == SYS_seccomp &&
+	    state->call.arguments[1] & SECCOMP_FILTER_FLAG_TSYNC) {
+		space_pause(translated->space);
 		if (!thread_is_live(thread))
 			return;
 		for (struct thread *other = NULL;
 		     (other = process_next_thread(thread_process(thread), other));) {
-			sandbox_release(runner_of(other)->sandbox);
-			runner_of(other)->sandbox = sandbox_share(runner->next_sandbox);
+			seccomp_release(translated_thread_of(other)->filters);
+			translated_thread_of(other)->filters = seccomp_share(state->next_filters);
 		}
 	}
 }
@@ -155,58 +158,60 @@ static const char *breaks_translation(const struct syscall *call)
 	return NULL;
 }
 
-bool effects_will_step(struct driver *driver, struct thread *thread, const struct step *step)
+bool stepped_syscall_will_step(struct driver *driver, struct thread *thread,
+			       const struct step *step)
 {
 	if (probe_intercepts(thread, step) || !logger_will_step(driver, thread, step))
 		return false;
-	if (step->restart && !sandbox_allows(runner_of(thread)->sandbox, SYS_restart_syscall,
-					     (const uint64_t[6]){0}))
+	if (step->restart && !seccomp_allows(translated_thread_of(thread)->filters,
+					     SYS_restart_syscall, (const uint64_t[6]){0}))
 		thread_avoid_restart_syscall(thread);
 	if (step->insn.class != INSN_SYSCALL || step->restart)
 		return true;
-	struct engine *engine = engine_of_thread(thread);
-	struct runner *runner = runner_of(thread);
-	struct syscall call = runner->call = syscall_of(thread_registers(thread));
+	struct translated_space *translated = translated_space_of_thread(thread);
+	struct translated_thread *state = translated_thread_of(thread);
+	struct syscall call = state->call = syscall_of(thread_registers(thread));
 	if (syscall_stops_us(&call)) {
-		engine_give_up(engine, thread, error_new("it stops trstub with SIGSTOP"));
+		translated_space_give_up(translated, thread,
+					 error_new("it stops trstub with SIGSTOP"));
 		thread_yield(thread); /* or we are stopped with the other threads still paused */
 		return false;
 	}
-	runner->call_engine = engine;
-	sandbox_release(runner->next_sandbox);
-	runner->next_sandbox = NULL;
+	state->call_space = translated;
+	seccomp_release(state->next_filters);
+	state->next_filters = NULL;
 
 	address_t program;
 	if (installs_filter(&call, &program))
-		before_filter(engine, thread, program);
+		before_filter(translated, thread, program);
 	else if (call.number == SYS_prctl && (int)call.arguments[0] == PR_SET_TSC)
-		stop_using_tsc(engine);
+		stop_using_tsc(translated);
 	else
-		make_way(engine, &call);
+		make_way(translated, &call);
 	if (thread_is_live(thread))
-		forget_ranges(engine, runner, false);
+		forget_ranges(translated, state, false);
 	return thread_is_live(thread);
 }
 
-void effects_returned(struct driver *driver, struct thread *thread)
+void stepped_syscall_returned(struct driver *driver, struct thread *thread)
 {
 	logger_returned(driver, thread);
 	probe_returned(thread);
-	struct runner *runner = runner_of(thread);
-	if (!runner->call_engine)
+	struct translated_thread *state = translated_thread_of(thread);
+	if (!state->call_space)
 		return;
-	runner->call_engine = NULL;
-	struct engine *engine = engine_of_thread(thread);
-	forget_ranges(engine, runner, true);
+	state->call_space = NULL;
+	struct translated_space *translated = translated_space_of_thread(thread);
+	forget_ranges(translated, state, true);
 	if ((int64_t)thread_registers(thread)->rax < 0)
 		return;
-	if (syscall_opens(&runner->call))
+	if (syscall_opens(&state->call))
 		after_open(thread);
-	if (runner->next_sandbox) {
-		sandbox_release(runner->sandbox);
-		runner->sandbox = runner->next_sandbox;
-		runner->next_sandbox = NULL;
+	if (state->next_filters) {
+		seccomp_release(state->filters);
+		state->filters = state->next_filters;
+		state->next_filters = NULL;
 	}
-	if (breaks_translation(&runner->call))
-		engine->obstacle = breaks_translation(&runner->call);
+	if (breaks_translation(&state->call))
+		translated->obstacle = breaks_translation(&state->call);
 }

@@ -4,5 +4,6 @@
 
 #include "server/process/driver.h"
 
-bool effects_will_step(struct driver *driver, struct thread *thread, const struct step *step);
-void effects_returned(struct driver *driver, struct thread *thread);
+bool stepped_syscall_will_step(struct driver *driver, struct thread *thread,
+			       const struct step *step);
+void stepped_syscall_returned(struct driver *driver, struct thread *thread);

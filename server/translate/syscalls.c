@@ -67,7 +67,7 @@ void syscalls_publish(struct cache *cache, const struct tracer_policy *policy)
 			policy->all_syscalls || policy->syscalls[number / 64] >> number % 64 & 1;
 		uint8_t interest =
 			number < ARRAY_SIZE(interests) ? interests[number] : INTEREST_NONE;
-		if (number == SYS_brk && cache->atlas->points) /* see probe_will_call */
+		if (number == SYS_brk && cache->space_paths->points) /* see probe_will_call */
 			interest = INTEREST_MEMORY;
 		table[number] = caught ? INTEREST_ALWAYS : interest;
 	}
@@ -129,15 +129,15 @@ bool syscall_stops_us(const struct syscall *call)
 	       (pid_t)call->arguments[0] == getpid();
 }
 
-void syscall_expect(struct cache *cache, uint32_t seat, const struct syscall *call)
+void syscall_expect(struct cache *cache, uint32_t slot, const struct syscall *call)
 {
 	struct range ranges[SYSCALL_MAX_RANGES];
 	size_t count = call ? syscall_ranges(call, ranges) : 0;
 	for (size_t i = 0; i < SYSCALL_MAX_RANGES; i++) {
 		/* With an address that is not aligned, the call fails. */
 		bool changes = i < count && ranges[i].begin % PAGE_BYTES == 0;
-		source_unsettle(&cache->source, (size_t)seat * SYSCALL_MAX_RANGES + i,
-				changes ? ranges[i] : (struct range){0});
+		program_code_unsettle(&cache->program, (size_t)slot * SYSCALL_MAX_RANGES + i,
+				      changes ? ranges[i] : (struct range){0});
 	}
 }
 
@@ -165,7 +165,7 @@ static bool may_open_memory(const struct cache *cache, const struct syscall *cal
 {
 	char path[64] = "";
 	address_t address = call->arguments[call->number != SYS_open];
-	if (pread(cache->source.memory_fd, path, sizeof(path) - 1, (off_t)address) < 0)
+	if (pread(cache->program.memory_fd, path, sizeof(path) - 1, (off_t)address) < 0)
 		return false;
 	const char *slash = strrchr(path, '/');
 	return strcmp(slash ? slash + 1 : path, "mem") == 0;
@@ -182,6 +182,6 @@ bool syscall_needs_step(const struct cache *cache, const struct syscall *call)
 		return interest != INTEREST_NONE;
 	struct range ranges[SYSCALL_MAX_RANGES];
 	size_t count = syscall_ranges(call, ranges);
-	return count > 1 || (count && (source_overlaps(&cache->source, ranges[0]) ||
+	return count > 1 || (count && (program_code_overlaps(&cache->program, ranges[0]) ||
 				       region_overlaps(&cache->region, ranges[0])));
 }

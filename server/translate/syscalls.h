@@ -18,7 +18,7 @@ bool syscall_needs_step(const struct cache *cache, const struct syscall *call);
 /* Whether it sends SIGSTOP to trstub, which can then translate nothing. */
 bool syscall_stops_us(const struct syscall *call);
 /* Says which call the thread in a seat is about to make, or with NULL, that its last is over. */
-void syscall_expect(struct cache *cache, uint32_t seat, const struct syscall *call);
+void syscall_expect(struct cache *cache, uint32_t slot, const struct syscall *call);
 bool syscall_opens(const struct syscall *call);
 /* The ranges whose mappings or contents the call may change. Returns how many. */
 size_t syscall_ranges(const struct syscall *call, struct range ranges[SYSCALL_MAX_RANGES]);

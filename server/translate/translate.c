@@ -16,7 +16,7 @@
 #define FOLD_WINDOW 0x10000
 
 /* Code for a way out that is seldom taken, which goes after the rest. */
-struct detour {
+struct cold_exit {
 	uint8_t *site; /* the jump to it */
 	struct mark state;
 	bool log_saved;
@@ -26,33 +26,33 @@ struct detour {
 	uint8_t exit;
 };
 
-struct translator {
+struct fragment_builder {
 	struct cache *cache;
-	struct profile profile;
+	struct branch_profile profile;
 	struct plan plan;
 	struct emitter emitter;
-	struct detour detours[FRAGMENT_MAX_EXITS];
-	size_t detour_count;
+	struct cold_exit cold_exits[FRAGMENT_MAX_EXITS];
+	size_t cold_exit_count;
 	bool owes_time; /* the path has made a call or a return, and must not be left unstamped */
 };
 
-struct translator *translator_create(struct cache *cache)
+struct fragment_builder *builder_create(struct cache *cache)
 {
-	struct translator *translator = xcalloc(1, sizeof(*translator));
-	translator->cache = cache;
-	prefault(&translator->plan.memo, sizeof(translator->plan.memo));
-	return translator;
+	struct fragment_builder *builder = xcalloc(1, sizeof(*builder));
+	builder->cache = cache;
+	prefault(&builder->plan.decoded, sizeof(builder->plan.decoded));
+	return builder;
 }
 
-void translator_destroy(struct translator *translator)
+void builder_destroy(struct fragment_builder *builder)
 {
-	profile_deinit(&translator->profile);
-	free(translator);
+	profile_deinit(&builder->profile);
+	free(builder);
 }
 
-struct profile *translator_profile(struct translator *translator)
+struct branch_profile *builder_profile(struct fragment_builder *builder)
 {
-	return &translator->profile;
+	return &builder->profile;
 }
 
 static uint16_t offset_after(const struct operation *operation)
@@ -118,41 +118,42 @@ static void emit_exit(struct emitter *emitter, uint8_t number)
 	jump_to_stub(emitter, number, CONDITION_ALWAYS);
 }
 
-static struct detour *add_detour(struct translator *translator, uint8_t *site)
+static struct cold_exit *add_cold_exit(struct fragment_builder *builder, uint8_t *site)
 {
-	const struct emitter *emitter = &translator->emitter;
-	struct detour *detour = &translator->detours[translator->detour_count++];
-	*detour = (struct detour){.site = site,
-				  .state = emitter->now,
-				  .log_saved = emitter->log_saved,
-				  .r11_changed = emitter->r11_changed,
-				  .owes_time = translator->owes_time};
-	return detour;
+	const struct emitter *emitter = &builder->emitter;
+	struct cold_exit *cold = &builder->cold_exits[builder->cold_exit_count++];
+	*cold = (struct cold_exit){.site = site,
+				   .state = emitter->now,
+				   .log_saved = emitter->log_saved,
+				   .r11_changed = emitter->r11_changed,
+				   .owes_time = builder->owes_time};
+	return cold;
 }
 
-static void translate_conditional(struct translator *translator, const struct operation *operation)
+static void translate_conditional(struct fragment_builder *builder,
+				  const struct operation *operation)
 {
-	struct emitter *emitter = &translator->emitter;
+	struct emitter *emitter = &builder->emitter;
 	const struct insn *insn = &operation->insn;
 	uint8_t number =
 		add_exit(emitter, EXIT_BRANCH, operation->followed ? insn_end(insn) : insn->target,
 			 offset_after(operation));
 	exit_numbered(emitter, number)->conditional = !operation->followed;
-	int condition = (operation->traits.opcode & 0xf) ^ operation->followed;
+	int condition = (operation->info.opcode & 0xf) ^ operation->followed;
 
-	if (operation->traits.opcode >= 0xe0) { /* loop and jrcxz have only a short form */
-		if (operation->traits.address_32)
+	if (operation->info.opcode >= 0xe0) { /* loop and jrcxz have only a short form */
+		if (operation->info.address_32)
 			EMIT(emitter, 0x67);
-		uint8_t *taken = emit_short_jump(emitter, operation->traits.opcode);
+		uint8_t *taken = emit_short_jump(emitter, operation->info.opcode);
 		emit_mark(emitter, MARK_AT, offset_after(operation));
 		uint8_t *not_taken = emit_short_jump(emitter, JMP_SHORT);
 		emit_point_short_here(emitter, taken);
 		mark_exiting(emitter, number);
-		add_detour(translator, emit_jump(emitter, CONDITION_ALWAYS, false))->exit = number;
+		add_cold_exit(builder, emit_jump(emitter, CONDITION_ALWAYS, false))->exit = number;
 		emit_point_short_here(emitter, not_taken);
 	} else if (emitter->now.state & STATE_PROGRAM_R11 || needs_leave(emitter, number) ||
-		   translator->owes_time) {
-		add_detour(translator, emit_jump(emitter, condition, false))->exit = number;
+		   builder->owes_time) {
+		add_cold_exit(builder, emit_jump(emitter, condition, false))->exit = number;
 	} else {
 		jump_to_stub(emitter, number, condition);
 	}
@@ -169,7 +170,7 @@ static void translate_indirect(struct emitter *emitter, const struct operation *
 		emitter->now.state |= STATE_SPILLED_AHEAD;
 	emit_spill(emitter, REGISTER_RCX);
 	emit_spill_rax(emitter);
-	if (operation->insn.class == INSN_RETURN && operation->traits.opcode == 0xc3) {
+	if (operation->insn.class == INSN_RETURN && operation->info.opcode == 0xc3) {
 		EMIT(emitter, 0x58);
 	} else {
 		rewrite_load_target(emitter, operation, REGISTER_RAX);
@@ -189,9 +190,9 @@ static void translate_indirect(struct emitter *emitter, const struct operation *
  *	lea rcx, [rcx-LOW] ; rorx rcx, rcx, 32 ; lea rcx, [rcx-HIGH]
  *	jrcxz 1f ; jmp detour
  * 1:	mov rcx, [r11+FIRST] */
-static void translate_guess(struct translator *translator, const struct operation *operation)
+static void translate_guess(struct fragment_builder *builder, const struct operation *operation)
 {
-	struct emitter *emitter = &translator->emitter;
+	struct emitter *emitter = &builder->emitter;
 	emit_use_log_pointer(emitter);
 	emit_spill(emitter, REGISTER_RCX);
 	rewrite_load_target(emitter, operation, REGISTER_RCX);
@@ -204,7 +205,7 @@ static void translate_guess(struct translator *translator, const struct operatio
 		emit_number(emitter, high, 4);
 	}
 	uint8_t *right = emit_short_jump(emitter, JRCXZ);
-	add_detour(translator, emit_jump(emitter, CONDITION_ALWAYS, false))->missed = operation;
+	add_cold_exit(builder, emit_jump(emitter, CONDITION_ALWAYS, false))->missed = operation;
 	emit_point_short_here(emitter, right);
 	emit_restore(emitter);
 	rewrite_finish_branch(emitter, operation);
@@ -254,12 +255,12 @@ static void emit_fullness_test(struct emitter *emitter)
 /* The kernel overwrites r11 with the flags, and rcx with where it returns to. A call can give EINTR
  * with no stop, when a signal wakes this thread and another takes it.
  *	mov gs:[TARGET], rax ; syscall ; lea rcx, [rax+EINTR] ; jrcxz 1f ; mov rcx, NEXT */
-static void translate_syscall(struct translator *translator, const struct operation *operation)
+static void translate_syscall(struct fragment_builder *builder, const struct operation *operation)
 {
-	struct emitter *emitter = &translator->emitter;
+	struct emitter *emitter = &builder->emitter;
 	address_t next = insn_end(&operation->insn);
 	EMIT(emitter, 0x65, 0x48, 0x89, 0x04, 0x25, CONTEXT_TARGET, 0, 0, 0);
-	if (emitter->cache->dialect.stamps)
+	if (emitter->cache->options.stamps)
 		emit_stamp(emitter, true);
 	emit_before_r11_use(emitter, true);
 	EMIT(emitter, 0x0f, 0x05);
@@ -268,7 +269,7 @@ static void translate_syscall(struct translator *translator, const struct operat
 	emit_mark(emitter, MARK_AT, offset_after(operation));
 	EMIT(emitter, 0x48, 0x8d, 0x48, EINTR, JRCXZ, 2);
 	uint8_t *usual = emit_short_jump(emitter, JMP_SHORT);
-	add_detour(translator, emit_jump(emitter, CONDITION_ALWAYS, false))->exit =
+	add_cold_exit(builder, emit_jump(emitter, CONDITION_ALWAYS, false))->exit =
 		add_exit(emitter, EXIT_EINTR, next, offset_after(operation));
 	emit_point_short_here(emitter, usual);
 	emit_constant(emitter, REGISTER_RCX, next);
@@ -287,16 +288,16 @@ static void translate_direct(struct emitter *emitter, const struct operation *op
 }
 
 /* Returns whether control can run on to whatever is emitted next. */
-static bool translate_operation(struct translator *translator, const struct operation *operation)
+static bool translate_operation(struct fragment_builder *builder, const struct operation *operation)
 {
-	struct emitter *emitter = &translator->emitter;
+	struct emitter *emitter = &builder->emitter;
 	if (operation->insn.class == INSN_PLAIN) {
 		rewrite_plain(emitter, operation);
 		return true;
 	}
 	emit_mark(emitter, MARK_AT, operation->offset);
-	if (emitter->cache->dialect.timed_calls && operation_nests(operation)) {
-		translator->owes_time = true;
+	if (emitter->cache->options.timed_calls && operation_nests(operation)) {
+		builder->owes_time = true;
 		if (!operation->followed) {
 			emit_use_log_pointer(emitter);
 			emit_stamp(emitter, false);
@@ -305,12 +306,12 @@ static bool translate_operation(struct translator *translator, const struct oper
 	switch (operation->insn.class) {
 	case INSN_CONDITIONAL:
 		/* The last one is often a loop's, and should not need a detour. */
-		if (operation == &translator->plan.operations[translator->plan.count - 1])
+		if (operation == &builder->plan.operations[builder->plan.count - 1])
 			emit_use_log_pointer(emitter);
-		translate_conditional(translator, operation);
+		translate_conditional(builder, operation);
 		return true;
 	case INSN_SYSCALL:
-		translate_syscall(translator, operation);
+		translate_syscall(builder, operation);
 		return false;
 	case INSN_JUMP:
 	case INSN_CALL:
@@ -318,7 +319,7 @@ static bool translate_operation(struct translator *translator, const struct oper
 		return operation->followed;
 	default:
 		if (operation->followed)
-			translate_guess(translator, operation);
+			translate_guess(builder, operation);
 		else
 			translate_indirect(emitter, operation, false);
 		return operation->followed;
@@ -326,8 +327,8 @@ static bool translate_operation(struct translator *translator, const struct oper
 }
 
 /* rax holds where an indirect branch is going; rcx and rax are in the ring.
- *	mov rcx, -START ; lea rcx, [rcx+rax] ; jrcxz 1f ; jmp next_landing */
-static void emit_landing(struct emitter *emitter)
+ *	mov rcx, -START ; lea rcx, [rcx+rax] ; jrcxz 1f ; jmp next_indirect */
+static void emit_indirect_entry(struct emitter *emitter)
 {
 	address_t start = emitter->fragment.start;
 	emitter->now.state = STATE_RAX_SPILLED;
@@ -390,11 +391,11 @@ static void emit_probe(struct emitter *emitter, bool follows_tests)
 static void emit_entry(struct emitter *emitter, const struct plan *plan)
 {
 	struct fragment *fragment = &emitter->fragment;
-	if (fragment->landing)
-		emit_landing(emitter);
+	if (fragment->indirect)
+		emit_indirect_entry(emitter);
 	emit_mark(emitter, MARK_OUTSIDE, 0);
 	fragment->folding_entry = emit_position(emitter);
-	if (emitter->cache->dialect.whole)
+	if (emitter->cache->options.whole)
 		emit_fullness_test(emitter);
 	else
 		emit_fold(emitter);
@@ -405,30 +406,30 @@ static void emit_entry(struct emitter *emitter, const struct plan *plan)
 		emit_syscall_test(emitter);
 	if (probe_is_at(emitter->cache, fragment->start))
 		emit_probe(emitter, plan->checked || fragment->cleared);
-	emit_log(emitter, block_log_enter_word(fragment->path, fragment->landing));
+	emit_log(emitter, block_log_enter_word(fragment->path, fragment->indirect));
 	emit_mark(emitter, MARK_AT, 0);
 }
 
-static void emit_detour(struct emitter *emitter, const struct detour *detour)
+static void emit_cold_exit(struct emitter *emitter, const struct cold_exit *cold)
 {
-	emit_point_here(emitter, detour->site);
-	emitter->now = detour->state;
-	emitter->log_saved = detour->log_saved;
-	emitter->r11_changed = detour->r11_changed;
-	if (detour->missed) {
-		emit_mark(emitter, MARK_MIDWAY, detour->missed->offset);
+	emit_point_here(emitter, cold->site);
+	emitter->now = cold->state;
+	emitter->log_saved = cold->log_saved;
+	emitter->r11_changed = cold->r11_changed;
+	if (cold->missed) {
+		emit_mark(emitter, MARK_MIDWAY, cold->missed->offset);
 		emit_restore(emitter);
 	} else {
-		mark_exiting(emitter, detour->exit);
+		mark_exiting(emitter, cold->exit);
 	}
-	if (detour->owes_time) {
+	if (cold->owes_time) {
 		emit_use_log_pointer(emitter);
 		emit_stamp(emitter, false);
 	}
-	if (detour->missed)
-		translate_indirect(emitter, detour->missed, true);
+	if (cold->missed)
+		translate_indirect(emitter, cold->missed, true);
 	else
-		emit_exit(emitter, detour->exit);
+		emit_exit(emitter, cold->exit);
 }
 
 static void emit_end_of_path(struct emitter *emitter, const struct operation *last)
@@ -437,44 +438,45 @@ static void emit_end_of_path(struct emitter *emitter, const struct operation *la
 		  add_exit(emitter, EXIT_BRANCH, insn_end(&last->insn), offset_after(last)));
 }
 
-static void emit_body(struct translator *translator)
+static void emit_body(struct fragment_builder *builder)
 {
-	const struct plan *plan = &translator->plan;
+	const struct plan *plan = &builder->plan;
 	bool runs_on = true;
 	for (size_t i = 0; i < plan->count; i++)
-		runs_on = translate_operation(translator, &plan->operations[i]);
+		runs_on = translate_operation(builder, &plan->operations[i]);
 	if (runs_on)
-		emit_end_of_path(&translator->emitter, &plan->operations[plan->count - 1]);
-	for (size_t i = 0; i < translator->detour_count; i++)
-		emit_detour(&translator->emitter, &translator->detours[i]);
+		emit_end_of_path(&builder->emitter, &plan->operations[plan->count - 1]);
+	for (size_t i = 0; i < builder->cold_exit_count; i++)
+		emit_cold_exit(&builder->emitter, &builder->cold_exits[i]);
 }
 
 static void emit_guarded_body(struct emitter *emitter, const struct operation *operation,
-			      const struct section *section)
+			      const struct rseq_section *section)
 {
-	struct guard guard = rseq_emit_guarded(emitter, operation);
+	struct rseq_guard guard = rseq_emit_guarded(emitter, operation);
 	emit_end_of_path(emitter, operation);
 	rseq_emit_abort(emitter, operation, section, guard);
 	emit_exit(emitter, add_exit(emitter, EXIT_BRANCH, section->abort, 0));
 }
 
-uint32_t translate(struct translator *translator, address_t pc, bool landing, enum plan_kind kind)
+uint32_t translate(struct fragment_builder *builder, address_t pc, bool indirect,
+		   enum plan_kind kind)
 {
-	struct cache *cache = translator->cache;
-	struct plan *plan = &translator->plan;
-	struct emitter *emitter = &translator->emitter;
-	if (!cache_has_room(cache) || !plan_path(plan, cache, &translator->profile, pc, kind))
+	struct cache *cache = builder->cache;
+	struct plan *plan = &builder->plan;
+	struct emitter *emitter = &builder->emitter;
+	if (!cache_has_room(cache) || !plan_path(plan, cache, &builder->profile, pc, kind))
 		return 0;
 
-	translator->detour_count = 0;
-	translator->owes_time = false;
-	emit_begin(emitter, cache, pc, landing, kind == PLAN_TRACE);
+	builder->cold_exit_count = 0;
+	builder->owes_time = false;
+	emit_begin(emitter, cache, pc, indirect, kind == PLAN_TRACE);
 	emit_entry(emitter, plan);
-	const struct section *section = rseq_guards(cache, &plan->operations[0]);
+	const struct rseq_section *section = rseq_guards(cache, &plan->operations[0]);
 	if (section)
 		emit_guarded_body(emitter, &plan->operations[0], section);
 	else
-		emit_body(translator);
+		emit_body(builder);
 	emit_end(emitter);
 
 	/* A trace could take a probed call through its return before that has become a point. */
@@ -484,12 +486,12 @@ uint32_t translate(struct translator *translator, address_t pc, bool landing, en
 	enum insn_class last = plan->operations[plan->count - 1].insn.class;
 	if (plan->path.segment_count == 1 && (last == INSN_CALL || last == INSN_INDIRECT_CALL))
 		emitter->fragment.call_end = plan->path.size;
-	path_table_add(&cache->atlas->paths, &plan->path);
+	path_table_add(&cache->space_paths->paths, &plan->path);
 	return cache_add(cache, &emitter->fragment);
 }
 
-uint32_t translate_needed(struct translator *translator, address_t pc, bool landing)
+uint32_t translate_needed(struct fragment_builder *builder, address_t pc, bool indirect)
 {
-	uint32_t fragment = cache_find(translator->cache, pc, landing);
-	return fragment ? fragment : translate(translator, pc, landing, PLAN_NEEDED);
+	uint32_t fragment = cache_find(builder->cache, pc, indirect);
+	return fragment ? fragment : translate(builder, pc, indirect, PLAN_NEEDED);
 }

@@ -9,46 +9,46 @@
 #include "server/record/logger.h"
 #include "server/translate/ring.h"
 
-#define SPARE_SEATS 64
+#define SPARE_SLOTS 64
 #define SMALL_CACHE (512 << 10)
 #define CODE_BUDGET (64 << 20)
 #define SLOW_FILLING (UINT64_C(10) * NANOSECONDS_PER_SECOND)
 
-struct engine *engine_of(struct space *space)
+struct translated_space *translated_space_of(struct space *space)
 {
-	struct atlas *atlas = atlas_of(space);
-	if (!atlas->state) {
-		struct engine *engine = xcalloc(1, sizeof(*engine));
-		engine->space = space;
-		engine->ring_bytes = RING_OVERRUN;
-		atlas->state = engine;
+	struct space_paths *space_paths = space_paths_of(space);
+	if (!space_paths->state) {
+		struct translated_space *translated = xcalloc(1, sizeof(*translated));
+		translated->space = space;
+		translated->ring_bytes = RING_OVERRUN;
+		space_paths->state = translated;
 	}
-	return atlas->state;
+	return space_paths->state;
 }
 
-struct runner *runner_of(struct thread *thread)
+struct translated_thread *translated_thread_of(struct thread *thread)
 {
-	struct track *track = track_of(thread);
-	if (!track->state) {
-		struct runner *runner = xcalloc(1, sizeof(*runner));
-		runner->seat = NO_SEAT;
-		track->state = runner;
+	struct thread_recording *recorded = thread_recording_of(thread);
+	if (!recorded->state) {
+		struct translated_thread *state = xcalloc(1, sizeof(*state));
+		state->slot = NO_SLOT;
+		recorded->state = state;
 	}
-	return track->state;
+	return recorded->state;
 }
 
-void runner_destroy(struct thread *thread)
+void translated_thread_destroy(struct thread *thread)
 {
-	struct runner *runner = runner_of(thread);
-	sandbox_release(runner->sandbox);
-	sandbox_release(runner->next_sandbox);
-	free(runner);
-	track_of(thread)->state = NULL;
+	struct translated_thread *state = translated_thread_of(thread);
+	seccomp_release(state->filters);
+	seccomp_release(state->next_filters);
+	free(state);
+	thread_recording_of(thread)->state = NULL;
 }
 
 static struct injector injector_of(struct thread *thread)
 {
-	return (struct injector){thread, runner_of(thread)->sandbox};
+	return (struct injector){thread, translated_thread_of(thread)->filters};
 }
 
 /* TRSTUB_NO_BMI2 lets the tests reach the code for CPUs without it. */
@@ -57,230 +57,239 @@ static bool cpu_has_bmi2(void)
 	return __builtin_cpu_supports("bmi2") && !getenv("TRSTUB_NO_BMI2");
 }
 
-static struct dialect dialect_for(const struct engine *engine, const struct thread *thread)
+static struct emit_options options_for(const struct translated_space *translated,
+				       const struct thread *thread)
 {
 	const struct sink *sink = sink_of(thread);
-	return (struct dialect){
+	return (struct emit_options){
 		.bmi2 = cpu_has_bmi2(),
 		.gs_instructions = getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE,
-		.stamps = !engine->no_tsc,
+		.stamps = !translated->no_tsc,
 		.whole = sink && sink->whole,
-		.timed_calls = sink && sink->timed_calls && !engine->no_tsc,
+		.timed_calls = sink && sink->timed_calls && !translated->no_tsc,
 	};
 }
 
-static void discard_cache(struct engine *engine)
+static void discard_cache(struct translated_space *translated)
 {
-	if (engine->mailbox)
-		mailbox_stop(engine->mailbox);
-	if (engine->translator)
-		translator_destroy(engine->translator);
-	cache_deinit(&engine->cache);
-	engine->cache = (struct cache){0};
-	engine->mailbox = NULL;
-	engine->translator = NULL;
+	if (translated->worker)
+		translator_thread_stop(translated->worker);
+	if (translated->builder)
+		builder_destroy(translated->builder);
+	cache_deinit(&translated->cache);
+	translated->cache = (struct cache){0};
+	translated->worker = NULL;
+	translated->builder = NULL;
 }
 
-static struct error *open_cache(struct engine *engine, struct thread *thread, struct cache *parent)
+static struct error *open_cache(struct translated_space *translated, struct thread *thread,
+				struct cache *parent)
 {
 	if (shortage_reached())
 		return error_new("out of %s", shortage_reached());
-	struct cache *cache = &engine->cache;
+	struct cache *cache = &translated->cache;
 	struct tracer *tracer = process_tracer(thread_process(thread));
-	cache->dialect = dialect_for(engine, thread);
-	uint64_t ring_bytes = cache->dialect.whole ? 2 * RING_OVERRUN : engine->ring_bytes;
+	cache->options = options_for(translated, thread);
+	uint64_t ring_bytes = cache->options.whole ? 2 * RING_OVERRUN : translated->ring_bytes;
 	TRY(region_create(&cache->region, injector_of(thread), parent ? parent->region.base : 0,
-			  parent ? parent->region.end : 0, ring_bytes, engine->avoid));
-	cache->atlas = atlas_of(engine->space);
-	cache->breaks = &engine->breaks;
-	source_init(&cache->source, space_memory_fd(engine->space), space_maps_fd(engine->space));
-	cache->source.all_changing = engine->code_written;
+			  parent ? parent->region.end : 0, ring_bytes, translated->avoid));
+	cache->space_paths = space_paths_of(translated->space);
+	cache->breaks = &translated->breaks;
+	program_code_init(&cache->program, space_memory_fd(translated->space),
+			  space_maps_fd(translated->space));
+	cache->program.all_changing = translated->code_written;
 	if (parent) {
-		WITH_ATLAS_LOCKED(parent->atlas);
-		cache->atlas->paths = path_table_copy(&parent->atlas->paths);
+		WITH_PATHS_LOCKED(parent->space_paths);
+		cache->space_paths->paths = path_table_copy(&parent->space_paths->paths);
 		cache_init_as_copy(cache, parent);
 	} else {
 		cache_init(cache);
 	}
-	engine->published = *tracer_policy(tracer);
-	syscalls_publish(cache, &engine->published);
-	engine->opened_ticks = __rdtsc();
-	engine->room_made = engine->opened_nanoseconds = clock_nanoseconds();
+	translated->published = *tracer_policy(tracer);
+	syscalls_publish(cache, &translated->published);
+	translated->opened_ticks = __rdtsc();
+	translated->room_made = translated->opened_nanoseconds = clock_nanoseconds();
 
-	engine->translator = translator_create(cache);
-	struct error *error = mailbox_start(tracer, cache, engine->translator, &engine->mailbox);
+	translated->builder = builder_create(cache);
+	struct error *error =
+		translator_thread_start(tracer, cache, translated->builder, &translated->worker);
 	if (error) {
 		region_unmap(&cache->region, injector_of(thread));
-		discard_cache(engine);
+		discard_cache(translated);
 	}
 	return error;
 }
 
-static size_t code_bytes(struct engine *engine)
+static size_t code_bytes(struct translated_space *translated)
 {
-	WITH_ATLAS_LOCKED(atlas_of(engine->space));
-	return engine->mailbox ? engine->cache.free - REGION_CODE : 0;
+	WITH_PATHS_LOCKED(space_paths_of(translated->space));
+	return translated->worker ? translated->cache.free - REGION_CODE : 0;
 }
 
 /* A copy takes some three times its code in memory, and a server may fork hundreds of workers that
  * each run little of it. */
-static bool can_afford_copy(struct engine *parent, const struct tracer *tracer)
+static bool can_afford_copy(struct translated_space *parent, const struct tracer *tracer)
 {
 	size_t total = 0;
 	if (code_bytes(parent) <= SMALL_CACHE)
 		return true;
 	for (struct process *process = NULL; (process = tracer_next_process(tracer, process));)
-		total += code_bytes(engine_of(process_space(process)));
+		total += code_bytes(translated_space_of(process_space(process)));
 	return total <= CODE_BUDGET;
 }
 
-void engine_inherit(struct thread *child, struct engine *parent)
+void translated_space_inherit(struct thread *child, struct translated_space *parent)
 {
-	struct engine *engine = engine_of_thread(child);
-	engine->ring_bytes = parent->ring_bytes;
-	engine->avoid = parent->avoid;
-	engine->no_tsc = parent->no_tsc;
-	if (parent->mailbox && can_afford_copy(parent, process_tracer(thread_process(child))))
-		error_free(open_cache(engine, child, &parent->cache));
+	struct translated_space *translated = translated_space_of_thread(child);
+	translated->ring_bytes = parent->ring_bytes;
+	translated->avoid = parent->avoid;
+	translated->no_tsc = parent->no_tsc;
+	if (parent->worker && can_afford_copy(parent, process_tracer(thread_process(child))))
+		error_free(open_cache(translated, child, &parent->cache));
 }
 
-static struct error *add_seat(struct engine *engine, struct thread *thread)
+static struct error *add_slot(struct translated_space *translated, struct thread *thread)
 {
-	struct region *region = &engine->cache.region;
-	struct seat seat = {0};
-	TRY(region_map_ring(region, injector_of(thread), &seat.ring));
+	struct shared_region *region = &translated->cache.region;
+	struct thread_slot slot = {0};
+	TRY(region_map_ring(region, injector_of(thread), &slot.ring));
 	address_t spare = 0;
-	struct error *error = engine->cache.dialect.whole
+	struct error *error = translated->cache.options.whole
 				      ? region_map_ring(region, injector_of(thread), &spare)
 				      : NULL;
-	seat.spare_ring = error ? 0 : spare; /* without one, the thread waits for each drain */
+	slot.spare_ring = error ? 0 : spare; /* without one, the thread waits for each drain */
 	error_free(error);
-	if (engine->cache.atlas->points)
-		TRY(region_map_ring(region, injector_of(thread), &seat.workspace));
-	WITH_ATLAS_LOCKED(engine->cache.atlas);
-	vector_push(&region->seats, seat);
+	if (translated->cache.space_paths->points)
+		TRY(region_map_ring(region, injector_of(thread), &slot.workspace));
+	WITH_PATHS_LOCKED(translated->cache.space_paths);
+	vector_push(&region->slots, slot);
 	return NULL;
 }
 
-static struct error *take_seat(struct engine *engine, struct thread *thread)
+static struct error *take_slot(struct translated_space *translated, struct thread *thread)
 {
-	struct region *region = &engine->cache.region;
+	struct shared_region *region = &translated->cache.region;
 	uint32_t number = 0;
-	while (number < region->seats.count && region->seats.items[number].thread)
+	while (number < region->slots.count && region->slots.items[number].thread)
 		number++;
-	if (number == region->seats.count)
-		TRY(add_seat(engine, thread));
+	if (number == region->slots.count)
+		TRY(add_slot(translated, thread));
 
-	WITH_ATLAS_LOCKED(engine->cache.atlas);
-	struct seat *seat = &region->seats.items[number];
-	seat->thread = thread;
-	seat->tid = thread_tid(thread);
-	ring_reset(&engine->cache, seat);
+	WITH_PATHS_LOCKED(translated->cache.space_paths);
+	struct thread_slot *slot = &region->slots.items[number];
+	slot->thread = thread;
+	slot->tid = thread_tid(thread);
+	ring_reset(&translated->cache, slot);
 	*region_context(region, number) = (struct context){
-		.log = ring_rewind(seat),
+		.log = ring_rewind(slot),
 		.control = region->base + REGION_CONTROL,
-		.seat = number,
-		.workspace = seat->workspace,
-		.timed = engine->cache.dialect.timed_calls,
+		.slot = number,
+		.workspace = slot->workspace,
+		.timed = translated->cache.options.timed_calls,
 	};
-	runner_of(thread)->seat = number;
+	translated_thread_of(thread)->slot = number;
 	return NULL;
 }
 
-void engine_release_seat(struct engine *engine, struct thread *thread)
+void translated_space_release_slot(struct translated_space *translated, struct thread *thread)
 {
-	struct runner *runner = runner_of(thread);
-	if (runner->seat == NO_SEAT)
+	struct translated_thread *state = translated_thread_of(thread);
+	if (state->slot == NO_SLOT)
 		return;
-	WITH_ATLAS_LOCKED(engine->cache.atlas);
-	engine->cache.region.seats.items[runner->seat].thread = NULL;
-	syscall_expect(&engine->cache, runner->seat, NULL);
-	runner->seat = NO_SEAT;
+	WITH_PATHS_LOCKED(translated->cache.space_paths);
+	translated->cache.region.slots.items[state->slot].thread = NULL;
+	syscall_expect(&translated->cache, state->slot, NULL);
+	state->slot = NO_SLOT;
 }
 
-static struct error *grow(struct engine *engine, struct thread *thread, cache_offset end)
+static struct error *grow(struct translated_space *translated, struct thread *thread,
+			  cache_offset end)
 {
-	struct region *region = &engine->cache.region;
+	struct shared_region *region = &translated->cache.region;
 	TRY(region_grow_program(region, injector_of(thread), end));
-	WITH_ATLAS_LOCKED(engine->cache.atlas);
+	WITH_PATHS_LOCKED(translated->cache.space_paths);
 	return region_grow_view(region, end);
 }
 
 /* Once every thread is out, the logs hold all the paths that still matter. */
-static void flush(struct engine *engine)
+static void flush(struct translated_space *translated)
 {
-	space_pause(engine->space);
-	WITH_ATLAS_LOCKED(engine->cache.atlas);
-	cache_flush(&engine->cache);
-	mailbox_forget(engine->mailbox);
-	atlas_sweep(engine->space);
+	space_pause(translated->space);
+	WITH_PATHS_LOCKED(translated->cache.space_paths);
+	cache_flush(&translated->cache);
+	translator_thread_forget(translated->worker);
+	space_paths_sweep(translated->space);
 }
 
-static bool needs_room(struct engine *engine)
+static bool needs_room(struct translated_space *translated)
 {
-	WITH_ATLAS_LOCKED(engine->cache.atlas);
-	return !cache_has_room(&engine->cache) || atlas_wants_sweep(engine->cache.atlas);
+	WITH_PATHS_LOCKED(translated->cache.space_paths);
+	return !cache_has_room(&translated->cache) ||
+	       space_paths_wants_sweep(translated->cache.space_paths);
 }
 
 /* A cache that is mostly dropped code, as a JIT leaves it, is better flushed than grown. So is one
  * that filled slowly: code that a JIT has abandoned in place looks live, and what is still in use
  * comes back at little cost. */
-static bool worth_growing(struct engine *engine)
+static bool worth_growing(struct translated_space *translated)
 {
-	const struct cache *cache = &engine->cache;
-	WITH_ATLAS_LOCKED(cache->atlas);
-	if (clock_nanoseconds() - engine->room_made > SLOW_FILLING)
+	const struct cache *cache = &translated->cache;
+	WITH_PATHS_LOCKED(cache->space_paths);
+	if (clock_nanoseconds() - translated->room_made > SLOW_FILLING)
 		return false;
 	size_t live = 0;
 	vector_each(fragment, &cache->fragments)
 		live += fragment->live;
-	return cache->region.end < REGION_END && !atlas_wants_sweep(cache->atlas) &&
+	return cache->region.end < REGION_END && !space_paths_wants_sweep(cache->space_paths) &&
 	       2 * live > cache->fragments.count;
 }
 
-static void make_room(struct engine *engine, struct thread *thread)
+static void make_room(struct translated_space *translated, struct thread *thread)
 {
-	bool growing = worth_growing(engine);
-	engine->room_made = clock_nanoseconds();
+	bool growing = worth_growing(translated);
+	translated->room_made = clock_nanoseconds();
 	if (growing) {
-		cache_offset end = engine->cache.region.end;
-		struct error *error = grow(engine, thread, MIN(2 * end - REGION_CODE, REGION_END));
+		cache_offset end = translated->cache.region.end;
+		struct error *error =
+			grow(translated, thread, MIN(2 * end - REGION_CODE, REGION_END));
 		if (!error)
 			return;
 		error_free(error);
 	}
-	flush(engine);
+	flush(translated);
 }
 
-bool engine_is_prepared(struct engine *engine, struct thread *thread)
+bool translated_space_is_prepared(struct translated_space *translated, struct thread *thread)
 {
-	return engine->mailbox && runner_of(thread)->seat != NO_SEAT && !needs_room(engine);
+	return translated->worker && translated_thread_of(thread)->slot != NO_SLOT &&
+	       !needs_room(translated);
 }
 
-struct error *engine_prepare(struct engine *engine, struct thread *thread)
+struct error *translated_space_prepare(struct translated_space *translated, struct thread *thread)
 {
-	if (!engine->mailbox) {
+	if (!translated->worker) {
 		/* No other thread may see the descriptor that this needs for a moment. */
-		space_pause(engine->space);
-		TRY(open_cache(engine, thread, NULL));
+		space_pause(translated->space);
+		TRY(open_cache(translated, thread, NULL));
 	}
-	if (runner_of(thread)->seat == NO_SEAT)
-		TRY(take_seat(engine, thread));
-	if (needs_room(engine))
-		make_room(engine, thread);
+	if (translated_thread_of(thread)->slot == NO_SLOT)
+		TRY(take_slot(translated, thread));
+	if (needs_room(translated))
+		make_room(translated, thread);
 	return NULL;
 }
 
-void engine_stock_up(struct engine *engine, struct thread *thread, bool seats)
+void translated_space_reserve(struct translated_space *translated, struct thread *thread,
+			      bool slots)
 {
-	struct error *error = engine_prepare(engine, thread);
-	if (!error && engine->cache.region.end < REGION_END / 4)
-		error = grow(engine, thread, REGION_END / 4);
+	struct error *error = translated_space_prepare(translated, thread);
+	if (!error && translated->cache.region.end < REGION_END / 4)
+		error = grow(translated, thread, REGION_END / 4);
 	size_t spare = 0;
-	vector_each(seat, &engine->cache.region.seats)
-		spare += !seat->thread;
-	for (; seats && !error && spare < SPARE_SEATS; spare++)
-		error = add_seat(engine, thread);
+	vector_each(slot, &translated->cache.region.slots)
+		spare += !slot->thread;
+	for (; slots && !error && spare < SPARE_SLOTS; spare++)
+		error = add_slot(translated, thread);
 	error_free(error);
 }
 
@@ -288,45 +297,47 @@ static struct thread *find_helper(const struct space *space)
 {
 	struct thread *helper = NULL;
 	for (struct thread *thread = NULL; (thread = space_next_thread(space, thread));)
-		if (thread_can_inject(thread) && (!helper || runner_of(helper)->sandbox))
+		if (thread_can_inject(thread) && (!helper || translated_thread_of(helper)->filters))
 			helper = thread;
 	return helper;
 }
 
-void engine_close(struct engine *engine)
+void translated_space_close(struct translated_space *translated)
 {
-	if (!engine->mailbox)
+	if (!translated->worker)
 		return;
-	space_pause(engine->space);
-	for (struct thread *thread = NULL; (thread = space_next_thread(engine->space, thread));)
-		engine_release_seat(engine, thread);
+	space_pause(translated->space);
+	for (struct thread *thread = NULL; (thread = space_next_thread(translated->space, thread));)
+		translated_space_release_slot(translated, thread);
 	/* The helper may be killed, while another process lives on in the same memory. */
-	for (struct thread *helper; (helper = find_helper(engine->space));) {
-		region_unmap(&engine->cache.region, injector_of(helper));
+	for (struct thread *helper; (helper = find_helper(translated->space));) {
+		region_unmap(&translated->cache.region, injector_of(helper));
 		if (thread_can_inject(helper))
 			break;
 	}
-	discard_cache(engine);
+	discard_cache(translated);
 }
 
-void engine_give_up(struct engine *engine, struct thread *culprit, struct error *cause)
+void translated_space_give_up(struct translated_space *translated, struct thread *culprit,
+			      struct error *cause)
 {
 	error_report(error_wrap(cause, "process %d runs on unrecorded",
 				process_pid(thread_process(culprit))));
-	space_pause(engine->space);
-	engine_close(engine);
-	engine->given_up = true;
-	for (struct thread *thread = NULL; (thread = space_next_thread(engine->space, thread));) {
+	space_pause(translated->space);
+	translated_space_close(translated);
+	translated->given_up = true;
+	for (struct thread *thread = NULL;
+	     (thread = space_next_thread(translated->space, thread));) {
 		logger_lose_sight(thread);
-		thread_steer(thread, false);
+		thread_set_driven(thread, false);
 	}
 }
 
-void engine_destroy(struct space *space)
+void translated_space_destroy(struct space *space)
 {
-	struct engine *engine = engine_of(space);
-	discard_cache(engine);
-	map_deinit(&engine->breaks);
-	free(engine);
-	atlas_destroy(space);
+	struct translated_space *translated = translated_space_of(space);
+	discard_cache(translated);
+	map_deinit(&translated->breaks);
+	free(translated);
+	space_paths_destroy(space);
 }

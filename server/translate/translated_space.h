@@ -8,9 +8,9 @@
 #include "server/translate/syscalls.h"
 #include "server/translate/translator_thread.h"
 
-#define NO_SEAT UINT32_MAX
+#define NO_SLOT UINT32_MAX
 
-struct engine {
+struct translated_space {
 	struct space *space;
 	struct map breaks;
 	uint64_t ring_bytes;
@@ -19,13 +19,13 @@ struct engine {
 	bool calls_in_place;  /* a seccomp filter looks at the address of each system call */
 	bool code_written;    /* its memory has been opened for writing, through /proc */
 	const char *obstacle; /* why it must give up before any thread enters again */
-	bool steering;        /* its threads are steered, unless it has given up */
+	bool driving;         /* its threads are steered, unless it has given up */
 	bool given_up;
 
 	/* While `mailbox` is not NULL: */
 	struct cache cache;
-	struct translator *translator;
-	struct mailbox *mailbox;
+	struct fragment_builder *builder;
+	struct translator_thread *worker;
 	struct tracer_policy published;
 	bool published_points;
 	uint64_t opened_ticks; /* the TSC and the clock at one moment, to convert between them */
@@ -33,41 +33,44 @@ struct engine {
 	uint64_t room_made; /* the clock when it was last opened, grown or flushed */
 };
 
-struct runner {
-	uint32_t seat;
+struct translated_thread {
+	uint32_t slot;
 	uint64_t gs_base; /* the program's, while the thread is in the cache */
 	bool step_next;   /* the next instruction must run natively */
-	struct sandbox *sandbox;
-	bool inside;                /* between enter and leave */
-	struct engine *call_engine; /* not NULL while it steps this system call there: */
+	struct seccomp_filters *filters;
+	bool inside;                         /* between enter and leave */
+	struct translated_space *call_space; /* not NULL while it steps this system call there: */
 	struct syscall call;
-	struct sandbox *next_sandbox; /* if that succeeds */
+	struct seccomp_filters *next_filters; /* if that succeeds */
 };
 
 /* Both are made on first use. */
-struct engine *engine_of(struct space *space);
-struct runner *runner_of(struct thread *thread);
-void engine_destroy(struct space *space);
-void runner_destroy(struct thread *thread);
+struct translated_space *translated_space_of(struct space *space);
+struct translated_thread *translated_thread_of(struct thread *thread);
+void translated_space_destroy(struct space *space);
+void translated_thread_destroy(struct thread *thread);
 
-static inline struct engine *engine_of_thread(const struct thread *thread)
+static inline struct translated_space *translated_space_of_thread(const struct thread *thread)
 {
-	return engine_of(process_space(thread_process(thread)));
+	return translated_space_of(process_space(thread_process(thread)));
 }
 
 /* Gives a paused thread all that it needs to enter: the cache, room in it, and a seat. It may pause
  * the other threads. */
-struct error *engine_prepare(struct engine *engine, struct thread *thread) MUST_CHECK;
-bool engine_is_prepared(struct engine *engine, struct thread *thread);
+struct error *translated_space_prepare(struct translated_space *translated, struct thread *thread)
+	MUST_CHECK;
+bool translated_space_is_prepared(struct translated_space *translated, struct thread *thread);
 /* Opens a forked child's cache as a copy of its parent's. If that fails, or would take too much
  * memory, it just starts cold. */
-void engine_inherit(struct thread *child, struct engine *parent);
+void translated_space_inherit(struct thread *child, struct translated_space *parent);
 /* Takes now what a seccomp filter is about to forbid asking for: room, and perhaps seats. */
-void engine_stock_up(struct engine *engine, struct thread *thread, bool seats);
-void engine_release_seat(struct engine *engine, struct thread *thread);
+void translated_space_reserve(struct translated_space *translated, struct thread *thread,
+			      bool slots);
+void translated_space_release_slot(struct translated_space *translated, struct thread *thread);
 
 /* These pause every thread of the space. */
 /* Takes the cache out of the program. */
-void engine_close(struct engine *engine);
+void translated_space_close(struct translated_space *translated);
 /* Closes it, and lets the threads run natively until the next exec, with a notice. */
-void engine_give_up(struct engine *engine, struct thread *thread, struct error *cause);
+void translated_space_give_up(struct translated_space *translated, struct thread *thread,
+			      struct error *cause);

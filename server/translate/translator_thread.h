@@ -5,16 +5,17 @@
 
 #include "server/translate/translate.h"
 
-struct mailbox;
+struct translator_thread;
 
-struct error *mailbox_start(struct tracer *tracer, struct cache *cache,
-			    struct translator *translator, struct mailbox **mailbox) MUST_CHECK;
+struct error *translator_thread_start(struct tracer *tracer, struct cache *cache,
+				      struct fragment_builder *builder,
+				      struct translator_thread **worker) MUST_CHECK;
 /* Call this without the atlas's lock. */
-void mailbox_stop(struct mailbox *mailbox);
+void translator_thread_stop(struct translator_thread *worker);
 
 /* These need the lock. */
 
 /* Forgets the fragments that it had plans for, after a flush. */
-void mailbox_forget(struct mailbox *mailbox);
+void translator_thread_forget(struct translator_thread *worker);
 /* Some thread cannot wake the translator, which must now look for itself. */
-void mailbox_poll_from_now(struct mailbox *mailbox);
+void translator_thread_poll_from_now(struct translator_thread *worker);

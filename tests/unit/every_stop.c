@@ -51,10 +51,10 @@ long __real_ptrace(enum __ptrace_request request, pid_t tid, uintptr_t address, 
 long __wrap_ptrace(enum __ptrace_request request, pid_t tid, uintptr_t address, uintptr_t data);
 void __real_tracer_interrupt_later(struct tracer *tracer, pid_t tid);
 void __wrap_tracer_interrupt_later(struct tracer *tracer, pid_t tid);
-size_t __real_profile_sample(struct profile *profile, struct cache *cache, const uint32_t *words,
-			     size_t count);
-size_t __wrap_profile_sample(struct profile *profile, struct cache *cache, const uint32_t *words,
-			     size_t count);
+size_t __real_profile_sample(struct branch_profile *profile, struct cache *cache,
+			     const uint32_t *words, size_t count);
+size_t __wrap_profile_sample(struct branch_profile *profile, struct cache *cache,
+			     const uint32_t *words, size_t count);
 /* NOLINTEND(bugprone-reserved-identifier) */
 
 static struct user_regs_struct raw_registers(pid_t tid)
@@ -78,18 +78,19 @@ static void visit(address_t place)
 
 /* Holds the translator back until the thread is about to sleep, so that it takes the longest way
  * through the mailbox. Returns false if the thread has been left waiting to be stopped. */
-static bool step_once(pid_t tid, const struct user_regs_struct *registers, struct atlas *atlas)
+static bool step_once(pid_t tid, const struct user_regs_struct *registers,
+		      struct space_paths *space_paths)
 {
 	bool may_sleep = registers->rax == SYS_futex && registers->rsi == FUTEX_WAIT;
 	if (may_sleep)
-		atlas_unlock(&atlas);
+		space_paths_unlock(&space_paths);
 	__real_ptrace(PTRACE_SINGLESTEP, tid, 0, 0);
 	int status;
 	pid_t stopped;
 	while (!(stopped = waitpid(tid, &status, may_sleep ? WNOHANG : 0)) && !test.stop_wanted)
 		sched_yield();
 	if (may_sleep)
-		atlas_lock(atlas);
+		space_paths_lock(space_paths);
 	CHECK(!stopped || (WIFSTOPPED(status) && WSTOPSIG(status) == SIGTRAP), "status %#x",
 	      status);
 	return stopped;
@@ -97,8 +98,9 @@ static bool step_once(pid_t tid, const struct user_regs_struct *registers, struc
 
 static bool creep(pid_t tid)
 {
-	struct atlas *atlas = atlas_of(process_space(thread_process(test.thread)));
-	WITH_ATLAS_LOCKED(atlas);
+	struct space_paths *space_paths =
+		space_paths_of(process_space(thread_process(test.thread)));
+	WITH_PATHS_LOCKED(space_paths);
 	test.stop_wanted = false;
 	while (!test.stop_wanted) {
 		struct user_regs_struct registers = raw_registers(tid);
@@ -107,7 +109,7 @@ static bool creep(pid_t tid)
 			thread_request_halt(test.thread);
 			break;
 		}
-		if (!step_once(tid, &registers, atlas))
+		if (!step_once(tid, &registers, space_paths))
 			return false;
 	}
 	return true;
@@ -134,8 +136,8 @@ void __wrap_tracer_interrupt_later(struct tracer *tracer, pid_t tid)
 }
 
 /* No fragment may give way to a trace before all of it has been visited. */
-size_t __wrap_profile_sample(struct profile *profile, struct cache *cache, const uint32_t *words,
-			     size_t count)
+size_t __wrap_profile_sample(struct branch_profile *profile, struct cache *cache,
+			     const uint32_t *words, size_t count)
 {
 	return test.creeping ? count : __real_profile_sample(profile, cache, words, count);
 }
@@ -164,7 +166,7 @@ static void start_twin(char **argv)
 /* With `probes`, the targets of calls are probed, with their returns. */
 static struct {
 	struct points points;
-	struct prober prober;
+	struct probe_thread probed;
 	routine_list routines;
 	struct map targets;
 	uint64_t hits;     /* at entries */
@@ -176,16 +178,17 @@ static void count_hit(const struct raw_hit *hit)
 	probing.hits += probing.routines.items[hit->site]->opens.size > 0;
 }
 
-static void take_inline_hits(struct prober *prober, const uint8_t *hits, size_t size)
+static void take_inline_hits(struct probe_thread *probed, const uint8_t *hits, size_t size)
 {
-	(void)prober;
+	(void)probed;
 	for (const uint8_t *at = hits; at < hits + size; at += raw_hit_size((const void *)at))
 		count_hit((const void *)at);
 }
 
-static void take_stub_hit(struct prober *prober, const struct routine *routine, struct buffer *hit)
+static void take_stub_hit(struct probe_thread *probed, const struct routine *routine,
+			  struct buffer *hit)
 {
-	(void)prober, (void)routine;
+	(void)probed, (void)routine;
 	count_hit(hit_in(hit));
 }
 
@@ -289,8 +292,8 @@ static enum event_kind resume(void)
 	while (!tracer_next_event(test.tracer, &event))
 		sched_yield();
 	if (event.from_recorder) {
-		interpret_point(&probing.prober, take_stub_hit);
-		probing.prober.done.pc = event.address;
+		interpret_point(&probing.probed, take_stub_hit);
+		probing.probed.done.pc = event.address;
 		return EVENT_HALTED;
 	}
 	CHECK(event.kind == EVENT_HALTED || event.signal == SIGTRAP, "event %d, signal %d",
@@ -331,9 +334,10 @@ static void visit_everything(void)
 
 static bool has_trace(void)
 {
-	struct atlas *atlas = atlas_of(process_space(thread_process(test.thread)));
-	WITH_ATLAS_LOCKED(atlas);
-	vector_each(entry, &atlas->paths.entries)
+	struct space_paths *space_paths =
+		space_paths_of(process_space(thread_process(test.thread)));
+	WITH_PATHS_LOCKED(space_paths);
+	vector_each(entry, &space_paths->paths.entries)
 		if (entry->segment_count > 1)
 			return true;
 	return false;
@@ -365,8 +369,8 @@ static struct error *start(char **argv, struct sink *sink)
 static int stop_in_probes(void)
 {
 	points_init(&probing.points, process_space(thread_process(test.thread)), true, NULL);
-	probing.prober.take = take_inline_hits;
-	prober_attach(&probing.prober, test.thread, &probing.points);
+	probing.probed.take = take_inline_hits;
+	probe_thread_attach(&probing.probed, test.thread, &probing.points);
 	run_laps(2, true);
 	arm_probes();
 	visit_everything();

@@ -165,9 +165,9 @@ static void note_hold(struct kernel_tap *tap, uint64_t since)
 	pthread_mutex_unlock(&tap->lock);
 }
 
-static void on_served(struct prober *prober)
+static void on_served(struct probe_thread *probed)
 {
-	note_hold(CONTAINER_OF(prober, struct subject, prober)->tap, trace_now());
+	note_hold(CONTAINER_OF(probed, struct subject, probed)->tap, trace_now());
 }
 
 static void on_held(struct driver *driver, struct thread *thread, bool held)
@@ -199,7 +199,7 @@ void kernel_attach(struct subject *subject)
 		return;
 	}
 	subject->tap = xmemdup(&tap, sizeof(tap));
-	subject->prober.served = on_served;
+	subject->probed.served = on_served;
 	tracer_driver(probes->tracer)->held = on_held;
 }
 
@@ -280,13 +280,13 @@ static void take_sample(struct reading *reading, struct reader *body)
 	size_t size = reader_number(body, 4);
 	const uint8_t *record = reader_bytes(body, size);
 	address_t pc = reader_number(body, 8) ? reader_number(body, 8) : 0;
-	if (body->failure || range_contains(subject->prober.own_code, pc) ||
+	if (body->failure || range_contains(subject->probed.own_code, pc) ||
 	    was_held(reading, range_sized(time, 1)))
 		return;
 	reading->record = reader_over(record, size);
 	uint16_t id = reader_number(&reading->record, 2);
 	if (!id && kernel->fault &&
-	    !recording_owns(thread_process(subject->prober.thread), range_sized(address, 1)))
+	    !recording_owns(thread_process(subject->probed.thread), range_sized(address, 1)))
 		put(subject, kernel->fault, time, (const uint64_t[2]){address});
 	CLEANUP(buffer_deinit) struct buffer hit = {0};
 	const struct agent_host host = {reading, .read_memory = read_record};
@@ -354,7 +354,7 @@ void kernel_detach(struct subject *subject)
 		notice("thread %d made kernel events faster than they could be read, and %" PRIu64
 		       " are lost; ask for fewer",
 		       subject->tid, tap->lost);
-	subject->prober.served = NULL;
+	subject->probed.served = NULL;
 	subject->tap = NULL;
 	close_tap(tap);
 }

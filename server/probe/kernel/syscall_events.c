@@ -61,7 +61,7 @@ static struct text read_text(struct thread *thread, address_t address, uint64_t 
 
 void syscall_events_enter(struct subject *subject, int number)
 {
-	struct thread *thread = subject->prober.thread;
+	struct thread *thread = subject->probed.thread;
 	const struct user_regs_struct *r = thread_registers(thread);
 	const struct routine *routine = routine_for(subject->probes, number);
 	syscall_events_leave(subject, false);
@@ -87,7 +87,7 @@ void syscall_events_leave(struct subject *subject, bool returned)
 	if (!call)
 		return;
 	subject->syscall = NULL;
-	struct thread *thread = subject->prober.thread;
+	struct thread *thread = subject->probed.thread;
 	int64_t result = returned ? (int64_t)thread_registers(thread)->rax : 0;
 	CLEANUP(buffer_deinit) struct buffer hit = {0};
 	hit_begin(&hit, call->routine->site.about.id, call->time);

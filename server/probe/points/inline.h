@@ -11,7 +11,7 @@
 /* A fragment may only start at such an address. */
 static inline bool probe_is_at(const struct cache *cache, address_t pc)
 {
-	return points_at(cache->atlas->points, pc);
+	return points_at(cache->space_paths->points, pc);
 }
 
 /* Emits the point at the fragment's start. Returns the jump to take when the stub must run it; the
@@ -22,17 +22,17 @@ uint16_t probe_restore(const struct cache *cache, const struct context *context,
 		       struct user_regs_struct *registers);
 /* Readies the seat of a thread that is about to enter a fragment, and says where it goes in; or 0
  * if it must take a native step. */
-address_t probe_enter(struct cache *cache, struct seat *seat, uint32_t fragment);
+address_t probe_enter(struct cache *cache, struct thread_slot *slot, uint32_t fragment);
 /* Takes the hits and frames of a thread that has left the cache at `cache_pc`, and is now native.
  * `began` says that nothing of its fragment's path has run, and `undone` that a branch has been
  * taken back. Returns whether it asks for the stub. */
-bool probe_leave(const struct cache *cache, struct seat *seat, address_t cache_pc, bool began,
-		 bool undone);
+bool probe_leave(const struct cache *cache, struct thread_slot *slot, address_t cache_pc,
+		 bool began, bool undone);
 /* For a thread that waits at an EXIT_PROBE. If that is for want of room, this sets its hits aside
  * for the tracer's thread, and returns true: it can then enter the fragment again. */
-bool probe_make_room(const struct cache *cache, struct seat *seat);
+bool probe_make_room(const struct cache *cache, struct thread_slot *slot);
 /* The translator is about to answer a seat. */
-void probe_serving(const struct seat *seat);
+void probe_serving(const struct thread_slot *slot);
 /* A system call is about to be made, and may make memory unreadable. */
 void probe_will_call(const struct cache *cache, const struct syscall *call);
 
@@ -44,5 +44,5 @@ bool probe_intercepts(struct thread *thread, const struct step *step);
 void probe_stepped(struct driver *driver, struct thread *thread, const struct step *step);
 void probe_entered_handler(struct driver *driver, struct thread *thread, int signal);
 void probe_returned(struct thread *thread);
-/* As prober_drain. */
+/* As probe_thread_drain. */
 void probe_drain(struct thread *thread);

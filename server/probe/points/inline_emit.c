@@ -166,20 +166,20 @@ static void emit_operation(const struct assembler *self, enum opcode opcode, uin
 static uint8_t *emit_expression(const struct assembler *self, const struct buffer *code)
 {
 	struct emitter *emitter = self->emitter;
-	struct place {
+	struct bytecode_label {
 		cache_offset code;
 		uint8_t *jump;
 		size_t target;
 	};
-	AUTO_FREE struct place *places = xcalloc(code->size, sizeof(*places));
+	AUTO_FREE struct bytecode_label *places = xcalloc(code->size, sizeof(*places));
 	uint8_t *on_fault = put_with_label(emitter, piece_on_fault);
 	for (size_t at = 0; at < code->size;) {
-		struct place *place = &places[at];
+		struct bytecode_label *place = &places[at];
 		enum opcode opcode = code->data[at++];
 		uint64_t operand = 0;
 		for (size_t left = code_operand_size(opcode); left; left--)
 			operand = operand << 8 | code->data[at++];
-		*place = (struct place){here(emitter), .target = operand};
+		*place = (struct bytecode_label){here(emitter), .target = operand};
 		if (opcode == OP_IF_GOTO)
 			put(emitter, piece_pop_and_test);
 		if (opcode == OP_IF_GOTO || opcode == OP_GOTO)
@@ -189,7 +189,7 @@ static uint8_t *emit_expression(const struct assembler *self, const struct buffe
 		else if (opcode != OP_END) /* which is always last */
 			emit_operation(self, opcode, operand);
 	}
-	for (const struct place *place = places; place < places + code->size; place++)
+	for (const struct bytecode_label *place = places; place < places + code->size; place++)
 		if (place->jump)
 			emit_point(emitter, place->jump, places[place->target].code);
 	return on_fault;
@@ -340,7 +340,7 @@ static bool can_be_inline(const struct cache *cache, const arming_list *armings,
 		*closes |= arming->returning;
 		opens |= !arming->returning && routine->opens.size;
 	}
-	return bytes <= MOST_BYTES && !(opens && *closes) && cache->dialect.stamps;
+	return bytes <= MOST_BYTES && !(opens && *closes) && cache->options.stamps;
 }
 
 static void set_probing(struct emitter *emitter, bool probing)
@@ -360,7 +360,7 @@ static void emit_way_back(struct emitter *emitter)
 uint8_t *probe_emit(struct emitter *emitter)
 {
 	const arming_list *armings =
-		points_at(emitter->cache->atlas->points, emitter->fragment.start);
+		points_at(emitter->cache->space_paths->points, emitter->fragment.start);
 	struct assembler self = {emitter};
 	emit_spill(emitter, REGISTER_RCX);
 	emit_save_flags(emitter);

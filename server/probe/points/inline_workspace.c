@@ -24,13 +24,13 @@ struct header {
 
 static bool load(const struct cache *cache, address_t address, void *bytes, size_t size)
 {
-	return pread(cache->source.memory_fd, bytes, size, (off_t)address) == (ssize_t)size;
+	return pread(cache->program.memory_fd, bytes, size, (off_t)address) == (ssize_t)size;
 }
 
 /* It fails only if the process has just been killed. */
 static bool store(const struct cache *cache, address_t address, const void *bytes, size_t size)
 {
-	return pwrite(cache->source.memory_fd, bytes, size, (off_t)address) == (ssize_t)size;
+	return pwrite(cache->program.memory_fd, bytes, size, (off_t)address) == (ssize_t)size;
 }
 
 uint16_t probe_restore(const struct cache *cache, const struct context *context,
@@ -49,9 +49,9 @@ uint16_t probe_restore(const struct cache *cache, const struct context *context,
 	return saved[WORK_FLAGS / 8];
 }
 
-static void publish_keys(struct cache *cache, struct prober *prober)
+static void publish_keys(struct cache *cache, struct probe_thread *probed)
 {
-	struct points *points = prober->points;
+	struct points *points = probed->points;
 	_Atomic uint64_t *table = (_Atomic uint64_t *)(cache->region.data + REGION_KEYS);
 	if (points->keys_published &&
 	    (points->keys_are_stale || points->keys_published > KEY_SLOTS * 3 / 4)) {
@@ -60,13 +60,13 @@ static void publish_keys(struct cache *cache, struct prober *prober)
 		points->keys_published = 0;
 	}
 	points->keys_are_stale = false;
-	vector_each(key, &prober->keys) {
+	vector_each(key, &probed->keys) {
 		size_t slot = *key * KEY_MULTIPLIER >> (64 - KEY_BITS);
 		for (size_t i = 0; i < KEY_SLOTS && table[slot] && table[slot] != *key; i++)
 			slot = (slot + 1) % KEY_SLOTS;
 		points->keys_published += !atomic_exchange(&table[slot], *key);
 	}
-	prober->keys.count = 0;
+	probed->keys.count = 0;
 }
 
 /* The run of readable mappings around an address. The kernel's own pages can raise SIGBUS. */
@@ -88,25 +88,26 @@ static struct range readable_around(const struct buffer *maps, address_t address
 	return range_contains(run, address) ? run : (struct range){0};
 }
 
-static bool is_readable(const struct seat *seat, address_t address)
+static bool is_readable(const struct thread_slot *slot, address_t address)
 {
 	for (size_t i = 0; i < READABLE_RANGES; i++)
-		if (range_contains(seat->readable[i], address))
+		if (range_contains(slot->readable[i], address))
 			return true;
 	return false;
 }
 
 /* The newest range goes first, and pushes out one that is empty or overlaps it, or else the last.
  */
-static void learn_readable(const struct cache *cache, struct seat *seat, struct prober *prober)
+static void learn_readable(const struct cache *cache, struct thread_slot *slot,
+			   struct probe_thread *probed)
 {
 	CLEANUP(buffer_deinit) struct buffer maps = {0};
-	vector_each(address, &prober->readable) {
-		if (is_readable(seat, *address))
+	vector_each(address, &probed->readable) {
+		if (is_readable(slot, *address))
 			continue;
 		if (!maps.size)
-			error_free(proc_read_maps(space_maps_fd(prober->points->space), &maps));
-		struct range range = readable_around(&maps, *address), *all = seat->readable;
+			error_free(proc_read_maps(space_maps_fd(probed->points->space), &maps));
+		struct range range = readable_around(&maps, *address), *all = slot->readable;
 		size_t old = 0;
 		while (old < READABLE_RANGES - 1 && all[old].begin < all[old].end &&
 		       !range_overlaps(all[old], range))
@@ -115,9 +116,9 @@ static void learn_readable(const struct cache *cache, struct seat *seat, struct 
 		all[0] = range;
 	}
 	if (maps.size)
-		store(cache, seat->workspace + WORK_READABLE, seat->readable,
-		      sizeof(seat->readable));
-	prober->readable.count = 0;
+		store(cache, slot->workspace + WORK_READABLE, slot->readable,
+		      sizeof(slot->readable));
+	probed->readable.count = 0;
 }
 
 static struct range range_at_risk(const struct syscall *call, struct range given)
@@ -131,178 +132,180 @@ static struct range range_at_risk(const struct syscall *call, struct range given
 void probe_will_call(const struct cache *cache, const struct syscall *call)
 {
 	struct range ranges[SYSCALL_MAX_RANGES];
-	size_t count = cache->atlas->points ? syscall_ranges(call, ranges) : 0;
-	if (cache->atlas->points && call->number == SYS_brk)
+	size_t count = cache->space_paths->points ? syscall_ranges(call, ranges) : 0;
+	if (cache->space_paths->points && call->number == SYS_brk)
 		ranges[count++] = range_sized(align_up(call->arguments[0], PAGE_BYTES), 1);
 	for (size_t i = 0; i < count; i++) {
 		struct range gone = range_at_risk(call, ranges[i]);
-		vector_each(seat, &cache->region.seats) {
+		vector_each(slot, &cache->region.slots) {
 			for (size_t j = 0; j < READABLE_RANGES; j++) {
-				struct range *range = &seat->readable[j];
+				struct range *range = &slot->readable[j];
 				if (!range_overlaps(*range, gone))
 					continue;
 				range->end = MAX(range->begin, gone.begin);
 				store(cache,
-				      seat->workspace + WORK_READABLE + j * sizeof(*range) + 8,
+				      slot->workspace + WORK_READABLE + j * sizeof(*range) + 8,
 				      &range->end, sizeof(range->end));
 			}
 		}
 	}
 }
 
-static void lend_frames(const struct cache *cache, struct seat *seat, struct prober *prober)
+static void lend_frames(const struct cache *cache, struct thread_slot *slot,
+			struct probe_thread *probed)
 {
 	struct frame frames[1 + LENT_FRAMES];
-	size_t count = MIN(prober->frames.count, LENT_FRAMES);
-	prober->frames.count -= count;
-	frames[0] = (struct frame){prober->frames.count ? 0 : UINT64_MAX, UINT64_MAX};
+	size_t count = MIN(probed->frames.count, LENT_FRAMES);
+	probed->frames.count -= count;
+	frames[0] = (struct frame){probed->frames.count ? 0 : UINT64_MAX, UINT64_MAX};
 	if (count)
-		memcpy(frames + 1, prober->frames.items + prober->frames.count,
+		memcpy(frames + 1, probed->frames.items + probed->frames.count,
 		       count * FRAME_BYTES);
 	struct header header = {WORK_HITS, WORK_FRAMES + count * FRAME_BYTES};
-	seat->hits_taken = WORK_HITS;
-	store(cache, seat->workspace + WORK_FRAMES, frames, (1 + count) * FRAME_BYTES);
-	store(cache, seat->workspace + WORK_COMMITTED, &header, sizeof(header));
+	slot->hits_taken = WORK_HITS;
+	store(cache, slot->workspace + WORK_FRAMES, frames, (1 + count) * FRAME_BYTES);
+	store(cache, slot->workspace + WORK_COMMITTED, &header, sizeof(header));
 }
 
 /* Views leave this time out of the call that it fell in. */
-static void log_wait(const struct cache *cache, struct prober *prober)
+static void log_wait(const struct cache *cache, struct probe_thread *probed)
 {
-	struct block_log *log = logger_log(prober->thread);
+	struct block_log *log = logger_log(probed->thread);
 	uint32_t word =
-		STALL_HEAD | MIN((__rdtsc() - prober->waiting_since) >> STALL_SHIFT, STALL_MOST);
-	if (log && prober->waiting_since && cache->dialect.timed_calls)
+		STALL_HEAD | MIN((__rdtsc() - probed->waiting_since) >> STALL_SHIFT, STALL_MOST);
+	if (log && probed->waiting_since && cache->options.timed_calls)
 		block_log_append(log, &word, 1, log->pc);
-	prober->waiting_since = 0;
+	probed->waiting_since = 0;
 }
 
-address_t probe_enter(struct cache *cache, struct seat *seat, uint32_t index)
+address_t probe_enter(struct cache *cache, struct thread_slot *slot, uint32_t index)
 {
 	const struct fragment *fragment = cache_fragment(cache, index);
-	struct prober *prober = prober_of(seat->thread);
-	if (!prober) /* inline code would find no workspace ready */
-		return cache->atlas->points ? 0 : cache_way_in(cache, index);
-	prober->own_code = range_sized(cache->region.base + REGION_CODE,
+	struct probe_thread *probed = probe_thread_of(slot->thread);
+	if (!probed) /* inline code would find no workspace ready */
+		return cache->space_paths->points ? 0 : cache_way_in(cache, index);
+	probed->own_code = range_sized(cache->region.base + REGION_CODE,
 				       runtime_offset(runtime_end) - REGION_CODE);
-	bool done = prober->done.pc == fragment->start && fragment->committed;
+	bool done = probed->done.pc == fragment->start && fragment->committed;
 	if (done && !fragment->past_probe)
 		return 0;
-	prober->done.pc = 0;
-	publish_keys(cache, prober);
-	learn_readable(cache, seat, prober);
-	lend_frames(cache, seat, prober);
-	log_wait(cache, prober);
+	probed->done.pc = 0;
+	publish_keys(cache, probed);
+	learn_readable(cache, slot, probed);
+	lend_frames(cache, slot, probed);
+	log_wait(cache, probed);
 	return done ? cache->region.base + fragment->code + fragment->past_probe
 		    : cache_way_in(cache, index);
 }
 
 /* Copies the hits that have not been seen yet to the prober's. */
-static struct header gather_hits(const struct cache *cache, struct seat *seat,
-				 struct prober *prober)
+static struct header gather_hits(const struct cache *cache, struct thread_slot *slot,
+				 struct probe_thread *probed)
 {
 	struct header header = {0};
-	load(cache, seat->workspace + WORK_COMMITTED, &header, sizeof(header));
-	if (header.hits_end <= seat->hits_taken || header.hits_end > WORK_END)
+	load(cache, slot->workspace + WORK_COMMITTED, &header, sizeof(header));
+	if (header.hits_end <= slot->hits_taken || header.hits_end > WORK_END)
 		return header;
-	size_t size = header.hits_end - seat->hits_taken;
-	if (ring_read(cache, seat, seat->workspace + seat->hits_taken,
-		      buffer_reserve(&prober->gathered, size), size))
-		prober->gathered.size += size;
-	seat->hits_taken = header.hits_end;
+	size_t size = header.hits_end - slot->hits_taken;
+	if (ring_read(cache, slot, slot->workspace + slot->hits_taken,
+		      buffer_reserve(&probed->gathered, size), size))
+		probed->gathered.size += size;
+	slot->hits_taken = header.hits_end;
 	return header;
 }
 
-static struct buffer claim_gathered(struct prober *prober)
+static struct buffer claim_gathered(struct probe_thread *probed)
 {
-	struct buffer hits = prober->gathered;
-	prober->gathered = (struct buffer){0};
-	prober->wants_drain = false;
+	struct buffer hits = probed->gathered;
+	probed->gathered = (struct buffer){0};
+	probed->wants_drain = false;
 	return hits;
 }
 
-bool probe_make_room(const struct cache *cache, struct seat *seat)
+bool probe_make_room(const struct cache *cache, struct thread_slot *slot)
 {
-	struct prober *prober = seat->workspace ? prober_of(seat->thread) : NULL;
+	struct probe_thread *probed = slot->workspace ? probe_thread_of(slot->thread) : NULL;
 	struct header header = {0};
-	if (!prober || prober->gathered.size >= MOST_GATHERED_BYTES ||
-	    !load(cache, seat->workspace + WORK_COMMITTED, &header, sizeof(header)) ||
+	if (!probed || probed->gathered.size >= MOST_GATHERED_BYTES ||
+	    !load(cache, slot->workspace + WORK_COMMITTED, &header, sizeof(header)) ||
 	    header.hits_end <= WORK_HITS_LIMIT || header.hits_end > WORK_END)
 		return false;
-	header = (struct header){WORK_HITS, gather_hits(cache, seat, prober).top_frame};
-	seat->hits_taken = WORK_HITS;
-	store(cache, seat->workspace + WORK_COMMITTED, &header, sizeof(header));
-	prober->wants_drain = true;
+	header = (struct header){WORK_HITS, gather_hits(cache, slot, probed).top_frame};
+	slot->hits_taken = WORK_HITS;
+	store(cache, slot->workspace + WORK_COMMITTED, &header, sizeof(header));
+	probed->wants_drain = true;
 	kill(getpid(), SIGCHLD); /* which wakes the tracer */
 	return true;
 }
 
-bool probe_leave(const struct cache *cache, struct seat *seat, address_t cache_pc, bool began,
-		 bool undone)
+bool probe_leave(const struct cache *cache, struct thread_slot *slot, address_t cache_pc,
+		 bool began, bool undone)
 {
-	struct prober *prober = prober_of(seat->thread);
-	if (!prober)
+	struct probe_thread *probed = probe_thread_of(slot->thread);
+	if (!probed)
 		return false;
-	struct header header = gather_hits(cache, seat, prober);
-	CLEANUP(buffer_deinit) struct buffer hits = claim_gathered(prober);
-	prober->take(prober, hits.data, hits.size);
+	struct header header = gather_hits(cache, slot, probed);
+	CLEANUP(buffer_deinit) struct buffer hits = claim_gathered(probed);
+	probed->take(probed, hits.data, hits.size);
 	size_t count = (header.top_frame - WORK_FRAMES) / FRAME_BYTES;
 	if (count && header.top_frame > WORK_FRAMES && header.top_frame < WORK_FRAMES_END) {
-		vector_reserve(&prober->frames, count);
-		if (load(cache, seat->workspace + WORK_FRAMES + FRAME_BYTES,
-			 prober->frames.items + prober->frames.count, count * FRAME_BYTES))
-			prober->frames.count += count;
+		vector_reserve(&probed->frames, count);
+		if (load(cache, slot->workspace + WORK_FRAMES + FRAME_BYTES,
+			 probed->frames.items + probed->frames.count, count * FRAME_BYTES))
+			probed->frames.count += count;
 	}
 	cache_offset offset = cache_pc - cache->region.base;
 	uint32_t index =
 		offset >= runtime_offset(runtime_end) ? cache_fragment_at(cache, offset) : 0;
 	const struct fragment *fragment = index ? cache_fragment(cache, index) : NULL;
-	const struct user_regs_struct *registers = thread_registers(seat->thread);
+	const struct user_regs_struct *registers = thread_registers(slot->thread);
 	if (undone ||
 	    (began && fragment && fragment->committed && registers->rip == fragment->start &&
 	     offset - fragment->code >= fragment->committed))
-		prober->done = (struct arrival){registers->rip, registers->rsp};
+		probed->done = (struct arrival){registers->rip, registers->rsp};
 	return header.asks;
 }
 
-void probe_serving(const struct seat *seat)
+void probe_serving(const struct thread_slot *slot)
 {
-	struct prober *prober = seat->workspace ? prober_of(seat->thread) : NULL;
-	if (prober && prober->served)
-		prober->served(prober);
+	struct probe_thread *probed = slot->workspace ? probe_thread_of(slot->thread) : NULL;
+	if (probed && probed->served)
+		probed->served(probed);
 }
 
 static struct buffer claim_while_running(struct thread *thread)
 {
-	struct cache *cache = &engine_of_thread(thread)->cache;
-	WITH_ATLAS_LOCKED(cache->atlas);
-	gather_hits(cache, &cache->region.seats.items[runner_of(thread)->seat], prober_of(thread));
-	return claim_gathered(prober_of(thread));
+	struct cache *cache = &translated_space_of_thread(thread)->cache;
+	WITH_PATHS_LOCKED(cache->space_paths);
+	gather_hits(cache, &cache->region.slots.items[translated_thread_of(thread)->slot],
+		    probe_thread_of(thread));
+	return claim_gathered(probe_thread_of(thread));
 }
 
 void probe_drain(struct thread *thread)
 {
-	if (!thread_is_live(thread) || !runner_of(thread)->inside)
+	if (!thread_is_live(thread) || !translated_thread_of(thread)->inside)
 		return;
 	CLEANUP(buffer_deinit) struct buffer hits = claim_while_running(thread);
-	prober_of(thread)->take(prober_of(thread), hits.data, hits.size);
+	probe_thread_of(thread)->take(probe_thread_of(thread), hits.data, hits.size);
 }
 
 bool probe_intercepts(struct thread *thread, const struct step *step)
 {
-	struct prober *prober = prober_of(thread);
-	if (!prober || step->restart)
+	struct probe_thread *probed = probe_thread_of(thread);
+	if (!probed || step->restart)
 		return false;
-	if (prober->done.pc != step->insn.address &&
-	    points_at(prober->points, step->insn.address)) {
-		prober->waiting_since = __rdtsc();
+	if (probed->done.pc != step->insn.address &&
+	    points_at(probed->points, step->insn.address)) {
+		probed->waiting_since = __rdtsc();
 		thread_report_breakpoint(thread);
 		return true;
 	}
-	struct engine *engine = engine_of_thread(thread);
-	if (step->insn.class == INSN_SYSCALL && engine->mailbox) {
+	struct translated_space *translated = translated_space_of_thread(thread);
+	if (step->insn.class == INSN_SYSCALL && translated->worker) {
 		struct syscall call = syscall_of(thread_registers(thread));
-		WITH_ATLAS_LOCKED(engine->cache.atlas);
-		probe_will_call(&engine->cache, &call);
+		WITH_PATHS_LOCKED(translated->cache.space_paths);
+		probe_will_call(&translated->cache, &call);
 	}
 	return false;
 }
@@ -310,8 +313,8 @@ bool probe_intercepts(struct thread *thread, const struct step *step)
 void probe_stepped(struct driver *driver, struct thread *thread, const struct step *step)
 {
 	logger_stepped(driver, thread, step);
-	if (prober_of(thread))
-		prober_of(thread)->done.pc = 0;
+	if (probe_thread_of(thread))
+		probe_thread_of(thread)->done.pc = 0;
 }
 
 /* A handler that was left by a jump never comes back for its note, so a new one in its place on the
@@ -319,30 +322,30 @@ void probe_stepped(struct driver *driver, struct thread *thread, const struct st
 void probe_entered_handler(struct driver *driver, struct thread *thread, int signal)
 {
 	logger_entered_handler(driver, thread, signal);
-	struct prober *prober = prober_of(thread);
-	if (!prober)
+	struct probe_thread *probed = probe_thread_of(thread);
+	if (!probed)
 		return;
-	prober->done.signal_frame = thread_registers(thread)->rsp;
-	for (size_t i = prober->interrupted.count; i-- > 0;)
-		if (prober->interrupted.items[i].signal_frame == prober->done.signal_frame ||
-		    (!i && prober->interrupted.count == MAX_INTERRUPTED))
-			vector_remove(&prober->interrupted, i);
-	if (prober->done.pc)
-		vector_push(&prober->interrupted, prober->done);
-	prober->done.pc = 0;
+	probed->done.signal_frame = thread_registers(thread)->rsp;
+	for (size_t i = probed->interrupted.count; i-- > 0;)
+		if (probed->interrupted.items[i].signal_frame == probed->done.signal_frame ||
+		    (!i && probed->interrupted.count == MAX_INTERRUPTED))
+			vector_remove(&probed->interrupted, i);
+	if (probed->done.pc)
+		vector_push(&probed->interrupted, probed->done);
+	probed->done.pc = 0;
 }
 
 void probe_returned(struct thread *thread)
 {
-	struct prober *prober = prober_of(thread);
-	if (!prober || !prober->interrupted.count || !thread_returned_elsewhere(thread))
+	struct probe_thread *probed = probe_thread_of(thread);
+	if (!probed || !probed->interrupted.count || !thread_returned_elsewhere(thread))
 		return;
 	const struct user_regs_struct *registers = thread_registers(thread);
-	for (size_t i = prober->interrupted.count; i-- > 0;) {
-		const struct arrival *note = &prober->interrupted.items[i];
+	for (size_t i = probed->interrupted.count; i-- > 0;) {
+		const struct arrival *note = &probed->interrupted.items[i];
 		if (note->pc == registers->rip && note->sp == registers->rsp) {
-			prober->done = *note;
-			vector_remove(&prober->interrupted, i);
+			probed->done = *note;
+			vector_remove(&probed->interrupted, i);
 			return;
 		}
 	}

@@ -16,7 +16,7 @@
 
 struct machine {
 	struct agent_host host;
-	struct prober *prober;
+	struct probe_thread *probed;
 	struct user_regs_struct registers;
 	struct buffer xstate;
 	uint64_t bias;
@@ -129,7 +129,7 @@ static bool read_register(void *context, unsigned number, uint64_t *value)
 		return true;
 	}
 	if (!machine->xstate.size)
-		error_free(thread_read_xstate(machine->prober->thread, &machine->xstate));
+		error_free(thread_read_xstate(machine->probed->thread, &machine->xstate));
 	if (machine->xstate.size)
 		memcpy(value,
 		       machine->xstate.data + XMM_OFFSET + (size_t)16 * (number - DWARF_XMM0), 8);
@@ -150,12 +150,12 @@ size_t read_as_program(struct thread *thread, address_t address, void *bytes, si
 
 static size_t read_memory(void *context, address_t address, void *bytes, size_t size)
 {
-	struct prober *prober = ((struct machine *)context)->prober;
-	size_t count = read_as_program(prober->thread, address, bytes, size);
-	size_t noted = prober->readable.count;
-	if (count && prober->points->inlined && noted < MAX_READABLE &&
-	    (!noted || (prober->readable.items[noted - 1] ^ address) >= PAGE_BYTES))
-		vector_push(&prober->readable, address);
+	struct probe_thread *probed = ((struct machine *)context)->probed;
+	size_t count = read_as_program(probed->thread, address, bytes, size);
+	size_t noted = probed->readable.count;
+	if (count && probed->points->inlined && noted < MAX_READABLE &&
+	    (!noted || (probed->readable.items[noted - 1] ^ address) >= PAGE_BYTES))
+		vector_push(&probed->readable, address);
 	return count;
 }
 
@@ -165,23 +165,23 @@ static uint64_t *find_slot(void *context, unsigned number)
 	return frame && number < FRAME_SLOTS ? &frame->slots[number] : NULL;
 }
 
-static bool is_on_own_stack(const struct prober *prober, address_t sp)
+static bool is_on_own_stack(const struct probe_thread *probed, address_t sp)
 {
-	return sp - (prober->stack - STACK_REACH) < 2 * STACK_REACH;
+	return sp - (probed->stack - STACK_REACH) < 2 * STACK_REACH;
 }
 
 /* Drops the frames below `sp` whose calls have been left by a jump or an exception, and keeps those
  * that may be waiting on the stack of another coroutine. Returns how many are not below. */
-static size_t drop_below(struct prober *prober, address_t sp)
+static size_t drop_below(struct probe_thread *probed, address_t sp)
 {
-	size_t index = prober->frames.count;
-	for (; index && prober->frames.items[index - 1].sp < sp; index--) {
-		const struct frame *frame = &prober->frames.items[index - 1];
+	size_t index = probed->frames.count;
+	for (; index && probed->frames.items[index - 1].sp < sp; index--) {
+		const struct frame *frame = &probed->frames.items[index - 1];
 		address_t held = 0;
-		if (!is_on_own_stack(prober, sp) || !is_on_own_stack(prober, frame->sp))
-			read_as_program(prober->thread, frame->sp, &held, sizeof(held));
+		if (!is_on_own_stack(probed, sp) || !is_on_own_stack(probed, frame->sp))
+			read_as_program(probed->thread, frame->sp, &held, sizeof(held));
 		if (held != frame_return_address(frame))
-			vector_remove(&prober->frames, index - 1);
+			vector_remove(&probed->frames, index - 1);
 	}
 	return index;
 }
@@ -190,17 +190,17 @@ static void run_body(struct machine *machine, const struct routine *routine, hit
 {
 	CLEANUP(buffer_deinit) struct buffer hit = {0};
 	if (interpret_routine(routine, &machine->host, &hit))
-		take(machine->prober, routine, &hit);
+		take(machine->probed, routine, &hit);
 }
 
 static void close_frames(struct machine *machine, const arming_list *armings, hit_fn *take)
 {
-	struct prober *prober = machine->prober;
+	struct probe_thread *probed = machine->probed;
 	address_t sp = machine->registers.rsp - sizeof(address_t);
-	for (size_t index = drop_below(prober, sp);
-	     index && prober->frames.items[index - 1].sp == sp; index--) {
-		struct frame frame = prober->frames.items[index - 1];
-		vector_remove(&prober->frames, index - 1);
+	for (size_t index = drop_below(probed, sp);
+	     index && probed->frames.items[index - 1].sp == sp; index--) {
+		struct frame frame = probed->frames.items[index - 1];
+		vector_remove(&probed->frames, index - 1);
 		vector_each(arming, armings) {
 			const struct routine *opener = arming->routine;
 			if (!arming->returning || !opener->at_return ||
@@ -216,44 +216,44 @@ static void close_frames(struct machine *machine, const arming_list *armings, hi
 
 static struct frame *find_entry_frame(const struct machine *machine, const struct routine *entry)
 {
-	const struct prober *prober = machine->prober;
-	for (size_t i = prober->frames.count; entry && i-- > 0;)
-		if (prober->frames.items[i].key >> FRAME_ID_SHIFT == entry->site.about.id &&
-		    prober->frames.items[i].sp >= machine->registers.rsp)
-			return &prober->frames.items[i];
+	const struct probe_thread *probed = machine->probed;
+	for (size_t i = probed->frames.count; entry && i-- > 0;)
+		if (probed->frames.items[i].key >> FRAME_ID_SHIFT == entry->site.about.id &&
+		    probed->frames.items[i].sp >= machine->registers.rsp)
+			return &probed->frames.items[i];
 	return NULL;
 }
 
 /* A function may be entered with anything on the stack, and a breakpoint in data would harm it. */
-static bool watch_return(struct prober *prober, struct arming arming, address_t address)
+static bool watch_return(struct probe_thread *probed, struct arming arming, address_t address)
 {
-	struct process *process = thread_process(prober->thread);
+	struct process *process = thread_process(probed->thread);
 	arming.returning = true;
 	if (address >> FRAME_ID_SHIFT || address < NULL_REACH)
 		return false;
-	if (!points_have(prober->points, address, arming)) {
+	if (!points_have(probed->points, address, arming)) {
 		CLEANUP(code_maps_deinit) code_maps code = {0};
-		if (!prober->points->inlined)
+		if (!probed->points->inlined)
 			code_maps_read(&code, process, range_sized(address, 1), false);
-		if (!prober->points->inlined && !code.count)
+		if (!probed->points->inlined && !code.count)
 			return false;
-		points_add(prober->points, process, address, arming);
+		points_add(probed->points, process, address, arming);
 	}
-	if (prober->points->inlined)
-		vector_push(&prober->keys, frame_key(arming.routine, address));
+	if (probed->points->inlined)
+		vector_push(&probed->keys, frame_key(arming.routine, address));
 	return true;
 }
 
 /* Returns false if the routine runs once, and has. */
 static bool open_frame(struct machine *machine, struct arming arming)
 {
-	struct prober *prober = machine->prober;
+	struct probe_thread *probed = machine->probed;
 	const struct routine *routine = arming.routine;
 	struct frame frame = {0};
 	address_t back;
 	if (!evaluate(&routine->opens, &machine->host, &frame.sp) ||
 	    read_memory(machine, frame.sp, &back, sizeof(back)) != sizeof(back) ||
-	    !watch_return(prober, arming, back))
+	    !watch_return(probed, arming, back))
 		return true;
 	frame.key = frame_key(routine, back);
 	for (size_t i = 0; i < routine->slot_count; i++)
@@ -261,34 +261,34 @@ static bool open_frame(struct machine *machine, struct arming arming)
 			frame.slots[i] = 0;
 
 	/* Frames at the same place are those of tail calls, if they return to the same address. */
-	size_t place = drop_below(prober, frame.sp);
-	for (size_t i = place; i-- > 0 && prober->frames.items[i].sp == frame.sp;) {
-		if (frame_return_address(&prober->frames.items[i]) != back) {
-			vector_remove(&prober->frames, i);
+	size_t place = drop_below(probed, frame.sp);
+	for (size_t i = place; i-- > 0 && probed->frames.items[i].sp == frame.sp;) {
+		if (frame_return_address(&probed->frames.items[i]) != back) {
+			vector_remove(&probed->frames, i);
 			place--;
 		} else if (!routine->once) {
 			break;
-		} else if (prober->frames.items[i].key == frame.key) {
+		} else if (probed->frames.items[i].key == frame.key) {
 			return false;
 		}
 	}
-	if (prober->frames.count >= MAX_FRAMES)
+	if (probed->frames.count >= MAX_FRAMES)
 		return true;
-	vector_push(&prober->frames, frame);
-	struct frame *frames = prober->frames.items;
+	vector_push(&probed->frames, frame);
+	struct frame *frames = probed->frames.items;
 	memmove(frames + place + 1, frames + place,
-		(prober->frames.count - 1 - place) * sizeof(frame));
+		(probed->frames.count - 1 - place) * sizeof(frame));
 	frames[place] = frame;
 	return true;
 }
 
-void interpret_point(struct prober *prober, hit_fn *take)
+void interpret_point(struct probe_thread *probed, hit_fn *take)
 {
 	struct machine machine = {{&machine, read_register, read_memory, find_slot},
-				  prober,
-				  *thread_registers(prober->thread)};
+				  probed,
+				  *thread_registers(probed->thread)};
 	/* A routine may add to the point. */
-	const arming_list *current = points_at(prober->points, machine.registers.rip);
+	const arming_list *current = points_at(probed->points, machine.registers.rip);
 	arming_list armings = {0};
 	vector_append(&armings, current->items, current->count);
 	bool returns = false;

@@ -20,9 +20,9 @@ void hit_append_word(struct buffer *hit, uint64_t word);
 void hit_append_counted(struct buffer *hit, const void *bytes, size_t size, uint64_t flags);
 void hit_mark_fault(struct buffer *hit, size_t field);
 
-typedef void hit_fn(struct prober *prober, const struct routine *routine, struct buffer *hit);
+typedef void hit_fn(struct probe_thread *probed, const struct routine *routine, struct buffer *hit);
 
 /* Runs the point at the pc of a halted thread, and calls `take` for each routine that holds. */
-void interpret_point(struct prober *prober, hit_fn *take);
+void interpret_point(struct probe_thread *probed, hit_fn *take);
 /* Reads only what the program itself could. */
 size_t read_as_program(struct thread *thread, address_t address, void *bytes, size_t size);

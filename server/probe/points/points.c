@@ -11,13 +11,13 @@ static arming_list *list_in(const struct map_slot *slot)
 static void lock(const struct points *points)
 {
 	if (points->inlined)
-		pthread_mutex_lock(&atlas_of(points->space)->lock);
+		pthread_mutex_lock(&space_paths_of(points->space)->lock);
 }
 
 static void unlock(const struct points *points)
 {
 	if (points->inlined)
-		pthread_mutex_unlock(&atlas_of(points->space)->lock);
+		pthread_mutex_unlock(&space_paths_of(points->space)->lock);
 }
 
 void points_init(struct points *points, struct space *space, bool inlined,
@@ -34,7 +34,7 @@ void points_init(struct points *points, struct space *space, bool inlined,
 	}
 	lock(points);
 	if (inlined)
-		atlas_of(space)->points = points;
+		space_paths_of(space)->points = points;
 	unlock(points);
 }
 
@@ -49,7 +49,7 @@ void points_deinit(struct points *points)
 {
 	lock(points);
 	if (points->inlined)
-		atlas_of(points->space)->points = NULL;
+		space_paths_of(points->space)->points = NULL;
 	unlock(points);
 	for (size_t i = 0; i < points->lists.capacity; i++)
 		destroy_list(list_in(&points->lists.slots[i]));
@@ -118,31 +118,31 @@ void points_forget(struct points *points, struct process *process, struct range 
 	points->keys_are_stale = true;
 }
 
-struct prober *prober_of(struct thread *thread)
+struct probe_thread *probe_thread_of(struct thread *thread)
 {
-	return *recording_prober(thread);
+	return *recording_probe_thread(thread);
 }
 
-void prober_attach(struct prober *prober, struct thread *thread, struct points *points)
+void probe_thread_attach(struct probe_thread *probed, struct thread *thread, struct points *points)
 {
-	prober->thread = thread;
-	prober->points = points;
-	prober->stack = thread_registers(thread)->rsp;
-	*recording_prober(thread) = prober;
+	probed->thread = thread;
+	probed->points = points;
+	probed->stack = thread_registers(thread)->rsp;
+	*recording_probe_thread(thread) = probed;
 }
 
-void prober_detach(struct prober *prober)
+void probe_thread_detach(struct probe_thread *probed)
 {
-	*recording_prober(prober->thread) = NULL;
-	vector_deinit(&prober->frames);
-	vector_deinit(&prober->interrupted);
-	vector_deinit(&prober->readable);
-	vector_deinit(&prober->keys);
-	buffer_deinit(&prober->gathered);
-	prober->done = (struct arrival){0};
+	*recording_probe_thread(probed->thread) = NULL;
+	vector_deinit(&probed->frames);
+	vector_deinit(&probed->interrupted);
+	vector_deinit(&probed->readable);
+	vector_deinit(&probed->keys);
+	buffer_deinit(&probed->gathered);
+	probed->done = (struct arrival){0};
 }
 
-void prober_drain(struct prober *prober)
+void probe_thread_drain(struct probe_thread *probed)
 {
-	recording_drain_hits(prober->thread);
+	recording_drain_hits(probed->thread);
 }

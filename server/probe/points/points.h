@@ -35,16 +35,16 @@ struct arrival {
 	address_t signal_frame;
 };
 
-struct prober {
+struct probe_thread {
 	struct thread *thread;
 	struct points *points;
 	/* Takes hits that inline code has made. The program can have overwritten them. */
-	void (*take)(struct prober *prober, const uint8_t *hits, size_t size);
+	void (*take)(struct probe_thread *probed, const uint8_t *hits, size_t size);
 	struct buffer gathered;   /* on their way to that; it needs the atlas's lock */
 	_Atomic bool wants_drain; /* they are many */
 
 	/* Comes, on the translator's thread, as that answers the thread. May be NULL. */
-	void (*served)(struct prober *prober);
+	void (*served)(struct probe_thread *probed);
 	struct range own_code; /* in which the thread waits for that */
 
 	VECTOR(struct frame) frames; /* the lowest on the stack is last */
@@ -78,8 +78,8 @@ void points_forget(struct points *points, struct process *process, struct range 
 void points_refresh(const struct points *points, struct process *process, address_t address);
 
 /* NULL for a thread without probes. */
-struct prober *prober_of(struct thread *thread);
-void prober_attach(struct prober *prober, struct thread *thread, struct points *points);
-void prober_detach(struct prober *prober);
+struct probe_thread *probe_thread_of(struct thread *thread);
+void probe_thread_attach(struct probe_thread *probed, struct thread *thread, struct points *points);
+void probe_thread_detach(struct probe_thread *probed);
 /* Hands over the hits that a running thread has made so far. */
-void prober_drain(struct prober *prober);
+void probe_thread_drain(struct probe_thread *probed);

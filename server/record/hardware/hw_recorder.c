@@ -25,7 +25,7 @@ static struct station *station_of(const struct thread *thread)
 
 struct tapped *tapped_of(struct thread *thread)
 {
-	return track_of(thread)->state;
+	return thread_recording_of(thread)->state;
 }
 
 address_t tapped_pc(const struct tapped *tapped)
@@ -76,7 +76,7 @@ static struct error *open_tap(struct station *station, struct tapped *tapped)
 	size_t ring = tap->sink ? kind->whole_run_ring : MIN(tapped->wanted_size, kind->most_ring);
 	tap->ring_size = MAX(MIN(ring, station->ring_limit), kind->least_ring);
 	tap->size = kind->tail_is_ring && !tap->sink ? tap->ring_size : tapped->wanted_size;
-	track_of(tapped->thread)->granted = tap->size;
+	thread_recording_of(tapped->thread)->granted = tap->size;
 	TRY(tap_open(tap, thread_tid(tapped->thread)));
 	struct error *error = tracer_watch(tracer_of(tapped->thread), tap->event.fd);
 	if (error)
@@ -87,7 +87,7 @@ static struct error *open_tap(struct station *station, struct tapped *tapped)
 static void give_up(struct tapped *tapped, struct error *error)
 {
 	error_report(error_wrap(error, "thread %d goes on unrecorded", thread_tid(tapped->thread)));
-	tally_of(thread_process(tapped->thread))->unrecorded++;
+	process_stats_of(thread_process(tapped->thread))->unrecorded++;
 	end(tapped);
 	tapped->tap.start = 0;
 	tapped->tap.after_loss = true;
@@ -193,7 +193,7 @@ struct error *station_start(const struct tap_kind *kind, struct thread *thread, 
 		return NULL;
 	bool fresh = !tapped;
 	if (fresh) {
-		tapped = track_of(thread)->state = xmalloc(sizeof(*tapped));
+		tapped = thread_recording_of(thread)->state = xmalloc(sizeof(*tapped));
 		*tapped = (struct tapped){.thread = thread,
 					  .pid = process_pid(thread_process(thread))};
 		vector_push(&station->all, tapped);
@@ -223,7 +223,7 @@ void station_stop(struct thread *thread)
 			vector_remove(&station->all, i);
 	end(tapped);
 	free(tapped);
-	track_of(thread)->state = NULL;
+	thread_recording_of(thread)->state = NULL;
 }
 
 void station_destroy(void *state)

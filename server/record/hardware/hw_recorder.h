@@ -4,7 +4,7 @@
 #include "server/record/hardware/hw_trace.h"
 #include "server/record/recorder.h"
 
-/* A tail that was set aside, as tail_hold asks. */
+/* A tail that was set aside, as history_range_hold asks. */
 struct held_tail {
 	struct buffer trace;
 	address_t start;

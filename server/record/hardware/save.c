@@ -47,7 +47,7 @@ void save_to_sink(struct tap *tap, struct bytes piece, address_t pc)
 {
 	struct tapped *tapped = CONTAINER_OF(tap, struct tapped, tap);
 	struct sink *sink = sink_of(tapped->thread);
-	void *stream = track_of(tapped->thread)->stream;
+	void *stream = thread_recording_of(tapped->thread)->stream;
 	if (tap->after_loss) /* records of mappings were lost too */
 		code_history_look(tap->code, space_maps_fd(tapped->space));
 	/* The sink hears of no mapping that comes and goes between its looks. */

@@ -29,13 +29,13 @@ struct thread_notes {
 	struct backtrace stack; /* where its history starts */
 };
 
-struct tails {
+struct core_trace {
 	struct sink sink;
 	struct map processes;               /* pid to struct process_notes */
 	const struct thread_choice *choice; /* or NULL */
 	uint64_t serials;
-	tails_annex_fn *annex;
-	void *annex_context;
+	extra_chunks_fn *extra_chunks;
+	void *extra_chunks_context;
 };
 
 /* A snapshot may be taken of a whole run, whose threads are another sink's. */
@@ -72,20 +72,20 @@ static struct backtrace unwind_attached(struct process_notes *notes, struct thre
 
 static void on_started(struct sink *sink, struct thread *thread, struct thread *parent)
 {
-	struct tails *tails = CONTAINER_OF(sink, struct tails, sink);
+	struct core_trace *core_trace = CONTAINER_OF(sink, struct core_trace, sink);
 	struct process *process = thread_process(thread);
 	pid_t pid = process_pid(process);
 	bool attached = !parent && process_was_attached(process);
-	struct process_notes *notes = (void *)(uintptr_t)map_get(&tails->processes, pid);
+	struct process_notes *notes = (void *)(uintptr_t)map_get(&core_trace->processes, pid);
 	if (!notes) {
 		notes = xcalloc(1, sizeof(*notes));
 		notes->origin = parent     ? PROCESS_FORKED
 				: attached ? PROCESS_ATTACHED
 					   : PROCESS_LAUNCHED;
-		map_put(&tails->processes, pid, (uintptr_t)notes);
+		map_put(&core_trace->processes, pid, (uintptr_t)notes);
 	}
 	notes->threads++;
-	struct thread_notes own = {notes, ++tails->serials, trace_now()};
+	struct thread_notes own = {notes, ++core_trace->serials, trace_now()};
 	if (attached)
 		own.stack = unwind_attached(notes, thread);
 	*recording_sink_data(thread) = xmemdup(&own, sizeof(own));
@@ -93,13 +93,13 @@ static void on_started(struct sink *sink, struct thread *thread, struct thread *
 
 static void on_ending(struct sink *sink, struct thread *thread)
 {
-	struct tails *tails = CONTAINER_OF(sink, struct tails, sink);
+	struct core_trace *core_trace = CONTAINER_OF(sink, struct core_trace, sink);
 	AUTO_FREE struct thread_notes *own = notes_of(thread);
 	*recording_sink_data(thread) = NULL;
 	backtrace_deinit(&own->stack);
 	if (--own->process->threads)
 		return;
-	map_remove(&tails->processes, process_pid(thread_process(thread)));
+	map_remove(&core_trace->processes, process_pid(thread_process(thread)));
 	forget_departures(own->process);
 	unwinder_destroy(&own->process->unwinder);
 	free(own->process);
@@ -122,7 +122,7 @@ static uint64_t mark_in(const struct map *marks, struct thread *thread)
 static bool precedes_all_history(const struct departure *departure, const struct process *process)
 {
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
-		if (mark_in(&departure->marks, thread) > tail_oldest(thread))
+		if (mark_in(&departure->marks, thread) > history_range_oldest(thread))
 			return false;
 	return true;
 }
@@ -149,7 +149,7 @@ static void on_unmapping(struct sink *sink, struct thread *thread, struct range 
 		return;
 	}
 	for (struct thread *each = NULL; (each = process_next_thread(process, each));) {
-		uint64_t mark = tail_mark(each);
+		uint64_t mark = history_range_end(each);
 		if (mark)
 			map_put(&departure.marks, notes_of(each)->serial, mark);
 	}
@@ -160,42 +160,43 @@ static void on_unmapping(struct sink *sink, struct thread *thread, struct range 
 		forget_oldest(notes);
 }
 
-struct tails *tails_create(void)
+struct core_trace *core_trace_create(void)
 {
-	struct tails *tails = xcalloc(1, sizeof(*tails));
-	tails->sink = (struct sink){.started = on_started,
-				    .ending = on_ending,
-				    .executed = on_executed,
-				    .unmapping = on_unmapping};
-	return tails;
+	struct core_trace *core_trace = xcalloc(1, sizeof(*core_trace));
+	core_trace->sink = (struct sink){.started = on_started,
+					 .ending = on_ending,
+					 .executed = on_executed,
+					 .unmapping = on_unmapping};
+	return core_trace;
 }
 
-void tails_destroy(struct tails *tails)
+void core_trace_destroy(struct core_trace *core_trace)
 {
-	if (tails)
-		map_deinit(&tails->processes);
-	free(tails);
+	if (core_trace)
+		map_deinit(&core_trace->processes);
+	free(core_trace);
 }
 
-struct sink *tails_sink(struct tails *tails)
+struct sink *core_trace_sink(struct core_trace *core_trace)
 {
-	return &tails->sink;
+	return &core_trace->sink;
 }
 
-void tails_set_choice(struct tails *tails, const struct thread_choice *choice)
+void core_trace_set_choice(struct core_trace *core_trace, const struct thread_choice *choice)
 {
-	tails->choice = choice;
+	core_trace->choice = choice;
 }
 
-void tails_set_annex(struct tails *tails, tails_annex_fn *annex, void *context)
+void core_trace_set_extra_chunks(struct core_trace *core_trace, extra_chunks_fn *extra_chunks,
+				 void *context)
 {
-	tails->annex = annex;
-	tails->annex_context = context;
+	core_trace->extra_chunks = extra_chunks;
+	core_trace->extra_chunks_context = context;
 }
 
 struct writing {
 	const struct recording *recording;
-	const struct scene *scene;
+	const struct snapshot *snapshot;
 	struct process *process;
 	struct trace_writer *writer;
 	struct chunk_sink chunks;
@@ -203,14 +204,16 @@ struct writing {
 	const struct thread_choice *choice;
 };
 
-static uint64_t last_mark(const struct scene *scene, struct thread *thread)
+static uint64_t last_mark(const struct snapshot *snapshot, struct thread *thread)
 {
-	return thread == scene->thread && scene->past ? scene->past->mark : tail_mark(thread);
+	return thread == snapshot->thread && snapshot->past ? snapshot->past->mark
+							    : history_range_end(thread);
 }
 
 static void write_threads(const struct writing *out, const struct map *floor)
 {
-	for (struct thread *thread = NULL; (thread = scene_next_thread(out->scene, thread));) {
+	for (struct thread *thread = NULL;
+	     (thread = snapshot_next_thread(out->snapshot, thread));) {
 		const struct thread_notes *own = notes_of(thread);
 		pid_t tid = thread_tid(thread);
 		struct thread_name name = thread_read_name(tid);
@@ -218,8 +221,8 @@ static void write_threads(const struct writing *out, const struct map *floor)
 			    &(struct chunk){CHUNK_THREAD,
 					    .thread = {process_pid(out->process), tid,
 						       own ? own->start_time : 0, name.text}});
-		if (own && !tail_oldest(thread) && !mark_in(floor, thread) &&
-		    !tail_unbroken_from(thread, last_mark(out->scene, thread)))
+		if (own && !history_range_oldest(thread) && !mark_in(floor, thread) &&
+		    !history_range_unbroken_from(thread, last_mark(out->snapshot, thread)))
 			chunk_for_stack(out->chunks, tid, &own->stack);
 	}
 }
@@ -227,13 +230,14 @@ static void write_threads(const struct writing *out, const struct map *floor)
 /* Each thread's history between two sets of marks; with `to` NULL, up to the scene. */
 static void write_histories(const struct writing *out, const struct map *from, const struct map *to)
 {
-	const struct scene *scene = out->scene;
-	for (struct thread *thread = NULL; (thread = scene_next_thread(scene, thread));) {
-		uint64_t last = last_mark(scene, thread);
-		uint64_t begin = MAX(mark_in(from, thread), tail_unbroken_from(thread, last));
+	const struct snapshot *snapshot = out->snapshot;
+	for (struct thread *thread = NULL; (thread = snapshot_next_thread(snapshot, thread));) {
+		uint64_t last = last_mark(snapshot, thread);
+		uint64_t begin =
+			MAX(mark_in(from, thread), history_range_unbroken_from(thread, last));
 		uint64_t end = to ? MIN(mark_in(to, thread), last) : last;
 		if (begin < end && (!out->choice || thread_choice_includes(out->choice, thread)))
-			tail_write(thread, out->writer, out->paths, begin, end);
+			history_range_write(thread, out->writer, out->paths, begin, end);
 	}
 }
 
@@ -255,33 +259,34 @@ static void write_code_and_history(const struct writing *out, const struct proce
 		chunk_for_code(out->chunks, out->recording, pid, map, out->process);
 }
 
-void tails_write(struct tails *tails, const struct recording *recording, const struct scene *scene,
-		 struct buffer *trace)
+void core_trace_write(struct core_trace *core_trace, const struct recording *recording,
+		      const struct snapshot *snapshot, struct buffer *trace)
 {
 	static const struct process_notes unrecorded = {.origin = PROCESS_ATTACHED};
-	struct writing out = {recording, scene, thread_process(scene->thread),
+	struct writing out = {recording, snapshot, thread_process(snapshot->thread),
 			      trace_writer_to_buffer(trace)};
 	out.chunks = chunk_sink_to_writer(out.writer);
-	out.choice = tails->choice;
+	out.choice = core_trace->choice;
 	out.paths = path_writer_create(out.writer);
 	pid_t pid = process_pid(out.process);
-	const struct process_notes *notes = (void *)(uintptr_t)map_get(&tails->processes, pid);
+	const struct process_notes *notes = (void *)(uintptr_t)map_get(&core_trace->processes, pid);
 	notes = notes ? notes : &unrecorded;
 
 	chunk_for_recording(out.chunks, recording,
-			    (struct chunk_recording){.reason = scene->reason});
+			    (struct chunk_recording){.reason = snapshot->reason});
 	chunk_for_process(out.chunks, out.process, notes->origin, 0);
 	write_threads(&out, &notes->floor);
 	write_code_and_history(&out, notes);
-	if (scene->signal)
-		chunk_for_signal(out.chunks, thread_tid(scene->thread), scene->signal,
-				 scene->past ? scene->past->time : trace_now());
-	if (scene->ends)
-		trace_write(out.writer, &(struct chunk){CHUNK_PROCESS_END,
-							.process_end = {pid, trace_now(),
-									.status = scene->status}});
-	if (tails->annex)
-		tails->annex(tails->annex_context, out.process, out.writer);
+	if (snapshot->signal)
+		chunk_for_signal(out.chunks, thread_tid(snapshot->thread), snapshot->signal,
+				 snapshot->past ? snapshot->past->time : trace_now());
+	if (snapshot->ends)
+		trace_write(out.writer,
+			    &(struct chunk){
+				    CHUNK_PROCESS_END,
+				    .process_end = {pid, trace_now(), .status = snapshot->status}});
+	if (core_trace->extra_chunks)
+		core_trace->extra_chunks(core_trace->extra_chunks_context, out.process, out.writer);
 	path_writer_destroy(out.paths);
 	error_free(trace_writer_finish(out.writer)); /* writing to memory does not fail */
 }

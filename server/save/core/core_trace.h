@@ -9,21 +9,22 @@
 #include "server/record/thread_choice.h"
 #include "server/save/core/snapshot.h"
 
-struct tails;
+struct core_trace;
 
-struct tails *tails_create(void);
+struct core_trace *core_trace_create(void);
 /* Destroy the tracer first. */
-void tails_destroy(struct tails *tails);
+void core_trace_destroy(struct core_trace *core_trace);
 /* For recording_options. */
-struct sink *tails_sink(struct tails *tails);
+struct sink *core_trace_sink(struct core_trace *core_trace);
 
 /* Leaves out the history of threads that are not chosen. */
-void tails_set_choice(struct tails *tails, const struct thread_choice *choice);
+void core_trace_set_choice(struct core_trace *core_trace, const struct thread_choice *choice);
 
 /* Adds chunks of its own to each trace that is written, after all others. */
-typedef void tails_annex_fn(void *context, struct process *process, struct trace_writer *writer);
-void tails_set_annex(struct tails *tails, tails_annex_fn *annex, void *context);
+typedef void extra_chunks_fn(void *context, struct process *process, struct trace_writer *writer);
+void core_trace_set_extra_chunks(struct core_trace *core_trace, extra_chunks_fn *extra_chunks,
+				 void *context);
 
 /* Appends a whole trace of the scene's process. */
-void tails_write(struct tails *tails, const struct recording *recording, const struct scene *scene,
-		 struct buffer *trace);
+void core_trace_write(struct core_trace *core_trace, const struct recording *recording,
+		      const struct snapshot *snapshot, struct buffer *trace);

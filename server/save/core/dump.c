@@ -215,14 +215,15 @@ static struct error *put_headers(struct dump *dump, const struct regions *region
 	return put(dump, bytes.data, bytes.size);
 }
 
-static struct error *put_core(struct dump *dump, const struct scene *scene, struct bytes trace)
+static struct error *put_core(struct dump *dump, const struct snapshot *snapshot,
+			      struct bytes trace)
 {
 	CLEANUP(regions_deinit) struct regions regions;
-	TRY(regions_read(&regions, dump->process, scene->without_memory));
+	TRY(regions_read(&regions, dump->process, snapshot->without_memory));
 	if (trace.size > UINT32_MAX)
 		return error_new("the history is too large for a core's note; lower --size");
 	CLEANUP(buffer_deinit) struct buffer notes = {0};
-	notes_append_process(&notes, scene, &regions);
+	notes_append_process(&notes, snapshot, &regions);
 	notes_append_header(&notes, TRACE_NOTE_NAME, TRACE_NOTE_TYPE, trace.size);
 
 	TRY(put_headers(dump, &regions, notes.size + align_up(trace.size, 4)));
@@ -237,17 +238,17 @@ static struct error *put_core(struct dump *dump, const struct scene *scene, stru
 	return NULL;
 }
 
-struct error *dump_write(int fd, const struct scene *scene, struct bytes trace,
+struct error *dump_write(int fd, const struct snapshot *snapshot, struct bytes trace,
 			 struct dump_result *result)
 {
 	struct stat file;
-	AUTO_CLOSE int pagemap = proc_open(thread_tid(scene->thread), "pagemap", O_RDONLY);
+	AUTO_CLOSE int pagemap = proc_open(thread_tid(snapshot->thread), "pagemap", O_RDONLY);
 	AUTO_FREE struct dump *dump = xcalloc(1, sizeof(*dump));
-	dump->process = thread_process(scene->thread);
+	dump->process = thread_process(snapshot->thread);
 	dump->fd = fd;
 	dump->sparse = fstat(fd, &file) == 0 && S_ISREG(file.st_mode);
 	dump->pagemap = pagemap;
-	struct error *error = put_core(dump, scene, trace);
+	struct error *error = put_core(dump, snapshot, trace);
 	*result = (struct dump_result){dump->written, dump->lost};
 	return error;
 }

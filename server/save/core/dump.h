@@ -11,5 +11,5 @@ struct dump_result {
 };
 
 /* `fd` is an empty file, or something that cannot seek. */
-struct error *dump_write(int fd, const struct scene *scene, struct bytes trace,
+struct error *dump_write(int fd, const struct snapshot *snapshot, struct bytes trace,
 			 struct dump_result *result) MUST_CHECK;

@@ -66,14 +66,14 @@ static struct timeval time_of_ticks(int64_t ticks)
 	return (struct timeval){ticks / rate, ticks % rate * 1000000 / rate};
 }
 
-static void append_status(struct buffer *notes, const struct scene *scene, struct thread *thread,
-			  const struct user_regs_struct *registers)
+static void append_status(struct buffer *notes, const struct snapshot *snapshot,
+			  struct thread *thread, const struct user_regs_struct *registers)
 {
 	struct stat_fields stat =
 		read_stat(process_pid(thread_process(thread)), thread_tid(thread));
 	struct elf_prstatus status;
 	memset(&status, 0, sizeof(status)); /* the padding too */
-	status.pr_info.si_signo = scene->signal ? scene->signal->si_signo : 0;
+	status.pr_info.si_signo = snapshot->signal ? snapshot->signal->si_signo : 0;
 	status.pr_cursig = (short)status.pr_info.si_signo;
 	status.pr_sigpend = stat.at[STAT_PENDING];
 	status.pr_sighold = stat.at[STAT_BLOCKED];
@@ -131,14 +131,14 @@ static void append_files(struct buffer *notes, const struct regions *regions)
 	append_note(notes, NT_FILE, table.data, table.size);
 }
 
-static void append_shared(struct buffer *notes, const struct scene *scene,
+static void append_shared(struct buffer *notes, const struct snapshot *snapshot,
 			  const struct regions *regions)
 {
-	append_identity(notes, thread_process(scene->thread));
-	if (scene->signal)
-		append_note(notes, NT_SIGINFO, scene->signal, sizeof(*scene->signal));
+	append_identity(notes, thread_process(snapshot->thread));
+	if (snapshot->signal)
+		append_note(notes, NT_SIGINFO, snapshot->signal, sizeof(*snapshot->signal));
 	CLEANUP(buffer_deinit) struct buffer auxv = {0};
-	error_free(proc_read(thread_tid(scene->thread), "auxv", &auxv));
+	error_free(proc_read(thread_tid(snapshot->thread), "auxv", &auxv));
 	append_note(notes, NT_AUXV, auxv.data, auxv.size);
 	append_files(notes, regions);
 }
@@ -152,16 +152,16 @@ static void append_xstate(struct buffer *notes, const struct buffer *xstate)
 		append_note(notes, NT_X86_XSTATE, xstate->data, xstate->size);
 }
 
-void notes_append_process(struct buffer *notes, const struct scene *scene,
+void notes_append_process(struct buffer *notes, const struct snapshot *snapshot,
 			  const struct regions *regions)
 {
 	CLEANUP(buffer_deinit) struct buffer xstate = {0};
-	for (struct thread *thread = NULL; (thread = scene_next_thread(scene, thread));) {
-		const struct thread_past *past = thread == scene->thread ? scene->past : NULL;
-		append_status(notes, scene, thread,
+	for (struct thread *thread = NULL; (thread = snapshot_next_thread(snapshot, thread));) {
+		const struct thread_past *past = thread == snapshot->thread ? snapshot->past : NULL;
+		append_status(notes, snapshot, thread,
 			      past ? &past->registers : thread_registers(thread));
-		if (thread == scene->thread)
-			append_shared(notes, scene, regions);
+		if (thread == snapshot->thread)
+			append_shared(notes, snapshot, regions);
 		if (!past) /* a thread that waits in vfork has none to give */
 			error_free(thread_read_xstate(thread, &xstate));
 		append_xstate(notes, past ? &past->xstate : &xstate);

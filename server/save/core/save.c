@@ -10,36 +10,37 @@
 #include "decoder/text/history.h"
 #include "server/save/chunks.h"
 
-static struct error *write_core(struct saved_core *saved, const struct scene *scene,
+static struct error *write_core(struct saved_core *saved, const struct snapshot *snapshot,
 				struct output *output)
 {
 	CLEANUP(staged_file_close) struct staged_file file;
 	TRY(output_begin(output, &file));
-	TRY(dump_write(file.fd, scene, bytes_of(&saved->trace), &saved->file));
+	TRY(dump_write(file.fd, snapshot, bytes_of(&saved->trace), &saved->file));
 	/* A network file system may say only now that it is full. */
 	int copy = dup(file.fd);
 	if (copy >= 0 && close(copy) < 0)
 		return error_errno(errno, "a write failed");
-	return output_name(output, &file, process_pid(thread_process(scene->thread)), &saved->path);
+	return output_name(output, &file, process_pid(thread_process(snapshot->thread)),
+			   &saved->path);
 }
 
-struct error *save_core(struct saved_core *saved, struct tails *tails,
-			const struct recording *recording, const struct scene *scene,
+struct error *save_core(struct saved_core *saved, struct core_trace *core_trace,
+			const struct recording *recording, const struct snapshot *snapshot,
 			struct output *output)
 {
-	tails_write(tails, recording, scene, &saved->trace);
-	struct error *error = write_core(saved, scene, output);
+	core_trace_write(core_trace, recording, snapshot, &saved->trace);
+	struct error *error = write_core(saved, snapshot, output);
 	if (output->name)
 		return error_wrap(error, "cannot save the core as %s", output->name);
 	return error_wrap(error, "cannot save the core in %s",
 			  *output->folder ? output->folder : "the current folder");
 }
 
-const char *saved_core_lack(const struct saved_core *saved, const struct scene *scene)
+const char *saved_core_lack(const struct saved_core *saved, const struct snapshot *snapshot)
 {
 	if (saved->file.cut)
 		return ", cut short: the process was killed while its memory was being saved";
-	return scene->without_memory ? ", without memory" : "";
+	return snapshot->without_memory ? ", without memory" : "";
 }
 
 void saved_core_deinit(struct saved_core *saved)
@@ -70,25 +71,25 @@ static char *foreign_root(pid_t tid)
 	return NULL;
 }
 
-static void print_last_calls(const struct saved_core *saved, const struct scene *scene)
+static void print_last_calls(const struct saved_core *saved, const struct snapshot *snapshot)
 {
 	CLEANUP(trace_close) struct trace *trace = NULL;
 	if (error_report(open_saved(saved, &trace)))
 		return;
-	AUTO_FREE char *root = foreign_root(thread_tid(scene->thread));
+	AUTO_FREE char *root = foreign_root(thread_tid(snapshot->thread));
 	CLEANUP(symbols_destroy) struct symbols *symbols = symbols_create(trace, root);
 	CLEANUP(buffer_deinit) struct buffer text = {0};
 	history_write_report(&text, symbols);
 	fputs(buffer_text(&text), stderr);
 }
 
-void save_report(const struct saved_core *saved, const struct scene *scene,
+void save_report(const struct saved_core *saved, const struct snapshot *snapshot,
 		 const struct error *failure)
 {
-	pid_t pid = process_pid(thread_process(scene->thread));
+	pid_t pid = process_pid(thread_process(snapshot->thread));
 	struct thread_name name = thread_read_name(pid);
-	notice("%s (process %d): %s", name.text, pid, scene->reason);
-	print_last_calls(saved, scene);
+	notice("%s (process %d): %s", name.text, pid, snapshot->reason);
+	print_last_calls(saved, snapshot);
 	if (failure) {
 		bool full = failure->number == ENOSPC || failure->number == EDQUOT;
 		notice("%s; %s another place with -o", failure->message,
@@ -99,6 +100,6 @@ void save_report(const struct saved_core *saved, const struct scene *scene,
 	shell_quote_printable(&path, saved->path);
 	AUTO_FREE char *shown = printable(saved->path);
 	notice("saved %s (%s%s). To step backwards in it:\n  trstub gdb --core %s", shown,
-	       units_format_size(saved->file.size).text, saved_core_lack(saved, scene),
+	       units_format_size(saved->file.size).text, saved_core_lack(saved, snapshot),
 	       buffer_text(&path));
 }

@@ -11,7 +11,7 @@ struct thread_past {
 	uint64_t time;
 };
 
-struct scene {
+struct snapshot {
 	struct thread *thread;          /* the one that it is about, which is saved first */
 	const char *reason;             /* in words */
 	const siginfo_t *signal;        /* that the thread took, or NULL */
@@ -22,13 +22,13 @@ struct scene {
 };
 
 /* The scene's own thread, and then the others of its process. Pass NULL for the first. */
-static inline struct thread *scene_next_thread(const struct scene *scene,
-					       const struct thread *previous)
+static inline struct thread *snapshot_next_thread(const struct snapshot *snapshot,
+						  const struct thread *previous)
 {
 	if (!previous)
-		return scene->thread;
-	const struct process *process = thread_process(scene->thread);
+		return snapshot->thread;
+	const struct process *process = thread_process(snapshot->thread);
 	struct thread *next =
-		process_next_thread(process, previous == scene->thread ? NULL : previous);
-	return next == scene->thread ? process_next_thread(process, next) : next;
+		process_next_thread(process, previous == snapshot->thread ? NULL : previous);
+	return next == snapshot->thread ? process_next_thread(process, next) : next;
 }

@@ -13,7 +13,7 @@ struct spool {
 	VECTOR(struct strand *) strands;
 	bool muted;
 
-	struct call_sieve *sieve; /* or NULL */
+	struct record_filter *sieve; /* or NULL */
 	struct buffer batch;
 	uint64_t batch_bytes; /* before compression */
 	bool sifting;
@@ -33,21 +33,21 @@ static void unlock(struct spool **spool)
 
 #define WITH_LOCKED(spool) CLEANUP(unlock) struct spool *locked_ = lock(spool)
 
-struct spool *spool_create(int fd, const struct sieve_rules *filter)
+struct spool *spool_create(int fd, const struct record_filter_rules *filter)
 {
 	struct spool *spool = xcalloc(1, sizeof(*spool));
 	pthread_mutex_init(&spool->lock, NULL);
 	pthread_cond_init(&spool->sifted, NULL);
 	spool->file = trace_writer_to_fd(fd);
 	spool->loom.writer = filter ? trace_writer_to_buffer(&spool->batch) : spool->file;
-	spool->sieve = filter ? call_sieve_create(spool->file, filter) : NULL;
+	spool->sieve = filter ? record_filter_create(spool->file, filter) : NULL;
 	return spool;
 }
 
 struct error *spool_finish(struct spool *spool)
 {
 	if (spool->sieve) {
-		call_sieve_finish(spool->sieve);
+		record_filter_finish(spool->sieve);
 		error_free(trace_writer_finish(spool->loom.writer));
 	}
 	struct error *error = trace_writer_finish(spool->file);
@@ -102,7 +102,7 @@ void spool_piece(struct spool *spool, const struct chunk *chunk)
 		return;
 	count_for_sieve(spool, chunk->body.size + 1);
 	if (spool->sieve && chunk->type == CHUNK_MAP)
-		call_sieve_describe(spool->sieve, chunk);
+		record_filter_describe(spool->sieve, chunk);
 	else
 		trace_write(spool->loom.writer, chunk);
 }
@@ -112,7 +112,7 @@ static void describe(void *context, const struct chunk *chunk)
 	struct spool *spool = context;
 	WITH_LOCKED(spool);
 	if (spool->sieve)
-		call_sieve_describe(spool->sieve, chunk);
+		record_filter_describe(spool->sieve, chunk);
 	else
 		trace_write(spool->file, chunk);
 }
@@ -161,9 +161,9 @@ static struct buffer take_batch(struct spool *spool)
 		return (struct buffer){0};
 	vector_each(strand, &spool->strands)
 		strand_close(*strand);
-	trace_write(
-		spool->loom.writer,
-		&(struct chunk){CHUNK_RECORDING, .recording = *call_sieve_recording(spool->sieve)});
+	trace_write(spool->loom.writer,
+		    &(struct chunk){CHUNK_RECORDING,
+				    .recording = *record_filter_recording(spool->sieve)});
 	error_free(trace_writer_finish(spool->loom.writer));
 	struct buffer batch = spool->batch;
 	spool->batch = (struct buffer){0};
@@ -178,7 +178,7 @@ void spool_sift(struct spool *spool)
 	CLEANUP(buffer_deinit) struct buffer batch = take_batch(spool);
 	if (!batch.size)
 		return;
-	call_sieve_take(spool->sieve, bytes_of(&batch));
+	record_filter_take(spool->sieve, bytes_of(&batch));
 	WITH_LOCKED(spool);
 	spool->sifting = false;
 	pthread_cond_broadcast(&spool->sifted);

@@ -5,14 +5,14 @@
  * then puts through the sieve. */
 #pragma once
 
-#include "decoder/calls/call_sieve.h"
+#include "decoder/calls/record_filter.h"
 #include "server/save/chunks.h"
 #include "server/save/run/thread_stream.h"
 
 struct spool;
 
 /* `filter` may be NULL. The first description is to be a CHUNK_RECORDING. */
-struct spool *spool_create(int fd, const struct sieve_rules *filter);
+struct spool *spool_create(int fd, const struct record_filter_rules *filter);
 /* Completes the file, and frees the spool. */
 struct error *spool_finish(struct spool *spool) MUST_CHECK;
 /* The errno with which writing has failed, or 0. */

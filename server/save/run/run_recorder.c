@@ -28,9 +28,9 @@ struct thread_entry {
 	struct strand *strand;
 };
 
-struct journal {
+struct run_recorder {
 	struct sink sink;
-	struct journal_options options;
+	struct run_recorder_options options;
 	struct tracer *tracer;
 	struct recording *recording;
 	struct spool *spool;
@@ -42,9 +42,9 @@ struct journal {
 	bool muted;
 };
 
-static struct journal *journal_of(struct sink *sink)
+static struct run_recorder *run_recorder_of(struct sink *sink)
 {
-	return CONTAINER_OF(sink, struct journal, sink);
+	return CONTAINER_OF(sink, struct run_recorder, sink);
 }
 
 static struct thread_entry *entry_of(struct thread *thread)
@@ -52,26 +52,26 @@ static struct thread_entry *entry_of(struct thread *thread)
 	return *recording_sink_data(thread);
 }
 
-static struct process_entry *find_process(const struct journal *journal, pid_t pid)
+static struct process_entry *find_process(const struct run_recorder *run_recorder, pid_t pid)
 {
-	return (void *)(uintptr_t)map_get(&journal->processes, pid);
+	return (void *)(uintptr_t)map_get(&run_recorder->processes, pid);
 }
 
-static void write_thread(const struct journal *journal, enum chunk_type type,
+static void write_thread(const struct run_recorder *run_recorder, enum chunk_type type,
 			 const struct thread_entry *entry)
 {
-	chunk_sink_take(journal->chunks,
+	chunk_sink_take(run_recorder->chunks,
 			&(struct chunk){type, .thread = {entry->process->pid, entry->tid,
 							 trace_now(), entry->name.text}});
 }
 
-static void check_name(const struct journal *journal, struct thread_entry *entry)
+static void check_name(const struct run_recorder *run_recorder, struct thread_entry *entry)
 {
 	struct thread_name name = thread_read_name(entry->tid);
 	if (!*name.text || !strcmp(name.text, entry->name.text))
 		return;
 	entry->name = name;
-	write_thread(journal, CHUNK_THREAD_NAME, entry);
+	write_thread(run_recorder, CHUNK_THREAD_NAME, entry);
 }
 
 static bool is_described(const struct process_entry *entry, const struct code_map *map)
@@ -100,7 +100,7 @@ static bool forget_described(struct process_entry *entry, struct range range)
 
 /* A mapping may be written after history that ran in it, so new ones are looked for only when
  * history is flushed, and before any goes. */
-static void describe_new_code(const struct journal *journal, struct process_entry *entry,
+static void describe_new_code(const struct run_recorder *run_recorder, struct process_entry *entry,
 			      struct process *process)
 {
 	CLEANUP(code_maps_deinit) code_maps now = {0};
@@ -115,78 +115,81 @@ static void describe_new_code(const struct journal *journal, struct process_entr
 		if (is_described(entry, map))
 			continue;
 		forget_described(entry, map->range);
-		chunk_for_code(journal->chunks, journal->recording, entry->pid, map, process);
+		chunk_for_code(run_recorder->chunks, run_recorder->recording, entry->pid, map,
+			       process);
 		vector_push(&entry->described, *map);
 		map->path = NULL;
 	}
 }
 
 /* Describes the code of each process that has run, and with `flush`, writes out its history. */
-static void catch_up(const struct journal *journal, bool flush)
+static void catch_up(const struct run_recorder *run_recorder, bool flush)
 {
 	for (struct process *process = NULL;
-	     (process = tracer_next_process(journal->tracer, process));) {
+	     (process = tracer_next_process(run_recorder->tracer, process));) {
 		bool described = false;
 		for (struct thread *thread = NULL;
 		     (thread = process_next_thread(process, thread));) {
 			struct thread_entry *entry = entry_of(thread);
 			if (entry && flush)
 				recording_drain(thread);
-			if (!entry || !spool_has_news(journal->spool, entry->strand))
+			if (!entry || !spool_has_news(run_recorder->spool, entry->strand))
 				continue;
 			if (!described)
-				describe_new_code(journal, entry->process, process);
+				describe_new_code(run_recorder, entry->process, process);
 			described = true;
 			if (flush) {
-				check_name(journal, entry);
-				spool_flush_strand(journal->spool, entry->strand);
+				check_name(run_recorder, entry);
+				spool_flush_strand(run_recorder->spool, entry->strand);
 			}
 		}
 	}
 }
 
 /* The sieve needs names for all the history that it is given, whichever process made it. */
-static void prepare_sieve(const struct journal *journal)
+static void prepare_sieve(const struct run_recorder *run_recorder)
 {
-	if (journal->options.filter)
-		catch_up(journal, false);
+	if (run_recorder->options.filter)
+		catch_up(run_recorder, false);
 }
 
-static void end_process(struct journal *journal, struct process_entry *entry,
+static void end_process(struct run_recorder *run_recorder, struct process_entry *entry,
 			struct chunk_process_end end)
 {
 	end.pid = entry->pid;
-	chunk_sink_take(journal->chunks, &(struct chunk){CHUNK_PROCESS_END, .process_end = end});
-	map_remove(&journal->processes, entry->pid);
+	chunk_sink_take(run_recorder->chunks,
+			&(struct chunk){CHUNK_PROCESS_END, .process_end = end});
+	map_remove(&run_recorder->processes, entry->pid);
 	code_maps_deinit(&entry->described);
 	unwinder_destroy(&entry->unwinder);
 	free(entry);
 }
 
-static void end_as_detached(struct journal *journal, struct process_entry *entry)
+static void end_as_detached(struct run_recorder *run_recorder, struct process_entry *entry)
 {
-	end_process(journal, entry,
+	end_process(run_recorder, entry,
 		    (struct chunk_process_end){.time = entry->last_seen, .detached = true});
 }
 
-static struct process_entry *add_process(struct journal *journal, struct process *process,
+static struct process_entry *add_process(struct run_recorder *run_recorder, struct process *process,
 					 bool forked)
 {
 	pid_t pid = process_pid(process);
-	struct process_entry *entry = find_process(journal, pid);
+	struct process_entry *entry = find_process(run_recorder, pid);
 	if (entry && entry->threads)
 		return entry;
 	if (entry)
-		end_as_detached(journal, entry);
+		end_as_detached(run_recorder, entry);
 	entry = xcalloc(1, sizeof(*entry));
 	entry->pid = pid;
-	map_put(&journal->processes, pid, (uintptr_t)entry);
-	if (!journal->first)
-		journal->first = pid;
+	map_put(&run_recorder->processes, pid, (uintptr_t)entry);
+	if (!run_recorder->first)
+		run_recorder->first = pid;
 	enum process_origin origin =
 		process_was_attached(process) ? PROCESS_ATTACHED : PROCESS_LAUNCHED;
-	chunk_for_process(journal->chunks, process, forked ? PROCESS_FORKED : origin, trace_now());
-	describe_new_code(journal, entry, process);
+	chunk_for_process(run_recorder->chunks, process, forked ? PROCESS_FORKED : origin,
+			  trace_now());
+	describe_new_code(run_recorder, entry, process);
 	return entry;
 }
 
@@ -199,74 +202,76 @@ static bool has_open_calls(struct thread *thread, struct thread *parent)
 	return elder->orig_rax != SYS_vfork && elder->rsp == thread_registers(thread)->rsp;
 }
 
-static void write_stack(const struct journal *journal, struct process_entry *entry,
+static void write_stack(const struct run_recorder *run_recorder, struct process_entry *entry,
 			struct thread *thread)
 {
 	if (!entry->unwinder)
 		entry->unwinder = unwinder_create(thread_process(thread));
 	CLEANUP(backtrace_deinit) struct backtrace stack = unwinder_read(entry->unwinder, thread);
-	chunk_for_stack(journal->chunks, thread_tid(thread), &stack);
+	chunk_for_stack(run_recorder->chunks, thread_tid(thread), &stack);
 	if (!process_next_thread(thread_process(thread), thread))
 		unwinder_destroy(&entry->unwinder);
 }
 
-static void open_thread(const struct journal *journal, struct thread_entry *entry, pid_t tid)
+static void open_thread(const struct run_recorder *run_recorder, struct thread_entry *entry,
+			pid_t tid)
 {
 	entry->tid = tid;
 	entry->name = thread_read_name(tid);
-	entry->strand = spool_open_strand(journal->spool, tid);
-	write_thread(journal, CHUNK_THREAD, entry);
+	entry->strand = spool_open_strand(run_recorder->spool, tid);
+	write_thread(run_recorder, CHUNK_THREAD, entry);
 }
 
 static void on_started(struct sink *sink, struct thread *thread, struct thread *parent)
 {
-	struct journal *journal = journal_of(sink);
+	struct run_recorder *run_recorder = run_recorder_of(sink);
 	struct thread_entry *entry = xcalloc(1, sizeof(*entry));
-	entry->process = add_process(journal, thread_process(thread), parent);
+	entry->process = add_process(run_recorder, thread_process(thread), parent);
 	entry->process->threads++;
-	open_thread(journal, entry, thread_tid(thread));
+	open_thread(run_recorder, entry, thread_tid(thread));
 	*recording_sink_data(thread) = entry;
 	if (has_open_calls(thread, parent))
-		write_stack(journal, entry->process, thread);
+		write_stack(run_recorder, entry->process, thread);
 }
 
 static void on_ending(struct sink *sink, struct thread *thread)
 {
-	struct journal *journal = journal_of(sink);
+	struct run_recorder *run_recorder = run_recorder_of(sink);
 	AUTO_FREE struct thread_entry *entry = entry_of(thread);
 	*recording_sink_data(thread) = NULL;
-	if (!--entry->process->threads || journal->options.filter)
-		describe_new_code(journal, entry->process, thread_process(thread));
-	prepare_sieve(journal);
-	check_name(journal, entry);
-	spool_close_strand(journal->spool, entry->strand);
+	if (!--entry->process->threads || run_recorder->options.filter)
+		describe_new_code(run_recorder, entry->process, thread_process(thread));
+	prepare_sieve(run_recorder);
+	check_name(run_recorder, entry);
+	spool_close_strand(run_recorder->spool, entry->strand);
 	entry->process->last_seen = trace_now();
-	if (!journal->leaving)
-		write_thread(journal, CHUNK_THREAD_END, entry);
+	if (!run_recorder->leaving)
+		write_thread(run_recorder, CHUNK_THREAD_END, entry);
 }
 
 /* A thread that is not the leader takes the leader's id, and so counts as a new one. */
 static void on_executed(struct sink *sink, struct thread *thread)
 {
-	struct journal *journal = journal_of(sink);
+	struct run_recorder *run_recorder = run_recorder_of(sink);
 	struct thread_entry *entry = entry_of(thread);
 	bool same = entry->tid == thread_tid(thread);
 	*recording_sink_data(thread) = NULL; /* its maps are the new program's already */
-	prepare_sieve(journal);
+	prepare_sieve(run_recorder);
 	*recording_sink_data(thread) = entry;
 	if (same) {
-		spool_exec_strand(journal->spool, entry->strand);
+		spool_exec_strand(run_recorder->spool, entry->strand);
 	} else {
-		spool_close_strand(journal->spool, entry->strand);
-		write_thread(journal, CHUNK_THREAD_END, entry);
+		spool_close_strand(run_recorder->spool, entry->strand);
+		write_thread(run_recorder, CHUNK_THREAD_END, entry);
 	}
-	chunk_for_process(journal->chunks, thread_process(thread), PROCESS_EXECUTED, trace_now());
+	chunk_for_process(run_recorder->chunks, thread_process(thread), PROCESS_EXECUTED,
+			  trace_now());
 	if (same)
-		check_name(journal, entry);
+		check_name(run_recorder, entry);
 	else
-		open_thread(journal, entry, thread_tid(thread));
+		open_thread(run_recorder, entry, thread_tid(thread));
 	code_maps_deinit(&entry->process->described);
-	describe_new_code(journal, entry->process, thread_process(thread));
+	describe_new_code(run_recorder, entry->process, thread_process(thread));
 }
 
 static bool holds_file(const struct process_entry *entry, struct range range)
@@ -277,40 +282,40 @@ static bool holds_file(const struct process_entry *entry, struct range range)
 	return false;
 }
 
-static void flush_process(const struct journal *journal, struct process *process)
+static void flush_process(const struct run_recorder *run_recorder, struct process *process)
 {
 	process_pause(process);
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));) {
 		if (entry_of(thread)) {
 			recording_flush(thread);
-			spool_flush_strand(journal->spool, entry_of(thread)->strand);
+			spool_flush_strand(run_recorder->spool, entry_of(thread)->strand);
 		}
 	}
-	prepare_sieve(journal);
-	spool_sift(journal->spool);
+	prepare_sieve(run_recorder);
+	spool_sift(run_recorder->spool);
 }
 
 /* Generated code has no names to lose, so it is not worth stopping the other threads for. */
 static void on_unmapping(struct sink *sink, struct thread *thread, struct range range)
 {
-	struct journal *journal = journal_of(sink);
+	struct run_recorder *run_recorder = run_recorder_of(sink);
 	struct thread_entry *entry = entry_of(thread);
 	struct process_entry *process = entry->process;
-	describe_new_code(journal, process, thread_process(thread));
+	describe_new_code(run_recorder, process, thread_process(thread));
 	if (range.end == UINT64_MAX) {
-		check_name(journal, entry);
+		check_name(run_recorder, entry);
 		entry->strand->after_call = thread_registers(thread)->rip + SYSCALL_BYTES;
 		return;
 	}
 	if (holds_file(process, range))
-		flush_process(journal, thread_process(thread));
+		flush_process(run_recorder, thread_process(thread));
 	if (forget_described(process, range))
-		chunk_for_unmapping(journal->chunks, process->pid, range);
+		chunk_for_unmapping(run_recorder->chunks, process->pid, range);
 }
 
 static void on_renaming(struct sink *sink, struct thread *thread)
 {
-	check_name(journal_of(sink), entry_of(thread));
+	check_name(run_recorder_of(sink), entry_of(thread));
 }
 
 static void on_words(struct sink *sink, void *stream, const struct path_table *paths,
@@ -318,40 +323,40 @@ static void on_words(struct sink *sink, void *stream, const struct path_table *p
 {
 	const struct thread_entry *entry = stream;
 	if (entry)
-		spool_words(journal_of(sink)->spool, entry->strand, paths, words, count);
+		spool_words(run_recorder_of(sink)->spool, entry->strand, paths, words, count);
 }
 
 static void on_sweeping(struct sink *sink, const struct path_table *paths)
 {
-	spool_sweeping(journal_of(sink)->spool, paths);
+	spool_sweeping(run_recorder_of(sink)->spool, paths);
 }
 
 static void on_piece(struct sink *sink, void *stream, const struct chunk *chunk)
 {
 	(void)stream;
-	spool_piece(journal_of(sink)->spool, chunk);
+	spool_piece(run_recorder_of(sink)->spool, chunk);
 }
 
-struct journal *journal_create(const struct journal_options *options)
+struct run_recorder *run_recorder_create(const struct run_recorder_options *options)
 {
-	struct journal *journal = xcalloc(1, sizeof(*journal));
-	journal->options = *options;
-	journal->sink = (struct sink){.whole = true,
-				      .timed_calls = options->timed_calls,
-				      .started = on_started,
-				      .ending = on_ending,
-				      .executed = on_executed,
-				      .unmapping = on_unmapping,
-				      .renaming = on_renaming,
-				      .words = on_words,
-				      .sweeping = on_sweeping,
-				      .piece = on_piece};
-	return journal;
+	struct run_recorder *run_recorder = xcalloc(1, sizeof(*run_recorder));
+	run_recorder->options = *options;
+	run_recorder->sink = (struct sink){.whole = true,
+					   .timed_calls = options->timed_calls,
+					   .started = on_started,
+					   .ending = on_ending,
+					   .executed = on_executed,
+					   .unmapping = on_unmapping,
+					   .renaming = on_renaming,
+					   .words = on_words,
+					   .sweeping = on_sweeping,
+					   .piece = on_piece};
+	return run_recorder;
 }
 
-struct sink *journal_sink(struct journal *journal)
+struct sink *run_recorder_sink(struct run_recorder *run_recorder)
 {
-	return &journal->sink;
+	return &run_recorder->sink;
 }
 
 /* Reading the counter is nearly all that a stamp costs. The best of a few tries leaves out those in
@@ -369,21 +374,21 @@ static uint32_t measure_stamp_cost(void)
 	return (uint32_t)(best / stamps);
 }
 
-void journal_begin(struct journal *journal, struct tracer *tracer, struct recording *recording,
-		   int fd)
+void run_recorder_begin(struct run_recorder *run_recorder, struct tracer *tracer,
+			struct recording *recording, int fd)
 {
-	const struct journal_options *options = &journal->options;
-	journal->tracer = tracer;
-	journal->recording = recording;
-	journal->spool = spool_create(fd, options->filter);
-	spool_mute(journal->spool, journal->muted);
-	journal->chunks = spool_descriptions(journal->spool);
-	journal->next_tick = clock_nanoseconds() + TICK_NANOSECONDS;
+	const struct run_recorder_options *options = &run_recorder->options;
+	run_recorder->tracer = tracer;
+	run_recorder->recording = recording;
+	run_recorder->spool = spool_create(fd, options->filter);
+	spool_mute(run_recorder->spool, run_recorder->muted);
+	run_recorder->chunks = spool_descriptions(run_recorder->spool);
+	run_recorder->next_tick = clock_nanoseconds() + TICK_NANOSECONDS;
 	tracer_policy(tracer)->pass_signals &= ~CORE_DUMPING_SIGNALS;
 	bool stamps = options->timed_calls && !strcmp(recording_recorder_name(recording), "soft");
 	bool has_clock = strcmp(recording_recorder_name(recording), "bts") != 0;
 	chunk_for_recording(
-		journal->chunks, recording,
+		run_recorder->chunks, recording,
 		(struct chunk_recording){.left_out = options->left_out,
 					 .threads = options->threads,
 					 .whole = true,
@@ -392,83 +397,84 @@ void journal_begin(struct journal *journal, struct tracer *tracer, struct record
 }
 
 /* Views put a thread that took a signal first, so a child's SIGPIPE or SIGTERM is not told of. */
-static void write_fatal_signal(const struct journal *journal, const struct process_entry *entry,
-			       int number)
+static void write_fatal_signal(const struct run_recorder *run_recorder,
+			       const struct process_entry *entry, int number)
 {
-	if (entry->pid != journal->first && !signal_dumps_core(number))
+	if (entry->pid != run_recorder->first && !signal_dumps_core(number))
 		return;
 	bool seen = entry->last_signal.si_signo == number;
-	chunk_for_signal(journal->chunks, seen ? entry->signalled_tid : entry->pid,
+	chunk_for_signal(run_recorder->chunks, seen ? entry->signalled_tid : entry->pid,
 			 seen ? &entry->last_signal : &(siginfo_t){.si_signo = number},
 			 entry->last_seen);
 }
 
-void journal_observe(struct journal *journal, const struct event *event)
+void run_recorder_observe(struct run_recorder *run_recorder, const struct event *event)
 {
-	struct process_entry *entry = find_process(journal, event->pid);
+	struct process_entry *entry = find_process(run_recorder, event->pid);
 	if (entry && event->kind == EVENT_SIGNAL) {
 		error_free(thread_read_siginfo(event->thread, &entry->last_signal));
 		entry->signalled_tid = event->tid;
 	} else if (entry && event->kind == EVENT_EXITED) {
 		if (WIFSIGNALED(event->status))
-			write_fatal_signal(journal, entry, WTERMSIG(event->status));
+			write_fatal_signal(run_recorder, entry, WTERMSIG(event->status));
 		end_process(
-			journal, entry,
+			run_recorder, entry,
 			(struct chunk_process_end){.time = trace_now(), .status = event->status});
 	}
 }
 
-uint64_t journal_tick(struct journal *journal)
+uint64_t run_recorder_tick(struct run_recorder *run_recorder)
 {
-	bool due = clock_nanoseconds() >= journal->next_tick;
-	if (due || spool_is_full(journal->spool)) {
-		catch_up(journal, due);
-		spool_sift(journal->spool);
+	bool due = clock_nanoseconds() >= run_recorder->next_tick;
+	if (due || spool_is_full(run_recorder->spool)) {
+		catch_up(run_recorder, due);
+		spool_sift(run_recorder->spool);
 	}
 	if (due)
-		journal->next_tick = clock_nanoseconds() + TICK_NANOSECONDS;
-	return journal->next_tick;
+		run_recorder->next_tick = clock_nanoseconds() + TICK_NANOSECONDS;
+	return run_recorder->next_tick;
 }
 
-struct chunk_sink journal_chunks(struct journal *journal)
+struct chunk_sink run_recorder_chunks(struct run_recorder *run_recorder)
 {
-	return journal->chunks;
+	return run_recorder->chunks;
 }
 
-void journal_keep_history(struct journal *journal, bool keep)
+void run_recorder_keep_history(struct run_recorder *run_recorder, bool keep)
 {
-	bool changes = journal->muted == keep;
-	journal->muted = !keep;
-	if (!changes || !journal->spool)
+	bool changes = run_recorder->muted == keep;
+	run_recorder->muted = !keep;
+	if (!changes || !run_recorder->spool)
 		return;
 	for (struct process *process = NULL;
-	     (process = tracer_next_process(journal->tracer, process));) {
-		struct process_entry *entry = find_process(journal, process_pid(process));
+	     (process = tracer_next_process(run_recorder->tracer, process));) {
+		struct process_entry *entry = find_process(run_recorder, process_pid(process));
 		if (entry)
-			describe_new_code(journal, entry, process);
-		flush_process(journal, process);
+			describe_new_code(run_recorder, entry, process);
+		flush_process(run_recorder, process);
 	}
-	spool_mute(journal->spool, journal->muted);
+	spool_mute(run_recorder->spool, run_recorder->muted);
 }
 
-int journal_failure(struct journal *journal)
+int run_recorder_failure(struct run_recorder *run_recorder)
 {
-	return spool_failure(journal->spool);
+	return spool_failure(run_recorder->spool);
 }
 
-void journal_leave(struct journal *journal)
+void run_recorder_leave(struct run_recorder *run_recorder)
 {
-	journal->leaving = true;
+	run_recorder->leaving = true;
 }
 
-struct error *journal_finish(struct journal *journal)
+struct error *run_recorder_finish(struct run_recorder *run_recorder)
 {
-	CLEANUP(map_deinit) struct map left = map_copy(&journal->processes);
+	CLEANUP(map_deinit) struct map left = map_copy(&run_recorder->processes);
 	for (size_t i = 0; i < left.capacity; i++)
 		if (left.slots[i].value)
-			end_as_detached(journal, find_process(journal, (pid_t)left.slots[i].key));
-	struct error *error = journal->spool ? spool_finish(journal->spool) : NULL;
-	map_deinit(&journal->processes);
-	free(journal);
+			end_as_detached(run_recorder,
+					find_process(run_recorder, (pid_t)left.slots[i].key));
+	struct error *error = run_recorder->spool ? spool_finish(run_recorder->spool) : NULL;
+	map_deinit(&run_recorder->processes);
+	free(run_recorder);
 	return error;
 }

@@ -6,21 +6,22 @@
 #include "decoder/calls/call_filter.h"
 #include "decoder/format/trace_writer.h"
 
-struct sieve_rules {
+struct record_filter_rules {
 	struct call_rules calls;
 	uint64_t least_nanoseconds; /* in place of calls.least.ticks */
 };
 
-struct call_sieve;
+struct record_filter;
 
 /* Borrows both. */
-struct call_sieve *call_sieve_create(struct trace_writer *out, const struct sieve_rules *rules);
+struct record_filter *record_filter_create(struct trace_writer *out,
+					   const struct record_filter_rules *rules);
 /* Ends every thread's calls, and frees the sieve. */
-void call_sieve_finish(struct call_sieve *sieve);
+void record_filter_finish(struct record_filter *sieve);
 
 /* Takes each chunk other than history, and writes it out. The order is that of any trace, except
  * that a mapping must precede the batch that first runs in it. */
-void call_sieve_describe(struct call_sieve *sieve, const struct chunk *chunk);
-const struct chunk_recording *call_sieve_recording(const struct call_sieve *sieve);
+void record_filter_describe(struct record_filter *sieve, const struct chunk *chunk);
+const struct chunk_recording *record_filter_recording(const struct record_filter *sieve);
 /* `batch` is a whole trace that holds the next history of any threads, with no exec in it. */
-void call_sieve_take(struct call_sieve *sieve, struct bytes batch);
+void record_filter_take(struct record_filter *sieve, struct bytes batch);

@@ -1,22 +1,23 @@
-#include "decoder/hits/ledger.h"
+#include "decoder/hits/allocations.h"
 
 #define POOL_IN_KEY 48
 
-void ledger_deinit(struct ledger *ledger)
+void allocations_deinit(struct allocations *ledger)
 {
 	vector_deinit(&ledger->blocks);
 	map_deinit(&ledger->places);
-	*ledger = (struct ledger){0};
+	*ledger = (struct allocations){0};
 }
 
-struct ledger ledger_copy(const struct ledger *ledger)
+struct allocations allocations_copy(const struct allocations *ledger)
 {
-	struct ledger copy = {.places = map_copy(&ledger->places)};
+	struct allocations copy = {.places = map_copy(&ledger->places)};
 	vector_append(&copy.blocks, ledger->blocks.items, ledger->blocks.count);
 	return copy;
 }
 
-static struct block *block_at(struct ledger *ledger, const struct hit_site *site, address_t address)
+static struct block *block_at(struct allocations *ledger, const struct hit_site *site,
+			      address_t address)
 {
 	uint64_t key = address ^ (uint64_t)(site->about.flags >> SITE_POOL_SHIFT) << POOL_IN_KEY;
 	uint64_t place = map_get(&ledger->places, key);
@@ -38,7 +39,7 @@ static void end_resize(struct block *old, pid_t tid, bool failed)
 		old->release = (struct deed){0};
 }
 
-static void allocate(struct ledger *ledger, const struct hit_value *values, struct deed deed)
+static void allocate(struct allocations *ledger, const struct hit_value *values, struct deed deed)
 {
 	size_t count = deed.site->fields.count;
 	address_t address = values[ALLOCATION_ADDRESS].number;
@@ -52,8 +53,9 @@ static void allocate(struct ledger *ledger, const struct hit_value *values, stru
 			(struct block){address, size.number, size.known, deed};
 }
 
-bool ledger_take(struct ledger *ledger, const struct hit_site *site, const struct raw_hit *hit,
-		 pid_t tid, const void *origin, struct misdeed *misdeed)
+bool allocations_take(struct allocations *ledger, const struct hit_site *site,
+		      const struct raw_hit *hit, pid_t tid, const void *origin,
+		      struct misdeed *misdeed)
 {
 	_Static_assert((int)ALLOCATION_CALLER == (int)RELEASE_CALLER, "both start alike");
 	struct hit_value values[SITE_MAX_FIELDS];

@@ -1,4 +1,4 @@
-#include "decoder/calls/call_sieve.h"
+#include "decoder/calls/record_filter.h"
 
 #include "base/clock.h"
 #include "decoder/calls/stored_calls.h"
@@ -10,7 +10,7 @@
 
 /* One thread's way from flow to the file. */
 struct lane {
-	struct call_sieve *sieve;
+	struct record_filter *sieve;
 	const struct trace_thread *thread;
 	const struct trace_image *image;
 	uint64_t maps_version;
@@ -23,9 +23,9 @@ struct lane {
 	bool started;
 };
 
-struct call_sieve {
+struct record_filter {
 	struct trace_writer *out;
-	const struct sieve_rules *given;
+	const struct record_filter_rules *given;
 	struct call_rules rules; /* shares the patterns of `given` */
 	struct trace *trace;     /* of the descriptions so far */
 	struct trace_index index;
@@ -35,9 +35,10 @@ struct call_sieve {
 	VECTOR(struct lane *) lanes;
 };
 
-struct call_sieve *call_sieve_create(struct trace_writer *out, const struct sieve_rules *rules)
+struct record_filter *record_filter_create(struct trace_writer *out,
+					   const struct record_filter_rules *rules)
 {
-	struct call_sieve *sieve = xcalloc(1, sizeof(*sieve));
+	struct record_filter *sieve = xcalloc(1, sizeof(*sieve));
 	sieve->out = out;
 	sieve->given = rules;
 	sieve->rules = rules->calls;
@@ -51,12 +52,12 @@ struct call_sieve *call_sieve_create(struct trace_writer *out, const struct siev
 	return sieve;
 }
 
-const struct chunk_recording *call_sieve_recording(const struct call_sieve *sieve)
+const struct chunk_recording *record_filter_recording(const struct record_filter *sieve)
 {
 	return &sieve->trace->recording;
 }
 
-static struct lane *open_lane(struct call_sieve *sieve, pid_t tid)
+static struct lane *open_lane(struct record_filter *sieve, pid_t tid)
 {
 	vector_each(lane, &sieve->lanes)
 		if ((*lane)->thread->tid == tid)
@@ -83,7 +84,7 @@ static struct lane *open_lane(struct call_sieve *sieve, pid_t tid)
 	return lane;
 }
 
-static void close_lane(struct call_sieve *sieve, size_t index, uint64_t time)
+static void close_lane(struct record_filter *sieve, size_t index, uint64_t time)
 {
 	struct lane *lane = sieve->lanes.items[index];
 	lane->clock.end_time = time;
@@ -97,7 +98,7 @@ static void close_lane(struct call_sieve *sieve, size_t index, uint64_t time)
 	vector_remove(&sieve->lanes, index);
 }
 
-static void close_lanes_ended_by(struct call_sieve *sieve, const struct chunk *chunk)
+static void close_lanes_ended_by(struct record_filter *sieve, const struct chunk *chunk)
 {
 	for (size_t i = sieve->lanes.count; i-- > 0;) {
 		const struct trace_thread *thread = sieve->lanes.items[i]->thread;
@@ -108,7 +109,7 @@ static void close_lanes_ended_by(struct call_sieve *sieve, const struct chunk *c
 	}
 }
 
-static struct stored_body keep_body(struct call_sieve *sieve, struct bytes body)
+static struct stored_body keep_body(struct record_filter *sieve, struct bytes body)
 {
 	struct stored_body stored = {sieve->bodies.size,
 				     {.stored_size = body.size,
@@ -120,7 +121,7 @@ static struct stored_body keep_body(struct call_sieve *sieve, struct bytes body)
 	return stored;
 }
 
-void call_sieve_describe(struct call_sieve *sieve, const struct chunk *chunk)
+void record_filter_describe(struct record_filter *sieve, const struct chunk *chunk)
 {
 	close_lanes_ended_by(sieve, chunk);
 	trace_write(sieve->out, chunk);
@@ -185,7 +186,7 @@ static void sift(struct lane *lane, struct trace_flow *cursor)
 	call_packer_flush(&lane->packer);
 }
 
-void call_sieve_take(struct call_sieve *sieve, struct bytes batch)
+void record_filter_take(struct record_filter *sieve, struct bytes batch)
 {
 	CLEANUP(trace_close) struct trace *trace = NULL;
 	if (error_report(trace_open_memory("the history", batch.data, batch.size, &trace)))
@@ -204,7 +205,7 @@ void call_sieve_take(struct call_sieve *sieve, struct bytes batch)
 	}
 }
 
-void call_sieve_finish(struct call_sieve *sieve)
+void record_filter_finish(struct record_filter *sieve)
 {
 	while (sieve->lanes.count)
 		close_lane(sieve, sieve->lanes.count - 1, trace_now());

@@ -4,7 +4,7 @@
 #include "base/map.h"
 #include "decoder/format/hit.h"
 
-#define LEDGER_KINDS (1 << SITE_ALLOCATE | 1 << SITE_RELEASE)
+#define ALLOCATION_KINDS (1 << SITE_ALLOCATE | 1 << SITE_RELEASE)
 
 /* One call of an allocator or a releaser. */
 struct deed {
@@ -26,7 +26,7 @@ struct block {
 };
 
 /* A zeroed one is empty. */
-struct ledger {
+struct allocations {
 	VECTOR(struct block) blocks;
 	struct map places; /* an address and its pool, to its index + 1 */
 };
@@ -37,11 +37,12 @@ struct misdeed {
 	struct deed release;
 };
 
-void ledger_deinit(struct ledger *ledger);
-struct ledger ledger_copy(const struct ledger *ledger);
+void allocations_deinit(struct allocations *ledger);
+struct allocations allocations_copy(const struct allocations *ledger);
 /* Returns true, and fills in `misdeed`, for the release of something that is not live. */
-bool ledger_take(struct ledger *ledger, const struct hit_site *site, const struct raw_hit *hit,
-		 pid_t tid, const void *origin, struct misdeed *misdeed);
+bool allocations_take(struct allocations *ledger, const struct hit_site *site,
+		      const struct raw_hit *hit, pid_t tid, const void *origin,
+		      struct misdeed *misdeed);
 
 static inline bool block_is_live(const struct block *block)
 {
