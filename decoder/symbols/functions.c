@@ -1,6 +1,7 @@
 #include "decoder/symbols/functions.h"
 
 #include "base/sorted.h"
+#include "decoder/symbols/elf_symbols.h"
 #include "decoder/symbols/startup.h"
 #include "decoder/symbols/unwind_table.h"
 
@@ -29,21 +30,11 @@ struct function *functions_make(struct module *module, const char *symbol, unsig
 }
 
 /* Prefers the name that a programmer would write: malloc to __libc_malloc. */
-static unsigned rank_symbol(const char *name, const GElf_Sym *symbol)
+static unsigned rank_symbol(const char *name, const struct elf_symbol *symbol)
 {
 	bool mangled = !strncmp(name, "_Z", 2);
-	return (GELF_ST_TYPE(symbol->st_info) == STT_NOTYPE) << 24 |
-	       (GELF_ST_BIND(symbol->st_info) == STB_LOCAL) << 23 |
+	return (symbol->type == STT_NOTYPE) << 24 | !symbol->exported << 23 |
 	       (mangled ? 0 : MIN(strspn(name, "_"), 7)) << 20 | (1 + MIN(strlen(name), 0xffff));
-}
-
-static bool is_code(const struct module *module, uint64_t address)
-{
-	vector_each(segment, &module->segments)
-		if (segment->p_type == PT_LOAD && segment->p_flags & PF_X &&
-		    address - segment->p_vaddr < segment->p_memsz)
-			return true;
-	return false;
 }
 
 static const char *without_version(struct module *module, const char *name)
@@ -58,24 +49,12 @@ static const char *without_version(struct module *module, const char *name)
 
 static void add_symbols(struct module *module, candidates *found)
 {
-	for (int i = 1, count = dwfl_module_getsymtab(module->handle); i < count; i++) {
-		GElf_Sym symbol;
-		GElf_Addr address;
-		GElf_Word section;
-		const char *name = dwfl_module_getsym_info(module->handle, i, &symbol, &address,
-							   &section, NULL, NULL);
-		if (!name || !*name || section == SHN_UNDEF || section == SHN_ABS)
+	for (struct elf_symbol symbol = {0}; elf_symbol_next(module, &symbol);) {
+		if (!symbol.is_function)
 			continue;
-		int type = GELF_ST_TYPE(symbol.st_info);
-		/* Assembly often leaves out the type; a local label without one is no function. */
-		bool untyped = type == STT_NOTYPE && GELF_ST_BIND(symbol.st_info) != STB_LOCAL;
-		address -= module->elf_bias;
-		if ((type != STT_FUNC && type != STT_GNU_IFUNC && !untyped) ||
-		    !is_code(module, address))
-			continue;
-		name = without_version(module, name);
-		vector_push(found, (struct candidate){range_sized(address, symbol.st_size), name,
-						      rank_symbol(name, &symbol)});
+		const char *name = without_version(module, symbol.text);
+		vector_push(found,
+			    (struct candidate){symbol.range, name, rank_symbol(name, &symbol)});
 	}
 }
 
@@ -230,11 +209,9 @@ static void join_cold_parts(struct module *module)
 				map_hash_bytes(function->symbol, strlen(function->symbol)),
 				function - module->functions.items + 1);
 	vector_each(function, &module->functions) {
-		const char *suffix = function->symbol ? strstr(function->symbol, ".cold") : NULL;
+		size_t length = function->symbol ? elf_symbol_cold_parent(function->symbol) : 0;
 		uint64_t found =
-			suffix ? map_get(&by_name, map_hash_bytes(function->symbol,
-								  suffix - function->symbol))
-			       : 0;
+			length ? map_get(&by_name, map_hash_bytes(function->symbol, length)) : 0;
 		if (found)
 			function->parent = &module->functions.items[found - 1];
 	}

@@ -2,13 +2,13 @@ libdecoder_a_SOURCES += \
 	decoder/symbols/debug_files.c decoder/symbols/debug_files.h \
 	decoder/symbols/debug_info.c decoder/symbols/debug_info.h \
 	decoder/symbols/demangle.c decoder/symbols/demangle.h \
+	decoder/symbols/elf_symbols.c decoder/symbols/elf_symbols.h \
 	decoder/symbols/functions.c decoder/symbols/functions.h \
 	decoder/symbols/label.c decoder/symbols/label.h \
 	decoder/symbols/module.c decoder/symbols/module.h \
 	decoder/symbols/real_stack.c decoder/symbols/real_stack.h \
 	decoder/symbols/roles.c \
-	decoder/symbols/startup.c \
-	decoder/symbols/startup.h \
+	decoder/symbols/startup.c decoder/symbols/startup.h \
 	decoder/symbols/symbols.c decoder/symbols/symbols.h \
 	decoder/symbols/unwind_table.c decoder/symbols/unwind_table.h \
 	decoder/symbols/zstd_sections.c decoder/symbols/zstd_sections.h

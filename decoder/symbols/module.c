@@ -13,6 +13,22 @@
 
 #define DELETED " (deleted)"
 
+bool path_is_loader(const char *path)
+{
+	return !strncmp(basename(path), "ld-linux", 8) || !strncmp(basename(path), "ld-musl", 7);
+}
+
+bool path_is_system_library(const char *path)
+{
+	static const char *const folders[] = {"/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"};
+	const char *name = basename(path);
+	for (size_t i = 0; i < ARRAY_SIZE(folders); i++)
+		if (!strncmp(path, folders[i], strlen(folders[i])) && strstr(name, ".so"))
+			return true;
+	return !strcmp(path, VDSO_PATH) || path_is_loader(path) || !strncmp(name, "libc.so.", 8) ||
+	       !strncmp(name, "libstdc++.so.", 13) || !strncmp(name, "libgcc_s.", 9);
+}
+
 static int find_elf(Dwfl_Module *handle, void **context, const char *name, Dwarf_Addr base,
 		    char **file, Elf **elf)
 {

@@ -8,6 +8,8 @@
 #include "decoder/format/trace.h"
 #include "decoder/symbols/label.h"
 
+#define VDSO_PATH "[vdso]"
+
 enum module_state {
 	MODULE_FOUND,
 	MODULE_MISSING,
@@ -81,6 +83,12 @@ struct module_unit {
 	Dwarf_Die top;  /* has the addresses and the lines */
 	Dwarf_Die body; /* has the rest: the same, unless the DWARF is split */
 };
+
+/* Whether a path names the dynamic loader of glibc or musl. */
+bool path_is_loader(const char *path);
+/* Whether a path names one of the system's libraries: a shared object under /lib, /lib64, /usr/lib
+ * or /usr/lib64, the vDSO, or the loader, libc, libstdc++ or libgcc_s in any folder. */
+bool path_is_system_library(const char *path);
 
 /* Finds the module's file: under `sysroot`, at its path, by its build id, or from debuginfod.
  * `contents`, if not empty, is the file. Sets the state, and returns why it is not found. */

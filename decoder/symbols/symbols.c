@@ -9,8 +9,6 @@
 #include "decoder/symbols/debug_info.h"
 #include "decoder/symbols/functions.h"
 
-#define VDSO "[vdso]"
-
 struct symbols {
 	const struct trace *trace;
 	char *sysroot;
@@ -88,18 +86,6 @@ static struct bytes mapping_contents(struct symbols *symbols, const struct trace
 	return bytes_of(&symbols->contents);
 }
 
-static bool is_system_library(const char *path)
-{
-	static const char *const folders[] = {"/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"};
-	for (size_t i = 0; i < ARRAY_SIZE(folders); i++)
-		if (!strncmp(path, folders[i], strlen(folders[i])))
-			return strstr(basename(path), ".so");
-	/* These are the system's wherever a package manager puts them. */
-	return !strcmp(path, VDSO) || !strncmp(basename(path), "libc.so.", 8) ||
-	       !strncmp(basename(path), "libstdc++.so.", 13) ||
-	       !strncmp(basename(path), "libgcc_s.", 9);
-}
-
 /* With no build id, only its date says that a file is not the one that ran. A copy has a new one.
  */
 static void warn_if_newer(const struct module *module, const struct trace *trace)
@@ -121,10 +107,9 @@ static void open_module(struct symbols *symbols, struct module *module,
 			const struct trace_image *image, const struct trace_mapping *mapping)
 {
 	bool is_program = !strcmp(module->path, image->process.program);
-	module->loader =
-		!strncmp(module->name, "ld-linux", 8) || !strncmp(module->name, "ld-musl", 7);
-	module->system = module->loader || (!is_program && is_system_library(module->path));
-	bool is_vdso = !strcmp(module->path, VDSO);
+	module->loader = path_is_loader(module->path);
+	module->system = module->loader || (!is_program && path_is_system_library(module->path));
+	bool is_vdso = !strcmp(module->path, VDSO_PATH);
 	struct bytes contents = is_vdso ? mapping_contents(symbols, mapping) : (struct bytes){0};
 	if (is_vdso && !contents.size)
 		return;
@@ -144,7 +129,8 @@ static bool names_a_file(const struct trace_mapping *mapping)
 	const char *path = mapping->path;
 	bool anonymous = !strncmp(path, "/memfd:", 7) || !strncmp(path, "/dev/", 5) ||
 			 !strncmp(path, "/SYSV", 5) || !strncmp(path, "//anon", 6);
-	return !strcmp(path, VDSO) || (path[0] == '/' && (!anonymous || mapping->build_id.size));
+	return !strcmp(path, VDSO_PATH) ||
+	       (path[0] == '/' && (!anonymous || mapping->build_id.size));
 }
 
 static struct module *find_module(struct symbols *symbols, const struct trace_image *image,
