@@ -15,7 +15,8 @@ void nearest_deinit(struct nearest *nearest)
 	buffer_deinit(&nearest->text);
 }
 
-/* Edits from one to the other, where swapping two neighbours is one and case is free. */
+/* Counts the edits that turn `a` into `b`. Swapping two neighbours is one edit, and a change of
+ * case is none. */
 static size_t distance(const char *a, const char *b)
 {
 	uint8_t cost[LONGEST + 1][LONGEST + 1];

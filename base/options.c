@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <strings.h>
 
+#include "base/nearest.h"
 #include "base/units.h"
 
 struct error *option_set(const char *text, void *field)
@@ -76,17 +77,11 @@ static struct match find(const struct parser *parser, const char *name, char let
 
 bool options_resemble(const char *typed, const char *name)
 {
-	size_t a = strlen(typed);
-	size_t b = strlen(name);
-	size_t head = 0;
-	while (head < MIN(a, b) && typed[head] == name[head])
-		head++;
-	if (head == a)
-		return a >= 3;
-	size_t tail = 0;
-	while (head + tail < MIN(a, b) && typed[a - 1 - tail] == name[b - 1 - tail])
-		tail++;
-	return head + tail >= 2 && MAX(a, b) - head - tail <= 2;
+	if (!strncmp(typed, name, strlen(typed)))
+		return strlen(typed) >= 3;
+	CLEANUP(nearest_deinit) struct nearest nearest = {typed};
+	nearest_offer(&nearest, name);
+	return *nearest_advice(&nearest, false) && nearest.distances[0] <= 2;
 }
 
 static struct error *unknown(const struct parser *parser, const char *name)
