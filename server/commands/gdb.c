@@ -11,7 +11,7 @@
 #include "server/commands/program_file.h"
 #include "server/commands/serve.h"
 #include "server/process/program.h"
-#include "server/rsp/link.h"
+#include "server/rsp/transport/link.h"
 
 #define SCRIPTS "trstub_gdb.py"
 

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <stdio.h>
 
+#include "server/rsp/control/processes.h"
+
 static struct error *open_target(struct serve_settings *settings, const struct endpoint *endpoint,
 				 const struct console *console, int null, struct target **target)
 {

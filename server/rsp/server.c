@@ -6,10 +6,12 @@
 #include <sys/signalfd.h>
 
 #include "base/shortage.h"
-#include "server/rsp/packets.h"
-#include "server/rsp/stops.h"
-#include "server/rsp/thread_db.h"
-#include "server/rsp/tracepoints.h"
+#include "server/rsp/agent/breakpoints.h"
+#include "server/rsp/agent/tracepoints.h"
+#include "server/rsp/control/processes.h"
+#include "server/rsp/control/stops.h"
+#include "server/rsp/packets/dispatch.h"
+#include "server/rsp/session/thread_db.h"
 
 static struct error *take_signals(struct session *session)
 {
@@ -60,6 +62,29 @@ struct error *session_create(struct target *target, struct console *console,
 		session_destroy(&session);
 	*result = session;
 	return error;
+}
+
+static void session_reset_client(struct session *session)
+{
+	struct client *client = &session->client;
+	vector_each(fd, &client->files)
+		close(*fd);
+	vector_deinit(&client->files);
+	vector_deinit(&client->unlisted);
+	buffer_deinit(&client->document);
+	free(client->document_name);
+	*client = (struct client){0};
+	stops_clear(session);
+	tracing_client_gone(session);
+	for (size_t i = 0; session->control && i < session->processes.count; i++)
+		breakpoints_withdraw(session, session->processes.items[i]);
+	session->interrupted = false;
+	session_update_policy(session);
+	if (session->control) {
+		struct tracer_policy *policy = session->control->policy(session->target);
+		policy->all_syscalls = false;
+		memset(policy->syscalls, 0, sizeof(policy->syscalls));
+	}
 }
 
 void session_destroy(struct session **pointer)

@@ -1,9 +1,9 @@
 libserver_a_SOURCES += \
 	server/target/description.c \
 	server/target/live.c server/target/live.h \
-	server/target/live_core.c \
 	server/target/live_internal.h \
 	server/target/live_launch.c \
+	server/target/live_record.c \
 	server/target/registers.c server/target/registers.h \
 	server/target/saved.c server/target/saved.h \
 	server/target/saved_files.c \

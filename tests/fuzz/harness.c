@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 
 #include "decoder/views/commands.h"
-#include "server/rsp/packets.h"
+#include "server/rsp/packets/dispatch.h"
 #include "server/target/saved.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */

@@ -104,7 +104,7 @@ def packet_streams():
     """Each line of packets.txt, with the text in braces as hex; and each packet that is served."""
     lines = re.sub(r"{(.*?)}", lambda text: text[1].encode().hex(), lines_of("packets.txt"))
     names = re.findall(r'^\t{"([^"]+)", [a-z_]+[,}]', "".join(
-        path.read_text() for path in sorted((SOURCE / "server" / "rsp").glob("*.c"))), re.M)
+        path.read_text() for path in sorted(SOURCE.glob("server/rsp/packets/*.c"))), re.M)
     return ["".join(f"${payload}#00" for payload in line.split()).encode()
             for line in [*lines.splitlines(), *(f"{name} {name}:1,1" for name in names)]]
 

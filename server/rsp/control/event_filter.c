@@ -1,0 +1,206 @@
+#include "server/rsp/control/event_filter.h"
+
+#include "server/rsp/agent/breakpoints.h"
+#include "server/rsp/agent/tracepoints.h"
+#include "server/rsp/control/processes.h"
+#include "server/rsp/session/thread_db.h"
+
+static address_t pc_of(struct session *session, pid_t tid)
+{
+	CLEANUP(registers_deinit) struct registers registers = {0};
+	error_free(session_read_registers(session, tid, false, &registers));
+	return registers.general.rip;
+}
+
+/* Whether the event says that a thread has come to an instruction, which it has yet to run. */
+static bool is_arrival(const struct event *event)
+{
+	return event->kind == EVENT_STEPPED ||
+	       (event->kind == EVENT_BREAKPOINT && event->breakpoint <= BREAKPOINT_HARDWARE);
+}
+
+/* The client takes its own breakpoints out to step past them, but knows nothing of our int3s. */
+static bool stands_at_tracepoint(struct session *session, const struct thread_state *state)
+{
+	const struct event *last = session->ops->last_event(session->target, state->tid);
+	if (!tracing_runs(session->tracing) || !last || !is_arrival(last))
+		return false;
+	address_t pc = pc_of(session, state->tid);
+	return tracing_has_point(session->tracing, ID_ANY, pc) &&
+	       !breakpoints_has(session, state->pid, BREAKPOINT_SOFTWARE, pc);
+}
+
+void sift_resume(struct session *session, const struct thread_state *state, int signal)
+{
+	struct resume action = state->action;
+	action.signal = signal;
+	if (tracing_steps(session->tracing, state->tid)) {
+		action.step = true;
+		action.range = (struct range){0};
+	}
+	if (stands_at_tracepoint(session, state))
+		session->control->pass_breakpoint(session->target, state->tid);
+	session->control->resume(session->target, state->tid, &action);
+}
+
+/* A step may be one of ours, for `while-stepping`, or one that a tracepoint cut short. */
+static bool wants_step(struct session *session, const struct thread_state *state,
+		       const struct event *event)
+{
+	if (!tracing_runs(session->tracing))
+		return state->action.step;
+	address_t pc = pc_of(session, event->tid);
+	tracing_arrive(session, event, pc);
+	if (!state->action.step)
+		return false;
+	return !range_contains(state->action.range, pc) ||
+	       breakpoints_has(session, event->pid, BREAKPOINT_SOFTWARE, pc) ||
+	       breakpoints_has(session, event->pid, BREAKPOINT_HARDWARE, pc);
+}
+
+static bool wants_breakpoint(struct session *session, const struct event *event)
+{
+	bool traced = tracing_has_point(session->tracing, ID_ANY, event->address);
+	if (traced)
+		tracing_arrive(session, event, event->address);
+	bool wanted =
+		traced && !breakpoints_has(session, event->pid, event->breakpoint, event->address)
+			? false
+			: breakpoints_hit(session, event);
+	if (!wanted)
+		session->control->pass_breakpoint(session->target, event->tid);
+	return wanted;
+}
+
+/* One of our steps has collected at its end. If the client has a breakpoint there too, that is hit
+ * now, and not by a second arrival. */
+static bool wants_breakpoint_after_step(struct session *session, struct event *event)
+{
+	address_t pc = pc_of(session, event->tid);
+	if (!breakpoints_has(session, event->pid, BREAKPOINT_SOFTWARE, pc))
+		return false;
+	event->kind = EVENT_BREAKPOINT;
+	event->breakpoint = BREAKPOINT_SOFTWARE;
+	event->address = pc;
+	if (breakpoints_hit(session, event))
+		return true;
+	session->control->pass_breakpoint(session->target, event->tid);
+	return false;
+}
+
+/* The terminal sends Ctrl-C to GDB as well, and GDB then asks us for an interrupt. */
+static bool is_clients_interrupt(struct session *session, const struct event *event)
+{
+	siginfo_t info = {0};
+	if (event->signal != SIGINT || !session->options.shares_terminal)
+		return false;
+	error_free(session->ops->read_siginfo(session->target, event->tid, &info));
+	return info.si_code == SI_KERNEL;
+}
+
+void sift_show_interrupt(struct session *session, struct event *event)
+{
+	event->kind = EVENT_SIGNAL;
+	event->signal = SIGINT;
+	session->interrupted = false;
+	siginfo_t info = {0};
+	error_free(session->ops->read_siginfo(session->target, event->tid, &info));
+	if (info.si_signo != SIGSTOP || info.si_pid != getpid()) /* it holds a real signal too */
+		return;
+	info.si_signo = SIGINT;
+	info.si_code = SI_USER;
+	error_free(session->control->write_siginfo(session->target, event->tid, &info));
+}
+
+static bool wants_halt(struct session *session, const struct thread_state *state,
+		       struct event *event)
+{
+	if (event->tid != session->interrupted_tid || !session->interrupted)
+		return state->halt_requested;
+	sift_show_interrupt(session, event);
+	return true;
+}
+
+static void note_child(struct session *session, const struct event *event)
+{
+	const struct process_state *parent = session_process_state(session, event->pid);
+	struct process_state *child = session_process_state(session, event->child);
+	breakpoints_inherit(child, parent);
+	symbols_inherit(child, parent);
+	if (event->kind == EVENT_FORK)
+		tracing_forked(session, event->pid, event->child);
+}
+
+static bool is_wanted(struct session *session, const struct thread_state *state,
+		      struct event *event)
+{
+	switch (event->kind) {
+	case EVENT_STEPPED:
+		return wants_step(session, state, event) ||
+		       wants_breakpoint_after_step(session, event);
+	case EVENT_BREAKPOINT:
+		return !is_arrival(event) || wants_breakpoint(session, event);
+	case EVENT_HALTED:
+		return wants_halt(session, state, event);
+	case EVENT_SIGNAL:
+		if (!is_clients_interrupt(session, event))
+			return true;
+		event->signal = 0;
+		return false;
+	case EVENT_FORK:
+	case EVENT_VFORK:
+		note_child(session, event);
+		return true;
+	case EVENT_EXEC:
+		session_forget_program(session, event->pid);
+		return session_connected(session);
+	case EVENT_THREAD_CREATED:
+		return session->client.thread_events;
+	default:
+		return true;
+	}
+}
+
+/* With no one to ask, the program runs as it would alone. */
+static bool is_unattended(struct session *session, pid_t pid)
+{
+	return session_process_state(session, pid)->unattended ||
+	       (!session_connected(session) && tracing_persists(session->tracing, pid));
+}
+
+static void release_child(struct session *session, const struct event *event)
+{
+	if (event->kind == EVENT_CLONE) {
+		session->control->resume(session->target, event->child, &(struct resume){0});
+	} else if (event->child) {
+		session->control->detach(session->target, event->child);
+		session_forget_process(session, event->child);
+	}
+}
+
+bool sift_event(struct session *session, struct event *event)
+{
+	bool attended = !is_unattended(session, event->pid);
+	if (event->kind == EVENT_EXITED)
+		return attended;
+	struct thread_state *state = session_thread_state(session, event->pid, event->tid);
+	if (event->kind == EVENT_THREAD_EXITED) {
+		bool wanted = session->client.thread_events || state->reports_exit;
+		state->reports_exit = false;
+		return attended && wanted;
+	}
+	bool wanted = is_wanted(session, state, event);
+	state = session_thread_state(session, event->pid, event->tid); /* exec prunes them */
+	if (attended && (wanted || state->halt_requested)) {
+		event->kind = wanted ? event->kind : EVENT_HALTED;
+		state->halt_requested = false;
+		return true;
+	}
+	release_child(session, event);
+	if (wanted && is_arrival(event))
+		session->control->pass_breakpoint(session->target, event->tid);
+	if (event->tid == session->interrupted_tid)
+		session->interrupted_tid = 0; /* so that it is asked to halt again */
+	sift_resume(session, state, event->signal);
+	return false;
+}

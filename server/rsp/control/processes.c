@@ -1,0 +1,169 @@
+#include "server/rsp/control/processes.h"
+
+#include "base/printable.h"
+#include "server/rsp/agent/breakpoints.h"
+#include "server/rsp/agent/tracepoints.h"
+#include "server/rsp/control/stops.h"
+#include "server/rsp/session/thread_db.h"
+
+void launch_reset_environment(struct launch_settings *launch)
+{
+	string_list_clear(&launch->environment);
+	for (char **variable = environ; *variable; variable++)
+		vector_push(&launch->environment, xstrdup(*variable));
+}
+
+void launch_settings_deinit(struct launch_settings *launch)
+{
+	string_list_clear(&launch->argv);
+	string_list_clear(&launch->environment);
+	free(launch->shell_arguments);
+	free(launch->directory);
+}
+
+struct error *launch_program(struct session *session)
+{
+	struct launch_settings *settings = &session->launch;
+	if (!settings->argv.count)
+		return error_new("no program to run; name one with 'set remote exec-file'");
+	struct target_launch launch = {
+		.argv = string_list_terminated(&settings->argv),
+		.shell_arguments = settings->shell_arguments,
+		.wrapper = session->options.wrapper,
+		.envp = string_list_terminated(&settings->environment),
+		.directory = settings->directory,
+		.with_shell = settings->with_shell,
+		.no_randomization = settings->no_randomization,
+	};
+	pid_t pid = 0;
+	struct error *error = session->control->launch(session->target, &launch, &pid);
+	console_collect(session->console);
+	if (error)
+		return error;
+	AUTO_FREE char *name = printable(launch.argv[0]);
+	session_say(session, "Process %s created; pid = %d", name, pid);
+	session->client.general = (struct thread_id){pid, pid};
+	session->last_stopped = pid;
+	session->done = false;
+	session->interrupted = false;
+	return NULL;
+}
+
+struct error *session_launch(struct session *session, char *const *argv)
+{
+	string_list_clear(&session->launch.argv);
+	for (; *argv; argv++)
+		vector_push(&session->launch.argv, xstrdup(*argv));
+	return launch_program(session);
+}
+
+struct error *session_attach(struct session *session, pid_t pid)
+{
+	TRY(session->control->attach(session->target, pid));
+	session_say(session, "Attached; pid = %d", pid);
+	session->attached_unseen = !session_connected(session);
+	session->client.general = (struct thread_id){pid, ID_ANY};
+	return NULL;
+}
+
+void session_forget_program(struct session *session, pid_t pid)
+{
+	struct process_state *process = session_process_state(session, pid);
+	breakpoints_forget(process);
+	symbols_forget(process);
+	tracing_process_gone(session, pid);
+	for (size_t i = 0; i < session->threads.capacity; i++) {
+		struct thread_state *state = (struct thread_state *)session->threads.slots[i].value;
+		if (state && state->pid == pid) {
+			state->reports_exit = false;
+			state->handle = 0;
+		}
+	}
+	session_prune_threads(session);
+}
+
+void session_forget_process(struct session *session, pid_t pid)
+{
+	session_forget_program(session, pid);
+	for (size_t i = session->processes.count; i--;) {
+		if (session->processes.items[i]->pid == pid) {
+			free(session->processes.items[i]);
+			vector_remove(&session->processes, i);
+		}
+	}
+	if (session->client.general.pid == pid)
+		session->client.general = (struct thread_id){ID_ANY, ID_ANY};
+	if (session->client.resuming.pid == pid)
+		session->client.resuming = (struct thread_id){ID_ANY, ID_ANY};
+}
+
+static void forget(struct session *session, pid_t pid)
+{
+	session_forget_process(session, pid);
+	session->expecting = session->control->any_resumed(session->target);
+}
+
+void kill_process(struct session *session, pid_t pid)
+{
+	stops_discard(session, pid, kill_process);
+	session->control->kill(session->target, pid);
+	forget(session, pid);
+}
+
+/* A thread that stopped for a signal gets it now, if the user lets the program have that one. */
+static void pass_on_signal(struct session *session, const struct target_thread *thread)
+{
+	const struct event *last = session->ops->last_event(session->target, thread->tid);
+	if (thread->resumed || !last || last->kind != EVENT_SIGNAL)
+		return;
+	uint64_t debuggers = UINT64_C(1) << (SIGINT - 1) | UINT64_C(1) << (SIGTRAP - 1);
+	if (!((session->client.withheld_signals ?: debuggers) >> (last->signal - 1) & 1))
+		session->control->resume(session->target, thread->tid,
+					 &(struct resume){.signal = last->signal});
+}
+
+void detach_process(struct session *session, pid_t pid)
+{
+	stops_discard(session, pid, detach_process);
+	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
+	vector_each(thread, &threads)
+		if (thread->pid == pid)
+			pass_on_signal(session, thread);
+	session->control->detach(session->target, pid);
+	forget(session, pid);
+}
+
+void processes_release_all(struct session *session)
+{
+	struct target_thread thread;
+	while (session->control &&
+	       session_find_thread(session, (struct thread_id){ID_ANY, ID_ANY}, &thread)) {
+		bool attached = session->control->was_attached(session->target, thread.pid);
+		session_say(session, "%s process(es): %d", attached ? "Detaching" : "Killing",
+			    thread.pid);
+		(attached ? detach_process : kill_process)(session, thread.pid);
+	}
+}
+
+void kill_all(struct session *session)
+{
+	struct target_thread thread;
+	while (session_find_thread(session, (struct thread_id){ID_ANY, ID_ANY}, &thread))
+		kill_process(session, thread.pid);
+}
+
+/* The client believes that it has detached, and a later one can connect. */
+void leave_unattended(struct session *session, struct process_state *process)
+{
+	session_say(session,
+		    "Tracepoints or dprintfs are at work, so staying attached to process %d",
+		    process->pid);
+	stops_discard(session, process->pid, detach_process);
+	breakpoints_withdraw(session, process);
+	process->unattended = true;
+	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
+	vector_each(thread, &threads)
+		if (thread->pid == process->pid && !thread->resumed)
+			stops_resume(session, thread, &(struct resume){0});
+	session->expecting = false;
+}

@@ -1,0 +1,20 @@
+/* The life of a process in a session. */
+#pragma once
+
+#include "server/rsp/session/session.h"
+
+void launch_reset_environment(struct launch_settings *launch);
+void launch_settings_deinit(struct launch_settings *launch);
+/* Kills the processes that were launched, and detaches from the rest. */
+void processes_release_all(struct session *session);
+struct error *session_launch(struct session *session, char *const *argv) MUST_CHECK;
+struct error *session_attach(struct session *session, pid_t pid) MUST_CHECK;
+struct error *launch_program(struct session *session) MUST_CHECK;
+void kill_process(struct session *session, pid_t pid);
+void kill_all(struct session *session);
+void detach_process(struct session *session, pid_t pid);
+void leave_unattended(struct session *session, struct process_state *process);
+/* Drops what is kept about a process's program, when it calls exec. */
+void session_forget_program(struct session *session, pid_t pid);
+/* Drops all that is kept for a process that has ended or is no longer ours. */
+void session_forget_process(struct session *session, pid_t pid);

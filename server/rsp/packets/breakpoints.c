@@ -1,0 +1,60 @@
+/* Packets that insert and remove breakpoints and watchpoints. */
+#include "server/rsp/agent/breakpoints.h"
+#include "server/rsp/packets/dispatch.h"
+
+/* Reads "KIND,ADDRESS,SIZE", then any conditions and commands. */
+static struct error *read_site(struct request *request, struct site *site)
+{
+	struct reader *fields = request->fields;
+	uint64_t kind = field_hex(fields);
+	address_t address = field_hex_after(fields, ',');
+	site->range = range_sized(address, field_hex_after(fields, ','));
+	site->kind = MIN(kind, BREAKPOINT_ACCESS);
+	for (expression_list *list = &site->conditions;;) {
+		if (field_accept(fields, "X")) {
+			struct buffer code = {0};
+			agent_read(fields, &code);
+			vector_push(list, code);
+		} else if (field_accept(fields, "cmds:")) {
+			site->persists = field_hex(fields);
+			field_expect(fields, ',');
+			list = &site->commands;
+		} else if (!field_accept(fields, ";")) {
+			break;
+		}
+	}
+	/* Told that there are no read watchpoints, GDB makes do with an access watchpoint. */
+	request->unsupported = kind > BREAKPOINT_ACCESS || kind == BREAKPOINT_READ;
+	return field_end(fields);
+}
+
+/* GDB inserts a breakpoint again to change its conditions. */
+static struct error *insert(struct request *request)
+{
+	struct session *session = request->session;
+	CLEANUP(site_free) struct site *site = xcalloc(1, sizeof(*site));
+	TRY(read_site(request, site));
+	if (request->unsupported || !session->control)
+		return NULL;
+	pid_t pid = 0;
+	TRY(session_process(session, &pid));
+	return breakpoints_insert(session, pid, &site);
+}
+
+static struct error *remove_one(struct request *request)
+{
+	struct session *session = request->session;
+	CLEANUP(site_free) struct site *site = xcalloc(1, sizeof(*site));
+	TRY(read_site(request, site));
+	if (request->unsupported || !session->control)
+		return NULL;
+	pid_t pid = 0;
+	TRY(session_process(session, &pid));
+	return breakpoints_remove(session, pid, site->kind, site->range);
+}
+
+const struct packet breakpoint_packets[] = {
+	{"Z", insert, 0, "ConditionalBreakpoints+;BreakpointCommands+"},
+	{"z", remove_one},
+	{0},
+};

@@ -1,0 +1,266 @@
+/* Branch tracing: GDB's `record btrace`, in either of its formats, from any recorder.
+ *
+ * A thread may be recorded before the client asks: from its birth, or because of --record. The
+ * client sees nothing of that until it enables the thread, and then gets the whole history. */
+#include <inttypes.h>
+
+#include "decoder/flow/gdb_trace.h"
+#include "decoder/flow/pt_packets.h"
+#include "server/rsp/packets/dispatch.h"
+
+/* GDB always sends a size. Its own defaults hold a few thousand instructions, and mean only that
+ * the user has not chosen. */
+static const struct {
+	const char *name;
+	uint64_t gdb_default;
+} formats[BTRACE_FORMATS] = {
+	[BTRACE_PT] = {"pt", 0x4000},
+	[BTRACE_BTS] = {"bts", 0x10000},
+};
+
+/* GDB decodes all of a history after each run, at about a million instructions a second and 43
+ * bytes for each. A recorder's default can hold tens of millions, so unless the user asks it gets
+ * less. */
+#define DEFAULT_INSTRUCTIONS 1000000
+
+static struct error *current_state(struct session *session, struct thread_state **state)
+{
+	struct target_thread thread = {0};
+	TRY(session_thread(session, &thread));
+	*state = session_thread_state(session, thread.pid, thread.tid);
+	return NULL;
+}
+
+static struct error *enable(struct request *request, enum btrace_format format)
+{
+	struct session *session = request->session;
+	struct thread_state *state = NULL;
+	TRY(field_end(request->fields));
+	TRY(current_state(session, &state));
+	if (session->control)
+		TRY(session->control->start_recording(session->target, state->tid,
+						      session->client.btrace_sizes[format]));
+	state->btrace = format;
+	state->btrace_read = (struct history_mark){0};
+	return NULL;
+}
+
+static struct error *enable_pt(struct request *request)
+{
+	return enable(request, BTRACE_PT);
+}
+
+static struct error *enable_bts(struct request *request)
+{
+	return enable(request, BTRACE_BTS);
+}
+
+static struct error *disable(struct request *request)
+{
+	struct session *session = request->session;
+	struct thread_state *state = NULL;
+	struct error *error = current_state(session, &state);
+	if (error) { /* a thread that has exited is not recorded, which is all that was asked */
+		error_free(error);
+		return NULL;
+	}
+	if (session->control)
+		session->control->stop_recording(session->target, state->tid);
+	state->btrace = BTRACE_OFF;
+	return NULL;
+}
+
+static struct error *configure(struct request *request, enum btrace_format format)
+{
+	request->unsupported = !field_accept(request->fields, ":size=");
+	if (request->unsupported)
+		return NULL;
+	field_accept(request->fields, "0x");
+	uint64_t size = field_hex(request->fields);
+	TRY(field_end(request->fields));
+	request->session->client.btrace_sizes[format] =
+		size == formats[format].gdb_default ? 0 : MIN(size, RECORDING_MAX_SIZE);
+	return NULL;
+}
+
+static struct error *configure_pt(struct request *request)
+{
+	return configure(request, BTRACE_PT);
+}
+
+static struct error *configure_bts(struct request *request)
+{
+	return configure(request, BTRACE_BTS);
+}
+
+static struct error *enabled_state(struct session *session, struct thread_state **state)
+{
+	TRY(current_state(session, state));
+	if (!(*state)->btrace && session->options.auto_record)
+		(*state)->btrace = BTRACE_PT;
+	return (*state)->btrace ? NULL : error_new("Btrace not enabled.");
+}
+
+static struct error *make_configuration(struct session *session, struct reader *extra_chunks,
+					struct buffer *xml)
+{
+	(void)extra_chunks;
+	struct thread_state *state = NULL;
+	TRY(enabled_state(session, &state));
+	buffer_printf(xml,
+		      "<btrace-conf version=\"1.0\"><%s size=\"0x%" PRIx64 "\"/></btrace-conf>",
+		      formats[state->btrace].name,
+		      session->ops->history_size(session->target, state->tid));
+	return NULL;
+}
+
+static struct error *read_configuration(struct request *request)
+{
+	return request_document(request, make_configuration);
+}
+
+enum read_kind {
+	READ_ALL,
+	READ_NEW,
+	READ_DELTA
+};
+
+struct reading {
+	struct session *session;
+	struct thread_state *state;
+	enum read_kind kind;
+	struct buffer *xml;
+};
+
+static size_t read_program(void *context, address_t address, void *bytes, size_t size)
+{
+	const struct reading *reading = context;
+	struct session *session = reading->session;
+	return session->ops->read_memory(session->target, reading->state->pid, address, bytes,
+					 size);
+}
+
+/* No <cpu>: GDB's libipt fails the whole decode for an Intel model that it does not know. */
+static struct error *write_pt(struct flow *flow, struct buffer *xml)
+{
+	CLEANUP(buffer_deinit) struct buffer packets = {0};
+	TRY(pt_write(flow, &packets));
+	buffer_append_text(xml, "<pt><raw>");
+	reply_hex(xml, packets.data, packets.size);
+	buffer_append_text(xml, "</raw></pt>");
+	return NULL;
+}
+
+static void write_raw_pt(const struct raw_pt *raw, struct buffer *xml)
+{
+	buffer_append_text(xml, "<pt>");
+	if (pt_origin_is_known(raw->origin))
+		buffer_printf(xml,
+			      "<pt-config><cpu vendor=\"GenuineIntel\" family=\"%u\" model=\"%u\" "
+			      "stepping=\"%u\"/></pt-config>",
+			      raw->origin->family, raw->origin->model, raw->origin->stepping);
+	buffer_append_text(xml, "<raw>");
+	reply_hex(xml, raw->packets, raw->size);
+	buffer_append_text(xml, "</raw></pt>");
+}
+
+/* GDB joins a delta to what it has through an oldest block that begins at 0. */
+static struct error *write_bts(struct flow *flow, bool delta, struct buffer *xml)
+{
+	bts_blocks blocks = {0};
+	bool joins = bts_write(flow, &blocks) && blocks.count;
+	if (delta && joins)
+		blocks.items[0].begin = 0;
+	for (size_t i = blocks.count; i-- && (joins || !delta);)
+		buffer_printf(xml, "<block begin=\"0x%" PRIx64 "\" end=\"0x%" PRIx64 "\"/>",
+			      blocks.items[i].begin, blocks.items[i].end);
+	vector_deinit(&blocks);
+	return delta && !joins ? error_new("The history does not continue the last read.") : NULL;
+}
+
+/* Returns whether anything was left out. The CPU's own packets can be cut only at a PSB. */
+static bool shorten(struct history *history)
+{
+	uint64_t total;
+	history->flow = flow_newest(history->flow, DEFAULT_INSTRUCTIONS, &total);
+	if (total <= DEFAULT_INSTRUCTIONS)
+		return false;
+	struct raw_pt *raw = &history->raw_pt;
+	size_t skip = pt_find_sync(raw->packets, raw->size,
+				   raw->size - raw->size * DEFAULT_INSTRUCTIONS / total);
+	raw->packets += skip;
+	raw->size -= skip;
+	return true;
+}
+
+static struct error *write_history(void *context, struct history *history)
+{
+	const struct reading *reading = context;
+	struct thread_state *state = reading->state;
+	if (reading->kind == READ_DELTA && !history->continues)
+		return error_new("Overflow.");
+	if (reading->kind == READ_NEW && state->btrace_read.generation == history->end.generation &&
+	    state->btrace_read.position == history->end.position)
+		return NULL;
+	const struct session *session = reading->session;
+	bool sized = session->options.sized_history || session->client.btrace_sizes[state->btrace];
+	if (!sized && shorten(history) && reading->kind == READ_DELTA)
+		return error_new("Overflow.");
+	CLEANUP(flow_close)
+	struct flow *flow = flow_against_memory(history->flow, read_program, context);
+	history->flow = NULL;
+	if (state->btrace == BTRACE_PT && history->raw_pt.size)
+		write_raw_pt(&history->raw_pt, reading->xml);
+	else if (state->btrace == BTRACE_PT)
+		TRY(write_pt(flow, reading->xml));
+	else
+		TRY(write_bts(flow, reading->kind == READ_DELTA, reading->xml));
+	state->btrace_read = history->end;
+	return NULL;
+}
+
+/* After a failed `delta` GDB asks for `new`, and starts afresh unless that is empty. */
+static struct error *make_trace(struct session *session, struct reader *extra_chunks,
+				struct buffer *xml)
+{
+	struct reading reading = {session, .xml = xml};
+	if (field_is(extra_chunks, "new"))
+		reading.kind = READ_NEW;
+	else if (field_is(extra_chunks, "delta"))
+		reading.kind = READ_DELTA;
+	else if (!field_is(extra_chunks, "all"))
+		return error_new("Bad annex.");
+	TRY(enabled_state(session, &reading.state));
+	struct thread_state *state = reading.state;
+	bool recorded = session->ops->history_size(session->target, state->tid);
+	if (reading.kind == READ_DELTA && (state->btrace == BTRACE_PT || !recorded))
+		return error_new("No delta.");
+	if (reading.kind == READ_NEW && !recorded) /* or GDB would keep a history that we dropped */
+		return error_new("The thread is not recorded.");
+	buffer_append_text(xml, "<btrace version=\"1.0\">");
+	if (recorded)
+		TRY(session->ops->read_history(session->target, state->tid,
+					       reading.kind == READ_DELTA ? &state->btrace_read
+									  : NULL,
+					       write_history, &reading));
+	buffer_append_text(xml, "</btrace>");
+	return NULL;
+}
+
+static struct error *read_trace(struct request *request)
+{
+	return request_document(request, make_trace);
+}
+
+#define FLAGS (PACKET_XML | PACKET_ERROR_TEXT)
+
+const struct packet btrace_packets[] = {
+	{"Qbtrace:pt", enable_pt, FLAGS, "Qbtrace:pt+"},
+	{"Qbtrace:bts", enable_bts, FLAGS, "Qbtrace:bts+"},
+	{"Qbtrace:off", disable, FLAGS, "Qbtrace:off+"},
+	{"Qbtrace-conf:pt", configure_pt, FLAGS, "Qbtrace-conf:pt:size+"},
+	{"Qbtrace-conf:bts", configure_bts, FLAGS, "Qbtrace-conf:bts:size+"},
+	{"qXfer:btrace:read", read_trace, FLAGS, "qXfer:btrace:read+"},
+	{"qXfer:btrace-conf:read", read_configuration, FLAGS, "qXfer:btrace-conf:read+"},
+	{0},
+};

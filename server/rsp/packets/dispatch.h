@@ -1,0 +1,59 @@
+/* The packet table. Each family of packets has a file, and lists its rows there. */
+#pragma once
+
+#include "server/rsp/session/session.h"
+
+struct request {
+	struct session *session;
+	struct reader *fields; /* what follows the packet's name */
+	struct buffer *reply;  /* "OK" is sent if this is left empty */
+	bool unsupported;      /* send the empty reply */
+	bool unanswered;       /* send nothing now */
+};
+
+enum packet_flag {
+	PACKET_LIVE = 1 << 0,       /* unsupported on a saved target */
+	PACKET_WRITES = 1 << 1,     /* refused on a saved target */
+	PACKET_XML = 1 << 2,        /* offered only to a client that can parse XML */
+	PACKET_ERROR_TEXT = 1 << 3, /* every GDB takes "E.text" in reply */
+	PACKET_CONNECTING = 1 << 4, /* GDB sends it between `?` and acting on the answer */
+};
+
+struct packet {
+	const char *name; /* NULL ends a family */
+	struct error *(*handle)(struct request *request);
+	unsigned flags;
+	const char *offers; /* what it adds to qSupported, or NULL */
+	unsigned disabled_by;
+};
+
+extern const struct packet breakpoint_packets[];
+extern const struct packet btrace_packets[];
+extern const struct packet event_packets[];
+extern const struct packet file_packets[];
+extern const struct packet library_packets[];
+extern const struct packet memory_packets[];
+extern const struct packet monitor_packets[];
+extern const struct packet object_packets[];
+extern const struct packet osdata_packets[];
+extern const struct packet process_packets[];
+extern const struct packet register_packets[];
+extern const struct packet resume_packets[];
+extern const struct packet thread_db_packets[];
+extern const struct packet thread_packets[];
+extern const struct packet trace_frame_packets[];
+extern const struct packet trace_packets[];
+
+void packets_dispatch(struct session *session, const struct buffer *payload);
+
+/* Reads ":0" or ":1", and the end. */
+struct error *request_flag(struct request *request, bool *flag) MUST_CHECK;
+
+typedef struct error *document_fn(struct session *session, struct reader *extra_chunks,
+				  struct buffer *document);
+/* Serves ":ANNEX:OFFSET,LENGTH" of a qXfer read. The document is made when offset 0 is asked for,
+ * and kept, so that its pieces agree. */
+struct error *request_document(struct request *request, document_fn *make) MUST_CHECK;
+
+/* The value of an entry in the process's auxiliary vector, or 0. */
+uint64_t auxv_find(struct session *session, pid_t pid, uint64_t type);

@@ -1,0 +1,186 @@
+/* `monitor` commands: ours, and gdbserver's with its answers. */
+#include "base/options.h"
+#include "server/rsp/packets/dispatch.h"
+#include "server/rsp/session/thread_db.h"
+
+struct monitor_command {
+	const char *name;
+	const char *arguments; /* for help; NULL if it takes none */
+	const char *help;
+	struct error *(*run)(struct session *session, const char *arguments, struct buffer *text);
+};
+
+static struct error *show_help(struct session *session, const char *arguments, struct buffer *text);
+
+static struct error *show_status(struct session *session, const char *arguments,
+				 struct buffer *text)
+{
+	(void)arguments;
+	session->ops->describe(session->target, text);
+	return NULL;
+}
+
+static struct error *pick_threads(struct session *session, const char *arguments,
+				  struct buffer *text)
+{
+	bool on = !strncmp(arguments, "on ", 3);
+	if (!on && strncmp(arguments, "off ", 4) != 0)
+		return error_new("Give on or off and a thread, as in 'monitor record off 1234'.");
+	if (!session->control)
+		return error_new("A saved process cannot be recorded.");
+	const char *glob = arguments + 3 + strspn(arguments + 3, " ");
+	return session->control->pick_threads(session->target, strcmp(glob, "all") ? glob : "*", on,
+					      text);
+}
+
+static struct error *save_core(struct session *session, const char *arguments, struct buffer *text)
+{
+	struct target_thread thread = {0};
+	if (!session->control)
+		return error_new("This process is a saved one already.");
+	TRY(session_thread(session, &thread));
+	return session->control->save_core(session->target, thread.tid,
+					   *arguments ? arguments : NULL, text);
+}
+
+static struct error *finish(struct session *session, const char *arguments, struct buffer *text)
+{
+	(void)arguments;
+	(void)text;
+	session->finished = true;
+	return NULL;
+}
+
+static struct error *set_switch(bool *value, const char *what, const char *word,
+				struct buffer *text)
+{
+	bool on = !strcmp(word, "1") || !strcmp(word, "on");
+	if (!on && strcmp(word, "0") != 0 && strcmp(word, "off") != 0)
+		return error_new("Give on or off, and not '%s'.", word);
+	*value = on;
+	buffer_printf(text, "%s %s.\n", what, on ? "enabled" : "disabled");
+	return NULL;
+}
+
+/* Newer gdbservers put a component before the switch. */
+static struct error *set_debug(struct session *session, const char *arguments, struct buffer *text)
+{
+	struct debug_options *debug = &session->options.debug;
+	const char *space = strchr(arguments, ' ');
+	if (!space)
+		return set_switch(&debug->events, "Debug output", arguments, text);
+	bool all = !strncmp(arguments, "all ", 4);
+	bool packets = !strncmp(arguments, "remote ", 7);
+	if (all || packets)
+		TRY(set_switch(&debug->packets, "Protocol debug output", space + 1, text));
+	return packets ? NULL : set_switch(&debug->events, "Debug output", space + 1, text);
+}
+
+static struct error *set_remote_debug(struct session *session, const char *arguments,
+				      struct buffer *text)
+{
+	return set_switch(&session->options.debug.packets, "Protocol debug output", arguments,
+			  text);
+}
+
+static struct error *set_loop_debug(struct session *session, const char *arguments,
+				    struct buffer *text)
+{
+	return set_switch(&session->options.debug.events, "Event loop debug output", arguments,
+			  text);
+}
+
+static struct error *set_hardware_debug(struct session *session, const char *arguments,
+					struct buffer *text)
+{
+	return set_switch(&session->options.debug.events, "H/W point debugging output", arguments,
+			  text);
+}
+
+static struct error *set_debug_format(struct session *session, const char *arguments,
+				      struct buffer *text)
+{
+	return debug_set_format(&session->options.debug, arguments, text);
+}
+
+static struct error *set_debug_file(struct session *session, const char *arguments,
+				    struct buffer *text)
+{
+	(void)text;
+	return session_open_log(session, arguments);
+}
+
+static struct error *set_search_path(struct session *session, const char *arguments,
+				     struct buffer *text)
+{
+	thread_db_set_search_path(session, *arguments ? arguments : NULL);
+	buffer_printf(text, "libthread-db-search-path set to `%s'\n",
+		      *arguments ? arguments : "$sdir");
+	return NULL;
+}
+
+static const struct monitor_command commands[] = {
+	{"help", NULL, "show this list", show_help},
+	{"status", NULL, "show the recorder, and what it holds for each thread", show_status},
+	{"record", "on|off TID", "record a thread, or stop; TID may be a name, a glob or all",
+	 pick_threads},
+	{"core", "[FILE]", "save the process with its history, where the stub runs", save_core},
+	/* GDB's testsuite, and scripts like it, know a gdbserver by these first two words. */
+	{"exit", NULL, "Quit GDBserver (trstub): kill what it launched, and detach from the rest",
+	 finish},
+	{"set libthread-db-search-path", "[FOLDER:...]",
+	 "say where the library for thread-local variables is", set_search_path},
+	{"set debug", "on|off", "log events and refused requests", set_debug},
+	{"set remote-debug", "on|off", "log packets", set_remote_debug},
+	{"set event-loop-debug", "on|off", NULL, set_loop_debug},
+	{"set debug-hw-points", "on|off", NULL, set_hardware_debug},
+	{"set debug-format", "all|none|timestamp", "add to each line of the log", set_debug_format},
+	{"set debug-file", "[FILE]", "log to FILE, or to stderr", set_debug_file},
+};
+
+static struct error *show_help(struct session *session, const char *arguments, struct buffer *text)
+{
+	(void)session;
+	(void)arguments;
+	buffer_append_text(text, "The following monitor commands are supported:\n");
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+		const struct monitor_command *command = &commands[i];
+		AUTO_FREE char *usage = xasprintf("%s %s", command->name, command->arguments ?: "");
+		if (command->help)
+			options_describe_row(text, usage, command->help, 30);
+	}
+	return NULL;
+}
+
+static struct error *run_line(struct session *session, const char *line, struct buffer *text)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+		size_t length = strlen(commands[i].name);
+		const char *rest = line + length;
+		if (!strncmp(line, commands[i].name, length) &&
+		    (!*rest || (*rest == ' ' && commands[i].arguments)))
+			return commands[i].run(session, rest + strspn(rest, " "), text);
+	}
+	return error_new("Unknown monitor command. 'monitor help' lists them.");
+}
+
+static struct error *monitor(struct request *request)
+{
+	struct session *session = request->session;
+	field_expect(request->fields, ',');
+	AUTO_FREE char *line = field_hex_text(request->fields);
+	TRY(field_end(request->fields));
+	CLEANUP(buffer_deinit) struct buffer text = {0};
+	struct error *error = run_line(session, line, &text);
+	if (error && !session->client.features.error_text)
+		buffer_printf(&text, "%s\n", error->message);
+	else if (error && error->message[strlen(error->message) - 1] == '.') /* GDB adds its own */
+		error->message[strlen(error->message) - 1] = '\0';
+	session_send_output(session, text.data, text.size);
+	return error;
+}
+
+const struct packet monitor_packets[] = {
+	{"qRcmd", monitor},
+	{0},
+};

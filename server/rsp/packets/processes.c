@@ -1,0 +1,259 @@
+/* Packets that start, attach to, kill and leave processes. */
+#include <limits.h>
+
+#include "base/shell.h"
+#include "server/rsp/agent/breakpoints.h"
+#include "server/rsp/agent/tracepoints.h"
+#include "server/rsp/control/processes.h"
+#include "server/rsp/control/stops.h"
+#include "server/rsp/packets/dispatch.h"
+
+/* Older GDBs drop the text of these errors, so it goes to stderr as well. */
+static struct error *told(struct error *error)
+{
+	if (error)
+		notice("%s", error->message);
+	return error;
+}
+
+static struct error *run(struct request *request)
+{
+	struct session *session = request->session;
+	struct launch_settings *launch = &session->launch;
+	CLEANUP(string_list_clear) string_list argv = {0};
+	do {
+		field_expect(request->fields, ';');
+		vector_push(&argv, field_hex_text(request->fields));
+	} while (reader_left(request->fields));
+	TRY(field_end(request->fields));
+	if (!*argv.items[0]) {
+		if (!launch->argv.count)
+			return told(launch_program(session));
+		free(argv.items[0]);
+		argv.items[0] = xstrdup(launch->argv.items[0]);
+	}
+	free(launch->shell_arguments);
+	launch->shell_arguments = NULL;
+	if (session->client.features.single_argument && argv.count == 2)
+		launch->shell_arguments = argv.items[--argv.count];
+	TRY(told(session_launch(session, string_list_terminated(&argv))));
+	pid_t pid = session->client.general.pid;
+	stops_format(session, &(struct event){EVENT_STEPPED, pid, pid}, request->reply);
+	return NULL;
+}
+
+static struct error *describe_program(struct request *request)
+{
+	const struct launch_settings *launch = &request->session->launch;
+	if (!launch->argv.count) {
+		buffer_append_byte(request->reply, 'U');
+		return NULL;
+	}
+	CLEANUP(buffer_deinit) struct buffer arguments = {0};
+	for (size_t i = 1; i < launch->argv.count; i++) {
+		buffer_append_text(&arguments, i > 1 ? " " : "");
+		shell_quote(&arguments, launch->argv.items[i]);
+	}
+	buffer_append_text(request->reply, "S;");
+	reply_hex_text(request->reply, launch->argv.items[0]);
+	buffer_append_byte(request->reply, ';');
+	reply_hex_text(request->reply, launch->shell_arguments ?: buffer_text(&arguments));
+	buffer_append_byte(request->reply, ';');
+	return NULL;
+}
+
+/* Reads ";PID" if it is there, or else takes the current process. */
+static struct error *read_pid(struct request *request, pid_t *pid)
+{
+	if (!reader_left(request->fields))
+		return session_process(request->session, pid);
+	uint64_t number = field_hex_after(request->fields, ';');
+	if (number == 0 || number > INT_MAX)
+		reader_fail(request->fields, "a process id is out of range");
+	*pid = (pid_t)(number & INT_MAX);
+	return field_end(request->fields);
+}
+
+static struct error *attach(struct request *request)
+{
+	struct session *session = request->session;
+	pid_t pid = 0;
+	TRY(read_pid(request, &pid));
+	TRY(told(session_attach(session, pid)));
+	struct target_thread first = {0};
+	TRY(session_thread(session, &first));
+	if (!session->client.non_stop) {
+		stops_format(session, &(struct event){EVENT_HALTED, first.pid, first.tid},
+			     request->reply);
+		return NULL;
+	}
+	/* GDB takes the threads to be running, and stops those that it wants. */
+	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
+	vector_each(thread, &threads)
+		if (thread->pid == first.pid)
+			stops_resume(session, thread, &(struct resume){0});
+	return NULL;
+}
+
+/* The client may have more to say, so it is left to hang up first. */
+static void finish_if_done(struct session *session)
+{
+	if (!session->control || (!session->client.extended && !session->options.multi &&
+				  !session_has_processes(session)))
+		session->done = true;
+}
+
+/* A client without the multiprocess extensions makes a process id up. */
+static struct error *read_known_pid(struct request *request, pid_t *pid)
+{
+	struct session *session = request->session;
+	struct target_thread thread;
+	TRY(read_pid(request, pid));
+	if (session_find_thread(session, (struct thread_id){*pid, ID_ANY}, &thread) ||
+	    stops_hold_exit(session, *pid))
+		return NULL;
+	if (!session->client.features.multiprocess)
+		return session_process(session, pid);
+	return error_new("process %d is not being debugged", *pid);
+}
+
+static struct error *kill_one(struct request *request)
+{
+	pid_t pid = 0;
+	TRY(read_known_pid(request, &pid));
+	if (request->session->control)
+		kill_process(request->session, pid);
+	finish_if_done(request->session);
+	return NULL;
+}
+
+/* GDB expects no answer, but LLDB waits for one. */
+static struct error *kill_every(struct request *request)
+{
+	struct session *session = request->session;
+	session_say(session, "Killing all inferiors");
+	if (session->control)
+		kill_all(session);
+	finish_if_done(session);
+	session->finished = session->done;
+	request->unanswered = !session->finished;
+	buffer_append_text(request->reply, "X09");
+	return NULL;
+}
+
+static struct error *restart(struct request *request)
+{
+	kill_all(request->session);
+	error_report(launch_program(request->session));
+	request->unanswered = true;
+	return NULL;
+}
+
+static struct error *detach(struct request *request)
+{
+	struct session *session = request->session;
+	pid_t pid = 0;
+	TRY(read_known_pid(request, &pid));
+	struct process_state *process = session_process_state(session, pid);
+	if (tracing_persists(session->tracing, pid) || breakpoints_persist(process)) {
+		leave_unattended(session, process);
+	} else if (session->control) {
+		session_say(session, "Detaching from process %d", pid);
+		detach_process(session, pid);
+	}
+	finish_if_done(session);
+	return NULL;
+}
+
+static struct error *query_attached(struct request *request)
+{
+	struct session *session = request->session;
+	pid_t pid = 0;
+	if (field_accept(request->fields, ":"))
+		pid = field_thread_id(request->fields).tid;
+	else
+		TRY(session_process(session, &pid));
+	TRY(field_end(request->fields));
+	bool attached = session->control && session->control->was_attached(session->target, pid);
+	buffer_append_byte(request->reply, attached ? '1' : '0');
+	return NULL;
+}
+
+static struct error *reset_environment(struct request *request)
+{
+	launch_reset_environment(&request->session->launch);
+	return NULL;
+}
+
+static struct error *change_variable(struct request *request, bool set)
+{
+	string_list *environment = &request->session->launch.environment;
+	field_expect(request->fields, ':');
+	AUTO_FREE char *text = field_hex_text(request->fields);
+	size_t length = strcspn(text, "=");
+	if (set && !text[length])
+		reader_fail(request->fields, "a variable has no value");
+	TRY(field_end(request->fields));
+	for (size_t i = environment->count; i--;) {
+		char *variable = environment->items[i];
+		if (!strncmp(variable, text, length) && variable[length] == '=') {
+			free(variable);
+			vector_remove(environment, i);
+		}
+	}
+	if (set)
+		vector_push(environment, xstrdup(text));
+	return NULL;
+}
+
+static struct error *set_variable(struct request *request)
+{
+	return change_variable(request, true);
+}
+
+static struct error *unset_variable(struct request *request)
+{
+	return change_variable(request, false);
+}
+
+static struct error *set_directory(struct request *request)
+{
+	struct launch_settings *launch = &request->session->launch;
+	field_expect(request->fields, ':');
+	AUTO_FREE char *path = field_hex_text(request->fields);
+	TRY(field_end(request->fields));
+	free(launch->directory);
+	if (path[0] == '~' && (!path[1] || path[1] == '/') && getenv("HOME"))
+		launch->directory = xasprintf("%s%s", getenv("HOME"), path + 1);
+	else
+		launch->directory = *path ? xstrdup(path) : NULL;
+	return NULL;
+}
+
+static struct error *set_shell(struct request *request)
+{
+	return request_flag(request, &request->session->launch.with_shell);
+}
+
+static struct error *set_randomization(struct request *request)
+{
+	return request_flag(request, &request->session->launch.no_randomization);
+}
+
+const struct packet process_packets[] = {
+	{"vRun", run, PACKET_LIVE},
+	{"vAttach", attach, PACKET_LIVE},
+	{"vKill", kill_one},
+	{"k", kill_every},
+	{"R", restart, PACKET_LIVE},
+	{"D", detach},
+	{"qAttached", query_attached},
+	{"qExecAndArgs", describe_program, PACKET_LIVE},
+	{"QEnvironmentReset", reset_environment, PACKET_LIVE, "QEnvironmentReset+"},
+	{"QEnvironmentHexEncoded", set_variable, PACKET_LIVE, "QEnvironmentHexEncoded+"},
+	{"QEnvironmentUnset", unset_variable, PACKET_LIVE, "QEnvironmentUnset+"},
+	{"QSetWorkingDir", set_directory, PACKET_LIVE, "QSetWorkingDir+"},
+	{"QStartupWithShell", set_shell, PACKET_LIVE, "QStartupWithShell+"},
+	{"QDisableRandomization", set_randomization, PACKET_LIVE, "QDisableRandomization+"},
+	{0},
+};

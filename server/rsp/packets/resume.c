@@ -1,0 +1,205 @@
+/* Packets that resume and stop threads, and those that choose which events are reported. */
+#include "proto/signals.h"
+#include "server/rsp/control/stops.h"
+#include "server/rsp/packets/dispatch.h"
+
+struct action {
+	struct thread_id threads;
+	bool halt;
+	struct resume resume;
+};
+
+typedef VECTOR(struct action) action_list;
+
+static void action_list_deinit(action_list *actions)
+{
+	vector_deinit(actions);
+}
+
+static int read_signal(struct reader *fields)
+{
+	uint64_t number = field_hex(fields);
+	int signal = number > UINT8_MAX ? -1 : signal_from_gdb((int)number);
+	if (signal < 0)
+		notice("Linux has no signal that GDB numbers %d; resuming without it", (int)number);
+	return MAX(signal, 0);
+}
+
+static void apply(struct session *session, const struct target_thread *thread,
+		  const struct action *action)
+{
+	if (action->halt && thread->resumed) {
+		session_thread_state(session, thread->pid, thread->tid)->halt_requested = true;
+		session->control->request_halt(session->target, thread->tid);
+	} else if (!action->halt && !thread->resumed && !stops_hold(session, thread)) {
+		stops_resume(session, thread, &action->resume);
+	}
+}
+
+/* GDB replays by itself; it resumes a saved target only at the end of the history. */
+static struct error *end_of_history(struct request *request)
+{
+	struct target_thread thread = {0};
+	TRY(session_thread(request->session, &thread));
+	buffer_append_text(request->reply, "T05replaylog:end;thread:");
+	session_append_id(request->session, request->reply, thread.pid, thread.tid);
+	buffer_append_byte(request->reply, ';');
+	return NULL;
+}
+
+/* Each thread takes the first action that names it. */
+static struct error *run(struct request *request, const struct action *actions, size_t count)
+{
+	struct session *session = request->session;
+	if (!session->control)
+		return end_of_history(request);
+	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
+	bool answer_ready = !session->client.non_stop && session->stops.count;
+	if (!threads.count && !session->client.non_stop && !answer_ready &&
+	    !session->client.features.no_resumed)
+		return error_new("there is no process to resume");
+	for (size_t i = 0; i < threads.count && !answer_ready; i++) {
+		const struct target_thread *thread = &threads.items[i];
+		const struct action *action = actions;
+		while (action < actions + count &&
+		       !thread_id_matches(action->threads, thread->pid, thread->tid))
+			action++;
+		if (action < actions + count)
+			apply(session, thread, action);
+	}
+	request->unanswered = !session->client.non_stop;
+	stops_await(session);
+	return NULL;
+}
+
+static struct action read_action(struct reader *fields)
+{
+	struct action action = {.threads = {ID_ALL, ID_ALL}};
+	int letter = (int)reader_number(fields, 1);
+	action.halt = letter == 't';
+	action.resume.step = letter == 's' || letter == 'S' || letter == 'r';
+	if (letter == 'C' || letter == 'S') {
+		action.resume.signal = read_signal(fields);
+	} else if (letter == 'r') {
+		action.resume.range.begin = field_hex(fields);
+		action.resume.range.end = field_hex_after(fields, ',');
+	} else if (letter != 'c' && letter != 's' && letter != 't') {
+		reader_fail(fields, "unknown action");
+	}
+	if (field_accept(fields, ":"))
+		action.threads = field_thread_id(fields);
+	return action;
+}
+
+static struct error *resume_threads(struct request *request)
+{
+	CLEANUP(action_list_deinit) action_list actions = {0};
+	do {
+		field_expect(request->fields, ';');
+		vector_push(&actions, read_action(request->fields));
+	} while (reader_left(request->fields));
+	TRY(field_end(request->fields));
+	return run(request, actions.items, actions.count);
+}
+
+static struct error *list_actions(struct request *request)
+{
+	buffer_append_text(request->reply, "vCont;c;C;t;s;S;r");
+	return NULL;
+}
+
+static struct error *set_pc(struct session *session, pid_t tid, address_t pc)
+{
+	CLEANUP(registers_deinit) struct registers registers = {0};
+	TRY(session_read_registers(session, tid, false, &registers));
+	registers.general.rip = pc;
+	return session->control->write_general(session->target, tid, &registers.general);
+}
+
+/* c, C, s and S. If Hc names a thread, it alone runs; otherwise the rest continue. */
+static struct error *resume_current(struct request *request, bool step, bool with_signal)
+{
+	struct session *session = request->session;
+	struct action actions[2] = {{.resume.step = step}, {.threads = {ID_ALL, ID_ALL}}};
+	if (with_signal) {
+		actions[0].resume.signal = read_signal(request->fields);
+		field_accept(request->fields, ";");
+	}
+	bool jumps = reader_left(request->fields);
+	address_t pc = jumps ? field_hex(request->fields) : 0;
+	TRY(field_end(request->fields));
+	bool alone = session->client.resuming.tid > 0;
+	struct target_thread thread;
+	if (!session_find_thread(
+		    session, alone ? session->client.resuming : session->client.general, &thread))
+		return run(request, actions + 1, !alone);
+	if (jumps && session->control && !thread.resumed)
+		TRY(set_pc(session, thread.tid, pc));
+	actions[0].threads = (struct thread_id){thread.pid, thread.tid};
+	return run(request, actions, alone ? 1 : 2);
+}
+
+static struct error *continue_plain(struct request *request)
+{
+	return resume_current(request, false, false);
+}
+
+static struct error *continue_with_signal(struct request *request)
+{
+	return resume_current(request, false, true);
+}
+
+static struct error *step_plain(struct request *request)
+{
+	return resume_current(request, true, false);
+}
+
+static struct error *step_with_signal(struct request *request)
+{
+	return resume_current(request, true, true);
+}
+
+static struct error *interrupt(struct request *request)
+{
+	stops_interrupt(request->session);
+	return NULL;
+}
+
+/* GDB chooses between all-stop and non-stop before this, and keeps to it. */
+static struct error *describe_stop(struct request *request)
+{
+	struct session *session = request->session;
+	stops_describe(session, request->reply);
+	if (!session->client.non_stop)
+		console_hold(session->console);
+	return NULL;
+}
+
+static struct error *acknowledge_stop(struct request *request)
+{
+	stops_acknowledge(request->session, request->reply);
+	return NULL;
+}
+
+static struct error *set_non_stop(struct request *request)
+{
+	struct session *session = request->session;
+	TRY(request_flag(request, &session->client.non_stop));
+	if (!session->client.non_stop)
+		session->control->halt_all(session->target);
+	return NULL;
+}
+
+const struct packet resume_packets[] = {
+	{"vCont", resume_threads, 0, NULL, DISABLE_VCONT},
+	{"vCont?", list_actions, 0, "vContSupported+", DISABLE_VCONT},
+	{"c", continue_plain},
+	{"C", continue_with_signal},
+	{"s", step_plain},
+	{"S", step_with_signal},
+	{"?", describe_stop},
+	{"vCtrlC", interrupt},
+	{"vStopped", acknowledge_stop, PACKET_CONNECTING},
+	{"QNonStop", set_non_stop, PACKET_LIVE, "QNonStop+"},
+	{0},
+};
