@@ -66,7 +66,7 @@ static void arm_placement(struct armed_space *armed, struct placement *placement
 		if (!range_contains(placement->code, address))
 			continue;
 		points_add(&armed->points, process, address,
-			   (struct arming){routine, placement->bias});
+			   (struct probe_binding){routine, placement->bias});
 		change_semaphore(process, placement, routine, 1);
 	}
 }

@@ -215,7 +215,7 @@ static void arm_probes(void)
 		code_register(&routine->opens, DWARF_RSP);
 		CODE(&routine->opens, OP_END);
 		points_add(&probing.points, thread_process(test.thread), address,
-			   (struct arming){routine});
+			   (struct probe_binding){routine});
 	}
 }
 
@@ -227,7 +227,7 @@ static void follow_block(const struct flow_item *block)
 	for (address_t pc = block->begin; pc < block->end; pc += insn.length) {
 		CHECK(raw_registers(test.twin).rip == pc,
 		      "the history has %#lx, the twin ran %#llx", pc, raw_registers(test.twin).rip);
-		const arming_list *armings = points_at(&probing.points, pc);
+		const binding_list *armings = points_at(&probing.points, pc);
 		probing.arrivals += armings && !armings->items[0].returning;
 		insn_decode(&insn, pc, block->code + (pc - block->begin), block->end - pc);
 		do

@@ -65,7 +65,7 @@ static const uint8_t *const translations[UINT8_MAX + 1][3] = {
 struct assembler {
 	struct emitter *emitter;
 	cache_offset check; /* the subroutine */
-	struct arming arming;
+	struct probe_binding binding;
 };
 
 static void put(struct emitter *emitter, const uint8_t *piece)
@@ -108,7 +108,7 @@ static void emit_register(const struct assembler *self, unsigned number)
 		EMIT(emitter, 0x48, 0x8b, 0x43, WORK_REGISTERS + 8 * number);
 	else if (number == DWARF_RIP || number == REGISTER_BIAS)
 		emit_constant(emitter, REGISTER_RAX,
-			      number == DWARF_RIP ? emitter->fragment.start : self->arming.bias);
+			      number == DWARF_RIP ? emitter->fragment.start : self->binding.bias);
 	else if (number < DWARF_XMM_END) /* movq rax, XMM */
 		EMIT(emitter, 0x66, xmm < 8 ? 0x48 : 0x4c, 0x0f, 0x7e, 0xc0 | (xmm & 7) << 3);
 	else
@@ -118,9 +118,9 @@ static void emit_register(const struct assembler *self, unsigned number)
 static void emit_slot(const struct assembler *self, unsigned slot)
 {
 	struct emitter *emitter = self->emitter;
-	const struct routine *entry = self->arming.routine->entry;
+	const struct routine *entry = self->binding.routine->entry;
 	uint8_t offset = FRAME_FIRST_SLOT + 8 * slot;
-	if (self->arming.returning) {
+	if (self->binding.returning) {
 		EMIT(emitter, 0x49, 0x8b, 0x40, offset); /* mov rax, [r8+SLOT] */
 	} else if (entry) {
 		emit_constant(emitter, REGISTER_RDX, entry->site.about.id);
@@ -283,22 +283,22 @@ static void emit_opener(const struct assembler *self, const struct routine *rout
 		emit_point_here(emitter, again);
 }
 
-static void emit_closers(struct assembler *self, const arming_list *armings)
+static void emit_closers(struct assembler *self, const binding_list *bindings)
 {
 	struct emitter *emitter = self->emitter;
 	cache_offset again = here(emitter);
 	put(emitter, piece_test_closing);
 	uint8_t *none = emit_jump(emitter, CONDITION_ABOVE, false);
-	vector_each(arming, armings) {
-		if (!arming->returning)
+	vector_each(binding, bindings) {
+		if (!binding->returning)
 			continue;
-		self->arming = *arming;
+		self->binding = *binding;
 		emit_constant(emitter, REGISTER_RAX,
-			      frame_key(arming->routine, emitter->fragment.start));
+			      frame_key(binding->routine, emitter->fragment.start));
 		put(emitter, piece_test_key);
 		uint8_t *other = emit_jump(emitter, CONDITION_NOT_EQUAL, false);
-		if (arming->routine->at_return)
-			emit_body(self, arming->routine->at_return);
+		if (binding->routine->at_return)
+			emit_body(self, binding->routine->at_return);
 		put(emitter, piece_pop_frame);
 		emit_point(emitter, emit_jump(emitter, CONDITION_ALWAYS, false), again);
 		emit_point_here(emitter, other);
@@ -330,15 +330,15 @@ static size_t most_for_routine(const struct routine *routine)
 }
 
 /* A frame that opened where another has just closed would overwrite it before the commit. */
-static bool can_be_inline(const struct cache *cache, const arming_list *armings, bool *closes)
+static bool can_be_inline(const struct cache *cache, const binding_list *bindings, bool *closes)
 {
 	size_t bytes = 0;
 	bool opens = false;
-	vector_each(arming, armings) {
-		const struct routine *routine = arming->routine;
-		bytes += most_for_routine(arming->returning ? routine->at_return : routine);
-		*closes |= arming->returning;
-		opens |= !arming->returning && routine->opens.size;
+	vector_each(binding, bindings) {
+		const struct routine *routine = binding->routine;
+		bytes += most_for_routine(binding->returning ? routine->at_return : routine);
+		*closes |= binding->returning;
+		opens |= !binding->returning && routine->opens.size;
 	}
 	return bytes <= MOST_BYTES && !(opens && *closes) && cache->options.stamps;
 }
@@ -359,7 +359,7 @@ static void emit_way_back(struct emitter *emitter)
 
 uint8_t *probe_emit(struct emitter *emitter)
 {
-	const arming_list *armings =
+	const binding_list *bindings =
 		points_at(emitter->cache->space_paths->points, emitter->fragment.start);
 	struct assembler self = {emitter};
 	emit_spill(emitter, REGISTER_RCX);
@@ -381,16 +381,16 @@ uint8_t *probe_emit(struct emitter *emitter)
 	self.check = here(emitter);
 	put(emitter, piece_check);
 	emit_point_here(emitter, to_routines);
-	bool closes = false, fits = can_be_inline(emitter->cache, armings, &closes);
+	bool closes = false, fits = can_be_inline(emitter->cache, bindings, &closes);
 	if (!fits)
 		put(emitter, piece_doubt);
 	else if (closes)
-		emit_closers(&self, armings);
-	vector_each(arming, armings) {
-		self.arming = *arming;
-		if (fits && !arming->returning)
-			(arming->routine->opens.size ? emit_opener : emit_body)(&self,
-										arming->routine);
+		emit_closers(&self, bindings);
+	vector_each(binding, bindings) {
+		self.binding = *binding;
+		if (fits && !binding->returning)
+			(binding->routine->opens.size ? emit_opener : emit_body)(&self,
+										 binding->routine);
 	}
 	put(emitter, piece_commit);
 	emitter->fragment.committed = emit_position(emitter);

@@ -193,7 +193,7 @@ static void run_body(struct machine *machine, const struct routine *routine, hit
 		take(machine->probed, routine, &hit);
 }
 
-static void close_frames(struct machine *machine, const arming_list *armings, hit_fn *take)
+static void close_frames(struct machine *machine, const binding_list *armings, hit_fn *take)
 {
 	struct probe_thread *probed = machine->probed;
 	address_t sp = machine->registers.rsp - sizeof(address_t);
@@ -225,7 +225,8 @@ static struct frame *find_entry_frame(const struct machine *machine, const struc
 }
 
 /* A function may be entered with anything on the stack, and a breakpoint in data would harm it. */
-static bool watch_return(struct probe_thread *probed, struct arming arming, address_t address)
+static bool watch_return(struct probe_thread *probed, struct probe_binding arming,
+			 address_t address)
 {
 	struct process *process = thread_process(probed->thread);
 	arming.returning = true;
@@ -245,7 +246,7 @@ static bool watch_return(struct probe_thread *probed, struct arming arming, addr
 }
 
 /* Returns false if the routine runs once, and has. */
-static bool open_frame(struct machine *machine, struct arming arming)
+static bool open_frame(struct machine *machine, struct probe_binding arming)
 {
 	struct probe_thread *probed = machine->probed;
 	const struct routine *routine = arming.routine;
@@ -288,8 +289,8 @@ void interpret_point(struct probe_thread *probed, hit_fn *take)
 				  probed,
 				  *thread_registers(probed->thread)};
 	/* A routine may add to the point. */
-	const arming_list *current = points_at(probed->points, machine.registers.rip);
-	arming_list armings = {0};
+	const binding_list *current = points_at(probed->points, machine.registers.rip);
+	binding_list armings = {0};
 	vector_append(&armings, current->items, current->count);
 	bool returns = false;
 	vector_each(arming, &armings)

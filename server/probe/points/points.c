@@ -3,9 +3,9 @@
 #include "server/record/sink.h"
 #include "server/record/space_paths.h"
 
-static arming_list *list_in(const struct map_slot *slot)
+static binding_list *list_in(const struct map_slot *slot)
 {
-	return (arming_list *)(uintptr_t)slot->value;
+	return (binding_list *)(uintptr_t)slot->value;
 }
 
 static void lock(const struct points *points)
@@ -28,7 +28,7 @@ void points_init(struct points *points, struct space *space, bool inlined,
 		const struct map_slot *slot = &parent->lists.slots[i];
 		if (!slot->value)
 			continue;
-		arming_list *copy = xcalloc(1, sizeof(*copy));
+		binding_list *copy = xcalloc(1, sizeof(*copy));
 		vector_append(copy, list_in(slot)->items, list_in(slot)->count);
 		map_put(&points->lists, slot->key, (uintptr_t)copy);
 	}
@@ -38,7 +38,7 @@ void points_init(struct points *points, struct space *space, bool inlined,
 	unlock(points);
 }
 
-static void destroy_list(arming_list *list)
+static void destroy_list(binding_list *list)
 {
 	if (list)
 		vector_deinit(list);
@@ -56,12 +56,12 @@ void points_deinit(struct points *points)
 	map_deinit(&points->lists);
 }
 
-bool points_have(const struct points *points, address_t address, struct arming arming)
+bool points_have(const struct points *points, address_t address, struct probe_binding binding)
 {
-	const arming_list *list = points_at(points, address);
+	const binding_list *list = points_at(points, address);
 	for (size_t i = 0; list && i < list->count; i++)
-		if (list->items[i].routine == arming.routine &&
-		    list->items[i].returning == arming.returning)
+		if (list->items[i].routine == binding.routine &&
+		    list->items[i].returning == binding.returning)
 			return true;
 	return false;
 }
@@ -78,15 +78,15 @@ void points_refresh(const struct points *points, struct process *process, addres
 }
 
 void points_add(struct points *points, struct process *process, address_t address,
-		struct arming arming)
+		struct probe_binding binding)
 {
 	lock(points);
-	arming_list *list = (arming_list *)points_at(points, address);
+	binding_list *list = (binding_list *)points_at(points, address);
 	if (!list) {
 		list = xcalloc(1, sizeof(*list));
 		map_put(&points->lists, address, (uintptr_t)list);
 	}
-	vector_push(list, arming);
+	vector_push(list, binding);
 	unlock(points);
 	points_refresh(points, process, address);
 }
@@ -96,7 +96,7 @@ void points_forget(struct points *points, struct process *process, struct range 
 	CLEANUP(map_deinit) struct map before = map_copy(&points->lists);
 	for (const struct map_slot *slot = before.slots; slot < before.slots + before.capacity;
 	     slot++) {
-		arming_list *list = list_in(slot);
+		binding_list *list = list_in(slot);
 		if (!list)
 			continue;
 		size_t count = list->count;

@@ -10,19 +10,19 @@
 #include "server/probe/compile/routine.h"
 #include "server/process/driver.h"
 
-struct arming {
+struct probe_binding {
 	const struct routine *routine;
 	uint64_t bias;
 	bool returning; /* calls that the routine opened return here */
 };
 
-typedef VECTOR(struct arming) arming_list;
+typedef VECTOR(struct probe_binding) binding_list;
 
 /* Only the tracer's thread changes it, and with the atlas locked if it is `inlined`. */
 struct points {
 	struct space *space;
 	bool inlined;
-	struct map lists; /* an address, to its arming_list */
+	struct map lists; /* an address, to its binding_list */
 
 	/* About the recorder's table of keys whose return addresses are points. */
 	size_t keys_published;
@@ -60,18 +60,18 @@ struct probe_thread {
 	VECTOR(uint64_t) keys;
 };
 
-static inline const arming_list *points_at(const struct points *points, address_t address)
+static inline const binding_list *points_at(const struct points *points, address_t address)
 {
-	return points ? (const arming_list *)(uintptr_t)map_get(&points->lists, address) : NULL;
+	return points ? (const binding_list *)(uintptr_t)map_get(&points->lists, address) : NULL;
 }
 
 /* `parent` is NULL, or what the space was forked from. */
 void points_init(struct points *points, struct space *space, bool inlined,
 		 const struct points *parent);
 void points_deinit(struct points *points);
-bool points_have(const struct points *points, address_t address, struct arming arming);
+bool points_have(const struct points *points, address_t address, struct probe_binding binding);
 void points_add(struct points *points, struct process *process, address_t address,
-		struct arming arming);
+		struct probe_binding binding);
 /* Drops all that has to do with code that has been unmapped. */
 void points_forget(struct points *points, struct process *process, struct range code);
 /* Has the recorder look again at a point whose routines have changed. */
