@@ -43,8 +43,8 @@ struct subject {
 };
 
 struct probes {
-	struct sink sink;
-	struct sink *inner;
+	struct recording_observer observer;
+	struct subject *executing; /* between the hooks `program_ended` and `executed` */
 	struct catalog catalog;
 	struct kernel *kernel;    /* NULL without -E */
 	struct map syscall_sites; /* a number, to its routine */

@@ -1,5 +1,5 @@
-/* Follows threads and address spaces as they come and go, by standing between the recording and its
- * sink, and takes the tracer's events that are for probes. */
+/* Follows threads and address spaces as they come and go, as an observer of the recording, and
+ * takes the tracer's events that are for probes. */
 #include <inttypes.h>
 
 #include "base/clock.h"
@@ -8,9 +8,9 @@
 
 #define TICK_NANOSECONDS 100000000
 
-static struct probes *probes_of(struct sink *sink)
+static struct probes *probes_of(struct recording_observer *observer)
 {
-	return CONTAINER_OF(sink, struct probes, sink);
+	return CONTAINER_OF(observer, struct probes, observer);
 }
 
 static void collect_habitat(struct probes *probes, struct habitat *habitat,
@@ -32,7 +32,7 @@ static void move_in(struct subject *subject, struct thread *thread, struct habit
 	struct space *space = process_space(process);
 	struct habitat *habitat = (void *)(uintptr_t)map_get(&probes->habitats, (uintptr_t)space);
 	if (!habitat) {
-		bool inlined = !strcmp(recording_recorder_name(probes->recording), "soft");
+		bool inlined = recording_can(probes->recording, RECORDER_TRANSLATES);
 		if (elder && elder->audit)
 			collect_habitat(probes, elder, outbox_collect);
 		habitat = xcalloc(1, sizeof(*habitat));
@@ -66,10 +66,10 @@ static void move_out(struct subject *subject)
 	free(habitat);
 }
 
-static void on_started(struct sink *sink, struct thread *thread, struct thread *parent)
+static void on_started(struct recording_observer *observer, struct thread *thread,
+		       struct thread *parent)
 {
-	struct probes *probes = probes_of(sink);
-	probes->inner->started(probes->inner, thread, parent);
+	struct probes *probes = probes_of(observer);
 	struct subject *subject = xmalloc(sizeof(*subject));
 	struct subject *elder = parent ? subject_of(parent) : NULL;
 	*subject = (struct subject){.probed.take = outbox_take, .probes = probes};
@@ -84,9 +84,9 @@ static void on_started(struct sink *sink, struct thread *thread, struct thread *
 	kernel_attach(subject);
 }
 
-static void on_ending(struct sink *sink, struct thread *thread)
+static void on_ending(struct recording_observer *observer, struct thread *thread)
 {
-	struct probes *probes = probes_of(sink);
+	struct probes *probes = probes_of(observer);
 	AUTO_FREE struct subject *subject = subject_of(thread);
 	syscall_events_leave(subject, false);
 	move_out(subject);
@@ -94,68 +94,43 @@ static void on_ending(struct sink *sink, struct thread *thread)
 	for (size_t i = probes->subjects.count; i-- > 0;)
 		if (probes->subjects.items[i] == subject)
 			vector_remove(&probes->subjects, i);
-	probes->inner->ending(probes->inner, thread);
 }
 
-static void on_executed(struct sink *sink, struct thread *thread)
+/* The subject stays with the thread from one program to the next. */
+static void on_program_ended(struct recording_observer *observer, struct thread *thread)
 {
-	struct probes *probes = probes_of(sink);
-	struct subject *subject = subject_of(thread);
+	struct subject *subject = probes_of(observer)->executing = subject_of(thread);
 	move_out(subject);
-	probes->inner->executed(probes->inner, thread);
-	move_in(subject, thread, NULL);
+}
+
+static void on_executed(struct recording_observer *observer, struct thread *thread)
+{
+	move_in(probes_of(observer)->executing, thread, NULL);
 }
 
 /* Addresses in a hit mean what was mapped when its chunk was written. */
-static void on_unmapping(struct sink *sink, struct thread *thread, struct range range)
+static void on_unmapping(struct recording_observer *observer, struct thread *thread,
+			 struct range range)
 {
-	struct probes *probes = probes_of(sink);
+	struct probes *probes = probes_of(observer);
 	struct habitat *habitat = subject_of(thread)->habitat;
 	bool known = false;
 	vector_each(placement, &habitat->armed->placements)
 		known |= range_overlaps(placement->code, range);
 	if (known)
 		collect_habitat(probes, habitat, outbox_flush);
-	probes->inner->unmapping(probes->inner, thread, range);
 }
 
-static void on_renaming(struct sink *sink, struct thread *thread)
-{
-	probes_of(sink)->inner->renaming(probes_of(sink)->inner, thread);
-}
-
-static void on_words(struct sink *sink, void *stream, const struct path_table *paths,
-		     const uint32_t *words, size_t count)
-{
-	probes_of(sink)->inner->words(probes_of(sink)->inner, stream, paths, words, count);
-}
-
-static void on_sweeping(struct sink *sink, const struct path_table *paths)
-{
-	probes_of(sink)->inner->sweeping(probes_of(sink)->inner, paths);
-}
-
-static void on_piece(struct sink *sink, void *stream, const struct chunk *chunk)
-{
-	probes_of(sink)->inner->piece(probes_of(sink)->inner, stream, chunk);
-}
-
-struct sink *probes_sink(struct probes *probes, struct sink *inner)
+void probes_observe(struct probes *probes, struct recording *recording)
 {
 	if (!probes)
-		return inner;
-	struct sink *sink = &probes->sink;
-	probes->inner = inner;
-	*sink = *inner;
-	sink->started = on_started;
-	sink->ending = on_ending;
-	sink->executed = on_executed;
-	sink->unmapping = on_unmapping;
-	sink->renaming = inner->renaming ? on_renaming : NULL;
-	sink->words = inner->words ? on_words : NULL;
-	sink->sweeping = inner->sweeping ? on_sweeping : NULL;
-	sink->piece = inner->piece ? on_piece : NULL;
-	return sink;
+		return;
+	probes->observer = (struct recording_observer){.started = on_started,
+						       .ending = on_ending,
+						       .program_ended = on_program_ended,
+						       .executed = on_executed,
+						       .unmapping = on_unmapping};
+	recording_observe(recording, &probes->observer);
 }
 
 struct error *probes_create(const struct probe_options *options, struct probes **result)

@@ -12,8 +12,8 @@ struct probes;
 struct error *probes_create(const struct probe_options *options, struct probes **probes) MUST_CHECK;
 /* Destroy the tracer first. */
 void probes_destroy(struct probes **probes);
-/* The sink to record with, in place of `inner`. */
-struct sink *probes_sink(struct probes *probes, struct sink *inner);
+/* Has the probes follow each thread that is recorded. */
+void probes_observe(struct probes *probes, struct recording *recording);
 
 /* Refuses what cannot work in the first process, which is halted and not yet recorded. */
 struct error *probes_check(struct probes *probes, struct process *process) MUST_CHECK;

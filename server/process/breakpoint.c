@@ -145,27 +145,27 @@ static struct error *change_slots(struct process *process, enum breakpoint_kind 
 		if (thread->motion == MOTION_NONE)
 			debug_registers_apply(thread);
 	if (kind == BREAKPOINT_HARDWARE && process->space)
-		DRIVER_TELL(process->tracer, breakpoint_changed, process->space, address);
+		NOTIFY(process->tracer, breakpoint_changed, process->space, address);
 	return NULL;
 }
 
-struct error *process_insert_breakpoint(struct process *process, enum breakpoint_kind kind,
-					address_t address, size_t size)
+struct error *process_insert_breakpoint(struct process *process, enum breakpoint_owner owner,
+					enum breakpoint_kind kind, address_t address, size_t size)
 {
 	if (process->dead)
 		return error_errno(ESRCH, "process %d has ended", process->pid);
 	if (kind == BREAKPOINT_SOFTWARE)
-		return space_insert_int3(process->space, address);
+		return space_insert_int3(process->space, owner, address);
 	return change_slots(process, kind, address, size, 1);
 }
 
-struct error *process_remove_breakpoint(struct process *process, enum breakpoint_kind kind,
-					address_t address, size_t size)
+struct error *process_remove_breakpoint(struct process *process, enum breakpoint_owner owner,
+					enum breakpoint_kind kind, address_t address, size_t size)
 {
 	if (process->dead)
 		return NULL;
 	if (kind == BREAKPOINT_SOFTWARE)
-		return space_remove_int3(process->space, address);
+		return space_remove_int3(process->space, owner, address);
 	return change_slots(process, kind, address, size, -1);
 }
 
@@ -178,9 +178,8 @@ void process_clear_debug_slots(struct process *process)
 				break;
 }
 
-void process_clear_breakpoints(struct process *process)
+void process_clear_breakpoints(struct process *process, enum breakpoint_owner owner)
 {
-	process_clear_debug_slots(process);
 	if (!process->dead)
-		space_remove_every_int3(process->space);
+		space_remove_every_int3(process->space, owner);
 }

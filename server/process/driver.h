@@ -1,24 +1,11 @@
-/* How a recorder takes part in running threads. Only server/record/ includes this.
+/* How a recorder or the translator takes part in running threads.
  *
- * A "steered" thread moves in three ways only, and the driver hears of each: freely, between
- * `enter` and `leave`; by one native instruction; or into a signal handler. Outside `enter` and
- * `leave` its registers are the program's own. */
+ * A "driven" thread moves in three ways only, and observers hear of each: freely, between the
+ * driver's `enter` and `leave`; by one native instruction; or into a signal handler. Outside
+ * `enter` and `leave` its registers are the program's own. */
 #pragma once
 
-#include "decoder/flow/insn.h"
-#include "server/process/tracer.h"
-
-/* An address space. Threads share one, and so does the child of a vfork until it execs. */
-struct space;
-
-/* The instruction that a native step runs. */
-struct step {
-	struct insn insn; /* `length` is 0 if it cannot be read or decoded */
-	ZydisMnemonic mnemonic;
-	uint8_t code[INSN_MAX_BYTES]; /* with breakpoints hidden */
-	bool repeats;                 /* a string instruction with a rep prefix */
-	bool restart;                 /* a system call that the kernel is about to make again */
-};
+#include "server/process/observer.h"
 
 enum entry {
 	ENTRY_RUN,  /* the registers are set for it to run freely */
@@ -26,45 +13,20 @@ enum entry {
 	ENTRY_RETRY /* something changed, the thread's steering perhaps: start the resume again */
 };
 
+/* A tracer has one driver at most. */
 struct driver {
-	/* Steered threads only. `moving` comes before each of the three ways of moving. */
-	void (*moving)(struct driver *driver, struct thread *thread);
-	enum entry (*enter)(struct driver *driver, struct thread *thread);
+	enum entry (*enter)(struct thread *thread);
 	/* Restores the program's registers. `info` is the signal that stopped the thread, or NULL,
 	 * and may be corrected; it is NULL too for one that came before the thread moved. Returns
 	 * false if the driver's own code raised it. */
-	bool (*leave)(struct driver *driver, struct thread *thread, siginfo_t *info);
+	bool (*leave)(struct thread *thread, siginfo_t *info);
 	/* Returns false if the driver did the instruction's work itself. */
-	bool (*will_step)(struct driver *driver, struct thread *thread, const struct step *step);
-	/* The instruction has run; a system call has only been entered. */
-	void (*stepped)(struct driver *driver, struct thread *thread, const struct step *step);
-	void (*returned)(struct driver *driver, struct thread *thread);
-	void (*entered_handler)(struct driver *driver, struct thread *thread, int signal);
-
-	/* Any thread; each of these may be NULL. A new thread has run no instruction yet. */
-	void (*thread_created)(struct driver *driver, struct thread *parent, struct thread *child);
-	/* The thread is in its new space, and the old one is not yet gone. */
-	void (*executed)(struct driver *driver, struct thread *thread);
-	void (*thread_gone)(struct driver *driver, struct thread *thread);
-	/* The process is paused and about to be detached. */
-	void (*releasing)(struct driver *driver, struct process *process);
-	void (*process_gone)(struct driver *driver, struct process *process);
-	void (*space_gone)(struct driver *driver, struct space *space);
-	/* A debugger wrote to memory, or the breakpoints at an address changed. */
-	void (*memory_written)(struct driver *driver, struct space *space, struct range range);
-	void (*breakpoint_changed)(struct driver *driver, struct space *space, address_t address);
-
-	/* The stopped thread has been moved from `from` to its pc: into the handler of `signal`, or
-	 * with 0 by a debugger. Having this hook costs each signal one more stop. */
-	void (*diverted)(struct driver *driver, struct thread *thread, address_t from, int signal);
-	/* A ptrace stop of the thread has been seen, or is about to end. */
-	void (*held)(struct driver *driver, struct thread *thread, bool held);
-	/* Comes in each tracer_next_event, and so soon after a watched descriptor has news. */
-	void (*poll)(struct driver *driver, struct tracer *tracer);
+	bool (*will_step)(struct thread *thread, const struct step *step);
+	/* Whether the driver has mapped something of its own in the range. The hook may be NULL. */
+	bool (*owns)(struct space *space, struct range range);
 };
 
-void tracer_set_driver(struct tracer *tracer, struct driver *driver);
-struct driver *tracer_driver(const struct tracer *tracer);
+void tracer_set_driver(struct tracer *tracer, const struct driver *driver);
 /* Makes tracer_fd readable whenever `fd` has something new, until `fd` is closed. */
 struct error *tracer_watch(struct tracer *tracer, int fd) MUST_CHECK;
 /* Stops the thread soon, with no event. This alone may be called from any thread of ours. */
@@ -128,8 +90,3 @@ bool space_breaks_at(const struct space *space, address_t address);
  * read through the first shows our breakpoints. */
 int space_memory_fd(const struct space *space);
 int space_maps_fd(const struct space *space);
-
-/* A pointer that the driver may keep with each. */
-void **thread_driver_data(struct thread *thread);
-void **process_driver_data(struct process *process);
-void **space_driver_data(struct space *space);

@@ -129,7 +129,7 @@ struct thread {
 	struct transfer transfer;
 
 	bool driven;
-	void *driver_data;
+	struct thread_layers layers;
 };
 
 struct debug_slot {
@@ -155,7 +155,7 @@ struct process {
 	struct debug_slot debug[DEBUG_SLOTS];
 	uint64_t debug_version;
 	guard_item guarded_debug;
-	void *driver_data;
+	struct process_layers layers;
 };
 
 struct space {
@@ -163,13 +163,13 @@ struct space {
 	unsigned users;
 	int memory_fd;
 	int maps_fd;
-	struct map breakpoints; /* address -> 0x100 | the byte that int3 replaced */
+	struct map breakpoints; /* address -> its owners << 8 | the byte that int3 replaced */
 	unsigned free_users;    /* released processes that may still run in it */
 	struct map set_aside;   /* addresses of the int3s that wait for those to leave */
 	pid_t guarded_pid;      /* of a process that has it and would outlive us, or 0 */
 	struct map guarded;     /* address -> guard_item */
 	address_t syscall_site; /* of some `syscall` instruction, or 0 */
-	void *driver_data;
+	struct space_layers layers;
 };
 
 struct wait_result {
@@ -190,7 +190,10 @@ struct tracer {
 	TAILQ_HEAD(, process) processes;
 	struct map threads; /* tid -> struct thread * */
 	struct tracer_policy policy;
-	struct driver *driver;
+	const struct driver *driver;
+	VECTOR(const struct observer *) observers;
+	bool reports_diversions; /* some observer has that hook */
+	struct tracer_layers layers;
 	struct guard *guard; /* from the first attach on */
 	struct inheritance inheritance;
 	int signal_fd;
@@ -210,11 +213,13 @@ struct tracer {
 	VECTOR(pid_t) interrupts;
 };
 
-/* Calls one of the driver's hooks that return nothing, if there is a driver. */
-#define DRIVER_TELL(tracer, hook, ...)                                                             \
-	((tracer)->driver && (tracer)->driver->hook                                                \
-		 ? (tracer)->driver->hook((tracer)->driver, __VA_ARGS__)                           \
-		 : (void)0)
+/* Calls a hook of each observer that has it. A hook may add an observer. */
+#define NOTIFY(tracer, hook, ...)                                                                  \
+	do {                                                                                       \
+		for (size_t i_ = 0; i_ < (tracer)->observers.count; i_++)                          \
+			if ((tracer)->observers.items[i_]->hook)                                   \
+				(tracer)->observers.items[i_]->hook(__VA_ARGS__);                  \
+	} while (0)
 
 static inline uint64_t signal_bit(int signal)
 {
@@ -360,9 +365,9 @@ void space_guard(struct space *space, pid_t pid);
 void space_unuse(struct space *space);
 void space_destroy(struct space *space);
 bool space_has_int3(const struct space *space, address_t address);
-struct error *space_insert_int3(struct space *space, address_t address);
-struct error *space_remove_int3(struct space *space, address_t address);
-void space_remove_every_int3(struct space *space);
+struct error *space_insert_int3(struct space *space, unsigned owners, address_t address);
+struct error *space_remove_int3(struct space *space, unsigned owners, address_t address);
+void space_remove_every_int3(struct space *space, unsigned owners);
 /* An int3 would kill a process that we no longer trace, so none goes in while one is there. */
 void space_add_free_user(struct space *space);
 void space_drop_free_user(struct space *space);

@@ -33,7 +33,7 @@ static void mark_exited(struct thread *thread)
 	if (thread->life != LIFE_ALIVE)
 		return;
 	thread->life = LIFE_EXITED;
-	DRIVER_TELL(thread->process->tracer, thread_gone, thread);
+	NOTIFY(thread->process->tracer, thread_gone, thread);
 	thread->driven = false;
 }
 
@@ -66,7 +66,7 @@ void process_bury(struct process *process)
 	struct thread *thread;
 	TAILQ_FOREACH(thread, &process->threads, link)
 	thread_bury(thread);
-	DRIVER_TELL(process->tracer, process_gone, process);
+	NOTIFY(process->tracer, process_gone, process);
 	process->dead = process->tracer->has_dead = true;
 	guard_remove(process->tracer->guard, process->guarded_debug);
 	space_unuse(process->space);
@@ -139,7 +139,7 @@ void lifecycle_spawned(struct thread *parent, uint64_t held)
 	stop_dispatch(child, status);
 	if (child->life != LIFE_ALIVE)
 		return;
-	DRIVER_TELL(tracer, thread_created, parent, child);
+	NOTIFY(tracer, thread_created, parent, child);
 	if (!is_thread && process->space == parent->process->space &&
 	    parent->place != PLACE_VFORK && !tracer->policy.follow_children) {
 		process->host = process_host(parent->process);
@@ -188,7 +188,7 @@ void lifecycle_executed(struct tracer *tracer, pid_t pid)
 	process->space->users++;
 	if (process->attached)
 		space_guard(process->space, pid);
-	DRIVER_TELL(tracer, executed, thread);
+	NOTIFY(tracer, executed, thread);
 	space_unuse(old);
 	if (tracer->policy.exec_events)
 		thread_post(thread, (struct event){.kind = EVENT_EXEC});

@@ -131,17 +131,28 @@ bool thread_catches_syscall(const struct thread *thread, int number)
 	       (word < ARRAY_SIZE(policy->syscalls) && policy->syscalls[word] >> number % 64 & 1);
 }
 
-void **thread_driver_data(struct thread *thread)
+struct tracer_layers *tracer_layers(const struct tracer *tracer)
 {
-	return &thread->driver_data;
+	return (struct tracer_layers *)&tracer->layers;
 }
 
-void **process_driver_data(struct process *process)
+struct process_layers *process_layers(const struct process *process)
 {
-	return &process->driver_data;
+	return (struct process_layers *)&process->layers;
 }
 
-void **space_driver_data(struct space *space)
+struct space_layers *space_layers(const struct space *space)
 {
-	return &space->driver_data;
+	return (struct space_layers *)&space->layers;
+}
+
+struct thread_layers *thread_layers(const struct thread *thread)
+{
+	return (struct thread_layers *)&thread->layers;
+}
+
+bool process_maps_ours(struct process *process, struct range range)
+{
+	const struct driver *driver = process->tracer->driver;
+	return process->space && driver && driver->owns && driver->owns(process->space, range);
 }

@@ -2,13 +2,11 @@
 
 #include <sys/mman.h>
 
-#include "server/record/recording.h"
-
 #define RECORDER_FILE "/memfd:trstub"
 
 bool owned_by_recorder(struct process *process, const struct mapping *mapping)
 {
-	return recording_owns(process, mapping->range) ||
+	return process_maps_ours(process, mapping->range) ||
 	       !strncmp(mapping->name, RECORDER_FILE, strlen(RECORDER_FILE));
 }
 

@@ -49,7 +49,7 @@ struct error *thread_set_registers(struct thread *thread, const struct user_regs
 	/* The kernel does not take every bit of the flags, so read them back when asked. */
 	thread->registers_valid = thread->registers_dirty = false;
 	if (registers->rip != before.rip)
-		DRIVER_TELL(thread->process->tracer, diverted, thread, before.rip, 0);
+		NOTIFY(thread->process->tracer, diverted, thread, before.rip, 0);
 	return NULL;
 }
 

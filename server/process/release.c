@@ -98,7 +98,7 @@ void process_release(struct process *process)
 		return;
 
 	process_clear_debug_slots(process);
-	DRIVER_TELL(tracer, releasing, process);
+	NOTIFY(tracer, releasing, process);
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
 		detach_thread(thread);
 	while (!process->dead && has_follower_to_reap(process) && wait_and_dispatch(tracer, true))

@@ -75,7 +75,7 @@ void thread_set_going(struct thread *thread, enum __ptrace_request request, int 
 	thread->needs_plain_resume = false;
 	if (request != PTRACE_SYSCALL)
 		thread->place = PLACE_TRAP; /* the return from a system call will not be reported */
-	DRIVER_TELL(thread->process->tracer, held, thread, false);
+	NOTIFY(thread->process->tracer, held, thread, false);
 	trace(request, thread->tid, 0, signal);
 }
 
@@ -132,11 +132,11 @@ void thread_secure_after_step(struct thread *thread)
 /* Returns false if the resume must start again. */
 static bool move_watched(struct thread *thread)
 {
-	struct driver *driver = thread->process->tracer->driver;
+	const struct driver *driver = thread->process->tracer->driver;
 	if (thread->passing)
 		return pass_step(thread);
 	if (!thread->resume.step && thread->driven && !restart_is_pending(thread)) {
-		enum entry entry = driver->enter(driver, thread);
+		enum entry entry = driver->enter(thread);
 		if (entry == ENTRY_RUN)
 			thread_set_going(thread, PTRACE_CONT, 0, MOTION_ENTERED);
 		if (entry != ENTRY_STEP)
@@ -163,7 +163,7 @@ static bool try_to_proceed(struct thread *thread)
 	bool must_trap = thread->job_stopped && tracer->policy.job_control;
 	bool watched = pass_is_due(thread) || thread->driven || thread->resume.step ||
 		       thread->timed_call.restarting || transfer_is_unfinished(thread) ||
-		       must_trap || (signal && tracer->driver && tracer->driver->diverted);
+		       must_trap || (signal && tracer->reports_diversions);
 	bool syscalls = watched || catches_any_syscall(&tracer->policy);
 	if (thread->place == PLACE_VFORK) {
 		thread_registers(thread); /* they cannot be read while it waits */
@@ -175,7 +175,7 @@ static bool try_to_proceed(struct thread *thread)
 		thread_set_going(thread, PTRACE_SYSCALL, 0, MOTION_SYSCALL);
 	} else {
 		if (thread->driven)
-			tracer->driver->moving(tracer->driver, thread);
+			NOTIFY(tracer, moving, thread);
 		if (!signal && !thread->needs_plain_resume && !must_trap)
 			return move_watched(thread);
 		deliver_and_stop(thread, signal);

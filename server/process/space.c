@@ -6,7 +6,9 @@
 #include "server/process/internal.h"
 #include "server/process/proc.h"
 
-#define SAVED_BYTE_PRESENT 0x100
+/* A value in a space's maps of breakpoints is a set of owners above the byte that int3 replaced. */
+#define OWNERS_SHIFT 8
+#define EVERY_OWNER (~0U)
 
 /* The descriptors are opened now, because a program may later make itself undumpable, and because
  * they outlive the thread that they are opened through. */
@@ -52,7 +54,7 @@ void space_unuse(struct space *space)
 
 void space_destroy(struct space *space)
 {
-	DRIVER_TELL(space->tracer, space_gone, space);
+	NOTIFY(space->tracer, space_gone, space);
 	cleanup_close(&space->memory_fd);
 	cleanup_close(&space->maps_fd);
 	for (size_t i = 0; i < space->guarded.capacity; i++)
@@ -140,53 +142,61 @@ struct error *process_write(struct process *process, address_t address, const vo
 	AUTO_FREE uint8_t *raw = xmemdup(bytes, size);
 	size_t cursor = 0;
 	for (struct map_slot *slot; (slot = next_in_range(space, range, &cursor));) {
-		slot->value = SAVED_BYTE_PRESENT | raw[slot->key - address];
+		slot->value = (slot->value & ~0xffU) | raw[slot->key - address];
 		tell_guard(space, slot->key, slot->value);
 		raw[slot->key - address] = INT3;
 	}
 	struct error *error = write_raw(space, address, raw, size);
-	DRIVER_TELL(space->tracer, memory_written, space, range);
+	NOTIFY(space->tracer, memory_written, space, range);
 	return error;
 }
 
-struct error *space_insert_int3(struct space *space, address_t address)
+unsigned process_breakpoint_owners(const struct process *process, address_t address)
+{
+	return process->space ? map_get(&process->space->breakpoints, address) >> OWNERS_SHIFT : 0;
+}
+
+struct error *space_insert_int3(struct space *space, unsigned owners, address_t address)
 {
 	uint8_t byte, int3 = INT3;
 	if (pread(space->memory_fd, &byte, 1, (off_t)address) != 1)
 		return error_errno(EIO, "cannot read memory at 0x%" PRIx64, address);
-	if (space->free_users) {
-		map_put(&space->set_aside, address, true);
+	struct map *map = space->free_users ? &space->set_aside : &space->breakpoints;
+	uint64_t old = map_get(map, address), saved = old | owners << OWNERS_SHIFT;
+	if (space->free_users || (old && byte == INT3)) {
+		map_put(map, address, saved);
 		return NULL;
 	}
-	if (byte == INT3 && space_has_int3(space, address))
-		return NULL;
-	tell_guard(space, address, SAVED_BYTE_PRESENT | byte);
+	saved = (saved & ~0xffU) | byte;
+	tell_guard(space, address, saved);
 	struct error *error = write_raw(space, address, &int3, 1);
 	if (error) {
 		tell_guard(space, address, 0);
 		return error;
 	}
-	map_put(&space->breakpoints, address, SAVED_BYTE_PRESENT | byte);
-	DRIVER_TELL(space->tracer, breakpoint_changed, space, address);
+	map_put(map, address, saved);
+	NOTIFY(space->tracer, breakpoint_changed, space, address);
 	return NULL;
 }
 
-struct error *space_remove_int3(struct space *space, address_t address)
+struct error *space_remove_int3(struct space *space, unsigned owners, address_t address)
 {
-	if (map_get(&space->set_aside, address)) {
-		map_remove(&space->set_aside, address);
+	struct map *map =
+		map_get(&space->set_aside, address) ? &space->set_aside : &space->breakpoints;
+	uint64_t saved = map_get(map, address), rest = saved & ~((uint64_t)owners << OWNERS_SHIFT);
+	if (rest == saved)
+		return error_errno(ENOENT, "no breakpoint at 0x%" PRIx64, address);
+	if (rest >> OWNERS_SHIFT) {
+		map_put(map, address, rest);
 		return NULL;
 	}
-	uint64_t saved = map_get(&space->breakpoints, address);
-	if (!saved)
-		return error_errno(ENOENT, "no breakpoint at 0x%" PRIx64, address);
 	uint8_t byte = (uint8_t)saved;
 	/* The code may have been unmapped or replaced since. */
-	if (holds_int3(space, address))
+	if (map == &space->breakpoints && holds_int3(space, address))
 		TRY(write_raw(space, address, &byte, 1));
-	map_remove(&space->breakpoints, address);
+	map_remove(map, address);
 	tell_guard(space, address, 0);
-	DRIVER_TELL(space->tracer, breakpoint_changed, space, address);
+	NOTIFY(space->tracer, breakpoint_changed, space, address);
 	return NULL;
 }
 
@@ -210,13 +220,12 @@ void space_replant_int3(struct space *space, address_t address, uint64_t saved)
 	map_put(&space->breakpoints, address, saved);
 }
 
-void space_remove_every_int3(struct space *space)
+void space_remove_every_int3(struct space *space, unsigned owners)
 {
-	map_deinit(&space->set_aside);
-	struct map all = map_copy(&space->breakpoints);
+	struct map all = map_copy(space->set_aside.count ? &space->set_aside : &space->breakpoints);
 	for (size_t i = 0; i < all.capacity; i++)
-		if (all.slots[i].value)
-			error_report(space_remove_int3(space, all.slots[i].key));
+		if (all.slots[i].value >> OWNERS_SHIFT & owners)
+			error_report(space_remove_int3(space, owners, all.slots[i].key));
 	map_deinit(&all);
 }
 
@@ -225,7 +234,7 @@ void space_add_free_user(struct space *space)
 	if (space->free_users++)
 		return;
 	struct map all = map_copy(&space->breakpoints);
-	space_remove_every_int3(space);
+	space_remove_every_int3(space, EVERY_OWNER);
 	space->set_aside = all;
 }
 
@@ -235,6 +244,8 @@ void space_drop_free_user(struct space *space)
 		return;
 	for (size_t i = 0; i < space->set_aside.capacity; i++)
 		if (space->set_aside.slots[i].value) /* its code may have been unmapped since */
-			error_free(space_insert_int3(space, space->set_aside.slots[i].key));
+			error_free(space_insert_int3(
+				space, space->set_aside.slots[i].value >> OWNERS_SHIFT,
+				space->set_aside.slots[i].key));
 	map_deinit(&space->set_aside);
 }

@@ -45,10 +45,10 @@ static bool raises_trap(const struct step *step)
 
 bool step_begin(struct thread *thread)
 {
-	struct driver *driver = thread->process->tracer->driver;
+	const struct driver *driver = thread->process->tracer->driver;
 	const struct step *step = &thread->step;
 	read_step(thread, &thread->step);
-	if (thread->driven && !driver->will_step(driver, thread, step))
+	if (thread->driven && !driver->will_step(thread, step))
 		return false;
 
 	/* A single step would leave the trap flag in r11, and in a new thread. */
@@ -146,7 +146,7 @@ void step_finish(struct thread *thread)
 	}
 	bool unfinished = step->repeats && thread_registers(thread)->rip == step->insn.address;
 	if (thread->driven && !unfinished)
-		DRIVER_TELL(thread->process->tracer, stepped, thread, step);
+		NOTIFY(thread->process->tracer, stepped, thread, step);
 }
 
 void step_report(struct thread *thread)

@@ -199,7 +199,7 @@ static void on_syscall(struct thread *thread, enum motion motion, bool entry, bo
 	} else {
 		restart_at_return(thread, interrupted);
 		if (thread->driven)
-			tracer->driver->returned(tracer->driver, thread);
+			NOTIFY(tracer, returned, thread);
 	}
 	if (thread_catches_syscall(thread, thread->syscall) &&
 	    (entry || !is_cut_short_by_us(thread, interrupted)))
@@ -217,9 +217,9 @@ static void after_delivery(struct thread *thread)
 		return;
 	thread->timed_call = (struct timed_call){0};
 	if (thread->driven)
-		DRIVER_TELL(thread->process->tracer, entered_handler, thread, thread->delivering);
-	DRIVER_TELL(thread->process->tracer, diverted, thread, thread->moved_from_pc,
-		    thread->delivering);
+		NOTIFY(thread->process->tracer, entered_handler, thread, thread->delivering);
+	NOTIFY(thread->process->tracer, diverted, thread, thread->moved_from_pc,
+	       thread->delivering);
 	if (thread->resume.step)
 		thread_post(thread, (struct event){.kind = EVENT_STEPPED});
 }
@@ -228,10 +228,10 @@ static void after_delivery(struct thread *thread)
  * holds was never the program's. */
 static bool settle(struct thread *thread, enum motion motion, enum stop stop, bool has_moved)
 {
-	struct driver *driver = thread->process->tracer->driver;
+	const struct driver *driver = thread->process->tracer->driver;
 	switch (motion) {
 	case MOTION_ENTERED:
-		return driver->leave(driver, thread,
+		return driver->leave(thread,
 				     stop == STOP_SIGNAL && has_moved ? &thread->siginfo : NULL);
 	case MOTION_STEP:
 		return step_end(thread, stop == STOP_SIGNAL);
@@ -279,7 +279,7 @@ void stop_dispatch(struct thread *thread, int status)
 	bool interrupted = thread->interrupted;
 	uint64_t held = thread->held_signals;
 	signal_throttle_release(thread, held);
-	DRIVER_TELL(thread->process->tracer, held, thread, true);
+	NOTIFY(thread->process->tracer, held, thread, true);
 
 	thread->interrupted = false;
 	thread->motion = MOTION_NONE;

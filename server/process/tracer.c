@@ -72,6 +72,7 @@ void tracer_destroy(struct tracer *tracer)
 	guard_destroy(tracer->guard);
 	map_deinit(&tracer->threads);
 	map_deinit(&tracer->let_go);
+	vector_deinit(&tracer->observers);
 	vector_deinit(&tracer->notices);
 	vector_deinit(&tracer->backlog);
 	vector_deinit(&tracer->strays);
@@ -102,21 +103,27 @@ struct error *tracer_watch(struct tracer *tracer, int fd)
 }
 
 /* Polling a perf event clears its readiness, so what epoll would list here says nothing. */
-static void poll_driver(struct tracer *tracer)
+static void poll_observers(struct tracer *tracer)
 {
-	if (!tracer->driver || !tracer->driver->poll)
-		return;
 	struct epoll_event ready[64];
-	epoll_wait(tracer->epoll_fd, ready, ARRAY_SIZE(ready), 0);
-	tracer->driver->poll(tracer->driver, tracer);
+	vector_each(observer, &tracer->observers) {
+		if (!(*observer)->poll)
+			continue;
+		epoll_wait(tracer->epoll_fd, ready, ARRAY_SIZE(ready), 0);
+		(*observer)->poll(tracer);
+	}
 }
 
-struct driver *tracer_driver(const struct tracer *tracer)
+void tracer_observe(struct tracer *tracer, const struct observer *observer)
 {
-	return tracer->driver;
+	vector_each(known, &tracer->observers)
+		if (*known == observer)
+			return;
+	vector_push(&tracer->observers, observer);
+	tracer->reports_diversions |= observer->diverted != NULL;
 }
 
-void tracer_set_driver(struct tracer *tracer, struct driver *driver)
+void tracer_set_driver(struct tracer *tracer, const struct driver *driver)
 {
 	tracer->driver = driver;
 }
@@ -269,7 +276,7 @@ static void interrupt_requested(struct tracer *tracer)
 
 bool tracer_next_event(struct tracer *tracer, struct event *event)
 {
-	poll_driver(tracer);
+	poll_observers(tracer);
 	bool drained = false;
 	for (int stops = 0; stops < STOPS_PER_CALL; stops++) {
 		tracer_sweep(tracer);

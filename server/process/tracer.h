@@ -28,6 +28,14 @@ enum breakpoint_kind { /* numbered as in the protocol's Z packets */
 	BREAKPOINT_ACCESS,
 };
 
+/* Who has asked for a software breakpoint. Each is a bit, so that a set of them is an unsigned. */
+enum breakpoint_owner {
+	OWNER_DEBUGGER = 1,
+	OWNER_TRACEPOINTS = 2,
+	OWNER_PROBES = 4,
+	OWNER_TRIGGERS = 8,
+};
+
 enum event_kind {
 	EVENT_NONE,
 	EVENT_HALTED,     /* as thread_request_halt asked */
@@ -154,13 +162,21 @@ struct error *process_write(struct process *process, address_t address, const vo
  * undumpable. */
 struct error *process_read_maps(struct process *process, struct buffer *text) MUST_CHECK;
 
-/* Inserting one that is there already succeeds. They work while threads run. A forked child starts
- * with a copy of its parent's software breakpoints and none of the others. */
-struct error *process_insert_breakpoint(struct process *process, enum breakpoint_kind kind,
-					address_t address, size_t size) MUST_CHECK;
-struct error *process_remove_breakpoint(struct process *process, enum breakpoint_kind kind,
-					address_t address, size_t size) MUST_CHECK;
-void process_clear_breakpoints(struct process *process);
+/* A software breakpoint stays until each owner that inserted it has removed it, and inserting one
+ * twice is the same as once. The other kinds are the debugger's alone. These functions work while
+ * threads run. A forked child starts with a copy of its parent's software breakpoints only. */
+struct error *process_insert_breakpoint(struct process *process, enum breakpoint_owner owner,
+					enum breakpoint_kind kind, address_t address, size_t size)
+	MUST_CHECK;
+struct error *process_remove_breakpoint(struct process *process, enum breakpoint_owner owner,
+					enum breakpoint_kind kind, address_t address, size_t size)
+	MUST_CHECK;
+/* Removes every software breakpoint of one owner. */
+void process_clear_breakpoints(struct process *process, enum breakpoint_owner owner);
+/* The set of owners of the software breakpoint at an address, which is empty if there is none. */
+unsigned process_breakpoint_owners(const struct process *process, address_t address);
+/* Whether a mapping in the process is trstub's own, such as a code cache. */
+bool process_maps_ours(struct process *process, struct range range);
 
 pid_t thread_tid(const struct thread *thread);
 struct process *thread_process(const struct thread *thread);

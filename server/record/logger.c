@@ -120,9 +120,8 @@ static void catch_up(struct thread *thread, struct logger *logger)
 	}
 }
 
-void logger_moving(struct driver *driver, struct thread *thread)
+void logger_moving(struct thread *thread)
 {
-	(void)driver;
 	struct logger *logger = logger_of(thread);
 	if (!logger)
 		return;
@@ -155,11 +154,10 @@ static bool abort_transaction(struct thread *thread, const struct step *step)
 	return true;
 }
 
-bool logger_will_step(struct driver *driver, struct thread *thread, const struct step *step)
+bool logger_will_step(struct thread *thread, const struct step *step)
 {
-	(void)driver;
 	if (step->insn.class == INSN_SYSCALL && !step->restart && !untraceable_call(thread))
-		sink_will_call(thread);
+		recording_will_call(thread);
 	return thread_is_live(thread) && !abort_transaction(thread, step);
 }
 
@@ -189,9 +187,8 @@ static bool is_timed(const struct thread *thread, enum insn_class class)
 	return class == INSN_SYSCALL || (nests && sink && sink->timed_calls);
 }
 
-void logger_stepped(struct driver *driver, struct thread *thread, const struct step *step)
+void logger_stepped(struct thread *thread, const struct step *step)
 {
-	(void)driver;
 	struct logger *logger = logger_of(thread);
 	if (!logger)
 		return;
@@ -212,25 +209,22 @@ void logger_stepped(struct driver *driver, struct thread *thread, const struct s
 	sink_hand_over(thread, &space_paths->paths);
 }
 
-void logger_returned(struct driver *driver, struct thread *thread)
+void logger_returned(struct thread *thread)
 {
-	(void)driver;
 	struct logger *logger = logger_of(thread);
 	if (logger && !logger->out_of_sight && thread_returned_elsewhere(thread))
 		block_log_append(&logger->current.log, NULL, 0, pc_of(thread));
 }
 
-void logger_entered_handler(struct driver *driver, struct thread *thread, int signal)
+void logger_entered_handler(struct thread *thread, int signal)
 {
-	(void)driver;
 	if (logger_log(thread))
 		block_log_event(logger_log(thread), FLOW_SIGNAL, signal, pc_of(thread));
 }
 
 /* The old program's paths go with its address space, and its history with them. */
-void logger_executed(struct driver *driver, struct thread *thread)
+void logger_executed(struct thread *thread)
 {
-	(void)driver;
 	struct logger *logger = logger_of(thread);
 	if (!logger)
 		return;

@@ -13,12 +13,12 @@ struct error *logger_read(struct thread *thread, const struct history_mark *sinc
 			  void *context) MUST_CHECK;
 
 /* As in struct driver. */
-void logger_moving(struct driver *driver, struct thread *thread);
-bool logger_will_step(struct driver *driver, struct thread *thread, const struct step *step);
-void logger_stepped(struct driver *driver, struct thread *thread, const struct step *step);
-void logger_returned(struct driver *driver, struct thread *thread);
-void logger_entered_handler(struct driver *driver, struct thread *thread, int signal);
-void logger_executed(struct driver *driver, struct thread *thread);
+void logger_moving(struct thread *thread);
+bool logger_will_step(struct thread *thread, const struct step *step);
+void logger_stepped(struct thread *thread, const struct step *step);
+void logger_returned(struct thread *thread);
+void logger_entered_handler(struct thread *thread, int signal);
+void logger_executed(struct thread *thread);
 
 /* The log to append to, or NULL. */
 struct block_log *logger_log(struct thread *thread);

@@ -9,10 +9,13 @@
 
 struct recorder {
 	const char *name;
+	unsigned capabilities; /* a set of enum recorder_capability */
 	uint64_t default_size;
 	bool only_by_name; /* `auto` passes it over */
 	/* NULL if it works on this machine, and otherwise why not. The hook itself may be NULL. */
 	struct error *(*check)(void);
+	/* Readies the tracer, before the recording starts to observe it. The hook may be NULL. */
+	void (*open)(struct tracer *tracer);
 	/* Starts a paused thread's history, or gives the one that it has a new size. */
 	struct error *(*start)(struct thread *thread, uint64_t size);
 	/* Drops the history of a thread that is paused or gone. */
@@ -32,12 +35,10 @@ struct recorder {
 	void (*describe_cpu)(struct chunk_recording *about);
 	/* As recording_drain, for what is not in the thread's block log. May be NULL. */
 	void (*drain)(struct thread *thread);
-	/* As recording_owns. May be NULL. */
-	bool (*owns)(struct space *space, struct range range);
 	/* As probe_thread_drain. Only a recorder that runs probes inline has it. */
 	void (*drain_hits)(struct thread *thread);
-	/* `thread_created` comes before the child's `start`, and `thread_gone` before `stop`. */
-	struct driver driver;
+	const struct driver *driver; /* NULL if threads run natively */
+	struct observer observer;
 };
 
 extern const struct recorder bts_recorder;
@@ -47,11 +48,10 @@ extern const struct recorder step_recorder;
 
 /* What is kept for each thread. */
 struct thread_recording {
-	uint64_t size;               /* 0 unless the thread is recorded */
-	uint64_t granted;            /* the size that the recorder gave instead, or 0 */
-	struct logger *logger;       /* its block log, if the recorder makes one */
-	void *state;                 /* the recorder's own */
-	struct probe_thread *probed; /* NULL without probes */
+	uint64_t size;         /* 0 unless the thread is recorded */
+	uint64_t granted;      /* the size that the recorder gave instead, or 0 */
+	struct logger *logger; /* its block log, if the recorder makes one */
+	void *state;           /* the recorder's own */
 
 	VECTOR(struct block_log) held; /* by history_range_hold */
 	void *stream;                  /* the sink's own */
@@ -79,4 +79,4 @@ struct sink *sink_of(const struct thread *thread);
  * atlas locked, before the log can wrap. */
 void sink_hand_over(struct thread *thread, const struct path_table *paths);
 /* Tells the sink of the system call that the stopped thread is about to make, if it matters. */
-void sink_will_call(struct thread *thread);
+void recording_will_call(struct thread *thread);

@@ -4,19 +4,37 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include "server/record/recorder.h"
 #include "server/record/thread_choice.h"
 
 struct recording {
-	struct driver driver;
 	struct tracer *tracer;
 	const struct recorder *recorder;
 	void *state;
 	struct sink *sink;
+	VECTOR(struct recording_observer *) observers;
 	uint64_t size;
 	int stats_fd;
 };
+
+enum notify_order {
+	FORWARDS,
+	BACKWARDS
+};
+
+/* Calls a hook, about a thread, of each observer that has it. */
+#define NOTIFY(thread, order, hook, ...)                                                           \
+	for (size_t i_ = 0, count_ = recording_of(thread)->observers.count; i_ < count_; i_++) {   \
+		struct recording_observer *observer_ =                                             \
+			recording_of(thread)                                                       \
+				->observers.items[order == FORWARDS ? i_ : count_ - 1 - i_];       \
+		if (observer_->hook)                                                               \
+			observer_->hook(observer_, thread, ##__VA_ARGS__);                         \
+	}
 
 /* Best first; `step`, which always works, is last. */
 static const struct recorder *const recorders[] = {&pt_recorder, &bts_recorder, &soft_recorder,
@@ -24,7 +42,7 @@ static const struct recorder *const recorders[] = {&pt_recorder, &bts_recorder, 
 
 struct thread_recording *thread_recording_of(struct thread *thread)
 {
-	void **data = thread_driver_data(thread);
+	struct thread_recording **data = &thread_layers(thread)->recording;
 	if (!*data)
 		*data = xcalloc(1, sizeof(struct thread_recording));
 	return *data;
@@ -32,7 +50,7 @@ struct thread_recording *thread_recording_of(struct thread *thread)
 
 struct process_stats *process_stats_of(struct process *process)
 {
-	void **data = process_driver_data(process);
+	struct process_stats **data = &process_layers(process)->stats;
 	if (!*data)
 		*data = xcalloc(1, sizeof(struct process_stats));
 	return *data;
@@ -40,7 +58,7 @@ struct process_stats *process_stats_of(struct process *process)
 
 uint64_t recording_size(const struct thread *thread)
 {
-	const struct thread_recording *recorded = *thread_driver_data((struct thread *)thread);
+	const struct thread_recording *recorded = thread_layers(thread)->recording;
 	if (!recorded || !recorded->size)
 		return 0;
 	return recorded->granted ? recorded->granted : recorded->size;
@@ -48,13 +66,12 @@ uint64_t recording_size(const struct thread *thread)
 
 static struct recording *recording_of(const struct thread *thread)
 {
-	struct driver *driver = tracer_driver(process_tracer(thread_process(thread)));
-	return CONTAINER_OF(driver, struct recording, driver);
+	return tracer_layers(process_tracer(thread_process(thread)))->recording;
 }
 
 void **recorder_state(const struct tracer *tracer)
 {
-	return &CONTAINER_OF(tracer_driver(tracer), struct recording, driver)->state;
+	return &tracer_layers(tracer)->recording->state;
 }
 
 const struct recorder *recorder_of(const struct thread *thread)
@@ -67,11 +84,38 @@ struct sink *sink_of(const struct thread *thread)
 	return recording_of(thread)->sink;
 }
 
-bool recording_owns(struct process *process, struct range range)
+void recording_observe(struct recording *recording, struct recording_observer *added)
 {
-	const struct thread *thread = process_next_thread(process, NULL);
-	return thread && recorder_of(thread)->owns &&
-	       recorder_of(thread)->owns(process_space(process), range);
+	vector_push(&recording->observers, added);
+}
+
+/* The range that a system call may take away; empty for any other call. */
+static struct range range_at_stake(const struct user_regs_struct *call)
+{
+	switch (call->rax) {
+	case SYS_mmap:
+		return range_sized(call->rdi, call->r10 & MAP_FIXED ? call->rsi : 0);
+	case SYS_munmap:
+	case SYS_mremap:
+		return range_sized(call->rdi, call->rsi);
+	case SYS_execve:
+	case SYS_execveat:
+		return (struct range){0, UINT64_MAX};
+	default:
+		return (struct range){0};
+	}
+}
+
+void recording_will_call(struct thread *thread)
+{
+	if (!recording_size(thread))
+		return;
+	const struct user_regs_struct *call = thread_registers(thread);
+	struct range range = range_at_stake(call);
+	if (call->rax == SYS_prctl && call->rdi == PR_SET_NAME)
+		NOTIFY(thread, FORWARDS, renaming);
+	if (range.begin < range.end)
+		NOTIFY(thread, BACKWARDS, unmapping, range);
 }
 
 static uint64_t usable_size(uint64_t size)
@@ -90,8 +134,8 @@ static struct error *start_paused(struct recording *recording, struct thread *th
 	if (!thread_is_live(thread))
 		return NULL;
 	thread_recording_of(thread)->size = size;
-	if (fresh && recording->sink && recording->sink->started)
-		recording->sink->started(recording->sink, thread, parent);
+	if (fresh)
+		NOTIFY(thread, FORWARDS, started, parent);
 	return NULL;
 }
 
@@ -109,11 +153,9 @@ void recording_stop(struct recording *recording, struct thread *thread)
 		thread_pause(thread);
 	if (!recording_size(thread))
 		return;
-	struct sink *sink = recording->sink;
-	if (sink && sink->whole)
+	if (recording_is_whole(thread))
 		recording_flush(thread);
-	if (sink && sink->ending)
-		sink->ending(sink, thread);
+	NOTIFY(thread, BACKWARDS, ending);
 	thread_recording_drop_held(thread_recording_of(thread));
 	thread_recording_of(thread)->size = thread_recording_of(thread)->handed = 0;
 	recording->recorder->stop(thread);
@@ -128,49 +170,38 @@ struct error *recording_read(struct recording *recording, struct thread *thread,
 	return recording->recorder->read(thread, since, use, context);
 }
 
-static void on_thread_created(struct driver *driver, struct thread *parent, struct thread *child)
+static void on_thread_created(struct thread *parent, struct thread *child)
 {
-	struct recording *recording = CONTAINER_OF(driver, struct recording, driver);
-	if (recording->recorder->driver.thread_created)
-		recording->recorder->driver.thread_created(driver, parent, child);
 	uint64_t size = thread_recording_of(parent)->size;
-	if (size && error_report(start_paused(recording, child, size, parent)))
+	if (size && error_report(start_paused(recording_of(parent), child, size, parent)))
 		process_stats_of(thread_process(child))->unrecorded++;
 }
 
-static void on_executed(struct driver *driver, struct thread *thread)
+static void on_executed(struct thread *thread)
 {
-	struct recording *recording = CONTAINER_OF(driver, struct recording, driver);
 	thread_recording_drop_held(thread_recording_of(thread));
 	thread_recording_of(thread)->handed = 0;
+	if (!recording_size(thread))
+		return;
 	/* A hardware trace still holds the end of the old program. */
-	if (recording_size(thread) && recording->sink && recording->sink->whole &&
-	    recording->recorder->mark)
-		recording->recorder->mark(thread);
-	if (recording_size(thread) && recording->sink && recording->sink->executed)
-		recording->sink->executed(recording->sink, thread);
-	if (recording->recorder->driver.executed)
-		recording->recorder->driver.executed(driver, thread);
+	if (recording_is_whole(thread) && recorder_of(thread)->mark)
+		recorder_of(thread)->mark(thread);
+	NOTIFY(thread, BACKWARDS, program_ended);
+	NOTIFY(thread, FORWARDS, executed);
 }
 
-static void on_thread_gone(struct driver *driver, struct thread *thread)
+static void on_thread_gone(struct thread *thread)
 {
-	struct recording *recording = CONTAINER_OF(driver, struct recording, driver);
-	if (recording->recorder->driver.thread_gone)
-		recording->recorder->driver.thread_gone(driver, thread);
-	recording_stop(recording, thread);
-	void **data = thread_driver_data(thread);
-	free(*data);
-	*data = NULL;
+	recording_stop(recording_of(thread), thread);
+	free(thread_layers(thread)->recording);
+	thread_layers(thread)->recording = NULL;
 }
 
-static void on_process_gone(struct driver *driver, struct process *process)
+static void on_process_gone(struct process *process)
 {
-	struct recording *recording = CONTAINER_OF(driver, struct recording, driver);
-	if (recording->recorder->driver.process_gone)
-		recording->recorder->driver.process_gone(driver, process);
+	struct recording *recording = tracer_layers(process_tracer(process))->recording;
 	AUTO_FREE struct process_stats *stats = process_stats_of(process);
-	*process_driver_data(process) = NULL;
+	process_layers(process)->stats = NULL;
 	if (recording->stats_fd >= 0 && stats->recorded &&
 	    dprintf(recording->stats_fd,
 		    "pid=%d recorder=%s blocks=%" PRIu64 " unrecorded=%" PRIu64 "\n",
@@ -178,6 +209,13 @@ static void on_process_gone(struct driver *driver, struct process *process)
 		    stats->unrecorded) < 0)
 		notice("cannot write to the --stats file: %s", strerror(errno));
 }
+
+static const struct observer observer = {
+	.thread_created = on_thread_created,
+	.executed = on_executed,
+	.thread_gone = on_thread_gone,
+	.process_gone = on_process_gone,
+};
 
 static struct error *check(const struct recorder *recorder)
 {
@@ -246,19 +284,20 @@ struct error *recording_create(struct tracer *tracer, const struct recording_opt
 
 	struct recording *recording = xmalloc(sizeof(*recording));
 	*recording = (struct recording){
-		.driver = recorder->driver,
 		.tracer = tracer,
 		.recorder = recorder,
 		.sink = options->sink,
 		.size = options->size ? usable_size(options->size) : recorder->default_size,
 		.stats_fd = stats_fd,
 	};
-	recording->driver.thread_created = on_thread_created;
-	recording->driver.executed = on_executed;
-	recording->driver.thread_gone = on_thread_gone;
-	recording->driver.process_gone = on_process_gone;
-	tracer_set_driver(tracer, &recording->driver);
-	*result = recording;
+	if (options->sink)
+		recording_observe(recording, &options->sink->observer);
+	*result = tracer_layers(tracer)->recording = recording;
+	tracer_set_driver(tracer, recorder->driver);
+	if (recorder->open)
+		recorder->open(tracer);
+	tracer_observe(tracer, &observer);
+	tracer_observe(tracer, &recorder->observer);
 	return NULL;
 }
 
@@ -268,6 +307,7 @@ void recording_destroy(struct recording *recording)
 		return;
 	if (recording->state)
 		recording->recorder->destroy(recording->state);
+	vector_deinit(&recording->observers);
 	cleanup_close(&recording->stats_fd);
 	free(recording);
 }
@@ -276,6 +316,11 @@ void recording_describe_cpu(const struct recording *recording, struct chunk_reco
 {
 	if (recording->recorder->describe_cpu)
 		recording->recorder->describe_cpu(about);
+}
+
+bool recording_can(const struct recording *recording, enum recorder_capability capability)
+{
+	return recording->recorder->capabilities & capability;
 }
 
 const char *recording_recorder_name(const struct recording *recording)

@@ -14,6 +14,12 @@ struct recording;
 struct sink;
 struct thread_choice;
 
+enum recorder_capability {
+	RECORDER_TRANSLATES = 1, /* it runs probes inline, and can stamp each call and return */
+	RECORDER_HAS_CLOCK = 2,  /* its history says when things happened */
+	RECORDER_KEEPS_CODE = 4, /* its history holds the instructions that it names */
+};
+
 struct recording_options {
 	const char *recorder;   /* a name; NULL or "auto" to choose */
 	uint64_t size;          /* bytes of history for each thread; 0: the recorder's default */
@@ -39,6 +45,7 @@ struct error *recording_create(struct tracer *tracer, const struct recording_opt
 			       struct recording **recording) MUST_CHECK;
 void recording_destroy(struct recording *recording);
 const char *recording_recorder_name(const struct recording *recording);
+bool recording_can(const struct recording *recording, enum recorder_capability capability);
 /* Fills in the CPU, if decoding depends on it. */
 void recording_describe_cpu(const struct recording *recording, struct chunk_recording *about);
 
@@ -57,9 +64,6 @@ struct raw_pt {
 	size_t size;
 	const struct pt_origin *origin;
 };
-
-/* Whether a mapping of the process is the recorder's own. */
-bool recording_owns(struct process *process, struct range range);
 
 /* What recording_read hands to its callback. */
 struct history {

@@ -1,9 +1,5 @@
 #include "server/record/sink.h"
 
-#include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-
 #include "server/record/history_range.h"
 #include "server/record/logger.h"
 #include "server/record/space_paths.h"
@@ -16,11 +12,6 @@ void **recording_sink_data(struct thread *thread)
 bool recording_is_whole(const struct thread *thread)
 {
 	return sink_of(thread) && sink_of(thread)->whole;
-}
-
-struct probe_thread **recording_probe_thread(struct thread *thread)
-{
-	return &thread_recording_of(thread)->probed;
 }
 
 void recording_drain_hits(struct thread *thread)
@@ -63,34 +54,4 @@ void recording_flush(struct thread *thread)
 	thread_pause(thread);
 	history_range_end(thread);
 	recording_drain(thread);
-}
-
-/* The range that a system call may take away; empty for any other call. */
-static struct range range_at_stake(const struct user_regs_struct *call)
-{
-	switch (call->rax) {
-	case SYS_mmap:
-		return range_sized(call->rdi, call->r10 & MAP_FIXED ? call->rsi : 0);
-	case SYS_munmap:
-	case SYS_mremap:
-		return range_sized(call->rdi, call->rsi);
-	case SYS_execve:
-	case SYS_execveat:
-		return (struct range){0, UINT64_MAX};
-	default:
-		return (struct range){0};
-	}
-}
-
-void sink_will_call(struct thread *thread)
-{
-	struct sink *sink = sink_of(thread);
-	if (!sink || !recording_size(thread))
-		return;
-	const struct user_regs_struct *call = thread_registers(thread);
-	struct range range = range_at_stake(call);
-	if (call->rax == SYS_prctl && call->rdi == PR_SET_NAME && sink->renaming)
-		sink->renaming(sink, thread);
-	else if (range.begin < range.end && sink->unmapping)
-		sink->unmapping(sink, thread, range);
 }

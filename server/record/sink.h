@@ -1,29 +1,42 @@
-/* Where history goes to be kept: news of what a saved history must describe, and for a whole run
- * the history itself. Each hook may be NULL. */
+/* Who hears of recorded threads, and where their history goes to be kept. Each hook may be NULL. */
 #pragma once
 
 #include "decoder/flow/path_table.h"
 #include "decoder/format/chunk.h"
 #include "server/record/recording.h"
 
+/* The hooks are called on the tracer's thread, with no lock held, about a recorded thread that is
+ * stopped or gone. All that the thread has logged has been handed to the sink. Observers hear of
+ * `started`, `executed` and `renaming` in the order in which they were added, and of the other
+ * events in reverse, so that a later observer can rely on an earlier one throughout. */
+struct recording_observer {
+	/* None of the thread's history has come yet. `parent` made the thread, or is NULL. */
+	void (*started)(struct recording_observer *self, struct thread *thread,
+			struct thread *parent);
+	/* The history is about to be dropped: the thread exits, is detached, or is no longer
+	 * recorded. */
+	void (*ending)(struct recording_observer *self, struct thread *thread);
+	/* The thread has called exec, and may have a new id. The old program's history is over. */
+	void (*program_ended)(struct recording_observer *self, struct thread *thread);
+	/* This follows `program_ended`. None of the new program's history has come yet. */
+	void (*executed)(struct recording_observer *self, struct thread *thread);
+	/* The thread is about to unmap or replace a range in which code may have run; before an
+	 * exec, the range is everything. The call may yet fail. This hook may pause other threads.
+	 */
+	void (*unmapping)(struct recording_observer *self, struct thread *thread,
+			  struct range range);
+	/* The thread is about to change its name. */
+	void (*renaming)(struct recording_observer *self, struct thread *thread);
+};
+
+/* Call this before any thread is recorded. The observer is borrowed. */
+void recording_observe(struct recording *recording, struct recording_observer *observer);
+
+/* A recording has one sink at most, which is also its first observer. */
 struct sink {
+	struct recording_observer observer;
 	bool whole;       /* hand over everything, and make the program wait rather than lose any */
 	bool timed_calls; /* stamp calls and returns, and not only system calls */
-
-	/* These come on the tracer's thread, about a recorded thread that is stopped or gone, with
-	 * no lock held. All that the thread has logged has been handed over. */
-
-	/* Before any of its history. `parent` made it, or is NULL. */
-	void (*started)(struct sink *sink, struct thread *thread, struct thread *parent);
-	/* Its history is about to be dropped: it exits, is detached, or is no longer recorded. */
-	void (*ending)(struct sink *sink, struct thread *thread);
-	/* It has a new program, and may have a new id. None of the new history has come yet. */
-	void (*executed)(struct sink *sink, struct thread *thread);
-	/* It is about to unmap or replace a range in which code may have run; before an exec, the
-	 * range is everything. The call may yet fail. This hook may pause other threads. */
-	void (*unmapping)(struct sink *sink, struct thread *thread, struct range range);
-	/* It is about to change its name. */
-	void (*renaming)(struct sink *sink, struct thread *thread);
 
 	/* These come only if `whole`, on any thread of ours, and may block. `stream` is what the
 	 * sink keeps at recording_sink_data. Those about `paths` come with its lock held. */
@@ -50,7 +63,5 @@ void recording_flush(struct thread *thread);
  * everything up to that call. */
 void recording_drain(struct thread *thread);
 
-/* Where a thread's probes keep their state, for the recorder to find. */
-struct probe_thread **recording_probe_thread(struct thread *thread);
 /* Takes the hits that inline code has left in the thread's buffer, if the recorder has one. */
 void recording_drain_hits(struct thread *thread);

@@ -84,9 +84,8 @@ static bool owns(struct space *space, struct range range)
 	return translated->worker && region_overlaps(&translated->cache.region, range);
 }
 
-static void thread_created(struct driver *driver, struct thread *parent, struct thread *child)
+static void thread_created(struct thread *parent, struct thread *child)
 {
-	(void)driver;
 	struct translated_space *elder = translated_space_of_thread(parent),
 				*translated = translated_space_of_thread(child);
 	if (!elder->driving || elder->given_up || (translated != elder && !recording_size(parent)))
@@ -99,7 +98,7 @@ static void thread_created(struct driver *driver, struct thread *parent, struct 
 }
 
 /* The old space outlives the call if the thread is a vfork's child. */
-static void executed(struct driver *driver, struct thread *thread)
+static void executed(struct thread *thread)
 {
 	struct translated_thread *state = translated_thread_of(thread);
 	struct translated_space *translated = translated_space_of_thread(thread);
@@ -109,7 +108,7 @@ static void executed(struct driver *driver, struct thread *thread)
 		translated_space_release_slot(state->call_space, thread);
 	}
 	state->call_space = NULL;
-	logger_executed(driver, thread);
+	logger_executed(thread);
 	translated->driving = recording_size(thread);
 	translated->ring_bytes = MAX(translated->ring_bytes, recording_size(thread));
 	thread_set_driven(thread, translated->driving);
@@ -119,31 +118,27 @@ static void executed(struct driver *driver, struct thread *thread)
 	}
 }
 
-static void thread_gone(struct driver *driver, struct thread *thread)
+static void thread_gone(struct thread *thread)
 {
-	(void)driver;
 	translated_space_release_slot(translated_space_of_thread(thread), thread);
 	translated_thread_destroy(thread);
 }
 
 /* A process that shares the memory may end before it could tidy up, so only the child of a vfork
  * leaves that to another. Whoever stays recorded opens a new cache. */
-static void releasing(struct driver *driver, struct process *process)
+static void releasing(struct process *process)
 {
-	(void)driver;
 	if (!process_borrows_memory(process) || !records_any(process_space(process), process))
 		translated_space_close(translated_space_of(process_space(process)));
 }
 
-static void space_gone(struct driver *driver, struct space *space)
+static void space_gone(struct space *space)
 {
-	(void)driver;
 	translated_space_destroy(space);
 }
 
-static void memory_written(struct driver *driver, struct space *space, struct range range)
+static void memory_written(struct space *space, struct range range)
 {
-	(void)driver;
 	struct translated_space *translated = translated_space_of(space);
 	WITH_PATHS_LOCKED(space_paths_of(space));
 	if (translated->worker)
@@ -152,7 +147,7 @@ static void memory_written(struct driver *driver, struct space *space, struct ra
 
 /* No fragment covers a breakpoint, so GDB taking them all out at each stop and putting them back
  * drops nothing. */
-static void breakpoint_changed(struct driver *driver, struct space *space, address_t address)
+static void breakpoint_changed(struct space *space, address_t address)
 {
 	struct translated_space *translated = translated_space_of(space);
 	{
@@ -162,11 +157,20 @@ static void breakpoint_changed(struct driver *driver, struct space *space, addre
 		else
 			map_remove(&translated->breaks, address);
 	}
-	memory_written(driver, space, range_sized(address, 1));
+	memory_written(space, range_sized(address, 1));
+}
+
+static void open_soft(struct tracer *tracer)
+{
+	static const struct observer first = {.thread_created = thread_created,
+					      .thread_gone = thread_gone};
+	tracer_observe(tracer, &first);
 }
 
 const struct recorder soft_recorder = {
 	.name = "soft",
+	.capabilities = RECORDER_TRANSLATES | RECORDER_HAS_CLOCK | RECORDER_KEEPS_CODE,
+	.open = open_soft,
 	.default_size = 2 << 20, /* half a million instructions even at one for each word */
 	.check = check,
 	.start = start,
@@ -174,19 +178,14 @@ const struct recorder soft_recorder = {
 	.read = logger_read,
 	.drain = drain,
 	.drain_hits = probe_drain,
-	.owns = owns,
-	.driver =
+	.driver = &(const struct driver){cache_enter, cache_leave, stepped_syscall_will_step, owns},
+	.observer =
 		{
 			.moving = logger_moving,
-			.enter = cache_enter,
-			.leave = cache_leave,
-			.will_step = stepped_syscall_will_step,
 			.stepped = probe_stepped,
 			.returned = stepped_syscall_returned,
 			.entered_handler = probe_entered_handler,
-			.thread_created = thread_created,
 			.executed = executed,
-			.thread_gone = thread_gone,
 			.releasing = releasing,
 			.space_gone = space_gone,
 			.memory_written = memory_written,

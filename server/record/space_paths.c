@@ -6,7 +6,7 @@
 
 struct space_paths *space_paths_of(struct space *space)
 {
-	void **data = space_driver_data(space);
+	struct space_paths **data = &space_layers(space)->paths;
 	if (!*data) {
 		struct space_paths *space_paths = xcalloc(1, sizeof(*space_paths));
 		pthread_mutex_init(&space_paths->lock, NULL);
@@ -22,7 +22,7 @@ void space_paths_destroy(struct space *space)
 	path_table_deinit(&space_paths->paths);
 	map_deinit(&space_paths->steps);
 	free(space_paths);
-	*space_driver_data(space) = NULL;
+	space_layers(space)->paths = NULL;
 }
 
 path_id space_paths_step_path(struct space_paths *space_paths, const struct step *step)

@@ -16,9 +16,8 @@ static void stop(struct thread *thread)
 	thread_set_driven(thread, false);
 }
 
-static enum entry enter(struct driver *driver, struct thread *thread)
+static enum entry enter(struct thread *thread)
 {
-	(void)driver;
 	struct space *space = process_space(thread_process(thread));
 	struct space_paths *space_paths = space_paths_of(space);
 	WITH_PATHS_LOCKED(space_paths);
@@ -27,23 +26,22 @@ static enum entry enter(struct driver *driver, struct thread *thread)
 	return ENTRY_STEP;
 }
 
-static void space_gone(struct driver *driver, struct space *space)
+static void space_gone(struct space *space)
 {
-	(void)driver;
 	space_paths_destroy(space);
 }
 
 const struct recorder step_recorder = {
 	.name = "step",
+	.capabilities = RECORDER_HAS_CLOCK | RECORDER_KEEPS_CODE,
 	.default_size = 4 << 20, /* a word for each instruction */
 	.start = start,
 	.stop = stop,
 	.read = logger_read,
-	.driver =
+	.driver = &(const struct driver){.enter = enter, .will_step = logger_will_step},
+	.observer =
 		{
 			.moving = logger_moving,
-			.enter = enter,
-			.will_step = logger_will_step,
 			.stepped = logger_stepped,
 			.returned = logger_returned,
 			.entered_handler = logger_entered_handler,

@@ -64,8 +64,7 @@ void chunk_for_process(struct chunk_sink sink, const struct process *process,
 /* A block log carries the code that it names, and the hardware's traces do not. */
 static bool needs_contents(const struct recording *recording, const struct code_map *map)
 {
-	const char *recorder = recording_recorder_name(recording);
-	bool hardware = !strcmp(recorder, "pt") || !strcmp(recorder, "bts");
+	bool hardware = !recording_can(recording, RECORDER_KEEPS_CODE);
 	return !strcmp(map->path, "[vdso]") ||
 	       (hardware && (!code_map_is_file(map) || strstr(map->path, " (deleted)")));
 }

@@ -167,10 +167,9 @@ static struct error *start(struct supervisor *self, const struct supervision *op
 	if (self->probes && options->threads)
 		return usage_error("probes need every thread recorded; leave out --threads, and "
 				   "choose with trview's --tid");
-	struct recording_options recording = options->recording;
-	recording.sink = probes_sink(self->probes, recording.sink);
 	TRY(tracer_create(&self->tracer));
-	TRY(recording_create(self->tracer, &recording, &self->recording));
+	TRY(recording_create(self->tracer, &options->recording, &self->recording));
+	probes_observe(self->probes, self->recording);
 	self->choice = thread_choice_create(self->tracer, self->recording, options->threads);
 	TRY(relay_init(&self->relay, self->tracer));
 	signal(SIGXFSZ, SIG_IGN); /* a file that grows too large is an error to report */

@@ -121,7 +121,8 @@ static bool insert(struct armed_process *armed, struct process *process, address
 {
 	if (map_get(&armed->breakpoints, address))
 		return true;
-	if (error_report(process_insert_breakpoint(process, BREAKPOINT_SOFTWARE, address, 1)))
+	if (error_report(process_insert_breakpoint(process, OWNER_TRIGGERS, BREAKPOINT_SOFTWARE,
+						   address, 1)))
 		return false;
 	map_put(&armed->breakpoints, address, 1);
 	return true;
@@ -143,7 +144,8 @@ static void remove_unloaded(struct armed_process *armed, struct process *process
 	     slot++) {
 		if (!slot->value || is_in_code(code, slot->key))
 			continue;
-		error_free(process_remove_breakpoint(process, BREAKPOINT_SOFTWARE, slot->key, 1));
+		error_free(process_remove_breakpoint(process, OWNER_TRIGGERS, BREAKPOINT_SOFTWARE,
+						     slot->key, 1));
 		map_remove(&armed->breakpoints, slot->key);
 	}
 }
@@ -192,7 +194,7 @@ void triggers_disarm(struct triggers *triggers, struct tracer *tracer)
 	triggers->disarmed = true;
 	triggers->calls.count = 0;
 	for (struct process *process = NULL; (process = tracer_next_process(tracer, process));)
-		process_clear_breakpoints(process);
+		process_clear_breakpoints(process, OWNER_TRIGGERS);
 }
 
 /* Those that have returned, and those that a longjmp or an exception has left. */

@@ -376,7 +376,7 @@ static struct error *set_breakpoint(struct target *target, pid_t pid, enum break
 	if (!process || !process_next_thread(process, NULL))
 		return NULL;
 	return (inserted ? process_insert_breakpoint : process_remove_breakpoint)(
-		process, kind, range.begin, range.end - range.begin);
+		process, OWNER_DEBUGGER, kind, range.begin, range.end - range.begin);
 }
 
 static struct error *start_recording(struct target *target, pid_t tid, uint64_t size)

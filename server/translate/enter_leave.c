@@ -80,9 +80,8 @@ static enum entry go_in(struct translated_space *translated, struct thread *thre
 	return ENTRY_RUN;
 }
 
-enum entry cache_enter(struct driver *driver, struct thread *thread)
+enum entry cache_enter(struct thread *thread)
 {
-	(void)driver;
 	struct translated_space *translated = translated_space_of_thread(thread);
 	struct translated_thread *state = translated_thread_of(thread);
 	const char *obstacle =
@@ -145,9 +144,8 @@ static void log_stall(struct thread *thread, struct context *context)
 	context->asked = 0;
 }
 
-bool cache_leave(struct driver *driver, struct thread *thread, siginfo_t *info)
+bool cache_leave(struct thread *thread, siginfo_t *info)
 {
-	(void)driver;
 	struct translated_space *translated = translated_space_of_thread(thread);
 	struct translated_thread *state = translated_thread_of(thread);
 	struct cache *cache = &translated->cache;

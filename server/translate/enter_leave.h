@@ -3,5 +3,5 @@
 
 #include "server/process/driver.h"
 
-enum entry cache_enter(struct driver *driver, struct thread *thread);
-bool cache_leave(struct driver *driver, struct thread *thread, siginfo_t *info);
+enum entry cache_enter(struct thread *thread);
+bool cache_leave(struct thread *thread, siginfo_t *info);

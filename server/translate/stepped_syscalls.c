@@ -158,10 +158,9 @@ static const char *breaks_translation(const struct syscall *call)
 	return NULL;
 }
 
-bool stepped_syscall_will_step(struct driver *driver, struct thread *thread,
-			       const struct step *step)
+bool stepped_syscall_will_step(struct thread *thread, const struct step *step)
 {
-	if (probe_intercepts(thread, step) || !logger_will_step(driver, thread, step))
+	if (probe_intercepts(thread, step) || !logger_will_step(thread, step))
 		return false;
 	if (step->restart && !seccomp_allows(translated_thread_of(thread)->filters,
 					     SYS_restart_syscall, (const uint64_t[6]){0}))
@@ -193,9 +192,9 @@ bool stepped_syscall_will_step(struct driver *driver, struct thread *thread,
 	return thread_is_live(thread);
 }
 
-void stepped_syscall_returned(struct driver *driver, struct thread *thread)
+void stepped_syscall_returned(struct thread *thread)
 {
-	logger_returned(driver, thread);
+	logger_returned(thread);
 	probe_returned(thread);
 	struct translated_thread *state = translated_thread_of(thread);
 	if (!state->call_space)

@@ -4,6 +4,5 @@
 
 #include "server/process/driver.h"
 
-bool stepped_syscall_will_step(struct driver *driver, struct thread *thread,
-			       const struct step *step);
-void stepped_syscall_returned(struct driver *driver, struct thread *thread);
+bool stepped_syscall_will_step(struct thread *thread, const struct step *step);
+void stepped_syscall_returned(struct thread *thread);

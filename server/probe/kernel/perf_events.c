@@ -170,9 +170,8 @@ static void on_served(struct probe_thread *probed)
 	note_hold(CONTAINER_OF(probed, struct subject, probed)->tap, trace_now());
 }
 
-static void on_held(struct driver *driver, struct thread *thread, bool held)
+static void on_held(struct thread *thread, bool held)
 {
-	(void)driver;
 	struct kernel_tap *tap = subject_of(thread) ? subject_of(thread)->tap : NULL;
 	if (tap && !held && tap->held_since)
 		note_hold(tap, tap->held_since);
@@ -200,7 +199,8 @@ void kernel_attach(struct subject *subject)
 	}
 	subject->tap = xmemdup(&tap, sizeof(tap));
 	subject->probed.served = on_served;
-	tracer_driver(probes->tracer)->held = on_held;
+	static const struct observer observer = {.held = on_held};
+	tracer_observe(probes->tracer, &observer);
 }
 
 static uint64_t ticks_at(const struct reading *reading, uint64_t nanoseconds)
@@ -286,7 +286,7 @@ static void take_sample(struct reading *reading, struct reader *body)
 	reading->record = reader_over(record, size);
 	uint16_t id = reader_number(&reading->record, 2);
 	if (!id && kernel->fault &&
-	    !recording_owns(thread_process(subject->probed.thread), range_sized(address, 1)))
+	    !process_maps_ours(thread_process(subject->probed.thread), range_sized(address, 1)))
 		put(subject, kernel->fault, time, (const uint64_t[2]){address});
 	CLEANUP(buffer_deinit) struct buffer hit = {0};
 	const struct agent_host host = {reading, .read_memory = read_record};

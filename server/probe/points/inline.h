@@ -41,8 +41,8 @@ void probe_will_call(const struct cache *cache, const struct syscall *call);
 /* Returns true, with an event posted, if the thread is at a point that has not run. */
 bool probe_intercepts(struct thread *thread, const struct step *step);
 /* As in struct driver. */
-void probe_stepped(struct driver *driver, struct thread *thread, const struct step *step);
-void probe_entered_handler(struct driver *driver, struct thread *thread, int signal);
+void probe_stepped(struct thread *thread, const struct step *step);
+void probe_entered_handler(struct thread *thread, int signal);
 void probe_returned(struct thread *thread);
 /* As probe_thread_drain. */
 void probe_drain(struct thread *thread);

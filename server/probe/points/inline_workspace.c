@@ -310,18 +310,18 @@ bool probe_intercepts(struct thread *thread, const struct step *step)
 	return false;
 }
 
-void probe_stepped(struct driver *driver, struct thread *thread, const struct step *step)
+void probe_stepped(struct thread *thread, const struct step *step)
 {
-	logger_stepped(driver, thread, step);
+	logger_stepped(thread, step);
 	if (probe_thread_of(thread))
 		probe_thread_of(thread)->done.pc = 0;
 }
 
 /* A handler that was left by a jump never comes back for its note, so a new one in its place on the
  * stack removes that. */
-void probe_entered_handler(struct driver *driver, struct thread *thread, int signal)
+void probe_entered_handler(struct thread *thread, int signal)
 {
-	logger_entered_handler(driver, thread, signal);
+	logger_entered_handler(thread, signal);
 	struct probe_thread *probed = probe_thread_of(thread);
 	if (!probed)
 		return;

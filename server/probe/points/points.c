@@ -1,6 +1,6 @@
 #include "server/probe/points/points.h"
 
-#include "server/record/sink.h"
+#include "server/record/recorder.h"
 #include "server/record/space_paths.h"
 
 static binding_list *list_in(const struct map_slot *slot)
@@ -68,13 +68,14 @@ bool points_have(const struct points *points, address_t address, struct probe_bi
 
 void points_refresh(const struct points *points, struct process *process, address_t address)
 {
-	struct driver *driver = tracer_driver(process_tracer(process));
 	if (points->inlined)
-		driver->memory_written(driver, points->space, range_sized(address, 1));
+		soft_recorder.observer.memory_written(points->space, range_sized(address, 1));
 	else if (points_at(points, address))
-		error_report(process_insert_breakpoint(process, BREAKPOINT_SOFTWARE, address, 1));
+		error_report(process_insert_breakpoint(process, OWNER_PROBES, BREAKPOINT_SOFTWARE,
+						       address, 1));
 	else
-		error_free(process_remove_breakpoint(process, BREAKPOINT_SOFTWARE, address, 1));
+		error_free(process_remove_breakpoint(process, OWNER_PROBES, BREAKPOINT_SOFTWARE,
+						     address, 1));
 }
 
 void points_add(struct points *points, struct process *process, address_t address,
@@ -120,7 +121,7 @@ void points_forget(struct points *points, struct process *process, struct range 
 
 struct probe_thread *probe_thread_of(struct thread *thread)
 {
-	return *recording_probe_thread(thread);
+	return thread_layers(thread)->probes;
 }
 
 void probe_thread_attach(struct probe_thread *probed, struct thread *thread, struct points *points)
@@ -128,12 +129,12 @@ void probe_thread_attach(struct probe_thread *probed, struct thread *thread, str
 	probed->thread = thread;
 	probed->points = points;
 	probed->stack = thread_registers(thread)->rsp;
-	*recording_probe_thread(thread) = probed;
+	thread_layers(thread)->probes = probed;
 }
 
 void probe_thread_detach(struct probe_thread *probed)
 {
-	*recording_probe_thread(probed->thread) = NULL;
+	thread_layers(probed->thread)->probes = NULL;
 	vector_deinit(&probed->frames);
 	vector_deinit(&probed->interrupted);
 	vector_deinit(&probed->readable);

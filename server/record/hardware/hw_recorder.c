@@ -47,7 +47,7 @@ static void begin(struct station *station, struct tapped *tapped)
 {
 	tapped->space = process_space(thread_process(tapped->thread));
 	tapped->generation = ++station->generations;
-	struct code_history **code = (struct code_history **)space_driver_data(tapped->space);
+	struct code_history **code = &space_layers(tapped->space)->code_history;
 	if (!*code) {
 		*code = xcalloc(1, sizeof(**code));
 		code_history_look(*code, space_maps_fd(tapped->space));
@@ -235,9 +235,8 @@ void station_destroy(void *state)
 
 /* An event survives an exec with the old program's trace in its ring, unless the new program is
  * set-uid, when the kernel takes it away. A new event suits both cases. */
-void station_executed(struct driver *driver, struct thread *thread)
+void station_executed(struct thread *thread)
 {
-	(void)driver;
 	struct tapped *tapped = tapped_of(thread);
 	if (!tapped)
 		return;
@@ -250,18 +249,16 @@ void station_executed(struct driver *driver, struct thread *thread)
 		error_free(error);
 }
 
-void station_space_gone(struct driver *driver, struct space *space)
+void station_space_gone(struct space *space)
 {
-	(void)driver;
-	struct code_history *code = *space_driver_data(space);
+	struct code_history *code = space_layers(space)->code_history;
 	if (code)
 		code_history_deinit(code);
 	free(code);
 }
 
-void station_poll(struct driver *driver, struct tracer *tracer)
+void station_poll(struct tracer *tracer)
 {
-	(void)driver;
 	struct station *station = *recorder_state(tracer);
 	if (station)
 		vector_each(tapped, &station->all)

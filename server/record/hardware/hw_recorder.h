@@ -41,6 +41,6 @@ struct error *station_start(const struct tap_kind *kind, struct thread *thread, 
 	MUST_CHECK;
 void station_stop(struct thread *thread);
 void station_destroy(void *state);
-void station_executed(struct driver *driver, struct thread *thread);
-void station_space_gone(struct driver *driver, struct space *space);
-void station_poll(struct driver *driver, struct tracer *tracer);
+void station_executed(struct thread *thread);
+void station_space_gone(struct space *space);
+void station_poll(struct tracer *tracer);

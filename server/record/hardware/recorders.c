@@ -95,9 +95,8 @@ static struct error *start_bts(struct thread *thread, uint64_t size)
 	return station_start(&bts_tap, thread, size);
 }
 
-static void note_diversion(struct driver *driver, struct thread *thread, address_t from, int signal)
+static void note_diversion(struct thread *thread, address_t from, int signal)
 {
-	(void)driver;
 	struct tapped *tapped = tapped_of(thread);
 	if (tapped)
 		bts_note_diversion(&tapped->tap, from, tapped_pc(tapped), signal);
@@ -106,11 +105,12 @@ static void note_diversion(struct driver *driver, struct thread *thread, address
 #define SHARED_HOOKS                                                                               \
 	.stop = station_stop, .destroy = station_destroy, .read = read_history, .mark = save_mark, \
 	.oldest = save_oldest, .hold = save_hold, .write = save_write, .drain = save_drain,        \
-	.driver.executed = station_executed, .driver.space_gone = station_space_gone,              \
-	.driver.poll = station_poll
+	.observer.executed = station_executed, .observer.space_gone = station_space_gone,          \
+	.observer.poll = station_poll
 
 const struct recorder pt_recorder = {
 	.name = "pt",
+	.capabilities = RECORDER_HAS_CLOCK,
 	.default_size = 1 << 20,
 	.check = check_pt,
 	.start = start_pt,
@@ -124,6 +124,6 @@ const struct recorder bts_recorder = {
 	.only_by_name = true,
 	.check = check_bts,
 	.start = start_bts,
-	.driver.diverted = note_diversion,
+	.observer.diverted = note_diversion,
 	SHARED_HOOKS,
 };

@@ -70,9 +70,10 @@ static struct backtrace unwind_attached(struct process_notes *notes, struct thre
 	return stack;
 }
 
-static void on_started(struct sink *sink, struct thread *thread, struct thread *parent)
+static void on_started(struct recording_observer *observer, struct thread *thread,
+		       struct thread *parent)
 {
-	struct core_trace *core_trace = CONTAINER_OF(sink, struct core_trace, sink);
+	struct core_trace *core_trace = CONTAINER_OF(observer, struct core_trace, sink.observer);
 	struct process *process = thread_process(thread);
 	pid_t pid = process_pid(process);
 	bool attached = !parent && process_was_attached(process);
@@ -91,9 +92,9 @@ static void on_started(struct sink *sink, struct thread *thread, struct thread *
 	*recording_sink_data(thread) = xmemdup(&own, sizeof(own));
 }
 
-static void on_ending(struct sink *sink, struct thread *thread)
+static void on_ending(struct recording_observer *observer, struct thread *thread)
 {
-	struct core_trace *core_trace = CONTAINER_OF(sink, struct core_trace, sink);
+	struct core_trace *core_trace = CONTAINER_OF(observer, struct core_trace, sink.observer);
 	AUTO_FREE struct thread_notes *own = notes_of(thread);
 	*recording_sink_data(thread) = NULL;
 	backtrace_deinit(&own->stack);
@@ -105,9 +106,9 @@ static void on_ending(struct sink *sink, struct thread *thread)
 	free(own->process);
 }
 
-static void on_executed(struct sink *sink, struct thread *thread)
+static void on_executed(struct recording_observer *observer, struct thread *thread)
 {
-	(void)sink;
+	(void)observer;
 	struct thread_notes *own = notes_of(thread);
 	forget_departures(own->process);
 	unwinder_destroy(&own->process->unwinder);
@@ -135,9 +136,10 @@ static bool has_file(const code_maps *code)
 	return false;
 }
 
-static void on_unmapping(struct sink *sink, struct thread *thread, struct range range)
+static void on_unmapping(struct recording_observer *observer, struct thread *thread,
+			 struct range range)
 {
-	(void)sink;
+	(void)observer;
 	struct process *process = thread_process(thread);
 	struct departure departure = {.range = range};
 	if (range.end != UINT64_MAX) /* an exec takes the history with it */
@@ -163,10 +165,10 @@ static void on_unmapping(struct sink *sink, struct thread *thread, struct range 
 struct core_trace *core_trace_create(void)
 {
 	struct core_trace *core_trace = xcalloc(1, sizeof(*core_trace));
-	core_trace->sink = (struct sink){.started = on_started,
-					 .ending = on_ending,
-					 .executed = on_executed,
-					 .unmapping = on_unmapping};
+	core_trace->sink = (struct sink){.observer.started = on_started,
+					 .observer.ending = on_ending,
+					 .observer.executed = on_executed,
+					 .observer.unmapping = on_unmapping};
 	return core_trace;
 }
 

@@ -222,9 +222,11 @@ static void open_thread(const struct run_recorder *run_recorder, struct thread_e
 	write_thread(run_recorder, CHUNK_THREAD, entry);
 }
 
-static void on_started(struct sink *sink, struct thread *thread, struct thread *parent)
+static void on_started(struct recording_observer *observer, struct thread *thread,
+		       struct thread *parent)
 {
-	struct run_recorder *run_recorder = run_recorder_of(sink);
+	struct run_recorder *run_recorder =
+		CONTAINER_OF(observer, struct run_recorder, sink.observer);
 	struct thread_entry *entry = xcalloc(1, sizeof(*entry));
 	entry->process = add_process(run_recorder, thread_process(thread), parent);
 	entry->process->threads++;
@@ -234,9 +236,10 @@ static void on_started(struct sink *sink, struct thread *thread, struct thread *
 		write_stack(run_recorder, entry->process, thread);
 }
 
-static void on_ending(struct sink *sink, struct thread *thread)
+static void on_ending(struct recording_observer *observer, struct thread *thread)
 {
-	struct run_recorder *run_recorder = run_recorder_of(sink);
+	struct run_recorder *run_recorder =
+		CONTAINER_OF(observer, struct run_recorder, sink.observer);
 	AUTO_FREE struct thread_entry *entry = entry_of(thread);
 	*recording_sink_data(thread) = NULL;
 	if (!--entry->process->threads || run_recorder->options.filter)
@@ -250,9 +253,10 @@ static void on_ending(struct sink *sink, struct thread *thread)
 }
 
 /* A thread that is not the leader takes the leader's id, and so counts as a new one. */
-static void on_executed(struct sink *sink, struct thread *thread)
+static void on_executed(struct recording_observer *observer, struct thread *thread)
 {
-	struct run_recorder *run_recorder = run_recorder_of(sink);
+	struct run_recorder *run_recorder =
+		CONTAINER_OF(observer, struct run_recorder, sink.observer);
 	struct thread_entry *entry = entry_of(thread);
 	bool same = entry->tid == thread_tid(thread);
 	*recording_sink_data(thread) = NULL; /* its maps are the new program's already */
@@ -296,9 +300,11 @@ static void flush_process(const struct run_recorder *run_recorder, struct proces
 }
 
 /* Generated code has no names to lose, so it is not worth stopping the other threads for. */
-static void on_unmapping(struct sink *sink, struct thread *thread, struct range range)
+static void on_unmapping(struct recording_observer *observer, struct thread *thread,
+			 struct range range)
 {
-	struct run_recorder *run_recorder = run_recorder_of(sink);
+	struct run_recorder *run_recorder =
+		CONTAINER_OF(observer, struct run_recorder, sink.observer);
 	struct thread_entry *entry = entry_of(thread);
 	struct process_entry *process = entry->process;
 	describe_new_code(run_recorder, process, thread_process(thread));
@@ -313,9 +319,9 @@ static void on_unmapping(struct sink *sink, struct thread *thread, struct range 
 		chunk_for_unmapping(run_recorder->chunks, process->pid, range);
 }
 
-static void on_renaming(struct sink *sink, struct thread *thread)
+static void on_renaming(struct recording_observer *observer, struct thread *thread)
 {
-	check_name(run_recorder_of(sink), entry_of(thread));
+	check_name(CONTAINER_OF(observer, struct run_recorder, sink.observer), entry_of(thread));
 }
 
 static void on_words(struct sink *sink, void *stream, const struct path_table *paths,
@@ -343,11 +349,11 @@ struct run_recorder *run_recorder_create(const struct run_recorder_options *opti
 	run_recorder->options = *options;
 	run_recorder->sink = (struct sink){.whole = true,
 					   .timed_calls = options->timed_calls,
-					   .started = on_started,
-					   .ending = on_ending,
-					   .executed = on_executed,
-					   .unmapping = on_unmapping,
-					   .renaming = on_renaming,
+					   .observer.started = on_started,
+					   .observer.ending = on_ending,
+					   .observer.executed = on_executed,
+					   .observer.unmapping = on_unmapping,
+					   .observer.renaming = on_renaming,
 					   .words = on_words,
 					   .sweeping = on_sweeping,
 					   .piece = on_piece};
@@ -385,8 +391,8 @@ void run_recorder_begin(struct run_recorder *run_recorder, struct tracer *tracer
 	run_recorder->chunks = spool_descriptions(run_recorder->spool);
 	run_recorder->next_tick = clock_nanoseconds() + TICK_NANOSECONDS;
 	tracer_policy(tracer)->pass_signals &= ~CORE_DUMPING_SIGNALS;
-	bool stamps = options->timed_calls && !strcmp(recording_recorder_name(recording), "soft");
-	bool has_clock = strcmp(recording_recorder_name(recording), "bts") != 0;
+	bool stamps = options->timed_calls && recording_can(recording, RECORDER_TRANSLATES);
+	bool has_clock = recording_can(recording, RECORDER_HAS_CLOCK);
 	chunk_for_recording(
 		run_recorder->chunks, recording,
 		(struct chunk_recording){.left_out = options->left_out,

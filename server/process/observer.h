@@ -1,0 +1,85 @@
+/* How the layers above the tracer follow its threads, and where they keep their own state. */
+#pragma once
+
+#include "decoder/flow/insn.h"
+#include "server/process/tracer.h"
+
+/* An address space. Threads share one, and so does the child of a vfork until it execs. */
+struct space;
+
+/* The instruction that a native step runs. */
+struct step {
+	struct insn insn; /* `length` is 0 if it cannot be read or decoded */
+	ZydisMnemonic mnemonic;
+	uint8_t code[INSN_MAX_BYTES]; /* with breakpoints hidden */
+	bool repeats;                 /* a string instruction with a rep prefix */
+	bool restart;                 /* a system call that the kernel is about to make again */
+};
+
+/* Any hook may be NULL. All of them are called on the tracer's thread. */
+struct observer {
+	/* The child has run no instruction yet. */
+	void (*thread_created)(struct thread *parent, struct thread *child);
+	/* The thread is in its new space, and the old one is not yet gone. */
+	void (*executed)(struct thread *thread);
+	void (*thread_gone)(struct thread *thread);
+	/* The process is paused and about to be detached. */
+	void (*releasing)(struct process *process);
+	void (*process_gone)(struct process *process);
+	void (*space_gone)(struct space *space);
+	/* A debugger wrote to memory. */
+	void (*memory_written)(struct space *space, struct range range);
+	/* A breakpoint came or went at the address. */
+	void (*breakpoint_changed)(struct space *space, address_t address);
+	/* The stopped thread has been moved from `from` to its pc: into the handler of `signal`, or
+	 * with 0 by a debugger. Having this hook costs each signal one more stop. */
+	void (*diverted)(struct thread *thread, address_t from, int signal);
+	/* A ptrace stop of the thread has been seen, or is about to end. */
+	void (*held)(struct thread *thread, bool held);
+	/* Each tracer_next_event calls this, so it comes soon after a watched descriptor has news.
+	 */
+	void (*poll)(struct tracer *tracer);
+
+	/* The hooks below are called only for driven threads; see driver.h. */
+
+	/* The thread is about to move, in any of the three ways. */
+	void (*moving)(struct thread *thread);
+	/* The instruction of a native step has run; a system call has only been entered. */
+	void (*stepped)(struct thread *thread, const struct step *step);
+	/* A system call that was stepped has returned. */
+	void (*returned)(struct thread *thread);
+	void (*entered_handler)(struct thread *thread, int signal);
+};
+
+/* Adds an observer, unless it is there already. Observers hear of each event in the order in which
+ * they were added. The table must outlive the tracer. */
+void tracer_observe(struct tracer *tracer, const struct observer *observer);
+
+/* What the layers above keep with a tracer, a process, an address space and a thread. Each pointer
+ * starts as NULL, and belongs to the layer that defines its type. The tracer never looks at one. */
+struct tracer_layers {
+	struct translator *translator;
+	struct recording *recording;
+};
+
+struct process_layers {
+	struct process_stats *stats;
+};
+
+struct space_layers {
+	struct translated_space *translated;
+	struct space_paths *paths;
+	struct code_history *code_history;
+	struct points *points;
+};
+
+struct thread_layers {
+	struct translated_thread *translated;
+	struct thread_recording *recording;
+	struct probe_thread *probes;
+};
+
+struct tracer_layers *tracer_layers(const struct tracer *tracer);
+struct process_layers *process_layers(const struct process *process);
+struct space_layers *space_layers(const struct space *space);
+struct thread_layers *thread_layers(const struct thread *thread);
