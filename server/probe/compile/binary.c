@@ -2,42 +2,28 @@
 
 #include "base/printable.h"
 #include "base/sorted.h"
+#include "decoder/symbols/elf_symbols.h"
 
 #define MAX_NESTING 64
 
-static void add_symbol(struct binary *binary, const char *text, const GElf_Sym *symbol,
-		       uint64_t address)
+static void add_symbol(struct binary *binary, const struct elf_symbol *symbol)
 {
-	bool rust = strstr(text, "..") || strchr(text, '$');
-	struct binary_symbol own = {
-		range_sized(address, symbol->st_size),
-		xasprintf("%.*s", (int)strcspn(text, rust ? "@" : "@."), text),
-		.type = GELF_ST_TYPE(symbol->st_info),
-		.exported = GELF_ST_BIND(symbol->st_info) != STB_LOCAL,
-		.piece = strstr(text, ".cold") || strstr(text, ".part."),
-		.clone = strstr(text, ".isra") || strstr(text, ".constprop"),
-	};
-	if (!strncmp(text, "_Z", 2) || !strncmp(text, "_R", 2))
-		own.simple = demangle(own.name, DEMANGLE_SIMPLE);
-	vector_push(&binary->symbols, own);
+	char *name = xasprintf("%.*s", symbol->plain_length, symbol->text);
+	bool mangled = !strncmp(name, "_Z", 2) || !strncmp(name, "_R", 2);
+	vector_push(&binary->symbols,
+		    (struct binary_symbol){symbol->range, name,
+					   mangled ? demangle(name, DEMANGLE_SIMPLE) : NULL,
+					   symbol->type, symbol->exported, symbol->piece});
 }
 
 static void read_symbols(struct binary *binary)
 {
-	Dwfl_Module *handle = binary->module.handle;
-	for (int i = 1, count = dwfl_module_getsymtab(handle); i < count; i++) {
-		GElf_Sym symbol;
-		GElf_Addr address;
-		GElf_Word section;
-		const char *name =
-			dwfl_module_getsym_info(handle, i, &symbol, &address, &section, NULL, NULL);
-		if (!name || !*name)
-			continue;
-		unsigned type = GELF_ST_TYPE(symbol.st_info);
-		if (section == SHN_UNDEF)
-			vector_push(&binary->imports, name);
-		else if (type == STT_FUNC || type == STT_GNU_IFUNC || type == STT_OBJECT)
-			add_symbol(binary, name, &symbol, address - binary->module.elf_bias);
+	for (struct elf_symbol symbol = {0}; elf_symbol_next(&binary->module, &symbol);) {
+		if (!symbol.defined)
+			vector_push(&binary->imports, symbol.text);
+		else if (symbol.type == STT_FUNC || symbol.type == STT_GNU_IFUNC ||
+			 symbol.type == STT_OBJECT)
+			add_symbol(binary, &symbol);
 	}
 	SORT_BY_ADDRESS(&binary->symbols);
 }
@@ -50,8 +36,7 @@ struct error *binary_open(const char *path, const char *sysroot, struct bytes bu
 	binary->module = (struct module){.path = binary->path,
 					 .name = printable(basename(path)),
 					 .build_id = build_id,
-					 .system = !strncmp(path, "/usr/lib", strlen("/usr/lib")) ||
-						   !strncmp(path, "/lib", strlen("/lib"))};
+					 .system = path_is_system_library(path)};
 	struct error *error = module_open(&binary->module, sysroot, (struct bytes){0});
 	binary->module.build_id = (struct bytes){0};
 	TRY(error);

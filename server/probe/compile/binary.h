@@ -13,7 +13,6 @@ struct binary_symbol {
 	uint8_t type; /* STT_FUNC and so on */
 	bool exported;
 	bool piece; /* of a function, as f.cold is */
-	bool clone; /* with arguments that the compiler may have changed */
 };
 
 struct unit_function {
