@@ -15,41 +15,6 @@ struct builder {
 	struct routine *maker;  /* of the hits: the same, or the one at the return */
 };
 
-bool probe_needs_stub(const struct probe *probe)
-{
-	for (size_t kind = 0; kind < ACTION_KINDS; kind++)
-		if (kind != ACTION_COUNT && probe->text.actions[kind].left)
-			return true;
-	return probe->watches_loader;
-}
-
-void build_actions(struct routine *routine, struct probe *probe)
-{
-	const struct action *actions = probe->text.actions;
-	routine->probe = probe;
-	routine->stopped = probe_needs_stub(probe);
-	routine->stops = routine->stopped;
-	if (actions[ACTION_COUNT].asked) {
-		vector_each(fetch, &routine->fetches)
-			buffer_deinit(&fetch->code);
-		routine->site.fields.count = routine->fetches.count = 0;
-		routine->site.about.kind = SITE_COUNT;
-		vector_push(&routine->site.fields,
-			    (struct site_field){"count", FORMAT_UNSIGNED, 8});
-		return;
-	}
-	if (actions[ACTION_STACKTRACE].asked)
-		vector_push(&routine->site.fields, (struct site_field){"stack", FORMAT_STACK});
-	if (actions[ACTION_HISTORY].asked)
-		vector_push(
-			&routine->site.fields,
-			(struct site_field){
-				"history", FORMAT_CALLS,
-				.choices = routine_keep(
-					routine,
-					xasprintf("%u", (unsigned)actions[ACTION_HISTORY].calls))});
-}
-
 static struct error *compile_source(struct builder *self, const char *source)
 {
 	CLEANUP(probe_text_deinit) struct probe_text text;

@@ -20,6 +20,3 @@ struct probed_file {
  * probe names it. */
 struct error *build_routines(routine_list *all, struct probed_file *file, struct probe *probe,
 			     const struct spot *spot) MUST_CHECK;
-/* Adds the fields that a probe's actions need, and says whether they need the stub. */
-void build_actions(struct routine *routine, struct probe *probe);
-bool probe_needs_stub(const struct probe *probe);

@@ -33,24 +33,6 @@ const struct option_spec probe_record_option_specs[] = {
 static const char sweepers[] =
 	"^(_?setjmp|_?_?sigsetjmp|__cxa_begin_catch|__rust_panic_cleanup)$%return";
 
-struct error *probe_list_add(probe_list *list, enum site_kind kind, const char *option,
-			     const char *typed, char *source)
-{
-	struct probe *probe = xcalloc(1, sizeof(*probe));
-	vector_push(list, probe);
-	probe->label = xasprintf("%s %s", option, typed);
-	probe->source = source;
-	probe->kind = kind;
-	TRY(probe_text_parse(&probe->text, option, source));
-	struct error *error = where_parse(&probe->where, probe->text.where);
-	probe->where.only_calls = kind != SITE_PROBE;
-	if (!error)
-		return NULL;
-	struct error *placed = probe_text_error(&probe->text, 0, "%s", error->message);
-	error_free(error);
-	return placed;
-}
-
 static struct error *add_own(probe_list *list, const char *source)
 {
 	TRY(probe_list_add(list, SITE_KERNEL, "--probe", source, xstrdup(source)));
@@ -87,16 +69,4 @@ struct error *probe_list_read(probe_list *list, const struct probe_options *opti
 	TRY(add_own(list, "_dl_debug_state"));
 	probe_list_last(list)->watches_loader = true;
 	return NULL;
-}
-
-void probe_list_deinit(probe_list *list)
-{
-	vector_each(probe, list) {
-		probe_text_deinit(&(*probe)->text);
-		where_deinit(&(*probe)->where);
-		free((*probe)->label);
-		free((*probe)->source);
-		free(*probe);
-	}
-	vector_deinit(list);
 }

@@ -1,0 +1,66 @@
+#include "server/probe/locate/probe.h"
+
+struct error *probe_list_add(probe_list *list, enum site_kind kind, const char *option,
+			     const char *typed, char *source)
+{
+	struct probe *probe = xcalloc(1, sizeof(*probe));
+	vector_push(list, probe);
+	probe->label = xasprintf("%s %s", option, typed);
+	probe->source = source;
+	probe->kind = kind;
+	TRY(probe_text_parse(&probe->text, option, source));
+	struct error *error = where_parse(&probe->where, probe->text.where);
+	probe->where.only_calls = kind != SITE_PROBE;
+	if (!error)
+		return NULL;
+	struct error *placed = probe_text_error(&probe->text, 0, "%s", error->message);
+	error_free(error);
+	return placed;
+}
+
+void probe_list_deinit(probe_list *list)
+{
+	vector_each(probe, list) {
+		probe_text_deinit(&(*probe)->text);
+		where_deinit(&(*probe)->where);
+		free((*probe)->label);
+		free((*probe)->source);
+		free(*probe);
+	}
+	vector_deinit(list);
+}
+
+bool probe_needs_stub(const struct probe *probe)
+{
+	for (size_t kind = 0; kind < ACTION_KINDS; kind++)
+		if (kind != ACTION_COUNT && probe->text.actions[kind].left)
+			return true;
+	return probe->watches_loader;
+}
+
+void build_actions(struct routine *routine, struct probe *probe)
+{
+	const struct action *actions = probe->text.actions;
+	routine->probe = probe;
+	routine->stopped = probe_needs_stub(probe);
+	routine->stops = routine->stopped;
+	if (actions[ACTION_COUNT].asked) {
+		vector_each(fetch, &routine->fetches)
+			buffer_deinit(&fetch->code);
+		routine->site.fields.count = routine->fetches.count = 0;
+		routine->site.about.kind = SITE_COUNT;
+		vector_push(&routine->site.fields,
+			    (struct site_field){"count", FORMAT_UNSIGNED, 8});
+		return;
+	}
+	if (actions[ACTION_STACKTRACE].asked)
+		vector_push(&routine->site.fields, (struct site_field){"stack", FORMAT_STACK});
+	if (actions[ACTION_HISTORY].asked)
+		vector_push(
+			&routine->site.fields,
+			(struct site_field){
+				"history", FORMAT_CALLS,
+				.choices = routine_keep(
+					routine,
+					xasprintf("%u", (unsigned)actions[ACTION_HISTORY].calls))});
+}
