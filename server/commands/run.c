@@ -4,7 +4,6 @@
 
 #include "base/units.h"
 #include "server/commands/commands.h"
-#include "server/supervise/crash_monitor.h"
 #include "server/supervise/supervisor.h"
 
 struct run_settings {
@@ -13,59 +12,45 @@ struct run_settings {
 	int snapshot_signal;
 };
 
-struct run {
-	struct supervisor supervisor;
-	struct crash_monitor *monitor;
-};
-
-static struct crash_monitor *monitor_of(struct supervisor *supervisor)
-{
-	return CONTAINER_OF(supervisor, struct run, supervisor)->monitor;
-}
-
 static struct error *begin(struct supervisor *supervisor, struct process *process)
 {
-	core_trace_set_choice(crash_monitor_core_trace(monitor_of(supervisor)), supervisor->choice);
-	crash_monitor_begin(monitor_of(supervisor), supervisor->tracer, supervisor->recording,
+	core_trace_set_choice(crash_monitor_taker(supervisor->monitor)->core_trace,
+			      supervisor->choice);
+	crash_monitor_begin(supervisor->monitor, supervisor->tracer, supervisor->recording,
 			    process);
 	return NULL;
 }
 
 static bool handle(struct supervisor *supervisor, const struct event *event)
 {
-	return crash_monitor_handle(monitor_of(supervisor), event);
-}
-
-static uint64_t tick(struct supervisor *supervisor)
-{
-	return crash_monitor_tick(monitor_of(supervisor));
+	return crash_monitor_handle(supervisor->monitor, event);
 }
 
 static void requested(struct supervisor *supervisor)
 {
-	crash_monitor_snapshot_all(monitor_of(supervisor), "snapshot, as a signal to trstub asked");
+	crash_monitor_snapshot_all(supervisor->monitor, "snapshot, as a signal to trstub asked");
 }
 
 static void leave(struct supervisor *supervisor, const char *why)
 {
-	crash_monitor_end(monitor_of(supervisor), why);
+	crash_monitor_end(supervisor->monitor, why);
 }
 
 static struct error *run_program(struct invocation *invocation)
 {
-	static const struct supervisor_hooks hooks = {begin, handle, tick, requested, leave};
+	static const struct supervisor_hooks hooks = {begin, handle, NULL, requested, leave};
 	struct run_settings *settings = invocation->settings;
 	TRY(supervision_check(&settings->supervision, invocation));
 	CLEANUP(crash_monitor_destroy) struct crash_monitor *monitor = NULL;
 	TRY(crash_monitor_create(&settings->monitor, &monitor));
-	settings->supervision.recording.sink = core_trace_sink(crash_monitor_core_trace(monitor));
-	struct run run = {{&hooks, .own_signal = settings->snapshot_signal,
-			   .awaits_others = settings->monitor.on_exit},
-			  monitor};
-	run.supervisor.monitor = monitor;
-	TRY(supervise(&run.supervisor, &settings->supervision, invocation->operands));
-	invocation->status = run.supervisor.ended ? relay_end_like(run.supervisor.status)
-						  : crash_monitor_has_failed(monitor);
+	settings->supervision.recording.sink =
+		core_trace_sink(crash_monitor_taker(monitor)->core_trace);
+	struct supervisor supervisor = {&hooks, .own_signal = settings->snapshot_signal,
+					.awaits_others = settings->monitor.on_exit,
+					.monitor = monitor};
+	TRY(supervise(&supervisor, &settings->supervision, invocation->operands));
+	invocation->status = supervisor.ended ? relay_end_like(supervisor.status)
+					      : crash_monitor_has_failed(monitor);
 	return NULL;
 }
 
@@ -117,9 +102,9 @@ static const struct option_spec saving_specs[] = {
 static const struct option_spec snapshot_specs[] = {
 	{"on-exit", 0, NULL, option_set, FIELD(monitor.on_exit),
 	 "save at a non-zero exit too, and at any fatal signal"},
-	{"snapshot-on", 0, "FUNC", option_list, FIELD(monitor.snapshot_on),
+	{"snapshot-on", 0, "FUNC", option_list, FIELD(supervision.probes.snapshot_on),
 	 "save and go on at each call to FUNC"},
-	{"slower-than", 0, "FUNC=T", option_list, FIELD(monitor.slower_than),
+	{"slower-than", 0, "FUNC=T", option_list, FIELD(supervision.probes.slower_than),
 	 "save and go on when a call to FUNC has taken T"},
 	{"snapshot-on-signal", 0, "SIG", option_signal, FIELD(snapshot_signal),
 	 "save and go on when trstub gets SIG"},

@@ -138,7 +138,7 @@ void actions_finish(struct probes *probes)
 		AUTO_FREE char *reason =
 			xasprintf("snapshot at a hit of %s", due.routine->site.about.name);
 		if (thread)
-			crash_monitor_snapshot(probes->monitor, thread, reason);
+			probes->taker->take(probes->taker, thread, reason);
 	}
 	probes->snapshots.count = 0;
 	if (probes->tracing_wanted != probes->tracing)

@@ -13,6 +13,8 @@ struct armed_space *armed_space_create(struct space *space, bool inlined,
 
 void armed_space_destroy(struct armed_space *armed)
 {
+	if (!armed)
+		return;
 	points_deinit(&armed->points);
 	vector_deinit(&armed->placements);
 	unwinder_destroy(&armed->unwinder);
@@ -75,7 +77,7 @@ void armed_space_update(struct armed_space *armed, struct catalog *catalog, stru
 {
 	CLEANUP(code_maps_deinit) code_maps code = {0};
 	__typeof__(armed->placements) now = {0};
-	code_maps_read(&code, process, ALL_ADDRESSES, false);
+	code_maps_read(&code, process, ALL_ADDRESSES, true);
 	vector_each(map, &code)
 		if (code_map_is_file(map))
 			vector_push(&now, placement_of(catalog, process, map));

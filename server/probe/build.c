@@ -173,10 +173,24 @@ static struct error *extend_arguments(struct builder *self, struct routine *rout
 	return compile_probe(&(struct compiler){&self->probe->text, &scope}, routine);
 }
 
+/* A trigger's routine has no code: triggers.c needs only to know what is where. */
+static void build_trigger(const struct builder *self)
+{
+	struct routine *routine = routine_create(self->all, self->spot->scope.pc);
+	routine->probe = self->probe;
+	routine->site.about.name = routine_keep(routine, xstrdup(self->spot->name));
+	routine->site.about.function = self->spot->is_entry ? self->spot->function : 0;
+	arm(self->file, routine);
+}
+
 struct error *build_routines(routine_list *all, struct probed_file *file, struct probe *probe,
 			     const struct spot *spot)
 {
 	struct builder self = {all, file, probe, spot};
+	if (probe->is_trigger) {
+		build_trigger(&self);
+		return NULL;
+	}
 	struct map *registry = registry_of(&self);
 	if (registry && map_get(registry, spot->function))
 		return extend_arguments(&self,

@@ -1,6 +1,7 @@
 /* From a probe and a spot to the routines that go there. */
 #pragma once
 
+#include "decoder/format/build_id.h"
 #include "server/probe/request.h"
 
 /* A file, and what has been made for it. */
@@ -8,6 +9,7 @@ struct probed_file {
 	struct binary *binary; /* NULL if it cannot be read */
 	char *path;
 	uint64_t inode;
+	struct build_id build_id; /* empty if it is not known */
 	bool planned;
 	size_t stubs_planned;
 	routine_list armed;   /* those that have an address; borrowed */

@@ -31,10 +31,12 @@ struct probed_file *catalog_open(struct catalog *catalog, struct process *proces
 				 const struct code_map *map)
 {
 	vector_each(file, &catalog->files)
-		if ((*file)->inode == map->inode && !strcmp((*file)->path, map->path))
+		if ((*file)->inode == map->inode && !strcmp((*file)->path, map->path) &&
+		    !memcmp((*file)->build_id.bytes, map->build_id.bytes, (*file)->build_id.size))
 			return *file;
 	struct probed_file *file = xmalloc(sizeof(*file));
-	*file = (struct probed_file){.path = xstrdup(map->path), .inode = map->inode};
+	*file = (struct probed_file){
+		.path = xstrdup(map->path), .inode = map->inode, .build_id = map->build_id};
 	vector_push(&catalog->files, file);
 	AUTO_FREE char *root = xasprintf("/proc/%d/root", process_live_tid(process));
 	struct error *error =
@@ -127,8 +129,8 @@ static struct error *plan_probe(struct catalog *catalog, struct probed_file *fil
 	}
 	vector_each(symbol, &binary->symbols)
 		if (symbol->type == STT_GNU_IFUNC && where->kind == WHERE_FUNCTION &&
-		    where_admits(where, binary) && where_matches(where, binary, symbol) &&
-		    is_wanted(&choice, binary, symbol))
+		    !probe->is_trigger && where_admits(where, binary) &&
+		    where_matches(where, binary, symbol) && is_wanted(&choice, binary, symbol))
 			vector_push(&catalog->indirects, (struct indirect){probe, symbol->name});
 	return build_all(catalog, file, probe, &spots);
 }

@@ -46,16 +46,15 @@ struct probes {
 	struct recording_observer observer;
 	struct subject *executing; /* between the hooks `program_ended` and `executed` */
 	struct catalog catalog;
-	struct kernel *kernel;    /* NULL without -E */
-	struct map syscall_sites; /* a number, to its routine */
+	struct kernel *kernel;     /* NULL without -E */
+	struct map syscall_sites;  /* a number, to its routine */
+	struct triggers *triggers; /* NULL if there are none */
 	bool audits;
 
 	struct tracer *tracer;
 	struct recording *recording;
 	struct run_recorder *run_recorder;
-	struct crash_monitor *monitor;
-	struct crash_monitor *own_monitor;
-	struct crash_monitor_options own_options;
+	struct snapshot_taker *taker;
 	bool keeps_history;  /* when tracing is on */
 	struct map habitats; /* by struct space */
 	VECTOR(struct subject *) subjects;

@@ -9,4 +9,5 @@ libserver_a_SOURCES += \
 	server/probe/internal.h \
 	server/probe/outbox.c \
 	server/probe/probes.c server/probe/probes.h \
-	server/probe/request.c server/probe/request.h
+	server/probe/request.c server/probe/request.h \
+	server/probe/triggers.c server/probe/triggers.h

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/command.h"
 #include "server/probe/kernel/kernel.h"
+#include "server/probe/triggers.h"
 
 #define TICK_NANOSECONDS 100000000
 
@@ -121,16 +122,9 @@ static void on_unmapping(struct recording_observer *observer, struct thread *thr
 		collect_habitat(probes, habitat, outbox_flush);
 }
 
-void probes_observe(struct probes *probes, struct recording *recording)
+bool probes_need_recording(const struct probes *probes)
 {
-	if (!probes)
-		return;
-	probes->observer = (struct recording_observer){.started = on_started,
-						       .ending = on_ending,
-						       .program_ended = on_program_ended,
-						       .executed = on_executed,
-						       .unmapping = on_unmapping};
-	recording_observe(recording, &probes->observer);
+	return probes && (probes->catalog.probes.count || probes->kernel);
 }
 
 struct error *probes_create(const struct probe_options *options, struct probes **result)
@@ -138,10 +132,12 @@ struct error *probes_create(const struct probe_options *options, struct probes *
 	struct probes *probes = *result = xcalloc(1, sizeof(*probes));
 	probes->audits = options->leaks.count;
 	probes->keeps_history = !options->events_only;
+	if (options->snapshot_on.count || options->slower_than.count)
+		TRY(triggers_create(options, &probes->triggers));
 	TRY(probe_list_read(&probes->catalog.probes, options));
 	if (options->events.count)
 		TRY(kernel_create(probes, &options->events));
-	if (probes->catalog.probes.count || probes->kernel)
+	if (probes_need_recording(probes) || probes->triggers)
 		return NULL;
 	probes_destroy(result);
 	return options->events_only
@@ -155,7 +151,7 @@ void probes_destroy(struct probes **pointer)
 	struct probes *probes = *pointer;
 	if (!probes)
 		return;
-	crash_monitor_destroy(&probes->own_monitor);
+	triggers_destroy(probes->triggers);
 	kernel_destroy(probes->kernel);
 	catalog_deinit(&probes->catalog);
 	map_deinit(&probes->habitats);
@@ -198,42 +194,41 @@ static bool starts_tracing(const struct probes *probes)
 	return true;
 }
 
-static uint64_t snapshots_wanted(const struct probes *probes)
+uint64_t probes_snapshots_wanted(const struct probes *probes, uint64_t if_unlimited)
 {
 	uint64_t count = 0;
 	const struct probe *probe;
-	for (size_t i = 0; (probe = probe_at(probes, i)); i++) {
+	for (size_t i = 0; probes && (probe = probe_at(probes, i)); i++) {
 		uint64_t limit = probe->text.actions[ACTION_SNAPSHOT].left;
-		count += limit > UINT32_MAX ? DEFAULT_MAX_SNAPSHOTS : limit;
+		count += limit > UINT32_MAX ? if_unlimited : limit;
 	}
 	return count;
 }
 
-struct error *probes_begin(struct probes *probes, struct recording *recording,
-			   struct process *process, struct run_recorder *run_recorder,
-			   struct crash_monitor *monitor)
+void probes_begin(struct probes *probes, struct recording *recording, struct process *process,
+		  struct run_recorder *run_recorder, struct snapshot_taker *taker)
 {
-	if (!probes)
-		return NULL;
+	if (probes && probes->triggers)
+		triggers_begin(probes->triggers, process, taker);
+	if (!probes_need_recording(probes))
+		return;
 	probes->tracer = process_tracer(process);
 	probes->recording = recording;
 	probes->run_recorder = run_recorder;
+	probes->taker = taker;
 	probes->audits &= !run_recorder;
 	probes->tracing = probes->tracing_wanted = starts_tracing(probes);
-	probes->own_options.max_snapshots = snapshots_wanted(probes);
-	if (!monitor && probes->own_options.max_snapshots) {
-		TRY(crash_monitor_create(&probes->own_options, &probes->own_monitor));
-		monitor = probes->own_monitor;
-		crash_monitor_begin(monitor, probes->tracer, recording, process);
-	}
-	probes->monitor = monitor;
-	if (monitor)
-		core_trace_set_extra_chunks(crash_monitor_core_trace(monitor), outbox_extra_chunks,
-					    probes);
+	probes->observer = (struct recording_observer){.started = on_started,
+						       .ending = on_ending,
+						       .program_ended = on_program_ended,
+						       .executed = on_executed,
+						       .unmapping = on_unmapping};
+	recording_observe(recording, &probes->observer);
+	if (taker)
+		core_trace_set_extra_chunks(taker->core_trace, outbox_extra_chunks, probes);
 	if (run_recorder)
 		run_recorder_keep_history(run_recorder, probes->tracing && probes->keeps_history);
 	tracer_policy(probes->tracer)->all_syscalls |= probes->kernel && probes->kernel->syscalls;
-	return NULL;
 }
 
 static void take_hit(struct probe_thread *probed, const struct routine *routine, struct buffer *hit)
@@ -247,8 +242,6 @@ static bool on_breakpoint(struct subject *subject, struct thread *thread, bool r
 	struct probes *probes = subject->probes;
 	struct probe_thread *probed = &subject->probed;
 	const struct user_regs_struct *registers = thread_registers(thread);
-	if (!probed->points->inlined)
-		thread_pass_breakpoint(thread);
 	if (points_at(probed->points, registers->rip) && probed->done.pc != registers->rip) {
 		interpret_point(probed, take_hit);
 		if (probed->points->inlined)
@@ -274,8 +267,14 @@ bool probes_handle(struct probes *probes, const struct event *event)
 		syscall_events_enter(subject, event->syscall);
 	else if (subject && event->kind == EVENT_SYSCALL_RETURN)
 		syscall_events_leave(subject, true);
-	return subject && event->kind == EVENT_BREAKPOINT &&
-	       on_breakpoint(subject, event->thread, event->from_recorder);
+	else if (subject && event->kind == EVENT_BREAKPOINT &&
+		 on_breakpoint(subject, event->thread, event->from_recorder))
+		return true;
+	if (probes && probes->triggers)
+		triggers_handle(probes->triggers, event);
+	if (event->kind == EVENT_BREAKPOINT)
+		thread_pass_breakpoint(event->thread);
+	return false;
 }
 
 uint64_t probes_tick(struct probes *probes)
@@ -294,11 +293,14 @@ uint64_t probes_tick(struct probes *probes)
 	actions_finish(probes);
 	if (due)
 		probes->next_tick = clock_nanoseconds() + TICK_NANOSECONDS;
-	return probes->run_recorder ? probes->next_tick : UINT64_MAX;
+	uint64_t next = probes->triggers ? triggers_tick(probes->triggers) : UINT64_MAX;
+	return probes->run_recorder ? MIN(next, probes->next_tick) : next;
 }
 
 void probes_leave(struct probes *probes)
 {
+	if (probes && probes->triggers)
+		triggers_end(probes->triggers);
 	for (size_t i = 0; probes && i < probes->subjects.count; i++) {
 		const struct subject *subject = probes->subjects.items[i];
 		armed_space_release(subject->habitat->armed,

@@ -1,6 +1,7 @@
 #include "server/probe/request.h"
 
 #include "base/command.h"
+#include "base/units.h"
 
 #define FIELD(name) .offset = offsetof(struct probe_options, name)
 
@@ -41,6 +42,14 @@ static struct error *add_own(probe_list *list, const char *source)
 	return NULL;
 }
 
+/* The dynamic linker calls this function as it loads and unloads libraries. */
+static struct error *add_loader_hook(probe_list *list)
+{
+	TRY(add_own(list, "_dl_debug_state"));
+	probe_list_last(list)->watches_loader = true;
+	return NULL;
+}
+
 static struct error *add_automatic(probe_list *list, enum site_kind kind, const char *source)
 {
 	TRY(probe_list_add(list, kind, "-a", "", xstrdup(source)));
@@ -66,7 +75,45 @@ struct error *probe_list_read(probe_list *list, const struct probe_options *opti
 	if (!list->count)
 		return NULL;
 	TRY(add_own(list, sweepers));
-	TRY(add_own(list, "_dl_debug_state"));
-	probe_list_last(list)->watches_loader = true;
+	return add_loader_hook(list);
+}
+
+/* The function's pattern is the first `length` bytes of `typed`. */
+static struct error *add_trigger(probe_list *list, const char *option, const char *typed,
+				 size_t length)
+{
+	if (!length)
+		return usage_error("'%s' names no function", typed);
+	struct probe *probe = probe_list_append(list, option, typed);
+	probe->is_trigger = true;
+	AUTO_FREE char *pattern = xasprintf("%.*s", (int)length, typed);
+	return where_init_function(&probe->where, pattern);
+}
+
+static struct error *add_timed_trigger(probe_list *list, const char *typed)
+{
+	const char *equals = strrchr(typed, '='); /* the name may be operator= */
+	if (!equals)
+		return usage_error("--slower-than takes a function and a time, as in parse=50ms");
+	uint64_t nanoseconds;
+	struct error *error = units_parse_time(equals + 1, &nanoseconds);
+	if (error) {
+		error->number = ERROR_USAGE;
+		return error_wrap(error, "--slower-than");
+	}
+	TRY(add_trigger(list, "--slower-than", typed, equals - typed));
+	struct probe *probe = probe_list_last(list);
+	probe->where.at_return = true;
+	probe->limit = equals + 1;
+	probe->limit_nanoseconds = nanoseconds;
 	return NULL;
+}
+
+struct error *probe_list_read_triggers(probe_list *list, const struct probe_options *options)
+{
+	vector_each(text, &options->snapshot_on)
+		TRY(add_trigger(list, "--snapshot-on", *text, strlen(*text)));
+	vector_each(text, &options->slower_than)
+		TRY(add_timed_trigger(list, *text));
+	return add_loader_hook(list);
 }

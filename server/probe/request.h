@@ -10,6 +10,8 @@ struct probe_options {
 	word_list results;
 	word_list leaks;
 	word_list events;
+	word_list snapshot_on; /* FUNC */
+	word_list slower_than; /* FUNC=T */
 	bool automatic;
 	bool events_only;
 };
@@ -20,6 +22,10 @@ extern const struct option_spec probe_record_option_specs[];
 
 /* Makes the probes in the program that the options ask for. Kernel events are not among them. */
 struct error *probe_list_read(probe_list *list, const struct probe_options *options) MUST_CHECK;
+/* Makes the probes for --snapshot-on and --slower-than. */
+struct error *probe_list_read_triggers(probe_list *list, const struct probe_options *options)
+	MUST_CHECK;
+
 /* In arguments.c: -A and -R, as uftrace has them. */
 struct error *arguments_add(probe_list *list, char letter, const char *typed) MUST_CHECK;
 

@@ -10,7 +10,6 @@
 #include "server/process/fatal.h"
 #include "server/save/core/save.h"
 #include "server/supervise/faults.h"
-#include "server/supervise/triggers.h"
 
 /* What is known of a process's end. */
 struct exit_state {
@@ -25,25 +24,23 @@ struct crash_monitor {
 	struct tracer *tracer;
 	struct recording *recording;
 	pid_t first;
-	struct core_trace *core_trace;
+	struct snapshot_taker taker;
 	struct output output;
 	struct faults faults;
-	struct triggers *triggers; /* NULL if there are none */
-	struct map endings;        /* pid to struct exit_state */
-	uint64_t oom_kills;        /* on this machine, at the last look */
+	struct map endings; /* pid to struct exit_state */
+	uint64_t oom_kills; /* on this machine, at the last look */
 	uint64_t snapshots;
 	bool failed;
 };
+
+static void take_snapshot(struct snapshot_taker *taker, struct thread *thread, const char *reason);
 
 struct error *crash_monitor_create(const struct crash_monitor_options *options,
 				   struct crash_monitor **result)
 {
 	struct crash_monitor *monitor = *result = xcalloc(1, sizeof(*monitor));
 	monitor->options = options;
-	monitor->core_trace = core_trace_create();
-	if (options->snapshot_on.count || options->slower_than.count)
-		TRY(triggers_create(&options->snapshot_on, &options->slower_than,
-				    &monitor->triggers));
+	monitor->taker = (struct snapshot_taker){take_snapshot, .core_trace = core_trace_create()};
 	TRY(output_init(&monitor->output, options->output));
 	monitor->output.keep = options->keep;
 	if (options->keep && monitor->output.name)
@@ -59,17 +56,16 @@ void crash_monitor_destroy(struct crash_monitor **pointer)
 	for (size_t i = 0; i < monitor->endings.capacity; i++)
 		free((void *)(uintptr_t)monitor->endings.slots[i].value);
 	map_deinit(&monitor->endings);
-	triggers_destroy(monitor->triggers);
 	faults_deinit(&monitor->faults);
 	output_deinit(&monitor->output);
-	core_trace_destroy(monitor->core_trace);
+	core_trace_destroy(monitor->taker.core_trace);
 	free(monitor);
 	*pointer = NULL;
 }
 
-struct core_trace *crash_monitor_core_trace(struct crash_monitor *monitor)
+struct snapshot_taker *crash_monitor_taker(struct crash_monitor *monitor)
 {
-	return monitor->core_trace;
+	return &monitor->taker;
 }
 
 bool crash_monitor_has_failed(const struct crash_monitor *monitor)
@@ -87,8 +83,6 @@ void crash_monitor_begin(struct crash_monitor *monitor, struct tracer *tracer,
 	struct tracer_policy *policy = tracer_policy(tracer);
 	policy->pass_signals &= ~CORE_DUMPING_SIGNALS;
 	policy->exiting_events = policy->exec_events = true;
-	if (monitor->triggers)
-		triggers_arm(monitor->triggers, process);
 }
 
 static struct exit_state *exit_state_of(struct crash_monitor *monitor, pid_t pid)
@@ -105,30 +99,23 @@ static struct exit_state *exit_state_of(struct crash_monitor *monitor, pid_t pid
 static bool save(struct crash_monitor *monitor, const struct snapshot *snapshot)
 {
 	CLEANUP(saved_core_deinit) struct saved_core saved = {0};
-	struct error *error = save_core(&saved, monitor->core_trace, monitor->recording, snapshot,
-					&monitor->output);
+	struct error *error = save_core(&saved, monitor->taker.core_trace, monitor->recording,
+					snapshot, &monitor->output);
 	save_report(&saved, snapshot, error);
 	monitor->failed |= error != NULL;
 	error_free(error);
 	return saved.path;
 }
 
-static bool has_snapshots_left(const struct crash_monitor *monitor)
-{
-	return monitor->snapshots < monitor->options->max_snapshots;
-}
-
 static void save_bounded(struct crash_monitor *monitor, const struct snapshot *snapshot)
 {
-	if (!has_snapshots_left(monitor))
+	if (monitor->taker.used_up)
 		return;
 	save(monitor, snapshot);
-	monitor->snapshots++;
-	if (has_snapshots_left(monitor))
-		return;
-	notice("that was the last snapshot; --max-snapshots allows %" PRIu64, monitor->snapshots);
-	if (monitor->triggers)
-		triggers_disarm(monitor->triggers, monitor->tracer);
+	monitor->taker.used_up = ++monitor->snapshots == monitor->options->max_snapshots;
+	if (monitor->taker.used_up)
+		notice("that was the last snapshot; --max-snapshots allows %" PRIu64,
+		       monitor->snapshots);
 }
 
 /* Pauses a process, and returns the thread with this id, or else its first, or else NULL. */
@@ -143,34 +130,21 @@ static struct thread *pause_for(struct crash_monitor *monitor, struct process *p
 static void snapshot(struct crash_monitor *monitor, struct process *process, pid_t tid,
 		     const char *reason)
 {
-	struct thread *thread =
-		has_snapshots_left(monitor) ? pause_for(monitor, process, tid) : NULL;
+	struct thread *thread = monitor->taker.used_up ? NULL : pause_for(monitor, process, tid);
 	if (thread)
 		save_bounded(monitor, &(struct snapshot){thread, reason});
 }
 
-void crash_monitor_snapshot(struct crash_monitor *monitor, struct thread *thread,
-			    const char *reason)
+static void take_snapshot(struct snapshot_taker *taker, struct thread *thread, const char *reason)
 {
-	snapshot(monitor, thread_process(thread), thread_tid(thread), reason);
+	snapshot(CONTAINER_OF(taker, struct crash_monitor, taker), thread_process(thread),
+		 thread_tid(thread), reason);
 }
 
 void crash_monitor_snapshot_all(struct crash_monitor *monitor, const char *reason)
 {
 	for (struct process *each = NULL; (each = tracer_next_process(monitor->tracer, each));)
 		snapshot(monitor, each, process_pid(each), reason);
-}
-
-uint64_t crash_monitor_tick(struct crash_monitor *monitor)
-{
-	if (!monitor->triggers)
-		return UINT64_MAX;
-	for (struct firing firing;
-	     triggers_find_overdue(monitor->triggers, monitor->tracer, &firing);) {
-		crash_monitor_snapshot(monitor, firing.thread, firing.reason);
-		free(firing.reason);
-	}
-	return triggers_next_deadline(monitor->triggers);
 }
 
 void crash_monitor_end(struct crash_monitor *monitor, const char *reason)
@@ -181,8 +155,6 @@ void crash_monitor_end(struct crash_monitor *monitor, const char *reason)
 	AUTO_FREE char *words = xasprintf("%s; detaching", reason ? reason : "");
 	if (thread)
 		save(monitor, &(struct snapshot){thread, words});
-	if (monitor->triggers)
-		triggers_report_unmatched(monitor->triggers);
 }
 
 /* Says how the process ends, and if that is after a fault that it caught, moves the scene there. */
@@ -354,8 +326,6 @@ static void on_exiting(struct crash_monitor *monitor, const struct event *event)
 		ending->doomed = false;
 	}
 	faults_forget(&monitor->faults, event->pid, event->tid);
-	if (monitor->triggers)
-		triggers_forget(monitor->triggers, event->pid, event->tid);
 }
 
 static void forget_program(struct crash_monitor *monitor, pid_t pid)
@@ -363,18 +333,6 @@ static void forget_program(struct crash_monitor *monitor, pid_t pid)
 	free((void *)(uintptr_t)map_get(&monitor->endings, pid));
 	map_remove(&monitor->endings, pid);
 	faults_forget(&monitor->faults, pid, 0);
-	if (monitor->triggers)
-		triggers_forget(monitor->triggers, pid, 0);
-}
-
-static void on_breakpoint(struct crash_monitor *monitor, const struct event *event)
-{
-	struct firing firing;
-	if (monitor->triggers && triggers_hit(monitor->triggers, event->thread, &firing)) {
-		crash_monitor_snapshot(monitor, firing.thread, firing.reason);
-		free(firing.reason);
-	}
-	thread_pass_breakpoint(event->thread);
 }
 
 /* The first process of a pid namespace outlives fatal signals for as long as it is traced. */
@@ -398,9 +356,6 @@ bool crash_monitor_handle(struct crash_monitor *monitor, const struct event *eve
 	switch (event->kind) {
 	case EVENT_SIGNAL:
 		return on_signal(monitor, event);
-	case EVENT_BREAKPOINT:
-		on_breakpoint(monitor, event);
-		break;
 	case EVENT_STEPPED:
 		faults_note_handler(&monitor->faults, event->thread);
 		break;
@@ -409,8 +364,6 @@ bool crash_monitor_handle(struct crash_monitor *monitor, const struct event *eve
 		break;
 	case EVENT_EXEC:
 		forget_program(monitor, event->pid);
-		if (monitor->triggers)
-			triggers_arm(monitor->triggers, thread_process(event->thread));
 		break;
 	case EVENT_EXITED:
 		if (!exit_state_of(monitor, event->pid)->judged &&

@@ -1,8 +1,7 @@
 /* The flight recorder: decides, from a tracer's events, when a process is to be saved. */
 #pragma once
 
-#include "base/options.h"
-#include "server/save/core/core_trace.h"
+#include "server/probe/probes.h"
 
 #define DEFAULT_MAX_SNAPSHOTS 10
 
@@ -12,8 +11,6 @@ struct crash_monitor_options {
 	uint64_t max_snapshots;
 	bool kernel_core;
 	bool on_exit;
-	word_list snapshot_on; /* FUNC */
-	word_list slower_than; /* FUNC=T */
 };
 
 struct crash_monitor;
@@ -23,18 +20,14 @@ struct error *crash_monitor_create(const struct crash_monitor_options *options,
 				   struct crash_monitor **monitor) MUST_CHECK;
 /* Destroy the tracer first. */
 void crash_monitor_destroy(struct crash_monitor **monitor);
-struct core_trace *crash_monitor_core_trace(struct crash_monitor *monitor);
+/* Returns what takes snapshots, up to --max-snapshots. The monitor owns it. */
+struct snapshot_taker *crash_monitor_taker(struct crash_monitor *monitor);
 /* Asks the tracer for the events that it needs. `process` is the first, and is halted. */
 void crash_monitor_begin(struct crash_monitor *monitor, struct tracer *tracer,
 			 struct recording *recording, struct process *process);
 
 /* Returns false if the event's thread, if any, is to be resumed as it would go on alone. */
 bool crash_monitor_handle(struct crash_monitor *monitor, const struct event *event);
-/* Saves the calls that are overdue, and returns when the next will be; UINT64_MAX for never. */
-uint64_t crash_monitor_tick(struct crash_monitor *monitor);
-/* Saves the thread's process, which goes on, unless --max-snapshots is used up. */
-void crash_monitor_snapshot(struct crash_monitor *monitor, struct thread *thread,
-			    const char *reason);
 /* Takes a snapshot of every process. */
 void crash_monitor_snapshot_all(struct crash_monitor *monitor, const char *reason);
 /* Comes last. With a reason, saves the first process, which runs on. */

@@ -2,6 +2,4 @@ libserver_a_SOURCES += \
 	server/supervise/crash_monitor.c server/supervise/crash_monitor.h \
 	server/supervise/faults.c server/supervise/faults.h \
 	server/supervise/relay.c server/supervise/relay.h \
-	server/supervise/sites.c server/supervise/sites.h \
-	server/supervise/supervisor.c server/supervise/supervisor.h \
-	server/supervise/triggers.c server/supervise/triggers.h
+	server/supervise/supervisor.c server/supervise/supervisor.h

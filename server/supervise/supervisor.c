@@ -158,18 +158,31 @@ static struct error *stand_aside_if_privileged(char *const *argv)
 	return error_errno(errno, "cannot run %s", argv[0]);
 }
 
+static struct error *begin_probes(struct supervisor *self, struct process *process)
+{
+	self->own_options.max_snapshots =
+		probes_snapshots_wanted(self->probes, DEFAULT_MAX_SNAPSHOTS);
+	if (!self->monitor && self->own_options.max_snapshots) {
+		TRY(crash_monitor_create(&self->own_options, &self->own_monitor));
+		self->monitor = self->own_monitor;
+		crash_monitor_begin(self->monitor, self->tracer, self->recording, process);
+	}
+	probes_begin(self->probes, self->recording, process, self->run_recorder,
+		     self->monitor ? crash_monitor_taker(self->monitor) : NULL);
+	return NULL;
+}
+
 static struct error *start(struct supervisor *self, const struct supervision *options,
 			   char *const *argv)
 {
+	TRY(probes_create(&options->probes, &self->probes));
 	if (!options->pid)
 		TRY(stand_aside_if_privileged(argv));
-	TRY(probes_create(&options->probes, &self->probes));
-	if (self->probes && options->threads)
+	if (probes_need_recording(self->probes) && options->threads)
 		return usage_error("probes need every thread recorded; leave out --threads, and "
 				   "choose with trview's --tid");
 	TRY(tracer_create(&self->tracer));
 	TRY(recording_create(self->tracer, &options->recording, &self->recording));
-	probes_observe(self->probes, self->recording);
 	self->choice = thread_choice_create(self->tracer, self->recording, options->threads);
 	TRY(relay_init(&self->relay, self->tracer));
 	signal(SIGXFSZ, SIG_IGN); /* a file that grows too large is an error to report */
@@ -184,8 +197,7 @@ static struct error *start(struct supervisor *self, const struct supervision *op
 	TRY(probes_check(self->probes, process));
 	if (self->hooks->begin)
 		TRY(self->hooks->begin(self, process));
-	TRY(probes_begin(self->probes, self->recording, process, self->run_recorder,
-			 self->monitor));
+	TRY(begin_probes(self, process));
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
 		TRY(thread_choice_start(self->choice, thread, 0));
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
@@ -241,6 +253,7 @@ struct error *supervise(struct supervisor *self, const struct supervision *optio
 	thread_choice_destroy(self->choice);
 	recording_destroy(self->recording);
 	probes_destroy(&self->probes);
+	crash_monitor_destroy(&self->own_monitor);
 	relay_deinit(&self->relay);
 	self->tracer = NULL;
 	self->recording = NULL;

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "base/command.h"
-#include "server/probe/probes.h"
 #include "server/record/thread_choice.h"
+#include "server/supervise/crash_monitor.h"
 #include "server/supervise/relay.h"
 
 #define NO_DEADLINE UINT64_MAX
@@ -49,6 +49,9 @@ struct supervisor {
 	struct crash_monitor *monitor;
 
 	struct probes *probes;
+	/* Without a monitor from the command, this one saves the cores for `do snapshot`. */
+	struct crash_monitor *own_monitor;
+	struct crash_monitor_options own_options;
 	struct tracer *tracer;
 	struct recording *recording;
 	struct thread_choice *choice;

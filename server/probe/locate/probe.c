@@ -1,11 +1,17 @@
 #include "server/probe/locate/probe.h"
 
-struct error *probe_list_add(probe_list *list, enum site_kind kind, const char *option,
-			     const char *typed, char *source)
+struct probe *probe_list_append(probe_list *list, const char *option, const char *typed)
 {
 	struct probe *probe = xcalloc(1, sizeof(*probe));
 	vector_push(list, probe);
 	probe->label = xasprintf("%s %s", option, typed);
+	return probe;
+}
+
+struct error *probe_list_add(probe_list *list, enum site_kind kind, const char *option,
+			     const char *typed, char *source)
+{
+	struct probe *probe = probe_list_append(list, option, typed);
 	probe->source = source;
 	probe->kind = kind;
 	TRY(probe_text_parse(&probe->text, option, source));

@@ -16,6 +16,9 @@ struct probe {
 	bool optional;   /* it need not match anything */
 	bool silent;     /* it makes no hits */
 	bool watches_loader;
+	bool is_trigger;   /* triggers.c acts on it, and it has no `text` */
+	const char *limit; /* the time of --slower-than as typed, or NULL */
+	uint64_t limit_nanoseconds;
 
 	bool matched;
 	bool met_inlined; /* a return probe found a copy that has no return */
@@ -25,6 +28,8 @@ struct probe {
 typedef VECTOR(struct probe *) probe_list;
 
 void probe_list_deinit(probe_list *list);
+/* Appends a probe that has only its label. */
+struct probe *probe_list_append(probe_list *list, const char *option, const char *typed);
 /* Takes `source`. `typed` is the option's value. */
 struct error *probe_list_add(probe_list *list, enum site_kind kind, const char *option,
 			     const char *typed, char *source) MUST_CHECK;

@@ -75,6 +75,13 @@ struct error *where_parse(struct where *where, const char *text)
 	return NULL;
 }
 
+struct error *where_init_function(struct where *where, const char *pattern)
+{
+	*where = (struct where){WHERE_FUNCTION, .name = xstrdup(pattern), .is_pattern = true,
+				.whole_names = true};
+	return pattern_list_add(&where->pattern, pattern);
+}
+
 void where_deinit(struct where *where)
 {
 	free(where->module);
@@ -154,6 +161,10 @@ static bool matches(const struct where *where, const struct binary *binary, cons
 		return false;
 	if (pattern_list_matches(&where->pattern, simple))
 		return true;
+	if (where->whole_names) {
+		AUTO_FREE char *full = demangle(name, DEMANGLE_FULL);
+		return pattern_list_matches(&where->pattern, full);
+	}
 	if (strpbrk(where->name, "(<") && matches_signature(where, name))
 		return true;
 	AUTO_FREE char *plain = without_trait(simple);
@@ -165,7 +176,7 @@ bool where_matches(const struct where *where, const struct binary *binary,
 		   const struct binary_symbol *symbol)
 {
 	return symbol_is_code(symbol) && !symbol->piece &&
-	       (symbol->exported || sees_inside(where, binary)) &&
+	       (symbol->exported || where->whole_names || sees_inside(where, binary)) &&
 	       matches(where, binary, symbol->name, symbol->simple);
 }
 
@@ -173,8 +184,9 @@ bool where_matches(const struct where *where, const struct binary *binary,
 static struct scope scope_for(const struct where *where, struct binary *binary, uint64_t address)
 {
 	bool bare = where->only_calls || where->kind == WHERE_MARKER;
-	return bare && binary->module.system ? (struct scope){binary, address}
-					     : scope_at(binary, address);
+	return where->whole_names || (bare && binary->module.system)
+		       ? (struct scope){binary, address}
+		       : scope_at(binary, address);
 }
 
 static void find_functions(const struct where *where, struct binary *binary, symbol_filter *filter,
@@ -201,9 +213,10 @@ struct copy_search {
 	struct unit *unit;
 	spot_list *spots;
 	struct nearest *nearest; /* to offer names to, in place of finding them */
+	struct map rejected;     /* the addresses of names that do not match */
 };
 
-static void try_copy(const struct copy_search *search, Dwarf_Die *copy)
+static void try_copy(struct copy_search *search, Dwarf_Die *copy)
 {
 	Dwarf_Attribute attribute;
 	const char *name = die_name(copy);
@@ -216,10 +229,16 @@ static void try_copy(const struct copy_search *search, Dwarf_Die *copy)
 		return;
 	const char *linkage =
 		dwarf_formstring(dwarf_attr_integrate(copy, DW_AT_linkage_name, &attribute));
+	const char *symbol = linkage ? linkage : name;
+	if (map_get(&search->rejected, (uintptr_t)symbol))
+		return;
 	AUTO_FREE char *simple = linkage ? demangle(linkage, DEMANGLE_SIMPLE) : NULL;
+	if (!matches(search->where, search->binary, symbol, simple)) {
+		map_put(&search->rejected, (uintptr_t)symbol, true);
+		return;
+	}
 	uint64_t address;
-	if (!matches(search->where, search->binary, linkage ? linkage : name, simple) ||
-	    !die_entry(copy, &address))
+	if (!die_entry(copy, &address))
 		return;
 	struct spot spot = {scope_of_copy(search->binary, search->unit, copy, address)};
 	/* GCC splits a function, inlines the rest back, and describes that as a call. */
@@ -237,7 +256,7 @@ static void try_copy(const struct copy_search *search, Dwarf_Die *copy)
 	vector_push(search->spots, spot);
 }
 
-static void search_copies(const struct copy_search *search, Dwarf_Die *parent, unsigned depth)
+static void search_copies(struct copy_search *search, Dwarf_Die *parent, unsigned depth)
 {
 	die_each(child, parent)
 	{
@@ -257,6 +276,7 @@ static void find_copies(struct copy_search search)
 		search.unit = unit;
 		search_copies(&search, &unit->body, 0);
 	}
+	map_deinit(&search.rejected);
 }
 
 static struct error *add_address(struct binary *binary, const char *name, uint64_t base,

@@ -20,6 +20,9 @@ struct where {
 	pattern_list pattern;
 	bool is_pattern;   /* and not just a name */
 	bool only_symbols; /* and not their demangled names */
+	/* The pattern must match a whole symbol, or its demangled name with or without parameters.
+	 * The local functions of system libraries count too. */
+	bool whole_names;
 	bool at_return;
 	bool only_calls; /* leave out inlined copies */
 };
@@ -38,6 +41,8 @@ typedef VECTOR(struct spot) spot_list;
 
 /* Call where_deinit even after a failure. */
 struct error *where_parse(struct where *where, const char *text) MUST_CHECK;
+/* As where_parse, for a pattern with `whole_names` in which no character has another meaning. */
+struct error *where_init_function(struct where *where, const char *pattern) MUST_CHECK;
 void where_deinit(struct where *where);
 bool where_admits(const struct where *where, const struct binary *binary);
 /* Whether a symbol, or its demangled name, is one of the functions meant. */

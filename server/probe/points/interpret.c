@@ -225,23 +225,20 @@ static struct frame *find_entry_frame(const struct machine *machine, const struc
 }
 
 /* A function may be entered with anything on the stack, and a breakpoint in data would harm it. */
-static bool watch_return(struct probe_thread *probed, struct probe_binding arming,
-			 address_t address)
+bool watch_return(struct points *points, struct process *process, struct probe_binding binding,
+		  address_t address)
 {
-	struct process *process = thread_process(probed->thread);
-	arming.returning = true;
+	binding.returning = true;
 	if (address >> FRAME_ID_SHIFT || address < NULL_REACH)
 		return false;
-	if (!points_have(probed->points, address, arming)) {
-		CLEANUP(code_maps_deinit) code_maps code = {0};
-		if (!probed->points->inlined)
-			code_maps_read(&code, process, range_sized(address, 1), false);
-		if (!probed->points->inlined && !code.count)
-			return false;
-		points_add(probed->points, process, address, arming);
-	}
-	if (probed->points->inlined)
-		vector_push(&probed->keys, frame_key(arming.routine, address));
+	if (points_have(points, address, binding))
+		return true;
+	CLEANUP(code_maps_deinit) code_maps code = {0};
+	if (!points->inlined)
+		code_maps_read(&code, process, range_sized(address, 1), false);
+	if (!points->inlined && !code.count)
+		return false;
+	points_add(points, process, address, binding);
 	return true;
 }
 
@@ -254,9 +251,11 @@ static bool open_frame(struct machine *machine, struct probe_binding arming)
 	address_t back;
 	if (!evaluate(&routine->opens, &machine->host, &frame.sp) ||
 	    read_memory(machine, frame.sp, &back, sizeof(back)) != sizeof(back) ||
-	    !watch_return(probed, arming, back))
+	    !watch_return(probed->points, thread_process(probed->thread), arming, back))
 		return true;
 	frame.key = frame_key(routine, back);
+	if (probed->points->inlined)
+		vector_push(&probed->keys, frame.key);
 	for (size_t i = 0; i < routine->slot_count; i++)
 		if (!evaluate(&routine->slots[i], &machine->host, &frame.slots[i]))
 			frame.slots[i] = 0;

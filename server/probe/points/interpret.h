@@ -24,5 +24,9 @@ typedef void hit_fn(struct probe_thread *probed, const struct routine *routine, 
 
 /* Runs the point at the pc of a halted thread, and calls `take` for each routine that holds. */
 void interpret_point(struct probe_thread *probed, hit_fn *take);
+/* Makes a point of the address to which a call of the binding's function will return. Returns
+ * false if there can be no code at that address. */
+bool watch_return(struct points *points, struct process *process, struct probe_binding binding,
+		  address_t address);
 /* Reads only what the program itself could. */
 size_t read_as_program(struct thread *thread, address_t address, void *bytes, size_t size);

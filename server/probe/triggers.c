@@ -1,0 +1,248 @@
+/* Runs the probes behind --snapshot-on and --slower-than, which are called triggers.
+ *
+ * Triggers are found, placed and told of new libraries as other probes are. But they must also fire
+ * in threads that are not recorded, as under --threads. So they have points of their own, which are
+ * real breakpoints under every recorder, and they follow the tracer's events and not the
+ * recording's. They keep no hits. */
+#include "server/probe/triggers.h"
+
+#include "base/clock.h"
+#include "server/probe/arming.h"
+#include "server/probe/points/interpret.h"
+
+/* A call that --slower-than is timing. */
+struct timed_call {
+	pid_t pid;
+	pid_t tid;
+	address_t sp; /* where the return address is */
+	address_t return_address;
+	uint64_t deadline; /* in CLOCK_MONOTONIC ns; UINT64_MAX once it has been acted on */
+	const struct routine *routine;
+};
+
+struct triggers {
+	struct catalog catalog;
+	struct tracer *tracer;
+	struct snapshot_taker *taker;
+	struct map spaces; /* a pid, to its struct armed_space */
+	VECTOR(struct timed_call) calls;
+	bool ended; /* no trigger will fire again */
+};
+
+struct error *triggers_create(const struct probe_options *options, struct triggers **result)
+{
+	struct triggers *triggers = *result = xcalloc(1, sizeof(*triggers));
+	return probe_list_read_triggers(&triggers->catalog.probes, options);
+}
+
+void triggers_destroy(struct triggers *triggers)
+{
+	if (!triggers)
+		return;
+	for (size_t i = 0; i < triggers->spaces.capacity; i++)
+		armed_space_destroy((void *)(uintptr_t)triggers->spaces.slots[i].value);
+	map_deinit(&triggers->spaces);
+	vector_deinit(&triggers->calls);
+	catalog_deinit(&triggers->catalog);
+	free(triggers);
+}
+
+/* points.c inserts and removes every breakpoint as OWNER_PROBES. After the triggers' points have
+ * changed at an address, this gives the breakpoint there to those who need it. */
+static void assign_owners(const struct points *points, struct process *process, address_t address)
+{
+	struct thread *thread = process_next_thread(process, NULL);
+	const struct probe_thread *probed = thread ? probe_thread_of(thread) : NULL;
+	bool for_probes = probed && !probed->points->inlined && points_at(probed->points, address);
+	unsigned wanted =
+		(for_probes ? OWNER_PROBES : 0) | (points_at(points, address) ? OWNER_TRIGGERS : 0);
+	unsigned held = process_breakpoint_owners(process, address);
+	for (unsigned owner = OWNER_PROBES; owner <= OWNER_TRIGGERS; owner <<= 1)
+		if (wanted & ~held & owner)
+			error_free(process_insert_breakpoint(process, owner, BREAKPOINT_SOFTWARE,
+							     address, 1));
+	for (unsigned owner = OWNER_PROBES; owner <= OWNER_TRIGGERS; owner <<= 1)
+		if (~wanted & owner)
+			error_free(process_remove_breakpoint(process, owner, BREAKPOINT_SOFTWARE,
+							     address, 1));
+}
+
+static void update(struct triggers *triggers, struct armed_space *armed, struct process *process)
+{
+	CLEANUP(map_deinit) struct map before = map_copy(&armed->points.lists);
+	armed_space_update(armed, &triggers->catalog, process);
+	const struct map *tables[] = {&before, &armed->points.lists};
+	for (size_t table = 0; table < ARRAY_SIZE(tables); table++)
+		for (size_t i = 0; i < tables[table]->capacity; i++)
+			if (tables[table]->slots[i].value)
+				assign_owners(&armed->points, process, tables[table]->slots[i].key);
+}
+
+/* Returns the points of a process, and places them if the process is new. A forked child has its
+ * parent's breakpoints, so nothing is done for the child until it hits one. */
+static struct armed_space *space_of(struct triggers *triggers, struct process *process)
+{
+	struct armed_space *armed =
+		(void *)(uintptr_t)map_get(&triggers->spaces, process_pid(process));
+	if (armed)
+		return armed;
+	armed = armed_space_create(process_space(process), false, NULL);
+	map_put(&triggers->spaces, process_pid(process), (uintptr_t)armed);
+	update(triggers, armed, process);
+	return armed;
+}
+
+void triggers_begin(struct triggers *triggers, struct process *process,
+		    struct snapshot_taker *taker)
+{
+	triggers->tracer = process_tracer(process);
+	triggers->taker = taker;
+	struct tracer_policy *policy = tracer_policy(triggers->tracer);
+	policy->exec_events = policy->exiting_events = true;
+	space_of(triggers, process);
+}
+
+/* Drops the calls of a thread that has come back up to `sp`: they have returned, or a longjmp or an
+ * exception has left them. */
+static void close_calls_below(struct triggers *triggers, pid_t tid, address_t sp)
+{
+	for (size_t i = triggers->calls.count; i-- > 0;)
+		if (triggers->calls.items[i].tid == tid && triggers->calls.items[i].sp < sp)
+			vector_remove(&triggers->calls, i);
+}
+
+static void forget_program(struct triggers *triggers, pid_t pid)
+{
+	for (size_t i = triggers->calls.count; i-- > 0;)
+		if (triggers->calls.items[i].pid == pid)
+			vector_remove(&triggers->calls, i);
+	armed_space_destroy((void *)(uintptr_t)map_get(&triggers->spaces, pid));
+	map_remove(&triggers->spaces, pid);
+}
+
+static address_t word_at(struct thread *thread, address_t address)
+{
+	address_t word = 0;
+	process_read(thread_process(thread), address, &word, sizeof(word));
+	return word;
+}
+
+/* A recursive call cannot be slower than the one around it, so only the outermost is timed. */
+static void start_timing(struct triggers *triggers, struct points *points, struct thread *thread,
+			 struct probe_binding binding)
+{
+	struct process *process = thread_process(thread);
+	address_t sp = thread_registers(thread)->rsp;
+	uint64_t now = clock_nanoseconds();
+	uint64_t limit = MIN(binding.routine->probe->limit_nanoseconds, UINT64_MAX - now);
+	struct timed_call call = {process_pid(process), thread_tid(thread), sp,
+				  word_at(thread, sp),  now + limit,        binding.routine};
+	for (size_t i = triggers->calls.count; i-- > 0;) {
+		const struct timed_call *outer = &triggers->calls.items[i];
+		if (outer->tid != call.tid || outer->routine != call.routine)
+			continue;
+		if (outer->sp > sp && word_at(thread, outer->sp) == outer->return_address)
+			return;
+		vector_remove(&triggers->calls, i);
+	}
+	if (!watch_return(points, process, binding, call.return_address))
+		return;
+	assign_owners(points, process, call.return_address);
+	vector_push(&triggers->calls, call);
+}
+
+static void on_breakpoint(struct triggers *triggers, struct thread *thread)
+{
+	struct armed_space *armed = space_of(triggers, thread_process(thread));
+	address_t pc = thread_registers(thread)->rip;
+	close_calls_below(triggers, thread_tid(thread), thread_registers(thread)->rsp);
+	const binding_list *bindings = points_at(&armed->points, pc);
+	const struct chunk_site *called = NULL;
+	bool libraries_changed = false;
+	for (size_t i = 0; bindings && i < bindings->count; i++) {
+		const struct routine *routine = bindings->items[i].routine;
+		if (bindings->items[i].returning)
+			continue;
+		if (routine->probe->watches_loader)
+			libraries_changed = true;
+		else if (routine->probe->limit)
+			start_timing(triggers, &armed->points, thread, bindings->items[i]);
+		/* A function is named in preference to an inlined copy that starts with it. */
+		else if (!called || (!called->function && routine->site.about.function))
+			called = &routine->site.about;
+	}
+	if (libraries_changed)
+		update(triggers, armed, thread_process(thread));
+	if (!called)
+		return;
+	AUTO_FREE char *reason = xasprintf("snapshot at a call to %s", called->name);
+	triggers->taker->take(triggers->taker, thread, reason);
+}
+
+void triggers_handle(struct triggers *triggers, const struct event *event)
+{
+	if (event->kind == EVENT_EXEC || event->kind == EVENT_EXITED)
+		forget_program(triggers, event->pid);
+	if (event->kind == EVENT_EXITING)
+		close_calls_below(triggers, event->tid, UINT64_MAX);
+	else if (event->kind == EVENT_EXEC && !triggers->ended)
+		space_of(triggers, thread_process(event->thread));
+	else if (event->kind == EVENT_BREAKPOINT && !triggers->ended)
+		on_breakpoint(triggers, event->thread);
+}
+
+/* A call that a longjmp or an exception has left is still listed, so the stack has the last word.
+ */
+static void save_if_open(struct triggers *triggers, const struct timed_call *call)
+{
+	struct thread *thread = tracer_find_thread(triggers->tracer, call->tid);
+	if (thread)
+		process_pause(thread_process(thread));
+	if (!tracer_find_thread(triggers->tracer, call->tid) ||
+	    thread_registers(thread)->rsp > call->sp ||
+	    word_at(thread, call->sp) != call->return_address)
+		return;
+	AUTO_FREE char *reason =
+		xasprintf("snapshot of a call to %s that has taken over %s",
+			  call->routine->site.about.name, call->routine->probe->limit);
+	triggers->taker->take(triggers->taker, thread, reason);
+}
+
+uint64_t triggers_tick(struct triggers *triggers)
+{
+	uint64_t next = UINT64_MAX;
+	vector_each(call, &triggers->calls) {
+		if (!triggers->taker->used_up && call->deadline <= clock_nanoseconds()) {
+			call->deadline = UINT64_MAX;
+			save_if_open(triggers, call);
+		}
+		next = MIN(next, call->deadline);
+	}
+	if (triggers->ended || !triggers->taker->used_up)
+		return next;
+	for (struct process *each = NULL; (each = tracer_next_process(triggers->tracer, each));)
+		process_clear_breakpoints(each, OWNER_TRIGGERS);
+	triggers->calls.count = 0;
+	triggers->ended = true;
+	return UINT64_MAX;
+}
+
+void triggers_end(struct triggers *triggers)
+{
+	vector_each(each, &triggers->catalog.probes) {
+		const struct probe *probe = *each;
+		if (probe->matched || probe->watches_loader)
+			continue;
+		if (probe->met_inlined)
+			notice("%s: the function is inlined everywhere, and so has no calls to "
+			       "time; "
+			       "name its caller",
+			       probe->label);
+		else if (!triggers->taker->used_up)
+			notice("%s: no program or library had such a function; check the name with "
+			       "nm -C",
+			       probe->label);
+	}
+	triggers->calls.count = 0;
+	triggers->ended = true;
+}
