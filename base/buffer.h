@@ -11,6 +11,18 @@ struct buffer {
 	size_t capacity;
 };
 
+/* A run of bytes that belong to someone else. */
+struct bytes {
+	const uint8_t *data;
+	size_t size;
+};
+
+/* Returns a view of the contents, which is valid until the buffer next changes. */
+static inline struct bytes bytes_of(const struct buffer *buffer)
+{
+	return (struct bytes){buffer->data, buffer->size};
+}
+
 void buffer_deinit(struct buffer *buffer);
 /* Makes room for `extra` more bytes and returns where they go. The size does not change. */
 uint8_t *buffer_reserve(struct buffer *buffer, size_t extra);

@@ -48,11 +48,6 @@ enum chunk_type {
 	CHUNK_CALLS = 19, /* in place of history, in a trace that was filtered while recording */
 };
 
-struct bytes {
-	const uint8_t *data;
-	size_t size;
-};
-
 /* Comes first. */
 struct chunk_recording {
 	const char *recorder;
@@ -243,8 +238,3 @@ void chunk_encode_header(struct chunk_header *header, struct bytes fields,
 bool chunk_decode_header(struct chunk_header *header, const uint8_t bytes[CHUNK_HEADER_BYTES]);
 uint32_t chunk_header_checksum(const uint8_t bytes[CHUNK_HEADER_BYTES], struct bytes fields);
 uint32_t chunk_body_checksum(struct bytes stored);
-
-static inline struct bytes bytes_of(const struct buffer *buffer)
-{
-	return (struct bytes){buffer->data, buffer->size};
-}

@@ -5,9 +5,9 @@
 
 #include <linux/perf_event.h>
 
+#include "base/buffer.h"
 #include "base/reader.h"
 #include "base/vector.h"
-#include "decoder/format/chunk.h"
 
 /* perf's own types of record, beside the kernel's. */
 enum {
