@@ -54,25 +54,25 @@ struct error *option_pid(const char *text, void *field)
 	return NULL;
 }
 
-struct parser {
+struct option_parser {
 	const struct option_group *groups;
 	char *const *next;
 	char *settings;
 };
 
-struct match {
+struct option_match {
 	const struct option_spec *spec;
 	void *field;
 };
 
-static struct match find(const struct parser *parser, const char *name, char letter)
+static struct option_match find(const struct option_parser *parser, const char *name, char letter)
 {
 	for (const struct option_group *group = parser->groups; group && group->specs; group++)
 		for (const struct option_spec *spec = group->specs; spec->parse; spec++)
 			if (name ? spec->name && !strcmp(spec->name, name) : spec->letter == letter)
-				return (struct match){spec, parser->settings + group->offset +
-								    spec->offset};
-	return (struct match){0};
+				return (struct option_match){
+					spec, parser->settings + group->offset + spec->offset};
+	return (struct option_match){0};
 }
 
 bool options_resemble(const char *typed, const char *name)
@@ -84,7 +84,7 @@ bool options_resemble(const char *typed, const char *name)
 	return *nearest_advice(&nearest, false) && nearest.distances[0] <= 2;
 }
 
-static struct error *unknown(const struct parser *parser, const char *name)
+static struct error *unknown(const struct option_parser *parser, const char *name)
 {
 	for (const struct option_group *group = parser->groups; group && group->specs; group++)
 		for (const struct option_spec *spec = group->specs; spec->parse; spec++)
@@ -95,7 +95,8 @@ static struct error *unknown(const struct parser *parser, const char *name)
 }
 
 /* `attached` is what followed `=` or the letter, or NULL. */
-static struct error *take_value(struct parser *parser, struct match match, const char *attached)
+static struct error *take_value(struct option_parser *parser, struct option_match match,
+				const char *attached)
 {
 	const struct option_spec *spec = match.spec;
 	if (!spec->value && attached)
@@ -116,11 +117,11 @@ static struct error *take_value(struct parser *parser, struct match match, const
 	return error_new("needs -- after its last word");
 }
 
-static struct error *parse_long(struct parser *parser, const char *word, bool *known)
+static struct error *parse_long(struct option_parser *parser, const char *word, bool *known)
 {
 	AUTO_FREE char *name = xstrdup(word);
 	name[strcspn(name, "=")] = '\0';
-	struct match match = find(parser, name, 0);
+	struct option_match match = find(parser, name, 0);
 	*known = match.spec;
 	if (!match.spec)
 		return unknown(parser, name);
@@ -128,10 +129,10 @@ static struct error *parse_long(struct parser *parser, const char *word, bool *k
 	return error_wrap(take_value(parser, match, equals ? equals + 1 : NULL), "--%s", name);
 }
 
-static struct error *parse_letters(struct parser *parser, const char *letters)
+static struct error *parse_letters(struct option_parser *parser, const char *letters)
 {
 	for (; *letters; letters++) {
-		struct match match = find(parser, NULL, *letters);
+		struct option_match match = find(parser, NULL, *letters);
 		if (!match.spec)
 			return error_new("unknown option -%c", *letters);
 		const char *attached = match.spec->value && letters[1] ? letters + 1 : NULL;
@@ -148,7 +149,7 @@ static bool means_no(const char *text)
 	       !strcasecmp(text, "false");
 }
 
-static struct error *parse_environment(const struct parser *parser)
+static struct error *parse_environment(const struct option_parser *parser)
 {
 	for (const struct option_group *group = parser->groups; group && group->specs; group++) {
 		for (const struct option_spec *spec = group->specs; spec->parse; spec++) {
@@ -164,8 +165,8 @@ static struct error *parse_environment(const struct parser *parser)
 }
 
 /* Sets `operand` if the word is not an option of ours. */
-static struct error *parse_word(struct parser *parser, enum option_order order, const char *word,
-				bool *operand)
+static struct error *parse_word(struct option_parser *parser, enum option_order order,
+				const char *word, bool *operand)
 {
 	*operand = word[0] != '-' || !word[1] || (order == OPTIONS_FORWARD && word[1] != '-');
 	if (*operand)
@@ -184,7 +185,7 @@ static struct error *parse_word(struct parser *parser, enum option_order order, 
 struct error *options_parse(const struct option_group *groups, enum option_order order,
 			    char *const *words, void *settings, word_list *operands, bool *help)
 {
-	struct parser parser = {groups, words, settings};
+	struct option_parser parser = {groups, words, settings};
 	TRY(parse_environment(&parser));
 	bool ended = false;
 	while (*parser.next && !*help) {

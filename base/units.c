@@ -7,12 +7,12 @@
 #include <string.h>
 #include <strings.h>
 
-struct unit {
+struct unit_suffix {
 	const char *spellings; /* each between spaces */
 	uint64_t factor;
 };
 
-static const struct unit size_units[] = {
+static const struct unit_suffix size_units[] = {
 	{"  b byte bytes ", 1},
 	{" k kb ki kib kilobyte kilobytes ", UINT64_C(1) << 10},
 	{" m mb mi mib megabyte megabytes ", UINT64_C(1) << 20},
@@ -21,7 +21,7 @@ static const struct unit size_units[] = {
 	{0},
 };
 
-static const struct unit time_units[] = {
+static const struct unit_suffix time_units[] = {
 	{" ns nsec nsecs nanosecond nanoseconds ", 1},
 	{" us usec usecs µs μs microsecond microseconds ", 1000}, /* the sign, and the letter */
 	{" ms msec msecs millisecond milliseconds ", 1000000},
@@ -31,7 +31,7 @@ static const struct unit time_units[] = {
 	{0},
 };
 
-static uint64_t find_factor(const struct unit *units, const char *name)
+static uint64_t find_factor(const struct unit_suffix *units, const char *name)
 {
 	char word[16];
 	if (strchr(name, ' ') || snprintf(word, sizeof(word), " %s ", name) >= (int)sizeof(word))
@@ -43,7 +43,7 @@ static uint64_t find_factor(const struct unit *units, const char *name)
 }
 
 /* Works in integers, so that 0.1s is exact and the locale has no say. */
-static bool parse_scaled(const char *text, const struct unit *units, uint64_t *result)
+static bool parse_scaled(const char *text, const struct unit_suffix *units, uint64_t *result)
 {
 	unsigned __int128 digits = 0;
 	unsigned __int128 divisor = 1;

@@ -1,7 +1,7 @@
 #include "base/map.h"
 #include "decoder/flow/gdb_trace.h"
 
-struct page {
+struct memory_page {
 	size_t size; /* how much of it could be read */
 	uint8_t bytes[PAGE_BYTES];
 };
@@ -11,18 +11,18 @@ struct checked_flow {
 	struct flow *inner;
 	flow_memory_fn *read;
 	void *context;
-	VECTOR(struct page *) pages;
+	VECTOR(struct memory_page *) pages;
 	struct map page_numbers; /* address -> index + 1 */
 	struct flow_item ahead;  /* what ended a stretch of changed code */
 	bool has_ahead;
 };
 
-static const struct page *get_page(struct checked_flow *self, address_t address)
+static const struct memory_page *get_page(struct checked_flow *self, address_t address)
 {
 	uint64_t number = map_get(&self->page_numbers, address);
 	if (number)
 		return self->pages.items[number - 1];
-	struct page *page = xmalloc(sizeof(*page));
+	struct memory_page *page = xmalloc(sizeof(*page));
 	page->size = self->read(self->context, address, page->bytes, PAGE_BYTES);
 	vector_push(&self->pages, page);
 	map_put(&self->page_numbers, address, self->pages.count);
@@ -34,7 +34,7 @@ static bool memory_holds(struct checked_flow *self, address_t address, const uin
 			 size_t size)
 {
 	size_t offset = address % PAGE_BYTES;
-	const struct page *page = get_page(self, address - offset);
+	const struct memory_page *page = get_page(self, address - offset);
 	if (offset + size <= page->size)
 		return memcmp(page->bytes + offset, code, size) == 0;
 	/* A saved process may have only parts of a page. */

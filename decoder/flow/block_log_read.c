@@ -7,7 +7,7 @@
 #define TIME_BITS 24
 #define TIME_MASK ((UINT64_C(1) << TIME_BITS) - 1)
 
-enum holding {
+enum held_kind {
 	HOLDING_NOTHING_YET, /* the thread has not been seen */
 	HOLDING_SEAL,        /* the read starts at a seal, at `pc` */
 	HOLDING_NOTHING,     /* all is given out, up to `pc` */
@@ -16,7 +16,7 @@ enum holding {
 			      * goes on: until then the kernel may still restart the call */
 };
 
-struct ready {
+struct queued_item {
 	const struct flow_item *item;
 	address_t next;
 	uint64_t time;
@@ -30,13 +30,13 @@ struct log_flow {
 	uint64_t position;
 	bool ended;
 
-	enum holding holding;
+	enum held_kind holding;
 	const struct path_block *held;
 	uint64_t held_time;
 	address_t pc; /* where the thread was last seen */
 
 	/* What is ready to give out: first the queue, then the run. */
-	struct ready queue[4];
+	struct queued_item queue[4];
 	size_t queue_next, queue_count;
 	const struct path_block *run, *run_end;
 
@@ -56,7 +56,7 @@ static void release(struct log_flow *self)
 	if (self->holding == HOLDING_BRANCH || self->holding == HOLDING_OPEN) {
 		assert(self->queue_count < ARRAY_SIZE(self->queue));
 		self->queue[self->queue_count++] =
-			(struct ready){&self->held->item, self->pc, self->held_time};
+			(struct queued_item){&self->held->item, self->pc, self->held_time};
 	}
 	self->holding = HOLDING_NOTHING;
 }
@@ -254,7 +254,7 @@ __attribute__((flatten)) static bool next_item(struct flow *flow, struct flow_it
 	struct log_flow *self = CONTAINER_OF(flow, struct log_flow, flow);
 	for (;;) {
 		if (self->queue_next < self->queue_count) {
-			const struct ready *ready = &self->queue[self->queue_next++];
+			const struct queued_item *ready = &self->queue[self->queue_next++];
 			*item = *ready->item;
 			item->next = ready->next;
 			item->time = ready->time;

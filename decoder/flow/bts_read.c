@@ -43,7 +43,7 @@ static struct flow_item *add_block(struct bts_flow *self, address_t limit)
 	struct flow_item block = {.kind = FLOW_BLOCK, .begin = self->pc};
 	block.end = block.begin;
 	do {
-		const struct code_insn *found = code_cache_insn(self->piece.code, block.end);
+		const struct code_insn *found = code_store_insn(self->piece.code, block.end);
 		if (!found)
 			return NULL;
 		block.last = block.end;
@@ -51,7 +51,7 @@ static struct flow_item *add_block(struct bts_flow *self, address_t limit)
 		block.class = found->insn.class;
 		block.count++;
 	} while (block.class == INSN_PLAIN && block.end < limit);
-	block.code = code_cache_bytes(self->piece.code, (struct range){block.begin, block.end});
+	block.code = code_store_bytes(self->piece.code, (struct range){block.begin, block.end});
 	if (!block.code || block.end < block.begin)
 		return NULL;
 	self->pc = block.next = block.end;
@@ -94,7 +94,7 @@ static void reach(struct bts_flow *self, address_t pc)
 	enum flow_gap gap = FLOW_GAP_UNRECORDED;
 	if (self->lost)
 		gap = FLOW_GAP_OVERFLOW;
-	else if (!code_cache_insn(self->piece.code, begin))
+	else if (!code_store_insn(self->piece.code, begin))
 		gap = FLOW_GAP_CODE;
 	add_event(self, FLOW_GAP, pc)->gap = gap;
 	self->lost = false;
@@ -109,7 +109,7 @@ static bool can_branch(const struct insn *insn, address_t to)
 
 static void take_branch(struct bts_flow *self, address_t from, address_t to)
 {
-	const struct code_insn *found = code_cache_insn(self->piece.code, from);
+	const struct code_insn *found = code_store_insn(self->piece.code, from);
 	if (!found || !can_branch(&found->insn, to)) {
 		self->pc = self->pc ? self->pc : from;
 		add_event(self, FLOW_GAP, to)->gap = found ? FLOW_GAP_DAMAGED : FLOW_GAP_CODE;
@@ -133,7 +133,7 @@ static void take_branch(struct bts_flow *self, address_t from, address_t to)
 
 static void take_time(struct bts_flow *self, uint64_t time)
 {
-	code_cache_advance(self->piece.code, self->time, time);
+	code_store_advance(self->piece.code, self->time, time);
 	self->time = time;
 }
 
@@ -211,6 +211,6 @@ struct flow *bts_read(const struct hardware_piece *piece)
 		.records = reader_over(piece->bytes, piece->size),
 		.pc = piece->start,
 	};
-	code_cache_advance(piece->code, 0, UINT64_MAX);
+	code_store_advance(piece->code, 0, UINT64_MAX);
 	return &self->flow;
 }

@@ -4,7 +4,7 @@
  * recorder adds that, a signal or a debugger's jump is a FLOW_SIGNAL with the number 0. */
 #pragma once
 
-#include "decoder/flow/code_cache.h"
+#include "decoder/flow/code_store.h"
 #include "decoder/flow/flow.h"
 
 /* What decoding needs to know of the CPU that made PT packets. Zeros stand for unknown. */
@@ -23,7 +23,7 @@ struct hardware_piece {
 	size_t size;
 	address_t start; /* where the thread stood before it, or 0 if unknown */
 	address_t pc;    /* where it stands after it, or 0 if unknown */
-	struct code_cache *code;
+	struct code_store *code;
 };
 
 /* Decodes from the first PSB, and after each error from the next. */

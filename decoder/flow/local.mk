@@ -3,7 +3,7 @@ libdecoder_a_SOURCES += \
 	decoder/flow/block_log.c decoder/flow/block_log.h \
 	decoder/flow/block_log_read.c decoder/flow/block_log_record.h \
 	decoder/flow/bts_read.c decoder/flow/bts_write.c \
-	decoder/flow/code_cache.c decoder/flow/code_cache.h \
+	decoder/flow/code_store.c decoder/flow/code_store.h \
 	decoder/flow/flow.h \
 	decoder/flow/gdb_trace.h \
 	decoder/flow/hardware.h \

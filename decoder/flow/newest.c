@@ -1,7 +1,7 @@
 #include "decoder/flow/gdb_trace.h"
 
 /* Items, with copies of their code in the same order. */
-struct batch {
+struct item_batch {
 	VECTOR(struct flow_item) items;
 	struct buffer code;
 	uint64_t instructions;
@@ -9,14 +9,14 @@ struct batch {
 
 struct newest_flow {
 	struct flow flow;
-	struct batch batches[2]; /* the older first */
-	size_t batch;            /* where the next item comes from */
+	struct item_batch batches[2]; /* the older first */
+	size_t batch;                 /* where the next item comes from */
 	size_t index;
 	size_t code_offset;
 	uint64_t to_skip; /* instructions */
 };
 
-static void keep(struct batch *batch, const struct flow_item *item)
+static void keep(struct item_batch *batch, const struct flow_item *item)
 {
 	vector_push(&batch->items, *item);
 	if (item->kind != FLOW_BLOCK)
@@ -28,7 +28,7 @@ static void keep(struct batch *batch, const struct flow_item *item)
 static bool take(struct newest_flow *self, struct flow_item *item)
 {
 	for (; self->batch < ARRAY_SIZE(self->batches); self->batch++) {
-		const struct batch *batch = &self->batches[self->batch];
+		const struct item_batch *batch = &self->batches[self->batch];
 		if (self->index < batch->items.count) {
 			*item = batch->items.items[self->index++];
 			if (item->kind == FLOW_BLOCK) {
@@ -83,11 +83,11 @@ struct flow *flow_newest(struct flow *inner, uint64_t limit, uint64_t *total)
 {
 	struct newest_flow *self = xcalloc(1, sizeof(*self));
 	self->flow = (struct flow){next_item, destroy};
-	struct batch *older = &self->batches[0], *newer = &self->batches[1];
+	struct item_batch *older = &self->batches[0], *newer = &self->batches[1];
 	*total = 0;
 	for (struct flow_item item; flow_next(inner, &item);) {
 		if (newer->instructions >= limit) {
-			struct batch spare = *older;
+			struct item_batch spare = *older;
 			*total += spare.instructions;
 			spare.items.count = spare.code.size = spare.instructions = 0;
 			*older = *newer;

@@ -9,7 +9,7 @@
  * for ever. No real program makes this many direct branches in a row and then goes on. */
 #define MAX_SILENT_BLOCKS 100000
 
-enum state {
+enum pt_thread_state {
 	STATE_UNSEEN,  /* no address has come yet */
 	STATE_RUNNING, /* the held item, if any, leads to the next address that comes */
 	STATE_PAUSED,  /* the kernel interrupted the thread at `pc` */
@@ -29,7 +29,7 @@ struct pt_flow {
 	bool aborting;       /* the next change of pc is a transaction's abort */
 	bool ended;
 
-	enum state state;
+	enum pt_thread_state state;
 	address_t pc;
 	bool holding;
 	bool has_given; /* any item yet */
@@ -45,7 +45,7 @@ static void advance(struct pt_flow *self, uint64_t time)
 	if (time <= self->time)
 		return;
 	self->time = time;
-	code_cache_advance(self->piece.code, time, time);
+	code_store_advance(self->piece.code, time, time);
 }
 
 /* Gives out the held item, which led to `pc`. Damaged packets may move the thread with none. */
@@ -92,7 +92,7 @@ static void hold_gap(struct pt_flow *self, enum flow_gap gap)
 /* Returns false if the code is not known. */
 static bool hold_block(struct pt_flow *self, address_t begin, address_t last, uint32_t count)
 {
-	const struct code_insn *found = code_cache_insn(self->piece.code, last);
+	const struct code_insn *found = code_store_insn(self->piece.code, last);
 	if (!found || begin > last)
 		return false;
 	struct flow_item *held = &self->held;
@@ -108,7 +108,7 @@ static bool hold_block(struct pt_flow *self, address_t begin, address_t last, ui
 									      : held->end;
 	held->code = begin >= found->window_begin
 			     ? found->bytes - (last - begin)
-			     : code_cache_bytes(self->piece.code, (struct range){begin, held->end});
+			     : code_store_bytes(self->piece.code, (struct range){begin, held->end});
 	if (!held->code)
 		return false;
 	self->pc = next;
@@ -120,7 +120,7 @@ static bool hold_block(struct pt_flow *self, address_t begin, address_t last, ui
  * after it. */
 static bool hold_software_interrupt(struct pt_flow *self, address_t pc)
 {
-	const struct code_insn *found = code_cache_insn(self->piece.code, self->pc);
+	const struct code_insn *found = code_store_insn(self->piece.code, self->pc);
 	return found && found->insn.class == INSN_FAR && insn_end(&found->insn) == pc &&
 	       hold_block(self, self->pc, self->pc, 1);
 }
@@ -216,7 +216,7 @@ static void take_last_block(struct pt_flow *self, const struct pt_block *block)
 	address_t at = block->ip, last = 0;
 	uint32_t count = 0;
 	for (const struct code_insn *found;
-	     at < pc && (found = code_cache_insn(self->piece.code, at));
+	     at < pc && (found = code_store_insn(self->piece.code, at));
 	     at = insn_end(&found->insn), count++)
 		last = at;
 	if (at != pc || (count && !hold_block(self, block->ip, last, count)))
@@ -366,6 +366,6 @@ struct flow *pt_read(const struct hardware_piece *piece, const struct pt_origin 
 	config.flags.variant.block.end_on_jump = 1;
 	self->decoder = pt_blk_alloc_decoder(&config);
 	if (self->decoder)
-		pt_blk_set_image(self->decoder, code_cache_image(piece->code));
+		pt_blk_set_image(self->decoder, code_store_image(piece->code));
 	return &self->flow;
 }

@@ -8,7 +8,7 @@
 #define FLAG_ZSTD 1
 #define CHECKED_HEADER_BYTES (CHUNK_HEADER_BYTES - 4)
 
-enum field_kind {
+enum chunk_field_kind {
 	FIELD_NONE,
 	FIELD_NUMBER,
 	FIELD_FLAG,
@@ -16,8 +16,8 @@ enum field_kind {
 	FIELD_BYTES
 };
 
-struct field {
-	enum field_kind kind;
+struct chunk_field {
+	enum chunk_field_kind kind;
 	uint16_t offset;
 	uint16_t size;
 };
@@ -39,7 +39,7 @@ struct field {
 		NUMBER(history.first_time), NUMBER(history.last_time)
 
 /* Each type's fields, in the order of the file. Only ever append to a row. */
-static const struct field layouts[][12] = {
+static const struct chunk_field layouts[][12] = {
 	[CHUNK_RECORDING] = {TEXT(recording.recorder), TEXT(recording.writer),
 			     TEXT(recording.reason), TEXT(recording.left_out),
 			     FLAG(recording.whole), FLAG(recording.timed_calls),
@@ -75,7 +75,7 @@ static const struct field layouts[][12] = {
 			NUMBER(hits.last_time)},
 };
 
-static const struct field *layout_of(unsigned type)
+static const struct chunk_field *layout_of(unsigned type)
 {
 	return layouts[type < ARRAY_SIZE(layouts) ? type : 0];
 }
@@ -89,7 +89,7 @@ static void append_counted(struct buffer *out, struct bytes bytes)
 
 void chunk_encode_fields(const struct chunk *chunk, struct buffer *fields)
 {
-	for (const struct field *field = layout_of(chunk->type); field->kind; field++) {
+	for (const struct chunk_field *field = layout_of(chunk->type); field->kind; field++) {
 		const void *member = (const char *)chunk + field->offset;
 		if (field->kind == FIELD_BYTES) {
 			append_counted(fields, *(const struct bytes *)member);
@@ -106,7 +106,7 @@ void chunk_encode_fields(const struct chunk *chunk, struct buffer *fields)
 	}
 }
 
-static void decode_field(const struct field *field, struct reader *reader, void *member)
+static void decode_field(const struct chunk_field *field, struct reader *reader, void *member)
 {
 	/* A field that an older writer did not know is zero or empty. */
 	uint64_t value = reader_left(reader) ? varint_read(reader) : 0;
@@ -129,7 +129,7 @@ struct error *chunk_decode_fields(struct chunk *chunk, unsigned type, struct byt
 	memset(chunk, 0, sizeof(*chunk));
 	chunk->type = type;
 	struct reader reader = reader_over(fields.data, fields.size);
-	for (const struct field *field = layout_of(type); field->kind; field++)
+	for (const struct chunk_field *field = layout_of(type); field->kind; field++)
 		decode_field(field, &reader, (char *)chunk + field->offset);
 	return reader_check(&reader, "its fields");
 }

@@ -80,7 +80,7 @@ static size_t read_code(struct code_source *source, const struct code_region *re
 
 void hardware_reader_deinit(struct hardware_reader *self)
 {
-	code_cache_destroy(&self->code);
+	code_store_destroy(&self->code);
 	buffer_deinit(&self->body);
 }
 
@@ -91,13 +91,13 @@ static struct error *use_program(struct hardware_reader *self, const struct trac
 	memset(self->recent, 0, sizeof(self->recent));
 	if (self->code && self->image == image)
 		return NULL;
-	code_cache_destroy(&self->code);
+	code_store_destroy(&self->code);
 	self->source = (struct code_source){find_code, read_code};
 	self->image = image;
 	self->has_dated = false;
 	vector_each(mapping, &self->image->mappings)
 		self->has_dated |= mapping->dated;
-	return code_cache_create(&self->source, &self->code);
+	return code_store_create(&self->source, &self->code);
 }
 
 struct error *hardware_reader_open(struct hardware_reader *self, const struct trace_piece *piece,
@@ -132,7 +132,7 @@ static uint32_t epoch_at(struct hardware_reader *self, address_t address, uint64
 
 uint32_t hardware_reader_epoch(struct hardware_reader *self, const struct flow_item *item)
 {
-	uint64_t time = item->time ? item->time : code_cache_time(self->code);
+	uint64_t time = item->time ? item->time : code_store_time(self->code);
 	uint32_t epoch = epoch_at(self, item->next, time);
 	return epoch != self->epoch ? epoch : epoch_at(self, item->begin, time);
 }

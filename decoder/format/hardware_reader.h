@@ -11,7 +11,7 @@ struct hardware_reader {
 	struct trace_memory memory;
 
 	struct code_source source;
-	struct code_cache *code;
+	struct code_store *code;
 	const struct trace_image *image;
 	uint32_t epoch;
 	bool has_dated; /* mappings */

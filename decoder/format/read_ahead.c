@@ -10,19 +10,19 @@
 #define MIN_PIECES 8
 #define MAX_TABLES 8
 
-struct batch {
+struct decoded_batch {
 	struct trace_flow state; /* the same for all of its items */
 	size_t count;
 	struct flow_item items[BATCH_ITEMS];
 };
 
-struct ahead {
+struct read_ahead_flow {
 	struct trace_flow public;
 	const struct flow_item *next;
 	const struct flow_item *end;
 	bool holds_batch;
 
-	struct batch batches[BATCHES];
+	struct decoded_batch batches[BATCHES];
 
 	struct trace_flow *inner;
 	/* Held, so that the code in an item stays valid after the inner flow has moved on. */
@@ -42,7 +42,7 @@ static bool is_same_state(const struct trace_flow *a, const struct trace_flow *b
 }
 
 /* `carried` starts the batch, and is left with what starts the next. False if there is none. */
-static bool fill(struct trace_flow *inner, struct batch *batch, struct flow_item *carried)
+static bool fill(struct trace_flow *inner, struct decoded_batch *batch, struct flow_item *carried)
 {
 	batch->state = *inner;
 	batch->items[0] = *carried;
@@ -58,7 +58,7 @@ static bool fill(struct trace_flow *inner, struct batch *batch, struct flow_item
 
 static void *produce(void *context)
 {
-	struct ahead *self = context;
+	struct read_ahead_flow *self = context;
 	struct flow_item carried;
 	for (bool more = flow_next(&self->inner->flow, &carried); more;) {
 		more = fill(self->inner, &self->batches[self->filled % BATCHES], &carried);
@@ -76,7 +76,7 @@ static void *produce(void *context)
 	return NULL;
 }
 
-static __attribute__((noinline)) bool take_batch(struct ahead *self)
+static __attribute__((noinline)) bool take_batch(struct read_ahead_flow *self)
 {
 	pthread_mutex_lock(&self->lock);
 	self->emptied += self->holds_batch;
@@ -88,7 +88,7 @@ static __attribute__((noinline)) bool take_batch(struct ahead *self)
 	pthread_mutex_unlock(&self->lock);
 	if (!self->holds_batch)
 		return false;
-	const struct batch *batch = &self->batches[self->emptied % BATCHES];
+	const struct decoded_batch *batch = &self->batches[self->emptied % BATCHES];
 	struct flow flow = self->public.flow;
 	self->public = batch->state;
 	self->public.flow = flow;
@@ -99,14 +99,14 @@ static __attribute__((noinline)) bool take_batch(struct ahead *self)
 
 static bool next_item(struct flow *flow, struct flow_item *item)
 {
-	struct ahead *self = CONTAINER_OF(flow, struct ahead, public.flow);
+	struct read_ahead_flow *self = CONTAINER_OF(flow, struct read_ahead_flow, public.flow);
 	if (self->next == self->end && !take_batch(self))
 		return false;
 	*item = *self->next++;
 	return true;
 }
 
-static void release(struct ahead *self)
+static void release(struct read_ahead_flow *self)
 {
 	vector_each(table, &self->tables)
 		path_store_release(*table);
@@ -118,7 +118,7 @@ static void release(struct ahead *self)
 
 static void destroy(struct flow *flow)
 {
-	struct ahead *self = CONTAINER_OF(flow, struct ahead, public.flow);
+	struct read_ahead_flow *self = CONTAINER_OF(flow, struct read_ahead_flow, public.flow);
 	pthread_mutex_lock(&self->lock);
 	self->closing = true;
 	pthread_cond_broadcast(&self->changed);
@@ -129,7 +129,7 @@ static void destroy(struct flow *flow)
 	release(self);
 }
 
-static bool hold_tables(struct ahead *self, const struct trace *trace,
+static bool hold_tables(struct read_ahead_flow *self, const struct trace *trace,
 			const struct trace_thread *thread)
 {
 	vector_each(piece, &thread->pieces) {
@@ -150,7 +150,7 @@ struct trace_flow *read_ahead(struct trace_flow *flow, const struct trace *trace
 	if (thread->pieces.count < MIN_PIECES || sched_getaffinity(0, sizeof(cpus), &cpus) != 0 ||
 	    CPU_COUNT(&cpus) < 2)
 		return flow;
-	struct ahead *self = xcalloc(1, sizeof(*self));
+	struct read_ahead_flow *self = xcalloc(1, sizeof(*self));
 	self->public = *flow;
 	self->public.flow = (struct flow){next_item, destroy};
 	self->inner = flow;

@@ -13,14 +13,14 @@
 #define MAX_FALSE_STARTS 256
 #define TOO_LARGE " (it is past the limit of 8 MiB of fields and 64 MiB of body)"
 
-enum outcome {
+enum chunk_outcome {
 	CHUNK_READ,
 	CHUNK_DAMAGED,
 	CHUNK_TOO_LARGE,
 	CHUNK_CUT
 };
 
-struct scan {
+struct chunk_scan {
 	struct trace_index index;
 	struct buffer fields;
 	size_t false_starts;
@@ -32,7 +32,7 @@ static bool keeps_fields(unsigned type)
 	       type == CHUNK_THREAD_NAME || type == CHUNK_MAP || type == CHUNK_SITE;
 }
 
-static enum outcome read_chunk(struct scan *scan, uint64_t *offset, uint64_t end)
+static enum chunk_outcome read_chunk(struct chunk_scan *scan, uint64_t *offset, uint64_t end)
 {
 	struct trace *trace = scan->index.trace;
 	uint8_t bytes[CHUNK_HEADER_BYTES];
@@ -86,12 +86,12 @@ static uint64_t find_sync(const struct source *source, uint64_t offset, uint64_t
 	return end;
 }
 
-static void read_chunks(struct scan *scan, uint64_t offset, uint64_t end)
+static void read_chunks(struct chunk_scan *scan, uint64_t offset, uint64_t end)
 {
 	struct trace *trace = scan->index.trace;
 	bool lost = false;
 	while (offset < end && scan->false_starts < MAX_FALSE_STARTS && !scan->index.full) {
-		enum outcome outcome = read_chunk(scan, &offset, end);
+		enum chunk_outcome outcome = read_chunk(scan, &offset, end);
 		if (outcome == CHUNK_CUT)
 			return;
 		if (outcome != CHUNK_READ && !lost) {
@@ -107,7 +107,7 @@ static void read_chunks(struct scan *scan, uint64_t offset, uint64_t end)
 	}
 }
 
-static struct error *read_stream(struct scan *scan, struct extent stream)
+static struct error *read_stream(struct chunk_scan *scan, struct extent stream)
 {
 	struct trace *trace = scan->index.trace;
 	struct {
@@ -129,7 +129,7 @@ static struct error *read_stream(struct scan *scan, struct extent stream)
 	return NULL;
 }
 
-static struct error *read_core(struct scan *scan)
+static struct error *read_core(struct chunk_scan *scan)
 {
 	struct trace *trace = scan->index.trace;
 	trace->core = xcalloc(1, sizeof(*trace->core));
@@ -146,7 +146,7 @@ static struct error *read_core(struct scan *scan)
 	return NULL;
 }
 
-static struct error *read_source(struct scan *scan)
+static struct error *read_source(struct chunk_scan *scan)
 {
 	const struct source *source = &scan->index.trace->source;
 	char magic[TRACE_MAGIC_BYTES] = "";
@@ -170,7 +170,7 @@ static struct error *open_source(const char *name, struct source source, struct 
 	trace->recording = (struct chunk_recording){
 		.recorder = "", .writer = "", .reason = "", .left_out = "", .threads = ""};
 	trace->paths = path_store_create(trace);
-	struct scan scan = {.index = {.trace = trace}};
+	struct chunk_scan scan = {.index = {.trace = trace}};
 	struct error *error = read_source(&scan);
 	trace_index_deinit(&scan.index);
 	buffer_deinit(&scan.fields);

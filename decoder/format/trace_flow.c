@@ -5,7 +5,7 @@
 #include "decoder/format/hardware_reader.h"
 #include "decoder/format/path_store.h"
 
-struct cursor {
+struct piece_flow {
 	struct trace_flow public;
 	const struct trace *trace;
 	const struct trace_thread *thread;
@@ -30,7 +30,7 @@ struct cursor {
 	struct flow_item held;
 };
 
-static void drop_table(struct cursor *self)
+static void drop_table(struct piece_flow *self)
 {
 	if (!self->table)
 		return;
@@ -38,7 +38,7 @@ static void drop_table(struct cursor *self)
 	path_store_release(self->table);
 }
 
-static void use_table(struct cursor *self, uint32_t number)
+static void use_table(struct piece_flow *self, uint32_t number)
 {
 	if (self->table && self->table_number == number)
 		return;
@@ -49,7 +49,7 @@ static void use_table(struct cursor *self, uint32_t number)
 }
 
 /* Where a piece leads. If the kernel has restarted a system call, only the next one knows. */
-static address_t piece_end(const struct cursor *self)
+static address_t piece_end(const struct piece_flow *self)
 {
 	const struct trace_piece *next = self->piece + 1;
 	bool continues = self->public.next_piece < self->thread->pieces.count &&
@@ -57,7 +57,7 @@ static address_t piece_end(const struct cursor *self)
 	return continues ? next->history.start : self->piece->history.pc;
 }
 
-static struct error *open_blocks(struct cursor *self)
+static struct error *open_blocks(struct piece_flow *self)
 {
 	TRY(stored_blocks_read(&self->blocks, self->trace, self->piece));
 	use_table(self, self->piece->history.table);
@@ -66,13 +66,13 @@ static struct error *open_blocks(struct cursor *self)
 	return NULL;
 }
 
-static struct error *open_hardware(struct cursor *self)
+static struct error *open_hardware(struct piece_flow *self)
 {
 	return hardware_reader_open(&self->hardware, self->piece, &self->inner);
 }
 
 /* Finds the program that the piece is in, with `execs_left` execs still to come. */
-static void choose_image(struct cursor *self)
+static void choose_image(struct piece_flow *self)
 {
 	const struct trace_image *image = self->piece->image;
 	for (uint32_t i = 0; image && i < self->execs_left; i++)
@@ -81,13 +81,13 @@ static void choose_image(struct cursor *self)
 	self->public.epoch = image && self->execs_left ? image->epoch : self->piece->epoch;
 }
 
-static void lose(struct cursor *self, enum flow_gap loss)
+static void lose(struct piece_flow *self, enum flow_gap loss)
 {
 	self->lost = true;
 	self->loss = loss;
 }
 
-static void open_piece(struct cursor *self)
+static void open_piece(struct piece_flow *self)
 {
 	const struct trace_piece *piece = &self->thread->pieces.items[self->public.next_piece++];
 	self->piece = piece;
@@ -102,14 +102,14 @@ static void open_piece(struct cursor *self)
 		lose(self, FLOW_GAP_DAMAGED);
 }
 
-static void pass_exec(struct cursor *self)
+static void pass_exec(struct piece_flow *self)
 {
 	self->execs_left -= self->execs_left > 0;
 	choose_image(self);
 }
 
 /* Takes the first item of the open piece that is in a known program. */
-static bool first_item(struct cursor *self, struct flow_item *item)
+static bool first_item(struct piece_flow *self, struct flow_item *item)
 {
 	while (self->inner && flow_next(self->inner, item) && item->kind != FLOW_END) {
 		if (self->public.image)
@@ -120,7 +120,7 @@ static bool first_item(struct cursor *self, struct flow_item *item)
 	return false;
 }
 
-static __attribute__((noinline)) void follow(struct cursor *self, const struct flow_item *item)
+static __attribute__((noinline)) void follow(struct piece_flow *self, const struct flow_item *item)
 {
 	if (item->kind == FLOW_EXEC)
 		pass_exec(self);
@@ -138,7 +138,7 @@ static __attribute__((noinline)) void follow(struct cursor *self, const struct f
 				    : UINT64_MAX;
 }
 
-static void find_next_start(struct cursor *self, struct flow_item *item)
+static void find_next_start(struct piece_flow *self, struct flow_item *item)
 {
 	flow_close(&self->inner);
 	while (self->public.next_piece < self->thread->pieces.count) {
@@ -158,7 +158,7 @@ static void find_next_start(struct cursor *self, struct flow_item *item)
 }
 
 /* Between pieces. */
-static __attribute__((noinline)) bool next_slowly(struct cursor *self, struct flow_item *item)
+static __attribute__((noinline)) bool next_slowly(struct piece_flow *self, struct flow_item *item)
 {
 	if (self->ended)
 		return false;
@@ -194,7 +194,7 @@ static __attribute__((noinline)) bool next_slowly(struct cursor *self, struct fl
 
 static bool next_item(struct flow *flow, struct flow_item *item)
 {
-	struct cursor *self = CONTAINER_OF(flow, struct cursor, public.flow);
+	struct piece_flow *self = CONTAINER_OF(flow, struct piece_flow, public.flow);
 	if (!self->holding && self->inner && flow_next(self->inner, item)) {
 		if (item->kind == FLOW_BLOCK && item->time < self->plain_until)
 			return true;
@@ -209,7 +209,7 @@ static bool next_item(struct flow *flow, struct flow_item *item)
 
 static void destroy(struct flow *flow)
 {
-	struct cursor *self = CONTAINER_OF(flow, struct cursor, public.flow);
+	struct piece_flow *self = CONTAINER_OF(flow, struct piece_flow, public.flow);
 	flow_close(&self->inner);
 	drop_table(self);
 	hardware_reader_deinit(&self->hardware);
@@ -220,7 +220,7 @@ static void destroy(struct flow *flow)
 struct trace_flow *trace_flow_open(const struct trace *trace, const struct trace_thread *thread,
 				   size_t first)
 {
-	struct cursor *self = xcalloc(1, sizeof(*self));
+	struct piece_flow *self = xcalloc(1, sizeof(*self));
 	self->public.flow = (struct flow){next_item, destroy};
 	self->public.image = thread->image;
 	self->public.epoch = thread->image->epoch;
@@ -232,7 +232,7 @@ struct trace_flow *trace_flow_open(const struct trace *trace, const struct trace
 
 void trace_flow_use_memory(struct trace_flow *flow, struct trace_memory memory)
 {
-	CONTAINER_OF(flow, struct cursor, public)->hardware.memory = memory;
+	CONTAINER_OF(flow, struct piece_flow, public)->hardware.memory = memory;
 }
 
 size_t trace_tail_piece(const struct trace_thread *thread, uint64_t bytes)

@@ -25,7 +25,7 @@
 #define COMPRESSION_MIN_BYTES 64
 
 /* A chunk on its way out. */
-struct job {
+struct write_job {
 	enum chunk_type type;
 	struct buffer fields;
 	struct buffer body;
@@ -47,7 +47,7 @@ struct trace_writer {
 	pthread_t thread;
 	pthread_mutex_t lock; /* over what follows */
 	pthread_cond_t changed;
-	VECTOR(struct job) queue;
+	VECTOR(struct write_job) queue;
 	size_t queued_bytes;
 	bool finishing;
 };
@@ -88,7 +88,7 @@ static bool compress_stream(struct trace_writer *writer, const uint8_t *data, si
 	return true;
 }
 
-static bool compress_body(struct trace_writer *writer, const struct job *job)
+static bool compress_body(struct trace_writer *writer, const struct write_job *job)
 {
 	writer->compressed.size = 0;
 	return writer->compressor && job->body.size >= COMPRESSION_MIN_BYTES &&
@@ -99,7 +99,7 @@ static bool compress_body(struct trace_writer *writer, const struct job *job)
 	       writer->compressed.size < job->body.size;
 }
 
-static void run_job(struct trace_writer *writer, struct job *job)
+static void run_job(struct trace_writer *writer, struct write_job *job)
 {
 	bool compressed = compress_body(writer, job);
 	struct bytes stored = bytes_of(compressed ? &writer->compressed : &job->body);
@@ -118,7 +118,7 @@ static void run_job(struct trace_writer *writer, struct job *job)
 	buffer_deinit(&job->body);
 }
 
-static size_t job_memory(const struct job *job)
+static size_t job_memory(const struct write_job *job)
 {
 	return sizeof(*job) + job->fields.capacity + job->body.capacity;
 }
@@ -132,7 +132,7 @@ static void *run_queue(void *context)
 			pthread_cond_wait(&writer->changed, &writer->lock);
 			continue;
 		}
-		struct job job = writer->queue.items[0];
+		struct write_job job = writer->queue.items[0];
 		vector_remove(&writer->queue, 0);
 		writer->queued_bytes -= job_memory(&job);
 		pthread_cond_broadcast(&writer->changed);
@@ -147,7 +147,7 @@ static void *run_queue(void *context)
 static void submit(struct trace_writer *writer, const struct chunk *chunk, struct buffer body,
 		   size_t first_size)
 {
-	struct job job = {.type = chunk->type, .body = body, .first_size = first_size};
+	struct write_job job = {.type = chunk->type, .body = body, .first_size = first_size};
 	chunk_encode_fields(chunk, &job.fields);
 	assert(job.fields.size <= CHUNK_MAX_FIELDS && body.size <= CHUNK_MAX_BODY);
 	if (!writer->threaded) {

@@ -2,30 +2,30 @@
 
 #define POOL_IN_KEY 48
 
-void allocations_deinit(struct allocations *ledger)
+void allocations_deinit(struct allocations *table)
 {
-	vector_deinit(&ledger->blocks);
-	map_deinit(&ledger->places);
-	*ledger = (struct allocations){0};
+	vector_deinit(&table->blocks);
+	map_deinit(&table->places);
+	*table = (struct allocations){0};
 }
 
-struct allocations allocations_copy(const struct allocations *ledger)
+struct allocations allocations_copy(const struct allocations *table)
 {
-	struct allocations copy = {.places = map_copy(&ledger->places)};
-	vector_append(&copy.blocks, ledger->blocks.items, ledger->blocks.count);
+	struct allocations copy = {.places = map_copy(&table->places)};
+	vector_append(&copy.blocks, table->blocks.items, table->blocks.count);
 	return copy;
 }
 
-static struct block *block_at(struct allocations *ledger, const struct hit_site *site,
+static struct block *block_at(struct allocations *table, const struct hit_site *site,
 			      address_t address)
 {
 	uint64_t key = address ^ (uint64_t)(site->about.flags >> SITE_POOL_SHIFT) << POOL_IN_KEY;
-	uint64_t place = map_get(&ledger->places, key);
+	uint64_t place = map_get(&table->places, key);
 	if (!place) {
-		vector_push(&ledger->blocks, (struct block){address});
-		map_put(&ledger->places, key, place = ledger->blocks.count);
+		vector_push(&table->blocks, (struct block){address});
+		map_put(&table->places, key, place = table->blocks.count);
 	}
-	return &ledger->blocks.items[place - 1];
+	return &table->blocks.items[place - 1];
 }
 
 /* realloc counts as releasing its block as it is entered, since from then on another thread may be
@@ -39,21 +39,21 @@ static void end_resize(struct block *old, pid_t tid, bool failed)
 		old->release = (struct deed){0};
 }
 
-static void allocate(struct allocations *ledger, const struct hit_value *values, struct deed deed)
+static void allocate(struct allocations *table, const struct hit_value *values, struct deed deed)
 {
 	size_t count = deed.site->fields.count;
 	address_t address = values[ALLOCATION_ADDRESS].number;
 	struct hit_value size =
 		count > ALLOCATION_SIZE ? values[ALLOCATION_SIZE] : (struct hit_value){0};
 	if (count > ALLOCATION_OLD && values[ALLOCATION_OLD].number)
-		end_resize(block_at(ledger, deed.site, values[ALLOCATION_OLD].number), deed.tid,
+		end_resize(block_at(table, deed.site, values[ALLOCATION_OLD].number), deed.tid,
 			   !address && size.number);
 	if (address || count <= ALLOCATION_OLD)
-		*block_at(ledger, deed.site, address) =
+		*block_at(table, deed.site, address) =
 			(struct block){address, size.number, size.known, deed};
 }
 
-bool allocations_take(struct allocations *ledger, const struct hit_site *site,
+bool allocations_take(struct allocations *table, const struct hit_site *site,
 		      const struct raw_hit *hit, pid_t tid, const void *origin,
 		      struct misdeed *misdeed)
 {
@@ -64,10 +64,10 @@ bool allocations_take(struct allocations *ledger, const struct hit_site *site,
 		return false;
 	struct deed deed = {site, values[RELEASE_CALLER].number, hit->time, tid, origin};
 	if (site->about.kind == SITE_ALLOCATE) {
-		allocate(ledger, values, deed);
+		allocate(table, values, deed);
 		return false;
 	}
-	struct block *block = block_at(ledger, site, values[RELEASE_ADDRESS].number);
+	struct block *block = block_at(table, site, values[RELEASE_ADDRESS].number);
 	bool handed_on = block->passing && block->passing != site && block->release.tid == tid;
 	bool is_null = !block->address && values[RELEASE_ADDRESS].field->format == FORMAT_HEX;
 	bool wrong = !handed_on && !block_is_live(block) && !is_null;

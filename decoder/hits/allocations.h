@@ -37,10 +37,10 @@ struct misdeed {
 	struct deed release;
 };
 
-void allocations_deinit(struct allocations *ledger);
-struct allocations allocations_copy(const struct allocations *ledger);
+void allocations_deinit(struct allocations *table);
+struct allocations allocations_copy(const struct allocations *table);
 /* Returns true, and fills in `misdeed`, for the release of something that is not live. */
-bool allocations_take(struct allocations *ledger, const struct hit_site *site,
+bool allocations_take(struct allocations *table, const struct hit_site *site,
 		      const struct raw_hit *hit, pid_t tid, const void *origin,
 		      struct misdeed *misdeed);
 

@@ -3,7 +3,7 @@
 #include "base/reader.h"
 
 /* The hits of one thread from one source, which are in order. */
-struct lane {
+struct hit_cursor {
 	struct hit hit;
 	uint32_t number;
 	size_t next_piece;
@@ -16,7 +16,7 @@ struct lane {
 struct hit_reader {
 	const struct trace *trace;
 	uint32_t kinds;
-	VECTOR(struct lane) heap; /* the earliest is first */
+	VECTOR(struct hit_cursor) heap; /* the earliest is first */
 };
 
 bool trace_has_sites(const struct trace *trace, uint32_t kinds)
@@ -27,55 +27,56 @@ bool trace_has_sites(const struct trace *trace, uint32_t kinds)
 	return false;
 }
 
-static bool load_piece(const struct trace *trace, struct lane *lane)
+static bool load_piece(const struct trace *trace, struct hit_cursor *cursor)
 {
-	while (lane->next_piece < lane->hit.thread->hits.count) {
-		const struct trace_hits *piece = &lane->hit.thread->hits.items[lane->next_piece++];
-		if (piece->about.lane != lane->number ||
-		    error_report(trace_read_body(trace, &piece->body, &lane->body)))
+	while (cursor->next_piece < cursor->hit.thread->hits.count) {
+		const struct trace_hits *piece =
+			&cursor->hit.thread->hits.items[cursor->next_piece++];
+		if (piece->about.lane != cursor->number ||
+		    error_report(trace_read_body(trace, &piece->body, &cursor->body)))
 			continue;
-		lane->rest = reader_over(lane->body.data, lane->body.size);
-		lane->hit.image = piece->image;
-		lane->hit.epoch = piece->epoch;
-		lane->raw->time = 0;
+		cursor->rest = reader_over(cursor->body.data, cursor->body.size);
+		cursor->hit.image = piece->image;
+		cursor->hit.epoch = piece->epoch;
+		cursor->raw->time = 0;
 		return true;
 	}
 	return false;
 }
 
-static bool advance(const struct hit_reader *reader, struct lane *lane)
+static bool advance(const struct hit_reader *reader, struct hit_cursor *cursor)
 {
 	const struct trace *trace = reader->trace;
-	if (!lane->raw)
-		lane->hit.raw = lane->raw =
-			xmalloc(sizeof(*lane->raw) + HIT_MAX_WORDS * sizeof(uint64_t));
+	if (!cursor->raw)
+		cursor->hit.raw = cursor->raw =
+			xmalloc(sizeof(*cursor->raw) + HIT_MAX_WORDS * sizeof(uint64_t));
 	for (;;) {
-		while (!reader_left(&lane->rest))
-			if (!load_piece(trace, lane))
+		while (!reader_left(&cursor->rest))
+			if (!load_piece(trace, cursor))
 				return false;
-		if (!hit_decode(&lane->rest, lane->raw)) {
-			error_report(reader_check(&lane->rest, "a chunk of hits"));
+		if (!hit_decode(&cursor->rest, cursor->raw)) {
+			error_report(reader_check(&cursor->rest, "a chunk of hits"));
 			continue;
 		}
-		const struct hit_site *site = lane->raw->site < trace->sites.count
-						      ? trace->sites.items[lane->raw->site]
+		const struct hit_site *site = cursor->raw->site < trace->sites.count
+						      ? trace->sites.items[cursor->raw->site]
 						      : NULL;
 		if (site && site->about.kind < 32 && reader->kinds >> site->about.kind & 1) {
-			lane->hit.site = site;
-			lane->time = lane->raw->time;
+			cursor->hit.site = site;
+			cursor->time = cursor->raw->time;
 			return true;
 		}
 	}
 }
 
-static void sink_down(struct hit_reader *reader, size_t index)
+static void sift_down(struct hit_reader *reader, size_t index)
 {
-	struct lane *heap = reader->heap.items;
+	struct hit_cursor *heap = reader->heap.items;
 	for (size_t child; (child = 2 * index + 1) < reader->heap.count; index = child) {
 		child += child + 1 < reader->heap.count && heap[child + 1].time < heap[child].time;
 		if (heap[index].time <= heap[child].time)
 			return;
-		struct lane moved = heap[index];
+		struct hit_cursor moved = heap[index];
 		heap[index] = heap[child];
 		heap[child] = moved;
 	}
@@ -93,28 +94,29 @@ struct hit_reader *hit_reader_open(const struct trace *trace,
 			if (piece->about.lane >= HIT_LANES || seen[piece->about.lane])
 				continue;
 			seen[piece->about.lane] = true;
-			vector_push(&reader->heap, (struct lane){.hit.thread = threads[i],
-								 .number = piece->about.lane,
-								 .time = piece->about.first_time});
+			vector_push(&reader->heap,
+				    (struct hit_cursor){.hit.thread = threads[i],
+							.number = piece->about.lane,
+							.time = piece->about.first_time});
 		}
 	}
 	for (size_t i = reader->heap.count; i-- > 0;)
-		sink_down(reader, i);
+		sift_down(reader, i);
 	return reader;
 }
 
-static void lane_deinit(struct lane *lane)
+static void cursor_deinit(struct hit_cursor *cursor)
 {
-	buffer_deinit(&lane->body);
-	free(lane->raw);
+	buffer_deinit(&cursor->body);
+	free(cursor->raw);
 }
 
 void hit_reader_close(struct hit_reader **reader)
 {
 	if (!*reader)
 		return;
-	vector_each(lane, &(*reader)->heap)
-		lane_deinit(lane);
+	vector_each(cursor, &(*reader)->heap)
+		cursor_deinit(cursor);
 	vector_deinit(&(*reader)->heap);
 	free(*reader);
 	*reader = NULL;
@@ -122,15 +124,16 @@ void hit_reader_close(struct hit_reader **reader)
 
 static void advance_first(struct hit_reader *reader)
 {
-	struct lane *first = reader->heap.items;
+	struct hit_cursor *first = reader->heap.items;
 	if (!advance(reader, first)) {
-		lane_deinit(first);
+		cursor_deinit(first);
 		*first = reader->heap.items[--reader->heap.count];
 	}
-	sink_down(reader, 0);
+	sift_down(reader, 0);
 }
 
-/* A lane is not read until its time has come, so threads that have come and gone take no memory. */
+/* A cursor is not read until its time has come, so threads that have come and gone take no memory.
+ */
 const struct hit *hit_reader_peek(struct hit_reader *reader)
 {
 	while (reader->heap.count && !reader->heap.items[0].raw)

@@ -27,7 +27,7 @@ enum {
 	INFO_COUNT,
 };
 
-struct span {
+struct aux_span {
 	uint64_t position; /* in the thread's ring, counting laps */
 	struct bytes packets;
 };
@@ -36,7 +36,7 @@ struct perf_thread {
 	pid_t pid;
 	pid_t tid;
 	const char *name;
-	VECTOR(struct span) spans;
+	VECTOR(struct aux_span) spans;
 	VECTOR(uint64_t) truncations; /* positions */
 };
 
@@ -129,7 +129,7 @@ static void take_mapping(struct perf_data *data, struct perf_file_record *record
 static void take_packets(struct perf_data *data, struct perf_file_record *record)
 {
 	struct reader *fields = &record->fields;
-	struct span span = {reader_number(fields, 8), record->payload};
+	struct aux_span span = {reader_number(fields, 8), record->payload};
 	uint64_t now = reader_number(fields, 8);
 	reader_bytes(fields, 4); /* the ring's index */
 	struct perf_thread *thread = thread_of(data, 0, (pid_t)reader_number(fields, 4));
@@ -274,7 +274,7 @@ static void write_thread(struct trace_writer *writer, const struct perf_data *da
 	bool after_loss = false;
 	size_t cuts = 0;
 	vector_each(span, &thread->spans) {
-		const struct span *next =
+		const struct aux_span *next =
 			span + 1 < thread->spans.items + thread->spans.count ? span + 1 : NULL;
 		uint64_t size = span->packets.size, done = 0;
 		bool joins = next && !data->info[INFO_SNAPSHOT] &&

@@ -43,7 +43,7 @@ static uint64_t decode_bare(const struct hardware_piece *piece)
 {
 	struct pt_config config = pt_configure(piece->bytes, piece->size, &(struct pt_origin){0});
 	struct pt_block_decoder *decoder = pt_blk_alloc_decoder(&config);
-	pt_blk_set_image(decoder, code_cache_image(piece->code));
+	pt_blk_set_image(decoder, code_store_image(piece->code));
 	uint64_t count = 0;
 	for (int status = pt_blk_sync_forward(decoder); status >= 0;) {
 		struct pt_event event;
@@ -85,8 +85,8 @@ static struct error *measure(const char *path)
 	uint64_t counts[2] = {0};
 	double rates[2] = {0};
 	for (int turn = 0; turn < 2 * TURNS; turn++) {
-		CLEANUP(code_cache_destroy) struct code_cache *code = NULL;
-		TRY(code_cache_create(&program.source, &code));
+		CLEANUP(code_store_destroy) struct code_store *code = NULL;
+		TRY(code_store_create(&program.source, &code));
 		clock_t start = clock();
 		counts[turn % 2] = decoders[turn % 2](
 			&(struct hardware_piece){packets.data, packets.size, .code = code});

@@ -60,19 +60,19 @@ struct instruction cpu_decode(uint64_t address, const uint8_t *bytes, size_t siz
 				    decoded.meta.category == ZYDIS_CATEGORY_INTERRUPT};
 }
 
-static bool one_in(struct event *event, unsigned count)
+static bool one_in(struct simulated_event *event, unsigned count)
 {
 	event->pt.random = event->pt.random * 1103515245 + 12345;
 	return (event->pt.random >> 16) % count == 0;
 }
 
-static void put(struct event *event, uint64_t bytes, size_t size)
+static void put(struct simulated_event *event, uint64_t bytes, size_t size)
 {
 	event->pt.since_psb += size;
 	ring_aux_write(event, &bytes, size);
 }
 
-static void put_ip(struct event *event, unsigned opcode, uint64_t ip)
+static void put_ip(struct simulated_event *event, unsigned opcode, uint64_t ip)
 {
 	uint64_t changed = ip ^ event->pt.last_ip;
 	unsigned form = !(changed >> 16) ? 1 : !(changed >> 32) ? 2 : 3;
@@ -82,7 +82,7 @@ static void put_ip(struct event *event, unsigned opcode, uint64_t ip)
 }
 
 /* TIPs may wait until the TNT that was filling when they happened has gone out. */
-static void flush(struct event *event)
+static void flush(struct simulated_event *event)
 {
 	struct pt_state *pt = &event->pt;
 	uint64_t bits = UINT64_C(1) << pt->tnt_count | pt->tnt;
@@ -100,7 +100,7 @@ static void flush(struct event *event)
 		put(event, 0, 1 + one_in(event, 2)); /* PAD */
 }
 
-static void put_tnt(struct event *event, bool taken)
+static void put_tnt(struct simulated_event *event, bool taken)
 {
 	struct pt_state *pt = &event->pt;
 	pt->tnt = pt->tnt << 1 | taken;
@@ -108,7 +108,7 @@ static void put_tnt(struct event *event, bool taken)
 		flush(event);
 }
 
-static void put_tip(struct event *event, uint64_t ip)
+static void put_tip(struct simulated_event *event, uint64_t ip)
 {
 	struct pt_state *pt = &event->pt;
 	pt->deferred[pt->deferred_count++] = ip;
@@ -116,12 +116,12 @@ static void put_tip(struct event *event, uint64_t ip)
 		flush(event);
 }
 
-static unsigned mtc_period(const struct event *event)
+static unsigned mtc_period(const struct simulated_event *event)
 {
 	return event->attr.config >> 14 & 0xf;
 }
 
-static void put_tsc(struct event *event)
+static void put_tsc(struct simulated_event *event)
 {
 	uint64_t tsc = __rdtsc(), crystal = tsc / TSC_PER_CRYSTAL_TICK;
 	if (event->attr.config & CONFIG_TSC)
@@ -135,7 +135,7 @@ static void put_tsc(struct event *event)
 
 /* A real CPU would send every MTC. Stepping is so slow that they would crowd out all else, so these
  * come only around the kernel, and a long wait counts as having been off the CPU. */
-static void put_time(struct event *event)
+static void put_time(struct simulated_event *event)
 {
 	uint64_t mtc = __rdtsc() / TSC_PER_CRYSTAL_TICK >> mtc_period(event);
 	if (!event->pt.timed || !(event->attr.config & CONFIG_MTC) || mtc - event->pt.mtc > 200)
@@ -144,7 +144,7 @@ static void put_time(struct event *event)
 		put(event, 0x59 | (event->pt.mtc = mtc) << 8, 2);
 }
 
-static void put_psb_if_due(struct event *event, uint64_t pc)
+static void put_psb_if_due(struct simulated_event *event, uint64_t pc)
 {
 	struct pt_state *pt = &event->pt;
 	if (pt->synced && pt->since_psb < (UINT64_C(2048) << (event->attr.config >> 24 & 0xf)))
@@ -163,7 +163,7 @@ static void put_psb_if_due(struct event *event, uint64_t pc)
 	put(event, 0x2302, 2); /* PSBEND */
 }
 
-static void enter_user(struct event *event, uint64_t pc)
+static void enter_user(struct simulated_event *event, uint64_t pc)
 {
 	put_psb_if_due(event, pc);
 	if (event->pt.in_user)
@@ -174,7 +174,7 @@ static void enter_user(struct event *event, uint64_t pc)
 	event->pt.in_user = true;
 }
 
-static void leave_user(struct event *event)
+static void leave_user(struct simulated_event *event)
 {
 	flush(event);
 	put(event, TIP_PGD, 1);
@@ -182,7 +182,8 @@ static void leave_user(struct event *event)
 }
 
 /* A return that goes where its call said is a taken bit. A call to the next instruction is none. */
-static void trace_branch(struct event *event, const struct instruction *instruction, uint64_t next)
+static void trace_branch(struct simulated_event *event, const struct instruction *instruction,
+			 uint64_t next)
 {
 	struct pt_state *pt = &event->pt;
 	uint64_t end = instruction->address + instruction->length;
@@ -214,13 +215,13 @@ static void trace_branch(struct event *event, const struct instruction *instruct
 	}
 }
 
-static bool within_loss(const struct event *event, long start)
+static bool within_loss(const struct simulated_event *event, long start)
 {
 	return start && event->instructions - start < LOST_INSTRUCTIONS;
 }
 
 /* Returns false while the trace is being lost. */
-static bool pt_is_tracing(struct event *event, uint64_t pc)
+static bool pt_is_tracing(struct simulated_event *event, uint64_t pc)
 {
 	bool overflowing = within_loss(event, overflow_at);
 	if (within_loss(event, vmx_at)) {
@@ -239,7 +240,8 @@ static bool pt_is_tracing(struct event *event, uint64_t pc)
 	return !overflowing;
 }
 
-static void bts_ran(struct event *event, const struct instruction *instruction, uint64_t next)
+static void bts_ran(struct simulated_event *event, const struct instruction *instruction,
+		    uint64_t next)
 {
 	const uint64_t kernel = 0xffffffff81000000,
 		       end = instruction->address + instruction->length;
@@ -259,7 +261,7 @@ static void bts_ran(struct event *event, const struct instruction *instruction, 
 		ring_bts_add(event, instruction->address, next);
 }
 
-void cpu_ran(struct event *event, const struct instruction *instruction, uint64_t next)
+void cpu_ran(struct simulated_event *event, const struct instruction *instruction, uint64_t next)
 {
 	if (!event || !event->enabled || silent ||
 	    (instruction->repeats && next == instruction->address))
@@ -275,7 +277,7 @@ void cpu_ran(struct event *event, const struct instruction *instruction, uint64_
 	}
 }
 
-void cpu_interrupted(struct event *event, uint64_t pc, bool was_in_user)
+void cpu_interrupted(struct simulated_event *event, uint64_t pc, bool was_in_user)
 {
 	if (!event || !event->enabled || silent || !event->is_pt || event->losing ||
 	    within_loss(event, vmx_at) || (!event->pt.in_user && !was_in_user))

@@ -18,7 +18,7 @@
 #define BIT(n) (UINT64_C(1) << (n))
 
 static char machine[PAGE / 2];
-static struct event *events;
+static struct simulated_event *events;
 static long locked_pages;
 
 void *real_function(const char *name)
@@ -78,17 +78,17 @@ EXPORT int open(const char *path, int flags, ...)
 	return openat(AT_FDCWD, path, flags, mode);
 }
 
-struct event *event_of_thread(pid_t tid)
+struct simulated_event *event_of_thread(pid_t tid)
 {
-	struct event *event = events;
+	struct simulated_event *event = events;
 	while (event && event->tid != tid)
 		event = event->next;
 	return event;
 }
 
-static struct event *event_of_fd(int fd)
+static struct simulated_event *event_of_fd(int fd)
 {
-	struct event *event = events;
+	struct simulated_event *event = events;
 	while (event && event->fd != fd)
 		event = event->next;
 	return event;
@@ -143,9 +143,9 @@ static int open_event(const struct perf_event_attr *attr, pid_t tid, int cpu)
 	errno = refusal(attr, tid, cpu, is_pt);
 	if (errno)
 		return -1;
-	struct event *event = malloc(sizeof(*event));
-	*event =
-		(struct event){events, eventfd(0, EFD_CLOEXEC), tid, *attr, is_pt, !attr->disabled};
+	struct simulated_event *event = malloc(sizeof(*event));
+	*event = (struct simulated_event){events, eventfd(0, EFD_CLOEXEC), tid, *attr,
+					  is_pt,  !attr->disabled};
 	events = event;
 	return event->fd;
 }
@@ -181,7 +181,8 @@ static void *map_twice(size_t size, int protection, void *ours)
 	return theirs;
 }
 
-static bool mapping_is_valid(const struct event *event, size_t size, int flags, off_t offset)
+static bool mapping_is_valid(const struct simulated_event *event, size_t size, int flags,
+			     off_t offset)
 {
 	size_t pages = size / PAGE - !offset;
 	if (event->attr.inherit || !(flags & MAP_SHARED) || size % PAGE || pages & (pages - 1))
@@ -195,7 +196,7 @@ static bool mapping_is_valid(const struct event *event, size_t size, int flags, 
 
 EXPORT void *mmap(void *address, size_t size, int protection, int flags, int fd, off_t offset)
 {
-	struct event *event = event_of_fd(fd);
+	struct simulated_event *event = event_of_fd(fd);
 	if (!event)
 		return REAL(mmap)(address, size, protection, flags, fd, offset);
 	if (!mapping_is_valid(event, size, flags, offset)) {
@@ -216,7 +217,7 @@ EXPORT void *mmap(void *address, size_t size, int protection, int flags, int fd,
 	return theirs;
 }
 
-static void set_enabled(struct event *event, bool enabled)
+static void set_enabled(struct simulated_event *event, bool enabled)
 {
 	if (event->tid == gettid() && !enabled)
 		step_self(false);
@@ -234,7 +235,7 @@ static void set_enabled(struct event *event, bool enabled)
 
 EXPORT int munmap(void *address, size_t size)
 {
-	for (struct event *event = events; event; event = event->next) {
+	for (struct simulated_event *event = events; event; event = event->next) {
 		if (address != event->user_aux && address != event->user_page)
 			continue;
 		set_enabled(event, false);
@@ -251,7 +252,7 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 	va_start(list, request);
 	void *argument = va_arg(list, void *);
 	va_end(list);
-	struct event *event = event_of_fd(fd);
+	struct simulated_event *event = event_of_fd(fd);
 	if (!event)
 		return REAL(ioctl)(fd, request, argument);
 	if (request != PERF_EVENT_IOC_ENABLE && request != PERF_EVENT_IOC_DISABLE) {
@@ -264,8 +265,8 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 
 EXPORT int close(int fd)
 {
-	for (struct event **link = &events; *link; link = &(*link)->next) {
-		struct event *event = *link;
+	for (struct simulated_event **link = &events; *link; link = &(*link)->next) {
+		struct simulated_event *event = *link;
 		if (event->fd == fd) {
 			*link = event->next;
 			free(event);

@@ -20,14 +20,14 @@ bool ring_lets_reader_in(void)
 	return was_full || !knob("deaf");
 }
 
-static void wake(const struct event *event, bool urgent)
+static void wake(const struct simulated_event *event, bool urgent)
 {
 	any_full |= urgent;
 	if (urgent || !knob("deaf"))
 		eventfd_write(event->fd, 1);
 }
 
-static uint64_t now(const struct event *event)
+static uint64_t now(const struct simulated_event *event)
 {
 	/* The default clock is the scheduler's, which is none of the others. */
 	struct timespec time;
@@ -35,19 +35,20 @@ static uint64_t now(const struct event *event)
 	return time.tv_sec * UINT64_C(1000000000) + time.tv_nsec;
 }
 
-static size_t trailer_size(const struct event *event)
+static size_t trailer_size(const struct simulated_event *event)
 {
 	return event->attr.sample_id_all && event->attr.sample_type & PERF_SAMPLE_TIME ? 8 : 0;
 }
 
-static void put_data(struct event *event, const void *bytes, size_t size)
+static void put_data(struct simulated_event *event, const void *bytes, size_t size)
 {
 	uint8_t *ring = (uint8_t *)event->page + PAGE;
 	for (size_t i = 0; i < size; i++)
 		memcpy(ring + event->data_head++ % event->data_size, (const uint8_t *)bytes + i, 1);
 }
 
-static void put_record(struct event *event, uint32_t type, const void *fields, size_t size)
+static void put_record(struct simulated_event *event, uint32_t type, const void *fields,
+		       size_t size)
 {
 	size_t trailer = type == PERF_RECORD_SAMPLE ? 0 : trailer_size(event);
 	struct perf_event_header header = {type, PERF_RECORD_MISC_USER, 8 + size + trailer};
@@ -57,7 +58,7 @@ static void put_record(struct event *event, uint32_t type, const void *fields, s
 }
 
 /* All of a batch fits, or all is lost. A loss is told just before the next batch that fits. */
-static bool begin_output(struct event *event, size_t size)
+static bool begin_output(struct simulated_event *event, size_t size)
 {
 	if (!event->data_size)
 		return false;
@@ -75,7 +76,7 @@ static bool begin_output(struct event *event, size_t size)
 	return true;
 }
 
-static void end_output(struct event *event)
+static void end_output(struct simulated_event *event)
 {
 	event->page->data_head = event->data_head;
 	uint64_t watermark = event->attr.watermark ? event->attr.wakeup_watermark : 0;
@@ -86,7 +87,7 @@ static void end_output(struct event *event)
 	}
 }
 
-static void output(struct event *event, uint32_t type, const void *fields, size_t size)
+static void output(struct simulated_event *event, uint32_t type, const void *fields, size_t size)
 {
 	if (!begin_output(event, 8 + size + trailer_size(event)))
 		return;
@@ -94,7 +95,7 @@ static void output(struct event *event, uint32_t type, const void *fields, size_
 	end_output(event);
 }
 
-static void drain_bts(struct event *event)
+static void drain_bts(struct simulated_event *event)
 {
 	uint64_t fields = event->attr.sample_type & SAMPLE_FIELDS;
 	size_t count = event->bts_count, size = 8 * __builtin_popcountll(fields);
@@ -115,7 +116,7 @@ static void drain_bts(struct event *event)
 	end_output(event);
 }
 
-void ring_bts_add(struct event *event, uint64_t from, uint64_t to)
+void ring_bts_add(struct simulated_event *event, uint64_t from, uint64_t to)
 {
 	event->bts[event->bts_count][0] = from;
 	event->bts[event->bts_count++][1] = to;
@@ -123,7 +124,7 @@ void ring_bts_add(struct event *event, uint64_t from, uint64_t to)
 		drain_bts(event);
 }
 
-static void end_aux(struct event *event)
+static void end_aux(struct simulated_event *event)
 {
 	if (!event->aux_open)
 		return;
@@ -144,7 +145,7 @@ static void end_aux(struct event *event)
 }
 
 /* The CPU is told where to stop as the transaction begins, and can stop only at a page's end. */
-static void begin_aux(struct event *event)
+static void begin_aux(struct simulated_event *event)
 {
 	event->aux_open = true;
 	event->aux_limit = UINT64_MAX;
@@ -152,7 +153,7 @@ static void begin_aux(struct event *event)
 		event->aux_limit = (event->page->aux_tail + event->aux_size) / PAGE * PAGE;
 }
 
-static void truncate_aux(struct event *event)
+static void truncate_aux(struct simulated_event *event)
 {
 	/* With no room at all from the start, there is not even a record. */
 	if (event->aux_position == event->aux_published)
@@ -164,7 +165,7 @@ static void truncate_aux(struct event *event)
 	wake(event, true);
 }
 
-void ring_aux_write(struct event *event, const void *bytes, size_t size)
+void ring_aux_write(struct simulated_event *event, const void *bytes, size_t size)
 {
 	uint64_t watermark =
 		event->attr.aux_watermark ? event->attr.aux_watermark : event->aux_size / 2;
@@ -184,7 +185,7 @@ void ring_aux_write(struct event *event, const void *bytes, size_t size)
 	}
 }
 
-void ring_publish(struct event *event)
+void ring_publish(struct simulated_event *event)
 {
 	if (event->is_pt)
 		end_aux(event);
@@ -192,7 +193,7 @@ void ring_publish(struct event *event)
 		drain_bts(event);
 }
 
-void ring_note_mapping(struct event *event, uint64_t address)
+void ring_note_mapping(struct simulated_event *event, uint64_t address)
 {
 	if (!event || !event->enabled || !event->attr.mmap2)
 		return;

@@ -69,8 +69,8 @@ struct pt_state {
 
 #define BTS_BATCH 2560
 
-struct event {
-	struct event *next;
+struct simulated_event {
+	struct simulated_event *next;
 	int fd;
 	pid_t tid;
 	struct perf_event_attr attr;
@@ -103,24 +103,24 @@ struct event {
 /* kernel.c */
 long knob(const char *name);
 void log_bytes(const char *name, const void *bytes, size_t size);
-struct event *event_of_thread(pid_t tid);
+struct simulated_event *event_of_thread(pid_t tid);
 
 /* rings.c */
-void ring_aux_write(struct event *event, const void *bytes, size_t size);
-void ring_bts_add(struct event *event, uint64_t from, uint64_t to);
-void ring_note_mapping(struct event *event, uint64_t address);
+void ring_aux_write(struct simulated_event *event, const void *bytes, size_t size);
+void ring_bts_add(struct simulated_event *event, uint64_t from, uint64_t to);
+void ring_note_mapping(struct simulated_event *event, uint64_t address);
 /* Whether trstub should get to look at the rings, which a deaf kernel delays until one is full. */
 bool ring_lets_reader_in(void);
 /* As when the thread leaves its CPU. */
-void ring_publish(struct event *event);
+void ring_publish(struct simulated_event *event);
 
 /* cpu.c. Each takes NULL for a thread without an event. */
 void cpu_configure(void);
 struct instruction cpu_decode(uint64_t address, const uint8_t *bytes, size_t size);
-void cpu_ran(struct event *event, const struct instruction *instruction, uint64_t next);
+void cpu_ran(struct simulated_event *event, const struct instruction *instruction, uint64_t next);
 /* An interrupt, a trap or a fault took the thread into the kernel before the instruction at `pc`.
  */
-void cpu_interrupted(struct event *event, uint64_t pc, bool was_in_user);
+void cpu_interrupted(struct simulated_event *event, uint64_t pc, bool was_in_user);
 
 /* tracee.c: steps the calling thread with the trap flag. */
 void step_self(bool on);

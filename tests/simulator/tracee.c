@@ -23,7 +23,7 @@
 /* A thread that never stops by itself must not keep trstub from its other work. */
 #define STEPS_PER_WAIT 500
 
-enum motion {
+enum tracee_motion {
 	STILL,
 	STEPPING,
 	CALLING,
@@ -36,7 +36,7 @@ struct tracee {
 	bool in_syscall;
 	bool interrupt_wanted;
 	enum __ptrace_request asked;
-	enum motion motion;
+	enum tracee_motion motion;
 	struct instruction instruction;
 };
 
@@ -138,7 +138,7 @@ static bool step_trap_is_queued(pid_t tid)
 
 /* These return whether trstub is to see the stop. */
 
-static bool on_syscall_stop(struct tracee *tracee, struct event *event)
+static bool on_syscall_stop(struct tracee *tracee, struct simulated_event *event)
 {
 	struct user_regs_struct call = registers_of(tracee->tid);
 	tracee->in_syscall = !tracee->in_syscall;
@@ -151,7 +151,8 @@ static bool on_syscall_stop(struct tracee *tracee, struct event *event)
 	return tracee->asked == PTRACE_SYSCALL;
 }
 
-static bool on_signal_stop(struct tracee *tracee, struct event *event, enum motion motion)
+static bool on_signal_stop(struct tracee *tracee, struct simulated_event *event,
+			   enum tracee_motion motion)
 {
 	siginfo_t info = {0};
 	trace(PTRACE_GETSIGINFO, tracee->tid, 0, (uintptr_t)&info);
@@ -174,8 +175,8 @@ static bool on_signal_stop(struct tracee *tracee, struct event *event, enum moti
 
 static bool on_stop(struct tracee *tracee, int status)
 {
-	struct event *event = event_of_thread(tracee->tid);
-	enum motion motion = tracee->motion;
+	struct simulated_event *event = event_of_thread(tracee->tid);
+	enum tracee_motion motion = tracee->motion;
 	tracee->motion = STILL;
 	int kind = status >> 16;
 	if (kind && kind != PTRACE_EVENT_STOP) {

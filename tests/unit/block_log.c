@@ -5,7 +5,7 @@
 #include "base/buffer.h"
 #include "tests/unit/unit.h"
 
-struct fixture {
+struct log_fixture {
 	struct path_table paths;
 	struct block_log log;
 	struct buffer text;
@@ -30,7 +30,8 @@ enum {
 	block_log_append(&(self)->log, (uint32_t[]){__VA_ARGS__},                                  \
 			 ARRAY_SIZE(((uint32_t[]){__VA_ARGS__})), pc)
 
-static void add_path(struct fixture *self, const char *code, const struct path_segment *segments)
+static void add_path(struct log_fixture *self, const char *code,
+		     const struct path_segment *segments)
 {
 	struct path path = {segments, (const uint8_t *)code, .start = segments[0].address};
 	while (segments[path.segment_count].size)
@@ -42,7 +43,7 @@ static void add_path(struct fixture *self, const char *code, const struct path_s
 
 static int set_up(void **state)
 {
-	struct fixture *self = *state = xcalloc(1, sizeof(*self));
+	struct log_fixture *self = *state = xcalloc(1, sizeof(*self));
 	/* FORK: nop; je 120; nop; nop; jne 120; jmp 120 */
 	PATH(self, "\x90\x74\x1d\x90\x90\x75\x19\xeb\x17", {0x100, 9});
 	/* LOOP, unrolled twice: nop; jne 200 */
@@ -61,7 +62,7 @@ static int set_up(void **state)
 
 static int tear_down(void **state)
 {
-	struct fixture *self = *state;
+	struct log_fixture *self = *state;
 	path_table_deinit(&self->paths);
 	block_log_deinit(&self->log);
 	buffer_deinit(&self->text);
@@ -70,7 +71,7 @@ static int tear_down(void **state)
 }
 
 /* The flow as "BEGIN*COUNT" for a block and "KIND@BEGIN" for the rest. Checks continuity. */
-static const char *describe(struct fixture *self, uint64_t from)
+static const char *describe(struct log_fixture *self, uint64_t from)
 {
 	static const char *const kinds[] = {NULL, "signal", "abort", "jump", "gap", "exec", "end"};
 	CLEANUP(flow_close) struct flow *flow = block_log_read(&self->log, &self->paths, from);
@@ -98,7 +99,7 @@ static const char *describe(struct fixture *self, uint64_t from)
 
 static void a_path_is_left_by_the_first_branch_that_fits(void **state)
 {
-	struct fixture *self = *state;
+	struct log_fixture *self = *state;
 	EXPECT(self, "end@100");
 	APPEND(self, 0x7, ENTER(FORK), ENTER(TARGET));
 	EXPECT(self, "100*2 120*1 end@7");
@@ -114,7 +115,7 @@ static void a_path_is_left_by_the_first_branch_that_fits(void **state)
 
 static void a_leave_cuts_a_path_at_any_instruction(void **state)
 {
-	struct fixture *self = *state;
+	struct log_fixture *self = *state;
 	APPEND(self, 0x104, ENTER(FORK), LEAVE(0), ENTER(FORK), LEAVE(4));
 	EXPECT(self, "100*2 103*1 end@104");
 	APPEND(self, 0x306, ENTER(CALLS));
@@ -125,7 +126,7 @@ static void a_leave_cuts_a_path_at_any_instruction(void **state)
 
 static void events_keep_their_details_and_all_64_bits(void **state)
 {
-	struct fixture *self = *state;
+	struct log_fixture *self = *state;
 	APPEND(self, 0xffffffffff600000, ENTER(ELSEWHERE));
 	block_log_event(&self->log, FLOW_SIGNAL, 11, 0x1);
 	block_log_event(&self->log, FLOW_GAP, FLOW_GAP_OVERFLOW, 0x2);
@@ -142,7 +143,7 @@ static void events_keep_their_details_and_all_64_bits(void **state)
 
 static void times_go_to_the_last_block_of_their_path(void **state)
 {
-	struct fixture *self = *state;
+	struct log_fixture *self = *state;
 	const uint32_t words[] = {
 		0xb8000009, 0xc0000009,       ENTER(CALLS), 0xbc000005,
 		0xb8665544, 0xc0998877,       0xc0ffbbaa,   0xb8000001,
@@ -164,7 +165,7 @@ static void times_go_to_the_last_block_of_their_path(void **state)
 
 static void a_restarted_system_call_is_no_gap(void **state)
 {
-	struct fixture *self = *state;
+	struct log_fixture *self = *state;
 	APPEND(self, 0x402, ENTER(KERNEL), ENTER(EMPTY), ENTER(AFTER_KERNEL), LEAVE(0));
 	uint64_t seal = block_log_seal(&self->log);
 	assert_int_equal(block_log_seal(&self->log), seal);
@@ -183,7 +184,7 @@ static void a_restarted_system_call_is_no_gap(void **state)
 
 static void nonsense_is_a_gap(void **state)
 {
-	struct fixture *self = *state;
+	struct log_fixture *self = *state;
 	APPEND(self, 0x7, ENTER(AFTER_KERNEL), ENTER(ELSEWHERE));
 	EXPECT(self, "402*1 damage 500*1 end@7");
 	APPEND(self, 0x7, ENTER(FORK), LEAVE(3), ENTER(ELSEWHERE));
@@ -196,7 +197,7 @@ static void nonsense_is_a_gap(void **state)
 
 static void random_words_give_a_continuous_flow(void **state)
 {
-	struct fixture *self = *state;
+	struct log_fixture *self = *state;
 	unsigned seed = 1;
 	for (int i = 0; i < 20000; i++) {
 		uint32_t low = rand_r(&seed) % 22;
@@ -229,7 +230,7 @@ static void append_positions(struct block_log *log, size_t count)
 
 static void the_ring_keeps_the_newest_words(void **state)
 {
-	struct block_log *log = &((struct fixture *)*state)->log;
+	struct block_log *log = &((struct log_fixture *)*state)->log;
 	append_positions(log, 1000);
 	append_positions(log, 100);
 	expect_newest(log, 1024);
@@ -245,7 +246,7 @@ static void the_ring_keeps_the_newest_words(void **state)
 
 static void a_ring_that_wraps_inside_a_record_starts_after_it(void **state)
 {
-	struct fixture *self = *state;
+	struct log_fixture *self = *state;
 	block_log_event(&self->log, FLOW_JUMP, 0, 0x200);
 	for (int i = 0; i < 511; i++)
 		APPEND(self, 0x200, ENTER(LOOP), LEAVE(0));

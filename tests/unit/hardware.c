@@ -54,12 +54,12 @@ static size_t read_code(struct code_source *source, const struct code_region *re
 static int set_up(void **state)
 {
 	static struct code_source source = {find_code, read_code};
-	return error_report(code_cache_create(&source, (struct code_cache **)state));
+	return error_report(code_store_create(&source, (struct code_store **)state));
 }
 
 static int tear_down(void **state)
 {
-	code_cache_destroy((struct code_cache **)state);
+	code_store_destroy((struct code_store **)state);
 	return 0;
 }
 

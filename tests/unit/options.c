@@ -3,7 +3,7 @@
 #include "base/units.h"
 #include "tests/unit/unit.h"
 
-struct settings {
+struct test_settings {
 	bool all;
 	uint64_t depth;
 	uint64_t time;
@@ -11,11 +11,11 @@ struct settings {
 };
 
 static const struct option_spec specs[] = {
-	{"all", 'a', NULL, option_set, offsetof(struct settings, all), "", "OPTIONS_TEST_ALL"},
-	{"depth", 'D', "N", option_count, offsetof(struct settings, depth), "",
+	{"all", 'a', NULL, option_set, offsetof(struct test_settings, all), "", "OPTIONS_TEST_ALL"},
+	{"depth", 'D', "N", option_count, offsetof(struct test_settings, depth), "",
 	 "OPTIONS_TEST_DEPTH"},
-	{"time", 't', "T", option_time, offsetof(struct settings, time), ""},
-	{"name", 'F', "NAME", option_list, offsetof(struct settings, names), ""},
+	{"time", 't', "T", option_time, offsetof(struct test_settings, time), ""},
+	{"name", 'F', "NAME", option_list, offsetof(struct test_settings, names), ""},
 	{0},
 };
 static const struct option_group groups[] = {{NULL, specs}, {0}};
@@ -28,7 +28,7 @@ static void check(enum option_order order, const char *line, const char *expecte
 	char *rest = copy;
 	for (size_t i = 0; rest; i++)
 		words[i] = strsep(&rest, " ");
-	struct settings settings = {0};
+	struct test_settings settings = {0};
 	word_list operands = {0};
 	bool help = false;
 	struct error *error = options_parse(groups, order, words, &settings, &operands, &help);

@@ -9,7 +9,7 @@ enum {
 	TID = 41
 };
 
-struct fixture {
+struct trace_fixture {
 	struct buffer bytes;
 	struct trace_writer *writer;
 	struct path_writer *paths;
@@ -19,7 +19,8 @@ struct fixture {
 	struct trace *trace;
 };
 
-static path_id add_path(struct fixture *self, address_t start, const char *code, uint32_t size)
+static path_id add_path(struct trace_fixture *self, address_t start, const char *code,
+			uint32_t size)
 {
 	struct path_segment segment = {start, size};
 	return path_table_add(&self->table,
@@ -30,7 +31,7 @@ static path_id add_path(struct fixture *self, address_t start, const char *code,
 
 static int set_up(void **state)
 {
-	struct fixture *self = *state = xcalloc(1, sizeof(*self));
+	struct trace_fixture *self = *state = xcalloc(1, sizeof(*self));
 	self->writer = trace_writer_to_buffer(&self->bytes);
 	self->paths = path_writer_create(self->writer);
 	self->blocks = block_writer_create(self->paths, TID);
@@ -46,7 +47,7 @@ static int set_up(void **state)
 
 static int tear_down(void **state)
 {
-	struct fixture *self = *state;
+	struct trace_fixture *self = *state;
 	trace_close(&self->trace);
 	buffer_deinit(&self->bytes);
 	path_table_deinit(&self->table);
@@ -55,13 +56,13 @@ static int tear_down(void **state)
 	return 0;
 }
 
-static void reopen(struct fixture *self, size_t size)
+static void reopen(struct trace_fixture *self, size_t size)
 {
 	trace_close(&self->trace);
 	assert_null(trace_open_memory("test", self->bytes.data, size, &self->trace));
 }
 
-static void finish(struct fixture *self, address_t pc)
+static void finish(struct trace_fixture *self, address_t pc)
 {
 	block_writer_close(self->blocks, pc);
 	path_writer_destroy(self->paths);
@@ -74,7 +75,7 @@ static void finish(struct fixture *self, address_t pc)
 			    ARRAY_SIZE(((uint32_t[]){__VA_ARGS__})))
 
 /* Enough for several chunks. */
-static void write_long_run(struct fixture *self)
+static void write_long_run(struct trace_fixture *self)
 {
 	uint32_t seed = 1;
 	for (int i = 0; i < 400000; i++) {
@@ -87,27 +88,27 @@ static void write_long_run(struct fixture *self)
 	finish(self, 0x300);
 }
 
-struct census {
+struct flow_summary {
 	size_t blocks;
 	size_t gaps;
 };
 
-static struct census count_items(const struct trace *trace)
+static struct flow_summary count_items(const struct trace *trace)
 {
-	struct census census = {0};
+	struct flow_summary summary = {0};
 	vector_each(thread, &trace->threads) {
 		CLEANUP(flow_close) struct flow *flow = &trace_flow_open(trace, *thread, 0)->flow;
 		for (struct flow_item item; flow_next(flow, &item);) {
-			census.blocks += item.kind == FLOW_BLOCK;
-			census.gaps += item.kind == FLOW_GAP;
+			summary.blocks += item.kind == FLOW_BLOCK;
+			summary.gaps += item.kind == FLOW_GAP;
 		}
 	}
-	return census;
+	return summary;
 }
 
 static void chunks_give_the_flow_of_the_log(void **state)
 {
-	struct fixture *self = *state;
+	struct trace_fixture *self = *state;
 	write_long_run(self);
 	const struct trace_thread *thread = trace_find_thread(self->trace, TID);
 	assert_true(self->trace->complete);
@@ -125,11 +126,11 @@ static void chunks_give_the_flow_of_the_log(void **state)
 
 static void a_cut_file_reads_up_to_the_cut(void **state)
 {
-	struct fixture *self = *state;
+	struct trace_fixture *self = *state;
 	write_long_run(self);
 	size_t all = count_items(self->trace).blocks;
 	reopen(self, self->bytes.size / 2);
-	struct census half = count_items(self->trace);
+	struct flow_summary half = count_items(self->trace);
 	assert_false(self->trace->complete);
 	assert_int_equal(self->trace->problems.count, 0);
 	assert_int_equal(half.gaps, 0);
@@ -138,7 +139,7 @@ static void a_cut_file_reads_up_to_the_cut(void **state)
 
 static void damage_is_one_gap(void **state)
 {
-	struct fixture *self = *state;
+	struct trace_fixture *self = *state;
 	write_long_run(self);
 	size_t all = count_items(self->trace).blocks;
 	struct stored_body body = self->trace->threads.items[0]->pieces.items[1].body;
@@ -146,16 +147,16 @@ static void damage_is_one_gap(void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(places); i++) {
 		self->bytes.data[places[i]] ^= 1;
 		reopen(self, self->bytes.size);
-		struct census census = count_items(self->trace);
-		assert_int_equal(census.gaps, 1);
-		assert_in_range(census.blocks, all / 2, all - 1);
+		struct flow_summary summary = count_items(self->trace);
+		assert_int_equal(summary.gaps, 1);
+		assert_in_range(summary.blocks, all / 2, all - 1);
 		self->bytes.data[places[i]] ^= 1;
 	}
 }
 
 static void reused_ids_keep_their_meaning(void **state)
 {
-	struct fixture *self = *state;
+	struct trace_fixture *self = *state;
 	APPEND(self, 2 << 1);
 	path_table_sweep(&self->table, (bool[]){false, true, false});
 	path_writer_forget_ids(self->paths);
@@ -171,7 +172,7 @@ static void reused_ids_keep_their_meaning(void **state)
 
 static void times_and_stalls_come_back(void **state)
 {
-	struct fixture *self = *state;
+	struct trace_fixture *self = *state;
 	const uint64_t first = trace_now();
 	const uint64_t second = first + 5000;
 	/* A short record, a stall, and a long record that arrives in two pieces. */
@@ -189,7 +190,7 @@ static void times_and_stalls_come_back(void **state)
 
 static void an_address_belongs_to_the_mapping_of_its_time(void **state)
 {
-	struct fixture *self = *state;
+	struct trace_fixture *self = *state;
 	WRITE(self, CHUNK_MAP, .map = {PID, .range = {0, 0x3000}, .path = "old"});
 	APPEND(self, 2 << 1);
 	block_writer_flush(self->blocks, 0x200);
@@ -210,7 +211,7 @@ static void an_address_belongs_to_the_mapping_of_its_time(void **state)
 
 static void an_exec_changes_the_image(void **state)
 {
-	struct fixture *self = *state;
+	struct trace_fixture *self = *state;
 	uint32_t word = 2 << 1;
 	block_log_append(&self->log, &word, 1, 0x300);
 	block_log_event(&self->log, FLOW_EXEC, 0, 0x200);
@@ -233,7 +234,7 @@ static void an_exec_changes_the_image(void **state)
 
 static void unknown_chunks_are_skipped(void **state)
 {
-	struct fixture *self = *state;
+	struct trace_fixture *self = *state;
 	WRITE(self, 999, .body = {(const uint8_t *)"from a later release", 20});
 	WRITE(self, CHUNK_SIGNAL, .signal = {TID, .number = SIGABRT, .code = SI_TKILL});
 	finish(self, 0);

@@ -9,7 +9,7 @@
 #include <sys/types.h>
 
 #include "base/vector.h"
-#include "decoder/flow/code_cache.h"
+#include "decoder/flow/code_store.h"
 #include "decoder/flow/gdb_trace.h"
 
 struct code_mapping {

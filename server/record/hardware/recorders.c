@@ -22,10 +22,10 @@ static bool ran_only_present_code(const struct tapped *tapped, struct hardware_p
 {
 	if (code_history_is_intact(tapped->tap.code))
 		return true;
-	CLEANUP(code_cache_destroy) struct code_cache *cache = NULL;
-	if (error_report(code_cache_create(source, &cache)))
+	CLEANUP(code_store_destroy) struct code_store *store = NULL;
+	if (error_report(code_store_create(source, &store)))
 		return false;
-	piece.code = cache;
+	piece.code = store;
 	CLEANUP(flow_close)
 	struct flow *flow = flow_against_memory(pt_read(&piece, &tapped->tap.setup->origin),
 						read_program, thread_process(tapped->thread));
@@ -47,10 +47,10 @@ static struct error *read_history(struct thread *thread, const struct history_ma
 
 	struct history_source code =
 		code_history_source(tapped->tap.code, read_program, thread_process(thread));
-	CLEANUP(code_cache_destroy) struct code_cache *cache = NULL;
-	TRY(code_cache_create(&code.source, &cache));
+	CLEANUP(code_store_destroy) struct code_store *store = NULL;
+	TRY(code_store_create(&code.source, &store));
 	struct hardware_piece piece = {tail.data, tail.size, tapped->tap.start, tapped_pc(tapped),
-				       cache};
+				       store};
 	/* A ring's head has no count of laps, so only the contents can say that nothing ran. */
 	uint64_t contents = crc32_z(0, tail.data, tail.size) << 32 ^ tail.size ^ piece.pc << 8;
 	struct history history = {

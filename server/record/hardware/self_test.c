@@ -62,9 +62,9 @@ struct error *tap_self_test(const struct tap_setup *setup)
 	AUTO_CLOSE int memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
 	code_history_look(&code, maps);
 	struct history_source source = code_history_source(&code, read_self, &memory);
-	CLEANUP(code_cache_destroy) struct code_cache *cache = NULL;
-	TRY(code_cache_create(&source.source, &cache));
-	struct hardware_piece piece = {trace.data, trace.size, .code = cache};
+	CLEANUP(code_store_destroy) struct code_store *store = NULL;
+	TRY(code_store_create(&source.source, &store));
+	struct hardware_piece piece = {trace.data, trace.size, .code = store};
 	CLEANUP(flow_close) struct flow *flow = setup->kind->decode(&piece, &setup->origin);
 	if (has_known_path(flow))
 		return NULL;

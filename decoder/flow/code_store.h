@@ -34,20 +34,20 @@ struct code_insn {
 	address_t window_begin; /* the bytes before these are valid back to here */
 };
 
-struct code_cache;
+struct code_store;
 
 /* Borrows the source. */
-struct error *code_cache_create(struct code_source *source, struct code_cache **cache) MUST_CHECK;
-void code_cache_destroy(struct code_cache **cache);
+struct error *code_store_create(struct code_source *source, struct code_store **store) MUST_CHECK;
+void code_store_destroy(struct code_store **store);
 
 /* What follows ran between these times. Code that was replaced in between is unknown, since either
  * version may have run. Bytes that were handed out stay valid. */
-void code_cache_advance(struct code_cache *cache, uint64_t earliest, uint64_t latest);
+void code_store_advance(struct code_store *store, uint64_t earliest, uint64_t latest);
 /* The last `earliest`. */
-uint64_t code_cache_time(const struct code_cache *cache);
+uint64_t code_store_time(const struct code_store *store);
 /* Valid until the next call. NULL if the code is unknown, or is no instruction. */
-const struct code_insn *code_cache_insn(struct code_cache *cache, address_t address);
+const struct code_insn *code_store_insn(struct code_store *store, address_t address);
 /* The bytes of a range, which last as long as the cache; NULL if some are unknown. */
-const uint8_t *code_cache_bytes(struct code_cache *cache, struct range range);
+const uint8_t *code_store_bytes(struct code_store *store, struct range range);
 /* The same code, for libipt's decoders. */
-struct pt_image *code_cache_image(struct code_cache *cache);
+struct pt_image *code_store_image(struct code_store *store);
