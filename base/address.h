@@ -24,6 +24,12 @@ static inline bool range_overlaps(struct range a, struct range b)
 	return a.begin < b.end && b.begin < a.end;
 }
 
+/* Returns the part that two overlapping ranges have in common. */
+static inline struct range range_intersection(struct range a, struct range b)
+{
+	return (struct range){a.begin > b.begin ? a.begin : b.begin, a.end < b.end ? a.end : b.end};
+}
+
 /* Saturates at the top of the address space, so that a hostile size cannot wrap. */
 static inline struct range range_sized(address_t begin, uint64_t size)
 {

@@ -50,3 +50,9 @@ uint64_t reader_number(struct reader *reader, size_t size)
 		memcpy(&value, bytes, size);
 	return value;
 }
+
+const char *reader_text(struct reader *reader)
+{
+	size_t length = strnlen((const char *)reader->data + reader->offset, reader_left(reader));
+	return (const char *)reader_bytes(reader, length + 1);
+}

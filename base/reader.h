@@ -25,3 +25,5 @@ int reader_peek(const struct reader *reader);
 const uint8_t *reader_bytes(struct reader *reader, size_t size);
 /* A little-endian number of 1 to 8 bytes. */
 uint64_t reader_number(struct reader *reader, size_t size);
+/* Takes a string and its NUL. Returns NULL, and fails, if the data ends before a NUL. */
+const char *reader_text(struct reader *reader);

@@ -35,6 +35,13 @@ static inline void *vector_grown(void *items, size_t *capacity, size_t needed, s
 	 (n) ? (void)memcpy((v)->items + (v)->count, source, (n)*vector_item_size(v)) : (void)0,   \
 	 (v)->count += (n))
 
+/* Puts an item at `index`, and moves those from there on up by one. */
+#define vector_insert(v, index, ...)                                                               \
+	(vector_reserve(v, 1),                                                                     \
+	 memmove((v)->items + (index) + 1, (v)->items + (index),                                   \
+		 ((v)->count++ - (index)) * vector_item_size(v)),                                  \
+	 (v)->items[index] = (__VA_ARGS__))
+
 /* Keeps the order of the rest. */
 #define vector_remove(v, index)                                                                    \
 	(memmove((v)->items + (index), (v)->items + (index) + 1,                                   \

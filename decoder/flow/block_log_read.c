@@ -311,10 +311,7 @@ struct flow *block_log_read(const struct block_log *log, const struct path_table
 struct flow *block_log_read_words(const uint32_t *words, size_t count, address_t pc,
 				  struct path_blocks *paths)
 {
-	struct block_log unwrapped = {.words = (uint32_t *)words,
-				      .allocated = power_of_two_ceiling(count),
-				      .position = count,
-				      .pc = pc};
+	struct block_log unwrapped = block_log_over(words, count, pc);
 	struct log_flow *self = open_log(&unwrapped, 0);
 	self->paths = paths;
 	return &self->flow;

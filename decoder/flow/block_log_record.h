@@ -41,6 +41,13 @@ struct record {
 	uint64_t value;
 };
 
+/* Returns a read-only view of a plain array of words as a log that has not wrapped. */
+static inline struct block_log block_log_over(const uint32_t *words, size_t count, address_t pc)
+{
+	return (struct block_log){(uint32_t *)words, power_of_two_ceiling(count), .position = count,
+				  .pc = pc};
+}
+
 static inline uint32_t block_log_word(const struct block_log *log, uint64_t position)
 {
 	return log->words[position & (log->allocated - 1)];

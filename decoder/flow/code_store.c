@@ -61,8 +61,7 @@ static struct code_window *load_window(struct code_store *store, address_t addre
 	    region.until <= store->latest)
 		return NULL;
 	struct range range = range_sized(align_down(address, WINDOW_BYTES), WINDOW_BYTES);
-	range.begin = MAX(range.begin, region.range.begin);
-	range.end = MIN(range.end, region.range.end);
+	range = range_intersection(range, region.range);
 	size_t size = MIN(region.range.end - range.begin, range.end - range.begin + INSN_MAX_BYTES);
 	AUTO_FREE uint8_t *copy = xmalloc(size);
 	size = store->source->read(store->source, &region, range.begin, copy, size);

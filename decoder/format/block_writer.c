@@ -83,8 +83,7 @@ static void encode_path(struct buffer *out, const struct path *path)
 			varint_append(out, path->segments[i].address);
 		varint_append(out, path->segments[i].size);
 	}
-	if (path->size)
-		buffer_append(out, path->code, path->size);
+	buffer_append(out, path->code, path->size);
 }
 
 /* Returns 0, which reads as damage, for an id that names nothing. */
@@ -165,9 +164,7 @@ static void continue_time(struct block_writer *blocks, uint32_t word)
 /* The pc in the record at `index` of the pending words, or 0 if there is none. */
 static address_t record_pc(const struct block_writer *blocks, size_t index)
 {
-	const struct block_log log = {.words = blocks->words.items,
-				      .allocated = power_of_two_ceiling(blocks->words.count),
-				      .position = blocks->words.count};
+	const struct block_log log = block_log_over(blocks->words.items, blocks->words.count, 0);
 	struct record record;
 	return record_decode(&log, index, &record) ? record.value : 0;
 }
@@ -203,10 +200,8 @@ void block_writer_flush(struct block_writer *blocks, address_t pc)
 	/* The words become the start of the body, uncopied. */
 	struct buffer body = {(uint8_t *)blocks->words.items, count * sizeof(uint32_t),
 			      blocks->words.capacity * sizeof(uint32_t)};
-	if (blocks->times.size)
-		buffer_append(&body, blocks->times.data, blocks->times.size);
-	if (blocks->stalls.size)
-		buffer_append(&body, blocks->stalls.data, blocks->stalls.size);
+	buffer_append(&body, blocks->times.data, blocks->times.size);
+	buffer_append(&body, blocks->stalls.data, blocks->stalls.size);
 	trace_write_streams(blocks->paths->writer, &chunk, &body, count * sizeof(uint32_t));
 
 	memset(&blocks->words, 0, sizeof(blocks->words));

@@ -83,8 +83,7 @@ static const struct chunk_field *layout_of(unsigned type)
 static void append_counted(struct buffer *out, struct bytes bytes)
 {
 	varint_append(out, bytes.size);
-	if (bytes.size)
-		buffer_append(out, bytes.data, bytes.size);
+	buffer_append(out, bytes.data, bytes.size);
 }
 
 void chunk_encode_fields(const struct chunk *chunk, struct buffer *fields)
@@ -172,4 +171,14 @@ bool chunk_decode_header(struct chunk_header *header, const uint8_t bytes[CHUNK_
 	return header->fields_size <= CHUNK_MAX_FIELDS && header->body_size <= CHUNK_MAX_BODY &&
 	       (header->compressed ? header->stored_size <= header->body_size
 				   : header->stored_size == header->body_size);
+}
+
+struct chunk_signal chunk_signal_of(pid_t tid, uint64_t time, const siginfo_t *info)
+{
+	struct chunk_signal signal = {tid, time, info->si_signo, info->si_code};
+	if (info->si_code > 0)
+		signal.address = (uintptr_t)info->si_addr;
+	else
+		signal.sender = info->si_pid;
+	return signal;
 }

@@ -6,6 +6,7 @@
  * empty; text that was read is never NULL. */
 #pragma once
 
+#include <signal.h>
 #include <sys/types.h>
 
 #include "base/address.h"
@@ -238,3 +239,6 @@ void chunk_encode_header(struct chunk_header *header, struct bytes fields,
 bool chunk_decode_header(struct chunk_header *header, const uint8_t bytes[CHUNK_HEADER_BYTES]);
 uint32_t chunk_header_checksum(const uint8_t bytes[CHUNK_HEADER_BYTES], struct bytes fields);
 uint32_t chunk_body_checksum(struct bytes stored);
+
+/* Describes a signal that thread `tid` took, from what the kernel says of it. */
+struct chunk_signal chunk_signal_of(pid_t tid, uint64_t time, const siginfo_t *info);

@@ -55,12 +55,10 @@ static void take_files(struct elf_core *core, struct bytes note)
 		file.range.begin = reader_number(&entries, 8);
 		file.range.end = reader_number(&entries, 8);
 		file.offset = reader_number(&entries, 8) * page_size;
-		size_t length =
-			strnlen((const char *)names.data + names.offset, reader_left(&names));
-		const uint8_t *path = reader_bytes(&names, length + 1);
+		const char *path = reader_text(&names);
 		if (!path)
 			return;
-		file.path = xstrdup((const char *)path);
+		file.path = xstrdup(path);
 		vector_push(&core->files, file);
 	}
 }

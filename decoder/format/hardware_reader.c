@@ -14,8 +14,7 @@ static const struct trace_mapping *find_dated(const struct trace_image *image, a
 		} else if (range.begin > address) {
 			region->range.end = MIN(region->range.end, range.begin);
 		} else {
-			region->range.begin = MAX(region->range.begin, range.begin);
-			region->range.end = MIN(region->range.end, range.end);
+			region->range = range_intersection(region->range, range);
 			if (mapping->since > time)
 				region->until = MIN(region->until, mapping->since);
 			else if (!found || mapping->since >= found->since)
@@ -51,8 +50,7 @@ static bool find_code(struct code_source *source, address_t address, uint64_t ti
 		mapping = ordinary;
 	if (!mapping || (mapping->dated && !*mapping->path))
 		return false;
-	region->range.begin = MAX(region->range.begin, mapping->range.begin);
-	region->range.end = MIN(region->range.end, mapping->range.end);
+	region->range = range_intersection(region->range, mapping->range);
 	region->mapping = mapping;
 	return true;
 }

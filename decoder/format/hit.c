@@ -18,13 +18,6 @@ void hit_site_encode(const struct hit_site *site, struct buffer *fields)
 	}
 }
 
-static const char *read_text(struct reader *reader)
-{
-	size_t left = reader_left(reader);
-	size_t length = left ? strnlen((const char *)reader->data + reader->offset, left) : 0;
-	return (const char *)reader_bytes(reader, length + 1);
-}
-
 void hit_site_decode(struct hit_site *site)
 {
 	struct reader reader = reader_over(site->about.fields.data, site->about.fields.size);
@@ -33,8 +26,8 @@ void hit_site_decode(struct hit_site *site)
 		field.format = reader_number(&reader, 1);
 		field.size = reader_number(&reader, 1);
 		field.size = MIN(field.size, sizeof(uint64_t));
-		field.name = read_text(&reader);
-		field.choices = read_text(&reader);
+		field.name = reader_text(&reader);
+		field.choices = reader_text(&reader);
 		if (!reader.failure)
 			vector_push(&site->fields, field);
 	}

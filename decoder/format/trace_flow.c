@@ -66,11 +66,6 @@ static struct error *open_blocks(struct piece_flow *self)
 	return NULL;
 }
 
-static struct error *open_hardware(struct piece_flow *self)
-{
-	return hardware_reader_open(&self->hardware, self->piece, &self->inner);
-}
-
 /* Finds the program that the piece is in, with `execs_left` execs still to come. */
 static void choose_image(struct piece_flow *self)
 {
@@ -98,7 +93,9 @@ static void open_piece(struct piece_flow *self)
 		return;
 	if (self->started && (piece->after_damage || piece->history.after_loss))
 		lose(self, piece->after_damage ? FLOW_GAP_DAMAGED : FLOW_GAP_OVERFLOW);
-	if (error_report(piece->type == CHUNK_BLOCKS ? open_blocks(self) : open_hardware(self)))
+	if (error_report(piece->type == CHUNK_BLOCKS
+				 ? open_blocks(self)
+				 : hardware_reader_open(&self->hardware, piece, &self->inner)))
 		lose(self, FLOW_GAP_DAMAGED);
 }
 

@@ -131,10 +131,7 @@ static void add_mapping(struct trace_image *image, live_mappings *live,
 			struct trace_mapping mapping)
 {
 	size_t place = COUNT_UP_TO(live, mapping.range.begin);
-	vector_reserve(live, 1);
-	memmove(live->items + place + 1, live->items + place,
-		(live->count++ - place) * sizeof(*live->items));
-	live->items[place] = (struct live_mapping){mapping.range, image->mappings.count};
+	vector_insert(live, place, (struct live_mapping){mapping.range, image->mappings.count});
 	mapping.gone_at = EPOCH_NEVER;
 	vector_push(&image->mappings, mapping);
 }
@@ -368,15 +365,9 @@ static void describe_core_process(struct elf_core *core, struct trace_image *ima
 
 static struct chunk_signal core_signal(const struct core_thread *state)
 {
-	struct chunk_signal signal = {.tid = state->tid, .number = state->signal};
-	if (!state->has_siginfo || state->siginfo.si_signo != state->signal)
-		return signal;
-	signal.code = state->siginfo.si_code;
-	if (signal.code > 0)
-		signal.address = (uintptr_t)state->siginfo.si_addr;
-	else
-		signal.sender = state->siginfo.si_pid;
-	return signal;
+	if (state->has_siginfo && state->siginfo.si_signo == state->signal)
+		return chunk_signal_of(state->tid, 0, &state->siginfo);
+	return (struct chunk_signal){.tid = state->tid, .number = state->signal};
 }
 
 void trace_index_add_core(struct trace_index *index)

@@ -5,14 +5,13 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <time.h>
 #include <x86intrin.h>
 #define ZSTD_STATIC_LINKING_ONLY /* for the name of one parameter */
 #include <zstd.h>
 
+#include "base/clock.h"
 #include "base/vector.h"
 
-#define NS_PER_SECOND UINT64_C(1000000000)
 /* Long enough to measure the counter's rate to a few parts in ten thousand. */
 #define CALIBRATION_NS 200000
 #define QUEUE_MAX_BYTES (UINT64_C(8) << 20)
@@ -59,7 +58,7 @@ uint64_t trace_now(void)
 
 static void output(struct trace_writer *writer, struct bytes bytes)
 {
-	if (writer->out && bytes.size) {
+	if (writer->out) {
 		buffer_append(writer->out, bytes.data, bytes.size);
 		return;
 	}
@@ -163,21 +162,14 @@ static void submit(struct trace_writer *writer, const struct chunk *chunk, struc
 	pthread_mutex_unlock(&writer->lock);
 }
 
-static uint64_t clock_ns(clockid_t clock)
-{
-	struct timespec now;
-	clock_gettime(clock, &now);
-	return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
-}
-
 /* Takes the tightest of a few tries, since we may lose the CPU in the middle of one. */
 static struct chunk_clock read_clocks(void)
 {
-	struct chunk_clock best = {.realtime_ns = clock_ns(CLOCK_REALTIME)};
+	struct chunk_clock best = {.realtime_ns = clock_read(CLOCK_REALTIME)};
 	uint64_t best_spread = UINT64_MAX;
 	for (int i = 0; i < 4; i++) {
 		uint64_t before = trace_now();
-		uint64_t monotonic = clock_ns(CLOCK_MONOTONIC);
+		uint64_t monotonic = clock_nanoseconds();
 		uint64_t spread = trace_now() - before;
 		if (spread < best_spread) {
 			best_spread = spread;
@@ -195,8 +187,8 @@ static void write_clock(struct trace_writer *writer)
 	do
 		now = read_clocks();
 	while (now.monotonic_ns - first->monotonic_ns < CALIBRATION_NS);
-	now.ticks_per_second = (unsigned __int128)(now.time - first->time) * NS_PER_SECOND /
-			       (now.monotonic_ns - first->monotonic_ns);
+	now.ticks_per_second = (unsigned __int128)(now.time - first->time) *
+			       NANOSECONDS_PER_SECOND / (now.monotonic_ns - first->monotonic_ns);
 	writer->next_clock_time = now.time + now.ticks_per_second;
 	submit(writer, &(struct chunk){.type = CHUNK_CLOCK, .clock = now}, (struct buffer){0}, 0);
 }
@@ -213,8 +205,7 @@ void trace_write_streams(struct trace_writer *writer, const struct chunk *chunk,
 void trace_write(struct trace_writer *writer, const struct chunk *chunk)
 {
 	struct buffer body = {0};
-	if (chunk->body.size)
-		buffer_append(&body, chunk->body.data, chunk->body.size);
+	buffer_append(&body, chunk->body.data, chunk->body.size);
 	trace_write_streams(writer, chunk, &body, body.size);
 }
 

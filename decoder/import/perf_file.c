@@ -25,10 +25,9 @@ static struct reader read_section(struct reader *header, struct bytes file)
 
 const char *perf_file_text(struct reader *fields)
 {
-	size_t left = reader_left(fields);
-	size_t length = left ? strnlen((const char *)fields->data + fields->offset, left) : 0;
-	const char *text = (const char *)reader_bytes(fields, length + 1);
-	reader_bytes(fields, MIN(align_up(length + 1, 8) - (length + 1), reader_left(fields)));
+	const char *text = reader_text(fields);
+	size_t size = text ? strlen(text) + 1 : 0;
+	reader_bytes(fields, MIN(align_up(size, 8) - size, reader_left(fields)));
 	return text ? text : "";
 }
 
