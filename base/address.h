@@ -8,7 +8,7 @@ typedef uint64_t address_t;
 
 #define PAGE_BYTES UINT64_C(4096)
 
-/* From `begin` up to, but not including, `end`. */
+/* A range runs from `begin` up to, but not including, `end`. */
 struct range {
 	address_t begin;
 	address_t end;
@@ -30,7 +30,8 @@ static inline struct range range_intersection(struct range a, struct range b)
 	return (struct range){a.begin > b.begin ? a.begin : b.begin, a.end < b.end ? a.end : b.end};
 }
 
-/* Saturates at the top of the address space, so that a hostile size cannot wrap. */
+/* Makes a range whose end saturates at the top of the address space, so that a hostile size cannot
+ * wrap. */
 static inline struct range range_sized(address_t begin, uint64_t size)
 {
 	return (struct range){begin, begin + size < begin ? UINT64_MAX : begin + size};

@@ -8,7 +8,8 @@
 #include "base/error.h"
 #include "base/shortage.h"
 
-/* Returns if the allocation is worth trying once more. */
+/* Spends the reserve after a first failure, so that the caller can try once more. Otherwise it
+ * exits. */
 static void note_failure(bool tried_before)
 {
 	if (!tried_before && shortage_spend_memory())
@@ -76,7 +77,7 @@ char *xasprintf(const char *format, ...)
 
 void prefault(void *bytes, size_t size)
 {
-	const int populate_write = 23; /* from Linux 5.14; it is only advice */
+	const int populate_write = 23; /* MADV_POPULATE_WRITE, from Linux 5.14 */
 	size_t before = (uintptr_t)bytes % (size_t)getpagesize();
 	madvise((char *)bytes - before, size + before, populate_write);
 }

@@ -1,6 +1,6 @@
-/* Allocation that does not fail: out of memory spends the reserve of shortage.h, and then prints a
- * message and exits. A size that comes from outside bytes must therefore be checked against a limit
- * first. */
+/* Allocation that does not fail. The first lack of memory spends the reserve of shortage.h, and the
+ * next prints a message and exits. A size that comes from outside bytes must therefore be checked
+ * against a limit first. */
 #pragma once
 
 #include "base/util.h"
@@ -12,5 +12,6 @@ void *xmemdup(const void *bytes, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text) __attribute__((returns_nonnull));
 char *xasprintf(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));
 
-/* For memory that is all about to be written: one call is cheaper than a fault for each page. */
+/* Asks the kernel to back memory that is all about to be written, since one call is cheaper than a
+ * fault for each page. An older kernel ignores the request. */
 void prefault(void *bytes, size_t size);

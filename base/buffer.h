@@ -1,4 +1,5 @@
-/* A growable run of bytes. A zeroed one is empty. */
+/* Runs of bytes: a growable buffer that owns its contents, and a borrowed view. A zeroed buffer is
+ * empty. */
 #pragma once
 
 #include <stdarg.h>
@@ -31,9 +32,10 @@ void buffer_append_byte(struct buffer *buffer, uint8_t byte);
 void buffer_append_text(struct buffer *buffer, const char *text);
 void buffer_printf(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
 void buffer_vprintf(struct buffer *buffer, const char *format, va_list arguments) PRINTF_LIKE(2, 0);
-/* The contents with a NUL after them, which the size does not count. */
+/* Returns the contents with a NUL after them, which the size does not count. */
 char *buffer_text(struct buffer *buffer);
 
-/* Append all that is left of a descriptor or a file. They suit /proc, whose files have no size. */
+/* buffer_read_fd and buffer_read_file append all that is left to read. They do not ask for a size,
+ * so they suit the files of /proc, which have none. */
 struct error *buffer_read_fd(struct buffer *buffer, int fd) MUST_CHECK;
 struct error *buffer_read_file(struct buffer *buffer, const char *path) MUST_CHECK;

@@ -1,4 +1,4 @@
-/* The monotonic clock. */
+/* The system's clocks, in nanoseconds. */
 #pragma once
 
 #include <stdint.h>

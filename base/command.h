@@ -1,9 +1,10 @@
-/* A program as a table of commands. Gives --help for the program and for each command, --version,
- * and the exit statuses: 1 for an error and 2 for wrong usage. */
+/* A program as a table of commands. This module provides --help for the program and for each
+ * command, --version, and the exit statuses: 1 for an error and 2 for wrong usage. */
 #pragma once
 
 #include "base/options.h"
 
+/* An invocation is what a command's `run` function is given. */
 struct invocation {
 	void *settings;  /* as the options left them */
 	char **operands; /* NULL-terminated */
@@ -27,11 +28,11 @@ struct command {
 struct program {
 	const char *name;
 	const struct command *const *commands; /* NULL-terminated */
-	const struct command
-		*fallback; /* has no name, and runs when the first word is no command */
+	/* The fallback has no name, and runs when the first word is not a command. */
+	const struct command *fallback;
 };
 
-/* An error that exits 2 and points to --help. */
+/* An error with this number makes the program point to --help and exit with status 2. */
 #define ERROR_USAGE (-1)
 struct error *usage_error(const char *format, ...) PRINTF_LIKE(1, 2)
 	__attribute__((returns_nonnull));
@@ -39,4 +40,5 @@ struct error *usage_error(const char *format, ...) PRINTF_LIKE(1, 2)
 /* Runs the command that the NULL-terminated `words` name (argv + 1), reports its error if any, and
  * returns the exit status. It never exits, so a shell can call it for each line. */
 int program_run(const struct program *program, char *const *words, void *context);
+/* Returns NULL if the program has no command of that name. */
 const struct command *program_find_command(const struct program *program, const char *name);

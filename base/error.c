@@ -85,7 +85,7 @@ bool error_report(struct error *error)
 	return true;
 }
 
-/* Allocates nothing, because it also reports that memory has run out. */
+/* notice allocates nothing, because it also reports that memory has run out. */
 void notice(const char *format, ...)
 {
 	char text[8192];

@@ -2,8 +2,8 @@
  * owns. A message names the thing, the cause and, where there is one, the next step. It starts in
  * lower case and has no final newline.
  *
- * Messages and notices are made printable here, so names need no care. Only under a format that
- * has several lines itself do the arguments' newlines pass. */
+ * Messages and notices are made printable here, so callers may pass untrusted names. A newline in
+ * an argument is kept only if the format itself has several lines. */
 #pragma once
 
 #include <stdarg.h>
@@ -18,10 +18,10 @@ struct error {
 struct error *error_new(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));
 struct error *error_vnew(int number, const char *format, va_list arguments) PRINTF_LIKE(2, 0)
 	__attribute__((returns_nonnull));
-/* Appends ": " and the text of `number`. */
+/* Makes an error whose message ends in ": " and the text of the errno value `number`. */
 struct error *error_errno(int number, const char *format, ...) PRINTF_LIKE(2, 3)
 	__attribute__((returns_nonnull));
-/* Puts context and ": " before the message. Passes NULL through. */
+/* Puts context and ": " before the message, and returns the same error. NULL passes through. */
 struct error *error_wrap(struct error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 void error_free(struct error *error);
 /* Prints the message as a notice and frees the error. Returns whether there was one. */

@@ -9,7 +9,7 @@ static size_t home(const struct map *map, uint64_t key)
 	return (key * UINT64_C(0x9e3779b97f4a7c15)) >> (64 - __builtin_ctzll(map->capacity));
 }
 
-/* The slot that holds the key, or the empty one where it would go. */
+/* Returns the slot that holds the key, or the empty one where it would go. Probing is linear. */
 static struct map_slot *find(const struct map *map, uint64_t key)
 {
 	size_t index = home(map, key);

@@ -1,4 +1,4 @@
-/* A hash table from 64-bit keys to non-zero 64-bit values. A zeroed one is empty. */
+/* A hash table from 64-bit keys to non-zero 64-bit values. A zeroed map is empty. */
 #pragma once
 
 #include "base/util.h"
@@ -23,5 +23,5 @@ void map_prefetch(const struct map *map, uint64_t key);
 void map_put(struct map *map, uint64_t key, uint64_t value);
 void map_remove(struct map *map, uint64_t key);
 
-/* A key for a run of bytes. Different bytes can, very rarely, give the same one. */
+/* Returns a key for a run of bytes. Different bytes can, very rarely, give the same key. */
 uint64_t map_hash_bytes(const void *bytes, size_t size);

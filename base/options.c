@@ -94,7 +94,8 @@ static struct error *unknown(const struct option_parser *parser, const char *nam
 	return error_new("unknown option --%s", name);
 }
 
-/* `attached` is what followed `=` or the letter, or NULL. */
+/* Parses an option's value, which may be the next word or words. `attached` is the text that
+ * followed `=` or the letter in the option's own word, or NULL. */
 static struct error *take_value(struct option_parser *parser, struct option_match match,
 				const char *attached)
 {
@@ -164,7 +165,7 @@ static struct error *parse_environment(const struct option_parser *parser)
 	return NULL;
 }
 
-/* Sets `operand` if the word is not an option of ours. */
+/* Parses one word as an option, or sets `operand` if the word is not an option of ours. */
 static struct error *parse_word(struct option_parser *parser, enum option_order order,
 				const char *word, bool *operand)
 {

@@ -7,7 +7,8 @@
 
 typedef VECTOR(char *) word_list; /* the words are borrowed */
 
-/* Stores `text` in `field`. `text` is NULL for an option that takes no value. */
+/* An option_fn parses `text` and stores the result in `field`. `text` is NULL for an option that
+ * takes no value. */
 typedef struct error *option_fn(const char *text, void *field);
 
 option_fn option_set;   /* bool: true */
@@ -23,33 +24,36 @@ struct option_spec {
 	char letter;          /* or 0 */
 	const char *value;    /* what help calls the value; NULL if there is none */
 	option_fn *parse;     /* NULL ends a table */
-	size_t offset;        /* of the field */
+	size_t offset;        /* of the field in the group's structure */
 	const char *help;     /* NULL hides the option */
-	const char *variable; /* of the environment, which the command line overrides */
+	const char *variable; /* an environment variable, which the command line overrides */
 	bool optional;        /* the value may be left out, and so must follow `=` */
 	bool until_dashes;    /* every word up to `--` is a value */
 };
 
-/* A table, and where its structure lies in a command's settings. Commands share tables this way. */
+/* A group is a table of options, with the offset of its structure in a command's settings. Commands
+ * share tables this way. */
 struct option_group {
 	const char *title;
 	const struct option_spec *specs; /* NULL ends a list of groups */
 	size_t offset;
 };
 
+/* The order says which words of a command line may be options. */
 enum option_order {
-	OPTIONS_ANYWHERE, /* up to `--` */
-	OPTIONS_FIRST,    /* the first operand or `--` ends them */
-	OPTIONS_FORWARD,  /* up to `--`; that, and all that we do not know, become operands */
+	OPTIONS_ANYWHERE, /* any word before `--` */
+	OPTIONS_FIRST,    /* any word before the first operand or `--` */
+	OPTIONS_FORWARD,  /* any word before `--`; `--` and unknown options become operands */
 };
 
 /* Parses the environment and then the NULL-terminated `words`. Operands are appended, with a NULL
- * after them that the count leaves out. Stops at -h or --help, and sets `help`. */
+ * after them that the count leaves out. At -h or --help, parsing stops and `help` is set. */
 struct error *options_parse(const struct option_group *groups, enum option_order order,
 			    char *const *words, void *settings, word_list *operands, bool *help)
 	MUST_CHECK;
 /* Frees the fields that option_list filled. */
 void options_release(const struct option_group *groups, void *settings);
+/* Appends the help text for all the options that are not hidden. */
 void options_describe(const struct option_group *groups, struct buffer *text);
 
 /* Appends `left` and then `right` in a second column, wrapped to 80 columns. */

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-/* The length of the printable character at `text`, or 0. */
+/* Returns the length in bytes of the printable UTF-8 character at `text`, or 0 if there is none. */
 static size_t character_length(const uint8_t *text)
 {
 	static const uint32_t least[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};

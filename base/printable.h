@@ -3,11 +3,12 @@
 
 #include "base/buffer.h"
 
-/* Control characters, and bytes that are not UTF-8, become \xNN. */
+/* Appends the text, with \xNN in place of control characters and of bytes that are not UTF-8. */
 void printable_append(struct buffer *out, const char *text);
-/* The same in a string that the caller frees. */
+/* Returns the text escaped as by printable_append, in a string that the caller frees. */
 char *printable(const char *text) __attribute__((returns_nonnull));
-/* The same with no allocation, cut to fit `size`, which is at least 5. */
+/* Escapes the text into `out` without allocating, and cuts it to fit `size`, which is at least 5.
+ * With `keep_lines`, newlines are not escaped. */
 void printable_copy(char *out, size_t size, const char *text, bool keep_lines);
-/* Whether the text would be left as it is. */
+/* Returns whether printable_append would leave the text as it is. */
 bool is_printable(const char *text);

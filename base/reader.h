@@ -14,16 +14,17 @@ struct reader {
 };
 
 struct reader reader_over(const void *data, size_t size);
-/* Bytes not yet read; 0 after a failure. */
+/* Returns the number of bytes not yet read, which is 0 after a failure. */
 size_t reader_left(const struct reader *reader);
 void reader_fail(struct reader *reader, const char *cause);
-/* NULL if all went well; otherwise "WHAT: CAUSE at offset N". */
+/* Returns NULL if no read has failed, and otherwise the error "WHAT: CAUSE at offset N". */
 struct error *reader_check(const struct reader *reader, const char *what) MUST_CHECK;
 
-/* The next byte without taking it, or -1 at the end. */
+/* Returns the next byte without taking it, or -1 at the end. */
 int reader_peek(const struct reader *reader);
+/* Takes `size` bytes, and returns where they lie in the data. */
 const uint8_t *reader_bytes(struct reader *reader, size_t size);
-/* A little-endian number of 1 to 8 bytes. */
+/* Takes a little-endian number of 1 to 8 bytes. */
 uint64_t reader_number(struct reader *reader, size_t size);
 /* Takes a string and its NUL. Returns NULL, and fails, if the data ends before a NUL. */
 const char *reader_text(struct reader *reader);

@@ -5,5 +5,6 @@
 
 /* Appends `word` so that a shell reads it back unchanged, with no quotes if it needs none. */
 void shell_quote(struct buffer *text, const char *word);
-/* The same for a person to copy from a terminal: what is not printable is written as in $'\x1b'. */
+/* Quotes `word` for a person to copy from a terminal. A word that is not printable is written in
+ * the form $'\x1b'. */
 void shell_quote_printable(struct buffer *text, const char *word);

@@ -10,14 +10,16 @@
 
 #include "base/util.h"
 
-/* Small enough to come from the heap. What malloc maps apart goes back to the kernel when it is
- * freed, and may not be had again. Only their headers are ever touched. */
+/* A block of the reserve is small enough to come from the heap. A block that malloc maps separately
+ * goes back to the kernel when it is freed, and may not be had again. Only the blocks' headers are
+ * ever touched. */
 #define BLOCK_BYTES ((size_t)120 << 10)
-/* A step that has begun must finish, and one that opens a code cache takes half of this. */
+/* The headroom is address space that is held back so that work which has begun can finish. Opening
+ * a code cache takes half of the least headroom. */
 #define LEAST_HEADROOM ((size_t)8 << 20)
 #define MOST_HEADROOM ((size_t)256 << 20)
 
-/* One for the process, as the limits are. */
+/* There is one reserve for the whole process, because the limits apply to the whole process. */
 static struct {
 	pthread_mutex_t lock;
 	void *blocks[16];
@@ -35,7 +37,7 @@ static void *map_untouched(size_t bytes)
 		    MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 }
 
-/* It stays as it is if the kernel refuses. */
+/* Grows the headroom to `bytes`, or leaves it as it is if the kernel refuses. */
 static void widen_headroom(size_t bytes)
 {
 	if (bytes <= reserve.headroom_bytes)
@@ -71,7 +73,8 @@ static void drop_headroom(void)
 	reserve.headroom_bytes = 0;
 }
 
-/* The reserve counts against these limits too. */
+/* Caps the headroom at a quarter of the process's limits, since the headroom counts against them
+ * too. */
 static size_t most_headroom(void)
 {
 	struct rlimit space = {RLIM_INFINITY}, data = {RLIM_INFINITY};
@@ -80,7 +83,8 @@ static size_t most_headroom(void)
 	return MIN(MOST_HEADROOM, MIN(space.rlim_cur, data.rlim_cur) / 4);
 }
 
-/* What fails is most often a table that doubles, and others of its size are then about to. */
+/* The allocation that fails is most often a table that doubles, and other tables of its size are
+ * then about to double as well. So the headroom is four times the largest block. */
 void shortage_note_large(size_t size)
 {
 	pthread_mutex_lock(&reserve.lock);
@@ -89,7 +93,8 @@ void shortage_note_large(size_t size)
 	pthread_mutex_unlock(&reserve.lock);
 }
 
-/* Letting go takes some of both. Another thread may have run out a moment before this one. */
+/* Frees both the memory and the descriptors, because detaching from a process takes some of each.
+ * The result is true also if another thread ran out, and spent the reserve, a moment ago. */
 static bool spend(const char *what)
 {
 	pthread_mutex_lock(&reserve.lock);

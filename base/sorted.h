@@ -28,6 +28,6 @@ static inline size_t sorted_count_up_to(const void *items, size_t count, size_t 
 #define SORT_VECTOR(v, compare)                                                                    \
 	((v)->count ? qsort((v)->items, (v)->count, vector_item_size(v), compare) : (void)0)
 #define SORT_BY_ADDRESS(v) SORT_VECTOR(v, sorted_compare)
-/* How many items start at or before `address`. */
+/* Gives the number of items that start at or before `address`. */
 #define COUNT_UP_TO(v, address)                                                                    \
 	sorted_count_up_to((v)->items, (v)->count, vector_item_size(v), address)

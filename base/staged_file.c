@@ -26,11 +26,12 @@ bool staged_file_begin(struct staged_file *file, const char *folder)
 		file->fd = shortage_open(temporary, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, MODE);
 	if (file->fd < 0)
 		return false;
-	fchmod(file->fd, MODE); /* whatever the umask */
+	fchmod(file->fd, MODE); /* the umask may have cleared bits */
 	file->temporary = xstrdup(temporary);
 	return true;
 }
 
+/* Gives a nameless file its temporary name, since only a file that has a name can be renamed. */
 static bool reveal(struct staged_file *file)
 {
 	AUTO_FREE char *own = xasprintf(OWN_DESCRIPTORS "%d", file->fd);
@@ -40,6 +41,7 @@ static bool reveal(struct staged_file *file)
 	return true;
 }
 
+/* Records the result of a system call that moved the file, and returns whether it succeeded. */
 static bool note_move(struct staged_file *file, int result)
 {
 	if (result < 0)
@@ -59,7 +61,7 @@ bool staged_file_add(struct staged_file *file, const char *path)
 	if (!reveal(file))
 		return false;
 	int result = renameat2(AT_FDCWD, file->temporary, AT_FDCWD, path, RENAME_NOREPLACE);
-	if (result < 0 && (errno == EINVAL || errno == ENOSYS)) /* as on NFS */
+	if (result < 0 && (errno == EINVAL || errno == ENOSYS)) /* NFS lacks RENAME_NOREPLACE */
 		result = link(file->temporary, path) < 0 ? -1 : unlink(file->temporary);
 	return note_move(file, result);
 }

@@ -23,7 +23,7 @@ static const struct unit_suffix size_units[] = {
 
 static const struct unit_suffix time_units[] = {
 	{" ns nsec nsecs nanosecond nanoseconds ", 1},
-	{" us usec usecs µs μs microsecond microseconds ", 1000}, /* the sign, and the letter */
+	{" us usec usecs µs μs microsecond microseconds ", 1000}, /* micro sign, Greek mu */
 	{" ms msec msecs millisecond milliseconds ", 1000000},
 	{" s sec secs second seconds ", 1000000000},
 	{" m min mins minute minutes ", UINT64_C(60000000000)},
@@ -42,7 +42,8 @@ static uint64_t find_factor(const struct unit_suffix *units, const char *name)
 	return 0;
 }
 
-/* Works in integers, so that 0.1s is exact and the locale has no say. */
+/* Parses a decimal number and its unit. The arithmetic is in integers, so that 0.1s is exact and
+ * the locale has no effect. */
 static bool parse_scaled(const char *text, const struct unit_suffix *units, uint64_t *result)
 {
 	unsigned __int128 digits = 0;

@@ -29,7 +29,7 @@ static inline void cleanup_close(const int *fd)
 		close(*fd);
 }
 
-/* `alignment` is a power of two. */
+/* For align_down and align_up, `alignment` must be a power of two. */
 static inline uint64_t align_down(uint64_t value, uint64_t alignment)
 {
 	return value & ~(alignment - 1);
@@ -40,7 +40,7 @@ static inline uint64_t align_up(uint64_t value, uint64_t alignment)
 	return align_down(value + alignment - 1, alignment);
 }
 
-/* The least power of two that is at least `value`, which is at most 2^63. */
+/* Returns the least power of two that is at least `value`. `value` must be at most 2^63. */
 static inline uint64_t power_of_two_ceiling(uint64_t value)
 {
 	return value <= 1 ? 1 : UINT64_C(1) << (64 - __builtin_clzll(value - 1));

@@ -1,5 +1,5 @@
-/* Growable arrays. A zeroed one is empty. Growing moves the items, and arguments are evaluated more
- * than once. */
+/* Growable arrays. A zeroed vector is empty. Growing moves the items, and the macros evaluate their
+ * arguments more than once. */
 #pragma once
 
 #include <string.h>
@@ -42,7 +42,7 @@ static inline void *vector_grown(void *items, size_t *capacity, size_t needed, s
 		 ((v)->count++ - (index)) * vector_item_size(v)),                                  \
 	 (v)->items[index] = (__VA_ARGS__))
 
-/* Keeps the order of the rest. */
+/* Removes the item at `index`, and keeps the other items in order. */
 #define vector_remove(v, index)                                                                    \
 	(memmove((v)->items + (index), (v)->items + (index) + 1,                                   \
 		 ((v)->count - (index)-1) * vector_item_size(v)),                                  \
@@ -50,7 +50,8 @@ static inline void *vector_grown(void *items, size_t *capacity, size_t needed, s
 
 #define vector_deinit(v) (free((v)->items), (v)->items = NULL, (v)->count = (v)->capacity = 0)
 
-/* Declares `item`, which points to each in turn. The body must not grow or shrink the vector. */
+/* Declares `item`, which points to each item in turn. The body must not grow or shrink the vector.
+ */
 #define vector_each(item, v)                                                                       \
 	for (__typeof__(*(v)->items) *item = (v)->items; item && item < (v)->items + (v)->count;   \
 	     item++)

@@ -1,3 +1,4 @@
+/* The module's definition, and its class Trace. module_calls.c has the method Trace.calls. */
 #include "gdb-scripts/module.h"
 
 #include "base/printable.h"
@@ -59,7 +60,8 @@ static void trace_dealloc(PyObject *object)
 	module_free_object(object);
 }
 
-/* Takes `bytes`, which are a path or the trace itself. */
+/* Opens the trace, and takes over the reference to `bytes`, which hold a path or the trace
+ * itself. */
 static struct error *trace_load(struct trace_object *self, PyObject *bytes, bool is_path)
 {
 	self->bytes = bytes;
@@ -133,7 +135,7 @@ static PyObject *trace_complete(PyObject *object, void *unused)
 	return PyBool_FromLong(((struct trace_object *)object)->trace->complete);
 }
 
-/* Frees the text. */
+/* Turns the text into a Python string, and frees the buffer. */
 static PyObject *string_from(struct buffer *text)
 {
 	PyObject *string =

@@ -107,7 +107,8 @@ static int add_pattern(pattern_list *list, PyObject *text)
 	return error ? module_raise(error) != NULL : 1;
 }
 
-/* A converter for a string, or for several. */
+/* This is an "O&" converter that adds a string, or each string of an iterable, to a
+ * pattern_list. */
 static int convert_patterns(PyObject *object, void *list)
 {
 	if (PyUnicode_Check(object))

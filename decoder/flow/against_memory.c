@@ -1,3 +1,4 @@
+/* flow_against_memory: compares the code in a flow with what is in memory now, a page at a time. */
 #include "base/map.h"
 #include "decoder/flow/gdb_trace.h"
 
@@ -13,7 +14,7 @@ struct checked_flow {
 	void *context;
 	VECTOR(struct memory_page *) pages;
 	struct map page_numbers; /* address -> index + 1 */
-	struct flow_item ahead;  /* what ended a stretch of changed code */
+	struct flow_item ahead;  /* the item that ended a stretch of changed code */
 	bool has_ahead;
 };
 
@@ -29,7 +30,7 @@ static const struct memory_page *get_page(struct checked_flow *self, address_t a
 	return page;
 }
 
-/* The bytes lie in one page. */
+/* Returns whether memory has these bytes at `address`. The bytes must lie within one page. */
 static bool memory_holds(struct checked_flow *self, address_t address, const uint8_t *code,
 			 size_t size)
 {

@@ -26,7 +26,7 @@ const uint32_t *block_log_span(const struct block_log *log, uint64_t from, size_
 	return log->words + index;
 }
 
-/* There must be room for the words. */
+/* Copies words to the end of the ring, which must have room for them. */
 static void put(struct block_log *log, const uint32_t *words, size_t count)
 {
 	size_t index = log->position & (log->allocated - 1);
@@ -51,7 +51,7 @@ static void reallocate(struct block_log *log, size_t allocated)
 	free(old.words);
 }
 
-/* Drops the oldest words until `extra` more, at most the capacity, would fit. */
+/* Drops the oldest words until `extra` more would fit. `extra` is at most the capacity. */
 static void drop_oldest(struct block_log *log, size_t extra)
 {
 	if (log->position - log->oldest + extra > log->capacity)
@@ -105,7 +105,7 @@ void block_log_event(struct block_log *log, enum flow_kind kind, unsigned detail
 		[FLOW_EXEC] = RECORD_EXEC,
 	};
 	assert(kind < ARRAY_SIZE(types) && types[kind]);
-	/* Where the event led is not stored: whatever comes next says so. */
+	/* The log does not store where the event led, because the next word says so. */
 	append_record(log, (struct record){types[kind], detail, log->pc}, pc);
 }
 
@@ -120,7 +120,8 @@ static bool is_sealed(const struct block_log *log)
 uint64_t block_log_seal(struct block_log *log)
 {
 	if (log->position == log->oldest) {
-		/* This keeps a read of the whole log apart from a read that starts at the seal. */
+		/* A filler word makes a read of the whole log differ from a read that starts at the
+		 * seal. */
 		uint32_t nothing = record_head(RECORD_NOTHING);
 		block_log_append(log, &nothing, 1, log->pc);
 	}

@@ -11,16 +11,17 @@
  *                  block_log_record.h has the types and their layout.
  *   11 d...        30 more bits of the record before.
  *
- * Each word says which of the three it is, so a reader can start anywhere in a wrapped ring.
- * Translated code writes only ENTER, LEAVE and time. */
+ * A seal is a record that only closes the open path, so that a read can start there. Each word says
+ * which of the three kinds it is, so a reader can start anywhere in a wrapped ring. Translated code
+ * writes only ENTER, LEAVE and time. */
 #pragma once
 
 #include "decoder/flow/flow.h"
 #include "decoder/flow/path_blocks.h"
 
 #define BLOCK_LOG_WHOLE 0xffff
-/* Where calls are timed, a call or a return may have no time of its own if one follows within this
- * many instructions, and all of those are quick. */
+/* Where calls are timed, a call or a return may lack a time of its own if a timed one follows
+ * within this many instructions, and all of those instructions are quick. */
 #define BLOCK_LOG_UNTIMED_REACH 64
 
 static inline uint32_t block_log_enter_word(path_id id, bool after_whole_path)
@@ -33,13 +34,13 @@ static inline uint32_t block_log_leave_word(uint32_t offset)
 	return UINT32_C(0x80000000) | offset;
 }
 
-/* The path that a word enters, or 0. */
+/* Returns the path that a word enters, or 0 if the word is not an ENTER. */
 static inline path_id block_log_entered(uint32_t word)
 {
 	return word >> 31 ? 0 : word >> 1;
 }
 
-/* Whether the word is a LEAVE; if so, stores its offset. */
+/* Returns whether the word is a LEAVE, and if so stores its offset. */
 static inline bool block_log_left(uint32_t word, uint32_t *offset)
 {
 	if (word >> 16 != 0x8000)
@@ -49,18 +50,19 @@ static inline bool block_log_left(uint32_t word, uint32_t *offset)
 }
 
 struct block_log {
-	uint32_t *words;   /* grows on demand, up to `capacity` */
-	size_t allocated;  /* in words */
-	size_t capacity;   /* in words; a power of two */
-	uint64_t oldest;   /* positions count every word ever appended */
+	uint32_t *words;  /* grows on demand, up to `capacity` */
+	size_t allocated; /* in words */
+	size_t capacity;  /* in words; a power of two */
+	uint64_t oldest;  /* position of the oldest word; positions count all words ever appended */
 	uint64_t position; /* of the next word */
 	address_t pc;      /* where the thread stands after the last word */
 };
 
-/* `bytes` is a power of two, and at least 4096. */
+/* Starts an empty log for a thread that stands at `pc`. The capacity, `bytes`, is a power of two
+ * and at least 4096. */
 void block_log_init(struct block_log *log, size_t bytes, address_t pc);
 void block_log_deinit(struct block_log *log);
-/* Keeps the newest words that fit, and their positions. */
+/* Changes the capacity. The newest words that fit are kept, at the same positions. */
 void block_log_resize(struct block_log *log, size_t bytes);
 
 /* Appends ENTER and LEAVE words that start at log->pc and lead to `pc`. With no words it only
@@ -71,12 +73,13 @@ void block_log_forget(struct block_log *log);
 /* Appends a FLOW_SIGNAL, FLOW_ABORT, FLOW_JUMP, FLOW_GAP or FLOW_EXEC from log->pc to `pc`.
  * `detail` is the signal's number or the enum flow_gap. */
 void block_log_event(struct block_log *log, enum flow_kind kind, unsigned detail, address_t pc);
-/* Closes the open path, and returns a position from which a later read starts at today's pc. It
+/* Closes the open path, and returns a position from which a later read starts at the present pc. It
  * adds nothing, and returns the same position, if nothing was appended since it was last called. */
 uint64_t block_log_seal(struct block_log *log);
 
-/* The words from position `from` on, as far as they lie in one piece; call it again for the rest.
- * `from` is in the log. Appending them to another log, records and all, copies the history. */
+/* Returns the words from position `from` on, as far as they are contiguous in the ring; call it
+ * again for the remainder. `from` must be in the log. Appending the words to another log, records
+ * and all, copies the history. */
 const uint32_t *block_log_span(const struct block_log *log, uint64_t from, size_t *count);
 
 /* Sets `used[id]` for each path that the log names; ids from `limit` up are ignored. */
@@ -89,6 +92,7 @@ void block_log_mark_paths(const struct block_log *log, bool *used, size_t limit)
 struct flow *block_log_read(const struct block_log *log, const struct path_table *paths,
 			    uint64_t from);
 
-/* The same for a plain array of words that leads to `pc`. Many reads in turn can share `paths`. */
+/* Works like block_log_read, for a plain array of words that leads to `pc`. Many reads in turn can
+ * share `paths`. */
 struct flow *block_log_read_words(const uint32_t *words, size_t count, address_t pc,
 				  struct path_blocks *paths);

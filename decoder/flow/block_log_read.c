@@ -1,5 +1,5 @@
-/* A block log as flow. No word says where its last instruction or its event led: that is wherever
- * the log next shows the thread. So the newest item is held back until then. */
+/* Reads a block log as flow. No word says where its last instruction or its event led: that is
+ * wherever the log next shows the thread. So the newest item is held back until the log does. */
 #include <assert.h>
 
 #include "decoder/flow/block_log_record.h"
@@ -35,7 +35,7 @@ struct log_flow {
 	uint64_t held_time;
 	address_t pc; /* where the thread was last seen */
 
-	/* What is ready to give out: first the queue, then the run. */
+	/* The items in `queue` are given out first, and then the blocks from `run` to `run_end`. */
 	struct queued_item queue[4];
 	size_t queue_next, queue_count;
 	const struct path_block *run, *run_end;
@@ -44,7 +44,7 @@ struct log_flow {
 	size_t scratch_used;
 };
 
-/* Room for an event or a cut block, which lasts until it has been given out. */
+/* Returns room for an event or a cut block, which stays valid until the item has been given out. */
 static struct path_block *scratch(struct log_flow *self)
 {
 	return &self->scratch[self->scratch_used++ % ARRAY_SIZE(self->scratch)];
@@ -86,11 +86,11 @@ static void hold_block(struct log_flow *self, const struct path_block *block, ui
 	self->held = block;
 	self->held_time = time;
 	self->holding = class == INSN_SYSCALL || class == INSN_FAR ? HOLDING_OPEN : HOLDING_BRANCH;
-	/* This stands if damage follows. */
+	/* This guess at the next pc is used only if damage follows. */
 	self->pc = class == INSN_JUMP || class == INSN_CALL ? block->target : block->item.end;
 }
 
-/* The log shows the thread at `pc`. */
+/* Notes that the log shows the thread at `pc`, which says where the held item led. */
 static void arrive(struct log_flow *self, address_t pc)
 {
 	if (self->holding == HOLDING_BRANCH && path_block_can_reach(self->held, pc)) {
@@ -132,7 +132,7 @@ static uint64_t take_times(struct log_flow *self)
 	return first;
 }
 
-/* The offset at which a path was left for `pc`. */
+/* Returns the offset at which the thread left a path to go to `pc`. */
 static uint32_t find_way_out(const struct decoded_path *path, address_t pc)
 {
 	for (uint32_t i = 0; i + 1 < path->count; i++) {
@@ -145,7 +145,8 @@ static uint32_t find_way_out(const struct decoded_path *path, address_t pc)
 	return path->size;
 }
 
-/* How many bytes of a path ran, going by what follows it; more than it has if nothing says. */
+/* Returns how many bytes of a path ran, going by the word that follows its ENTER. The result is
+ * more than the path's size if that word does not say. */
 static uint32_t peek_extent(struct log_flow *self, const struct decoded_path *path)
 {
 	const struct block_log *log = &self->log;

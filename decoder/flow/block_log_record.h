@@ -18,7 +18,7 @@
 enum record_type {
 	RECORD_LEAVE = 0,
 	RECORD_NOTHING = 1, /* one word */
-	RECORD_SEAL = 2,    /* this and the events hold the pc at which they happened */
+	RECORD_SEAL = 2,    /* a seal or an event holds the pc at which it happened */
 	RECORD_SIGNAL = 3,
 	RECORD_ABORT = 4,
 	RECORD_JUMP = 5,

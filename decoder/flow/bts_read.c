@@ -1,11 +1,11 @@
-/* BTS as flow. Between two records the thread took no branch, so the code must lead straight from
- * where one went to where the next came from. Where it does not, the kernel moved the thread at
- * some point that nothing records, and all of that stretch is a gap. */
+/* Reads BTS records as flow. Between two records the thread took no branch, so the code must lead
+ * straight from where one went to where the next came from. Where it does not, the kernel moved the
+ * thread at some point that nothing records, and all of that stretch is a gap. */
 #include "base/reader.h"
 #include "base/vector.h"
 #include "decoder/flow/hardware.h"
 
-/* Bounds the work that one damaged record can cause. */
+/* This limit bounds the work that one damaged record can cause. */
 #define MAX_WALK_BYTES (UINT64_C(1) << 20)
 
 struct bts_flow {
@@ -59,7 +59,8 @@ static struct flow_item *add_block(struct bts_flow *self, address_t limit)
 	return &self->ready.items[self->ready.count - 1];
 }
 
-/* A system call leaves no record: the kernel drops both of its branches. */
+/* Returns whether the thread can pass the end of the block without a record. A system call leaves
+ * none, because the kernel drops both of its branches. */
 static bool falls_through(const struct flow_item *block)
 {
 	return block->class == INSN_PLAIN || block->class == INSN_CONDITIONAL ||
@@ -79,7 +80,7 @@ static bool walk(struct bts_flow *self, address_t pc)
 	return self->pc == pc;
 }
 
-/* The thread has got to `pc` with no record of a branch. */
+/* Adds the blocks by which the thread got to `pc` with no record of a branch, or else a gap. */
 static void reach(struct bts_flow *self, address_t pc)
 {
 	address_t begin = self->pc;
@@ -169,7 +170,8 @@ static void take_record(struct bts_flow *self)
 	}
 }
 
-/* Code that has gone makes a gap of each record, and they should show as one. */
+/* Merges gaps at the front of the queue, and returns whether one gap is all that is left. Code that
+ * has gone makes a gap of each record, and those should show as one. */
 static bool only_gap_is_ready(struct bts_flow *self)
 {
 	struct flow_item *items = self->ready.items;

@@ -1,3 +1,4 @@
+/* bts_write: turns flow into the blocks of GDB's BTS format. */
 #include "decoder/flow/gdb_trace.h"
 
 #define OPCODE_FWAIT 0x9b
@@ -16,7 +17,7 @@ static void add(struct bts_writer *writer, address_t begin, address_t last)
 }
 
 /* GDB walks a block with its disassembler, which takes `fwait` and the x87 instruction after it for
- * one. So a block ends at each `fwait`. Returns where the rest of the item begins. */
+ * one instruction. So a block ends at each `fwait`. Returns where the rest of the item begins. */
 static address_t split_at_fwait(struct bts_writer *writer, const struct flow_item *item)
 {
 	address_t begin = item->begin;

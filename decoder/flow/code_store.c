@@ -14,6 +14,8 @@
 #define INSN_SLOT_BITS 16
 #define MAX_JOINED_BYTES (UINT64_C(1) << 24)
 
+/* A window is a copy of the part of one mapping that lies in an aligned WINDOW_BYTES of
+ * addresses. */
 struct code_window {
 	struct range range;
 	const uint8_t *bytes;
@@ -32,7 +34,7 @@ struct code_store {
 	struct code_source *source;
 	uint64_t time;
 	uint64_t latest;
-	uint64_t until; /* the earliest of the windows' */
+	uint64_t until; /* the earliest `until` of the windows */
 	VECTOR(struct code_window) windows;
 
 	int fd;
@@ -43,7 +45,8 @@ struct code_store {
 
 	struct pt_image_section_cache *sections;
 	struct pt_image *image;
-	/* Those that run together are first needed together, and so share cache lines. */
+	/* Decoded instructions are kept in the order of first use, so that those which run together
+	 * share cache lines. */
 	VECTOR(struct chained_insn) insns;
 	uint32_t insn_slots[1 << INSN_SLOT_BITS]; /* an index + 1 */
 };
@@ -92,7 +95,7 @@ static struct code_window *get_window(struct code_store *store, address_t addres
 	return load_window(store, address);
 }
 
-/* Returns how many bytes could be had. */
+/* Copies code that may cross windows, and returns how many bytes could be had. */
 static size_t copy_code(struct code_store *store, address_t address, uint8_t *bytes, size_t size)
 {
 	size_t done = 0;
@@ -105,7 +108,7 @@ static size_t copy_code(struct code_store *store, address_t address, uint8_t *by
 	return done;
 }
 
-/* libipt asks for what is in none of its sections, so this is the time to add one. */
+/* libipt calls this for an address that is in none of its sections, so a section is added here. */
 static int read_for_libipt(uint8_t *bytes, size_t size, const struct pt_asid *asid,
 			   uint64_t address, void *context)
 {

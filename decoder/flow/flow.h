@@ -41,7 +41,7 @@ struct flow_item {
 	};
 };
 
-/* A source of items. An implementation embeds this in its own state. */
+/* A flow is a source of items. An implementation embeds this structure in its own state. */
 struct flow {
 	/* Returns false once FLOW_END has been given. */
 	bool (*next)(struct flow *flow, struct flow_item *item);

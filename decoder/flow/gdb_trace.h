@@ -6,22 +6,24 @@
 #include "base/vector.h"
 #include "decoder/flow/flow.h"
 
-/* Reads up to `size` bytes of the program, breakpoints hidden. Returns how many it could. */
+/* A flow_memory_fn reads up to `size` bytes of the program, with breakpoints hidden, and returns
+ * how many it could read. */
 typedef size_t flow_memory_fn(void *context, address_t address, void *bytes, size_t size);
 
-/* Turns each stretch of blocks whose bytes differ from today's memory into one FLOW_GAP_CODE.
- * Takes ownership of `inner`. */
+/* Returns a flow in which each stretch of blocks whose bytes differ from present memory is one
+ * FLOW_GAP_CODE. The new flow owns `inner`. */
 struct flow *flow_against_memory(struct flow *inner, flow_memory_fn *read, void *context);
 
-/* The newest `limit` instructions, which is at least 1, with the events among them. Reads and
- * closes `inner` at once, and stores how many instructions that had. */
+/* Returns a flow of the newest `limit` instructions, with the events among them. `limit` is at
+ * least 1. `inner` is read and closed at once, and `total` gets its number of instructions. */
 struct flow *flow_newest(struct flow *inner, uint64_t limit, uint64_t *total);
 
 /* Appends Intel PT packets for all that follows the flow's last exec. They end with the stop at
  * the thread's pc. */
 struct error *pt_write(struct flow *flow, struct buffer *packets) MUST_CHECK;
 
-/* Both ends are addresses of instructions, and are included. `begin` > `end` marks a gap. */
+/* `begin` and `end` are addresses of instructions, and the block includes both. A block with
+ * `begin` > `end` marks a gap. */
 struct bts_block {
 	address_t begin;
 	address_t end;

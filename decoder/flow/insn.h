@@ -27,11 +27,12 @@ struct insn {
 	enum insn_class class;
 };
 
-/* Returns false for bytes that are no instruction, or that are cut short. */
+/* Decodes the instruction at the start of `code`. Returns false for bytes that are not an
+ * instruction, or that are cut short. */
 bool insn_decode(struct insn *insn, address_t address, const uint8_t *code, size_t size);
 
-/* The same, for a caller that needs the encoding too. `decoded` comes from Zydis's minimal mode,
- * which gives the mnemonic, the widths and the raw fields. */
+/* Works like insn_decode, for a caller that needs the encoding too. `decoded` comes from Zydis's
+ * minimal mode, which gives the mnemonic, the widths and the raw fields. */
 bool insn_decode_raw(struct insn *insn, ZydisDecodedInstruction *decoded, address_t address,
 		     const uint8_t *code, size_t size);
 

@@ -1,6 +1,8 @@
+/* flow_newest: keeps the end of a flow of any length in two batches, each of about `limit`
+ * instructions. */
 #include "decoder/flow/gdb_trace.h"
 
-/* Items, with copies of their code in the same order. */
+/* A batch holds items, and copies of their code in the same order. */
 struct item_batch {
 	VECTOR(struct flow_item) items;
 	struct buffer code;

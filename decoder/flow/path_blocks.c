@@ -18,7 +18,7 @@ void path_blocks_deinit(struct path_blocks *cache)
 	free(cache->by_id);
 }
 
-/* Takes instructions up to the first branch, or to the end of `size` bytes. */
+/* Makes a block of the instructions up to the first branch, or to the end of `size` bytes. */
 static bool decode_block(struct path_block *block, address_t address, const uint8_t *code,
 			 size_t size)
 {

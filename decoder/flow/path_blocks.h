@@ -27,9 +27,11 @@ struct path_blocks {
 void path_blocks_init(struct path_blocks *cache, const struct path_table *table);
 void path_blocks_deinit(struct path_blocks *cache);
 
+/* This is the slow half of path_blocks_get, which callers should use instead. */
 const struct decoded_path *path_blocks_decode(struct path_blocks *cache, path_id id);
 
-/* Returns NULL for an id that names nothing. The result lasts as long as the cache. */
+/* Returns a decoded path, which lasts as long as the cache, or NULL for an id that names
+ * nothing. */
 static inline const struct decoded_path *path_blocks_get(struct path_blocks *cache, path_id id)
 {
 	if (id > cache->table->entries.count)
@@ -40,7 +42,7 @@ static inline const struct decoded_path *path_blocks_get(struct path_blocks *cac
 /* Shortens a block to its first `size` bytes. Returns false if no instruction ends there. */
 bool path_block_cut(struct path_block *block, uint32_t size);
 
-/* Whether the block's last instruction can go to `pc`. */
+/* Returns whether the block's last instruction can go to `pc`. */
 static inline bool path_block_can_reach(const struct path_block *block, address_t pc)
 {
 	switch (block->item.class) {

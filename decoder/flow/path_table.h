@@ -23,7 +23,7 @@ struct path_segment {
 	uint32_t size;
 };
 
-/* A view into the table, valid until the table next changes. */
+/* A `struct path` is a view into the table, and is valid until the table next changes. */
 struct path {
 	const struct path_segment *segments;
 	const uint8_t *code;
@@ -50,9 +50,9 @@ struct path_table {
 
 void path_table_deinit(struct path_table *table);
 struct path_table path_table_copy(const struct path_table *table);
-/* The id that the next path_table_add will return. */
+/* Returns the id that the next path_table_add will return. */
 path_id path_table_next_id(const struct path_table *table);
-/* Copies the path, whose `size` is the sum of its segments'. */
+/* Adds a copy of the path, whose `size` must be the sum of its segments' sizes. */
 path_id path_table_add(struct path_table *table, const struct path *path);
 /* Returns false for an id that names nothing, as one from a damaged log may. */
 bool path_table_get(const struct path_table *table, path_id id, struct path *path);

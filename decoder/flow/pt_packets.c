@@ -40,7 +40,7 @@ size_t pt_find_sync(const uint8_t *packets, size_t size, size_t offset)
 		offset < size ? memmem(packets + offset, size - offset, PSB, PSB_BYTES) : NULL;
 	if (!found)
 		return size;
-	/* The packet before it may end in the same two bytes. */
+	/* The packet before a PSB may end in the two bytes that a PSB repeats. */
 	for (offset = found - packets; offset + PSB_BYTES + 2 <= size; offset += 2)
 		if (memcmp(packets + offset + PSB_BYTES, PSB, 2) != 0)
 			break;
@@ -111,7 +111,7 @@ static void print_mode(const struct pt_packet_mode *mode, FILE *out)
 		fputs(mode->bits.tsx.intx ? " in a transaction" : " in no transaction", out);
 }
 
-/* The payload of a packet that is one number. */
+/* Stores the payload of a packet that is one number. Returns false for any other packet. */
 static bool get_number(const struct pt_packet *packet, uint64_t *number)
 {
 	const uint64_t numbers[][2] = {

@@ -1,5 +1,5 @@
-/* Intel PT as flow, through libipt's block decoder. It does not say where a block led until it
- * gives the next block or event, so the newest item is held back until then. */
+/* Reads Intel PT as flow, through libipt's block decoder. The decoder does not say where a block
+ * led until it gives the next block or event, so the newest item is held back until then. */
 #include <assert.h>
 
 #include "base/alloc.h"
@@ -21,7 +21,7 @@ struct pt_flow {
 	struct flow flow;
 	struct hardware_piece piece;
 	struct pt_block_decoder *decoder;
-	int status;    /* libipt's latest */
+	int status;    /* libipt's latest status */
 	size_t resume; /* the least offset at which to look for the next PSB */
 	size_t silent; /* blocks since one took a packet */
 	uint64_t time;
@@ -32,14 +32,15 @@ struct pt_flow {
 	enum pt_thread_state state;
 	address_t pc;
 	bool holding;
-	bool has_given; /* any item yet */
+	bool has_given; /* some item has been given out */
 	struct flow_item held;
 	struct flow_item *wanted; /* where the caller waits for an item; any more join the queue */
 	struct flow_item queue[8];
 	size_t queue_next, queue_count;
 };
 
-/* Timing packets come microseconds apart, and replacing code takes longer than that. */
+/* Moves the time on. One moment is enough to choose the code, because timing packets come
+ * microseconds apart, and replacing code takes longer than that. */
 static void advance(struct pt_flow *self, uint64_t time)
 {
 	if (time <= self->time)
@@ -48,7 +49,8 @@ static void advance(struct pt_flow *self, uint64_t time)
 	code_store_advance(self->piece.code, time, time);
 }
 
-/* Gives out the held item, which led to `pc`. Damaged packets may move the thread with none. */
+/* Gives out the held item, which led to `pc`. Damaged packets may move the thread while no item is
+ * held, which makes a gap. */
 static void release(struct pt_flow *self, address_t pc)
 {
 	if (!self->holding && self->has_given && pc != self->pc) {
@@ -72,7 +74,7 @@ static void release(struct pt_flow *self, address_t pc)
 	self->state = STATE_RUNNING;
 }
 
-/* The event starts where the thread was last known to be. */
+/* Holds an event that starts where the thread was last known to be. */
 static void hold_event(struct pt_flow *self, enum flow_kind kind)
 {
 	release(self, self->pc);
@@ -89,7 +91,8 @@ static void hold_gap(struct pt_flow *self, enum flow_gap gap)
 	self->aborting = false;
 }
 
-/* Returns false if the code is not known. */
+/* Holds the block from `begin` to the instruction at `last`. Returns false if its code is not
+ * known. */
 static bool hold_block(struct pt_flow *self, address_t begin, address_t last, uint32_t count)
 {
 	const struct code_insn *found = code_store_insn(self->piece.code, last);
@@ -103,7 +106,7 @@ static bool hold_block(struct pt_flow *self, address_t begin, address_t last, ui
 	held->end = insn_end(&found->insn);
 	held->count = count;
 	held->class = found->insn.class;
-	/* This stands if a gap follows. */
+	/* This guess at the next pc is used only if a gap follows. */
 	address_t next = held->class == INSN_JUMP || held->class == INSN_CALL ? found->insn.target
 									      : held->end;
 	held->code = begin >= found->window_begin
@@ -125,7 +128,8 @@ static bool hold_software_interrupt(struct pt_flow *self, address_t pc)
 	       hold_block(self, self->pc, self->pc, 1);
 }
 
-/* The trace shows the thread at `pc`. `mover` is what to blame if nothing explains that. */
+/* Notes that the trace shows the thread at `pc`. `mover` is the event to report if no instruction
+ * explains how it got there. */
 static void arrive(struct pt_flow *self, address_t pc, enum flow_kind mover)
 {
 	if (self->aborting)
@@ -165,7 +169,7 @@ static __attribute__((noinline)) void take_event(struct pt_flow *self)
 		advance(self, event.tsc);
 	switch (event.type) {
 	case ptev_enabled:
-		/* libipt 2.1 repeats it at each PSB, before the code that leads there. */
+		/* libipt 2.1 repeats this event at each PSB, before the code that leads there. */
 		if (!event.status_update || self->state != STATE_RUNNING)
 			arrive(self, event.variant.enabled.ip, FLOW_SIGNAL);
 		break;
@@ -237,7 +241,8 @@ static void read_clock(struct pt_flow *self)
 }
 
 /* Most blocks end in a conditional branch, which neither ends a call nor leads to new code, and so
- * needs no time. A block gets one only if it is news, so that readers can interpolate. */
+ * needs no time. A block gets a time only if the clock has moved, so that readers can interpolate.
+ */
 static void note_progress(struct pt_flow *self)
 {
 	enum insn_class class = self->held.class;
@@ -252,7 +257,7 @@ static void note_progress(struct pt_flow *self)
 		self->held.time = self->time_given = self->time;
 }
 
-/* A block that came with an error, after the last packet, or in another mode than 64-bit. */
+/* Takes a block that came with an error, after the last packet, or in a mode other than 64-bit. */
 static __attribute__((noinline)) void take_odd_block(struct pt_flow *self,
 						     const struct pt_block *block, bool is_last)
 {

@@ -1,16 +1,18 @@
-/* Flow as Intel PT packets. The decoder follows direct branches by itself, takes a TNT bit at each
- * conditional one and a TIP at any other, and acts on a FUP the first time that it reaches the
- * FUP's address after the packet before. Returns are never compressed. */
+/* Writes flow as Intel PT packets. The decoder follows direct branches by itself, takes a TNT bit
+ * at each conditional one and a TIP at any other, and acts on a FUP the first time that it reaches
+ * the FUP's address after the packet before. Returns are never compressed. */
 #include <intel-pt.h>
 
 #include "decoder/flow/gdb_trace.h"
 
-/* After an error GDB goes on at the next PSB, so this bounds what it loses. In bytes. */
+/* A PSB is written every so many bytes. After an error GDB goes on at the next PSB, so the period
+ * bounds what it loses. */
 #define SYNC_PERIOD 4096
 #define SHORT_TNT_BITS 6
 #define LONG_TNT_BITS 47
 
-/* Instructions that ended in a direct jump or call. */
+/* A silent run is a stretch of instructions that ended in a direct jump or call, and so took no
+ * packet. */
 struct silent_run {
 	struct range range;
 	address_t target;
@@ -28,7 +30,7 @@ struct pt_writer {
 	uint64_t tnt;
 	uint8_t tnt_count;
 
-	/* What has run since the decoder last needed a packet. */
+	/* `silent` lists what has run since the decoder last needed a packet. */
 	struct silent_run silent[64];
 	size_t silent_count;
 	address_t run_begin;
@@ -63,7 +65,7 @@ static void put(struct pt_writer *writer, struct pt_packet packet)
 	encode(writer, &packet);
 }
 
-/* A packet with no payload, or with its address left out. */
+/* Writes a packet that has no payload, or whose address is left out. */
 static void put_bare(struct pt_writer *writer, enum pt_packet_type type)
 {
 	put(writer, (struct pt_packet){.type = type, .payload.ip.ipc = pt_ipc_suppressed});
@@ -82,7 +84,7 @@ static void put_ip(struct pt_writer *writer, enum pt_packet_type type, address_t
 	put(writer, (struct pt_packet){.type = type, .payload.ip = payload});
 }
 
-/* The packets so far lead the decoder to `pc`, and no further. */
+/* Notes that the packets so far lead the decoder to `pc`, and no further. */
 static void settle(struct pt_writer *writer, address_t pc)
 {
 	writer->silent_count = 0;

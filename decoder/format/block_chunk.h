@@ -2,9 +2,9 @@
  * three streams:
  *
  *   words   the log without its TIME and STALL records; an ENTER has STORED_TIMED if a time
- * followed times   for each such ENTER, a varint: the ticks since the time before, or since
- * `first_time` stalls  pairs of varints: how many times have passed since the stall before, and its
- * ticks */
+ *           followed it
+ *   times   for each such ENTER, a varint: the ticks since the previous time, or since `first_time`
+ *   stalls  pairs of varints: how many times have passed since the previous stall, and its ticks */
 #pragma once
 
 #include "decoder/flow/block_log.h"

@@ -6,7 +6,7 @@
 
 #define TIME_WORDS 3
 
-/* How many more times come before the next stall. */
+/* Returns how many more times come before the next stall. */
 static uint64_t next_stall(struct reader *stalls)
 {
 	return reader_left(stalls) ? varint_read(stalls) : UINT64_MAX;

@@ -3,13 +3,14 @@
 
 #include "decoder/format/trace.h"
 
-/* Time that the thread spent in the recorder, before the stamp at `time`. */
+/* A stall is time that the thread spent in the recorder, before the stamp at `time`. */
 struct stall {
 	uint64_t time;
 	uint64_t ticks;
 };
 
-/* A zeroed one is empty, and one can be read into again and again. */
+/* This holds the log of one chunk. It is empty when zeroed, and can be read into again and
+ * again. */
 struct stored_blocks {
 	VECTOR(uint32_t) words; /* every TIME record has three words */
 	VECTOR(struct stall) stalls;

@@ -7,11 +7,12 @@
 #include "decoder/format/block_chunk.h"
 #include "decoder/format/varint.h"
 
-/* Large enough to compress well, and small enough to stay in the cache while it is read. */
+/* A chunk of this many words is large enough to compress well, and small enough to stay in the
+ * CPU's cache while it is read. */
 #define CHUNK_WORDS (UINT32_C(1) << 17)
 #define PATHS_CHUNK_BYTES (UINT32_C(1) << 20)
 #define SHORT_TIME_MASK ((UINT64_C(1) << 48) - 1)
-/* Counters of different CPUs may disagree by this much. */
+/* The time stamp counters of different CPUs may disagree by this many ticks. */
 #define TIME_SLACK (UINT64_C(1) << 36)
 #define USUAL_RUN 1024
 #define NO_PATH SIZE_MAX
@@ -86,7 +87,8 @@ static void encode_path(struct buffer *out, const struct path *path)
 	buffer_append(out, path->code, path->size);
 }
 
-/* Returns 0, which reads as damage, for an id that names nothing. */
+/* Gives a path its number in the trace, and queues the path for writing if it is new. Returns 0,
+ * which reads as damage, for an id that names nothing. */
 static uint32_t number_path(struct path_writer *paths, const struct path_table *table, path_id id)
 {
 	struct path path;
@@ -143,7 +145,8 @@ static void put_time(struct block_writer *blocks, uint64_t time)
 	blocks->last_time = time;
 }
 
-/* A record of two words lacks the top of the time, which the present supplies. */
+/* Ends a TIME record. One of two words lacks the top bits of the time, which are taken from the
+ * present time. */
 static void end_partial_time(struct block_writer *blocks)
 {
 	if (blocks->partial_words == 2)
@@ -161,7 +164,7 @@ static void continue_time(struct block_writer *blocks, uint32_t word)
 	}
 }
 
-/* The pc in the record at `index` of the pending words, or 0 if there is none. */
+/* Returns the pc in the record at `index` of the pending words, or 0 if there is none. */
 static address_t record_pc(const struct block_writer *blocks, size_t index)
 {
 	const struct block_log log = block_log_over(blocks->words.items, blocks->words.count, 0);
@@ -243,12 +246,14 @@ static void put_record_word(struct block_writer *blocks, uint32_t word)
 		blocks->chunk.execs += record_is(word, RECORD_EXEC);
 		vector_push(&blocks->words, word);
 	} else if (blocks->words.count) {
-		/* Otherwise a ring has wrapped in the middle of the record. */
+		/* A continuation with no word before it is dropped: a ring wrapped in the middle of
+		 * its record. */
 		vector_push(&blocks->words, word);
 	}
 }
 
-/* Whether the words start with a TIME of two words; if so, stores how long after `last` it is. */
+/* Returns whether the words start with a TIME of two words, and if so stores how long after `last`
+ * that time is. */
 static bool short_time_at(const uint32_t *words, uint64_t last, uint64_t *ticks)
 {
 	const uint64_t tags = UINT64_C(0xc0000000fc000000);

@@ -5,13 +5,14 @@
 #include "decoder/flow/block_log.h"
 #include "decoder/format/trace_writer.h"
 
-/* One for each path table of the recorder's, shared by the threads whose logs name it. */
+/* There is one path_writer for each of the recorder's path tables. The threads whose logs name that
+ * table share it. */
 struct path_writer;
-/* One for each thread. */
+/* There is one block_writer for each thread. */
 struct block_writer;
 
 struct path_writer *path_writer_create(struct trace_writer *writer);
-/* Close its block writers first. */
+/* The block writers that use `paths` must have been closed. */
 void path_writer_destroy(struct path_writer *paths);
 /* Call this when the recorder's ids change meaning, as after path_table_sweep. A path that comes
  * again keeps the number that it had. */
@@ -22,12 +23,13 @@ struct block_writer *block_writer_create(struct path_writer *paths, pid_t tid);
  * they form. */
 void block_writer_append(struct block_writer *blocks, const struct path_table *table,
 			 const uint32_t *words, size_t count);
-/* The same, for the words of a log from position `from`, or its oldest, up to position `to`. */
+/* Works like block_writer_append, for the words of a log from position `from`, or from its oldest
+ * word, up to position `to`. */
 void block_writer_append_log(struct block_writer *blocks, const struct path_table *table,
 			     const struct block_log *log, uint64_t from, uint64_t to);
 /* Writes what is pending, as is needed before a CHUNK_UNMAP or the exec of a CHUNK_PROCESS. The
  * words so far must lead to `pc`, with nothing to come that concerns their last path. If they end
  * with a seal, `pc` may be 0. */
 void block_writer_flush(struct block_writer *blocks, address_t pc);
-/* Flushes and frees. */
+/* Flushes as block_writer_flush does, and frees the writer. */
 void block_writer_close(struct block_writer *blocks, address_t pc);

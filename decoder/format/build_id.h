@@ -1,5 +1,5 @@
-/* The build id of a module, from the image of it that is in a process's memory. That is the one
- * that ran, whatever has happened to the file since. */
+/* The build id of a module, from the image of it that is in a process's memory. That image is the
+ * one that ran, whatever has happened to the file since. */
 #pragma once
 
 #include "decoder/flow/gdb_trace.h"
@@ -12,6 +12,7 @@ struct build_id {
 	size_t size; /* 0 if there is none */
 };
 
-/* `header` is where the start of the file is mapped. */
+/* Reads the build id through `read`. `header` is the address at which the start of the file is
+ * mapped. */
 struct build_id build_id_read(flow_memory_fn *read, void *context, address_t header);
 struct build_id build_id_of_file(struct source *file);

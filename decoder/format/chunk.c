@@ -38,7 +38,8 @@ struct chunk_field {
 	NUMBER(history.tid), NUMBER(history.start), NUMBER(history.pc), FLAG(history.after_loss),  \
 		NUMBER(history.first_time), NUMBER(history.last_time)
 
-/* Each type's fields, in the order of the file. Only ever append to a row. */
+/* Each row lists the fields of one type of chunk, in the order of the file. A row may only ever
+ * grow at its end. */
 static const struct chunk_field layouts[][12] = {
 	[CHUNK_RECORDING] = {TEXT(recording.recorder), TEXT(recording.writer),
 			     TEXT(recording.reason), TEXT(recording.left_out),

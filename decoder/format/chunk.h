@@ -49,7 +49,7 @@ enum chunk_type {
 	CHUNK_CALLS = 19, /* in place of history, in a trace that was filtered while recording */
 };
 
-/* Comes first. */
+/* CHUNK_RECORDING is the first chunk of a trace, and says how the trace was made. */
 struct chunk_recording {
 	const char *recorder;
 	const char *writer;   /* the program and its version */
@@ -64,7 +64,7 @@ struct chunk_recording {
 	const char *threads; /* the globs of --threads, with commas; other threads are not whole */
 };
 
-/* One moment on three clocks. The writer makes these. */
+/* CHUNK_CLOCK gives one moment on three clocks. The trace writer makes these chunks itself. */
 struct chunk_clock {
 	uint64_t time;
 	uint64_t ticks_per_second;
@@ -76,11 +76,12 @@ enum process_origin {
 	PROCESS_LAUNCHED,
 	PROCESS_ATTACHED,
 	PROCESS_FORKED,
-	PROCESS_EXECUTED, /* a known process has a new program; write this before the exec's history
-			   */
+	PROCESS_EXECUTED, /* a known process has a new program */
 };
 
-/* A process starts to run a program, with no mappings yet: a child's are written anew. */
+/* CHUNK_PROCESS says that a process starts to run a program, with no mappings yet: a child's
+ * mappings are written anew. After an exec, the chunk must precede the history that holds the
+ * exec. */
 struct chunk_process {
 	pid_t pid;
 	pid_t parent;
@@ -94,12 +95,13 @@ struct chunk_process {
 struct chunk_process_end {
 	pid_t pid;
 	uint64_t time;
-	bool detached; /* it runs on */
-	int status;    /* otherwise, as from wait */
+	bool detached; /* the process runs on */
+	int status;    /* as from wait, unless `detached` */
 };
 
-/* For CHUNK_THREAD, which follows its process and precedes all else about the thread; for
- * CHUNK_THREAD_NAME; and for CHUNK_THREAD_END, which follows the last of its history. */
+/* Three chunks have these fields. CHUNK_THREAD follows its process and precedes all else about the
+ * thread, CHUNK_THREAD_NAME gives a new name, and CHUNK_THREAD_END follows the last of the thread's
+ * history. */
 struct chunk_thread {
 	pid_t pid;
 	pid_t tid;
@@ -107,9 +109,9 @@ struct chunk_thread {
 	const char *name;
 };
 
-/* For CHUNK_MAP, and with only the first fields for CHUNK_UNMAP. Executable mappings are needed;
- * others are welcome. A mapping may be written after history that ran in it, but all of that
- * history must precede its unmapping, or a mapping that replaces it. A body, if any, is the
+/* CHUNK_MAP has these fields, and CHUNK_UNMAP has them as far as `range`. Executable mappings are
+ * needed; others are welcome. A mapping may be written after history that ran in it, but all of
+ * that history must precede its unmapping, or a mapping that replaces it. A body, if any, is the
  * mapping's contents: give one for the vDSO, and under PT or BTS for any code that no file holds.
  */
 struct chunk_map {
@@ -120,26 +122,27 @@ struct chunk_map {
 	uint32_t protection; /* PROT_READ and so on */
 	const char *path;    /* or a name such as "[vdso]", or empty */
 	struct bytes build_id;
-	/* For PT and BTS, whose pieces cannot be parted where a mapping changes. It unmaps nothing,
-	 * and holds for the history from `time` up to the next dated mapping over it. */
+	/* A dated mapping serves PT and BTS, whose pieces cannot be split where a mapping changes.
+	 * It unmaps nothing, and applies to the history from `time` up to the next dated mapping
+	 * over it. */
 	bool dated;
 };
 
-/* The writer makes these: more paths for a table, whose ids count up from 1 and are never reused.
- */
+/* CHUNK_PATHS adds paths to a table, whose ids count up from 1 and are never reused. The block
+ * writer makes these chunks. */
 struct chunk_paths {
 	uint32_t table;
 	uint32_t first_id;
 	uint32_t count;
 };
 
-/* A piece of one thread's history that decodes by itself. The writer makes CHUNK_BLOCKS. The body
- * of CHUNK_PT is packets, from a PSB on; that of CHUNK_BTS is pairs of 64-bit addresses, from and
- * to. Those two use only the first fields. */
+/* A chunk of history is a piece of one thread's history that decodes by itself. The block writer
+ * makes CHUNK_BLOCKS, which alone has the fields from `execs` to `time_bytes`. The body of CHUNK_PT
+ * is packets, from a PSB on. The body of CHUNK_BTS is pairs of 64-bit addresses, from and to. */
 struct chunk_history {
 	pid_t tid;
-	address_t start; /* where the thread stands before it, or 0 if unknown */
-	address_t pc;    /* and after it */
+	address_t start; /* where the thread stands before the piece, or 0 if unknown */
+	address_t pc;    /* where it stands after the piece, or 0 if unknown */
 	bool after_loss; /* history was lost between the piece before and this one */
 	uint64_t first_time;
 	uint64_t last_time;
@@ -152,7 +155,7 @@ struct chunk_history {
 	uint32_t tsc_art_denominator;
 };
 
-/* The signal that ended a process, or for which the trace was saved. */
+/* CHUNK_SIGNAL gives the signal that ended a process, or for which the trace was saved. */
 struct chunk_signal {
 	pid_t tid;
 	uint64_t time;
@@ -162,14 +165,15 @@ struct chunk_signal {
 	pid_t sender;      /* si_pid, for a signal that was sent */
 };
 
-/* The calls that were open where a thread's history starts. The body is their 64-bit return
- * addresses, innermost first. */
+/* CHUNK_STACK gives the calls that were open where a thread's history starts. The body is their
+ * 64-bit return addresses, innermost first. */
 struct chunk_stack {
 	pid_t tid;
 	address_t pc;
 };
 
-/* A probed place or a kind of kernel event, before its first hit. hit.h has the details. */
+/* CHUNK_SITE describes a probed place or a kind of kernel event, before its first hit. hit.h has
+ * the details. */
 struct chunk_site {
 	uint32_t id;
 	uint32_t kind;      /* enum site_kind */
@@ -188,7 +192,8 @@ enum hit_lane {
 	HIT_LANES,
 };
 
-/* Hits of one thread. Those of one lane are in order of time. */
+/* CHUNK_HITS holds hits of one thread. `lane` is an enum hit_lane, which says where they came from;
+ * the hits of one lane are in order of time. */
 struct chunk_hits {
 	pid_t tid;
 	uint32_t lane;
@@ -196,6 +201,8 @@ struct chunk_hits {
 	uint64_t last_time;
 };
 
+/* A chunk in memory borrows all its text and bytes. `type` says which member of the union is
+ * used. */
 struct chunk {
 	enum chunk_type type;
 	union {
@@ -215,7 +222,7 @@ struct chunk {
 	struct bytes body;
 };
 
-/* What precedes a chunk's fields and body. */
+/* A header precedes each chunk's fields and body in the file. */
 struct chunk_header {
 	uint16_t type;
 	bool compressed;
@@ -228,14 +235,15 @@ struct chunk_header {
 
 /* Appends the chunk's fields. */
 void chunk_encode_fields(const struct chunk *chunk, struct buffer *fields);
-/* Text and bytes in the result point into `fields`. An unknown type has no fields. */
+/* Decodes the fields of a chunk. Text and bytes in the result point into `fields`. An unknown type
+ * has no fields. */
 struct error *chunk_decode_fields(struct chunk *chunk, unsigned type, struct bytes fields)
 	MUST_CHECK;
 
-/* Fills in `header->checksum` on the way. */
+/* Encodes the header, and sets `header->checksum`, which covers `fields` too. */
 void chunk_encode_header(struct chunk_header *header, struct bytes fields,
 			 uint8_t bytes[CHUNK_HEADER_BYTES]);
-/* False if these bytes start no chunk, or one beyond the limits. */
+/* Decodes a header. Returns false if the bytes start no chunk, or one that is beyond the limits. */
 bool chunk_decode_header(struct chunk_header *header, const uint8_t bytes[CHUNK_HEADER_BYTES]);
 uint32_t chunk_header_checksum(const uint8_t bytes[CHUNK_HEADER_BYTES], struct bytes fields);
 uint32_t chunk_body_checksum(struct bytes stored);

@@ -26,7 +26,7 @@ struct core_segment {
 	struct extent stored; /* the start of the range; the rest was not dumped */
 };
 
-/* An entry of NT_FILE. */
+/* A core_file is an entry of the NT_FILE note. */
 struct core_file {
 	struct range range;
 	uint64_t offset; /* in bytes */
@@ -47,11 +47,12 @@ struct elf_core {
 	bool cut;                     /* the file is shorter than its headers say */
 };
 
-/* `source` must outlive the core. Call elf_core_deinit after a failure too. */
+/* Reads the headers and notes. `source` must outlive the core. Call elf_core_deinit after a failure
+ * too. */
 struct error *elf_core_init(struct elf_core *core, const struct source *source) MUST_CHECK;
 void elf_core_deinit(struct elf_core *core);
 
-/* The segment that holds an address, or NULL. */
+/* Returns the segment that holds an address, or NULL. */
 const struct core_segment *elf_core_segment(const struct elf_core *core, address_t address);
 /* Reads memory that the core itself holds, and returns how many bytes could be had. For the pages
  * of mapped files that were not dumped, see symbols_read. */

@@ -12,10 +12,11 @@
 
 #define PIECE_BYTES ((size_t)128 * 1024)
 #define GZIP_MAGIC 0x8b1f
-/* As `zstd --long=31` needs. Only as much of the window as has been filled takes memory. */
+/* `zstd --long=31` needs a window this large. Only the part of the window that has been filled
+ * takes memory. */
 #define MAX_WINDOW_LOG 31
-/* A small file must not fill the disk. Zeros, of which cores are full, take none and do not count.
- * gzip itself cannot reach this ratio by much. */
+/* These limits keep a small file from filling the disk. Zeros, of which cores are full, take no
+ * space and do not count. gzip cannot exceed this ratio by much. */
 #define MAX_RATIO 1000
 #define ALWAYS_ALLOWED (UINT64_C(256) << 20)
 
@@ -32,7 +33,8 @@ static struct error *cannot_write(int number)
 	return error_errno(number, "cannot write a temporary file (set TMPDIR)");
 }
 
-/* Leaves a hole for a piece of zeros. */
+/* Appends the first `size` bytes of self->piece to the file, or leaves a hole if they are all
+ * zeros. */
 static struct error *append_piece(struct expansion *self, size_t size)
 {
 	off_t offset = (off_t)self->plain.size;
@@ -83,7 +85,7 @@ static struct error *expand_gzip(struct expansion *self)
 	gzFile file = gzdopen(fcntl(self->packed->fd, F_DUPFD_CLOEXEC, 0), "rb");
 	if (!file)
 		return error_errno(errno, "cannot start zlib");
-	/* A read that meets damage gives nothing, so these are short. */
+	/* A read that meets damage gives nothing, so each read is short. */
 	const unsigned step = 16384;
 	struct error *error = NULL;
 	int count = 0;

@@ -1,6 +1,7 @@
 #include "decoder/format/hardware_reader.h"
 
-/* The dated mapping that held an address at a time, or NULL. Narrows the region to it. */
+/* Returns the dated mapping that held an address at a time, or NULL. Narrows the region to
+ * addresses and times for which the answer is the same. */
 static const struct trace_mapping *find_dated(const struct trace_image *image, address_t address,
 					      uint64_t time, struct code_region *region)
 {
@@ -24,7 +25,8 @@ static const struct trace_mapping *find_dated(const struct trace_image *image, a
 	return found;
 }
 
-/* Of the mappings that are not dated, the one in the piece's epoch, or else the last before it. */
+/* Among the mappings that are not dated, returns the one that held the address in the piece's
+ * epoch, or else the last one before that epoch. */
 static const struct trace_mapping *find_ordinary(const struct hardware_reader *self,
 						 address_t address)
 {
@@ -43,7 +45,7 @@ static bool find_code(struct code_source *source, address_t address, uint64_t ti
 	*region = (struct code_region){{0, UINT64_MAX}, UINT64_MAX};
 	const struct trace_mapping *mapping = find_dated(self->image, address, time, region);
 	/* The last mapping at an address is usually listed in the ordinary way too, and only that
-	 * has the contents of generated code. */
+	 * listing has the contents of generated code. */
 	const struct trace_mapping *ordinary = find_ordinary(self, address);
 	if (region->until == UINT64_MAX && ordinary &&
 	    (!mapping || !*mapping->path || strcmp(mapping->path, ordinary->path) == 0))
@@ -55,8 +57,8 @@ static bool find_code(struct code_source *source, address_t address, uint64_t ti
 	return true;
 }
 
-/* An epoch in which a region's mapping is the one at its addresses; the piece's, if that will do.
- */
+/* Returns an epoch in which the region's mapping holds its addresses, preferring the piece's own
+ * epoch. */
 static uint32_t epoch_of(const struct hardware_reader *self, const struct code_region *region)
 {
 	const struct trace_mapping *mapping = region->mapping;

@@ -1,11 +1,11 @@
 /* The PT and BTS pieces of one thread, decoded against the code of the mappings that the trace
- * names. For trace_flow.c alone. */
+ * names. Only trace_flow.c uses this. */
 #pragma once
 
 #include "decoder/flow/hardware.h"
 #include "decoder/format/trace_flow.h"
 
-/* A zeroed one with `trace` and `memory` set is ready. */
+/* A zeroed reader is ready once `trace` and `memory` are set. */
 struct hardware_reader {
 	const struct trace *trace;
 	struct trace_memory memory;
@@ -14,7 +14,7 @@ struct hardware_reader {
 	struct code_store *code;
 	const struct trace_image *image;
 	uint32_t epoch;
-	bool has_dated; /* mappings */
+	bool has_dated; /* the image has dated mappings */
 	struct buffer body;
 
 	struct {
@@ -25,8 +25,8 @@ struct hardware_reader {
 };
 
 void hardware_reader_deinit(struct hardware_reader *reader);
-/* The flow lasts until the next piece is opened. */
+/* Opens a flow over one piece. The flow is valid until the next piece is opened. */
 struct error *hardware_reader_open(struct hardware_reader *reader, const struct trace_piece *piece,
 				   struct flow **flow) MUST_CHECK;
-/* The epoch in which an item of the open piece finds the mappings that it ran in and led to. */
+/* Returns the epoch that has the mappings which an item of the open piece ran in and led to. */
 uint32_t hardware_reader_epoch(struct hardware_reader *reader, const struct flow_item *item);

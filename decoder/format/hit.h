@@ -13,10 +13,10 @@
 #define SITE_ID_BITS 20
 #define HIT_MAX_WORDS 4095
 
-#define COUNTED_CUT (UINT64_C(1) << 32)  /* there was more */
+#define COUNTED_CUT (UINT64_C(1) << 32)  /* the value was longer than what was kept */
 #define COUNTED_NULL (UINT64_C(1) << 33) /* the pointer to it was null */
 
-/* Files store these numbers. */
+/* Trace files store the numbers of the enums in this header. */
 enum site_kind {
 	SITE_PROBE,
 	SITE_ARGUMENTS, /* one hit for each call of its function */
@@ -52,7 +52,8 @@ enum site_flag {
 	SITE_AT_STUB = 1 << 1, /* it is at an entry of the PLT, and not in the function */
 };
 
-/* Above the flags is a number that an allocation shares with the releases that suit it. */
+/* The bits of chunk_site.flags from here up are a pool: a number that an allocator shares with the
+ * releasers that suit it. */
 #define SITE_POOL_SHIFT 16
 
 enum field_format {
@@ -69,7 +70,7 @@ enum field_format {
 	FORMAT_AUTO,        /* of no known type: decimal if small, and else hexadecimal */
 	FORMAT_ERRNO,       /* a system call's result */
 	FORMAT_OPAQUE,      /* a value too complex to keep */
-	FORMAT_STRING = 32, /* this and those after it are counted */
+	FORMAT_STRING = 32, /* this format and the later ones are counted */
 	FORMAT_BYTES,
 	FORMAT_STACK,    /* the pc, and then return addresses */
 	FORMAT_CALLS,    /* pairs of addresses, from and to, oldest first */
@@ -83,7 +84,7 @@ struct site_field {
 	const char *choices; /* "0=RED,1=GREEN,*=OTHER,"; for FORMAT_CALLS, the number asked for */
 };
 
-/* As a thread's buffer holds a hit. The words follow. */
+/* A raw_hit is a hit as it lies in a thread's buffer. */
 struct raw_hit {
 	uint32_t site : SITE_ID_BITS;
 	uint32_t word_count : 32 - SITE_ID_BITS;
@@ -102,12 +103,12 @@ struct hit_site {
 	VECTOR(struct site_field) fields;
 };
 
-/* A field of one hit. */
+/* A hit_value is one field of one hit. */
 struct hit_value {
 	const struct site_field *field;
-	bool known;      /* neither absent nor faulted */
-	uint64_t number; /* extended to 64 bits as its format asks; for a counted one, its flags */
-	struct bytes bytes; /* of a counted one */
+	bool known;         /* neither absent nor faulted */
+	uint64_t number;    /* extended to 64 bits; for a counted field, its flags */
+	struct bytes bytes; /* of a counted field */
 };
 
 static inline bool format_is_counted(enum field_format format)
@@ -123,9 +124,10 @@ void hit_site_decode(struct hit_site *site);
 /* Appends a hit to the body of a CHUNK_HITS. `*time` is that of the hit before, or 0. */
 void hit_encode(struct buffer *body, const struct raw_hit *hit, uint64_t *time);
 struct reader;
-/* The reverse, into room for HIT_MAX_WORDS whose `time` is that of the hit before, or 0. */
+/* Reads the next hit of a CHUNK_HITS. `hit` has room for HIT_MAX_WORDS, and on entry its `time` is
+ * that of the hit before, or 0. Returns false if the body is damaged. */
 bool hit_decode(struct reader *body, struct raw_hit *hit);
 
-/* Gives a value for each of the site's fields. They point into the hit. */
+/* Gives a value for each of the site's fields. The values point into the hit. */
 void hit_values(const struct hit_site *site, const struct raw_hit *hit,
 		struct hit_value values[SITE_MAX_FIELDS]);

@@ -8,7 +8,7 @@
 /* Tables that nobody holds are dropped once more than this is loaded. */
 #define KEPT_BYTES (UINT64_C(32) << 20)
 #define MAX_LOADED_BYTES (UINT64_C(1) << 30)
-/* The most ids that damage may leave without a path; and no more than the file has bytes. */
+/* Damage may leave at most this many ids without a path, and no more than the file has bytes. */
 #define MAX_MISSING (UINT32_C(1) << 22)
 
 struct paths_part {

@@ -8,9 +8,11 @@
 
 struct path_store *path_store_create(const struct trace *trace);
 void path_store_destroy(struct path_store *store);
+/* Notes where a CHUNK_PATHS lies, without reading its body. */
 void path_store_add(struct path_store *store, const struct chunk_paths *paths,
 		    const struct stored_body *body);
 
-/* Never fails: what is damaged is reported, and its paths are missing from the table. */
+/* Returns a table, which stays loaded until path_store_release. This never fails: damage is
+ * reported, and the damaged paths are missing from the table. */
 const struct path_table *path_store_take(struct path_store *store, uint32_t table);
 void path_store_release(const struct path_table *table);

@@ -25,10 +25,11 @@ struct read_ahead_flow {
 	struct decoded_batch batches[BATCHES];
 
 	struct trace_flow *inner;
-	/* Held, so that the code in an item stays valid after the inner flow has moved on. */
+	/* The path tables are held so that the code in an item stays valid after the inner flow has
+	 * moved on. */
 	VECTOR(const struct path_table *) tables;
 	pthread_t thread;
-	pthread_mutex_t lock; /* over what follows */
+	pthread_mutex_t lock; /* guards the fields below */
 	pthread_cond_t changed;
 	size_t filled;
 	size_t emptied;
@@ -41,7 +42,8 @@ static bool is_same_state(const struct trace_flow *a, const struct trace_flow *b
 	return a->stalled == b->stalled && a->image == b->image && a->epoch == b->epoch;
 }
 
-/* `carried` starts the batch, and is left with what starts the next. False if there is none. */
+/* Fills a batch, starting with `carried`, and leaves there the first item of the next batch.
+ * Returns false if the flow has no more items. */
 static bool fill(struct trace_flow *inner, struct decoded_batch *batch, struct flow_item *carried)
 {
 	batch->state = *inner;

@@ -3,6 +3,7 @@
 
 #include "decoder/format/trace_flow.h"
 
-/* Takes a flow that has not been read. Returns it as it is where reading ahead would not pay. */
+/* Takes over a flow that has not been read, and returns one that gives the same items. Where
+ * reading ahead would not pay, the result is `flow` itself. */
 struct trace_flow *read_ahead(struct trace_flow *flow, const struct trace *trace,
 			      const struct trace_thread *thread);

@@ -9,7 +9,8 @@
 
 #include "decoder/format/expand.h"
 
-/* These files pass for regular, but reading one can wait, take messages or drive a device. */
+/* The files of /proc, /sys and the like pass for regular, but reading one can wait, take messages
+ * or drive a device. */
 static bool is_kernel_interface(const char *path)
 {
 	struct statfs system;

@@ -10,20 +10,22 @@ struct source {
 	uint64_t size;
 };
 
-/* A part of a source. */
+/* An extent is a part of a source, in bytes. */
 struct extent {
 	uint64_t offset;
 	uint64_t size;
 };
 
-/* A file compressed with zstd or gzip is expanded into a nameless temporary file. */
+/* Opens a regular file. One that is compressed with zstd or gzip is expanded into a nameless
+ * temporary file. */
 struct error *source_open(struct source *source, const char *path) MUST_CHECK;
 struct source source_over(const void *data, size_t size);
 void source_close(struct source *source);
-/* Returns how many bytes could be had. */
+/* Reads up to `size` bytes at `offset`, and returns how many could be had. */
 size_t source_read(const struct source *source, uint64_t offset, void *bytes, size_t size);
 
-/* What a path leads to, such as "a pipe"; NULL for a regular file or for nothing. */
+/* Returns what a path leads to, such as "a pipe", or NULL if it leads to a regular file or to
+ * nothing. */
 const char *irregular_file_kind(const char *path);
 /* Opens a path that a trace names. It never blocks, and refuses all but regular files. */
 struct error *open_regular_file(const char *path, int *fd) MUST_CHECK;

@@ -1,3 +1,5 @@
+/* Opens a trace by scanning its chunks, and finds the next sound chunk after any damage.
+ * trace_index.c makes sense of the chunks. */
 #include "decoder/format/trace.h"
 
 #include <elf.h>
@@ -9,7 +11,7 @@
 #include "decoder/format/trace_index.h"
 #include "decoder/format/wrong_file.h"
 
-/* How many chunks with a sound start and a wrong checksum are tried before giving up. */
+/* The scan gives up after this many large chunks that have a sound start and a wrong checksum. */
 #define MAX_FALSE_STARTS 256
 #define TOO_LARGE " (it is past the limit of 8 MiB of fields and 64 MiB of body)"
 
@@ -26,6 +28,8 @@ struct chunk_scan {
 	size_t false_starts;
 };
 
+/* Returns whether a chunk has text or bytes in its fields, which the trace goes on pointing
+ * into. */
 static bool keeps_fields(unsigned type)
 {
 	return type == CHUNK_RECORDING || type == CHUNK_PROCESS || type == CHUNK_THREAD ||
@@ -72,7 +76,7 @@ static enum chunk_outcome read_chunk(struct chunk_scan *scan, uint64_t *offset, 
 	return CHUNK_READ;
 }
 
-/* The offset of the next place that could start a chunk, or `end`. */
+/* Returns the offset of the next place that could start a chunk, or `end`. */
 static uint64_t find_sync(const struct source *source, uint64_t offset, uint64_t end)
 {
 	uint8_t window[4096];

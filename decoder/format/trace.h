@@ -1,25 +1,26 @@
 /* The one reader: a trace file, a core with our notes, or a plain core.
  *
- * Opening reads what describes the run, and only notes where the history is; trace_flow.h reads
- * that. Damage is not an error: it is listed in `problems`, and the rest still reads. Everything
+ * Opening reads what describes the run, and only notes where the history is; trace_flow.h reads the
+ * history. Damage is not an error: it is listed in `problems`, and the rest still reads. Everything
  * here is read-only, and lives until the trace is closed. */
 #pragma once
 
 #include "decoder/format/elf_core.h"
 #include "decoder/format/hit.h"
 
-/* Where a chunk's body lies. */
+/* A stored_body says where a chunk's body lies in the source. */
 struct stored_body {
 	uint64_t offset;
 	struct chunk_header header;
 };
 
 #define EPOCH_NEVER UINT32_MAX
-/* Plus the index of a dated mapping: an epoch in which that one holds its addresses. */
+/* EPOCH_DATED plus the index of a dated mapping is an epoch in which that mapping holds its
+ * addresses. */
 #define EPOCH_DATED (UINT32_C(1) << 31)
 
-/* A range that was mapped at some time. An image's epoch counts its unmappings so far, and so tells
- * apart the mappings that have held one address. */
+/* A trace_mapping is a range that was mapped at some time. An image's epoch counts its unmappings
+ * so far, and so tells apart the mappings that have held one address. */
 struct trace_mapping {
 	struct range range;
 	uint64_t offset;
@@ -33,23 +34,25 @@ struct trace_mapping {
 	uint64_t since;
 };
 
-/* One process running one program: from its start or an exec, to its end or the next exec. */
+/* An image is one process running one program: from its start or an exec, to its end or the next
+ * exec. */
 struct trace_image {
 	size_t index;
 	struct chunk_process process;
 	const struct trace_image *previous; /* before the exec that began it, or NULL */
 	const struct trace_image *next;
 	VECTOR(struct trace_mapping) mappings;
-	uint32_t epoch; /* the last */
+	uint32_t epoch; /* the latest epoch */
 	bool ended;
 	struct chunk_process_end end;
 };
 
+/* A piece is one chunk of a thread's history. Its body is read on demand. */
 struct trace_piece {
 	enum chunk_type type;
 	struct chunk_history history;
 	struct stored_body body;
-	const struct trace_image *image; /* in which it ends */
+	const struct trace_image *image; /* the image in which the piece ends */
 	uint32_t epoch;
 	bool after_damage;
 };
@@ -72,9 +75,9 @@ struct trace_thread {
 	bool ended;
 	VECTOR(struct trace_piece) pieces;
 	VECTOR(struct trace_hits) hits;
-	struct chunk_signal signal; /* `number` is 0 if there is none */
-	bool has_stack; /* the calls open at its start: return addresses, innermost first */
-	VECTOR(address_t) stack;
+	struct chunk_signal signal;      /* `number` is 0 if there is none */
+	bool has_stack;                  /* the trace says which calls were open at the start */
+	VECTOR(address_t) stack;         /* their return addresses, innermost first */
 	const struct core_thread *state; /* its registers, or NULL */
 };
 
@@ -83,7 +86,7 @@ struct trace {
 	struct source source;
 	struct elf_core *core; /* NULL for a trace file */
 	uint32_t version;      /* 0 for a plain core */
-	bool complete;         /* it was not cut */
+	bool complete;         /* the file was not cut short */
 	struct chunk_recording recording;
 	struct chunk_clock clock; /* the latest; zeros if there is none */
 	uint64_t start_time;      /* the earliest and the latest time in it */
@@ -97,20 +100,22 @@ struct trace {
 };
 
 struct error *trace_open(const char *path, struct trace **trace) MUST_CHECK;
-/* The bytes are borrowed. `name` is for messages. */
+/* Opens a trace that lies in memory, which it borrows. `name` is for messages. */
 struct error *trace_open_memory(const char *name, const void *data, size_t size,
 				struct trace **trace) MUST_CHECK;
 void trace_close(struct trace **trace);
 
-/* The latest thread with this id, or NULL. */
+/* Returns the latest thread with this id, or NULL. */
 const struct trace_thread *trace_find_thread(const struct trace *trace, pid_t tid);
-/* The thread that took the signal for which the trace was saved, or NULL. */
+/* Returns the thread that took the signal for which the trace was saved, or NULL. */
 const struct trace_thread *trace_signalled_thread(const struct trace *trace);
-/* Its last name, or "". */
+/* Returns the thread's last name, or "". */
 const char *trace_thread_name(const struct trace_thread *thread);
-/* The mapping that held an address in an epoch, or NULL. */
+/* Returns the mapping that held an address in an epoch, or NULL. */
 const struct trace_mapping *trace_image_mapping(const struct trace_image *image, uint32_t epoch,
 						address_t address);
+/* trace_nanoseconds and trace_ticks convert a length of time by the trace's clock. Without a clock,
+ * a tick counts as a nanosecond. */
 uint64_t trace_nanoseconds(const struct trace *trace, uint64_t ticks);
 uint64_t trace_ticks(const struct trace *trace, uint64_t nanoseconds);
 

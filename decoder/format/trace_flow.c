@@ -5,6 +5,7 @@
 #include "decoder/format/hardware_reader.h"
 #include "decoder/format/path_store.h"
 
+/* A piece_flow joins the flows of a thread's pieces, and puts a gap wherever they do not meet. */
 struct piece_flow {
 	struct trace_flow public;
 	const struct trace *trace;
@@ -15,7 +16,7 @@ struct piece_flow {
 	uint32_t execs_left;
 	struct stored_blocks blocks;
 	size_t next_stall;
-	uint64_t plain_until; /* a block with an earlier time needs nothing of us */
+	uint64_t plain_until; /* a block with an earlier time needs no call of `follow` */
 	uint32_t table_number;
 	const struct path_table *table;
 	struct path_blocks paths;
@@ -48,7 +49,8 @@ static void use_table(struct piece_flow *self, uint32_t number)
 	self->table_number = number;
 }
 
-/* Where a piece leads. If the kernel has restarted a system call, only the next one knows. */
+/* Returns the pc that the open piece leads to. If the kernel has restarted a system call, only the
+ * next piece knows that pc. */
 static address_t piece_end(const struct piece_flow *self)
 {
 	const struct trace_piece *next = self->piece + 1;
@@ -117,6 +119,8 @@ static bool first_item(struct piece_flow *self, struct flow_item *item)
 	return false;
 }
 
+/* Brings the image, the epoch and the stalled time up to date for an item that is about to be given
+ * out. */
 static __attribute__((noinline)) void follow(struct piece_flow *self, const struct flow_item *item)
 {
 	if (item->kind == FLOW_EXEC)
@@ -154,7 +158,7 @@ static void find_next_start(struct piece_flow *self, struct flow_item *item)
 	*item = (struct flow_item){.kind = FLOW_END, .begin = pc, .next = pc};
 }
 
-/* Between pieces. */
+/* Gives the next item where one piece has ended and the next has not begun. */
 static __attribute__((noinline)) bool next_slowly(struct piece_flow *self, struct flow_item *item)
 {
 	if (self->ended)

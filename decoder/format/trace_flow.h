@@ -5,14 +5,16 @@
 #include "decoder/flow/flow.h"
 #include "decoder/format/trace.h"
 
-/* Reads a saved program's memory, as symbols_read does. PT and BTS decode only with this. */
+/* A trace_memory reads a saved program's memory, as symbols_read does. PT and BTS cannot be decoded
+ * without one. */
 struct trace_memory {
 	size_t (*read)(void *context, const struct trace_image *image, uint32_t epoch,
 		       address_t address, void *bytes, size_t size);
-	/* The history ran where the trace names no mapping. */
+	/* `missing` is called when the history ran at an address where the trace names no
+	 * mapping. */
 	void (*missing)(void *context, address_t address);
 	void *context;
-	/* If set, the mappings are these, and not those of each piece's own image. */
+	/* If `image` is set, its mappings are used in place of those of each piece's own image. */
 	const struct trace_image *image;
 };
 
@@ -25,13 +27,16 @@ struct trace_flow {
 	uint64_t stalled;  /* ticks spent in the recorder, up to the latest time */
 };
 
-/* Starts at the piece with index `first`; 0 for all. History from before an exec is left out if the
- * trace does not describe the old program. Close it through flow_close. */
+/* Opens a flow that starts at the piece with index `first`, which is 0 for the whole history.
+ * History from before an exec is left out if the trace does not describe the old program. Close it
+ * through flow_close. */
 struct trace_flow *trace_flow_open(const struct trace *trace, const struct trace_thread *thread,
 				   size_t first);
 
-/* Call this before the first item. symbols_open_flow does. */
+/* Gives the flow its memory, which must happen before the first item is read. symbols_open_flow
+ * does this. */
 void trace_flow_use_memory(struct trace_flow *flow, struct trace_memory memory);
 
-/* The piece from which at least the last `bytes` of history follow, in the recorder's own form. */
+/* Returns the index of the last piece from which at least `bytes` of history follow, counted in the
+ * recorder's own form; 0 if there is less than that. */
 size_t trace_tail_piece(const struct trace_thread *thread, uint64_t bytes);

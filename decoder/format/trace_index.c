@@ -8,9 +8,10 @@
 #include "decoder/format/path_store.h"
 
 #define MAX_PROBLEMS 20
-/* Those that have ended count too. Programs have the same limit. */
+/* Threads that have ended count towards this limit too. The same limit applies to images. */
 #define MAX_THREADS 1000000
-/* Of all threads. These are the only bodies that stay in memory. */
+/* This limit covers the stacks of all threads together. Stacks are the only bodies that stay in
+ * memory. */
 #define MAX_STACK_BYTES (UINT64_C(256) << 20)
 
 void trace_add_problem(struct trace *trace, const char *format, ...)
@@ -69,7 +70,8 @@ static struct trace_image *add_image(struct trace_index *index, const struct chu
 	return image;
 }
 
-/* The chunk that introduces a process or a thread may have been lost, so these make one up. */
+/* The chunk that introduces a process or a thread may have been lost, so image_of and thread_of
+ * make one up where needed. */
 static struct trace_image *image_of(struct trace_index *index, pid_t pid)
 {
 	struct trace_image *image = known_image(index, pid);
@@ -136,7 +138,8 @@ static void add_mapping(struct trace_image *image, live_mappings *live,
 	vector_push(&image->mappings, mapping);
 }
 
-/* What lies outside the range lives on, as mappings of its own. */
+/* Ends the mappings that overlap a range. Their parts outside the range live on, as new
+ * mappings. */
 static void unmap(struct trace_image *image, live_mappings *live, struct range range)
 {
 	uint32_t next_epoch = MIN(image->epoch + 1, EPOCH_DATED - 1);

@@ -4,7 +4,8 @@
 #include "base/map.h"
 #include "decoder/format/trace.h"
 
-/* A mapping that has not gone. */
+/* A live mapping is one that has not been unmapped. `index` is its place in the image's
+ * mappings. */
 struct live_mapping {
 	struct range range;
 	size_t index;
@@ -18,15 +19,15 @@ struct trace_index {
 	struct map thread_by_tid;
 	VECTOR(live_mappings) live;      /* for each image, by address */
 	size_t damage;                   /* how many stretches could not be read so far */
-	VECTOR(size_t) damage_at_thread; /* the same, as of each thread's last piece */
+	VECTOR(size_t) damage_at_thread; /* `damage` as of each thread's last piece */
 	uint64_t stack_bytes;
-	bool full; /* it has as many threads or programs as are allowed, and takes no more */
+	bool full; /* the limit on threads or images is reached */
 };
 
-/* Adds to trace->problems, unless those are many already. */
+/* Adds a message to trace->problems, unless there are many already. */
 void trace_add_problem(struct trace *trace, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Text in `chunk` must last as long as the trace. */
+/* Takes the next chunk of the trace. Text in `chunk` must last as long as the trace. */
 void trace_index_add(struct trace_index *index, const struct chunk *chunk,
 		     const struct stored_body *body);
 /* Adds whatever the core's own notes say and the chunks did not. */

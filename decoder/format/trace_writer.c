@@ -12,7 +12,7 @@
 #include "base/clock.h"
 #include "base/vector.h"
 
-/* Long enough to measure the counter's rate to a few parts in ten thousand. */
+/* This many nanoseconds are enough to measure the counter's rate to a few parts in ten thousand. */
 #define CALIBRATION_NS 200000
 #define QUEUE_MAX_BYTES (UINT64_C(8) << 20)
 /* zstd looks less hard for repeats at a lower level. Times have few, and so Huffman coding alone
@@ -23,7 +23,7 @@
 #define HUFFMAN_ALWAYS 1 /* its name differs between releases of zstd */
 #define COMPRESSION_MIN_BYTES 64
 
-/* A chunk on its way out. */
+/* A job is a chunk that waits to be compressed and written. */
 struct write_job {
 	enum chunk_type type;
 	struct buffer fields;
@@ -44,7 +44,7 @@ struct trace_writer {
 
 	bool threaded;
 	pthread_t thread;
-	pthread_mutex_t lock; /* over what follows */
+	pthread_mutex_t lock; /* guards the fields below */
 	pthread_cond_t changed;
 	VECTOR(struct write_job) queue;
 	size_t queued_bytes;
@@ -162,7 +162,8 @@ static void submit(struct trace_writer *writer, const struct chunk *chunk, struc
 	pthread_mutex_unlock(&writer->lock);
 }
 
-/* Takes the tightest of a few tries, since we may lose the CPU in the middle of one. */
+/* Reads the clocks at one moment. It takes the tightest of a few tries, since we may lose the CPU
+ * in the middle of one. */
 static struct chunk_clock read_clocks(void)
 {
 	struct chunk_clock best = {.realtime_ns = clock_read(CLOCK_REALTIME)};

@@ -4,32 +4,32 @@
  * history (see chunk.h for what must precede what, and block_writer.h), and then finish.
  *
  * Failure is sticky: once output has failed, later chunks are dropped, so that what was written
- * stays a readable prefix. One thread at a time may call these. */
+ * stays a readable prefix. One thread at a time may use a writer. */
 #pragma once
 
 #include "decoder/format/chunk.h"
 
 struct trace_writer;
 
-/* Appends to `out`, which the caller keeps. */
+/* Creates a writer that appends to `out`, which the caller keeps. */
 struct trace_writer *trace_writer_to_buffer(struct buffer *out);
-/* Writes to `fd`, which the caller keeps. A thread of the writer's own compresses and writes each
- * chunk at once; when it is a few megabytes behind, trace_write waits for it. */
+/* Creates a writer to `fd`, which the caller keeps. A thread of the writer's own compresses and
+ * writes each chunk at once; when it is a few megabytes behind, trace_write waits for it. */
 struct trace_writer *trace_writer_to_fd(int fd);
 
-/* Copies the chunk, whose body is at most CHUNK_MAX_BODY. */
+/* Writes a copy of the chunk, whose body is at most CHUNK_MAX_BODY bytes. */
 void trace_write(struct trace_writer *writer, const struct chunk *chunk);
-/* The same, for a body of two unlike streams, which compress better apart. It takes the memory of
- * `body`, and leaves it empty. */
+/* Works like trace_write, for a body of two unlike streams, which compress better apart. The first
+ * stream has `first_size` bytes. The writer takes the memory of `body`, and leaves it empty. */
 void trace_write_streams(struct trace_writer *writer, const struct chunk *chunk,
 			 struct buffer *body, size_t first_size);
-/* A number for a new table of paths. */
+/* Returns a number for a new table of paths. */
 uint32_t trace_writer_new_table(struct trace_writer *writer);
 
-/* The errno with which output failed, or 0. */
+/* Returns the errno with which output failed, or 0. */
 int trace_writer_failure(struct trace_writer *writer);
 /* Marks the trace as complete, waits for the output, and frees the writer. */
 struct error *trace_writer_finish(struct trace_writer *writer) MUST_CHECK;
 
-/* The time now, in the unit of every chunk. */
+/* Returns the time stamp counter, whose ticks are the unit of time in every chunk. */
 uint64_t trace_now(void);

@@ -1,5 +1,5 @@
 /* Unsigned LEB128: seven bits to a byte, the lowest first, with the top bit set on all but the
- * last. These are inline because a trace holds one for each call and each return. */
+ * last. The functions are inline because a trace holds a varint for each call and each return. */
 #pragma once
 
 #include "base/buffer.h"
@@ -7,7 +7,7 @@
 
 #define VARINT_MAX_BYTES 10
 
-/* Returns the byte after it. */
+/* Stores a varint at `out`, and returns the address after it. */
 static inline uint8_t *varint_put(uint8_t *out, uint64_t value)
 {
 	for (; value >= 0x80; value >>= 7)

@@ -3,7 +3,8 @@
 
 #include "decoder/format/source.h"
 
-/* "it is KIND, and a core or a trace file was expected", and how to get one. */
+/* Returns the error "it is KIND, and a core or a trace file was expected", with advice on how to
+ * get one. */
 struct error *wrong_file(const char *kind) __attribute__((returns_nonnull));
-/* The same, going by its first bytes. */
+/* Works like wrong_file, and tells the kind from the file's first bytes. */
 struct error *wrong_file_contents(const struct source *source) __attribute__((returns_nonnull));

@@ -29,7 +29,7 @@ static struct block *block_at(struct allocations *table, const struct hit_site *
 }
 
 /* realloc counts as releasing its block as it is entered, since from then on another thread may be
- * given the address. If it fails, that is taken back. */
+ * given the address. If realloc fails, the release is taken back. */
 static void end_resize(struct block *old, pid_t tid, bool failed)
 {
 	if (!old->passing || old->release.tid != tid)

@@ -6,16 +6,16 @@
 
 #define ALLOCATION_KINDS (1 << SITE_ALLOCATE | 1 << SITE_RELEASE)
 
-/* One call of an allocator or a releaser. */
+/* This describes one call of an allocator or a releaser. */
 struct deed {
 	const struct hit_site *site; /* NULL if there was none */
 	address_t caller;
 	uint64_t time;
 	pid_t tid;
-	const void *origin; /* the caller's own */
+	const void *origin; /* as given to allocations_take */
 };
 
-/* The latest use of an address. It is live if it has an allocation and no release. */
+/* A block is the latest use of an address. It is live if it has an allocation and no release. */
 struct block {
 	address_t address;
 	uint64_t size;
@@ -25,13 +25,13 @@ struct block {
 	const struct hit_site *passing; /* the release that may still hand it on to another */
 };
 
-/* A zeroed one is empty. */
+/* A zeroed table is empty. */
 struct allocations {
 	VECTOR(struct block) blocks;
 	struct map places; /* an address and its pool, to its index + 1 */
 };
 
-/* A release that should not have been. */
+/* This describes the release of a block that was not live. */
 struct misdeed {
 	struct block before;
 	struct deed release;
@@ -39,7 +39,8 @@ struct misdeed {
 
 void allocations_deinit(struct allocations *table);
 struct allocations allocations_copy(const struct allocations *table);
-/* Returns true, and fills in `misdeed`, for the release of something that is not live. */
+/* Takes the hit of an allocator or a releaser. Returns true, and fills in `misdeed`, for the
+ * release of something that is not live. */
 bool allocations_take(struct allocations *table, const struct hit_site *site,
 		      const struct raw_hit *hit, pid_t tid, const void *origin,
 		      struct misdeed *misdeed);

@@ -2,14 +2,14 @@
 
 #include "base/reader.h"
 
-/* The hits of one thread from one source, which are in order. */
+/* A cursor reads the hits of one thread in one lane, which are in order of time. */
 struct hit_cursor {
 	struct hit hit;
 	uint32_t number;
 	size_t next_piece;
 	struct buffer body;
 	struct reader rest;
-	struct raw_hit *raw; /* only once it has been read from, and until its end */
+	struct raw_hit *raw; /* NULL until the cursor is first read from */
 	uint64_t time;
 };
 

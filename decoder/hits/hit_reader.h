@@ -15,14 +15,15 @@ struct hit {
 
 struct hit_reader;
 
-/* `kinds` has a bit for each enum site_kind that is wanted. Damage gives a notice. */
+/* Opens a reader over `count` threads. `kinds` has a bit for each enum site_kind that is wanted.
+ * Damage is reported in a notice, and skipped. */
 struct hit_reader *hit_reader_open(const struct trace *trace,
 				   const struct trace_thread *const *threads, size_t count,
 				   uint32_t kinds);
 void hit_reader_close(struct hit_reader **reader);
-/* The next hit, or NULL at the end. It lasts until hit_reader_skip. */
+/* Returns the next hit, which is valid until hit_reader_skip, or NULL at the end. */
 const struct hit *hit_reader_peek(struct hit_reader *reader);
 void hit_reader_skip(struct hit_reader *reader);
 
-/* Whether the trace has a site of one of these kinds. */
+/* Returns whether the trace has a site of one of these kinds. */
 bool trace_has_sites(const struct trace *trace, uint32_t kinds);

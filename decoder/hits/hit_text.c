@@ -24,7 +24,7 @@ static void append_quoted(struct buffer *text, struct bytes bytes, uint8_t quote
 	buffer_append_byte(text, quote);
 }
 
-/* With the fewest digits that read back as the same number. */
+/* Appends a float with the fewest digits that read back as the same number. */
 static void append_float(struct buffer *text, const struct hit_value *value)
 {
 	float single;
@@ -114,7 +114,7 @@ static void append_counted(struct buffer *text, const struct hit_value *value)
 		buffer_append_text(text, "...");
 }
 
-/* One of more than a byte is a code point. */
+/* Appends a character in quotes. A character of more than one byte is a Unicode code point. */
 static void append_character(struct buffer *text, const struct hit_value *value)
 {
 	uint32_t code = value->field->size > 1 ? value->number : (uint8_t)value->number;

@@ -12,7 +12,8 @@
 #define AUXTRACE_INTEL_PT 1
 #define VDSO "[vdso]"
 
-/* The numbers in an AUXTRACE_INFO record for Intel PT, in order. Later ones may be absent. */
+/* This enum lists the numbers in an AUXTRACE_INFO record for Intel PT, in order. Later ones may be
+ * absent. */
 enum {
 	INFO_PMU_TYPE,
 	INFO_TIME_SHIFT,
@@ -42,7 +43,7 @@ struct perf_thread {
 
 struct perf_mapping {
 	struct chunk_map map;
-	uint64_t earliest; /* it was made between these times */
+	uint64_t earliest; /* the mapping was made between `earliest` and `latest` */
 	uint64_t latest;
 };
 
@@ -70,7 +71,8 @@ static void perf_data_deinit(struct perf_data *data)
 	perf_file_deinit(&data->file);
 }
 
-/* `pid` is 0 if the record does not say. */
+/* Returns the thread with this id, and adds it if it is new. `pid` is 0 if the record does not
+ * say. */
 static struct perf_thread *thread_of(struct perf_data *data, pid_t pid, pid_t tid)
 {
 	if (!map_get(&data->thread_numbers, tid)) {
@@ -88,7 +90,7 @@ static struct perf_thread *read_thread(struct perf_data *data, struct reader *fi
 	return thread_of(data, pid, (pid_t)reader_number(fields, 4));
 }
 
-/* The TSC in what follows a mapping's fields, or 0. */
+/* Returns the time, as a TSC, in the trailer that follows a mapping's fields, or 0. */
 static uint64_t read_time(const struct perf_data *data, struct reader *trailer)
 {
 	const uint64_t *info = data->info, needed = PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
@@ -135,8 +137,8 @@ static void take_packets(struct perf_data *data, struct perf_file_record *record
 	struct perf_thread *thread = thread_of(data, 0, (pid_t)reader_number(fields, 4));
 	if (!fields->failure)
 		vector_push(&thread->spans, span);
-	/* Under --per-thread, records have no times. But perf takes them just before the packets.
-	 */
+	/* Under --per-thread, records have no times. But perf takes them just before it takes the
+	 * packets, and that moment is known. */
 	for (; now && data->undated < data->mappings.count; data->undated++)
 		if (data->mappings.items[data->undated].latest == UINT64_MAX)
 			data->mappings.items[data->undated].latest = now;
@@ -205,7 +207,8 @@ static struct pt_origin find_origin(const struct perf_data *data, struct pt_orig
 	return origin;
 }
 
-/* The file has only the build id of the vDSO. Ours serves if it is the same. */
+/* Returns the contents of the vDSO, if `map` is one. The file has only its build id, so our own
+ * vDSO serves if it has the same id. */
 static struct bytes find_vdso(const struct chunk_map *map)
 {
 	const Elf64_Ehdr *header = (const void *)getauxval(AT_SYSINFO_EHDR);
@@ -263,7 +266,8 @@ static void write_process(struct trace_writer *writer, const struct perf_data *d
 			write_mapping(writer, data, mapping);
 }
 
-/* perf pads each span to eight bytes, which its positions do not count. Snapshots never join. */
+/* perf pads each span to eight bytes, which its positions do not count. Spans that were taken as
+ * snapshots are never joined. */
 static void write_thread(struct trace_writer *writer, const struct perf_data *data,
 			 const struct perf_thread *thread, const struct pt_origin *origin)
 {

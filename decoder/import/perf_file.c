@@ -10,7 +10,7 @@
 #define BUILD_ID_FIELD 24
 #define SHA1_BYTES 20
 
-/* As much of a part of the file as is there. */
+/* Returns a reader over a part of the file, or over as much of that part as is there. */
 static struct reader part_of(struct bytes file, uint64_t offset, uint64_t size)
 {
 	offset = MIN(offset, file.size);
@@ -38,7 +38,7 @@ static void add_attr(struct perf_file *file, const uint8_t *bytes, size_t size)
 	vector_push(&file->attrs, attr);
 }
 
-/* A section for each bit that is set follows the records. */
+/* Reads the feature sections. One follows the records for each bit that is set in `bits`. */
 static void read_features(struct perf_file *file, struct bytes bytes, uint64_t offset,
 			  uint64_t bits)
 {
@@ -77,7 +77,7 @@ struct error *perf_file_open(struct perf_file *file, const char *name, struct by
 
 	for (const uint8_t *attr; (attr = reader_bytes(&attrs, attr_size));)
 		add_attr(file, attr, attr_size);
-	/* perf fills in the size as it ends, so one that was killed leaves 0. */
+	/* perf fills in the size as it ends, so a perf that was killed leaves 0. */
 	file->records = part_of(bytes, offset, size ? size : UINT64_MAX);
 	file->cut = file->records.size != size;
 	if (!file->cut)

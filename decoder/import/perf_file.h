@@ -9,7 +9,7 @@
 #include "base/reader.h"
 #include "base/vector.h"
 
-/* perf's own types of record, beside the kernel's. */
+/* These types of record are the perf tool's own, beside the kernel's. */
 enum {
 	PERF_FILE_ATTR = 64,
 	PERF_FILE_TRACING_DATA = 66,
@@ -37,10 +37,10 @@ struct perf_file_record {
 struct error *perf_file_open(struct perf_file *file, const char *name, struct bytes bytes)
 	MUST_CHECK;
 void perf_file_deinit(struct perf_file *file);
-/* Returns false at the end, or where the file is cut or damaged. */
+/* Reads the next record. Returns false at the end, or where the file is cut or damaged. */
 bool perf_file_next(struct perf_file *file, struct perf_file_record *record);
-/* Empty if the file lists none for the path. */
+/* Returns the build id that the file lists for a path, which is empty if there is none. */
 struct bytes perf_file_build_id(const struct perf_file *file, const char *path);
 
-/* Text that ends in a NUL and is padded to eight bytes; "" after a failure. */
+/* Takes text that ends in a NUL and is padded to eight bytes. Returns "" after a failure. */
 const char *perf_file_text(struct reader *fields);

@@ -1,3 +1,5 @@
+/* Imports bare PT packets, given the ELF files that ran. This file also has the writing that the
+ * importers share. */
 #include <errno.h>
 #include <gelf.h>
 #include <sys/mman.h>
@@ -8,7 +10,7 @@
 #include "decoder/import/import.h"
 
 #define PIECE_BYTES (1 << 20)
-/* Raw packets name no process. */
+/* Raw packets name no process, so the trace gets this number as its pid and its tid. */
 #define ONLY_ID 1
 
 void import_write_recording(struct trace_writer *writer, const struct pt_origin *origin)
