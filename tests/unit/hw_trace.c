@@ -9,37 +9,36 @@
 #include "server/process/driver.h"
 #include "tests/unit/unit.h"
 
-static struct error *configure(struct tap_setup *setup)
+static struct error *configure(struct hw_setup *setup)
 {
 	setup->attr =
 		(struct perf_event_attr){.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY};
 	return NULL;
 }
 
-static struct perf_request request(const struct tap *tap)
+static struct perf_request request(const struct hw_trace *trace)
 {
-	return (struct perf_request){"a software event", tap->setup->attr, PAGE_BYTES};
+	return (struct perf_request){"a software event", trace->setup->attr, PAGE_BYTES};
 }
 
 static void take_record(void *context, const struct perf_event_header *record)
 {
 	assert_int_equal(record->type, PERF_RECORD_MMAP2);
-	tap_take_mapping(context, record);
+	hw_trace_take_mapping(context, record);
 }
 
-static void drain(struct tap *tap, bool stopped)
+static void drain(struct hw_trace *trace, bool stopped)
 {
 	(void)stopped;
-	perf_event_drain(&tap->event, take_record, tap);
+	perf_event_drain(&trace->event, take_record, trace);
 }
 
-static const struct tap_kind software = {
-	.configure = configure, .request = request, .drain = drain};
+static const struct hw_kind software = {.configure = configure, .request = request, .drain = drain};
 
-static void open_or_skip(struct tap_setup *setup, struct tap *tap)
+static void open_or_skip(struct hw_setup *setup, struct hw_trace *trace)
 {
-	assert_null(tap_setup_init(setup, &software));
-	if (error_report(tap_open(tap, 0)))
+	assert_null(hw_setup_init(setup, &software));
+	if (error_report(hw_trace_open(trace, 0)))
 		skip();
 }
 
@@ -60,10 +59,10 @@ static void *reserve_page(void)
 /* Enough of them for the ring to wrap many times, with records across its end. */
 TEST(each_time_finds_the_mapping_of_that_time)
 {
-	struct tap_setup setup;
+	struct hw_setup setup;
 	CLEANUP(code_history_deinit) struct code_history code = {0};
-	CLEANUP(tap_deinit) struct tap tap = {&setup, &code};
-	open_or_skip(&setup, &tap);
+	CLEANUP(hw_trace_deinit) struct hw_trace trace = {&setup, &code};
+	open_or_skip(&setup, &trace);
 	void *place = reserve_page();
 	uint64_t times[200];
 	for (size_t i = 0; i < ARRAY_SIZE(times); i++) {
@@ -72,10 +71,10 @@ TEST(each_time_finds_the_mapping_of_that_time)
 		times[i] = trace_now();
 		usleep(200);
 		if (i % 5 == 4)
-			tap_poll(&tap);
+			hw_trace_poll(&trace);
 	}
 	assert_int_equal(code.mappings.count, ARRAY_SIZE(times));
-	struct history_source source = code_history_source(&code, NULL, NULL);
+	struct code_history_source source = code_history_source(&code, NULL, NULL);
 	for (size_t i = 0; i < ARRAY_SIZE(times); i++) {
 		struct code_region region;
 		assert_true(
@@ -87,22 +86,22 @@ TEST(each_time_finds_the_mapping_of_that_time)
 
 TEST(a_filling_ring_wakes_the_tracer)
 {
-	struct tap_setup setup;
+	struct hw_setup setup;
 	CLEANUP(code_history_deinit) struct code_history code = {0};
-	CLEANUP(tap_deinit) struct tap tap = {&setup, &code};
-	open_or_skip(&setup, &tap);
+	CLEANUP(hw_trace_deinit) struct hw_trace trace = {&setup, &code};
+	open_or_skip(&setup, &trace);
 	struct tracer *tracer;
 	assert_null(tracer_create(&tracer));
-	assert_null(tracer_watch(tracer, tap.event.fd));
+	assert_null(tracer_watch(tracer, trace.event.fd));
 	struct pollfd waiting = {tracer_fd(tracer), POLLIN};
 	void *place = reserve_page();
 	for (int round = 0; round < 3; round++) {
 		assert_int_equal(poll(&waiting, 1, 0), 0);
-		for (uint64_t from = tap.event.page->data_head;
-		     tap.event.page->data_head - from <= PAGE_BYTES / 4;)
+		for (uint64_t from = trace.event.page->data_head;
+		     trace.event.page->data_head - from <= PAGE_BYTES / 4;)
 			map_page(place, 0);
 		assert_int_equal(poll(&waiting, 1, 60000), 1);
-		tap_poll(&tap);
+		hw_trace_poll(&trace);
 	}
 	tracer_destroy(tracer);
 }

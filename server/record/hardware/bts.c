@@ -13,25 +13,25 @@
 #define MAX_BATCH_BYTES ((64 << 10) / 24 * 32)
 
 /* Nehalem to Ivy Bridge. After a change of power state, their records can have a wrong source. */
-static bool reports_wrong_addresses(const struct machine *machine)
+static bool reports_wrong_addresses(const struct host_cpu *cpu)
 {
 	static const uint8_t models[] = {0x1a, 0x1e, 0x1f, 0x25, 0x2a,
 					 0x2c, 0x2d, 0x2e, 0x2f, 0x3a};
-	return machine->family == 6 && machine->model <= UINT8_MAX &&
-	       memchr(models, (int)machine->model, sizeof(models));
+	return cpu->family == 6 && cpu->model <= UINT8_MAX &&
+	       memchr(models, (int)cpu->model, sizeof(models));
 }
 
-static struct error *configure(struct tap_setup *setup)
+static struct error *configure(struct hw_setup *setup)
 {
 	/* Without BTS the same event could open as an interrupt at every branch. */
-	const struct machine *machine = &setup->machine;
-	if (!machine->intel || !machine->has_bts)
-		return machine_lacks(machine, "BTS");
-	if (reports_wrong_addresses(machine))
+	const struct host_cpu *cpu = &setup->cpu;
+	if (!cpu->intel || !cpu->has_bts)
+		return host_cpu_lacks(cpu, "BTS");
+	if (reports_wrong_addresses(cpu))
 		return error_new(
 			"the BTS of this CPU, family 6 model %#x, reports wrong addresses; it "
 			"takes a Haswell or later",
-			machine->model);
+			cpu->model);
 	/* intel_pmu_has_bts_period: branch instructions, with a fixed period of 1, mean BTS. */
 	setup->attr = (struct perf_event_attr){
 		.type = PERF_TYPE_HARDWARE,
@@ -42,105 +42,106 @@ static struct error *configure(struct tap_setup *setup)
 	return NULL;
 }
 
-static struct perf_request request(const struct tap *tap)
+static struct perf_request request(const struct hw_trace *trace)
 {
 	return (struct perf_request){
-		.feature = "BTS", .attr = tap->setup->attr, .data_size = tap->ring_size};
+		.feature = "BTS", .attr = trace->setup->attr, .data_size = trace->ring_size};
 }
 
-static void add(struct tap *tap, uint64_t from, uint64_t to)
+static void add(struct hw_trace *trace, uint64_t from, uint64_t to)
 {
-	buffer_append(&tap->trace, &(struct bts_record){from, to}, sizeof(struct bts_record));
+	buffer_append(&trace->bytes, &(struct bts_record){from, to}, sizeof(struct bts_record));
 }
 
 /* intel_pmu_drain_bts_buffer puts the source in the IP and the target in the ADDR. The time between
  * them is that of the batch. */
-static void take_sample(struct tap *tap, const struct perf_event_header *record)
+static void take_sample(struct hw_trace *trace, const struct perf_event_header *record)
 {
 	struct reader fields = reader_over(record + 1, record->size - sizeof(*record));
 	address_t from = reader_number(&fields, 8);
 	uint64_t time = reader_number(&fields, 8);
 	address_t to = reader_number(&fields, 8);
-	if (time != tap->batch_time)
-		add(tap, BTS_MARK_TIME, tap_tsc(tap, time));
-	tap->batch_time = time;
+	if (time != trace->batch_time)
+		add(trace, BTS_MARK_TIME, hw_trace_tsc(trace, time));
+	trace->batch_time = time;
 	/* Older kernels leave in the branches to and from themselves. */
 	if (!fields.failure && !((from | to) >> 63))
-		add(tap, from, to);
+		add(trace, from, to);
 }
 
 static void take_record(void *context, const struct perf_event_header *record)
 {
-	struct tap *tap = context;
+	struct hw_trace *trace = context;
 	if (record->type == PERF_RECORD_SAMPLE)
-		take_sample(tap, record);
+		take_sample(trace, record);
 	else if (record->type == PERF_RECORD_MMAP2)
-		tap_take_mapping(tap, record);
+		hw_trace_take_mapping(trace, record);
 	else if (record->type == PERF_RECORD_LOST || record->type == PERF_RECORD_THROTTLE)
-		add(tap, BTS_MARK_LOST, 0);
+		add(trace, BTS_MARK_LOST, 0);
 }
 
-static const struct bts_record *record_at(const struct tap *tap, size_t offset)
+static const struct bts_record *record_at(const struct hw_trace *trace, size_t offset)
 {
-	return (const struct bts_record *)(tap->trace.data + offset);
+	return (const struct bts_record *)(trace->bytes.data + offset);
 }
 
-static void keep_newest(struct tap *tap, size_t size)
+static void keep_newest(struct hw_trace *trace, size_t size)
 {
-	if (tap->trace.size <= size)
+	if (trace->bytes.size <= size)
 		return;
-	memmove(tap->trace.data, tap->trace.data + tap->trace.size - size, size);
-	tap->trace.size = size;
-	tap->start = 0;
-	tap->after_loss = true;
+	memmove(trace->bytes.data, trace->bytes.data + trace->bytes.size - size, size);
+	trace->bytes.size = size;
+	trace->start = 0;
+	trace->after_loss = true;
 }
 
-static void sink_pieces(struct tap *tap)
+static void sink_pieces(struct hw_trace *trace)
 {
-	while (tap->trace.size > PIECE_BYTES) {
+	while (trace->bytes.size > PIECE_BYTES) {
 		size_t cut = PIECE_BYTES;
-		while (cut && record_at(tap, cut - sizeof(struct bts_record))->from >= BTS_MARK)
+		while (cut && record_at(trace, cut - sizeof(struct bts_record))->from >= BTS_MARK)
 			cut -= sizeof(struct bts_record);
 		if (cut)
-			tap_sink(tap, cut, record_at(tap, cut - sizeof(struct bts_record))->to);
+			hw_trace_send(trace, cut,
+				      record_at(trace, cut - sizeof(struct bts_record))->to);
 		else
-			tap_sink(tap, PIECE_BYTES, 0);
+			hw_trace_send(trace, PIECE_BYTES, 0);
 	}
 }
 
 /* The kernel drops a whole batch that does not fit, and the PERF_RECORD_LOST comes only with the
  * next that does. So if the ring was last seen with no room for one, the end may be missing. */
-static void drain(struct tap *tap, bool stopped)
+static void drain(struct hw_trace *trace, bool stopped)
 {
-	size_t used = perf_event_drain(&tap->event, take_record, tap);
+	size_t used = perf_event_drain(&trace->event, take_record, trace);
 	if (used)
-		tap->may_have_lost = used + MAX_BATCH_BYTES >= tap->event.data_size;
-	if (stopped && tap->may_have_lost) {
-		add(tap, BTS_MARK_LOST, 0);
-		tap->may_have_lost = false;
+		trace->may_have_lost = used + MAX_BATCH_BYTES >= trace->event.data_size;
+	if (stopped && trace->may_have_lost) {
+		add(trace, BTS_MARK_LOST, 0);
+		trace->may_have_lost = false;
 	}
-	if (tap->sink)
-		sink_pieces(tap);
-	else if (tap->trace.size >= tap->size + tap->size / 2)
-		keep_newest(tap, tap->size);
+	if (trace->sink)
+		sink_pieces(trace);
+	else if (trace->bytes.size >= trace->size + trace->size / 2)
+		keep_newest(trace, trace->size);
 }
 
-static void copy_tail(struct tap *tap, struct buffer *tail)
+static void copy_tail(struct hw_trace *trace, struct buffer *tail)
 {
-	if (!tap->sink)
-		keep_newest(tap, tap->size);
-	buffer_append(tail, tap->trace.data, tap->trace.size);
+	if (!trace->sink)
+		keep_newest(trace, trace->size);
+	buffer_append(tail, trace->bytes.data, trace->bytes.size);
 }
 
-void bts_note_diversion(struct tap *tap, address_t from, address_t to, int signal)
+void bts_note_diversion(struct hw_trace *trace, address_t from, address_t to, int signal)
 {
-	if (!tap->event.page)
+	if (!trace->event.page)
 		return;
-	perf_event_disable(&tap->event);
-	drain(tap, true);
-	add(tap, BTS_MARK_AT, from);
-	add(tap, signal ? BTS_MARK_SIGNAL + signal : BTS_MARK_JUMP, to);
-	perf_event_enable(&tap->event);
+	perf_event_disable(&trace->event);
+	drain(trace, true);
+	add(trace, BTS_MARK_AT, from);
+	add(trace, signal ? BTS_MARK_SIGNAL + signal : BTS_MARK_JUMP, to);
+	perf_event_enable(&trace->event);
 }
 
 static struct flow *decode(const struct hardware_piece *piece, const struct pt_origin *origin)
@@ -149,11 +150,11 @@ static struct flow *decode(const struct hardware_piece *piece, const struct pt_o
 	return bts_read(piece);
 }
 
-const struct tap_kind bts_tap = {
+const struct hw_kind bts_kind = {
 	.chunk = CHUNK_BTS,
-	.least_ring = 128 << 10, /* the least that holds a batch */
+	.min_ring = 128 << 10, /* the least that holds a batch */
 	.whole_run_ring = 8 << 20,
-	.most_ring = 4 << 20,
+	.max_ring = 4 << 20,
 	.configure = configure,
 	.request = request,
 	.drain = drain,

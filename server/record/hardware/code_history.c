@@ -105,11 +105,11 @@ static void add_unannounced(struct code_history *history, const struct code_mapp
 {
 	if (last_over(&history->mappings, history->mappings.count, now->range))
 		code_history_add(history, (struct code_mapping){.range = now->range,
-								.seen = history->looked});
+								.seen = history->refreshed});
 	code_history_add(history, *now);
 }
 
-void code_history_look(struct code_history *history, int maps_fd)
+void code_history_refresh(struct code_history *history, int maps_fd)
 {
 	clear(&history->present);
 	CLEANUP(buffer_deinit) struct buffer text = {0};
@@ -125,7 +125,7 @@ void code_history_look(struct code_history *history, int maps_fd)
 		if (!is_known(&history->mappings, &mapping))
 			add_unannounced(history, &mapping);
 	}
-	history->looked = now;
+	history->refreshed = now;
 }
 
 bool code_history_still_has(const struct code_history *history, const struct code_mapping *mapping)
@@ -162,7 +162,7 @@ static bool find_code(struct code_source *source, address_t address, uint64_t ti
 		      struct code_region *region)
 {
 	const struct code_history *history =
-		CONTAINER_OF(source, struct history_source, source)->history;
+		CONTAINER_OF(source, struct code_history_source, source)->history;
 	const code_mappings *mappings = &history->mappings;
 	const struct code_mapping *found = NULL;
 	vector_each(mapping, mappings)
@@ -187,7 +187,8 @@ static bool find_code(struct code_source *source, address_t address, uint64_t ti
 static size_t read_code(struct code_source *source, const struct code_region *region,
 			address_t address, void *bytes, size_t size)
 {
-	const struct history_source *self = CONTAINER_OF(source, struct history_source, source);
+	const struct code_history_source *self =
+		CONTAINER_OF(source, struct code_history_source, source);
 	const struct code_mapping *mapping = region->mapping;
 	if (!mapping)
 		return self->read_memory(self->context, address, bytes, size);
@@ -198,8 +199,8 @@ static size_t read_code(struct code_source *source, const struct code_region *re
 	return MAX(got, 0);
 }
 
-struct history_source code_history_source(const struct code_history *history,
-					  flow_memory_fn *read_memory, void *context)
+struct code_history_source code_history_source(const struct code_history *history,
+					       flow_memory_fn *read_memory, void *context)
 {
-	return (struct history_source){{find_code, read_code}, history, read_memory, context};
+	return (struct code_history_source){{find_code, read_code}, history, read_memory, context};
 }

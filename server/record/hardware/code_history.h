@@ -29,26 +29,26 @@ typedef VECTOR(struct code_mapping) code_mappings;
 struct code_history {
 	code_mappings mappings; /* by `seen` */
 	code_mappings present;  /* as of the last look */
-	uint64_t looked;        /* the TSC then */
+	uint64_t refreshed;     /* the TSC then */
 };
 
 void code_history_deinit(struct code_history *history);
 /* Copies the path. */
 void code_history_add(struct code_history *history, struct code_mapping mapping);
 /* Reads /proc/PID/maps, for what is there now and for mappings of which no record came. */
-void code_history_look(struct code_history *history, int maps_fd);
+void code_history_refresh(struct code_history *history, int maps_fd);
 bool code_history_still_has(const struct code_history *history, const struct code_mapping *mapping);
 /* Whether all the code that there has been is still in place. */
 bool code_history_is_intact(const struct code_history *history);
 /* Whether the file at the mapping's path is still the one that was mapped. */
 bool code_mapping_file_is_intact(const struct code_mapping *mapping);
 
-struct history_source {
+struct code_history_source {
 	struct code_source source;
 	const struct code_history *history;
 	flow_memory_fn *read_memory;
 	void *context;
 };
 
-struct history_source code_history_source(const struct code_history *history,
-					  flow_memory_fn *read_memory, void *context);
+struct code_history_source code_history_source(const struct code_history *history,
+					       flow_memory_fn *read_memory, void *context);

@@ -2,15 +2,15 @@
 
 #include <errno.h>
 
-#include "server/record/hardware/save.h"
+#include "server/record/hardware/hw_save.h"
 
-struct station {
-	struct tap_setup setup;
-	VECTOR(struct tapped *) all;
+struct hw_recorder {
+	struct hw_setup setup;
+	VECTOR(struct hw_thread *) threads;
 	uint64_t generations;
 	size_t ring_limit;    /* for want of locked memory */
 	size_t limit_threads; /* how many there were when it was set */
-	size_t limit_told;
+	size_t limit_announced;
 };
 
 static struct tracer *tracer_of(const struct thread *thread)
@@ -18,238 +18,238 @@ static struct tracer *tracer_of(const struct thread *thread)
 	return process_tracer(thread_process(thread));
 }
 
-static struct station *station_of(const struct thread *thread)
+static struct hw_recorder *hw_recorder_of(const struct thread *thread)
 {
 	return *recorder_state(tracer_of(thread));
 }
 
-struct tapped *tapped_of(struct thread *thread)
+struct hw_thread *hw_thread_of(struct thread *thread)
 {
 	return thread_recording_of(thread)->state;
 }
 
-address_t tapped_pc(const struct tapped *tapped)
+address_t hw_thread_pc(const struct hw_thread *hw)
 {
-	bool same_program = tapped->space == process_space(thread_process(tapped->thread));
-	return same_program ? thread_registers(tapped->thread)->rip : 0;
+	bool same_program = hw->space == process_space(thread_process(hw->thread));
+	return same_program ? thread_registers(hw->thread)->rip : 0;
 }
 
-void tapped_look_at_code(struct tapped *tapped)
+void hw_thread_update_code(struct hw_thread *hw)
 {
-	vector_each(other, &station_of(tapped->thread)->all)
-		if ((*other)->space == tapped->space)
-			tap_poll(&(*other)->tap);
-	code_history_look(tapped->tap.code, space_maps_fd(tapped->space));
+	vector_each(other, &hw_recorder_of(hw->thread)->threads)
+		if ((*other)->space == hw->space)
+			hw_trace_poll(&(*other)->trace);
+	code_history_refresh(hw->trace.code, space_maps_fd(hw->space));
 }
 
 /* Starts an empty history in the thread's present program. */
-static void begin(struct station *station, struct tapped *tapped)
+static void begin(struct hw_recorder *recorder, struct hw_thread *hw)
 {
-	tapped->space = process_space(thread_process(tapped->thread));
-	tapped->generation = ++station->generations;
-	struct code_history **code = &space_layers(tapped->space)->code_history;
+	hw->space = process_space(thread_process(hw->thread));
+	hw->generation = ++recorder->generations;
+	struct code_history **code = &space_layers(hw->space)->code_history;
 	if (!*code) {
 		*code = xcalloc(1, sizeof(**code));
-		code_history_look(*code, space_maps_fd(tapped->space));
+		code_history_refresh(*code, space_maps_fd(hw->space));
 	}
-	const struct sink *sink = sink_of(tapped->thread);
-	tapped->tap = (struct tap){
-		.setup = &station->setup,
+	const struct sink *sink = sink_of(hw->thread);
+	hw->trace = (struct hw_trace){
+		.setup = &recorder->setup,
 		.code = *code,
-		.sink = sink && sink->whole ? save_to_sink : NULL,
-		.start = tapped_pc(tapped),
+		.sink = sink && sink->whole ? hw_save_piece : NULL,
+		.start = hw_thread_pc(hw),
 	};
 }
 
-static void end(struct tapped *tapped)
+static void end(struct hw_thread *hw)
 {
-	tap_deinit(&tapped->tap);
-	vector_each(held, &tapped->held)
-		buffer_deinit(&held->trace);
-	vector_deinit(&tapped->held);
+	hw_trace_deinit(&hw->trace);
+	vector_each(held, &hw->held)
+		buffer_deinit(&held->bytes);
+	vector_deinit(&hw->held);
 }
 
-static struct error *open_tap(struct station *station, struct tapped *tapped)
+static struct error *open_trace(struct hw_recorder *recorder, struct hw_thread *hw)
 {
-	struct tap *tap = &tapped->tap;
-	const struct tap_kind *kind = station->setup.kind;
-	size_t ring = tap->sink ? kind->whole_run_ring : MIN(tapped->wanted_size, kind->most_ring);
-	tap->ring_size = MAX(MIN(ring, station->ring_limit), kind->least_ring);
-	tap->size = kind->tail_is_ring && !tap->sink ? tap->ring_size : tapped->wanted_size;
-	thread_recording_of(tapped->thread)->granted = tap->size;
-	TRY(tap_open(tap, thread_tid(tapped->thread)));
-	struct error *error = tracer_watch(tracer_of(tapped->thread), tap->event.fd);
+	struct hw_trace *trace = &hw->trace;
+	const struct hw_kind *kind = recorder->setup.kind;
+	size_t ring = trace->sink ? kind->whole_run_ring : MIN(hw->wanted_size, kind->max_ring);
+	trace->ring_size = MAX(MIN(ring, recorder->ring_limit), kind->min_ring);
+	trace->size = kind->tail_is_ring && !trace->sink ? trace->ring_size : hw->wanted_size;
+	thread_recording_of(hw->thread)->granted = trace->size;
+	TRY(hw_trace_open(trace, thread_tid(hw->thread)));
+	struct error *error = tracer_watch(tracer_of(hw->thread), trace->event.fd);
 	if (error)
-		perf_event_close(&tap->event);
+		perf_event_close(&trace->event);
 	return error;
 }
 
-static void give_up(struct tapped *tapped, struct error *error)
+static void give_up(struct hw_thread *hw, struct error *error)
 {
-	error_report(error_wrap(error, "thread %d goes on unrecorded", thread_tid(tapped->thread)));
-	process_stats_of(thread_process(tapped->thread))->unrecorded++;
-	end(tapped);
-	tapped->tap.start = 0;
-	tapped->tap.after_loss = true;
+	error_report(error_wrap(error, "thread %d goes on unrecorded", thread_tid(hw->thread)));
+	process_stats_of(thread_process(hw->thread))->unrecorded++;
+	end(hw);
+	hw->trace.start = 0;
+	hw->trace.after_loss = true;
 }
 
-void tapped_reopen(struct tapped *tapped)
+void hw_thread_reopen(struct hw_thread *hw)
 {
-	struct error *error = open_tap(station_of(tapped->thread), tapped);
+	struct error *error = open_trace(hw_recorder_of(hw->thread), hw);
 	if (error)
-		give_up(tapped, error);
+		give_up(hw, error);
 }
 
-void tapped_copy_tail(struct tapped *tapped, struct buffer *tail)
+void hw_thread_copy_tail(struct hw_thread *hw, struct buffer *tail)
 {
-	tap_copy_tail(&tapped->tap, tail);
-	if (!tapped->tap.interrupted)
+	hw_trace_copy_tail(&hw->trace, tail);
+	if (!hw->trace.interrupted)
 		return;
 	notice("thread %d lost its history, because a virtual machine stopped Intel PT on its CPU; "
 	       "use --recorder soft while one runs",
-	       thread_tid(tapped->thread));
-	tap_close(&tapped->tap, 0);
-	tapped_reopen(tapped);
+	       thread_tid(hw->thread));
+	hw_trace_close(&hw->trace, 0);
+	hw_thread_reopen(hw);
 }
 
-static struct tapped *find_over_limit(const struct station *station)
+static struct hw_thread *find_over_limit(const struct hw_recorder *recorder)
 {
-	vector_each(tapped, &station->all)
-		if ((*tapped)->tap.event.page && (*tapped)->tap.ring_size > station->ring_limit)
-			return *tapped;
+	vector_each(hw, &recorder->threads)
+		if ((*hw)->trace.event.page && (*hw)->trace.ring_size > recorder->ring_limit)
+			return *hw;
 	return NULL;
 }
 
 /* perf_mmap gives locked memory to whoever asks first. Halving the largest rings, as often as it
  * takes, leaves all threads with the same. Returns false if none can be halved. */
-static bool shrink_rings(struct station *station, size_t refused)
+static bool shrink_rings(struct hw_recorder *recorder, size_t refused)
 {
 	size_t largest = refused;
-	vector_each(tapped, &station->all)
-		if ((*tapped)->tap.event.page)
-			largest = MAX(largest, (*tapped)->tap.ring_size);
-	if (largest <= station->setup.kind->least_ring)
+	vector_each(hw, &recorder->threads)
+		if ((*hw)->trace.event.page)
+			largest = MAX(largest, (*hw)->trace.ring_size);
+	if (largest <= recorder->setup.kind->min_ring)
 		return false;
-	station->ring_limit = largest / 2;
-	station->limit_threads = station->all.count;
-	for (struct tapped *tapped; (tapped = find_over_limit(station));) {
+	recorder->ring_limit = largest / 2;
+	recorder->limit_threads = recorder->threads.count;
+	for (struct hw_thread *hw; (hw = find_over_limit(recorder));) {
 		/* Pausing can end any thread, and so free any tap. */
-		struct thread *thread = tapped->thread;
+		struct thread *thread = hw->thread;
 		thread_pause(thread);
-		if (!thread_is_live(thread) || !(tapped = tapped_of(thread)) ||
-		    !tapped->tap.event.page)
+		if (!thread_is_live(thread) || !(hw = hw_thread_of(thread)) ||
+		    !hw->trace.event.page)
 			continue;
-		tap_close(&tapped->tap, tapped_pc(tapped));
-		tapped_reopen(tapped);
+		hw_trace_close(&hw->trace, hw_thread_pc(hw));
+		hw_thread_reopen(hw);
 	}
 	return true;
 }
 
-static void tell_of_limit(struct station *station)
+static void announce_limit(struct hw_recorder *recorder)
 {
-	if (station->ring_limit >= station->limit_told)
+	if (recorder->ring_limit >= recorder->limit_announced)
 		return;
-	station->limit_told = station->ring_limit;
+	recorder->limit_announced = recorder->ring_limit;
 	notice("locked memory is short, so each thread's trace buffer is now at most %zu KiB; "
 	       "raise "
 	       "'ulimit -l' for more",
-	       station->ring_limit >> 10);
+	       recorder->ring_limit >> 10);
 }
 
 /* The thread, and its tap with it, may be gone on return. */
-static struct error *open_making_room(struct station *station, struct thread *thread)
+static struct error *open_making_room(struct hw_recorder *recorder, struct thread *thread)
 {
-	if (station->all.count <= station->limit_threads / 4)
-		station->ring_limit = SIZE_MAX;
+	if (recorder->threads.count <= recorder->limit_threads / 4)
+		recorder->ring_limit = SIZE_MAX;
 	while (thread_is_live(thread)) {
-		struct tapped *tapped = tapped_of(thread);
-		struct error *error = open_tap(station, tapped);
+		struct hw_thread *hw = hw_thread_of(thread);
+		struct error *error = open_trace(recorder, hw);
 		if (!error) {
-			tell_of_limit(station);
+			announce_limit(recorder);
 			break;
 		}
-		if (error->number != ENOMEM || !shrink_rings(station, tapped->tap.ring_size))
+		if (error->number != ENOMEM || !shrink_rings(recorder, hw->trace.ring_size))
 			return error;
 		error_free(error);
 	}
 	return NULL;
 }
 
-static struct error *make_station(const struct tap_kind *kind, struct thread *thread)
+static struct error *create_recorder(const struct hw_kind *kind, struct thread *thread)
 {
-	struct station station = {.ring_limit = SIZE_MAX, .limit_told = SIZE_MAX};
-	TRY(tap_setup_init(&station.setup, kind));
-	*recorder_state(tracer_of(thread)) = xmemdup(&station, sizeof(station));
+	struct hw_recorder recorder = {.ring_limit = SIZE_MAX, .limit_announced = SIZE_MAX};
+	TRY(hw_setup_init(&recorder.setup, kind));
+	*recorder_state(tracer_of(thread)) = xmemdup(&recorder, sizeof(recorder));
 	return NULL;
 }
 
-struct error *station_start(const struct tap_kind *kind, struct thread *thread, uint64_t size)
+struct error *hw_recorder_start(const struct hw_kind *kind, struct thread *thread, uint64_t size)
 {
-	if (!station_of(thread))
-		TRY(make_station(kind, thread));
-	struct station *station = station_of(thread);
-	struct tapped *tapped = tapped_of(thread);
-	if (tapped && tapped->wanted_size == size)
+	if (!hw_recorder_of(thread))
+		TRY(create_recorder(kind, thread));
+	struct hw_recorder *recorder = hw_recorder_of(thread);
+	struct hw_thread *hw = hw_thread_of(thread);
+	if (hw && hw->wanted_size == size)
 		return NULL;
-	bool fresh = !tapped;
+	bool fresh = !hw;
 	if (fresh) {
-		tapped = thread_recording_of(thread)->state = xmalloc(sizeof(*tapped));
-		*tapped = (struct tapped){.thread = thread,
-					  .pid = process_pid(thread_process(thread))};
-		vector_push(&station->all, tapped);
-		begin(station, tapped);
+		hw = thread_recording_of(thread)->state = xmalloc(sizeof(*hw));
+		*hw = (struct hw_thread){.thread = thread,
+					 .pid = process_pid(thread_process(thread))};
+		vector_push(&recorder->threads, hw);
+		begin(recorder, hw);
 	}
-	tap_close(&tapped->tap, tapped_pc(tapped));
-	tapped->wanted_size = size;
-	struct error *error = open_making_room(station, thread);
+	hw_trace_close(&hw->trace, hw_thread_pc(hw));
+	hw->wanted_size = size;
+	struct error *error = open_making_room(recorder, thread);
 	if (!thread_is_live(thread))
 		return error;
 	if (error && fresh)
-		station_stop(thread);
+		hw_recorder_stop(thread);
 	else if (error)
-		end(tapped);
+		end(hw);
 	return error_wrap(error, "cannot record thread %d", thread_tid(thread));
 }
 
-void station_stop(struct thread *thread)
+void hw_recorder_stop(struct thread *thread)
 {
-	struct tapped *tapped = tapped_of(thread);
-	if (!tapped)
+	struct hw_thread *hw = hw_thread_of(thread);
+	if (!hw)
 		return;
-	struct station *station = station_of(thread);
-	tap_poll(&tapped->tap); /* its mappings matter to the other threads */
-	for (size_t i = 0; i < station->all.count; i++)
-		if (station->all.items[i] == tapped)
-			vector_remove(&station->all, i);
-	end(tapped);
-	free(tapped);
+	struct hw_recorder *recorder = hw_recorder_of(thread);
+	hw_trace_poll(&hw->trace); /* its mappings matter to the other threads */
+	for (size_t i = 0; i < recorder->threads.count; i++)
+		if (recorder->threads.items[i] == hw)
+			vector_remove(&recorder->threads, i);
+	end(hw);
+	free(hw);
 	thread_recording_of(thread)->state = NULL;
 }
 
-void station_destroy(void *state)
+void hw_recorder_destroy(void *state)
 {
-	struct station *station = state;
-	vector_deinit(&station->all);
-	free(station);
+	struct hw_recorder *recorder = state;
+	vector_deinit(&recorder->threads);
+	free(recorder);
 }
 
 /* An event survives an exec with the old program's trace in its ring, unless the new program is
  * set-uid, when the kernel takes it away. A new event suits both cases. */
-void station_executed(struct thread *thread)
+void hw_recorder_executed(struct thread *thread)
 {
-	struct tapped *tapped = tapped_of(thread);
-	if (!tapped)
+	struct hw_thread *hw = hw_thread_of(thread);
+	if (!hw)
 		return;
-	end(tapped);
-	begin(station_of(thread), tapped);
-	struct error *error = open_making_room(station_of(thread), thread);
+	end(hw);
+	begin(hw_recorder_of(thread), hw);
+	struct error *error = open_making_room(hw_recorder_of(thread), thread);
 	if (error && thread_is_live(thread))
-		give_up(tapped, error);
+		give_up(hw, error);
 	else
 		error_free(error);
 }
 
-void station_space_gone(struct space *space)
+void hw_recorder_space_gone(struct space *space)
 {
 	struct code_history *code = space_layers(space)->code_history;
 	if (code)
@@ -257,10 +257,10 @@ void station_space_gone(struct space *space)
 	free(code);
 }
 
-void station_poll(struct tracer *tracer)
+void hw_recorder_poll(struct tracer *tracer)
 {
-	struct station *station = *recorder_state(tracer);
-	if (station)
-		vector_each(tapped, &station->all)
-			tap_poll(&(*tapped)->tap);
+	struct hw_recorder *recorder = *recorder_state(tracer);
+	if (recorder)
+		vector_each(hw, &recorder->threads)
+			hw_trace_poll(&(*hw)->trace);
 }

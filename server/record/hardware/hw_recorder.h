@@ -6,7 +6,7 @@
 
 /* A tail that was set aside, as history_range_hold asks. */
 struct held_tail {
-	struct buffer trace;
+	struct buffer bytes;
 	address_t start;
 	address_t pc;
 	bool after_loss;
@@ -14,8 +14,8 @@ struct held_tail {
 };
 
 /* What is kept for a recorded thread. */
-struct tapped {
-	struct tap tap;
+struct hw_thread {
+	struct hw_trace trace;
 	struct thread *thread;
 	pid_t pid;
 	struct space *space; /* in which the trace ran */
@@ -26,21 +26,21 @@ struct tapped {
 };
 
 /* NULL unless the thread is recorded. */
-struct tapped *tapped_of(struct thread *thread);
+struct hw_thread *hw_thread_of(struct thread *thread);
 /* Where the stopped thread stands; 0 if that is in another program than its trace. */
-address_t tapped_pc(const struct tapped *tapped);
+address_t hw_thread_pc(const struct hw_thread *hw);
 /* Brings the code history of the thread's address space up to date. */
-void tapped_look_at_code(struct tapped *tapped);
+void hw_thread_update_code(struct hw_thread *hw);
 /* Opens a closed tap again. If it cannot, it says so, and the thread has no history. */
-void tapped_reopen(struct tapped *tapped);
+void hw_thread_reopen(struct hw_thread *hw);
 /* Appends the stopped thread's tail. */
-void tapped_copy_tail(struct tapped *tapped, struct buffer *tail);
+void hw_thread_copy_tail(struct hw_thread *hw, struct buffer *tail);
 
 /* As in struct recorder, and struct driver. */
-struct error *station_start(const struct tap_kind *kind, struct thread *thread, uint64_t size)
+struct error *hw_recorder_start(const struct hw_kind *kind, struct thread *thread, uint64_t size)
 	MUST_CHECK;
-void station_stop(struct thread *thread);
-void station_destroy(void *state);
-void station_executed(struct thread *thread);
-void station_space_gone(struct space *space);
-void station_poll(struct tracer *tracer);
+void hw_recorder_stop(struct thread *thread);
+void hw_recorder_destroy(void *state);
+void hw_recorder_executed(struct thread *thread);
+void hw_recorder_space_gone(struct space *space);
+void hw_recorder_poll(struct tracer *tracer);

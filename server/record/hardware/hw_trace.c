@@ -12,103 +12,103 @@ static uint64_t raw_nanoseconds(void)
 	return (uint64_t)now.tv_sec * NANOSECONDS_PER_SECOND + (uint64_t)now.tv_nsec;
 }
 
-struct error *tap_setup_init(struct tap_setup *setup, const struct tap_kind *kind)
+struct error *hw_setup_init(struct hw_setup *setup, const struct hw_kind *kind)
 {
-	*setup = (struct tap_setup){.kind = kind};
-	TRY(machine_read(&setup->machine));
+	*setup = (struct hw_setup){.kind = kind};
+	TRY(host_cpu_read(&setup->cpu));
 	TRY(kind->configure(setup));
 	setup->first_nanoseconds = raw_nanoseconds();
 	setup->first_tsc = trace_now();
 	return NULL;
 }
 
-struct error *tap_open(struct tap *tap, pid_t tid)
+struct error *hw_trace_open(struct hw_trace *trace, pid_t tid)
 {
-	TRY(perf_event_open(&tap->event, &tap->setup->machine, tap->setup->kind->request(tap),
+	TRY(perf_event_open(&trace->event, &trace->setup->cpu, trace->setup->kind->request(trace),
 			    tid));
-	tap->aux_tail = 0;
-	tap->interrupted = false;
-	perf_event_enable(&tap->event);
+	trace->aux_tail = 0;
+	trace->interrupted = false;
+	perf_event_enable(&trace->event);
 	return NULL;
 }
 
-void tap_deinit(struct tap *tap)
+void hw_trace_deinit(struct hw_trace *trace)
 {
-	perf_event_close(&tap->event);
-	buffer_deinit(&tap->trace);
+	perf_event_close(&trace->event);
+	buffer_deinit(&trace->bytes);
 }
 
-void tap_poll(struct tap *tap)
+void hw_trace_poll(struct hw_trace *trace)
 {
-	if (tap->event.page)
-		tap->setup->kind->drain(tap, false);
+	if (trace->event.page)
+		trace->setup->kind->drain(trace, false);
 }
 
 /* PT's head and the last of BTS's records are published only as the thread leaves its CPU, and
  * ptrace can report a stop before that. Disabling the event forces it. */
-static void stop_and_drain(struct tap *tap)
+static void stop_and_drain(struct hw_trace *trace)
 {
-	perf_event_disable(&tap->event);
-	tap->setup->kind->drain(tap, true);
+	perf_event_disable(&trace->event);
+	trace->setup->kind->drain(trace, true);
 }
 
-void tap_flush(struct tap *tap, address_t pc)
+void hw_trace_flush(struct hw_trace *trace, address_t pc)
 {
-	if (!tap->event.page)
+	if (!trace->event.page)
 		return;
-	stop_and_drain(tap);
-	if (tap->sink)
-		tap_sink(tap, tap->trace.size, pc);
-	perf_event_enable(&tap->event);
+	stop_and_drain(trace);
+	if (trace->sink)
+		hw_trace_send(trace, trace->bytes.size, pc);
+	perf_event_enable(&trace->event);
 }
 
-void tap_copy_tail(struct tap *tap, struct buffer *tail)
+void hw_trace_copy_tail(struct hw_trace *trace, struct buffer *tail)
 {
-	if (!tap->event.page)
+	if (!trace->event.page)
 		return;
-	stop_and_drain(tap);
-	tap->setup->kind->copy_tail(tap, tail);
-	perf_event_enable(&tap->event);
+	stop_and_drain(trace);
+	trace->setup->kind->copy_tail(trace, tail);
+	perf_event_enable(&trace->event);
 }
 
-void tap_close(struct tap *tap, address_t pc)
+void hw_trace_close(struct hw_trace *trace, address_t pc)
 {
-	if (!tap->event.page)
+	if (!trace->event.page)
 		return;
-	if (tap->sink) {
-		tap_flush(tap, pc);
+	if (trace->sink) {
+		hw_trace_flush(trace, pc);
 	} else {
 		struct buffer tail = {0};
-		tap_copy_tail(tap, &tail);
-		buffer_deinit(&tap->trace);
-		tap->trace = tail;
+		hw_trace_copy_tail(trace, &tail);
+		buffer_deinit(&trace->bytes);
+		trace->bytes = tail;
 	}
-	perf_event_close(&tap->event);
+	perf_event_close(&trace->event);
 }
 
-void tap_sink(struct tap *tap, size_t size, address_t pc)
+void hw_trace_send(struct hw_trace *trace, size_t size, address_t pc)
 {
-	if (!size && (!pc || pc == tap->start))
+	if (!size && (!pc || pc == trace->start))
 		return;
-	tap->sink(tap, (struct bytes){tap->trace.data, size}, pc);
-	tap->trace.size -= size;
-	if (tap->trace.size)
-		memmove(tap->trace.data, tap->trace.data + size, tap->trace.size);
-	tap->start = pc;
-	tap->after_loss = false;
+	trace->sink(trace, (struct bytes){trace->bytes.data, size}, pc);
+	trace->bytes.size -= size;
+	if (trace->bytes.size)
+		memmove(trace->bytes.data, trace->bytes.data + size, trace->bytes.size);
+	trace->start = pc;
+	trace->after_loss = false;
 }
 
 /* The raw clock runs in step with the TSC, so a time between two moments that are known on both
  * converts exactly. That needs no cap_user_time, which virtual machines lack. */
-uint64_t tap_tsc(const struct tap *tap, uint64_t nanoseconds)
+uint64_t hw_trace_tsc(const struct hw_trace *trace, uint64_t nanoseconds)
 {
-	const struct tap_setup *setup = tap->setup;
+	const struct hw_setup *setup = trace->setup;
 	uint64_t now = raw_nanoseconds(), tsc = trace_now();
 	uint64_t age = now - MIN(nanoseconds, now), span = MAX(now - setup->first_nanoseconds, 1);
 	return tsc - (uint64_t)((unsigned __int128)age * (tsc - setup->first_tsc) / span);
 }
 
-void tap_take_mapping(struct tap *tap, const struct perf_event_header *record)
+void hw_trace_take_mapping(struct hw_trace *trace, const struct perf_event_header *record)
 {
 	struct reader fields = reader_over(record + 1, record->size - sizeof(*record));
 	reader_bytes(&fields, 8); /* pid and tid */
@@ -126,8 +126,8 @@ void tap_take_mapping(struct tap *tap, const struct perf_event_header *record)
 		return;
 	mapping.path = (char *)(strcmp(path, "//anon") == 0 ? "" : path);
 
-	mapping.seen = tap_tsc(tap, made);
+	mapping.seen = hw_trace_tsc(trace, made);
 	uint64_t now = raw_nanoseconds();
 	mapping.seen_date = time(NULL) - (time_t)((now - MIN(made, now)) / NANOSECONDS_PER_SECOND);
-	code_history_add(tap->code, mapping);
+	code_history_add(trace->code, mapping);
 }

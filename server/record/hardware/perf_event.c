@@ -35,7 +35,7 @@ static struct error *map_rings(struct perf_event *event, const struct perf_reque
 	void *page = mmap(NULL, PAGE_BYTES + request->data_size, PROT_READ | PROT_WRITE, MAP_SHARED,
 			  event->fd, 0);
 	if (page == MAP_FAILED)
-		return machine_explain_map(errno);
+		return host_explain_map(errno);
 	event->page = page;
 	event->data_size = request->data_size;
 	if (!request->aux_size)
@@ -49,7 +49,7 @@ static struct error *map_rings(struct perf_event *event, const struct perf_reque
 			 PROT_READ | (request->aux_overwrites ? 0 : PROT_WRITE), MAP_SHARED,
 			 event->fd, (off_t)event->page->aux_offset);
 	if (aux == MAP_FAILED)
-		return machine_explain_map(errno);
+		return host_explain_map(errno);
 	event->aux = aux;
 	event->aux_size = request->aux_size;
 	return NULL;
@@ -65,14 +65,14 @@ static void release(struct perf_event *event)
 	*event = (struct perf_event){0};
 }
 
-struct error *perf_event_open(struct perf_event *event, const struct machine *machine,
+struct error *perf_event_open(struct perf_event *event, const struct host_cpu *cpu,
 			      struct perf_request request, pid_t tid)
 {
 	complete(&request);
 	int fd =
 		(int)syscall(SYS_perf_event_open, &request.attr, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
 	if (fd < 0)
-		return machine_explain_open(machine, request.feature, errno);
+		return host_explain_open(cpu, request.feature, errno);
 	*event = (struct perf_event){.fd = fd};
 	struct error *error = map_rings(event, &request);
 	if (error)

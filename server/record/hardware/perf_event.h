@@ -6,7 +6,7 @@
 #include <sys/types.h>
 
 #include "base/buffer.h"
-#include "server/record/hardware/machine.h"
+#include "server/record/hardware/host.h"
 
 struct perf_request {
 	const char *feature; /* for messages */
@@ -27,7 +27,7 @@ struct perf_event {
 
 /* Opens it disabled, for user space only, with a record for each executable mapping. Records end in
  * their time by CLOCK_MONOTONIC_RAW. A lack of locked memory is an error with the number ENOMEM. */
-struct error *perf_event_open(struct perf_event *event, const struct machine *machine,
+struct error *perf_event_open(struct perf_event *event, const struct host_cpu *cpu,
 			      struct perf_request request, pid_t tid) MUST_CHECK;
 void perf_event_close(struct perf_event *event);
 

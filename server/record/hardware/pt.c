@@ -19,7 +19,7 @@
 static char *pmu_file(const char *folder, const char *name)
 {
 	AUTO_FREE char *path = xasprintf(PMU "%s%s", folder, name);
-	return machine_file(path);
+	return host_read_file(path);
 }
 
 /* pt_cap_show prints hexadecimal, without 0x. */
@@ -43,7 +43,7 @@ static bool set_field(struct perf_event_attr *attr, const char *name, uint64_t v
 }
 
 /* pt_event_valid: `mtc` needs its capability, and its period's bit even for period 0. */
-static void configure_mtc(struct tap_setup *setup)
+static void configure_mtc(struct hw_setup *setup)
 {
 	uint64_t periods = capability("mtc") ? capability("mtc_periods") & 0xffff : 0;
 	AUTO_FREE char *ratio = pmu_file("", "tsc_art_ratio");
@@ -62,56 +62,56 @@ static void configure_mtc(struct tap_setup *setup)
 	setup->origin.tsc_art_denominator = denominator;
 }
 
-static struct error *configure(struct tap_setup *setup)
+static struct error *configure(struct hw_setup *setup)
 {
-	const struct machine *machine = &setup->machine;
+	const struct host_cpu *cpu = &setup->cpu;
 	AUTO_FREE char *type = pmu_file("", "type");
-	if (!type && machine->has_pt)
+	if (!type && cpu->has_pt)
 		return error_new(
 			"there is no Intel PT here: the CPU has it, but the kernel offers no " PMU
 			"; mount /sys, or see dmesg for why its driver did not start");
 	if (!type)
-		return machine_lacks(machine, "Intel PT");
+		return host_cpu_lacks(cpu, "Intel PT");
 	/* pt_config: without the `pt` bit, branches are traced. The PSB period stays at its least,
 	 * 2 KB, which needs no capability and loses least where a ring wraps. */
 	setup->attr.type = strtoul(type, NULL, 10);
-	setup->origin = (struct pt_origin){machine->family, machine->model, machine->stepping};
+	setup->origin = (struct pt_origin){cpu->family, cpu->model, cpu->stepping};
 	if (set_field(&setup->attr, "tsc", 1))
 		configure_mtc(setup);
 	return NULL;
 }
 
-static struct perf_request request(const struct tap *tap)
+static struct perf_request request(const struct hw_trace *trace)
 {
 	/* perf_aux_output_end writes a record at each context switch, for either kind of ring. A
 	 * mapping's record can take more than a page. */
 	return (struct perf_request){
 		.feature = "Intel PT",
-		.attr = tap->setup->attr,
-		.data_size = MIN(MAX(tap->ring_size / 16, 2 * PAGE_BYTES), 32 * PAGE_BYTES),
-		.aux_size = tap->ring_size,
-		.aux_overwrites = !tap->sink,
+		.attr = trace->setup->attr,
+		.data_size = MIN(MAX(trace->ring_size / 16, 2 * PAGE_BYTES), 32 * PAGE_BYTES),
+		.aux_size = trace->ring_size,
+		.aux_overwrites = !trace->sink,
 	};
 }
 
-static void take_aux_up_to(struct tap *tap, uint64_t position)
+static void take_aux_up_to(struct hw_trace *trace, uint64_t position)
 {
-	if (position <= tap->aux_tail)
+	if (position <= trace->aux_tail)
 		return;
-	perf_event_copy_aux(&tap->event, tap->aux_tail, position, &tap->trace);
-	tap->aux_tail = position;
+	perf_event_copy_aux(&trace->event, trace->aux_tail, position, &trace->bytes);
+	trace->aux_tail = position;
 }
 
 /* Ends the piece at a position after which trace is missing. The next starts at a PSB. */
-static void lose_after(struct tap *tap, uint64_t position)
+static void lose_after(struct hw_trace *trace, uint64_t position)
 {
-	take_aux_up_to(tap, position);
-	tap_sink(tap, tap->trace.size, 0);
-	tap->start = 0;
-	tap->after_loss = tap->interrupted = true;
+	take_aux_up_to(trace, position);
+	hw_trace_send(trace, trace->bytes.size, 0);
+	trace->start = 0;
+	trace->after_loss = trace->interrupted = true;
 }
 
-static void take_aux_record(struct tap *tap, const struct perf_event_header *record)
+static void take_aux_record(struct hw_trace *trace, const struct perf_event_header *record)
 {
 	struct reader fields = reader_over(record + 1, record->size - sizeof(*record));
 	uint64_t offset = reader_number(&fields, 8);
@@ -119,63 +119,63 @@ static void take_aux_record(struct tap *tap, const struct perf_event_header *rec
 	uint64_t flags = reader_number(&fields, 8);
 	/* intel_pt_handle_vmx: PARTIAL means that a hypervisor on the CPU left holes in this span,
 	 * and no packet says where. */
-	if (flags & PERF_AUX_FLAG_PARTIAL && !tap->sink) {
-		tap->interrupted = true;
+	if (flags & PERF_AUX_FLAG_PARTIAL && !trace->sink) {
+		trace->interrupted = true;
 	} else if (flags & PERF_AUX_FLAG_PARTIAL) {
-		lose_after(tap, offset);
-		tap->aux_tail = MAX(tap->aux_tail, offset + size);
-	} else if (flags & PERF_AUX_FLAG_TRUNCATED && tap->sink) {
-		lose_after(tap, offset + size);
+		lose_after(trace, offset);
+		trace->aux_tail = MAX(trace->aux_tail, offset + size);
+	} else if (flags & PERF_AUX_FLAG_TRUNCATED && trace->sink) {
+		lose_after(trace, offset + size);
 	}
 }
 
 static void take_record(void *context, const struct perf_event_header *record)
 {
-	struct tap *tap = context;
+	struct hw_trace *trace = context;
 	if (record->type == PERF_RECORD_MMAP2)
-		tap_take_mapping(tap, record);
+		hw_trace_take_mapping(trace, record);
 	else if (record->type == PERF_RECORD_AUX)
-		take_aux_record(tap, record);
+		take_aux_record(trace, record);
 }
 
 /* The largest record without a path, after a PERF_RECORD_LOST. */
 #define AUX_RECORD_ROOM 128
 
-static void drain_whole_run(struct tap *tap, bool stopped)
+static void drain_whole_run(struct hw_trace *trace, bool stopped)
 {
 	/* perf_aux_output_end writes its record before it moves the head, so every flag up to this
 	 * head is in the data ring, unless that was full. */
-	struct perf_event *event = &tap->event;
+	struct perf_event *event = &trace->event;
 	uint64_t head = perf_event_aux_head(event);
 	/* perf_aux_output_begin disables the event with no record if it finds no room at all. */
 	bool full = head - event->page->aux_tail + 1 >= event->aux_size;
 	bool flag_lost =
-		perf_event_drain(event, take_record, tap) + AUX_RECORD_ROOM > event->data_size;
+		perf_event_drain(event, take_record, trace) + AUX_RECORD_ROOM > event->data_size;
 	if (full || flag_lost)
-		lose_after(tap, head);
-	take_aux_up_to(tap, head);
-	perf_event_free_aux(event, tap->aux_tail);
+		lose_after(trace, head);
+	take_aux_up_to(trace, head);
+	perf_event_free_aux(event, trace->aux_tail);
 
 	/* The kernel disables a truncated event a moment after saying so. Disabling it ourselves
 	 * waits for that, which would otherwise undo the enabling. */
-	if (tap->interrupted && !stopped) {
+	if (trace->interrupted && !stopped) {
 		perf_event_disable(event);
 		perf_event_enable(event);
 	}
-	tap->interrupted = false;
+	trace->interrupted = false;
 
 	address_t pc;
-	for (size_t cut; (cut = pt_find_cut(tap->trace.data, tap->trace.size, PIECE_BYTES, &pc)) <
-			 tap->trace.size;)
-		tap_sink(tap, cut, pc);
+	for (size_t cut; (cut = pt_find_cut(trace->bytes.data, trace->bytes.size, PIECE_BYTES,
+					    &pc)) < trace->bytes.size;)
+		hw_trace_send(trace, cut, pc);
 }
 
-static void drain(struct tap *tap, bool stopped)
+static void drain(struct hw_trace *trace, bool stopped)
 {
-	if (tap->sink)
-		drain_whole_run(tap, stopped);
+	if (trace->sink)
+		drain_whole_run(trace, stopped);
 	else
-		perf_event_drain(&tap->event, take_record, tap);
+		perf_event_drain(&trace->event, take_record, trace);
 }
 
 /* pt_update_head: in a ring that overwrites, the head is an offset with no count of laps. But the
@@ -190,39 +190,40 @@ static bool has_wrapped(const struct perf_event *event, size_t head)
 	return false;
 }
 
-static void copy_tail(struct tap *tap, struct buffer *tail)
+static void copy_tail(struct hw_trace *trace, struct buffer *tail)
 {
-	const struct perf_event *event = &tap->event;
+	const struct perf_event *event = &trace->event;
 	size_t first = tail->size;
 	size_t head = perf_event_aux_head(event) & (event->aux_size - 1);
-	bool wrapped = !tap->sink && has_wrapped(event, head);
+	bool wrapped = !trace->sink && has_wrapped(event, head);
 	if (wrapped)
-		buffer_deinit(&tap->trace); /* from an earlier ring, and no longer joined to this */
-	buffer_append(tail, tap->trace.data, tap->trace.size);
-	if (!tap->sink)
+		buffer_deinit(
+			&trace->bytes); /* from an earlier ring, and no longer joined to this */
+	buffer_append(tail, trace->bytes.data, trace->bytes.size);
+	if (!trace->sink)
 		perf_event_copy_aux(event, wrapped ? head : 0,
 				    wrapped ? head + event->aux_size : head, tail);
 
 	/* Bytes before the first PSB cannot be decoded. */
 	size_t size = tail->size - first;
-	size_t skip = pt_find_sync(tail->data + first, size, size - MIN(size, tap->size));
-	if (tap->interrupted)
+	size_t skip = pt_find_sync(tail->data + first, size, size - MIN(size, trace->size));
+	if (trace->interrupted)
 		skip = size;
-	if (wrapped || size > tap->size || tap->interrupted) {
-		tap->start = 0;
-		tap->after_loss = true;
+	if (wrapped || size > trace->size || trace->interrupted) {
+		trace->start = 0;
+		trace->after_loss = true;
 	}
 	if (skip < size)
 		memmove(tail->data + first, tail->data + first + skip, size - skip);
 	tail->size -= skip;
 }
 
-const struct tap_kind pt_tap = {
+const struct hw_kind pt_kind = {
 	.chunk = CHUNK_PT,
 	.tail_is_ring = true,
-	.least_ring = PAGE_BYTES,
+	.min_ring = PAGE_BYTES,
 	.whole_run_ring = 32 << 20,
-	.most_ring = 1 << 30,
+	.max_ring = 1 << 30,
 	.configure = configure,
 	.request = request,
 	.drain = drain,

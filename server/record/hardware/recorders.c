@@ -2,13 +2,13 @@
 #include <zlib.h>
 
 #include "server/record/hardware/bts.h"
-#include "server/record/hardware/save.h"
+#include "server/record/hardware/hw_save.h"
 
-static struct error *check(const struct tap_kind *kind)
+static struct error *check(const struct hw_kind *kind)
 {
-	struct tap_setup setup;
-	TRY(tap_setup_init(&setup, kind));
-	return tap_self_test(&setup);
+	struct hw_setup setup;
+	TRY(hw_setup_init(&setup, kind));
+	return hw_self_test(&setup);
 }
 
 static size_t read_program(void *context, address_t address, void *bytes, size_t size)
@@ -17,18 +17,18 @@ static size_t read_program(void *context, address_t address, void *bytes, size_t
 }
 
 /* GDB decodes against memory as it is now, and cannot tell if that is not what ran. */
-static bool ran_only_present_code(const struct tapped *tapped, struct hardware_piece piece,
+static bool ran_only_present_code(const struct hw_thread *hw, struct hardware_piece piece,
 				  struct code_source *source)
 {
-	if (code_history_is_intact(tapped->tap.code))
+	if (code_history_is_intact(hw->trace.code))
 		return true;
 	CLEANUP(code_store_destroy) struct code_store *store = NULL;
 	if (error_report(code_store_create(source, &store)))
 		return false;
 	piece.code = store;
 	CLEANUP(flow_close)
-	struct flow *flow = flow_against_memory(pt_read(&piece, &tapped->tap.setup->origin),
-						read_program, thread_process(tapped->thread));
+	struct flow *flow = flow_against_memory(pt_read(&piece, &hw->trace.setup->origin),
+						read_program, thread_process(hw->thread));
 	for (struct flow_item item; flow_next(flow, &item);)
 		if (item.kind == FLOW_GAP && item.gap == FLOW_GAP_CODE)
 			return false;
@@ -39,26 +39,25 @@ static struct error *read_history(struct thread *thread, const struct history_ma
 				  history_fn *use, void *context)
 {
 	(void)since;
-	struct tapped *tapped = tapped_of(thread);
-	const struct tap_setup *setup = tapped->tap.setup;
+	struct hw_thread *hw = hw_thread_of(thread);
+	const struct hw_setup *setup = hw->trace.setup;
 	CLEANUP(buffer_deinit) struct buffer tail = {0};
-	tapped_copy_tail(tapped, &tail);
-	tapped_look_at_code(tapped);
+	hw_thread_copy_tail(hw, &tail);
+	hw_thread_update_code(hw);
 
-	struct history_source code =
-		code_history_source(tapped->tap.code, read_program, thread_process(thread));
+	struct code_history_source code =
+		code_history_source(hw->trace.code, read_program, thread_process(thread));
 	CLEANUP(code_store_destroy) struct code_store *store = NULL;
 	TRY(code_store_create(&code.source, &store));
-	struct hardware_piece piece = {tail.data, tail.size, tapped->tap.start, tapped_pc(tapped),
+	struct hardware_piece piece = {tail.data, tail.size, hw->trace.start, hw_thread_pc(hw),
 				       store};
 	/* A ring's head has no count of laps, so only the contents can say that nothing ran. */
 	uint64_t contents = crc32_z(0, tail.data, tail.size) << 32 ^ tail.size ^ piece.pc << 8;
 	struct history history = {
 		.flow = setup->kind->decode(&piece, &setup->origin),
-		.end = {tapped->generation, contents},
+		.end = {hw->generation, contents},
 	};
-	if (setup->kind == &pt_tap && tail.size &&
-	    ran_only_present_code(tapped, piece, &code.source))
+	if (setup->kind == &pt_kind && tail.size && ran_only_present_code(hw, piece, &code.source))
 		history.raw_pt = (struct raw_pt){tail.data, tail.size, &setup->origin};
 	struct error *error = use(context, &history);
 	flow_close(&history.flow);
@@ -67,46 +66,46 @@ static struct error *read_history(struct thread *thread, const struct history_ma
 
 static struct error *check_pt(void)
 {
-	return check(&pt_tap);
+	return check(&pt_kind);
 }
 
 static struct error *start_pt(struct thread *thread, uint64_t size)
 {
-	return station_start(&pt_tap, thread, size);
+	return hw_recorder_start(&pt_kind, thread, size);
 }
 
 static void describe_cpu(struct chunk_recording *about)
 {
-	struct machine machine;
-	if (error_report(machine_read(&machine)))
+	struct host_cpu cpu;
+	if (error_report(host_cpu_read(&cpu)))
 		return;
-	about->cpu_family = machine.family;
-	about->cpu_model = machine.model;
-	about->cpu_stepping = machine.stepping;
+	about->cpu_family = cpu.family;
+	about->cpu_model = cpu.model;
+	about->cpu_stepping = cpu.stepping;
 }
 
 static struct error *check_bts(void)
 {
-	return check(&bts_tap);
+	return check(&bts_kind);
 }
 
 static struct error *start_bts(struct thread *thread, uint64_t size)
 {
-	return station_start(&bts_tap, thread, size);
+	return hw_recorder_start(&bts_kind, thread, size);
 }
 
 static void note_diversion(struct thread *thread, address_t from, int signal)
 {
-	struct tapped *tapped = tapped_of(thread);
-	if (tapped)
-		bts_note_diversion(&tapped->tap, from, tapped_pc(tapped), signal);
+	struct hw_thread *hw = hw_thread_of(thread);
+	if (hw)
+		bts_note_diversion(&hw->trace, from, hw_thread_pc(hw), signal);
 }
 
 #define SHARED_HOOKS                                                                               \
-	.stop = station_stop, .destroy = station_destroy, .read = read_history, .mark = save_mark, \
-	.oldest = save_oldest, .hold = save_hold, .write = save_write, .drain = save_drain,        \
-	.observer.executed = station_executed, .observer.space_gone = station_space_gone,          \
-	.observer.poll = station_poll
+	.stop = hw_recorder_stop, .destroy = hw_recorder_destroy, .read = read_history,            \
+	.mark = hw_save_mark, .oldest = hw_save_oldest, .hold = hw_save_hold,                      \
+	.write = hw_save_write, .drain = hw_save_drain, .observer.executed = hw_recorder_executed, \
+	.observer.space_gone = hw_recorder_space_gone, .observer.poll = hw_recorder_poll
 
 const struct recorder pt_recorder = {
 	.name = "pt",

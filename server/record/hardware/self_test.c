@@ -47,31 +47,32 @@ static size_t read_self(void *context, address_t address, void *bytes, size_t si
 	return MAX(got, 0);
 }
 
-struct error *tap_self_test(const struct tap_setup *setup)
+struct error *hw_self_test(const struct hw_setup *setup)
 {
 	CLEANUP(code_history_deinit) struct code_history code = {0};
-	size_t size = MAX(setup->kind->least_ring, 4 * PAGE_BYTES);
-	CLEANUP(tap_deinit) struct tap tap = {setup, &code, .size = size, .ring_size = size};
-	TRY(tap_open(&tap, 0));
+	size_t size = MAX(setup->kind->min_ring, 4 * PAGE_BYTES);
+	CLEANUP(hw_trace_deinit)
+	struct hw_trace trace = {setup, &code, .size = size, .ring_size = size};
+	TRY(hw_trace_open(&trace, 0));
 	known_path(LAPS);
-	CLEANUP(buffer_deinit) struct buffer trace = {0};
-	tap_copy_tail(&tap, &trace);
-	perf_event_close(&tap.event);
+	CLEANUP(buffer_deinit) struct buffer bytes = {0};
+	hw_trace_copy_tail(&trace, &bytes);
+	perf_event_close(&trace.event);
 
 	AUTO_CLOSE int maps = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
 	AUTO_CLOSE int memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC);
-	code_history_look(&code, maps);
-	struct history_source source = code_history_source(&code, read_self, &memory);
+	code_history_refresh(&code, maps);
+	struct code_history_source source = code_history_source(&code, read_self, &memory);
 	CLEANUP(code_store_destroy) struct code_store *store = NULL;
 	TRY(code_store_create(&source.source, &store));
-	struct hardware_piece piece = {trace.data, trace.size, .code = store};
+	struct hardware_piece piece = {bytes.data, bytes.size, .code = store};
 	CLEANUP(flow_close) struct flow *flow = setup->kind->decode(&piece, &setup->origin);
 	if (has_known_path(flow))
 		return NULL;
 	return error_new(
 		"%s opens, but in a self-test it recorded %s; %s",
-		setup->kind->request(&tap).feature, trace.size ? "a wrong path" : "nothing",
-		setup->machine.virtual
+		setup->kind->request(&trace).feature, bytes.size ? "a wrong path" : "nothing",
+		setup->cpu.virtual
 			? "the hypervisor does not really pass it through, so it takes a "
 			  "bare-metal machine"
 			: "on some CPUs, a virtual machine that runs on this host stops it");

@@ -5,25 +5,25 @@
 #include "server/save/chunks.h"
 
 /* For each process. History from before the oldest that is remembered is not saved. */
-#define MAX_DEPARTURES 4096
+#define MAX_UNMAPPINGS 4096
 
 /* Code that has been unmapped. */
-struct departure {
+struct unmapping {
 	code_maps code;
 	struct range range;
 	struct map marks; /* a thread's serial, to where its history then ended */
 };
 
-struct process_notes {
+struct tracked_process {
 	size_t threads;
 	enum process_origin origin;
-	VECTOR(struct departure) departures;
-	struct map floor;          /* the marks of the latest departure to be forgotten */
+	VECTOR(struct unmapping) unmappings;
+	struct map forgotten;      /* the marks of the latest departure to be forgotten */
 	struct unwinder *unwinder; /* while an attach goes through the threads */
 };
 
-struct thread_notes {
-	struct process_notes *process;
+struct tracked_thread {
+	struct tracked_process *process;
 	uint64_t serial; /* unlike its id, it is never used again */
 	uint64_t start_time;
 	struct backtrace stack; /* where its history starts */
@@ -31,7 +31,7 @@ struct thread_notes {
 
 struct core_trace {
 	struct sink sink;
-	struct map processes;               /* pid to struct process_notes */
+	struct map processes;               /* pid to struct tracked_process */
 	const struct thread_choice *choice; /* or NULL */
 	uint64_t serials;
 	extra_chunks_fn *extra_chunks;
@@ -39,34 +39,34 @@ struct core_trace {
 };
 
 /* A snapshot may be taken of a whole run, whose threads are another sink's. */
-static struct thread_notes *notes_of(struct thread *thread)
+static struct tracked_thread *tracked_of(struct thread *thread)
 {
 	return recording_is_whole(thread) ? NULL : *recording_sink_data(thread);
 }
 
-static void forget_oldest(struct process_notes *notes)
+static void forget_oldest(struct tracked_process *tracked)
 {
-	map_deinit(&notes->floor);
-	notes->floor = notes->departures.items[0].marks;
-	code_maps_deinit(&notes->departures.items[0].code);
-	vector_remove(&notes->departures, 0);
+	map_deinit(&tracked->forgotten);
+	tracked->forgotten = tracked->unmappings.items[0].marks;
+	code_maps_deinit(&tracked->unmappings.items[0].code);
+	vector_remove(&tracked->unmappings, 0);
 }
 
-static void forget_departures(struct process_notes *notes)
+static void forget_unmappings(struct tracked_process *tracked)
 {
-	while (notes->departures.count)
-		forget_oldest(notes);
-	vector_deinit(&notes->departures);
-	map_deinit(&notes->floor);
+	while (tracked->unmappings.count)
+		forget_oldest(tracked);
+	vector_deinit(&tracked->unmappings);
+	map_deinit(&tracked->forgotten);
 }
 
-static struct backtrace unwind_attached(struct process_notes *notes, struct thread *thread)
+static struct backtrace unwind_attached(struct tracked_process *tracked, struct thread *thread)
 {
-	if (!notes->unwinder)
-		notes->unwinder = unwinder_create(thread_process(thread));
-	struct backtrace stack = unwinder_read(notes->unwinder, thread);
+	if (!tracked->unwinder)
+		tracked->unwinder = unwinder_create(thread_process(thread));
+	struct backtrace stack = unwinder_read(tracked->unwinder, thread);
 	if (!process_next_thread(thread_process(thread), thread))
-		unwinder_destroy(&notes->unwinder);
+		unwinder_destroy(&tracked->unwinder);
 	return stack;
 }
 
@@ -77,31 +77,31 @@ static void on_started(struct recording_observer *observer, struct thread *threa
 	struct process *process = thread_process(thread);
 	pid_t pid = process_pid(process);
 	bool attached = !parent && process_was_attached(process);
-	struct process_notes *notes = (void *)(uintptr_t)map_get(&core_trace->processes, pid);
-	if (!notes) {
-		notes = xcalloc(1, sizeof(*notes));
-		notes->origin = parent     ? PROCESS_FORKED
-				: attached ? PROCESS_ATTACHED
-					   : PROCESS_LAUNCHED;
-		map_put(&core_trace->processes, pid, (uintptr_t)notes);
+	struct tracked_process *tracked = (void *)(uintptr_t)map_get(&core_trace->processes, pid);
+	if (!tracked) {
+		tracked = xcalloc(1, sizeof(*tracked));
+		tracked->origin = parent     ? PROCESS_FORKED
+				  : attached ? PROCESS_ATTACHED
+					     : PROCESS_LAUNCHED;
+		map_put(&core_trace->processes, pid, (uintptr_t)tracked);
 	}
-	notes->threads++;
-	struct thread_notes own = {notes, ++core_trace->serials, trace_now()};
+	tracked->threads++;
+	struct tracked_thread own = {tracked, ++core_trace->serials, trace_now()};
 	if (attached)
-		own.stack = unwind_attached(notes, thread);
+		own.stack = unwind_attached(tracked, thread);
 	*recording_sink_data(thread) = xmemdup(&own, sizeof(own));
 }
 
 static void on_ending(struct recording_observer *observer, struct thread *thread)
 {
 	struct core_trace *core_trace = CONTAINER_OF(observer, struct core_trace, sink.observer);
-	AUTO_FREE struct thread_notes *own = notes_of(thread);
+	AUTO_FREE struct tracked_thread *own = tracked_of(thread);
 	*recording_sink_data(thread) = NULL;
 	backtrace_deinit(&own->stack);
 	if (--own->process->threads)
 		return;
 	map_remove(&core_trace->processes, process_pid(thread_process(thread)));
-	forget_departures(own->process);
+	forget_unmappings(own->process);
 	unwinder_destroy(&own->process->unwinder);
 	free(own->process);
 }
@@ -109,21 +109,21 @@ static void on_ending(struct recording_observer *observer, struct thread *thread
 static void on_executed(struct recording_observer *observer, struct thread *thread)
 {
 	(void)observer;
-	struct thread_notes *own = notes_of(thread);
-	forget_departures(own->process);
+	struct tracked_thread *own = tracked_of(thread);
+	forget_unmappings(own->process);
 	unwinder_destroy(&own->process->unwinder);
 	backtrace_deinit(&own->stack);
 }
 
 static uint64_t mark_in(const struct map *marks, struct thread *thread)
 {
-	return notes_of(thread) ? map_get(marks, notes_of(thread)->serial) : 0;
+	return tracked_of(thread) ? map_get(marks, tracked_of(thread)->serial) : 0;
 }
 
-static bool precedes_all_history(const struct departure *departure, const struct process *process)
+static bool precedes_all_history(const struct unmapping *unmapping, const struct process *process)
 {
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
-		if (mark_in(&departure->marks, thread) > history_range_oldest(thread))
+		if (mark_in(&unmapping->marks, thread) > history_range_oldest(thread))
 			return false;
 	return true;
 }
@@ -141,25 +141,26 @@ static void on_unmapping(struct recording_observer *observer, struct thread *thr
 {
 	(void)observer;
 	struct process *process = thread_process(thread);
-	struct departure departure = {.range = range};
+	struct unmapping unmapping = {.range = range};
 	if (range.end != UINT64_MAX) /* an exec takes the history with it */
-		code_maps_read(&departure.code, process, range, true);
-	if (has_file(&departure.code))
+		code_maps_read(&unmapping.code, process, range, true);
+	if (has_file(&unmapping.code))
 		process_pause(process);
-	if (!has_file(&departure.code) || !notes_of(thread)) {
-		code_maps_deinit(&departure.code);
+	if (!has_file(&unmapping.code) || !tracked_of(thread)) {
+		code_maps_deinit(&unmapping.code);
 		return;
 	}
 	for (struct thread *each = NULL; (each = process_next_thread(process, each));) {
 		uint64_t mark = history_range_end(each);
 		if (mark)
-			map_put(&departure.marks, notes_of(each)->serial, mark);
+			map_put(&unmapping.marks, tracked_of(each)->serial, mark);
 	}
-	struct process_notes *notes = notes_of(thread)->process;
-	vector_push(&notes->departures, departure);
-	while (notes->departures.count > MAX_DEPARTURES ||
-	       (notes->departures.count && precedes_all_history(notes->departures.items, process)))
-		forget_oldest(notes);
+	struct tracked_process *tracked = tracked_of(thread)->process;
+	vector_push(&tracked->unmappings, unmapping);
+	while (tracked->unmappings.count > MAX_UNMAPPINGS ||
+	       (tracked->unmappings.count &&
+		precedes_all_history(tracked->unmappings.items, process)))
+		forget_oldest(tracked);
 }
 
 struct core_trace *core_trace_create(void)
@@ -196,7 +197,7 @@ void core_trace_set_extra_chunks(struct core_trace *core_trace, extra_chunks_fn 
 	core_trace->extra_chunks_context = context;
 }
 
-struct writing {
+struct core_trace_writing {
 	const struct recording *recording;
 	const struct snapshot *snapshot;
 	struct process *process;
@@ -212,25 +213,26 @@ static uint64_t last_mark(const struct snapshot *snapshot, struct thread *thread
 							    : history_range_end(thread);
 }
 
-static void write_threads(const struct writing *out, const struct map *floor)
+static void write_threads(const struct core_trace_writing *out, const struct map *forgotten)
 {
 	for (struct thread *thread = NULL;
 	     (thread = snapshot_next_thread(out->snapshot, thread));) {
-		const struct thread_notes *own = notes_of(thread);
+		const struct tracked_thread *own = tracked_of(thread);
 		pid_t tid = thread_tid(thread);
 		struct thread_name name = thread_read_name(tid);
 		trace_write(out->writer,
 			    &(struct chunk){CHUNK_THREAD,
 					    .thread = {process_pid(out->process), tid,
 						       own ? own->start_time : 0, name.text}});
-		if (own && !history_range_oldest(thread) && !mark_in(floor, thread) &&
+		if (own && !history_range_oldest(thread) && !mark_in(forgotten, thread) &&
 		    !history_range_unbroken_from(thread, last_mark(out->snapshot, thread)))
 			chunk_for_stack(out->chunks, tid, &own->stack);
 	}
 }
 
 /* Each thread's history between two sets of marks; with `to` NULL, up to the scene. */
-static void write_histories(const struct writing *out, const struct map *from, const struct map *to)
+static void write_histories(const struct core_trace_writing *out, const struct map *from,
+			    const struct map *to)
 {
 	const struct snapshot *snapshot = out->snapshot;
 	for (struct thread *thread = NULL; (thread = snapshot_next_thread(snapshot, thread));) {
@@ -243,18 +245,19 @@ static void write_histories(const struct writing *out, const struct map *from, c
 	}
 }
 
-static void write_code_and_history(const struct writing *out, const struct process_notes *notes)
+static void write_code_and_history(const struct core_trace_writing *out,
+				   const struct tracked_process *tracked)
 {
 	pid_t pid = process_pid(out->process);
-	const struct map *from = &notes->floor;
+	const struct map *from = &tracked->forgotten;
 	CLEANUP(code_maps_deinit) code_maps present = {0};
 	code_maps_read(&present, out->process, ALL_ADDRESSES, true);
-	vector_each(departure, &notes->departures) {
-		vector_each(map, &departure->code)
+	vector_each(unmapping, &tracked->unmappings) {
+		vector_each(map, &unmapping->code)
 			chunk_for_code(out->chunks, out->recording, pid, map, NULL);
-		write_histories(out, from, &departure->marks);
-		chunk_for_unmapping(out->chunks, pid, departure->range);
-		from = &departure->marks;
+		write_histories(out, from, &unmapping->marks);
+		chunk_for_unmapping(out->chunks, pid, unmapping->range);
+		from = &unmapping->marks;
 	}
 	write_histories(out, from, NULL);
 	vector_each(map, &present)
@@ -264,21 +267,22 @@ static void write_code_and_history(const struct writing *out, const struct proce
 void core_trace_write(struct core_trace *core_trace, const struct recording *recording,
 		      const struct snapshot *snapshot, struct buffer *trace)
 {
-	static const struct process_notes unrecorded = {.origin = PROCESS_ATTACHED};
-	struct writing out = {recording, snapshot, thread_process(snapshot->thread),
-			      trace_writer_to_buffer(trace)};
+	static const struct tracked_process unrecorded = {.origin = PROCESS_ATTACHED};
+	struct core_trace_writing out = {recording, snapshot, thread_process(snapshot->thread),
+					 trace_writer_to_buffer(trace)};
 	out.chunks = chunk_sink_to_writer(out.writer);
 	out.choice = core_trace->choice;
 	out.paths = path_writer_create(out.writer);
 	pid_t pid = process_pid(out.process);
-	const struct process_notes *notes = (void *)(uintptr_t)map_get(&core_trace->processes, pid);
-	notes = notes ? notes : &unrecorded;
+	const struct tracked_process *tracked =
+		(void *)(uintptr_t)map_get(&core_trace->processes, pid);
+	tracked = tracked ? tracked : &unrecorded;
 
 	chunk_for_recording(out.chunks, recording,
 			    (struct chunk_recording){.reason = snapshot->reason});
-	chunk_for_process(out.chunks, out.process, notes->origin, 0);
-	write_threads(&out, &notes->floor);
-	write_code_and_history(&out, notes);
+	chunk_for_process(out.chunks, out.process, tracked->origin, 0);
+	write_threads(&out, &tracked->forgotten);
+	write_code_and_history(&out, tracked);
 	if (snapshot->signal)
 		chunk_for_signal(out.chunks, thread_tid(snapshot->thread), snapshot->signal,
 				 snapshot->past ? snapshot->past->time : trace_now());

@@ -11,25 +11,25 @@
 /* Copied at a time: few enough to stay in the cache between the read and the write. */
 #define BATCH_PAGES 128
 /* Looked up in /proc/PID/pagemap at a time. */
-#define SURVEY_PAGES 16384
+#define PAGEMAP_PAGES 16384
 #define PAGE_PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
 
 static const uint8_t zeros[PAGE_BYTES];
 
-struct dump {
+struct core_dump {
 	struct process *process;
 	int fd;
 	bool sparse;
 	int pagemap;       /* or -1 */
 	uint64_t position; /* in the file */
 	uint64_t written;
-	address_t witness; /* can be read for as long as the process has its memory; or 0 */
+	address_t sentinel; /* can be read for as long as the process has its memory; or 0 */
 	bool lost;
 	uint8_t batch[BATCH_PAGES * PAGE_BYTES];
-	uint64_t survey[SURVEY_PAGES];
+	uint64_t page_entries[PAGEMAP_PAGES];
 };
 
-static struct error *put(struct dump *dump, const void *bytes, size_t size)
+static struct error *put(struct core_dump *dump, const void *bytes, size_t size)
 {
 	for (const uint8_t *next = bytes, *end = next + size; next < end;) {
 		ssize_t count = dump->sparse
@@ -46,7 +46,7 @@ static struct error *put(struct dump *dump, const void *bytes, size_t size)
 	return NULL;
 }
 
-static struct error *put_zeros(struct dump *dump, uint64_t size)
+static struct error *put_zeros(struct core_dump *dump, uint64_t size)
 {
 	uint64_t end = dump->position + size;
 	while (!dump->sparse && dump->position < end)
@@ -56,24 +56,24 @@ static struct error *put_zeros(struct dump *dump, uint64_t size)
 }
 
 /* A process that is killed loses its memory, which must not then pass for zeros. */
-static bool has_memory(struct dump *dump)
+static bool has_memory(struct core_dump *dump)
 {
 	uint8_t byte;
 	dump->lost = dump->lost ||
-		     (dump->witness && process_read(dump->process, dump->witness, &byte, 1) != 1);
+		     (dump->sentinel && process_read(dump->process, dump->sentinel, &byte, 1) != 1);
 	return !dump->lost;
 }
 
 /* The OOM killer takes private memory away from the lowest address up. A page may also be one that
  * can never be read, as a guard page is. */
-static void choose_witness(struct dump *dump, const struct regions *regions)
+static void choose_sentinel(struct core_dump *dump, const struct core_regions *regions)
 {
 	dump->lost = !regions->all.count;
 	vector_each(region, &regions->all) {
 		const struct mapping *mapping = &region->mapping;
 		if (!region->dumped || !mapping->writable || mapping->shared || mapping->inode)
 			continue;
-		dump->witness = mapping->range.begin;
+		dump->sentinel = mapping->range.begin;
 		dump->lost = false;
 		if (has_memory(dump))
 			return;
@@ -81,7 +81,8 @@ static void choose_witness(struct dump *dump, const struct regions *regions)
 }
 
 /* process_vm_readv is the faster, but it shows breakpoints and minds the pages' protection. */
-static void fetch(struct dump *dump, const struct mapping *mapping, address_t address, size_t size)
+static void fetch(struct core_dump *dump, const struct mapping *mapping, address_t address,
+		  size_t size)
 {
 	struct iovec ours = {dump->batch, size};
 	struct iovec theirs = {(void *)(uintptr_t)address, size};
@@ -106,7 +107,7 @@ static bool is_blank(const uint8_t *page)
 	return !memcmp(page, zeros, PAGE_BYTES);
 }
 
-static struct error *put_batch(struct dump *dump, size_t size)
+static struct error *put_batch(struct core_dump *dump, size_t size)
 {
 	for (size_t start = 0, end; start < size; start = end) {
 		bool blank = is_blank(dump->batch + start);
@@ -118,7 +119,7 @@ static struct error *put_batch(struct dump *dump, size_t size)
 	return NULL;
 }
 
-static struct error *copy(struct dump *dump, const struct mapping *mapping, struct range range)
+static struct error *copy(struct core_dump *dump, const struct mapping *mapping, struct range range)
 {
 	for (address_t at = range.begin; at < range.end && !dump->lost; at += sizeof(dump->batch)) {
 		size_t size = MIN(range.end - at, sizeof(dump->batch));
@@ -129,13 +130,13 @@ static struct error *copy(struct dump *dump, const struct mapping *mapping, stru
 }
 
 /* Anonymous pages that were never touched are not read: a program may have reserved terabytes. */
-static struct error *copy_touched(struct dump *dump, const struct mapping *mapping,
+static struct error *copy_touched(struct core_dump *dump, const struct mapping *mapping,
 				  struct range range)
 {
 	size_t pages = (range.end - range.begin) / PAGE_BYTES;
-	const uint64_t *entries = dump->survey;
+	const uint64_t *entries = dump->page_entries;
 	ssize_t size = (ssize_t)(pages * sizeof(*entries));
-	if (pread(dump->pagemap, dump->survey, size,
+	if (pread(dump->pagemap, dump->page_entries, size,
 		  (off_t)(range.begin / PAGE_BYTES * sizeof(*entries))) != size)
 		return copy(dump, mapping, range);
 	has_memory(dump);
@@ -151,19 +152,19 @@ static struct error *copy_touched(struct dump *dump, const struct mapping *mappi
 	return NULL;
 }
 
-static struct error *put_region(struct dump *dump, const struct region *region)
+static struct error *put_region(struct core_dump *dump, const struct core_region *region)
 {
 	const struct mapping *mapping = &region->mapping;
 	struct range range = range_sized(mapping->range.begin, region->dumped);
 	if (mapping->inode || mapping->shared || !strcmp(mapping->name, "[vdso]"))
 		return copy(dump, mapping, range);
-	const uint64_t stride = SURVEY_PAGES * PAGE_BYTES;
+	const uint64_t stride = PAGEMAP_PAGES * PAGE_BYTES;
 	for (address_t at = range.begin; at < range.end && !dump->lost; at += stride)
 		TRY(copy_touched(dump, mapping, range_sized(at, MIN(stride, range.end - at))));
 	return NULL;
 }
 
-static Elf64_Phdr segment_of(const struct region *region, uint64_t offset)
+static Elf64_Phdr segment_of(const struct core_region *region, uint64_t offset)
 {
 	const struct mapping *mapping = &region->mapping;
 	return (Elf64_Phdr){.p_type = PT_LOAD,
@@ -178,7 +179,7 @@ static Elf64_Phdr segment_of(const struct region *region, uint64_t offset)
 }
 
 /* With more segments than the ELF header can count, a lone section header holds the number. */
-static struct error *put_headers(struct dump *dump, const struct regions *regions,
+static struct error *put_headers(struct core_dump *dump, const struct core_regions *regions,
 				 uint64_t note_bytes)
 {
 	size_t count = 1 + regions->all.count;
@@ -215,10 +216,10 @@ static struct error *put_headers(struct dump *dump, const struct regions *region
 	return put(dump, bytes.data, bytes.size);
 }
 
-static struct error *put_core(struct dump *dump, const struct snapshot *snapshot,
+static struct error *put_core(struct core_dump *dump, const struct snapshot *snapshot,
 			      struct bytes trace)
 {
-	CLEANUP(regions_deinit) struct regions regions;
+	CLEANUP(regions_deinit) struct core_regions regions;
 	TRY(regions_read(&regions, dump->process, snapshot->without_memory));
 	if (trace.size > UINT32_MAX)
 		return error_new("the history is too large for a core's note; lower --size");
@@ -230,7 +231,7 @@ static struct error *put_core(struct dump *dump, const struct snapshot *snapshot
 	TRY(put(dump, notes.data, notes.size));
 	TRY(put(dump, trace.data, trace.size));
 	TRY(put_zeros(dump, align_up(dump->position, PAGE_BYTES) - dump->position));
-	choose_witness(dump, &regions);
+	choose_sentinel(dump, &regions);
 	vector_each(region, &regions.all)
 		TRY(put_region(dump, region));
 	if (dump->sparse && ftruncate(dump->fd, (off_t)dump->position) < 0)
@@ -243,7 +244,7 @@ struct error *dump_write(int fd, const struct snapshot *snapshot, struct bytes t
 {
 	struct stat file;
 	AUTO_CLOSE int pagemap = proc_open(thread_tid(snapshot->thread), "pagemap", O_RDONLY);
-	AUTO_FREE struct dump *dump = xcalloc(1, sizeof(*dump));
+	AUTO_FREE struct core_dump *dump = xcalloc(1, sizeof(*dump));
 	dump->process = thread_process(snapshot->thread);
 	dump->fd = fd;
 	dump->sparse = fstat(fd, &file) == 0 && S_ISREG(file.st_mode);

@@ -111,7 +111,7 @@ static void append_identity(struct buffer *notes, const struct process *process)
 	append_note(notes, NT_PRPSINFO, &info, sizeof(info));
 }
 
-static void append_files(struct buffer *notes, const struct regions *regions)
+static void append_files(struct buffer *notes, const struct core_regions *regions)
 {
 	CLEANUP(buffer_deinit) struct buffer table = {0};
 	CLEANUP(buffer_deinit) struct buffer names = {0};
@@ -132,7 +132,7 @@ static void append_files(struct buffer *notes, const struct regions *regions)
 }
 
 static void append_shared(struct buffer *notes, const struct snapshot *snapshot,
-			  const struct regions *regions)
+			  const struct core_regions *regions)
 {
 	append_identity(notes, thread_process(snapshot->thread));
 	if (snapshot->signal)
@@ -153,7 +153,7 @@ static void append_xstate(struct buffer *notes, const struct buffer *xstate)
 }
 
 void notes_append_process(struct buffer *notes, const struct snapshot *snapshot,
-			  const struct regions *regions)
+			  const struct core_regions *regions)
 {
 	CLEANUP(buffer_deinit) struct buffer xstate = {0};
 	for (struct thread *thread = NULL; (thread = snapshot_next_thread(snapshot, thread));) {

@@ -5,6 +5,6 @@
 #include "server/save/core/snapshot.h"
 
 void notes_append_process(struct buffer *notes, const struct snapshot *snapshot,
-			  const struct regions *regions);
+			  const struct core_regions *regions);
 /* What precedes a note's contents. Those are padded to four bytes. */
 void notes_append_header(struct buffer *notes, const char *name, uint32_t type, size_t size);

@@ -16,7 +16,7 @@ enum {
 };
 
 /* What smaps adds to a line of maps. */
-struct details {
+struct smaps_details {
 	bool written; /* it has pages of its own */
 	bool excluded;
 	bool huge;
@@ -28,9 +28,9 @@ static bool starts_with(const char *text, const char *start)
 }
 
 /* The lines about a mapping start with a capital, and the next mapping with a digit or a to f. */
-static struct details read_details(char **cursor)
+static struct smaps_details read_details(char **cursor)
 {
-	struct details details = {0};
+	struct smaps_details details = {0};
 	for (char *line, *end; isupper((unsigned char)**cursor) && (end = strchr(*cursor, '\n'));) {
 		line = *cursor;
 		*end = '\0';
@@ -60,7 +60,7 @@ static bool is_nameless(const struct mapping *mapping)
 }
 
 static uint64_t dumped_size(struct process *process, const struct mapping *mapping,
-			    struct details details, unsigned filter)
+			    struct smaps_details details, unsigned filter)
 {
 	uint64_t whole = mapping->range.end - mapping->range.begin;
 	if (!strcmp(mapping->name, "[vdso]"))
@@ -84,9 +84,10 @@ static unsigned read_filter(pid_t tid)
 	return text.size ? strtoul(buffer_text(&text), NULL, 16) : DEFAULT_FILTER;
 }
 
-struct error *regions_read(struct regions *regions, struct process *process, bool without_memory)
+struct error *regions_read(struct core_regions *regions, struct process *process,
+			   bool without_memory)
 {
-	*regions = (struct regions){0};
+	*regions = (struct core_regions){0};
 	pid_t tid = process_live_tid(process);
 	unsigned filter = read_filter(tid);
 	struct error *denied = without_memory ? NULL : proc_read(tid, "smaps", &regions->text);
@@ -100,16 +101,16 @@ struct error *regions_read(struct regions *regions, struct process *process, boo
 	}
 	struct mapping mapping;
 	for (char *line = buffer_text(&regions->text); proc_next_mapping(&line, &mapping);) {
-		struct details details = read_details(&line);
+		struct smaps_details details = read_details(&line);
 		if (!owned_by_recorder(process, &mapping))
 			vector_push(&regions->all,
-				    (struct region){mapping, dumped_size(process, &mapping, details,
-									 filter)});
+				    (struct core_region){mapping, dumped_size(process, &mapping,
+									      details, filter)});
 	}
 	return NULL;
 }
 
-void regions_deinit(struct regions *regions)
+void regions_deinit(struct core_regions *regions)
 {
 	vector_deinit(&regions->all);
 	buffer_deinit(&regions->text);

@@ -3,18 +3,18 @@
 
 #include "server/process/modules.h"
 
-struct region {
+struct core_region {
 	struct mapping mapping;
 	uint64_t dumped; /* bytes, from its start */
 };
 
-struct regions {
-	VECTOR(struct region) all;
+struct core_regions {
+	VECTOR(struct core_region) all;
 	struct buffer text; /* that the names lie in */
 };
 
 /* Without memory, only the vDSO and the files' headers are dumped. That is also what a process gets
  * that has made itself undumpable, unless we have the right to look all the same. */
-struct error *regions_read(struct regions *regions, struct process *process, bool without_memory)
-	MUST_CHECK;
-void regions_deinit(struct regions *regions);
+struct error *regions_read(struct core_regions *regions, struct process *process,
+			   bool without_memory) MUST_CHECK;
+void regions_deinit(struct core_regions *regions);

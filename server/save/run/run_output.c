@@ -6,209 +6,209 @@
 /* Of history that waits for the sieve. The program's stops wait while that much goes through. */
 #define BATCH_BYTES (UINT64_C(4) << 20)
 
-struct spool {
+struct run_output {
 	pthread_mutex_t lock;
 	struct trace_writer *file;
-	struct loom loom; /* over `file`, or over `batch` */
-	VECTOR(struct strand *) strands;
+	struct stream_set set; /* over `file`, or over `batch` */
+	VECTOR(struct thread_stream *) streams;
 	bool muted;
 
-	struct record_filter *sieve; /* or NULL */
+	struct record_filter *filter; /* or NULL */
 	struct buffer batch;
 	uint64_t batch_bytes; /* before compression */
-	bool sifting;
-	pthread_cond_t sifted;
+	bool filtering;
+	pthread_cond_t filtered;
 };
 
-static struct spool *lock(struct spool *spool)
+static struct run_output *lock(struct run_output *output)
 {
-	pthread_mutex_lock(&spool->lock);
-	return spool;
+	pthread_mutex_lock(&output->lock);
+	return output;
 }
 
-static void unlock(struct spool **spool)
+static void unlock(struct run_output **output)
 {
-	pthread_mutex_unlock(&(*spool)->lock);
+	pthread_mutex_unlock(&(*output)->lock);
 }
 
-#define WITH_LOCKED(spool) CLEANUP(unlock) struct spool *locked_ = lock(spool)
+#define WITH_LOCKED(output) CLEANUP(unlock) struct run_output *locked_ = lock(output)
 
-struct spool *spool_create(int fd, const struct record_filter_rules *filter)
+struct run_output *run_output_create(int fd, const struct record_filter_rules *rules)
 {
-	struct spool *spool = xcalloc(1, sizeof(*spool));
-	pthread_mutex_init(&spool->lock, NULL);
-	pthread_cond_init(&spool->sifted, NULL);
-	spool->file = trace_writer_to_fd(fd);
-	spool->loom.writer = filter ? trace_writer_to_buffer(&spool->batch) : spool->file;
-	spool->sieve = filter ? record_filter_create(spool->file, filter) : NULL;
-	return spool;
+	struct run_output *output = xcalloc(1, sizeof(*output));
+	pthread_mutex_init(&output->lock, NULL);
+	pthread_cond_init(&output->filtered, NULL);
+	output->file = trace_writer_to_fd(fd);
+	output->set.writer = rules ? trace_writer_to_buffer(&output->batch) : output->file;
+	output->filter = rules ? record_filter_create(output->file, rules) : NULL;
+	return output;
 }
 
-struct error *spool_finish(struct spool *spool)
+struct error *run_output_finish(struct run_output *output)
 {
-	if (spool->sieve) {
-		record_filter_finish(spool->sieve);
-		error_free(trace_writer_finish(spool->loom.writer));
+	if (output->filter) {
+		record_filter_finish(output->filter);
+		error_free(trace_writer_finish(output->set.writer));
 	}
-	struct error *error = trace_writer_finish(spool->file);
-	buffer_deinit(&spool->batch);
-	vector_deinit(&spool->loom.tables);
-	vector_deinit(&spool->strands);
-	pthread_cond_destroy(&spool->sifted);
-	pthread_mutex_destroy(&spool->lock);
-	free(spool);
+	struct error *error = trace_writer_finish(output->file);
+	buffer_deinit(&output->batch);
+	vector_deinit(&output->set.tables);
+	vector_deinit(&output->streams);
+	pthread_cond_destroy(&output->filtered);
+	pthread_mutex_destroy(&output->lock);
+	free(output);
 	return error;
 }
 
-int spool_failure(struct spool *spool)
+int run_output_failure(struct run_output *output)
 {
-	return trace_writer_failure(spool->file);
+	return trace_writer_failure(output->file);
 }
 
 /* Waiting for the tracer's thread is safe only while that is in the sieve: anywhere else it may
  * need a lock that the caller holds. */
-static void count_for_sieve(struct spool *spool, size_t size)
+static void count_for_filter(struct run_output *output, size_t size)
 {
-	while (spool->sifting && spool->batch_bytes >= BATCH_BYTES)
-		pthread_cond_wait(&spool->sifted, &spool->lock);
-	spool->batch_bytes += spool->sieve ? size : 0;
-	if (spool->batch_bytes >= BATCH_BYTES && !spool->sifting)
+	while (output->filtering && output->batch_bytes >= BATCH_BYTES)
+		pthread_cond_wait(&output->filtered, &output->lock);
+	output->batch_bytes += output->filter ? size : 0;
+	if (output->batch_bytes >= BATCH_BYTES && !output->filtering)
 		kill(getpid(), SIGCHLD); /* which wakes the tracer */
 }
 
-void spool_words(struct spool *spool, struct strand *strand, const struct path_table *table,
-		 const uint32_t *words, size_t count)
+void run_output_words(struct run_output *output, struct thread_stream *stream,
+		      const struct path_table *table, const uint32_t *words, size_t count)
 {
-	WITH_LOCKED(spool);
-	if (spool->muted)
+	WITH_LOCKED(output);
+	if (output->muted)
 		return;
-	count_for_sieve(spool, count * sizeof(*words));
-	strand_append(strand, table, words, count);
+	count_for_filter(output, count * sizeof(*words));
+	thread_stream_append(stream, table, words, count);
 }
 
-void spool_sweeping(struct spool *spool, const struct path_table *table)
+void run_output_sweeping(struct run_output *output, const struct path_table *table)
 {
-	WITH_LOCKED(spool);
-	vector_each(strand, &spool->strands)
-		if ((*strand)->table == table)
-			strand_let_go(*strand, table);
-	loom_forget_ids(&spool->loom, table);
+	WITH_LOCKED(output);
+	vector_each(stream, &output->streams)
+		if ((*stream)->table == table)
+			thread_stream_write_held(*stream, table);
+	stream_set_forget_ids(&output->set, table);
 }
 
-void spool_piece(struct spool *spool, const struct chunk *chunk)
+void run_output_piece(struct run_output *output, const struct chunk *chunk)
 {
-	WITH_LOCKED(spool);
-	if (spool->muted && chunk->type != CHUNK_MAP)
+	WITH_LOCKED(output);
+	if (output->muted && chunk->type != CHUNK_MAP)
 		return;
-	count_for_sieve(spool, chunk->body.size + 1);
-	if (spool->sieve && chunk->type == CHUNK_MAP)
-		record_filter_describe(spool->sieve, chunk);
+	count_for_filter(output, chunk->body.size + 1);
+	if (output->filter && chunk->type == CHUNK_MAP)
+		record_filter_describe(output->filter, chunk);
 	else
-		trace_write(spool->loom.writer, chunk);
+		trace_write(output->set.writer, chunk);
 }
 
 static void describe(void *context, const struct chunk *chunk)
 {
-	struct spool *spool = context;
-	WITH_LOCKED(spool);
-	if (spool->sieve)
-		record_filter_describe(spool->sieve, chunk);
+	struct run_output *output = context;
+	WITH_LOCKED(output);
+	if (output->filter)
+		record_filter_describe(output->filter, chunk);
 	else
-		trace_write(spool->file, chunk);
+		trace_write(output->file, chunk);
 }
 
-struct chunk_sink spool_descriptions(struct spool *spool)
+struct chunk_sink run_output_descriptions(struct run_output *output)
 {
-	return (struct chunk_sink){describe, spool};
+	return (struct chunk_sink){describe, output};
 }
 
-void spool_mute(struct spool *spool, bool muted)
+void run_output_mute(struct run_output *output, bool muted)
 {
-	WITH_LOCKED(spool);
-	vector_each(strand, &spool->strands)
-		if (spool->muted && !muted)
-			strand_gap(*strand);
-	spool->muted = muted;
+	WITH_LOCKED(output);
+	vector_each(stream, &output->streams)
+		if (output->muted && !muted)
+			thread_stream_gap(*stream);
+	output->muted = muted;
 }
 
-struct strand *spool_open_strand(struct spool *spool, pid_t tid)
+struct thread_stream *run_output_open_stream(struct run_output *output, pid_t tid)
 {
-	struct strand *strand = xmalloc(sizeof(*strand));
-	*strand = (struct strand){&spool->loom, tid};
-	WITH_LOCKED(spool);
-	vector_push(&spool->strands, strand);
-	return strand;
+	struct thread_stream *stream = xmalloc(sizeof(*stream));
+	*stream = (struct thread_stream){&output->set, tid};
+	WITH_LOCKED(output);
+	vector_push(&output->streams, stream);
+	return stream;
 }
 
-bool spool_has_news(struct spool *spool, const struct strand *strand)
+bool run_output_has_pending(struct run_output *output, const struct thread_stream *stream)
 {
-	WITH_LOCKED(spool);
-	return strand->pending;
+	WITH_LOCKED(output);
+	return stream->pending;
 }
 
-bool spool_is_full(struct spool *spool)
+bool run_output_is_full(struct run_output *output)
 {
-	if (!spool->sieve)
+	if (!output->filter)
 		return false;
-	WITH_LOCKED(spool);
-	return spool->batch_bytes >= BATCH_BYTES;
+	WITH_LOCKED(output);
+	return output->batch_bytes >= BATCH_BYTES;
 }
 
-static struct buffer take_batch(struct spool *spool)
+static struct buffer take_batch(struct run_output *output)
 {
-	WITH_LOCKED(spool);
-	if (!spool->batch_bytes)
+	WITH_LOCKED(output);
+	if (!output->batch_bytes)
 		return (struct buffer){0};
-	vector_each(strand, &spool->strands)
-		strand_close(*strand);
-	trace_write(spool->loom.writer,
+	vector_each(stream, &output->streams)
+		thread_stream_close(*stream);
+	trace_write(output->set.writer,
 		    &(struct chunk){CHUNK_RECORDING,
-				    .recording = *record_filter_recording(spool->sieve)});
-	error_free(trace_writer_finish(spool->loom.writer));
-	struct buffer batch = spool->batch;
-	spool->batch = (struct buffer){0};
-	spool->loom.writer = trace_writer_to_buffer(&spool->batch);
-	spool->batch_bytes = 0;
-	spool->sifting = true;
+				    .recording = *record_filter_recording(output->filter)});
+	error_free(trace_writer_finish(output->set.writer));
+	struct buffer batch = output->batch;
+	output->batch = (struct buffer){0};
+	output->set.writer = trace_writer_to_buffer(&output->batch);
+	output->batch_bytes = 0;
+	output->filtering = true;
 	return batch;
 }
 
-void spool_sift(struct spool *spool)
+void run_output_filter_batch(struct run_output *output)
 {
-	CLEANUP(buffer_deinit) struct buffer batch = take_batch(spool);
+	CLEANUP(buffer_deinit) struct buffer batch = take_batch(output);
 	if (!batch.size)
 		return;
-	record_filter_take(spool->sieve, bytes_of(&batch));
-	WITH_LOCKED(spool);
-	spool->sifting = false;
-	pthread_cond_broadcast(&spool->sifted);
+	record_filter_take(output->filter, bytes_of(&batch));
+	WITH_LOCKED(output);
+	output->filtering = false;
+	pthread_cond_broadcast(&output->filtered);
 }
 
-void spool_flush_strand(struct spool *spool, struct strand *strand)
+void run_output_flush_stream(struct run_output *output, struct thread_stream *stream)
 {
-	WITH_LOCKED(spool);
-	strand_flush(strand);
+	WITH_LOCKED(output);
+	thread_stream_flush(stream);
 }
 
-void spool_exec_strand(struct spool *spool, struct strand *strand)
+void run_output_exec_stream(struct run_output *output, struct thread_stream *stream)
 {
-	spool_sift(spool);
-	WITH_LOCKED(spool);
-	strand_exec(strand);
-	if (spool->sieve) /* it hears of the exec from the CHUNK_PROCESS */
-		strand->held.count = 0;
+	run_output_filter_batch(output);
+	WITH_LOCKED(output);
+	thread_stream_exec(stream);
+	if (output->filter) /* it hears of the exec from the CHUNK_PROCESS */
+		stream->held.count = 0;
 }
 
-void spool_close_strand(struct spool *spool, struct strand *strand)
+void run_output_close_stream(struct run_output *output, struct thread_stream *stream)
 {
-	spool_sift(spool);
-	WITH_LOCKED(spool);
-	strand_deinit(strand);
-	vector_each(each, &spool->strands) {
-		if (*each == strand) {
-			*each = spool->strands.items[--spool->strands.count];
+	run_output_filter_batch(output);
+	WITH_LOCKED(output);
+	thread_stream_deinit(stream);
+	vector_each(each, &output->streams) {
+		if (*each == stream) {
+			*each = output->streams.items[--output->streams.count];
 			break;
 		}
 	}
-	free(strand);
+	free(stream);
 }

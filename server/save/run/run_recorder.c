@@ -11,7 +11,7 @@
 #define TICK_NANOSECONDS 200000000
 #define SYSCALL_BYTES 2
 
-struct process_entry {
+struct run_process {
 	pid_t pid;
 	size_t threads;
 	code_maps described;
@@ -21,11 +21,11 @@ struct process_entry {
 	struct unwinder *unwinder; /* while an attach goes through the threads */
 };
 
-struct thread_entry {
-	struct process_entry *process;
+struct run_thread {
+	struct run_process *process;
 	pid_t tid;
 	struct thread_name name;
-	struct strand *strand;
+	struct thread_stream *stream;
 };
 
 struct run_recorder {
@@ -33,48 +33,48 @@ struct run_recorder {
 	struct run_recorder_options options;
 	struct tracer *tracer;
 	struct recording *recording;
-	struct spool *spool;
+	struct run_output *output;
 	struct chunk_sink chunks;
-	struct map processes; /* pid to struct process_entry */
+	struct map processes; /* pid to struct run_process */
 	pid_t first;
 	uint64_t next_tick;
 	bool leaving;
 	bool muted;
 };
 
-static struct run_recorder *run_recorder_of(struct sink *sink)
+static struct run_recorder *run_of(struct sink *sink)
 {
 	return CONTAINER_OF(sink, struct run_recorder, sink);
 }
 
-static struct thread_entry *entry_of(struct thread *thread)
+static struct run_thread *entry_of(struct thread *thread)
 {
 	return *recording_sink_data(thread);
 }
 
-static struct process_entry *find_process(const struct run_recorder *run_recorder, pid_t pid)
+static struct run_process *find_process(const struct run_recorder *run, pid_t pid)
 {
-	return (void *)(uintptr_t)map_get(&run_recorder->processes, pid);
+	return (void *)(uintptr_t)map_get(&run->processes, pid);
 }
 
-static void write_thread(const struct run_recorder *run_recorder, enum chunk_type type,
-			 const struct thread_entry *entry)
+static void write_thread(const struct run_recorder *run, enum chunk_type type,
+			 const struct run_thread *entry)
 {
-	chunk_sink_take(run_recorder->chunks,
+	chunk_sink_take(run->chunks,
 			&(struct chunk){type, .thread = {entry->process->pid, entry->tid,
 							 trace_now(), entry->name.text}});
 }
 
-static void check_name(const struct run_recorder *run_recorder, struct thread_entry *entry)
+static void check_name(const struct run_recorder *run, struct run_thread *entry)
 {
 	struct thread_name name = thread_read_name(entry->tid);
 	if (!*name.text || !strcmp(name.text, entry->name.text))
 		return;
 	entry->name = name;
-	write_thread(run_recorder, CHUNK_THREAD_NAME, entry);
+	write_thread(run, CHUNK_THREAD_NAME, entry);
 }
 
-static bool is_described(const struct process_entry *entry, const struct code_map *map)
+static bool is_described(const struct run_process *entry, const struct code_map *map)
 {
 	vector_each(known, &entry->described)
 		if (known->inode == map->inode && known->range.begin <= map->range.begin &&
@@ -86,7 +86,7 @@ static bool is_described(const struct process_entry *entry, const struct code_ma
 }
 
 /* Returns whether any was. What is left of one outside the range will be described again. */
-static bool forget_described(struct process_entry *entry, struct range range)
+static bool forget_described(struct run_process *entry, struct range range)
 {
 	size_t before = entry->described.count;
 	for (size_t i = before; i-- > 0;) {
@@ -100,7 +100,7 @@ static bool forget_described(struct process_entry *entry, struct range range)
 
 /* A mapping may be written after history that ran in it, so new ones are looked for only when
  * history is flushed, and before any goes. */
-static void describe_new_code(const struct run_recorder *run_recorder, struct process_entry *entry,
+static void describe_new_code(const struct run_recorder *run, struct run_process *entry,
 			      struct process *process)
 {
 	CLEANUP(code_maps_deinit) code_maps now = {0};
@@ -115,81 +115,78 @@ static void describe_new_code(const struct run_recorder *run_recorder, struct pr
 		if (is_described(entry, map))
 			continue;
 		forget_described(entry, map->range);
-		chunk_for_code(run_recorder->chunks, run_recorder->recording, entry->pid, map,
-			       process);
+		chunk_for_code(run->chunks, run->recording, entry->pid, map, process);
 		vector_push(&entry->described, *map);
 		map->path = NULL;
 	}
 }
 
 /* Describes the code of each process that has run, and with `flush`, writes out its history. */
-static void catch_up(const struct run_recorder *run_recorder, bool flush)
+static void catch_up(const struct run_recorder *run, bool flush)
 {
 	for (struct process *process = NULL;
-	     (process = tracer_next_process(run_recorder->tracer, process));) {
+	     (process = tracer_next_process(run->tracer, process));) {
 		bool described = false;
 		for (struct thread *thread = NULL;
 		     (thread = process_next_thread(process, thread));) {
-			struct thread_entry *entry = entry_of(thread);
+			struct run_thread *entry = entry_of(thread);
 			if (entry && flush)
 				recording_drain(thread);
-			if (!entry || !spool_has_news(run_recorder->spool, entry->strand))
+			if (!entry || !run_output_has_pending(run->output, entry->stream))
 				continue;
 			if (!described)
-				describe_new_code(run_recorder, entry->process, process);
+				describe_new_code(run, entry->process, process);
 			described = true;
 			if (flush) {
-				check_name(run_recorder, entry);
-				spool_flush_strand(run_recorder->spool, entry->strand);
+				check_name(run, entry);
+				run_output_flush_stream(run->output, entry->stream);
 			}
 		}
 	}
 }
 
 /* The sieve needs names for all the history that it is given, whichever process made it. */
-static void prepare_sieve(const struct run_recorder *run_recorder)
+static void describe_for_filter(const struct run_recorder *run)
 {
-	if (run_recorder->options.filter)
-		catch_up(run_recorder, false);
+	if (run->options.filter)
+		catch_up(run, false);
 }
 
-static void end_process(struct run_recorder *run_recorder, struct process_entry *entry,
+static void end_process(struct run_recorder *run, struct run_process *entry,
 			struct chunk_process_end end)
 {
 	end.pid = entry->pid;
-	chunk_sink_take(run_recorder->chunks,
-			&(struct chunk){CHUNK_PROCESS_END, .process_end = end});
-	map_remove(&run_recorder->processes, entry->pid);
+	chunk_sink_take(run->chunks, &(struct chunk){CHUNK_PROCESS_END, .process_end = end});
+	map_remove(&run->processes, entry->pid);
 	code_maps_deinit(&entry->described);
 	unwinder_destroy(&entry->unwinder);
 	free(entry);
 }
 
-static void end_as_detached(struct run_recorder *run_recorder, struct process_entry *entry)
+static void end_as_detached(struct run_recorder *run, struct run_process *entry)
 {
-	end_process(run_recorder, entry,
+	end_process(run, entry,
 		    (struct chunk_process_end){.time = entry->last_seen, .detached = true});
 }
 
-static struct process_entry *add_process(struct run_recorder *run_recorder, struct process *process,
-					 bool forked)
+static struct run_process *add_process(struct run_recorder *run, struct process *process,
+				       bool forked)
 {
 	pid_t pid = process_pid(process);
-	struct process_entry *entry = find_process(run_recorder, pid);
+	struct run_process *entry = find_process(run, pid);
 	if (entry && entry->threads)
 		return entry;
 	if (entry)
-		end_as_detached(run_recorder, entry);
+		end_as_detached(run, entry);
 	entry = xcalloc(1, sizeof(*entry));
 	entry->pid = pid;
-	map_put(&run_recorder->processes, pid, (uintptr_t)entry);
-	if (!run_recorder->first)
-		run_recorder->first = pid;
+	map_put(&run->processes, pid, (uintptr_t)entry);
+	if (!run->first)
+		run->first = pid;
 	enum process_origin origin =
 		process_was_attached(process) ? PROCESS_ATTACHED : PROCESS_LAUNCHED;
-	chunk_for_process(run_recorder->chunks, process, forked ? PROCESS_FORKED : origin,
-			  trace_now());
-	describe_new_code(run_recorder, entry, process);
+	chunk_for_process(run->chunks, process, forked ? PROCESS_FORKED : origin, trace_now());
+	describe_new_code(run, entry, process);
 	return entry;
 }
 
@@ -202,83 +199,78 @@ static bool has_open_calls(struct thread *thread, struct thread *parent)
 	return elder->orig_rax != SYS_vfork && elder->rsp == thread_registers(thread)->rsp;
 }
 
-static void write_stack(const struct run_recorder *run_recorder, struct process_entry *entry,
+static void write_stack(const struct run_recorder *run, struct run_process *entry,
 			struct thread *thread)
 {
 	if (!entry->unwinder)
 		entry->unwinder = unwinder_create(thread_process(thread));
 	CLEANUP(backtrace_deinit) struct backtrace stack = unwinder_read(entry->unwinder, thread);
-	chunk_for_stack(run_recorder->chunks, thread_tid(thread), &stack);
+	chunk_for_stack(run->chunks, thread_tid(thread), &stack);
 	if (!process_next_thread(thread_process(thread), thread))
 		unwinder_destroy(&entry->unwinder);
 }
 
-static void open_thread(const struct run_recorder *run_recorder, struct thread_entry *entry,
-			pid_t tid)
+static void open_thread(const struct run_recorder *run, struct run_thread *entry, pid_t tid)
 {
 	entry->tid = tid;
 	entry->name = thread_read_name(tid);
-	entry->strand = spool_open_strand(run_recorder->spool, tid);
-	write_thread(run_recorder, CHUNK_THREAD, entry);
+	entry->stream = run_output_open_stream(run->output, tid);
+	write_thread(run, CHUNK_THREAD, entry);
 }
 
 static void on_started(struct recording_observer *observer, struct thread *thread,
 		       struct thread *parent)
 {
-	struct run_recorder *run_recorder =
-		CONTAINER_OF(observer, struct run_recorder, sink.observer);
-	struct thread_entry *entry = xcalloc(1, sizeof(*entry));
-	entry->process = add_process(run_recorder, thread_process(thread), parent);
+	struct run_recorder *run = CONTAINER_OF(observer, struct run_recorder, sink.observer);
+	struct run_thread *entry = xcalloc(1, sizeof(*entry));
+	entry->process = add_process(run, thread_process(thread), parent);
 	entry->process->threads++;
-	open_thread(run_recorder, entry, thread_tid(thread));
+	open_thread(run, entry, thread_tid(thread));
 	*recording_sink_data(thread) = entry;
 	if (has_open_calls(thread, parent))
-		write_stack(run_recorder, entry->process, thread);
+		write_stack(run, entry->process, thread);
 }
 
 static void on_ending(struct recording_observer *observer, struct thread *thread)
 {
-	struct run_recorder *run_recorder =
-		CONTAINER_OF(observer, struct run_recorder, sink.observer);
-	AUTO_FREE struct thread_entry *entry = entry_of(thread);
+	struct run_recorder *run = CONTAINER_OF(observer, struct run_recorder, sink.observer);
+	AUTO_FREE struct run_thread *entry = entry_of(thread);
 	*recording_sink_data(thread) = NULL;
-	if (!--entry->process->threads || run_recorder->options.filter)
-		describe_new_code(run_recorder, entry->process, thread_process(thread));
-	prepare_sieve(run_recorder);
-	check_name(run_recorder, entry);
-	spool_close_strand(run_recorder->spool, entry->strand);
+	if (!--entry->process->threads || run->options.filter)
+		describe_new_code(run, entry->process, thread_process(thread));
+	describe_for_filter(run);
+	check_name(run, entry);
+	run_output_close_stream(run->output, entry->stream);
 	entry->process->last_seen = trace_now();
-	if (!run_recorder->leaving)
-		write_thread(run_recorder, CHUNK_THREAD_END, entry);
+	if (!run->leaving)
+		write_thread(run, CHUNK_THREAD_END, entry);
 }
 
 /* A thread that is not the leader takes the leader's id, and so counts as a new one. */
 static void on_executed(struct recording_observer *observer, struct thread *thread)
 {
-	struct run_recorder *run_recorder =
-		CONTAINER_OF(observer, struct run_recorder, sink.observer);
-	struct thread_entry *entry = entry_of(thread);
+	struct run_recorder *run = CONTAINER_OF(observer, struct run_recorder, sink.observer);
+	struct run_thread *entry = entry_of(thread);
 	bool same = entry->tid == thread_tid(thread);
 	*recording_sink_data(thread) = NULL; /* its maps are the new program's already */
-	prepare_sieve(run_recorder);
+	describe_for_filter(run);
 	*recording_sink_data(thread) = entry;
 	if (same) {
-		spool_exec_strand(run_recorder->spool, entry->strand);
+		run_output_exec_stream(run->output, entry->stream);
 	} else {
-		spool_close_strand(run_recorder->spool, entry->strand);
-		write_thread(run_recorder, CHUNK_THREAD_END, entry);
+		run_output_close_stream(run->output, entry->stream);
+		write_thread(run, CHUNK_THREAD_END, entry);
 	}
-	chunk_for_process(run_recorder->chunks, thread_process(thread), PROCESS_EXECUTED,
-			  trace_now());
+	chunk_for_process(run->chunks, thread_process(thread), PROCESS_EXECUTED, trace_now());
 	if (same)
-		check_name(run_recorder, entry);
+		check_name(run, entry);
 	else
-		open_thread(run_recorder, entry, thread_tid(thread));
+		open_thread(run, entry, thread_tid(thread));
 	code_maps_deinit(&entry->process->described);
-	describe_new_code(run_recorder, entry->process, thread_process(thread));
+	describe_new_code(run, entry->process, thread_process(thread));
 }
 
-static bool holds_file(const struct process_entry *entry, struct range range)
+static bool holds_file(const struct run_process *entry, struct range range)
 {
 	vector_each(map, &entry->described)
 		if (code_map_is_file(map) && range_overlaps(map->range, range))
@@ -286,37 +278,36 @@ static bool holds_file(const struct process_entry *entry, struct range range)
 	return false;
 }
 
-static void flush_process(const struct run_recorder *run_recorder, struct process *process)
+static void flush_process(const struct run_recorder *run, struct process *process)
 {
 	process_pause(process);
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));) {
 		if (entry_of(thread)) {
 			recording_flush(thread);
-			spool_flush_strand(run_recorder->spool, entry_of(thread)->strand);
+			run_output_flush_stream(run->output, entry_of(thread)->stream);
 		}
 	}
-	prepare_sieve(run_recorder);
-	spool_sift(run_recorder->spool);
+	describe_for_filter(run);
+	run_output_filter_batch(run->output);
 }
 
 /* Generated code has no names to lose, so it is not worth stopping the other threads for. */
 static void on_unmapping(struct recording_observer *observer, struct thread *thread,
 			 struct range range)
 {
-	struct run_recorder *run_recorder =
-		CONTAINER_OF(observer, struct run_recorder, sink.observer);
-	struct thread_entry *entry = entry_of(thread);
-	struct process_entry *process = entry->process;
-	describe_new_code(run_recorder, process, thread_process(thread));
+	struct run_recorder *run = CONTAINER_OF(observer, struct run_recorder, sink.observer);
+	struct run_thread *entry = entry_of(thread);
+	struct run_process *process = entry->process;
+	describe_new_code(run, process, thread_process(thread));
 	if (range.end == UINT64_MAX) {
-		check_name(run_recorder, entry);
-		entry->strand->after_call = thread_registers(thread)->rip + SYSCALL_BYTES;
+		check_name(run, entry);
+		entry->stream->after_call = thread_registers(thread)->rip + SYSCALL_BYTES;
 		return;
 	}
 	if (holds_file(process, range))
-		flush_process(run_recorder, thread_process(thread));
+		flush_process(run, thread_process(thread));
 	if (forget_described(process, range))
-		chunk_for_unmapping(run_recorder->chunks, process->pid, range);
+		chunk_for_unmapping(run->chunks, process->pid, range);
 }
 
 static void on_renaming(struct recording_observer *observer, struct thread *thread)
@@ -324,45 +315,45 @@ static void on_renaming(struct recording_observer *observer, struct thread *thre
 	check_name(CONTAINER_OF(observer, struct run_recorder, sink.observer), entry_of(thread));
 }
 
-static void on_words(struct sink *sink, void *stream, const struct path_table *paths,
+static void on_words(struct sink *sink, void *data, const struct path_table *paths,
 		     const uint32_t *words, size_t count)
 {
-	const struct thread_entry *entry = stream;
+	const struct run_thread *entry = data;
 	if (entry)
-		spool_words(run_recorder_of(sink)->spool, entry->strand, paths, words, count);
+		run_output_words(run_of(sink)->output, entry->stream, paths, words, count);
 }
 
 static void on_sweeping(struct sink *sink, const struct path_table *paths)
 {
-	spool_sweeping(run_recorder_of(sink)->spool, paths);
+	run_output_sweeping(run_of(sink)->output, paths);
 }
 
-static void on_piece(struct sink *sink, void *stream, const struct chunk *chunk)
+static void on_piece(struct sink *sink, void *data, const struct chunk *chunk)
 {
-	(void)stream;
-	spool_piece(run_recorder_of(sink)->spool, chunk);
+	(void)data;
+	run_output_piece(run_of(sink)->output, chunk);
 }
 
 struct run_recorder *run_recorder_create(const struct run_recorder_options *options)
 {
-	struct run_recorder *run_recorder = xcalloc(1, sizeof(*run_recorder));
-	run_recorder->options = *options;
-	run_recorder->sink = (struct sink){.whole = true,
-					   .timed_calls = options->timed_calls,
-					   .observer.started = on_started,
-					   .observer.ending = on_ending,
-					   .observer.executed = on_executed,
-					   .observer.unmapping = on_unmapping,
-					   .observer.renaming = on_renaming,
-					   .words = on_words,
-					   .sweeping = on_sweeping,
-					   .piece = on_piece};
-	return run_recorder;
+	struct run_recorder *run = xcalloc(1, sizeof(*run));
+	run->options = *options;
+	run->sink = (struct sink){.whole = true,
+				  .timed_calls = options->timed_calls,
+				  .observer.started = on_started,
+				  .observer.ending = on_ending,
+				  .observer.executed = on_executed,
+				  .observer.unmapping = on_unmapping,
+				  .observer.renaming = on_renaming,
+				  .words = on_words,
+				  .sweeping = on_sweeping,
+				  .piece = on_piece};
+	return run;
 }
 
-struct sink *run_recorder_sink(struct run_recorder *run_recorder)
+struct sink *run_recorder_sink(struct run_recorder *run)
 {
-	return &run_recorder->sink;
+	return &run->sink;
 }
 
 /* Reading the counter is nearly all that a stamp costs. The best of a few tries leaves out those in
@@ -380,21 +371,21 @@ static uint32_t measure_stamp_cost(void)
 	return (uint32_t)(best / stamps);
 }
 
-void run_recorder_begin(struct run_recorder *run_recorder, struct tracer *tracer,
+void run_recorder_begin(struct run_recorder *run, struct tracer *tracer,
 			struct recording *recording, int fd)
 {
-	const struct run_recorder_options *options = &run_recorder->options;
-	run_recorder->tracer = tracer;
-	run_recorder->recording = recording;
-	run_recorder->spool = spool_create(fd, options->filter);
-	spool_mute(run_recorder->spool, run_recorder->muted);
-	run_recorder->chunks = spool_descriptions(run_recorder->spool);
-	run_recorder->next_tick = clock_nanoseconds() + TICK_NANOSECONDS;
+	const struct run_recorder_options *options = &run->options;
+	run->tracer = tracer;
+	run->recording = recording;
+	run->output = run_output_create(fd, options->filter);
+	run_output_mute(run->output, run->muted);
+	run->chunks = run_output_descriptions(run->output);
+	run->next_tick = clock_nanoseconds() + TICK_NANOSECONDS;
 	tracer_policy(tracer)->pass_signals &= ~CORE_DUMPING_SIGNALS;
 	bool stamps = options->timed_calls && recording_can(recording, RECORDER_TRANSLATES);
 	bool has_clock = recording_can(recording, RECORDER_HAS_CLOCK);
 	chunk_for_recording(
-		run_recorder->chunks, recording,
+		run->chunks, recording,
 		(struct chunk_recording){.left_out = options->left_out,
 					 .threads = options->threads,
 					 .whole = true,
@@ -403,84 +394,83 @@ void run_recorder_begin(struct run_recorder *run_recorder, struct tracer *tracer
 }
 
 /* Views put a thread that took a signal first, so a child's SIGPIPE or SIGTERM is not told of. */
-static void write_fatal_signal(const struct run_recorder *run_recorder,
-			       const struct process_entry *entry, int number)
+static void write_fatal_signal(const struct run_recorder *run, const struct run_process *entry,
+			       int number)
 {
-	if (entry->pid != run_recorder->first && !signal_dumps_core(number))
+	if (entry->pid != run->first && !signal_dumps_core(number))
 		return;
 	bool seen = entry->last_signal.si_signo == number;
-	chunk_for_signal(run_recorder->chunks, seen ? entry->signalled_tid : entry->pid,
+	chunk_for_signal(run->chunks, seen ? entry->signalled_tid : entry->pid,
 			 seen ? &entry->last_signal : &(siginfo_t){.si_signo = number},
 			 entry->last_seen);
 }
 
-void run_recorder_observe(struct run_recorder *run_recorder, const struct event *event)
+void run_recorder_observe(struct run_recorder *run, const struct event *event)
 {
-	struct process_entry *entry = find_process(run_recorder, event->pid);
+	struct run_process *entry = find_process(run, event->pid);
 	if (entry && event->kind == EVENT_SIGNAL) {
 		error_free(thread_read_siginfo(event->thread, &entry->last_signal));
 		entry->signalled_tid = event->tid;
 	} else if (entry && event->kind == EVENT_EXITED) {
 		if (WIFSIGNALED(event->status))
-			write_fatal_signal(run_recorder, entry, WTERMSIG(event->status));
+			write_fatal_signal(run, entry, WTERMSIG(event->status));
 		end_process(
-			run_recorder, entry,
+			run, entry,
 			(struct chunk_process_end){.time = trace_now(), .status = event->status});
 	}
 }
 
-uint64_t run_recorder_tick(struct run_recorder *run_recorder)
+uint64_t run_recorder_tick(struct run_recorder *run)
 {
-	bool due = clock_nanoseconds() >= run_recorder->next_tick;
-	if (due || spool_is_full(run_recorder->spool)) {
-		catch_up(run_recorder, due);
-		spool_sift(run_recorder->spool);
+	bool due = clock_nanoseconds() >= run->next_tick;
+	if (due || run_output_is_full(run->output)) {
+		catch_up(run, due);
+		run_output_filter_batch(run->output);
 	}
 	if (due)
-		run_recorder->next_tick = clock_nanoseconds() + TICK_NANOSECONDS;
-	return run_recorder->next_tick;
+		run->next_tick = clock_nanoseconds() + TICK_NANOSECONDS;
+	return run->next_tick;
 }
 
-struct chunk_sink run_recorder_chunks(struct run_recorder *run_recorder)
+struct chunk_sink run_recorder_chunks(struct run_recorder *run)
 {
-	return run_recorder->chunks;
+	return run->chunks;
 }
 
-void run_recorder_keep_history(struct run_recorder *run_recorder, bool keep)
+void run_recorder_keep_history(struct run_recorder *run, bool keep)
 {
-	bool changes = run_recorder->muted == keep;
-	run_recorder->muted = !keep;
-	if (!changes || !run_recorder->spool)
+	bool changes = run->muted == keep;
+	run->muted = !keep;
+	if (!changes || !run->output)
 		return;
 	for (struct process *process = NULL;
-	     (process = tracer_next_process(run_recorder->tracer, process));) {
-		struct process_entry *entry = find_process(run_recorder, process_pid(process));
+	     (process = tracer_next_process(run->tracer, process));) {
+		struct run_process *entry = find_process(run, process_pid(process));
 		if (entry)
-			describe_new_code(run_recorder, entry, process);
-		flush_process(run_recorder, process);
+			describe_new_code(run, entry, process);
+		flush_process(run, process);
 	}
-	spool_mute(run_recorder->spool, run_recorder->muted);
+	run_output_mute(run->output, run->muted);
 }
 
-int run_recorder_failure(struct run_recorder *run_recorder)
+int run_recorder_failure(struct run_recorder *run)
 {
-	return spool_failure(run_recorder->spool);
+	return run_output_failure(run->output);
 }
 
-void run_recorder_leave(struct run_recorder *run_recorder)
+void run_recorder_leave(struct run_recorder *run)
 {
-	run_recorder->leaving = true;
+	run->leaving = true;
 }
 
-struct error *run_recorder_finish(struct run_recorder *run_recorder)
+struct error *run_recorder_finish(struct run_recorder *run)
 {
-	CLEANUP(map_deinit) struct map left = map_copy(&run_recorder->processes);
+	CLEANUP(map_deinit) struct map left = map_copy(&run->processes);
 	for (size_t i = 0; i < left.capacity; i++)
 		if (left.slots[i].value)
-			end_as_detached(run_recorder,
-					find_process(run_recorder, (pid_t)left.slots[i].key));
-	struct error *error = run_recorder->spool ? spool_finish(run_recorder->spool) : NULL;
-	map_deinit(&run_recorder->processes);
-	free(run_recorder);
+			end_as_detached(run, find_process(run, (pid_t)left.slots[i].key));
+	struct error *error = run->output ? run_output_finish(run->output) : NULL;
+	map_deinit(&run->processes);
+	free(run);
 	return error;
 }

@@ -5,62 +5,62 @@
 /* A storm of signals makes records and no path. */
 #define MAX_HELD_WORDS 4096
 
-static struct shared_paths *find_paths(const struct loom *loom, const struct path_table *table)
+static struct shared_paths *find_paths(const struct stream_set *set, const struct path_table *table)
 {
-	vector_each(paths, &loom->tables)
+	vector_each(paths, &set->tables)
 		if (paths->table == table)
 			return paths;
 	return NULL;
 }
 
-void loom_forget_ids(struct loom *loom, const struct path_table *table)
+void stream_set_forget_ids(struct stream_set *set, const struct path_table *table)
 {
-	struct shared_paths *paths = find_paths(loom, table);
+	struct shared_paths *paths = find_paths(set, table);
 	if (paths)
 		path_writer_forget_ids(paths->writer);
 }
 
-static void open_blocks(struct strand *strand, const struct path_table *table)
+static void open_blocks(struct thread_stream *stream, const struct path_table *table)
 {
-	struct loom *loom = strand->loom;
-	if (!find_paths(loom, table))
-		vector_push(&loom->tables,
-			    (struct shared_paths){table, path_writer_create(loom->writer)});
-	struct shared_paths *paths = find_paths(loom, table);
+	struct stream_set *set = stream->set;
+	if (!find_paths(set, table))
+		vector_push(&set->tables,
+			    (struct shared_paths){table, path_writer_create(set->writer)});
+	struct shared_paths *paths = find_paths(set, table);
 	paths->users++;
-	strand->table = table;
-	strand->blocks = block_writer_create(paths->writer, strand->tid);
+	stream->table = table;
+	stream->blocks = block_writer_create(paths->writer, stream->tid);
 }
 
-static void give(struct strand *strand, const struct path_table *table, const uint32_t *words,
-		 size_t count)
+static void write_words(struct thread_stream *stream, const struct path_table *table,
+			const uint32_t *words, size_t count)
 {
 	if (!count)
 		return;
-	if (!strand->blocks)
-		open_blocks(strand, table);
-	block_writer_append(strand->blocks, table, words, count);
-	strand->pending = true;
+	if (!stream->blocks)
+		open_blocks(stream, table);
+	block_writer_append(stream->blocks, table, words, count);
+	stream->pending = true;
 }
 
-static void give_held(struct strand *strand, const struct path_table *table, address_t pc)
+static void write_held(struct thread_stream *stream, const struct path_table *table, address_t pc)
 {
-	give(strand, table, strand->held.items, strand->held.count);
-	strand->held.count = 0;
-	strand->pc = pc;
+	write_words(stream, table, stream->held.items, stream->held.count);
+	stream->held.count = 0;
+	stream->pc = pc;
 }
 
-void strand_let_go(struct strand *strand, const struct path_table *table)
+void thread_stream_write_held(struct thread_stream *stream, const struct path_table *table)
 {
-	if (strand->held.count)
-		give_held(strand, table, 0);
+	if (stream->held.count)
+		write_held(stream, table, 0);
 }
 
 /* The pc of the seal with which the held words end, or 0. */
-static address_t sealed_at(const struct strand *strand)
+static address_t sealed_at(const struct thread_stream *stream)
 {
-	size_t count = strand->held.count;
-	const struct block_log log = {.words = strand->held.items,
+	size_t count = stream->held.count;
+	const struct block_log log = {.words = stream->held.items,
 				      .allocated = power_of_two_ceiling(count),
 				      .position = count};
 	struct record last;
@@ -70,8 +70,8 @@ static address_t sealed_at(const struct strand *strand)
 		       : 0;
 }
 
-void strand_append(struct strand *strand, const struct path_table *table, const uint32_t *words,
-		   size_t count)
+void thread_stream_append(struct thread_stream *stream, const struct path_table *table,
+			  const uint32_t *words, size_t count)
 {
 	size_t last = count;
 	while (last && !block_log_entered(words[last - 1]))
@@ -79,76 +79,76 @@ void strand_append(struct strand *strand, const struct path_table *table, const 
 	if (last--) {
 		struct path path;
 		bool known = path_table_get(table, block_log_entered(words[last]), &path);
-		give_held(strand, table, known ? path.start : 0);
-		give(strand, table, words, last);
-		vector_append(&strand->held, words + last, count - last);
-		if (strand->after_call)
-			give_held(strand, table, strand->after_call);
-		strand->after_call = 0;
+		write_held(stream, table, known ? path.start : 0);
+		write_words(stream, table, words, last);
+		vector_append(&stream->held, words + last, count - last);
+		if (stream->after_call)
+			write_held(stream, table, stream->after_call);
+		stream->after_call = 0;
 	} else {
-		vector_append(&strand->held, words, count);
+		vector_append(&stream->held, words, count);
 	}
-	address_t seal = sealed_at(strand);
-	if (seal || strand->held.count > MAX_HELD_WORDS)
-		give_held(strand, table, seal);
+	address_t seal = sealed_at(stream);
+	if (seal || stream->held.count > MAX_HELD_WORDS)
+		write_held(stream, table, seal);
 }
 
-static void end_piece(struct strand *strand)
+static void end_piece(struct thread_stream *stream)
 {
 	/* What the held word says of the path before it has to stay in that path's piece. */
 	uint32_t whole = block_log_leave_word(BLOCK_LOG_WHOLE);
-	if (strand->held.count && block_log_entered(strand->held.items[0]) &&
-	    strand->held.items[0] & 1)
-		block_writer_append(strand->blocks, NULL, &whole, 1);
-	block_writer_flush(strand->blocks, strand->pc);
-	strand->pending = false;
+	if (stream->held.count && block_log_entered(stream->held.items[0]) &&
+	    stream->held.items[0] & 1)
+		block_writer_append(stream->blocks, NULL, &whole, 1);
+	block_writer_flush(stream->blocks, stream->pc);
+	stream->pending = false;
 }
 
-void strand_flush(struct strand *strand)
+void thread_stream_flush(struct thread_stream *stream)
 {
-	if (strand->pending && strand->pc)
-		end_piece(strand);
+	if (stream->pending && stream->pc)
+		end_piece(stream);
 }
 
-void strand_close(struct strand *strand)
+void thread_stream_close(struct thread_stream *stream)
 {
-	if (!strand->blocks)
+	if (!stream->blocks)
 		return;
-	if (strand->pending)
-		end_piece(strand);
-	block_writer_close(strand->blocks, 0);
-	strand->blocks = NULL;
-	struct loom *loom = strand->loom;
-	struct shared_paths *paths = find_paths(loom, strand->table);
+	if (stream->pending)
+		end_piece(stream);
+	block_writer_close(stream->blocks, 0);
+	stream->blocks = NULL;
+	struct stream_set *set = stream->set;
+	struct shared_paths *paths = find_paths(set, stream->table);
 	if (--paths->users)
 		return;
 	path_writer_destroy(paths->writer);
-	*paths = loom->tables.items[--loom->tables.count];
+	*paths = set->tables.items[--set->tables.count];
 }
 
-static void hold_event(struct strand *strand, enum record_type type, uint32_t detail)
+static void hold_event(struct thread_stream *stream, enum record_type type, uint32_t detail)
 {
 	uint32_t words[RECORD_WORDS];
-	record_encode((struct record){type, detail, strand->pc}, words);
-	vector_append(&strand->held, words, RECORD_WORDS);
-	strand->after_call = 0;
+	record_encode((struct record){type, detail, stream->pc}, words);
+	vector_append(&stream->held, words, RECORD_WORDS);
+	stream->after_call = 0;
 }
 
-void strand_exec(struct strand *strand)
+void thread_stream_exec(struct thread_stream *stream)
 {
-	strand_close(strand);
-	strand->held.count = 0;
-	hold_event(strand, RECORD_EXEC, 0);
+	thread_stream_close(stream);
+	stream->held.count = 0;
+	hold_event(stream, RECORD_EXEC, 0);
 }
 
-void strand_gap(struct strand *strand)
+void thread_stream_gap(struct thread_stream *stream)
 {
-	if (strand->pc)
-		hold_event(strand, RECORD_GAP, FLOW_GAP_UNRECORDED);
+	if (stream->pc)
+		hold_event(stream, RECORD_GAP, FLOW_GAP_UNRECORDED);
 }
 
-void strand_deinit(struct strand *strand)
+void thread_stream_deinit(struct thread_stream *stream)
 {
-	strand_close(strand);
-	vector_deinit(&strand->held);
+	thread_stream_close(stream);
+	vector_deinit(&stream->held);
 }

@@ -14,14 +14,14 @@ struct shared_paths {
 };
 
 /* What the strands of one trace share. */
-struct loom {
+struct stream_set {
 	struct trace_writer *writer;
 	VECTOR(struct shared_paths) tables;
 };
 
 /* Set the first two fields, and zero the rest. */
-struct strand {
-	struct loom *loom;
+struct thread_stream {
+	struct stream_set *set;
 	pid_t tid;
 	const struct path_table *table; /* that `blocks` was opened with */
 	struct block_writer *blocks;
@@ -31,19 +31,20 @@ struct strand {
 	address_t after_call; /* if not 0, the next path is a system call that leads here */
 };
 
-/* The table's ids are about to change meaning; call strand_let_go for its strands first. */
-void loom_forget_ids(struct loom *loom, const struct path_table *table);
+/* The table's ids are about to change meaning; call thread_stream_write_held for its strands first.
+ */
+void stream_set_forget_ids(struct stream_set *set, const struct path_table *table);
 
-/* Needs the table's lock, as strand_let_go does. */
-void strand_append(struct strand *strand, const struct path_table *table, const uint32_t *words,
-		   size_t count);
-void strand_let_go(struct strand *strand, const struct path_table *table);
+/* Needs the table's lock, as thread_stream_write_held does. */
+void thread_stream_append(struct thread_stream *stream, const struct path_table *table,
+			  const uint32_t *words, size_t count);
+void thread_stream_write_held(struct thread_stream *stream, const struct path_table *table);
 /* Ends a piece, if there is anything to put in it. */
-void strand_flush(struct strand *strand);
+void thread_stream_flush(struct thread_stream *stream);
 /* The same, and lets go of the trace writer. More words may follow, for the loom's next one. */
-void strand_close(struct strand *strand);
+void thread_stream_close(struct thread_stream *stream);
 /* Closes the old program's history, and starts the new one's with an exec. */
-void strand_exec(struct strand *strand);
+void thread_stream_exec(struct thread_stream *stream);
 /* Words have been dropped since the last seal. */
-void strand_gap(struct strand *strand);
-void strand_deinit(struct strand *strand);
+void thread_stream_gap(struct thread_stream *stream);
+void thread_stream_deinit(struct thread_stream *stream);

@@ -1,4 +1,4 @@
-#include "server/record/hardware/machine.h"
+#include "server/record/hardware/host.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,7 +10,7 @@
 
 #define PARANOID "/proc/sys/kernel/perf_event_paranoid"
 
-char *machine_file(const char *path)
+char *host_read_file(const char *path)
 {
 	/* One read gives the first CPU of /proc/cpuinfo, and spares the kernel the rest. */
 	char text[8192];
@@ -22,49 +22,48 @@ char *machine_file(const char *path)
 	return xstrdup(text);
 }
 
-static void take_flags(struct machine *machine, char *flags)
+static void take_flags(struct host_cpu *cpu, char *flags)
 {
 	for (const char *flag; (flag = strsep(&flags, " "));) {
-		machine->virtual |= strcmp(flag, "hypervisor") == 0;
-		machine->has_pt |= strcmp(flag, "intel_pt") == 0;
-		machine->has_bts |= strcmp(flag, "bts") == 0;
+		cpu->virtual |= strcmp(flag, "hypervisor") == 0;
+		cpu->has_pt |= strcmp(flag, "intel_pt") == 0;
+		cpu->has_bts |= strcmp(flag, "bts") == 0;
 	}
 }
 
-struct error *machine_read(struct machine *machine)
+struct error *host_cpu_read(struct host_cpu *cpu)
 {
-	AUTO_FREE char *text = machine_file("/proc/cpuinfo");
+	AUTO_FREE char *text = host_read_file("/proc/cpuinfo");
 	if (!text)
 		return error_errno(errno, "cannot read /proc/cpuinfo");
-	*machine = (struct machine){0};
+	*cpu = (struct host_cpu){0};
 	for (char *rest = text, *value; (value = strsep(&rest, "\n")) && *value;) {
 		const char *name = strsep(&value, "\t:");
 		if (!value)
 			continue;
 		value += strspn(value, "\t: ");
 		if (strcmp(name, "vendor_id") == 0)
-			snprintf(machine->vendor, sizeof(machine->vendor), "%s", value);
+			snprintf(cpu->vendor, sizeof(cpu->vendor), "%s", value);
 		else if (strcmp(name, "cpu family") == 0)
-			machine->family = strtoul(value, NULL, 10);
+			cpu->family = strtoul(value, NULL, 10);
 		else if (strcmp(name, "model") == 0)
-			machine->model = strtoul(value, NULL, 10);
+			cpu->model = strtoul(value, NULL, 10);
 		else if (strcmp(name, "stepping") == 0)
-			machine->stepping = strtoul(value, NULL, 10);
+			cpu->stepping = strtoul(value, NULL, 10);
 		else if (strcmp(name, "flags") == 0)
-			take_flags(machine, value);
+			take_flags(cpu, value);
 	}
-	machine->intel = strcmp(machine->vendor, "GenuineIntel") == 0;
+	cpu->intel = strcmp(cpu->vendor, "GenuineIntel") == 0;
 	return NULL;
 }
 
-struct error *machine_lacks(const struct machine *machine, const char *feature)
+struct error *host_cpu_lacks(const struct host_cpu *cpu, const char *feature)
 {
-	if (!machine->intel)
+	if (!cpu->intel)
 		return error_new(
 			"there is no %s here: this CPU is made by %s, and only Intel's have it",
-			feature,
-			strcmp(machine->vendor, "AuthenticAMD") == 0 ? "AMD" : machine->vendor);
-	if (machine->virtual)
+			feature, strcmp(cpu->vendor, "AuthenticAMD") == 0 ? "AMD" : cpu->vendor);
+	if (cpu->virtual)
 		return error_new(
 			"there is no %s here: this is a virtual machine, and its hypervisor "
 			"does not pass that through; it takes a bare-metal machine",
@@ -75,7 +74,7 @@ struct error *machine_lacks(const struct machine *machine, const char *feature)
 
 static struct error *explain_denial(const char *feature)
 {
-	AUTO_FREE char *text = machine_file(PARANOID);
+	AUTO_FREE char *text = host_read_file(PARANOID);
 	long level = text ? strtol(text, NULL, 10) : 0;
 	/* Debian and Ubuntu add levels above 2, which refuse everything. */
 	if (level > 2)
@@ -88,7 +87,7 @@ static struct error *explain_denial(const char *feature)
 			 feature);
 }
 
-struct error *machine_explain_open(const struct machine *machine, const char *feature, int number)
+struct error *host_explain_open(const struct host_cpu *cpu, const char *feature, int number)
 {
 	switch (number) {
 	case EACCES:
@@ -101,7 +100,7 @@ struct error *machine_explain_open(const struct machine *machine, const char *fe
 	case ENOENT:
 	case ENODEV:
 	case EOPNOTSUPP:
-		return machine_lacks(machine, feature);
+		return host_cpu_lacks(cpu, feature);
 	case ENOSYS:
 		return error_new("this kernel has no perf_event_open, which %s needs; it takes one "
 				 "built with CONFIG_PERF_EVENTS",
@@ -115,7 +114,7 @@ struct error *machine_explain_open(const struct machine *machine, const char *fe
 	}
 }
 
-struct error *machine_explain_map(int number)
+struct error *host_explain_map(int number)
 {
 	if (number != EPERM)
 		return error_errno(number, "cannot map a trace buffer");

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 
-struct machine {
+struct host_cpu {
 	char vendor[16];
 	bool intel;
 	bool virtual;
@@ -14,12 +14,12 @@ struct machine {
 	uint32_t stepping;
 };
 
-struct error *machine_read(struct machine *machine) MUST_CHECK;
+struct error *host_cpu_read(struct host_cpu *cpu) MUST_CHECK;
 /* Why the CPU lacks a feature of Intel's, such as "Intel PT", and what would change that. */
-struct error *machine_lacks(const struct machine *machine, const char *feature);
+struct error *host_cpu_lacks(const struct host_cpu *cpu, const char *feature);
 /* The cause and the next step, for an errno from opening an event, or from mapping its rings. */
-struct error *machine_explain_open(const struct machine *machine, const char *feature, int number);
-struct error *machine_explain_map(int number);
+struct error *host_explain_open(const struct host_cpu *cpu, const char *feature, int number);
+struct error *host_explain_map(int number);
 
 /* The contents of a small file, which the caller frees; NULL if it cannot be read. */
-char *machine_file(const char *path);
+char *host_read_file(const char *path);

@@ -1,0 +1,200 @@
+#include "server/record/hardware/hw_save.h"
+
+#include <sys/mman.h>
+
+#include "decoder/format/build_id.h"
+
+/* The chunk points into `id`. A mapping whose code cannot be had again gets no path. */
+static struct chunk dated_map(pid_t pid, const struct code_mapping *mapping, struct build_id *id)
+{
+	struct chunk chunk = {
+		.type = CHUNK_MAP,
+		.map = {.pid = pid,
+			.time = mapping->replaces ? mapping->seen : 0,
+			.range = mapping->range,
+			.offset = mapping->offset,
+			.protection = PROT_READ | PROT_EXEC,
+			.dated = true},
+	};
+	CLEANUP(source_close) struct source file = {.fd = -1};
+	if (code_mapping_file_is_intact(mapping) &&
+	    !error_report(source_open(&file, mapping->path))) {
+		*id = build_id_of_file(&file);
+		chunk.map.path = mapping->path;
+		chunk.map.build_id = (struct bytes){id->bytes, id->size};
+	}
+	return chunk;
+}
+
+static struct chunk history_chunk(const struct hw_thread *hw, struct bytes body, address_t pc)
+{
+	const struct hw_trace *trace = &hw->trace;
+	const struct pt_origin *origin = &trace->setup->origin;
+	return (struct chunk){
+		.type = trace->setup->kind->chunk,
+		.history = {.tid = thread_tid(hw->thread),
+			    .start = trace->start,
+			    .pc = pc,
+			    .after_loss = trace->after_loss,
+			    .mtc_period = origin->mtc_period,
+			    .tsc_art_numerator = origin->tsc_art_numerator,
+			    .tsc_art_denominator = origin->tsc_art_denominator},
+		.body = body,
+	};
+}
+
+void hw_save_piece(struct hw_trace *trace, struct bytes piece, address_t pc)
+{
+	struct hw_thread *hw = CONTAINER_OF(trace, struct hw_thread, trace);
+	struct sink *sink = sink_of(hw->thread);
+	void *stream = thread_recording_of(hw->thread)->stream;
+	if (trace->after_loss) /* records of mappings were lost too */
+		code_history_refresh(trace->code, space_maps_fd(hw->space));
+	/* The sink hears of no mapping that comes and goes between its looks. */
+	vector_each(mapping, &trace->code->mappings) {
+		if (mapping->saved_for == hw->pid || (!mapping->inode && !mapping->replaces))
+			continue;
+		mapping->saved_for = hw->pid;
+		struct build_id id;
+		struct chunk chunk = dated_map(hw->pid, mapping, &id);
+		sink->piece(sink, stream, &chunk);
+	}
+	struct chunk chunk = history_chunk(hw, piece, pc);
+	sink->piece(sink, stream, &chunk);
+}
+
+/* PT decodes only from a PSB, and the one sure way to get one is a new event. */
+static void cut_whole_run(struct hw_thread *hw)
+{
+	struct thread *thread = hw->thread;
+	address_t pc = hw_thread_pc(hw);
+	if (!hw->trace.event.page || !hw->trace.setup->kind->tail_is_ring) {
+		hw_trace_flush(&hw->trace, pc);
+		return;
+	}
+	hw_trace_close(&hw->trace, pc);
+	if (pc && thread_is_live(thread))
+		hw_thread_reopen(hw);
+}
+
+uint64_t hw_save_mark(struct thread *thread)
+{
+	struct hw_thread *hw = hw_thread_of(thread);
+	if (hw->trace.sink)
+		cut_whole_run(hw);
+	return ++hw->marks;
+}
+
+/* Marks are only counted, so this says no more than whether the start has been lost. */
+uint64_t hw_save_oldest(struct thread *thread)
+{
+	struct hw_thread *hw = hw_thread_of(thread);
+	if (hw->held.count)
+		return hw->held.items[0].after_loss;
+	CLEANUP(buffer_deinit) struct buffer tail = {0};
+	hw_thread_copy_tail(hw, &tail);
+	return hw->trace.after_loss;
+}
+
+void hw_save_drain(struct thread *thread)
+{
+	hw_trace_poll(&hw_thread_of(thread)->trace);
+}
+
+static void hold(struct hw_thread *hw)
+{
+	struct hw_trace *trace = &hw->trace;
+	address_t pc = hw_thread_pc(hw);
+	hw_trace_close(trace, pc);
+	vector_push(&hw->held, (struct held_tail){trace->bytes, trace->start, pc, trace->after_loss,
+						  hw->marks});
+	trace->bytes = (struct buffer){0};
+	trace->start = pc;
+	trace->after_loss = false;
+	hw_thread_reopen(hw);
+}
+
+/* Puts the held tail back in front. If the ring has wrapped since, the next read drops it. */
+static void release(struct hw_thread *hw)
+{
+	struct hw_trace *trace = &hw->trace;
+	struct held_tail held = hw->held.items[--hw->held.count];
+	if (trace->after_loss) {
+		buffer_deinit(&held.bytes);
+		return;
+	}
+	buffer_append(&held.bytes, trace->bytes.data, trace->bytes.size);
+	buffer_deinit(&trace->bytes);
+	trace->bytes = held.bytes;
+	trace->start = held.start;
+	trace->after_loss = held.after_loss;
+}
+
+void hw_save_hold(struct thread *thread, bool held)
+{
+	struct hw_thread *hw = hw_thread_of(thread);
+	if (held && !hw->trace.sink)
+		hold(hw);
+	else if (!held && hw->held.count)
+		release(hw);
+}
+
+/* A chunk's body has a limit, which only the largest of tails passes. The newest part counts. */
+static struct bytes fitting(const struct buffer *bytes, address_t *start)
+{
+	size_t excess = bytes->size - MIN(bytes->size, CHUNK_MAX_BODY);
+	if (excess)
+		*start = 0;
+	return (struct bytes){bytes->data + excess, bytes->size - excess};
+}
+
+static void write_tail(const struct hw_thread *hw, struct trace_writer *writer,
+		       struct held_tail tail)
+{
+	struct chunk chunk = history_chunk(hw, fitting(&tail.bytes, &tail.start), tail.pc);
+	chunk.history.start = tail.start;
+	chunk.history.after_loss = tail.after_loss || !tail.start;
+	trace_write(writer, &chunk);
+}
+
+/* The mappings of today are in every core. These are the ones that the history needs besides. */
+static void write_former_code(struct hw_thread *hw, struct trace_writer *writer)
+{
+	struct code_history *code = hw->trace.code;
+	hw_thread_update_code(hw);
+	vector_each(mapping, &code->mappings) {
+		if (!mapping->replaces && code_history_still_has(code, mapping))
+			continue;
+		struct build_id id;
+		struct chunk chunk = dated_map(hw->pid, mapping, &id);
+		trace_write(writer, &chunk);
+	}
+}
+
+static bool is_first_recorded(const struct thread *thread)
+{
+	const struct thread *first = NULL;
+	do
+		first = process_next_thread(thread_process(thread), first);
+	while (first && !recording_size(first));
+	return first == thread;
+}
+
+/* A trace can be parted only where it was held, so other marks stand for the nearest such place. */
+void hw_save_write(struct thread *thread, struct trace_writer *writer, uint64_t from, uint64_t to)
+{
+	struct hw_thread *hw = hw_thread_of(thread);
+	if (is_first_recorded(thread))
+		write_former_code(hw, writer);
+	vector_each(held, &hw->held) {
+		if (held->mark > from)
+			write_tail(hw, writer, *held);
+		if (held->mark >= to)
+			return;
+	}
+	CLEANUP(buffer_deinit) struct buffer bytes = {0};
+	hw_thread_copy_tail(hw, &bytes);
+	const struct hw_trace *trace = &hw->trace;
+	write_tail(hw, writer,
+		   (struct held_tail){bytes, trace->start, hw_thread_pc(hw), trace->after_loss});
+}
