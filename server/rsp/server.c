@@ -44,7 +44,6 @@ struct error *session_create(struct target *target, struct console *console,
 	*session = (struct session){
 		.target = target,
 		.ops = target->ops,
-		.control = target->control,
 		.options = *options,
 		.console = console,
 		.tracing = tracing_create(),
@@ -76,12 +75,12 @@ static void session_reset_client(struct session *session)
 	*client = (struct client){0};
 	stops_clear(session);
 	tracing_client_gone(session);
-	for (size_t i = 0; session->control && i < session->processes.count; i++)
-		breakpoints_withdraw(session, session->processes.items[i]);
+	vector_each(process, &session->processes)
+		breakpoints_withdraw(session, *process);
 	session->interrupted = false;
 	session_update_policy(session);
-	if (session->control) {
-		struct tracer_policy *policy = session->control->policy(session->target);
+	if (session->target->run) {
+		struct tracer_policy *policy = session->target->run->policy(session->target);
 		policy->all_syscalls = false;
 		memset(policy->syscalls, 0, sizeof(policy->syscalls));
 	}
@@ -208,8 +207,9 @@ static struct error *serve_once(struct session *session, struct endpoint *endpoi
 	bool has_room = console_has_room(session->console);
 	struct pollfd waits[WAIT_LISTENERS + ENDPOINT_MAX_LISTENERS] = {
 		[WAIT_SIGNALS] = {session->signal_fd, POLLIN},
-		[WAIT_TARGET] = {session->control ? session->control->event_fd(session->target)
-						  : -1,
+		[WAIT_TARGET] = {session->target->run
+					 ? session->target->run->event_fd(session->target)
+					 : -1,
 				 POLLIN},
 		[WAIT_CLIENT] = {session->link.connection.in, POLLIN},
 		[WAIT_OUTPUT] = {has_room ? session->console->our_end : -1, POLLIN},

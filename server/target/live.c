@@ -12,22 +12,16 @@
 #include "server/process/proc.h"
 #include "server/target/live_internal.h"
 
-static struct error *get_thread(struct target *target, pid_t tid, struct thread **thread)
+struct error *live_get_thread(struct target *target, pid_t tid, struct thread **thread)
 {
-	*thread = tracer_find_thread(live_of(target)->tracer, tid);
+	*thread = live_thread(target, tid);
 	return *thread ? NULL : error_errno(ESRCH, "thread %d", tid);
-}
-
-static struct error *get_process(struct target *target, pid_t pid, struct process **process)
-{
-	*process = tracer_find_process(live_of(target)->tracer, pid);
-	return *process ? NULL : error_errno(ESRCH, "process %d", pid);
 }
 
 /* Once the leader has exited, /proc shows a process only through its other threads. */
 static pid_t living_tid(struct target *target, pid_t pid)
 {
-	struct process *process = tracer_find_process(live_of(target)->tracer, pid);
+	struct process *process = live_process(target, pid);
 	struct thread *thread = process ? process_next_thread(process, NULL) : NULL;
 	return thread ? thread_tid(thread) : pid;
 }
@@ -65,7 +59,7 @@ static void list_threads(struct target *target, thread_list *threads)
 
 static bool find_thread(struct target *target, pid_t tid, struct target_thread *found)
 {
-	struct thread *thread = tracer_find_thread(live_of(target)->tracer, tid);
+	struct thread *thread = live_thread(target, tid);
 	if (thread)
 		*found = summarize(thread);
 	return thread;
@@ -94,14 +88,14 @@ static void describe_thread(struct target *target, pid_t tid, struct thread_deta
 
 static const struct event *last_event(struct target *target, pid_t tid)
 {
-	struct thread *thread = tracer_find_thread(live_of(target)->tracer, tid);
+	struct thread *thread = live_thread(target, tid);
 	return thread ? thread_last_event(thread) : NULL;
 }
 
 static struct error *read_general(struct target *target, pid_t tid, struct registers *registers)
 {
 	struct thread *thread = NULL;
-	TRY(get_thread(target, tid, &thread));
+	TRY(live_get_thread(target, tid, &thread));
 	registers->general = *thread_registers(thread);
 	registers->known = GENERAL_ALL;
 	return NULL;
@@ -110,14 +104,14 @@ static struct error *read_general(struct target *target, pid_t tid, struct regis
 static struct error *read_xstate(struct target *target, pid_t tid, struct buffer *xstate)
 {
 	struct thread *thread = NULL;
-	TRY(get_thread(target, tid, &thread));
+	TRY(live_get_thread(target, tid, &thread));
 	return thread_read_xstate(thread, xstate);
 }
 
 static struct error *read_siginfo(struct target *target, pid_t tid, siginfo_t *info)
 {
 	struct thread *thread = NULL;
-	TRY(get_thread(target, tid, &thread));
+	TRY(live_get_thread(target, tid, &thread));
 	TRY(thread_read_siginfo(thread, info));
 	/* Other debuggers halt a thread with SIGSTOP, and scripts look for that in $_siginfo. */
 	if (info->si_signo == SIGTRAP && info->si_code >> 8 == PTRACE_EVENT_STOP) {
@@ -131,7 +125,7 @@ static struct error *read_siginfo(struct target *target, pid_t tid, siginfo_t *i
 static size_t read_memory(struct target *target, pid_t pid, address_t address, void *bytes,
 			  size_t size)
 {
-	struct process *process = tracer_find_process(live_of(target)->tracer, pid);
+	struct process *process = live_process(target, pid);
 	return process ? process_read(process, address, bytes, size) : 0;
 }
 
@@ -187,7 +181,7 @@ static int open_file(struct target *target, pid_t pid, const char *path, int fla
 
 static uint64_t history_size(struct target *target, pid_t tid)
 {
-	struct thread *thread = tracer_find_thread(live_of(target)->tracer, tid);
+	struct thread *thread = live_thread(target, tid);
 	uint64_t size = thread ? recording_size(thread) : 0;
 	return size && thread_choice_includes(live_of(target)->choice, thread) ? size : 0;
 }
@@ -196,7 +190,7 @@ static struct error *read_history(struct target *target, pid_t tid,
 				  const struct history_mark *since, history_fn *use, void *context)
 {
 	struct thread *thread = NULL;
-	TRY(get_thread(target, tid, &thread));
+	TRY(live_get_thread(target, tid, &thread));
 	return recording_read(live_of(target)->recording, thread, since, use, context);
 }
 
@@ -224,210 +218,48 @@ static const struct target_ops live_ops = {
 	.describe = describe,
 };
 
-static bool was_attached(struct target *target, pid_t pid)
-{
-	struct process *process = tracer_find_process(live_of(target)->tracer, pid);
-	return process && process_was_attached(process);
-}
-
-static struct process *find_guest(struct live *live, pid_t host)
-{
-	struct process *process = NULL;
-	while ((process = tracer_next_process(live->tracer, process)) &&
-	       (process_host(process) != host || process_pid(process) == host))
-		;
-	return process;
-}
-
-static void release(struct target *target, pid_t pid, void (*how)(struct process *process))
-{
-	struct live *live = live_of(target);
-	struct process *process = tracer_find_process(live->tracer, pid);
-	if (process)
-		how(process);
-	while ((process = find_guest(live, pid)))
-		how(process);
-	live_reclaim_terminal(live, pid);
-}
-
-static void kill_process(struct target *target, pid_t pid)
-{
-	release(target, pid, process_kill);
-}
-
-static void detach_process(struct target *target, pid_t pid)
-{
-	release(target, pid, process_detach);
-}
-
-static struct tracer_policy *policy(struct target *target)
-{
-	return tracer_policy(live_of(target)->tracer);
-}
-
-static int event_fd(struct target *target)
-{
-	return tracer_fd(live_of(target)->tracer);
-}
-
-/* A guest, which is a process shown as a thread of its host, is let go once it no longer shares the
- * host's memory. */
-static void show_as_thread(struct live *live, struct event *event)
-{
-	pid_t host = event->host;
-	bool left = event->kind == EVENT_EXITED || event->kind == EVENT_EXEC;
-	struct process *process;
-	if (!host) {
-		while (left && (process = find_guest(live, event->pid)))
-			process_detach(process);
-		return;
-	}
-	if (left && (process = tracer_find_process(live->tracer, event->pid)))
-		process_detach(process);
-	if (left)
-		event->kind = EVENT_THREAD_EXITED;
-	event->pid = host;
-}
-
-static bool next_event(struct target *target, struct event *event)
-{
-	struct live *live = live_of(target);
-	if (live->deferred.count) {
-		*event = live->deferred.items[0];
-		vector_remove(&live->deferred, 0);
-	} else if (!thread_choice_next_event(live->choice, event)) {
-		return false;
-	}
-	event->thread = NULL;
-	show_as_thread(live, event);
-	if (event->kind == EVENT_EXITED)
-		live_reclaim_terminal(live, event->pid);
-	return true;
-}
-
-static bool any_resumed(struct target *target)
-{
-	return live_of(target)->deferred.count || tracer_any_resumed(live_of(target)->tracer);
-}
-
-static void resume(struct target *target, pid_t tid, const struct resume *how)
-{
-	struct thread *thread = tracer_find_thread(live_of(target)->tracer, tid);
-	live_lend_terminal(live_of(target));
-	if (thread)
-		thread_resume(thread, how);
-}
-
-static void pass_breakpoint(struct target *target, pid_t tid)
-{
-	struct thread *thread = tracer_find_thread(live_of(target)->tracer, tid);
-	if (thread)
-		thread_pass_breakpoint(thread);
-}
-
-static void request_halt(struct target *target, pid_t tid)
-{
-	struct thread *thread = tracer_find_thread(live_of(target)->tracer, tid);
-	if (thread)
-		thread_request_halt(thread);
-}
-
-static void halt_all(struct target *target)
-{
-	tracer_halt_all(live_of(target)->tracer);
-}
-
 static struct error *write_general(struct target *target, pid_t tid,
 				   const struct user_regs_struct *general)
 {
 	struct thread *thread = NULL;
-	TRY(get_thread(target, tid, &thread));
+	TRY(live_get_thread(target, tid, &thread));
 	return thread_set_registers(thread, general);
 }
 
 static struct error *write_xstate(struct target *target, pid_t tid, const struct buffer *xstate)
 {
 	struct thread *thread = NULL;
-	TRY(get_thread(target, tid, &thread));
+	TRY(live_get_thread(target, tid, &thread));
 	return thread_write_xstate(thread, xstate);
 }
 
 static struct error *write_siginfo(struct target *target, pid_t tid, const siginfo_t *info)
 {
 	struct thread *thread = NULL;
-	TRY(get_thread(target, tid, &thread));
+	TRY(live_get_thread(target, tid, &thread));
 	return thread_write_siginfo(thread, info);
 }
 
 static struct error *write_memory(struct target *target, pid_t pid, address_t address,
 				  const void *bytes, size_t size)
 {
-	struct process *process = NULL;
-	TRY(get_process(target, pid, &process));
-	return process_write(process, address, bytes, size);
+	struct process *process = live_process(target, pid);
+	return process ? process_write(process, address, bytes, size)
+		       : error_errno(ESRCH, "process %d", pid);
 }
 
-/* A process that was killed from outside takes any breakpoint. GDB resumes only once they are all
- * in, and only a resume tells it of the death. */
-static struct error *set_breakpoint(struct target *target, pid_t pid, enum breakpoint_kind kind,
-				    struct range range, bool inserted)
-{
-	struct process *process = tracer_find_process(live_of(target)->tracer, pid);
-	if (!process || !process_next_thread(process, NULL))
-		return NULL;
-	return (inserted ? process_insert_breakpoint : process_remove_breakpoint)(
-		process, OWNER_DEBUGGER, kind, range.begin, range.end - range.begin);
-}
-
-static struct error *start_recording(struct target *target, pid_t tid, uint64_t size)
-{
-	struct thread *thread = NULL;
-	TRY(get_thread(target, tid, &thread));
-	return thread_choice_start(live_of(target)->choice, thread, size);
-}
-
-static void stop_recording(struct target *target, pid_t tid)
-{
-	struct thread *thread = tracer_find_thread(live_of(target)->tracer, tid);
-	if (thread)
-		thread_choice_stop(live_of(target)->choice, thread);
-}
-
-static struct error *pick_threads(struct target *target, const char *glob, bool on,
-				  struct buffer *text)
-{
-	return thread_choice_pick(live_of(target)->choice, glob, on, text);
-}
-
-static const struct target_control live_control = {
-	.launch = live_launch,
-	.attach = live_attach,
-	.was_attached = was_attached,
-	.kill = kill_process,
-	.detach = detach_process,
-	.policy = policy,
-	.event_fd = event_fd,
-	.next_event = next_event,
-	.any_resumed = any_resumed,
-	.resume = resume,
-	.pass_breakpoint = pass_breakpoint,
-	.request_halt = request_halt,
-	.halt_all = halt_all,
-	.write_general = write_general,
-	.write_xstate = write_xstate,
-	.write_siginfo = write_siginfo,
-	.write_memory = write_memory,
-	.set_breakpoint = set_breakpoint,
-	.start_recording = start_recording,
-	.stop_recording = stop_recording,
-	.save_core = live_save_core,
-	.pick_threads = pick_threads,
+static const struct target_write live_write_ops = {
+	.general = write_general,
+	.xstate = write_xstate,
+	.siginfo = write_siginfo,
+	.memory = write_memory,
 };
 
 struct error *live_target_create(const struct live_options *options, struct target **target)
 {
 	struct live *live = xcalloc(1, sizeof(*live));
-	live->target = (struct target){&live_ops, &live_control, xsave_layout_of_host()};
+	live->target = (struct target){&live_ops,        &live_run_ops,    &live_write_ops,
+				       &live_launch_ops, &live_record_ops, xsave_layout_of_host()};
 	live->options = *options;
 	live->core_trace = core_trace_create();
 	live->options.recording.sink = core_trace_sink(live->core_trace);

@@ -22,15 +22,24 @@ static inline struct live *live_of(struct target *target)
 	return CONTAINER_OF(target, struct live, target);
 }
 
-/* live_launch.c */
-struct error *live_launch(struct target *target, const struct target_launch *launch, pid_t *pid)
-	MUST_CHECK;
-struct error *live_attach(struct target *target, pid_t pid) MUST_CHECK;
-/* A program in a background process group would be stopped when it reads the terminal. */
+extern const struct target_run live_run_ops;
+extern const struct target_launch live_launch_ops;
+extern const struct target_record live_record_ops;
+
+/* live_thread and live_process return NULL for an id that is gone; live_get_thread fails. */
+#define live_thread(target, tid) tracer_find_thread(live_of(target)->tracer, tid)
+#define live_process(target, pid) tracer_find_process(live_of(target)->tracer, pid)
+struct error *live_get_thread(struct target *target, pid_t tid, struct thread **thread) MUST_CHECK;
+
+/* Returns a guest of process `host`, or NULL. A guest is a process that shares its host's memory
+ * without being a thread or a vfork child, and the client sees it as a thread of the host. */
+struct process *live_find_guest(struct live *live, pid_t host);
+
+/* Gives the terminal to the program that was just launched, if any. In a background process group
+ * the program would be stopped when it read the terminal. */
 void live_lend_terminal(struct live *live);
+/* Takes the terminal back, if process group `from` has it. */
 void live_reclaim_terminal(struct live *live, pid_t from);
 
-/* live_core.c */
+/* Implements target_ops.read_trace. */
 struct error *live_read_trace(struct target *target, pid_t pid, struct buffer *trace) MUST_CHECK;
-struct error *live_save_core(struct target *target, pid_t tid, const char *path,
-			     struct buffer *text) MUST_CHECK;

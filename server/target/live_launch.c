@@ -40,7 +40,7 @@ static struct error *record_if_asked(struct live *live, struct process *process)
 	return NULL;
 }
 
-struct error *live_attach(struct target *target, pid_t pid)
+static struct error *attach_process(struct target *target, pid_t pid)
 {
 	struct live *live = live_of(target);
 	struct process *process = NULL;
@@ -95,7 +95,7 @@ static struct error *run_through(struct live *live, struct process *process, int
 }
 
 /* A bare name is looked for here before PATH, and a relative one is not moved by `set cwd`. */
-static char *locate(const struct target_launch *launch)
+static char *locate(const struct launch_request *launch)
 {
 	const char *name = launch->argv[0];
 	struct stat status;
@@ -106,7 +106,7 @@ static char *locate(const struct target_launch *launch)
 	return xasprintf("%s/%s", here ? here : ".", name);
 }
 
-static char *shell_command(const struct target_launch *launch, const char *program)
+static char *shell_command(const struct launch_request *launch, const char *program)
 {
 	struct buffer command = {0};
 	buffer_append_text(&command, "exec ");
@@ -123,7 +123,7 @@ static char *shell_command(const struct target_launch *launch, const char *progr
 }
 
 /* `words` is a copy of the shell arguments, which this splits at spaces. */
-static void direct_command(const struct target_launch *launch, char *program, char *words,
+static void direct_command(const struct launch_request *launch, char *program, char *words,
 			   word_list *argv)
 {
 	for (char *const *word = launch->wrapper; word && *word; word++)
@@ -137,7 +137,7 @@ static void direct_command(const struct target_launch *launch, char *program, ch
 	vector_push(argv, NULL);
 }
 
-static struct error *choose_shell(const struct live *live, const struct target_launch *launch,
+static struct error *choose_shell(const struct live *live, const struct launch_request *launch,
 				  const char *program, bool *shell)
 {
 	const char *arguments = launch->shell_arguments;
@@ -159,7 +159,7 @@ static struct error *choose_shell(const struct live *live, const struct target_l
 	return NULL;
 }
 
-static struct error *start(struct live *live, const struct target_launch *request, pid_t *pid)
+static struct error *start(struct live *live, const struct launch_request *request, pid_t *pid)
 {
 	AUTO_FREE char *program = locate(request);
 	bool shell = false;
@@ -190,7 +190,8 @@ static struct error *start(struct live *live, const struct target_launch *reques
 	return execs ? run_through(live, process, execs) : NULL;
 }
 
-struct error *live_launch(struct target *target, const struct target_launch *launch, pid_t *pid)
+static struct error *launch_process(struct target *target, const struct launch_request *launch,
+				    pid_t *pid)
 {
 	struct live *live = live_of(target);
 	TRY(start(live, launch, pid));
@@ -210,3 +211,38 @@ struct error *live_launch(struct target *target, const struct target_launch *lau
 		live->newest = *pid;
 	return error;
 }
+
+static bool was_attached(struct target *target, pid_t pid)
+{
+	struct process *process = live_process(target, pid);
+	return process && process_was_attached(process);
+}
+
+static void release(struct target *target, pid_t pid, void (*how)(struct process *process))
+{
+	struct live *live = live_of(target);
+	struct process *process = tracer_find_process(live->tracer, pid);
+	if (process)
+		how(process);
+	while ((process = live_find_guest(live, pid)))
+		how(process);
+	live_reclaim_terminal(live, pid);
+}
+
+static void kill_process(struct target *target, pid_t pid)
+{
+	release(target, pid, process_kill);
+}
+
+static void detach_process(struct target *target, pid_t pid)
+{
+	release(target, pid, process_detach);
+}
+
+const struct target_launch live_launch_ops = {
+	.start = launch_process,
+	.attach = attach_process,
+	.was_attached = was_attached,
+	.kill = kill_process,
+	.detach = detach_process,
+};

@@ -46,8 +46,8 @@ struct error *live_read_trace(struct target *target, pid_t pid, struct buffer *t
 	return NULL;
 }
 
-struct error *live_save_core(struct target *target, pid_t tid, const char *path,
-			     struct buffer *text)
+static struct error *save_process(struct target *target, pid_t tid, const char *path,
+				  struct buffer *text)
 {
 	struct live *live = live_of(target);
 	const struct thread *thread = tracer_find_thread(live->tracer, tid);
@@ -67,3 +67,30 @@ struct error *live_save_core(struct target *target, pid_t tid, const char *path,
 			      : ", with no history: 'record btrace' starts one");
 	return NULL;
 }
+
+static struct error *start_recording(struct target *target, pid_t tid, uint64_t size)
+{
+	struct thread *thread = NULL;
+	TRY(live_get_thread(target, tid, &thread));
+	return thread_choice_start(live_of(target)->choice, thread, size);
+}
+
+static void stop_recording(struct target *target, pid_t tid)
+{
+	struct thread *thread = live_thread(target, tid);
+	if (thread)
+		thread_choice_stop(live_of(target)->choice, thread);
+}
+
+static struct error *pick_threads(struct target *target, const char *glob, bool on,
+				  struct buffer *text)
+{
+	return thread_choice_pick(live_of(target)->choice, glob, on, text);
+}
+
+const struct target_record live_record_ops = {
+	.start = start_recording,
+	.stop = stop_recording,
+	.pick_threads = pick_threads,
+	.save_core = save_process,
+};

@@ -4,6 +4,7 @@ libserver_a_SOURCES += \
 	server/target/live_internal.h \
 	server/target/live_launch.c \
 	server/target/live_record.c \
+	server/target/live_run.c \
 	server/target/registers.c server/target/registers.h \
 	server/target/saved.c server/target/saved.h \
 	server/target/saved_files.c \

@@ -1,9 +1,14 @@
 /* What the packet handlers debug: live processes, or a saved one. An implementation embeds `struct
  * target` in its own state. Threads and processes are named by id, and any id may be stale.
  *
- * A target without `control` is a saved one, and the handlers give it the answers that GDB needs in
- * order to replay: breakpoints succeed and do nothing, writes are refused, a resume ends at once
- * with "no more history", and the history outlasts `record stop`. */
+ * Every target can be read, through `ops`. Anything more is a capability, which a target has whole
+ * or not at all. The live target has all four and a saved one has none. Where one is missing, the
+ * handlers give the answers that GDB needs in order to go through a history:
+ *
+ *   run     breakpoints succeed and do nothing, and a resume ends at once with "no more history"
+ *   write   writes are refused
+ *   launch  no process can be started, and killing or detaching only ends the session
+ *   record  `record btrace` gives the history that there is, which outlasts `record stop` */
 #pragma once
 
 #include "server/record/recording.h"
@@ -66,7 +71,7 @@ struct target_ops {
 	void (*describe)(struct target *target, struct buffer *text);
 };
 
-struct target_launch {
+struct launch_request {
 	char *const *argv;
 	const char *shell_arguments; /* text for the shell to put after argv, or NULL */
 	char *const *wrapper;        /* a command that execs its arguments, or NULL */
@@ -76,48 +81,71 @@ struct target_launch {
 	bool no_randomization;
 };
 
-/* Each does what its namesake in tracer.h or recording.h does. */
-struct target_control {
-	struct error *(*launch)(struct target *target, const struct target_launch *launch,
-				pid_t *pid);
-	struct error *(*attach)(struct target *target, pid_t pid);
-	bool (*was_attached)(struct target *target, pid_t pid);
-	void (*kill)(struct target *target, pid_t pid);
-	void (*detach)(struct target *target, pid_t pid);
-
+/* The capability to run threads and stop them. Each hook keeps the contract of the function with a
+ * like name in server/process/tracer.h, and does nothing for a thread that is gone. */
+struct target_run {
+	/* Returns the target's own policy, which the caller may change. */
 	struct tracer_policy *(*policy)(struct target *target);
+	/* Once next_event has returned false, wait for this descriptor to be readable. */
 	int (*event_fd)(struct target *target);
+	/* Does not block. The event's `thread` is always NULL. */
 	bool (*next_event)(struct target *target, struct event *event);
 	bool (*any_resumed)(struct target *target);
 	void (*resume)(struct target *target, pid_t tid, const struct resume *resume);
 	void (*pass_breakpoint)(struct target *target, pid_t tid);
 	void (*request_halt)(struct target *target, pid_t tid);
 	void (*halt_all)(struct target *target);
-
-	struct error *(*write_general)(struct target *target, pid_t tid,
-				       const struct user_regs_struct *general);
-	struct error *(*write_xstate)(struct target *target, pid_t tid,
-				      const struct buffer *xstate);
-	struct error *(*write_siginfo)(struct target *target, pid_t tid, const siginfo_t *info);
-	struct error *(*write_memory)(struct target *target, pid_t pid, address_t address,
-				      const void *bytes, size_t size);
 	struct error *(*set_breakpoint)(struct target *target, pid_t pid, enum breakpoint_kind kind,
 					struct range range, bool inserted);
+};
 
-	struct error *(*start_recording)(struct target *target, pid_t tid, uint64_t size);
-	void (*stop_recording)(struct target *target, pid_t tid);
-	/* Saves the thread's process, under a name of its own if `path` is NULL, and says where. */
-	struct error *(*save_core)(struct target *target, pid_t tid, const char *path,
-				   struct buffer *text);
-	/* As thread_choice_pick. */
+/* The capability to change memory, and the state of halted threads. */
+struct target_write {
+	struct error *(*general)(struct target *target, pid_t tid,
+				 const struct user_regs_struct *general);
+	struct error *(*xstate)(struct target *target, pid_t tid, const struct buffer *xstate);
+	struct error *(*siginfo)(struct target *target, pid_t tid, const siginfo_t *info);
+	struct error *(*memory)(struct target *target, pid_t pid, address_t address,
+				const void *bytes, size_t size);
+};
+
+/* The capability to take on real processes of this machine, and to end or leave them. A target that
+ * has this capability can also run. */
+struct target_launch {
+	/* After start or attach, every thread of the new process is halted. */
+	struct error *(*start)(struct target *target, const struct launch_request *request,
+			       pid_t *pid);
+	struct error *(*attach)(struct target *target, pid_t pid);
+	bool (*was_attached)(struct target *target, pid_t pid);
+	/* Neither kill nor detach gives an event. */
+	void (*kill)(struct target *target, pid_t pid);
+	void (*detach)(struct target *target, pid_t pid);
+};
+
+/* The capability to record new history, and to save it. Reading a history needs no capability. */
+struct target_record {
+	/* `size` is in bytes, and 0 for no preference. */
+	struct error *(*start)(struct target *target, pid_t tid, uint64_t size);
+	/* Drops the thread's history. */
+	void (*stop)(struct target *target, pid_t tid);
+	/* Starts or stops recording the threads whose name or id matches `glob`, and appends a
+	 * message for the user. */
 	struct error *(*pick_threads)(struct target *target, const char *glob, bool on,
 				      struct buffer *text);
+	/* Saves the thread's process, under a default name if `path` is NULL, and appends a message
+	 * that names the file. */
+	struct error *(*save_core)(struct target *target, pid_t tid, const char *path,
+				   struct buffer *text);
 };
 
 struct target {
 	const struct target_ops *ops;
-	const struct target_control *control; /* NULL for a saved target */
-	struct xsave_layout layout;
+	/* A capability that the target lacks is NULL. */
+	const struct target_run *run;
+	const struct target_write *write;
+	const struct target_launch *launch;
+	const struct target_record *record;
+	struct xsave_layout layout; /* of the areas that read_xstate gives */
 };
 
 static inline void target_destroy(struct target **target)

@@ -125,7 +125,7 @@ struct error *breakpoints_remove(struct session *session, pid_t pid, enum breakp
 	site_free(&site);
 	if (kind == BREAKPOINT_SOFTWARE && tracing_has_point(session->tracing, pid, range.begin))
 		return NULL;
-	return session->control->set_breakpoint(session->target, pid, kind, range, false);
+	return session->target->run->set_breakpoint(session->target, pid, kind, range, false);
 }
 
 void breakpoints_withdraw(struct session *session, struct process_state *process)
@@ -155,8 +155,8 @@ struct error *breakpoints_insert(struct session *session, pid_t pid, struct site
 	struct site *site = *inserted;
 	struct site *old = find(session, pid, site->kind, site->range);
 	if (!old || site->kind == BREAKPOINT_SOFTWARE) /* the code may have been mapped anew */
-		TRY(session->control->set_breakpoint(session->target, pid, site->kind, site->range,
-						     true));
+		TRY(session->target->run->set_breakpoint(session->target, pid, site->kind,
+							 site->range, true));
 	map_put(&session_process_state(session, pid)->breakpoints, key_of(site->kind, site->range),
 		(uintptr_t)site);
 	*inserted = old;

@@ -122,8 +122,8 @@ uint64_t *tracing_variable(struct tracing *tracing, unsigned number)
 
 struct error *tracing_install(struct session *session, struct tracepoint *point)
 {
-	TRY(session->control->set_breakpoint(session->target, point->pid, BREAKPOINT_SOFTWARE,
-					     range_sized(point->address, 1), true));
+	TRY(session->target->run->set_breakpoint(session->target, point->pid, BREAKPOINT_SOFTWARE,
+						 range_sized(point->address, 1), true));
 	point->installed = true;
 	return NULL;
 }
@@ -132,7 +132,7 @@ struct error *tracing_install(struct session *session, struct tracepoint *point)
 static void take_out(struct session *session, pid_t pid, address_t address)
 {
 	if (!breakpoints_has(session, pid, BREAKPOINT_SOFTWARE, address))
-		error_free(session->control->set_breakpoint(
+		error_free(session->target->run->set_breakpoint(
 			session->target, pid, BREAKPOINT_SOFTWARE, range_sized(address, 1), false));
 }
 

@@ -39,8 +39,8 @@ void sift_resume(struct session *session, const struct thread_state *state, int 
 		action.range = (struct range){0};
 	}
 	if (stands_at_tracepoint(session, state))
-		session->control->pass_breakpoint(session->target, state->tid);
-	session->control->resume(session->target, state->tid, &action);
+		session->target->run->pass_breakpoint(session->target, state->tid);
+	session->target->run->resume(session->target, state->tid, &action);
 }
 
 /* A step may be one of ours, for `while-stepping`, or one that a tracepoint cut short. */
@@ -68,7 +68,7 @@ static bool wants_breakpoint(struct session *session, const struct event *event)
 			? false
 			: breakpoints_hit(session, event);
 	if (!wanted)
-		session->control->pass_breakpoint(session->target, event->tid);
+		session->target->run->pass_breakpoint(session->target, event->tid);
 	return wanted;
 }
 
@@ -84,7 +84,7 @@ static bool wants_breakpoint_after_step(struct session *session, struct event *e
 	event->address = pc;
 	if (breakpoints_hit(session, event))
 		return true;
-	session->control->pass_breakpoint(session->target, event->tid);
+	session->target->run->pass_breakpoint(session->target, event->tid);
 	return false;
 }
 
@@ -103,13 +103,15 @@ void sift_show_interrupt(struct session *session, struct event *event)
 	event->kind = EVENT_SIGNAL;
 	event->signal = SIGINT;
 	session->interrupted = false;
+	if (!session->target->write)
+		return;
 	siginfo_t info = {0};
 	error_free(session->ops->read_siginfo(session->target, event->tid, &info));
 	if (info.si_signo != SIGSTOP || info.si_pid != getpid()) /* it holds a real signal too */
 		return;
 	info.si_signo = SIGINT;
 	info.si_code = SI_USER;
-	error_free(session->control->write_siginfo(session->target, event->tid, &info));
+	error_free(session->target->write->siginfo(session->target, event->tid, &info));
 }
 
 static bool wants_halt(struct session *session, const struct thread_state *state,
@@ -171,9 +173,9 @@ static bool is_unattended(struct session *session, pid_t pid)
 static void release_child(struct session *session, const struct event *event)
 {
 	if (event->kind == EVENT_CLONE) {
-		session->control->resume(session->target, event->child, &(struct resume){0});
-	} else if (event->child) {
-		session->control->detach(session->target, event->child);
+		session->target->run->resume(session->target, event->child, &(struct resume){0});
+	} else if (event->child && session->target->launch) {
+		session->target->launch->detach(session->target, event->child);
 		session_forget_process(session, event->child);
 	}
 }
@@ -198,7 +200,7 @@ bool sift_event(struct session *session, struct event *event)
 	}
 	release_child(session, event);
 	if (wanted && is_arrival(event))
-		session->control->pass_breakpoint(session->target, event->tid);
+		session->target->run->pass_breakpoint(session->target, event->tid);
 	if (event->tid == session->interrupted_tid)
 		session->interrupted_tid = 0; /* so that it is asked to halt again */
 	sift_resume(session, state, event->signal);

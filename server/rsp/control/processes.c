@@ -26,7 +26,7 @@ struct error *launch_program(struct session *session)
 	struct launch_settings *settings = &session->launch;
 	if (!settings->argv.count)
 		return error_new("no program to run; name one with 'set remote exec-file'");
-	struct target_launch launch = {
+	struct launch_request launch = {
 		.argv = string_list_terminated(&settings->argv),
 		.shell_arguments = settings->shell_arguments,
 		.wrapper = session->options.wrapper,
@@ -36,7 +36,7 @@ struct error *launch_program(struct session *session)
 		.no_randomization = settings->no_randomization,
 	};
 	pid_t pid = 0;
-	struct error *error = session->control->launch(session->target, &launch, &pid);
+	struct error *error = session->target->launch->start(session->target, &launch, &pid);
 	console_collect(session->console);
 	if (error)
 		return error;
@@ -59,7 +59,7 @@ struct error *session_launch(struct session *session, char *const *argv)
 
 struct error *session_attach(struct session *session, pid_t pid)
 {
-	TRY(session->control->attach(session->target, pid));
+	TRY(session->target->launch->attach(session->target, pid));
 	session_say(session, "Attached; pid = %d", pid);
 	session->attached_unseen = !session_connected(session);
 	session->client.general = (struct thread_id){pid, ID_ANY};
@@ -100,13 +100,13 @@ void session_forget_process(struct session *session, pid_t pid)
 static void forget(struct session *session, pid_t pid)
 {
 	session_forget_process(session, pid);
-	session->expecting = session->control->any_resumed(session->target);
+	session->expecting = session->target->run->any_resumed(session->target);
 }
 
 void kill_process(struct session *session, pid_t pid)
 {
 	stops_discard(session, pid, kill_process);
-	session->control->kill(session->target, pid);
+	session->target->launch->kill(session->target, pid);
 	forget(session, pid);
 }
 
@@ -118,8 +118,8 @@ static void pass_on_signal(struct session *session, const struct target_thread *
 		return;
 	uint64_t debuggers = UINT64_C(1) << (SIGINT - 1) | UINT64_C(1) << (SIGTRAP - 1);
 	if (!((session->client.withheld_signals ?: debuggers) >> (last->signal - 1) & 1))
-		session->control->resume(session->target, thread->tid,
-					 &(struct resume){.signal = last->signal});
+		session->target->run->resume(session->target, thread->tid,
+					     &(struct resume){.signal = last->signal});
 }
 
 void detach_process(struct session *session, pid_t pid)
@@ -129,16 +129,16 @@ void detach_process(struct session *session, pid_t pid)
 	vector_each(thread, &threads)
 		if (thread->pid == pid)
 			pass_on_signal(session, thread);
-	session->control->detach(session->target, pid);
+	session->target->launch->detach(session->target, pid);
 	forget(session, pid);
 }
 
 void processes_release_all(struct session *session)
 {
 	struct target_thread thread;
-	while (session->control &&
+	while (session->target->launch &&
 	       session_find_thread(session, (struct thread_id){ID_ANY, ID_ANY}, &thread)) {
-		bool attached = session->control->was_attached(session->target, thread.pid);
+		bool attached = session->target->launch->was_attached(session->target, thread.pid);
 		session_say(session, "%s process(es): %d", attached ? "Detaching" : "Killing",
 			    thread.pid);
 		(attached ? detach_process : kill_process)(session, thread.pid);

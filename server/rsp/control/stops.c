@@ -65,9 +65,9 @@ static void notify(struct session *session)
 static void report(struct session *session, const struct event *event)
 {
 	if (!session->client.non_stop)
-		session->control->halt_all(session->target);
+		session->target->run->halt_all(session->target);
 	/* In non-stop, GDB waits on after a thread's exit until it hears that none is left. */
-	session->expecting = session->control->any_resumed(session->target) ||
+	session->expecting = session->target->run->any_resumed(session->target) ||
 			     (session->client.non_stop && event->kind == EVENT_THREAD_EXITED);
 	if (!session_connected(session)) {
 		session->last_stopped = event->tid;
@@ -131,9 +131,9 @@ static bool serve_interrupt(struct session *session)
 		return false;
 	if (session->client.non_stop) {
 		session->interrupted_tid = thread.tid;
-		session->control->request_halt(session->target, thread.tid);
+		session->target->run->request_halt(session->target, thread.tid);
 	} else {
-		session->control->halt_all(session->target);
+		session->target->run->halt_all(session->target);
 		/* It may have ended meanwhile. If all have, their process's exit is reported
 		 * instead. */
 		if (!session->ops->find_thread(session->target, thread.tid, &thread) &&
@@ -159,18 +159,18 @@ static void report_nothing_resumed(struct session *session)
 
 bool stops_pump(struct session *session)
 {
-	if (!session->control)
+	if (!session->target->run)
 		return false;
 	struct event event;
 	int turns = EVENTS_PER_TURN;
-	for (; turns && session->control->next_event(session->target, &event); turns--)
+	for (; turns && session->target->run->next_event(session->target, &event); turns--)
 		handle_event(session, &event);
 	send_output(session);
 	notify(session);
 	if (serve_interrupt(session) || !turns)
 		return true;
 	bool expecting = session->client.non_stop ? session->expecting : session->client.waiting;
-	if (expecting && !session->control->any_resumed(session->target))
+	if (expecting && !session->target->run->any_resumed(session->target))
 		report_nothing_resumed(session);
 	return false;
 }
@@ -197,7 +197,7 @@ void stops_await(struct session *session)
 
 void stops_interrupt(struct session *session)
 {
-	session->interrupted = session->control && session_has_processes(session);
+	session->interrupted = session->target->run && session_has_processes(session);
 }
 
 /* A new client hears of a signal, but not of a fork or a breakpoint that it knows nothing about. */
@@ -253,9 +253,10 @@ void stops_describe(struct session *session, struct buffer *reply)
 		(*process)->unattended = false;
 	if (session->attached_unseen)
 		resume_unseen(session);
-	if (session->control && !session->client.non_stop)
-		session->control->halt_all(session->target);
-	session->expecting = session->control && session->control->any_resumed(session->target);
+	if (session->target->run && !session->client.non_stop)
+		session->target->run->halt_all(session->target);
+	session->expecting =
+		session->target->run && session->target->run->any_resumed(session->target);
 	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
 	if (!session->client.non_stop) {
 		const struct target_thread *thread = most_telling(session, &threads);

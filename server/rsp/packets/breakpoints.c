@@ -34,7 +34,7 @@ static struct error *insert(struct request *request)
 	struct session *session = request->session;
 	CLEANUP(site_free) struct site *site = xcalloc(1, sizeof(*site));
 	TRY(read_site(request, site));
-	if (request->unsupported || !session->control)
+	if (request->unsupported || !session->target->run)
 		return NULL;
 	pid_t pid = 0;
 	TRY(session_process(session, &pid));
@@ -46,7 +46,7 @@ static struct error *remove_one(struct request *request)
 	struct session *session = request->session;
 	CLEANUP(site_free) struct site *site = xcalloc(1, sizeof(*site));
 	TRY(read_site(request, site));
-	if (request->unsupported || !session->control)
+	if (request->unsupported || !session->target->run)
 		return NULL;
 	pid_t pid = 0;
 	TRY(session_process(session, &pid));

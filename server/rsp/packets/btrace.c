@@ -37,9 +37,9 @@ static struct error *enable(struct request *request, enum btrace_format format)
 	struct thread_state *state = NULL;
 	TRY(field_end(request->fields));
 	TRY(current_state(session, &state));
-	if (session->control)
-		TRY(session->control->start_recording(session->target, state->tid,
-						      session->client.btrace_sizes[format]));
+	if (session->target->record)
+		TRY(session->target->record->start(session->target, state->tid,
+						   session->client.btrace_sizes[format]));
 	state->btrace = format;
 	state->btrace_read = (struct history_mark){0};
 	return NULL;
@@ -64,8 +64,8 @@ static struct error *disable(struct request *request)
 		error_free(error);
 		return NULL;
 	}
-	if (session->control)
-		session->control->stop_recording(session->target, state->tid);
+	if (session->target->record)
+		session->target->record->stop(session->target, state->tid);
 	state->btrace = BTRACE_OFF;
 	return NULL;
 }

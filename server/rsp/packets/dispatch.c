@@ -33,8 +33,11 @@ static const struct {
 
 static bool is_served(const struct session *session, const struct packet *packet)
 {
-	return (session->control || !(packet->flags & PACKET_LIVE)) &&
-	       !(packet->disabled_by & session->options.disabled);
+	const struct target *target = session->target;
+	unsigned lacking = (target->run ? 0 : PACKET_NEEDS_RUN) |
+			   (target->write ? 0 : PACKET_NEEDS_WRITE) |
+			   (target->launch ? 0 : PACKET_NEEDS_LAUNCH);
+	return !(packet->flags & lacking) && !(packet->disabled_by & session->options.disabled);
 }
 
 static struct error *negotiate(struct request *request)
@@ -167,10 +170,9 @@ void packets_dispatch(struct session *session, const struct buffer *payload)
 	struct request request = {session, &fields, &session->reply, .unsupported = !packet};
 	session->reply.size = 0;
 	session->client.connecting &= packet && packet->flags & PACKET_CONNECTING;
-	struct error *error = NULL;
-	if (packet && packet->flags & PACKET_WRITES && !session->control)
-		error = error_new("a saved process cannot be changed");
-	else if (packet)
+	struct error *error =
+		packet && packet->flags & PACKET_WRITES ? session_check_writable(session) : NULL;
+	if (packet && !error)
 		error = packet->handle(&request);
 	if (error)
 		reply_failure(&request, packet, payload, error);

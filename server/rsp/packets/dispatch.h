@@ -12,11 +12,15 @@ struct request {
 };
 
 enum packet_flag {
-	PACKET_LIVE = 1 << 0,       /* unsupported on a saved target */
-	PACKET_WRITES = 1 << 1,     /* refused on a saved target */
-	PACKET_XML = 1 << 2,        /* offered only to a client that can parse XML */
-	PACKET_ERROR_TEXT = 1 << 3, /* every GDB takes "E.text" in reply */
-	PACKET_CONNECTING = 1 << 4, /* GDB sends it between `?` and acting on the answer */
+	/* Without the capability that it needs, a packet is not offered and gets the empty reply.
+	 */
+	PACKET_NEEDS_RUN = 1 << 0,
+	PACKET_NEEDS_WRITE = 1 << 1,
+	PACKET_NEEDS_LAUNCH = 1 << 2,
+	PACKET_WRITES = 1 << 3,     /* gets an error if the target cannot be written */
+	PACKET_XML = 1 << 4,        /* offered only to a client that can parse XML */
+	PACKET_ERROR_TEXT = 1 << 5, /* every GDB takes "E.text" in reply */
+	PACKET_CONNECTING = 1 << 6, /* GDB sends it between `?` and acting on the answer */
 };
 
 struct packet {

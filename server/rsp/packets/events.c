@@ -23,7 +23,7 @@ static struct error *pass_signals(struct request *request)
 {
 	struct session *session = request->session;
 	return read_signal_set(request->fields,
-			       &session->control->policy(session->target)->pass_signals);
+			       &session->target->run->policy(session->target)->pass_signals);
 }
 
 static struct error *program_signals(struct request *request)
@@ -37,7 +37,7 @@ static struct error *program_signals(struct request *request)
 static struct error *catch_syscalls(struct request *request)
 {
 	struct session *session = request->session;
-	struct tracer_policy *policy = session->control->policy(session->target);
+	struct tracer_policy *policy = session->target->run->policy(session->target);
 	struct tracer_policy wanted = *policy;
 	memset(wanted.syscalls, 0, sizeof(wanted.syscalls));
 	wanted.all_syscalls = field_hex_after(request->fields, ':');
@@ -60,9 +60,9 @@ static struct error *thread_events(struct request *request)
 }
 
 const struct packet event_packets[] = {
-	{"QPassSignals", pass_signals, PACKET_LIVE | PACKET_CONNECTING, "QPassSignals+"},
-	{"QProgramSignals", program_signals, PACKET_LIVE, "QProgramSignals+"},
-	{"QCatchSyscalls", catch_syscalls, PACKET_LIVE, "QCatchSyscalls+"},
-	{"QThreadEvents", thread_events, PACKET_LIVE, "QThreadEvents+"},
+	{"QPassSignals", pass_signals, PACKET_NEEDS_RUN | PACKET_CONNECTING, "QPassSignals+"},
+	{"QProgramSignals", program_signals, PACKET_NEEDS_LAUNCH, "QProgramSignals+"},
+	{"QCatchSyscalls", catch_syscalls, PACKET_NEEDS_RUN, "QCatchSyscalls+"},
+	{"QThreadEvents", thread_events, PACKET_NEEDS_RUN, "QThreadEvents+"},
 	{0},
 };

@@ -85,7 +85,7 @@ static void append_entries(struct walk *walk, address_t address, address_t previ
 						     name, sizeof(name) - 1)] = '\0';
 		walk->has_odd_name |= !is_printable(name);
 		/* GDB may open it without us, and wait for ever on a pipe that a core names. */
-		if (*name && (walk->session->control || !irregular_file_kind(name))) {
+		if (*name && (walk->session->target->launch || !irregular_file_kind(name))) {
 			buffer_append_text(walk->xml, "<library name=\"");
 			reply_xml_text(walk->xml, name);
 			buffer_printf(walk->xml,

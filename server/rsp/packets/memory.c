@@ -69,7 +69,7 @@ static struct error *write_bytes(struct request *request, bool binary)
 		return NULL;
 	pid_t pid = 0;
 	TRY(session_process(session, &pid));
-	return session->control->write_memory(session->target, pid, address, bytes.data, size);
+	return session->target->write->memory(session->target, pid, address, bytes.data, size);
 }
 
 static struct error *write_hex(struct request *request)

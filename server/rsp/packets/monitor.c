@@ -26,21 +26,21 @@ static struct error *pick_threads(struct session *session, const char *arguments
 	bool on = !strncmp(arguments, "on ", 3);
 	if (!on && strncmp(arguments, "off ", 4) != 0)
 		return error_new("Give on or off and a thread, as in 'monitor record off 1234'.");
-	if (!session->control)
+	if (!session->target->record)
 		return error_new("A saved process cannot be recorded.");
 	const char *glob = arguments + 3 + strspn(arguments + 3, " ");
-	return session->control->pick_threads(session->target, strcmp(glob, "all") ? glob : "*", on,
-					      text);
+	return session->target->record->pick_threads(session->target,
+						     strcmp(glob, "all") ? glob : "*", on, text);
 }
 
 static struct error *save_core(struct session *session, const char *arguments, struct buffer *text)
 {
 	struct target_thread thread = {0};
-	if (!session->control)
+	if (!session->target->record)
 		return error_new("This process is a saved one already.");
 	TRY(session_thread(session, &thread));
-	return session->control->save_core(session->target, thread.tid,
-					   *arguments ? arguments : NULL, text);
+	return session->target->record->save_core(session->target, thread.tid,
+						  *arguments ? arguments : NULL, text);
 }
 
 static struct error *finish(struct session *session, const char *arguments, struct buffer *text)

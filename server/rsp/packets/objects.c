@@ -99,7 +99,7 @@ static struct error *write_siginfo(struct request *request)
 	TRY(session_halted_thread(session, &tid));
 	TRY(session->ops->read_siginfo(session->target, tid, &info));
 	memcpy((char *)&info + offset, buffer_text(&bytes), bytes.size);
-	TRY(session->control->write_siginfo(session->target, tid, &info));
+	TRY(session->target->write->siginfo(session->target, tid, &info));
 	buffer_printf(request->reply, "%zx", bytes.size);
 	return NULL;
 }
@@ -108,7 +108,7 @@ const struct packet object_packets[] = {
 	{"qXfer:auxv:read", read_auxv, 0, "qXfer:auxv:read+"},
 	{"qXfer:exec-file:read", read_executable, 0, "qXfer:exec-file:read+"},
 	{"qXfer:siginfo:read", read_siginfo, 0, "qXfer:siginfo:read+"},
-	{"qXfer:siginfo:write", write_siginfo, PACKET_LIVE, "qXfer:siginfo:write+"},
+	{"qXfer:siginfo:write", write_siginfo, PACKET_NEEDS_WRITE, "qXfer:siginfo:write+"},
 	{"qXfer:trstub-trace:read", read_trace, PACKET_ERROR_TEXT},
 	{0},
 };

@@ -396,6 +396,6 @@ static struct error *read_table(struct request *request)
 }
 
 const struct packet osdata_packets[] = {
-	{"qXfer:osdata:read", read_table, PACKET_LIVE | PACKET_XML, "qXfer:osdata:read+"},
+	{"qXfer:osdata:read", read_table, PACKET_NEEDS_LAUNCH | PACKET_XML, "qXfer:osdata:read+"},
 	{0},
 };

@@ -98,8 +98,8 @@ static struct error *attach(struct request *request)
 /* The client may have more to say, so it is left to hang up first. */
 static void finish_if_done(struct session *session)
 {
-	if (!session->control || (!session->client.extended && !session->options.multi &&
-				  !session_has_processes(session)))
+	if (!session->target->launch || (!session->client.extended && !session->options.multi &&
+					 !session_has_processes(session)))
 		session->done = true;
 }
 
@@ -121,7 +121,7 @@ static struct error *kill_one(struct request *request)
 {
 	pid_t pid = 0;
 	TRY(read_known_pid(request, &pid));
-	if (request->session->control)
+	if (request->session->target->launch)
 		kill_process(request->session, pid);
 	finish_if_done(request->session);
 	return NULL;
@@ -132,7 +132,7 @@ static struct error *kill_every(struct request *request)
 {
 	struct session *session = request->session;
 	session_say(session, "Killing all inferiors");
-	if (session->control)
+	if (session->target->launch)
 		kill_all(session);
 	finish_if_done(session);
 	session->finished = session->done;
@@ -155,9 +155,10 @@ static struct error *detach(struct request *request)
 	pid_t pid = 0;
 	TRY(read_known_pid(request, &pid));
 	struct process_state *process = session_process_state(session, pid);
-	if (tracing_persists(session->tracing, pid) || breakpoints_persist(process)) {
+	bool persists = tracing_persists(session->tracing, pid) || breakpoints_persist(process);
+	if (session->target->launch && persists) {
 		leave_unattended(session, process);
-	} else if (session->control) {
+	} else if (session->target->launch) {
 		session_say(session, "Detaching from process %d", pid);
 		detach_process(session, pid);
 	}
@@ -174,7 +175,8 @@ static struct error *query_attached(struct request *request)
 	else
 		TRY(session_process(session, &pid));
 	TRY(field_end(request->fields));
-	bool attached = session->control && session->control->was_attached(session->target, pid);
+	bool attached = session->target->launch &&
+			session->target->launch->was_attached(session->target, pid);
 	buffer_append_byte(request->reply, attached ? '1' : '0');
 	return NULL;
 }
@@ -241,19 +243,19 @@ static struct error *set_randomization(struct request *request)
 }
 
 const struct packet process_packets[] = {
-	{"vRun", run, PACKET_LIVE},
-	{"vAttach", attach, PACKET_LIVE},
+	{"vRun", run, PACKET_NEEDS_LAUNCH},
+	{"vAttach", attach, PACKET_NEEDS_LAUNCH},
 	{"vKill", kill_one},
 	{"k", kill_every},
-	{"R", restart, PACKET_LIVE},
+	{"R", restart, PACKET_NEEDS_LAUNCH},
 	{"D", detach},
 	{"qAttached", query_attached},
-	{"qExecAndArgs", describe_program, PACKET_LIVE},
-	{"QEnvironmentReset", reset_environment, PACKET_LIVE, "QEnvironmentReset+"},
-	{"QEnvironmentHexEncoded", set_variable, PACKET_LIVE, "QEnvironmentHexEncoded+"},
-	{"QEnvironmentUnset", unset_variable, PACKET_LIVE, "QEnvironmentUnset+"},
-	{"QSetWorkingDir", set_directory, PACKET_LIVE, "QSetWorkingDir+"},
-	{"QStartupWithShell", set_shell, PACKET_LIVE, "QStartupWithShell+"},
-	{"QDisableRandomization", set_randomization, PACKET_LIVE, "QDisableRandomization+"},
+	{"qExecAndArgs", describe_program, PACKET_NEEDS_LAUNCH},
+	{"QEnvironmentReset", reset_environment, PACKET_NEEDS_LAUNCH, "QEnvironmentReset+"},
+	{"QEnvironmentHexEncoded", set_variable, PACKET_NEEDS_LAUNCH, "QEnvironmentHexEncoded+"},
+	{"QEnvironmentUnset", unset_variable, PACKET_NEEDS_LAUNCH, "QEnvironmentUnset+"},
+	{"QSetWorkingDir", set_directory, PACKET_NEEDS_LAUNCH, "QSetWorkingDir+"},
+	{"QStartupWithShell", set_shell, PACKET_NEEDS_LAUNCH, "QStartupWithShell+"},
+	{"QDisableRandomization", set_randomization, PACKET_NEEDS_LAUNCH, "QDisableRandomization+"},
 	{0},
 };

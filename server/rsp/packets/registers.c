@@ -88,9 +88,9 @@ static struct error *write_from(struct request *request, size_t first, size_t li
 				   values.data + infos[number].position - infos[first].position))
 			return error_new("this thread has no %s", infos[number].name);
 	if (memcmp(&old_general, &registers.general, sizeof(old_general)) != 0)
-		TRY(session->control->write_general(session->target, tid, &registers.general));
+		TRY(session->target->write->general(session->target, tid, &registers.general));
 	if (memcmp(old_xstate, registers.xstate.data, registers.xstate.size) != 0)
-		TRY(session->control->write_xstate(session->target, tid, &registers.xstate));
+		TRY(session->target->write->xstate(session->target, tid, &registers.xstate));
 	return NULL;
 }
 

@@ -30,7 +30,7 @@ static void apply(struct session *session, const struct target_thread *thread,
 {
 	if (action->halt && thread->resumed) {
 		session_thread_state(session, thread->pid, thread->tid)->halt_requested = true;
-		session->control->request_halt(session->target, thread->tid);
+		session->target->run->request_halt(session->target, thread->tid);
 	} else if (!action->halt && !thread->resumed && !stops_hold(session, thread)) {
 		stops_resume(session, thread, &action->resume);
 	}
@@ -51,7 +51,7 @@ static struct error *end_of_history(struct request *request)
 static struct error *run(struct request *request, const struct action *actions, size_t count)
 {
 	struct session *session = request->session;
-	if (!session->control)
+	if (!session->target->run)
 		return end_of_history(request);
 	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
 	bool answer_ready = !session->client.non_stop && session->stops.count;
@@ -111,9 +111,10 @@ static struct error *list_actions(struct request *request)
 static struct error *set_pc(struct session *session, pid_t tid, address_t pc)
 {
 	CLEANUP(registers_deinit) struct registers registers = {0};
+	TRY(session_check_writable(session));
 	TRY(session_read_registers(session, tid, false, &registers));
 	registers.general.rip = pc;
-	return session->control->write_general(session->target, tid, &registers.general);
+	return session->target->write->general(session->target, tid, &registers.general);
 }
 
 /* c, C, s and S. If Hc names a thread, it alone runs; otherwise the rest continue. */
@@ -133,7 +134,7 @@ static struct error *resume_current(struct request *request, bool step, bool wit
 	if (!session_find_thread(
 		    session, alone ? session->client.resuming : session->client.general, &thread))
 		return run(request, actions + 1, !alone);
-	if (jumps && session->control && !thread.resumed)
+	if (jumps && session->target->run && !thread.resumed)
 		TRY(set_pc(session, thread.tid, pc));
 	actions[0].threads = (struct thread_id){thread.pid, thread.tid};
 	return run(request, actions, alone ? 1 : 2);
@@ -186,7 +187,7 @@ static struct error *set_non_stop(struct request *request)
 	struct session *session = request->session;
 	TRY(request_flag(request, &session->client.non_stop));
 	if (!session->client.non_stop)
-		session->control->halt_all(session->target);
+		session->target->run->halt_all(session->target);
 	return NULL;
 }
 
@@ -200,6 +201,6 @@ const struct packet resume_packets[] = {
 	{"?", describe_stop},
 	{"vCtrlC", interrupt},
 	{"vStopped", acknowledge_stop, PACKET_CONNECTING},
-	{"QNonStop", set_non_stop, PACKET_LIVE, "QNonStop+"},
+	{"QNonStop", set_non_stop, PACKET_NEEDS_RUN, "QNonStop+"},
 	{0},
 };

@@ -174,7 +174,7 @@ const struct packet thread_packets[] = {
 	{"qC", current_thread, 0, NULL, DISABLE_QC},
 	{"qfThreadInfo", list_first, 0, NULL, DISABLE_THREAD_INFO},
 	{"qsThreadInfo", list_more, 0, NULL, DISABLE_THREAD_INFO},
-	{"QThreadOptions", set_options, PACKET_LIVE, "QThreadOptions=3"},
+	{"QThreadOptions", set_options, PACKET_NEEDS_RUN, "QThreadOptions=3"},
 	{"qThreadExtraInfo", describe_thread},
 	{"qXfer:threads:read", read_thread_list, PACKET_XML, "qXfer:threads:read+"},
 	{0},

@@ -106,10 +106,10 @@ static struct error *read_raw_buffer(struct request *request)
 }
 
 const struct packet trace_frame_packets[] = {
-	{"QTFrame", choose_frame, PACKET_LIVE},
-	{"qTV", read_variable, PACKET_LIVE},
-	{"qTBuffer", read_raw_buffer, PACKET_LIVE},
-	{"qXfer:traceframe-info:read", read_frame_info, PACKET_LIVE | PACKET_XML,
+	{"QTFrame", choose_frame, PACKET_NEEDS_RUN},
+	{"qTV", read_variable, PACKET_NEEDS_RUN},
+	{"qTBuffer", read_raw_buffer, PACKET_NEEDS_RUN},
+	{"qXfer:traceframe-info:read", read_frame_info, PACKET_NEEDS_RUN | PACKET_XML,
 	 "qXfer:traceframe-info:read+"},
 	{0},
 };

@@ -115,6 +115,11 @@ struct error *session_read_registers(struct session *session, pid_t tid, bool ex
 	return NULL;
 }
 
+struct error *session_check_writable(const struct session *session)
+{
+	return session->target->write ? NULL : error_new("a saved process cannot be changed");
+}
+
 size_t session_register_count(const struct session *session)
 {
 	return session->client.described ? session->registers.all.count : REGISTERS_UNDESCRIBED;
@@ -161,10 +166,10 @@ void session_prune_threads(struct session *session)
 
 void session_update_policy(struct session *session)
 {
-	if (!session->control)
+	if (!session->target->run)
 		return;
 	const struct client *client = &session->client;
-	struct tracer_policy *policy = session->control->policy(session->target);
+	struct tracer_policy *policy = session->target->run->policy(session->target);
 	policy->fork_events = client->features.fork_events;
 	policy->vfork_events = client->features.vfork_events;
 	policy->exec_events = true; /* we have state to drop, whether or not the client asks */

@@ -102,7 +102,6 @@ struct launch_settings {
 struct session {
 	struct target *target;
 	const struct target_ops *ops;
-	const struct target_control *control;
 	struct server_options options;
 	struct register_set registers;
 	struct console *console;
@@ -155,6 +154,8 @@ bool session_read_exactly(struct session *session, pid_t pid, address_t address,
 struct error *session_read_registers(struct session *session, pid_t tid, bool extended,
 				     struct registers *registers) MUST_CHECK;
 
+/* Fails, with the message for the client, if the target cannot be written. */
+struct error *session_check_writable(const struct session *session) MUST_CHECK;
 /* How many registers a `g` packet holds for this client. */
 size_t session_register_count(const struct session *session);
 
