@@ -66,7 +66,7 @@ static bool find_thread(struct target *target, pid_t tid, struct target_thread *
 }
 
 /* /proc/TID/stat would add up the times of the whole process, for each of its threads. */
-static void describe_thread(struct target *target, pid_t tid, struct thread_details *details)
+static struct thread_details describe_thread(struct target *target, pid_t tid)
 {
 	(void)target;
 	const int core_field = 39;
@@ -77,13 +77,15 @@ static void describe_thread(struct target *target, pid_t tid, struct thread_deta
 	text[MAX(size, 0)] = '\0';
 	const char *name = strchr(text, '(');
 	const char *field = strrchr(text, ')');
+	struct thread_details details = {.core = -1};
 	if (!name || !field)
-		return;
-	snprintf(details->name, sizeof(details->name), "%.*s", (int)(field - name - 1), name + 1);
+		return details;
+	snprintf(details.name, sizeof(details.name), "%.*s", (int)(field - name - 1), name + 1);
 	for (int number = 2; field && number < core_field; number++)
 		field = strchr(field + 1, ' ');
 	if (field)
-		details->core = (int)strtol(field, NULL, 10);
+		details.core = (int)strtol(field, NULL, 10);
+	return details;
 }
 
 static const struct event *last_event(struct target *target, pid_t tid)

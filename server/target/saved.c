@@ -57,12 +57,14 @@ static bool find_thread(struct target *target, pid_t tid, struct target_thread *
 	return thread;
 }
 
-static void describe_one(struct target *target, pid_t tid, struct thread_details *details)
+static struct thread_details describe_one(struct target *target, pid_t tid)
 {
 	const struct saved_thread *thread = thread_of(target, tid);
+	struct thread_details details = {.core = -1};
 	if (thread)
-		snprintf(details->name, sizeof(details->name), "%s",
+		snprintf(details.name, sizeof(details.name), "%s",
 			 trace_thread_name(thread->trace));
+	return details;
 }
 
 static const struct event *last_event(struct target *target, pid_t tid)

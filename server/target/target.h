@@ -35,7 +35,7 @@ struct target_ops {
 	/* Appends every thread, each process's together, oldest first. */
 	void (*list_threads)(struct target *target, thread_list *threads);
 	bool (*find_thread)(struct target *target, pid_t tid, struct target_thread *thread);
-	void (*describe_thread)(struct target *target, pid_t tid, struct thread_details *details);
+	struct thread_details (*describe_thread)(struct target *target, pid_t tid);
 	/* Why a halted thread stopped, or NULL. A new client is shown the first that has a reason.
 	 */
 	const struct event *(*last_event)(struct target *target, pid_t tid);

@@ -35,7 +35,7 @@ static size_t read_memory(void *context, address_t address, void *bytes, size_t 
 {
 	const struct evaluation *evaluation = context;
 	struct session *session = evaluation->session;
-	return session->ops->read_memory(session->target, evaluation->pid, address, bytes, size);
+	return session_read_memory(session, evaluation->pid, address, bytes, size);
 }
 
 static uint64_t *find_variable(void *context, unsigned number)

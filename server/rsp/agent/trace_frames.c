@@ -31,9 +31,8 @@ size_t tracing_read_memory(struct session *session, address_t address, void *byt
 	}
 	vector_each(range, &tracing->read_only)
 		if (range_contains(*range, address) && tracing->points.count)
-			return session->ops->read_memory(session->target,
-							 tracing->points.items[0].pid, address,
-							 bytes, MIN(size, range->end - address));
+			return session_read_memory(session, tracing->points.items[0].pid, address,
+						   bytes, MIN(size, range->end - address));
 	return 0;
 }
 

@@ -7,9 +7,7 @@
 
 static address_t pc_of(struct session *session, pid_t tid)
 {
-	CLEANUP(registers_deinit) struct registers registers = {0};
-	error_free(session_read_registers(session, tid, false, &registers));
-	return registers.general.rip;
+	return session_general_registers(session, tid).general.rip;
 }
 
 /* Whether the event says that a thread has come to an instruction, which it has yet to run. */

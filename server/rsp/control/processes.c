@@ -136,8 +136,7 @@ void detach_process(struct session *session, pid_t pid)
 void processes_release_all(struct session *session)
 {
 	struct target_thread thread;
-	while (session->target->launch &&
-	       session_find_thread(session, (struct thread_id){ID_ANY, ID_ANY}, &thread)) {
+	while (session->target->launch && session_first_thread(session, &thread)) {
 		bool attached = session->target->launch->was_attached(session->target, thread.pid);
 		session_say(session, "%s process(es): %d", attached ? "Detaching" : "Killing",
 			    thread.pid);
@@ -148,7 +147,7 @@ void processes_release_all(struct session *session)
 void kill_all(struct session *session)
 {
 	struct target_thread thread;
-	while (session_find_thread(session, (struct thread_id){ID_ANY, ID_ANY}, &thread))
+	while (session_first_thread(session, &thread))
 		kill_process(session, thread.pid);
 }
 

@@ -79,8 +79,7 @@ static void format_reason(struct session *session, const struct event *event, st
 static void format_registers(struct session *session, pid_t tid, struct buffer *reply)
 {
 	static const int numbers[] = {REGISTER_RBP, REGISTER_RSP, REGISTER_RIP};
-	CLEANUP(registers_deinit) struct registers registers = {0};
-	error_free(session_read_registers(session, tid, false, &registers));
+	struct registers registers = session_general_registers(session, tid);
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
 		uint8_t value[8];
 		if (!registers_get(&session->registers, &registers, numbers[i], value))
@@ -108,8 +107,7 @@ static void format_thread_stop(struct session *session, const struct event *even
 	buffer_append_text(reply, "thread:");
 	session_append_id(session, reply, event->pid, event->tid);
 	buffer_append_byte(reply, ';');
-	struct thread_details details = {.core = -1};
-	session->ops->describe_thread(session->target, event->tid, &details);
+	struct thread_details details = session->ops->describe_thread(session->target, event->tid);
 	if (details.core >= 0)
 		buffer_printf(reply, "core:%x;", details.core);
 }

@@ -137,7 +137,7 @@ static bool serve_interrupt(struct session *session)
 		/* It may have ended meanwhile. If all have, their process's exit is reported
 		 * instead. */
 		if (!session->ops->find_thread(session->target, thread.tid, &thread) &&
-		    !session_find_thread(session, (struct thread_id){ID_ANY, ID_ANY}, &thread))
+		    !session_first_thread(session, &thread))
 			return true;
 		struct event event = {EVENT_HALTED, thread.pid, thread.tid};
 		sift_show_interrupt(session, &event);
@@ -151,8 +151,7 @@ static void report_nothing_resumed(struct session *session)
 	struct target_thread thread;
 	if (session->client.features.no_resumed)
 		report(session, &(struct event){EVENT_NONE});
-	else if (session->client.waiting &&
-		 session_find_thread(session, (struct thread_id){ID_ANY, ID_ANY}, &thread))
+	else if (session->client.waiting && session_first_thread(session, &thread))
 		report(session, &(struct event){EVENT_HALTED, thread.pid, thread.tid});
 	session->expecting = false;
 }

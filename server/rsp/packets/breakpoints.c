@@ -29,7 +29,7 @@ static struct error *read_site(struct request *request, struct site *site)
 }
 
 /* GDB inserts a breakpoint again to change its conditions. */
-static struct error *insert(struct request *request)
+static struct error *change(struct request *request)
 {
 	struct session *session = request->session;
 	CLEANUP(site_free) struct site *site = xcalloc(1, sizeof(*site));
@@ -38,23 +38,12 @@ static struct error *insert(struct request *request)
 		return NULL;
 	pid_t pid = 0;
 	TRY(session_process(session, &pid));
-	return breakpoints_insert(session, pid, &site);
-}
-
-static struct error *remove_one(struct request *request)
-{
-	struct session *session = request->session;
-	CLEANUP(site_free) struct site *site = xcalloc(1, sizeof(*site));
-	TRY(read_site(request, site));
-	if (request->unsupported || !session->target->run)
-		return NULL;
-	pid_t pid = 0;
-	TRY(session_process(session, &pid));
-	return breakpoints_remove(session, pid, site->kind, site->range);
+	return request->variant == 'Z' ? breakpoints_insert(session, pid, &site)
+				       : breakpoints_remove(session, pid, site->kind, site->range);
 }
 
 const struct packet breakpoint_packets[] = {
-	{"Z", insert, 0, "ConditionalBreakpoints+;BreakpointCommands+"},
-	{"z", remove_one},
+	{"Z", change, 0, "ConditionalBreakpoints+;BreakpointCommands+", .variant = 'Z'},
+	{"z", change, .variant = 'z'},
 	{0},
 };

@@ -31,7 +31,7 @@ static struct error *current_state(struct session *session, struct thread_state 
 	return NULL;
 }
 
-static struct error *enable(struct request *request, enum btrace_format format)
+static struct error *enable(struct request *request)
 {
 	struct session *session = request->session;
 	struct thread_state *state = NULL;
@@ -39,20 +39,10 @@ static struct error *enable(struct request *request, enum btrace_format format)
 	TRY(current_state(session, &state));
 	if (session->target->record)
 		TRY(session->target->record->start(session->target, state->tid,
-						   session->client.btrace_sizes[format]));
-	state->btrace = format;
+						   session->client.btrace_sizes[request->variant]));
+	state->btrace = request->variant;
 	state->btrace_read = (struct history_mark){0};
 	return NULL;
-}
-
-static struct error *enable_pt(struct request *request)
-{
-	return enable(request, BTRACE_PT);
-}
-
-static struct error *enable_bts(struct request *request)
-{
-	return enable(request, BTRACE_BTS);
 }
 
 static struct error *disable(struct request *request)
@@ -70,8 +60,9 @@ static struct error *disable(struct request *request)
 	return NULL;
 }
 
-static struct error *configure(struct request *request, enum btrace_format format)
+static struct error *configure(struct request *request)
 {
+	enum btrace_format format = request->variant;
 	request->unsupported = !field_accept(request->fields, ":size=");
 	if (request->unsupported)
 		return NULL;
@@ -83,16 +74,6 @@ static struct error *configure(struct request *request, enum btrace_format forma
 	return NULL;
 }
 
-static struct error *configure_pt(struct request *request)
-{
-	return configure(request, BTRACE_PT);
-}
-
-static struct error *configure_bts(struct request *request)
-{
-	return configure(request, BTRACE_BTS);
-}
-
 static struct error *enabled_state(struct session *session, struct thread_state **state)
 {
 	TRY(current_state(session, state));
@@ -101,22 +82,16 @@ static struct error *enabled_state(struct session *session, struct thread_state 
 	return (*state)->btrace ? NULL : error_new("Btrace not enabled.");
 }
 
-static struct error *make_configuration(struct session *session, struct reader *extra_chunks,
-					struct buffer *xml)
+static struct error *read_configuration(struct request *request)
 {
-	(void)extra_chunks;
+	struct session *session = request->session;
 	struct thread_state *state = NULL;
 	TRY(enabled_state(session, &state));
-	buffer_printf(xml,
+	buffer_printf(request->reply,
 		      "<btrace-conf version=\"1.0\"><%s size=\"0x%" PRIx64 "\"/></btrace-conf>",
 		      formats[state->btrace].name,
 		      session->ops->history_size(session->target, state->tid));
 	return NULL;
-}
-
-static struct error *read_configuration(struct request *request)
-{
-	return request_document(request, make_configuration);
 }
 
 enum read_kind {
@@ -136,8 +111,7 @@ static size_t read_program(void *context, address_t address, void *bytes, size_t
 {
 	const struct reading *reading = context;
 	struct session *session = reading->session;
-	return session->ops->read_memory(session->target, reading->state->pid, address, bytes,
-					 size);
+	return session_read_memory(session, reading->state->pid, address, bytes, size);
 }
 
 /* No <cpu>: GDB's libipt fails the whole decode for an Intel model that it does not know. */
@@ -220,15 +194,16 @@ static struct error *write_history(void *context, struct history *history)
 }
 
 /* After a failed `delta` GDB asks for `new`, and starts afresh unless that is empty. */
-static struct error *make_trace(struct session *session, struct reader *extra_chunks,
-				struct buffer *xml)
+static struct error *read_trace(struct request *request)
 {
+	struct session *session = request->session;
+	struct buffer *xml = request->reply;
 	struct reading reading = {session, .xml = xml};
-	if (field_is(extra_chunks, "new"))
+	if (field_is(request->fields, "new"))
 		reading.kind = READ_NEW;
-	else if (field_is(extra_chunks, "delta"))
+	else if (field_is(request->fields, "delta"))
 		reading.kind = READ_DELTA;
-	else if (!field_is(extra_chunks, "all"))
+	else if (!field_is(request->fields, "all"))
 		return error_new("Bad annex.");
 	TRY(enabled_state(session, &reading.state));
 	struct thread_state *state = reading.state;
@@ -247,20 +222,16 @@ static struct error *make_trace(struct session *session, struct reader *extra_ch
 	return NULL;
 }
 
-static struct error *read_trace(struct request *request)
-{
-	return request_document(request, make_trace);
-}
-
 #define FLAGS (PACKET_XML | PACKET_ERROR_TEXT)
 
 const struct packet btrace_packets[] = {
-	{"Qbtrace:pt", enable_pt, FLAGS, "Qbtrace:pt+"},
-	{"Qbtrace:bts", enable_bts, FLAGS, "Qbtrace:bts+"},
+	{"Qbtrace:pt", enable, FLAGS, "Qbtrace:pt+", .variant = BTRACE_PT},
+	{"Qbtrace:bts", enable, FLAGS, "Qbtrace:bts+", .variant = BTRACE_BTS},
 	{"Qbtrace:off", disable, FLAGS, "Qbtrace:off+"},
-	{"Qbtrace-conf:pt", configure_pt, FLAGS, "Qbtrace-conf:pt:size+"},
-	{"Qbtrace-conf:bts", configure_bts, FLAGS, "Qbtrace-conf:bts:size+"},
-	{"qXfer:btrace:read", read_trace, FLAGS, "qXfer:btrace:read+"},
-	{"qXfer:btrace-conf:read", read_configuration, FLAGS, "qXfer:btrace-conf:read+"},
+	{"Qbtrace-conf:pt", configure, FLAGS, "Qbtrace-conf:pt:size+", .variant = BTRACE_PT},
+	{"Qbtrace-conf:bts", configure, FLAGS, "Qbtrace-conf:bts:size+", .variant = BTRACE_BTS},
+	{"qXfer:btrace:read", read_trace, PACKET_DOCUMENT | FLAGS, "qXfer:btrace:read+"},
+	{"qXfer:btrace-conf:read", read_configuration, PACKET_DOCUMENT | FLAGS,
+	 "qXfer:btrace-conf:read+"},
 	{0},
 };

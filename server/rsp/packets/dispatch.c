@@ -95,23 +95,26 @@ struct error *request_flag(struct request *request, bool *flag)
 	return NULL;
 }
 
-struct error *request_document(struct request *request, document_fn *make)
+/* Serves ":ANNEX:OFFSET,LENGTH" of a qXfer read. The document is made when offset 0 is asked for,
+ * and kept, so that its pieces agree. */
+static struct error *serve_document(struct request *request, const struct packet *packet)
 {
 	struct client *client = &request->session->client;
 	struct reader *fields = request->fields;
 	field_expect(fields, ':');
-	struct reader extra_chunks = field_until(fields, ":");
+	struct reader annex = field_until(fields, ":");
 	AUTO_FREE char *name = xasprintf("%.*s", (int)fields->offset, (const char *)fields->data);
 	uint64_t offset = field_hex_after(fields, ':');
 	uint64_t length = field_hex_after(fields, ',');
 	TRY(field_end(fields));
 
 	struct buffer *document = &client->document;
-	if (offset == 0 || !client->document_name || strcmp(client->document_name, name) != 0) {
+	if (offset == 0 || packet->flags & PACKET_NOT_KEPT || !client->document_name ||
+	    strcmp(client->document_name, name) != 0) {
 		free(client->document_name);
 		client->document_name = NULL;
 		buffer_deinit(document);
-		TRY(make(request->session, &extra_chunks, document));
+		TRY(packet->handle(&(struct request){request->session, &annex, document}));
 		client->document_name = xstrdup(name);
 	}
 	offset = MIN(offset, document->size);
@@ -162,6 +165,15 @@ static void reply_failure(struct request *request, const struct packet *packet,
 	error_free(error);
 }
 
+static struct error *handle(struct request *request, const struct packet *packet)
+{
+	if (packet->flags & PACKET_WRITES)
+		TRY(session_check_writable(request->session));
+	request->variant = packet->variant;
+	return packet->flags & PACKET_DOCUMENT ? serve_document(request, packet)
+					       : packet->handle(request);
+}
+
 void packets_dispatch(struct session *session, const struct buffer *payload)
 {
 	session_log_packet(session, "received", payload);
@@ -170,10 +182,7 @@ void packets_dispatch(struct session *session, const struct buffer *payload)
 	struct request request = {session, &fields, &session->reply, .unsupported = !packet};
 	session->reply.size = 0;
 	session->client.connecting &= packet && packet->flags & PACKET_CONNECTING;
-	struct error *error =
-		packet && packet->flags & PACKET_WRITES ? session_check_writable(session) : NULL;
-	if (packet && !error)
-		error = packet->handle(&request);
+	struct error *error = packet ? handle(&request, packet) : NULL;
 	if (error)
 		reply_failure(&request, packet, payload, error);
 	else if (request.unanswered)

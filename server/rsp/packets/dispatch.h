@@ -7,6 +7,7 @@ struct request {
 	struct session *session;
 	struct reader *fields; /* what follows the packet's name */
 	struct buffer *reply;  /* "OK" is sent if this is left empty */
+	int variant;           /* from the packet's row */
 	bool unsupported;      /* send the empty reply */
 	bool unanswered;       /* send nothing now */
 };
@@ -21,14 +22,19 @@ enum packet_flag {
 	PACKET_XML = 1 << 4,        /* offered only to a client that can parse XML */
 	PACKET_ERROR_TEXT = 1 << 5, /* every GDB takes "E.text" in reply */
 	PACKET_CONNECTING = 1 << 6, /* GDB sends it between `?` and acting on the answer */
+	/* The packet is a qXfer read. Its handler gets the annex in `fields`, and appends the whole
+	 * document to `reply`. The dispatcher keeps the document and sends the pieces asked for. */
+	PACKET_DOCUMENT = 1 << 7,
+	PACKET_NOT_KEPT = 1 << 8, /* the document is made anew for each piece */
 };
 
 struct packet {
 	const char *name; /* NULL ends a family */
 	struct error *(*handle)(struct request *request);
 	unsigned flags;
-	const char *offers; /* what it adds to qSupported, or NULL */
-	unsigned disabled_by;
+	const char *offers;   /* what it adds to qSupported, or NULL */
+	unsigned disabled_by; /* of enum disabled_packet */
+	int variant;          /* tells apart the rows that share a handler */
 };
 
 extern const struct packet breakpoint_packets[];
@@ -52,12 +58,6 @@ void packets_dispatch(struct session *session, const struct buffer *payload);
 
 /* Reads ":0" or ":1", and the end. */
 struct error *request_flag(struct request *request, bool *flag) MUST_CHECK;
-
-typedef struct error *document_fn(struct session *session, struct reader *extra_chunks,
-				  struct buffer *document);
-/* Serves ":ANNEX:OFFSET,LENGTH" of a qXfer read. The document is made when offset 0 is asked for,
- * and kept, so that its pieces agree. */
-struct error *request_document(struct request *request, document_fn *make) MUST_CHECK;
 
 /* The value of an entry in the process's auxiliary vector, or 0. */
 uint64_t auxv_find(struct session *session, pid_t pid, uint64_t type);

@@ -150,22 +150,12 @@ static struct error *status_of_descriptor(struct request *request)
 	return answer_status(request, fd);
 }
 
-static struct error *status_of_path(struct request *request, int flags)
+static struct error *status_of_path(struct request *request)
 {
 	AUTO_FREE char *path = read_path(request);
 	TRY(field_end(request->fields));
-	AUTO_CLOSE int fd = open_path(request, path, O_PATH | flags, 0);
+	AUTO_CLOSE int fd = open_path(request, path, O_PATH | request->variant, 0);
 	return fd < 0 ? answer(request, -1) : answer_status(request, fd);
-}
-
-static struct error *status_of_file(struct request *request)
-{
-	return status_of_path(request, 0);
-}
-
-static struct error *status_of_link(struct request *request)
-{
-	return status_of_path(request, O_NOFOLLOW);
 }
 
 static struct error *read_link(struct request *request)
@@ -200,8 +190,8 @@ const struct packet file_packets[] = {
 	{"vFile:pread", read_file},
 	{"vFile:pwrite", write_file},
 	{"vFile:fstat", status_of_descriptor},
-	{"vFile:stat", status_of_file},
-	{"vFile:lstat", status_of_link},
+	{"vFile:stat", status_of_path},
+	{"vFile:lstat", status_of_path, .variant = O_NOFOLLOW},
 	{"vFile:readlink", read_link},
 	{"vFile:unlink", remove_file},
 	{0},

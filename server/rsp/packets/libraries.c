@@ -81,8 +81,8 @@ static void append_entries(struct walk *walk, address_t address, address_t previ
 			return;
 		}
 		char name[PATH_MAX];
-		name[walk->session->ops->read_memory(walk->session->target, walk->pid, entry.name,
-						     name, sizeof(name) - 1)] = '\0';
+		name[session_read_memory(walk->session, walk->pid, entry.name, name,
+					 sizeof(name) - 1)] = '\0';
 		walk->has_odd_name |= !is_printable(name);
 		/* GDB may open it without us, and wait for ever on a pipe that a core names. */
 		if (*name && (walk->session->target->launch || !irregular_file_kind(name))) {
@@ -120,24 +120,25 @@ static void append_namespaces(struct walk *walk)
 	}
 }
 
-static struct error *make_list(struct session *session, struct reader *extra_chunks,
-			       struct buffer *xml)
+static struct error *read_list(struct request *request)
 {
+	struct session *session = request->session;
+	struct buffer *xml = request->reply;
 	struct walk walk = {session, .xml = xml};
 	TRY(session_process(session, &walk.pid));
 	if (session->ops->list_libraries)
 		return session->ops->list_libraries(session->target, walk.pid, xml);
 	address_t start = 0;
 	address_t previous = 0;
-	while (reader_left(extra_chunks)) {
-		struct reader item = field_until(extra_chunks, ";");
+	while (reader_left(request->fields)) {
+		struct reader item = field_until(request->fields, ";");
 		if (field_accept(&item, "start="))
 			start = field_hex(&item);
 		else if (field_accept(&item, "prev="))
 			previous = field_hex(&item);
 		else if (field_accept(&item, "lmid="))
 			walk.namespace = field_hex(&item);
-		field_accept(extra_chunks, ";");
+		field_accept(request->fields, ";");
 	}
 	/* On an error GDB looks by itself, through symbols, which finds the list of a static
 	 * program that calls dlopen and of one that was started as an argument of ld.so. */
@@ -154,11 +155,6 @@ static struct error *make_list(struct session *session, struct reader *extra_chu
 	return walk.has_odd_name ? error_new("XML cannot hold the name of a library") : NULL;
 }
 
-static struct error *read_list(struct request *request)
-{
-	return request_document(request, make_list);
-}
-
 /* LLDB asks this. Without an answer it takes main-lm for the slot, and finds no library. */
 static struct error *locate_debug_slot(struct request *request)
 {
@@ -170,7 +166,7 @@ static struct error *locate_debug_slot(struct request *request)
 }
 
 const struct packet library_packets[] = {
-	{"qXfer:libraries-svr4:read", read_list, PACKET_XML,
+	{"qXfer:libraries-svr4:read", read_list, PACKET_DOCUMENT | PACKET_XML,
 	 "qXfer:libraries-svr4:read+;augmented-libraries-svr4-read+"},
 	{"qShlibInfoAddr", locate_debug_slot},
 	{0},

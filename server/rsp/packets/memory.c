@@ -18,7 +18,7 @@ static size_t read_some(struct session *session, address_t address, void *bytes,
 		return tracing_read_memory(session, address, bytes, size);
 	pid_t pid = 0;
 	error_free(session_process(session, &pid));
-	return pid ? session->ops->read_memory(session->target, pid, address, bytes, size) : 0;
+	return pid ? session_read_memory(session, pid, address, bytes, size) : 0;
 }
 
 /* Reads "ADDRESS,LENGTH" and as much of that memory as there is, up to `limit`. */
@@ -51,14 +51,14 @@ static struct error *read_binary(struct request *request)
 	return NULL;
 }
 
-static struct error *write_bytes(struct request *request, bool binary)
+static struct error *write_bytes(struct request *request)
 {
 	struct session *session = request->session;
 	address_t address = field_hex(request->fields);
 	uint64_t size = field_hex_after(request->fields, ',');
 	field_expect(request->fields, ':');
 	CLEANUP(buffer_deinit) struct buffer bytes = {0};
-	if (binary)
+	if (request->variant == 'X')
 		field_binary(request->fields, &bytes);
 	else
 		field_hex_bytes(request->fields, &bytes, SIZE_MAX);
@@ -70,16 +70,6 @@ static struct error *write_bytes(struct request *request, bool binary)
 	pid_t pid = 0;
 	TRY(session_process(session, &pid));
 	return session->target->write->memory(session->target, pid, address, bytes.data, size);
-}
-
-static struct error *write_hex(struct request *request)
-{
-	return write_bytes(request, false);
-}
-
-static struct error *write_binary(struct request *request)
-{
-	return write_bytes(request, true);
 }
 
 static struct error *search(struct request *request)
@@ -145,8 +135,8 @@ static struct error *checksum(struct request *request)
 const struct packet memory_packets[] = {
 	{"m", read_hex},
 	{"x", read_binary, 0, "binary-upload+"},
-	{"M", write_hex, PACKET_WRITES},
-	{"X", write_binary, PACKET_WRITES},
+	{"M", write_bytes, PACKET_WRITES, .variant = 'M'},
+	{"X", write_bytes, PACKET_WRITES, .variant = 'X'},
 	{"qSearch:memory", search},
 	{"qCRC", checksum},
 	{0},

@@ -3,51 +3,54 @@
 #include "server/rsp/packets/dispatch.h"
 #include "server/rsp/session/thread_db.h"
 
+struct monitor_call {
+	struct session *session;
+	const char *arguments; /* what follows the command's name */
+	struct buffer *text;   /* for the answer */
+};
+
 struct monitor_command {
 	const char *name;
 	const char *arguments; /* for help; NULL if it takes none */
 	const char *help;
-	struct error *(*run)(struct session *session, const char *arguments, struct buffer *text);
+	struct error *(*run)(const struct monitor_call *call);
 };
 
-static struct error *show_help(struct session *session, const char *arguments, struct buffer *text);
+static struct error *show_help(const struct monitor_call *call);
 
-static struct error *show_status(struct session *session, const char *arguments,
-				 struct buffer *text)
+static struct error *show_status(const struct monitor_call *call)
 {
-	(void)arguments;
-	session->ops->describe(session->target, text);
+	call->session->ops->describe(call->session->target, call->text);
 	return NULL;
 }
 
-static struct error *pick_threads(struct session *session, const char *arguments,
-				  struct buffer *text)
+static struct error *pick_threads(const struct monitor_call *call)
 {
-	bool on = !strncmp(arguments, "on ", 3);
-	if (!on && strncmp(arguments, "off ", 4) != 0)
+	struct target *target = call->session->target;
+	bool on = !strncmp(call->arguments, "on ", 3);
+	if (!on && strncmp(call->arguments, "off ", 4) != 0)
 		return error_new("Give on or off and a thread, as in 'monitor record off 1234'.");
-	if (!session->target->record)
+	if (!target->record)
 		return error_new("A saved process cannot be recorded.");
-	const char *glob = arguments + 3 + strspn(arguments + 3, " ");
-	return session->target->record->pick_threads(session->target,
-						     strcmp(glob, "all") ? glob : "*", on, text);
+	const char *glob = call->arguments + 3 + strspn(call->arguments + 3, " ");
+	return target->record->pick_threads(target, strcmp(glob, "all") ? glob : "*", on,
+					    call->text);
 }
 
-static struct error *save_core(struct session *session, const char *arguments, struct buffer *text)
+static struct error *save_core(const struct monitor_call *call)
 {
+	struct target *target = call->session->target;
 	struct target_thread thread = {0};
-	if (!session->target->record)
+	if (!target->record)
 		return error_new("This process is a saved one already.");
-	TRY(session_thread(session, &thread));
-	return session->target->record->save_core(session->target, thread.tid,
-						  *arguments ? arguments : NULL, text);
+	TRY(session_thread(call->session, &thread));
+	return target->record->save_core(target, thread.tid,
+					 *call->arguments ? call->arguments : NULL, call->text);
 }
 
-static struct error *finish(struct session *session, const char *arguments, struct buffer *text)
+static struct error *finish(const struct monitor_call *call)
 {
-	(void)arguments;
-	(void)text;
-	session->finished = true;
+	call->session->finished = true;
 	return NULL;
 }
 
@@ -63,59 +66,52 @@ static struct error *set_switch(bool *value, const char *what, const char *word,
 }
 
 /* Newer gdbservers put a component before the switch. */
-static struct error *set_debug(struct session *session, const char *arguments, struct buffer *text)
+static struct error *set_debug(const struct monitor_call *call)
 {
-	struct debug_options *debug = &session->options.debug;
-	const char *space = strchr(arguments, ' ');
+	struct debug_options *debug = &call->session->options.debug;
+	const char *space = strchr(call->arguments, ' ');
 	if (!space)
-		return set_switch(&debug->events, "Debug output", arguments, text);
-	bool all = !strncmp(arguments, "all ", 4);
-	bool packets = !strncmp(arguments, "remote ", 7);
+		return set_switch(&debug->events, "Debug output", call->arguments, call->text);
+	bool all = !strncmp(call->arguments, "all ", 4);
+	bool packets = !strncmp(call->arguments, "remote ", 7);
 	if (all || packets)
-		TRY(set_switch(&debug->packets, "Protocol debug output", space + 1, text));
-	return packets ? NULL : set_switch(&debug->events, "Debug output", space + 1, text);
+		TRY(set_switch(&debug->packets, "Protocol debug output", space + 1, call->text));
+	return packets ? NULL : set_switch(&debug->events, "Debug output", space + 1, call->text);
 }
 
-static struct error *set_remote_debug(struct session *session, const char *arguments,
-				      struct buffer *text)
+static struct error *set_remote_debug(const struct monitor_call *call)
 {
-	return set_switch(&session->options.debug.packets, "Protocol debug output", arguments,
-			  text);
+	return set_switch(&call->session->options.debug.packets, "Protocol debug output",
+			  call->arguments, call->text);
 }
 
-static struct error *set_loop_debug(struct session *session, const char *arguments,
-				    struct buffer *text)
+static struct error *set_loop_debug(const struct monitor_call *call)
 {
-	return set_switch(&session->options.debug.events, "Event loop debug output", arguments,
-			  text);
+	return set_switch(&call->session->options.debug.events, "Event loop debug output",
+			  call->arguments, call->text);
 }
 
-static struct error *set_hardware_debug(struct session *session, const char *arguments,
-					struct buffer *text)
+static struct error *set_hardware_debug(const struct monitor_call *call)
 {
-	return set_switch(&session->options.debug.events, "H/W point debugging output", arguments,
-			  text);
+	return set_switch(&call->session->options.debug.events, "H/W point debugging output",
+			  call->arguments, call->text);
 }
 
-static struct error *set_debug_format(struct session *session, const char *arguments,
-				      struct buffer *text)
+static struct error *set_debug_format(const struct monitor_call *call)
 {
-	return debug_set_format(&session->options.debug, arguments, text);
+	return debug_set_format(&call->session->options.debug, call->arguments, call->text);
 }
 
-static struct error *set_debug_file(struct session *session, const char *arguments,
-				    struct buffer *text)
+static struct error *set_debug_file(const struct monitor_call *call)
 {
-	(void)text;
-	return session_open_log(session, arguments);
+	return session_open_log(call->session, call->arguments);
 }
 
-static struct error *set_search_path(struct session *session, const char *arguments,
-				     struct buffer *text)
+static struct error *set_search_path(const struct monitor_call *call)
 {
-	thread_db_set_search_path(session, *arguments ? arguments : NULL);
-	buffer_printf(text, "libthread-db-search-path set to `%s'\n",
-		      *arguments ? arguments : "$sdir");
+	thread_db_set_search_path(call->session, *call->arguments ? call->arguments : NULL);
+	buffer_printf(call->text, "libthread-db-search-path set to `%s'\n",
+		      *call->arguments ? call->arguments : "$sdir");
 	return NULL;
 }
 
@@ -138,16 +134,14 @@ static const struct monitor_command commands[] = {
 	{"set debug-file", "[FILE]", "log to FILE, or to stderr", set_debug_file},
 };
 
-static struct error *show_help(struct session *session, const char *arguments, struct buffer *text)
+static struct error *show_help(const struct monitor_call *call)
 {
-	(void)session;
-	(void)arguments;
-	buffer_append_text(text, "The following monitor commands are supported:\n");
+	buffer_append_text(call->text, "The following monitor commands are supported:\n");
 	for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
 		const struct monitor_command *command = &commands[i];
 		AUTO_FREE char *usage = xasprintf("%s %s", command->name, command->arguments ?: "");
 		if (command->help)
-			options_describe_row(text, usage, command->help, 30);
+			options_describe_row(call->text, usage, command->help, 30);
 	}
 	return NULL;
 }
@@ -159,7 +153,8 @@ static struct error *run_line(struct session *session, const char *line, struct 
 		const char *rest = line + length;
 		if (!strncmp(line, commands[i].name, length) &&
 		    (!*rest || (*rest == ' ' && commands[i].arguments)))
-			return commands[i].run(session, rest + strspn(rest, " "), text);
+			return commands[i].run(
+				&(struct monitor_call){session, rest + strspn(rest, " "), text});
 	}
 	return error_new("Unknown monitor command. 'monitor help' lists them.");
 }

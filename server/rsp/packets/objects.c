@@ -17,70 +17,42 @@ uint64_t auxv_find(struct session *session, pid_t pid, uint64_t type)
 	return 0;
 }
 
-static struct error *make_auxv(struct session *session, struct reader *extra_chunks,
-			       struct buffer *auxv)
-{
-	(void)extra_chunks;
-	pid_t pid = 0;
-	TRY(session_process(session, &pid));
-	return session->ops->read_auxv(session->target, pid, auxv);
-}
-
 static struct error *read_auxv(struct request *request)
 {
-	return request_document(request, make_auxv);
-}
-
-static struct error *make_executable(struct session *session, struct reader *extra_chunks,
-				     struct buffer *path)
-{
+	struct session *session = request->session;
 	pid_t pid = 0;
-	if (reader_left(extra_chunks))
-		pid = field_thread_id(extra_chunks).tid;
-	else
-		TRY(session_process(session, &pid));
-	return session->ops->read_executable(session->target, pid, path);
+	TRY(session_process(session, &pid));
+	return session->ops->read_auxv(session->target, pid, request->reply);
 }
 
 static struct error *read_executable(struct request *request)
 {
-	return request_document(request, make_executable);
-}
-
-static struct error *make_trace(struct session *session, struct reader *extra_chunks,
-				struct buffer *trace)
-{
-	(void)extra_chunks;
+	struct session *session = request->session;
 	pid_t pid = 0;
-	TRY(session_process(session, &pid));
-	return session->ops->read_trace(session->target, pid, trace);
+	if (reader_left(request->fields))
+		pid = field_thread_id(request->fields).tid;
+	else
+		TRY(session_process(session, &pid));
+	return session->ops->read_executable(session->target, pid, request->reply);
 }
 
-/* For our own GDB scripts. */
 static struct error *read_trace(struct request *request)
 {
-	return request_document(request, make_trace);
+	struct session *session = request->session;
+	pid_t pid = 0;
+	TRY(session_process(session, &pid));
+	return session->ops->read_trace(session->target, pid, request->reply);
 }
 
-static struct error *make_siginfo(struct session *session, struct reader *extra_chunks,
-				  struct buffer *bytes)
+static struct error *read_siginfo(struct request *request)
 {
-	(void)extra_chunks;
+	struct session *session = request->session;
 	pid_t tid = 0;
 	siginfo_t info;
 	TRY(session_halted_thread(session, &tid));
 	TRY(session->ops->read_siginfo(session->target, tid, &info));
-	buffer_append(bytes, &info, sizeof(info));
+	buffer_append(request->reply, &info, sizeof(info));
 	return NULL;
-}
-
-/* GDB reads each field at its own offset, so what was read before may be of another signal. */
-static struct error *read_siginfo(struct request *request)
-{
-	struct client *client = &request->session->client;
-	free(client->document_name);
-	client->document_name = NULL;
-	return request_document(request, make_siginfo);
 }
 
 static struct error *write_siginfo(struct request *request)
@@ -105,10 +77,13 @@ static struct error *write_siginfo(struct request *request)
 }
 
 const struct packet object_packets[] = {
-	{"qXfer:auxv:read", read_auxv, 0, "qXfer:auxv:read+"},
-	{"qXfer:exec-file:read", read_executable, 0, "qXfer:exec-file:read+"},
-	{"qXfer:siginfo:read", read_siginfo, 0, "qXfer:siginfo:read+"},
+	{"qXfer:auxv:read", read_auxv, PACKET_DOCUMENT, "qXfer:auxv:read+"},
+	{"qXfer:exec-file:read", read_executable, PACKET_DOCUMENT, "qXfer:exec-file:read+"},
+	/* GDB reads each field at its own offset, so a kept document may be of another signal. */
+	{"qXfer:siginfo:read", read_siginfo, PACKET_DOCUMENT | PACKET_NOT_KEPT,
+	 "qXfer:siginfo:read+"},
 	{"qXfer:siginfo:write", write_siginfo, PACKET_NEEDS_WRITE, "qXfer:siginfo:write+"},
-	{"qXfer:trstub-trace:read", read_trace, PACKET_ERROR_TEXT},
+	/* Our own GDB scripts read this. */
+	{"qXfer:trstub-trace:read", read_trace, PACKET_DOCUMENT | PACKET_ERROR_TEXT},
 	{0},
 };

@@ -112,9 +112,7 @@ static number_list list_numbered(long pid, const char *folder)
 
 static int core_of(struct session *session, long tid)
 {
-	struct thread_details details = {.core = -1};
-	session->ops->describe_thread(session->target, (pid_t)tid, &details);
-	return details.core;
+	return session->ops->describe_thread(session->target, (pid_t)tid).core;
 }
 
 static void describe_process(struct session *session, long pid, struct buffer *xml)
@@ -367,14 +365,14 @@ static void list_tables(struct buffer *xml)
 	}
 }
 
-static struct error *make_table(struct session *session, struct reader *extra_chunks,
-				struct buffer *xml)
+static struct error *read_table(struct request *request)
 {
+	struct buffer *xml = request->reply;
 	const struct table *table = &(const struct table){"types", .list = list_tables};
 	for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
-		if (field_is(extra_chunks, tables[i].name))
+		if (field_is(request->fields, tables[i].name))
 			table = &tables[i];
-	if (reader_left(extra_chunks) && !field_is(extra_chunks, table->name))
+	if (reader_left(request->fields) && !field_is(request->fields, table->name))
 		return NULL; /* GDB explains an empty answer */
 	buffer_printf(xml, "<osdata type=\"%s\">", table->name);
 	if (table->list) {
@@ -382,7 +380,7 @@ static struct error *make_table(struct session *session, struct reader *extra_ch
 	} else if (table->describe) {
 		CLEANUP(number_list_deinit) number_list pids = list_numbered(0, NULL);
 		vector_each(pid, &pids)
-			table->describe(session, *pid, xml);
+			table->describe(request->session, *pid, xml);
 	} else {
 		list_lines(table, xml);
 	}
@@ -390,12 +388,8 @@ static struct error *make_table(struct session *session, struct reader *extra_ch
 	return NULL;
 }
 
-static struct error *read_table(struct request *request)
-{
-	return request_document(request, make_table);
-}
-
 const struct packet osdata_packets[] = {
-	{"qXfer:osdata:read", read_table, PACKET_NEEDS_LAUNCH | PACKET_XML, "qXfer:osdata:read+"},
+	{"qXfer:osdata:read", read_table, PACKET_DOCUMENT | PACKET_NEEDS_LAUNCH | PACKET_XML,
+	 "qXfer:osdata:read+"},
 	{0},
 };

@@ -187,8 +187,9 @@ static struct error *reset_environment(struct request *request)
 	return NULL;
 }
 
-static struct error *change_variable(struct request *request, bool set)
+static struct error *change_variable(struct request *request)
 {
+	bool set = request->variant;
 	string_list *environment = &request->session->launch.environment;
 	field_expect(request->fields, ':');
 	AUTO_FREE char *text = field_hex_text(request->fields);
@@ -206,16 +207,6 @@ static struct error *change_variable(struct request *request, bool set)
 	if (set)
 		vector_push(environment, xstrdup(text));
 	return NULL;
-}
-
-static struct error *set_variable(struct request *request)
-{
-	return change_variable(request, true);
-}
-
-static struct error *unset_variable(struct request *request)
-{
-	return change_variable(request, false);
 }
 
 static struct error *set_directory(struct request *request)
@@ -252,8 +243,10 @@ const struct packet process_packets[] = {
 	{"qAttached", query_attached},
 	{"qExecAndArgs", describe_program, PACKET_NEEDS_LAUNCH},
 	{"QEnvironmentReset", reset_environment, PACKET_NEEDS_LAUNCH, "QEnvironmentReset+"},
-	{"QEnvironmentHexEncoded", set_variable, PACKET_NEEDS_LAUNCH, "QEnvironmentHexEncoded+"},
-	{"QEnvironmentUnset", unset_variable, PACKET_NEEDS_LAUNCH, "QEnvironmentUnset+"},
+	{"QEnvironmentHexEncoded", change_variable, PACKET_NEEDS_LAUNCH, "QEnvironmentHexEncoded+",
+	 .variant = true},
+	{"QEnvironmentUnset", change_variable, PACKET_NEEDS_LAUNCH, "QEnvironmentUnset+",
+	 .variant = false},
 	{"QSetWorkingDir", set_directory, PACKET_NEEDS_LAUNCH, "QSetWorkingDir+"},
 	{"QStartupWithShell", set_shell, PACKET_NEEDS_LAUNCH, "QStartupWithShell+"},
 	{"QDisableRandomization", set_randomization, PACKET_NEEDS_LAUNCH, "QDisableRandomization+"},

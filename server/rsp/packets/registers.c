@@ -106,21 +106,16 @@ static struct error *write_one(struct request *request)
 	return write_from(request, number, number + 1);
 }
 
-static struct error *make_description(struct session *session, struct reader *extra_chunks,
-				      struct buffer *xml)
+static struct error *read_description(struct request *request)
 {
-	if (!field_is(extra_chunks, "target.xml"))
+	struct session *session = request->session;
+	if (!field_is(request->fields, "target.xml"))
 		return error_new("the only description is target.xml");
 	if (!session_has_processes(session)) /* or GDB would hold the user to x86-64 already */
 		return error_new("there is no process");
-	register_set_describe(&session->registers, xml);
+	register_set_describe(&session->registers, request->reply);
 	session->client.described = true;
 	return NULL;
-}
-
-static struct error *read_description(struct request *request)
-{
-	return request_document(request, make_description);
 }
 
 const struct packet register_packets[] = {
@@ -128,6 +123,7 @@ const struct packet register_packets[] = {
 	{"p", read_one},
 	{"G", write_all, PACKET_WRITES},
 	{"P", write_one, PACKET_WRITES},
-	{"qXfer:features:read", read_description, PACKET_XML, "qXfer:features:read+"},
+	{"qXfer:features:read", read_description, PACKET_DOCUMENT | PACKET_XML,
+	 "qXfer:features:read+"},
 	{0},
 };

@@ -1,4 +1,6 @@
 /* Packets that resume and stop threads, and those that choose which events are reported. */
+#include <ctype.h>
+
 #include "proto/signals.h"
 #include "server/rsp/control/stops.h"
 #include "server/rsp/packets/dispatch.h"
@@ -118,11 +120,12 @@ static struct error *set_pc(struct session *session, pid_t tid, address_t pc)
 }
 
 /* c, C, s and S. If Hc names a thread, it alone runs; otherwise the rest continue. */
-static struct error *resume_current(struct request *request, bool step, bool with_signal)
+static struct error *resume_current(struct request *request)
 {
 	struct session *session = request->session;
-	struct action actions[2] = {{.resume.step = step}, {.threads = {ID_ALL, ID_ALL}}};
-	if (with_signal) {
+	struct action actions[2] = {{.resume.step = tolower(request->variant) == 's'},
+				    {.threads = {ID_ALL, ID_ALL}}};
+	if (isupper(request->variant)) {
 		actions[0].resume.signal = read_signal(request->fields);
 		field_accept(request->fields, ";");
 	}
@@ -138,26 +141,6 @@ static struct error *resume_current(struct request *request, bool step, bool wit
 		TRY(set_pc(session, thread.tid, pc));
 	actions[0].threads = (struct thread_id){thread.pid, thread.tid};
 	return run(request, actions, alone ? 1 : 2);
-}
-
-static struct error *continue_plain(struct request *request)
-{
-	return resume_current(request, false, false);
-}
-
-static struct error *continue_with_signal(struct request *request)
-{
-	return resume_current(request, false, true);
-}
-
-static struct error *step_plain(struct request *request)
-{
-	return resume_current(request, true, false);
-}
-
-static struct error *step_with_signal(struct request *request)
-{
-	return resume_current(request, true, true);
 }
 
 static struct error *interrupt(struct request *request)
@@ -194,10 +177,10 @@ static struct error *set_non_stop(struct request *request)
 const struct packet resume_packets[] = {
 	{"vCont", resume_threads, 0, NULL, DISABLE_VCONT},
 	{"vCont?", list_actions, 0, "vContSupported+", DISABLE_VCONT},
-	{"c", continue_plain},
-	{"C", continue_with_signal},
-	{"s", step_plain},
-	{"S", step_with_signal},
+	{"c", resume_current, .variant = 'c'},
+	{"C", resume_current, .variant = 'C'},
+	{"s", resume_current, .variant = 's'},
+	{"S", resume_current, .variant = 'S'},
 	{"?", describe_stop},
 	{"vCtrlC", interrupt},
 	{"vStopped", acknowledge_stop, PACKET_CONNECTING},

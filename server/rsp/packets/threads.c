@@ -78,24 +78,21 @@ static struct error *list_first(struct request *request)
 static address_t handle_of(struct session *session, const struct target_thread *thread)
 {
 	struct thread_state *state = session_thread_state(session, thread->pid, thread->tid);
-	CLEANUP(registers_deinit) struct registers registers = {0};
 	if (!state->handle && !thread->resumed)
-		error_free(session_read_registers(session, thread->tid, false, &registers));
-	if (registers.known & GENERAL_BIT(fs_base))
-		state->handle = registers.general.fs_base;
+		state->handle = session_general_registers(session, thread->tid).general.fs_base;
 	return state->handle;
 }
 
-static struct error *make_thread_list(struct session *session, struct reader *extra_chunks,
-				      struct buffer *xml)
+static struct error *read_thread_list(struct request *request)
 {
-	(void)extra_chunks;
+	struct session *session = request->session;
+	struct buffer *xml = request->reply;
 	session_prune_threads(session);
 	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
 	buffer_append_text(xml, "<threads>\n");
 	vector_each(thread, &threads) {
-		struct thread_details details = {.core = -1};
-		session->ops->describe_thread(session->target, thread->tid, &details);
+		struct thread_details details =
+			session->ops->describe_thread(session->target, thread->tid);
 		buffer_append_text(xml, "<thread id=\"");
 		session_append_id(session, xml, thread->pid, thread->tid);
 		if (details.core >= 0)
@@ -116,11 +113,6 @@ static struct error *make_thread_list(struct session *session, struct reader *ex
 	return NULL;
 }
 
-static struct error *read_thread_list(struct request *request)
-{
-	return request_document(request, make_thread_list);
-}
-
 /* Only a client that cannot read the XML list needs this, to show names. */
 static struct error *describe_thread(struct request *request)
 {
@@ -128,9 +120,9 @@ static struct error *describe_thread(struct request *request)
 	field_expect(request->fields, ',');
 	struct thread_id id = field_thread_id(request->fields);
 	TRY(field_end(request->fields));
-	struct thread_details details = {.core = -1};
+	struct thread_details details = {0};
 	if (!session->client.features.xml)
-		session->ops->describe_thread(session->target, id.tid, &details);
+		details = session->ops->describe_thread(session->target, id.tid);
 	AUTO_FREE char *name = printable(details.name);
 	reply_hex_text(request->reply, name);
 	request->unsupported = !*details.name;
@@ -176,6 +168,7 @@ const struct packet thread_packets[] = {
 	{"qsThreadInfo", list_more, 0, NULL, DISABLE_THREAD_INFO},
 	{"QThreadOptions", set_options, PACKET_NEEDS_RUN, "QThreadOptions=3"},
 	{"qThreadExtraInfo", describe_thread},
-	{"qXfer:threads:read", read_thread_list, PACKET_XML, "qXfer:threads:read+"},
+	{"qXfer:threads:read", read_thread_list, PACKET_DOCUMENT | PACKET_XML,
+	 "qXfer:threads:read+"},
 	{0},
 };

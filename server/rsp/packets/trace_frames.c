@@ -65,11 +65,10 @@ static struct error *read_variable(struct request *request)
 	return NULL;
 }
 
-static struct error *make_frame_info(struct session *session, struct reader *extra_chunks,
-				     struct buffer *xml)
+static struct error *read_frame_info(struct request *request)
 {
-	(void)extra_chunks;
-	const struct tracing *tracing = session->tracing;
+	struct buffer *xml = request->reply;
+	const struct tracing *tracing = request->session->tracing;
 	if (!chosen_frame(tracing))
 		return error_new("no trace frame is chosen");
 	buffer_append_text(xml, "<traceframe-info>");
@@ -83,11 +82,6 @@ static struct error *make_frame_info(struct session *session, struct reader *ext
 	}
 	buffer_append_text(xml, "</traceframe-info>");
 	return NULL;
-}
-
-static struct error *read_frame_info(struct request *request)
-{
-	return request_document(request, make_frame_info);
 }
 
 static struct error *read_raw_buffer(struct request *request)
@@ -109,7 +103,7 @@ const struct packet trace_frame_packets[] = {
 	{"QTFrame", choose_frame, PACKET_NEEDS_RUN},
 	{"qTV", read_variable, PACKET_NEEDS_RUN},
 	{"qTBuffer", read_raw_buffer, PACKET_NEEDS_RUN},
-	{"qXfer:traceframe-info:read", read_frame_info, PACKET_NEEDS_RUN | PACKET_XML,
-	 "qXfer:traceframe-info:read+"},
+	{"qXfer:traceframe-info:read", read_frame_info,
+	 PACKET_DOCUMENT | PACKET_NEEDS_RUN | PACKET_XML, "qXfer:traceframe-info:read+"},
 	{0},
 };

@@ -156,25 +156,15 @@ static struct error *define_read_only(struct request *request)
 	return field_end(request->fields);
 }
 
-static struct error *set_enabled(struct request *request, bool enabled)
+static struct error *set_enabled(struct request *request)
 {
 	field_expect(request->fields, ':');
 	struct tracepoint *point = read_point(request);
 	if (!point)
 		return unknown_point(request);
 	TRY(field_end(request->fields));
-	point->enabled = enabled;
+	point->enabled = request->variant;
 	return NULL;
-}
-
-static struct error *enable(struct request *request)
-{
-	return set_enabled(request, true);
-}
-
-static struct error *disable(struct request *request)
-{
-	return set_enabled(request, false);
 }
 
 static struct error *reset(struct request *request)
@@ -325,8 +315,8 @@ const struct packet trace_packets[] = {
 	{"QTDPsrc", define_source, PACKET_NEEDS_RUN, "TracepointSource+"},
 	{"QTDV", define_variable, PACKET_NEEDS_RUN, "TraceStateVariables+"},
 	{"QTro", define_read_only, PACKET_NEEDS_RUN},
-	{"QTEnable", enable, PACKET_NEEDS_RUN, "EnableDisableTracepoints+"},
-	{"QTDisable", disable, PACKET_NEEDS_RUN},
+	{"QTEnable", set_enabled, PACKET_NEEDS_RUN, "EnableDisableTracepoints+", .variant = true},
+	{"QTDisable", set_enabled, PACKET_NEEDS_RUN, .variant = false},
 	{"QTStart", start, PACKET_NEEDS_RUN},
 	{"QTStop", stop, PACKET_NEEDS_RUN},
 	{"QTDisconnected", set_disconnected, PACKET_NEEDS_RUN, "DisconnectedTracing+"},

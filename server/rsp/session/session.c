@@ -56,7 +56,7 @@ thread_list session_list_threads(struct session *session)
 bool session_has_processes(struct session *session)
 {
 	struct target_thread thread;
-	return session_find_thread(session, (struct thread_id){ID_ANY, ID_ANY}, &thread);
+	return session_first_thread(session, &thread);
 }
 
 bool session_find_thread(struct session *session, struct thread_id id, struct target_thread *thread)
@@ -72,6 +72,11 @@ bool session_find_thread(struct session *session, struct thread_id id, struct ta
 		}
 	}
 	return false;
+}
+
+bool session_first_thread(struct session *session, struct target_thread *thread)
+{
+	return session_find_thread(session, (struct thread_id){ID_ANY, ID_ANY}, thread);
 }
 
 struct error *session_thread(struct session *session, struct target_thread *thread)
@@ -98,10 +103,16 @@ struct error *session_process(struct session *session, pid_t *pid)
 	return NULL;
 }
 
+size_t session_read_memory(struct session *session, pid_t pid, address_t address, void *bytes,
+			   size_t size)
+{
+	return session->ops->read_memory(session->target, pid, address, bytes, size);
+}
+
 bool session_read_exactly(struct session *session, pid_t pid, address_t address, void *bytes,
 			  size_t size)
 {
-	return session->ops->read_memory(session->target, pid, address, bytes, size) == size;
+	return session_read_memory(session, pid, address, bytes, size) == size;
 }
 
 struct error *session_read_registers(struct session *session, pid_t tid, bool extended,
@@ -113,6 +124,13 @@ struct error *session_read_registers(struct session *session, pid_t tid, bool ex
 	TRY(session->ops->read_xstate(session->target, tid, &registers->xstate));
 	xsave_fill_unused(&session->registers.layout, &registers->xstate);
 	return NULL;
+}
+
+struct registers session_general_registers(struct session *session, pid_t tid)
+{
+	struct registers registers = {0};
+	error_free(session->ops->read_general(session->target, tid, &registers));
+	return registers;
 }
 
 struct error *session_check_writable(const struct session *session)

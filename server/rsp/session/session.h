@@ -144,16 +144,23 @@ bool session_has_processes(struct session *session);
 /* The oldest thread that matches. */
 bool session_find_thread(struct session *session, struct thread_id id,
 			 struct target_thread *thread);
+/* Finds the oldest thread of the oldest process. */
+bool session_first_thread(struct session *session, struct target_thread *thread);
 /* What `Hg` chose. The process outlasts the thread. */
 struct error *session_thread(struct session *session, struct target_thread *thread) MUST_CHECK;
 struct error *session_halted_thread(struct session *session, pid_t *tid) MUST_CHECK;
 struct error *session_process(struct session *session, pid_t *pid) MUST_CHECK;
+/* Returns how many bytes could be read. */
+size_t session_read_memory(struct session *session, pid_t pid, address_t address, void *bytes,
+			   size_t size);
 bool session_read_exactly(struct session *session, pid_t pid, address_t address, void *bytes,
 			  size_t size);
 /* The general registers, and the others if `extended`. The caller frees them even on failure. */
 struct error *session_read_registers(struct session *session, pid_t tid, bool extended,
 				     struct registers *registers) MUST_CHECK;
 
+/* Returns only the general registers, which need no freeing. None is `known` on failure. */
+struct registers session_general_registers(struct session *session, pid_t tid);
 /* Fails, with the message for the client, if the target cannot be written. */
 struct error *session_check_writable(const struct session *session) MUST_CHECK;
 /* How many registers a `g` packet holds for this client. */

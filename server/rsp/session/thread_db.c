@@ -54,12 +54,9 @@ ps_err_e ps_pdread(struct ps_prochandle *handle, psaddr_t address, void *bytes, 
 
 ps_err_e ps_lgetregs(struct ps_prochandle *handle, lwpid_t tid, prgregset_t general)
 {
-	CLEANUP(registers_deinit) struct registers registers = {0};
-	struct error *error = session_read_registers(handle->session, tid, false, &registers);
-	ps_err_e result = error ? PS_BADLID : PS_OK;
-	error_free(error);
+	struct registers registers = session_general_registers(handle->session, tid);
 	memcpy(general, &registers.general, sizeof(registers.general));
-	return result;
+	return registers.known ? PS_OK : PS_BADLID;
 }
 
 ps_err_e ps_get_thread_area(struct ps_prochandle *handle, lwpid_t tid, int index, psaddr_t *base)
