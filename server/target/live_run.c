@@ -89,14 +89,27 @@ static void halt_all(struct target *target)
 
 /* A process that was killed from outside takes any breakpoint. GDB resumes only once they are all
  * in, and only a resume tells it of the death. */
-static struct error *set_breakpoint(struct target *target, pid_t pid, enum breakpoint_kind kind,
-				    struct range range, bool inserted)
+static struct error *set_breakpoint(struct target *target, pid_t pid, enum breakpoint_owner owner,
+				    enum breakpoint_kind kind, struct range range, bool inserted)
 {
 	struct process *process = live_process(target, pid);
 	if (!process || !process_next_thread(process, NULL))
 		return NULL;
 	return (inserted ? process_insert_breakpoint : process_remove_breakpoint)(
-		process, OWNER_DEBUGGER, kind, range.begin, range.end - range.begin);
+		process, owner, kind, range.begin, range.end - range.begin);
+}
+
+static void clear_breakpoints(struct target *target, pid_t pid, enum breakpoint_owner owner)
+{
+	struct process *process = live_process(target, pid);
+	if (process && process_next_thread(process, NULL))
+		process_clear_breakpoints(process, owner);
+}
+
+static unsigned breakpoint_owners(struct target *target, pid_t pid, address_t address)
+{
+	struct process *process = live_process(target, pid);
+	return process ? process_breakpoint_owners(process, address) : 0;
 }
 
 const struct target_run live_run_ops = {
@@ -109,4 +122,6 @@ const struct target_run live_run_ops = {
 	.request_halt = request_halt,
 	.halt_all = halt_all,
 	.set_breakpoint = set_breakpoint,
+	.clear_breakpoints = clear_breakpoints,
+	.breakpoint_owners = breakpoint_owners,
 };

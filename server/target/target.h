@@ -95,8 +95,14 @@ struct target_run {
 	void (*pass_breakpoint)(struct target *target, pid_t tid);
 	void (*request_halt)(struct target *target, pid_t tid);
 	void (*halt_all)(struct target *target);
-	struct error *(*set_breakpoint)(struct target *target, pid_t pid, enum breakpoint_kind kind,
+	/* Inserts or removes one owner's breakpoint, and leaves any other owner's in place. */
+	struct error *(*set_breakpoint)(struct target *target, pid_t pid,
+					enum breakpoint_owner owner, enum breakpoint_kind kind,
 					struct range range, bool inserted);
+	/* Removes all the software breakpoints of one owner. */
+	void (*clear_breakpoints)(struct target *target, pid_t pid, enum breakpoint_owner owner);
+	/* Returns the set of owners that have a software breakpoint at an address. */
+	unsigned (*breakpoint_owners)(struct target *target, pid_t pid, address_t address);
 };
 
 /* The capability to change memory, and the state of halted threads. */

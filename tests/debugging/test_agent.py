@@ -4,9 +4,15 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import Gdb, listening_stub
+from harness import Gdb, listening_stub, run
+from harness.remote import Remote
 
 LOG = ["--remote-debug", "--debug-file=log"]
+CHILD_THEN_PARENT = """#include <unistd.h>
+int visit(int n) { return n - 1; }
+void done(void) {}
+int main(void) { if (!FORK()) _exit(visit(1)); visit(2); done(); }
+"""
 
 
 @pytest.fixture(params=["0", "1"], ids=["plain", "recorded"])
@@ -142,3 +148,69 @@ def test_tracing_goes_on_without_the_client(program):
             before = frames(gdb)
             gdb("tbreak usleep", "continue")
             assert frames(gdb) > before
+
+
+def share_an_address(gdb, inserted="on"):
+    """Starts a trace run, and stops at a breakpoint that has the tracepoint's address."""
+    gdb(f"set breakpoint always-inserted {inserted}", "tbreak ready", "continue", "break done")
+    trace(gdb, "visit", "collect n")
+    gdb("break visit", "tstart", "continue")
+    assert gdb.value("n") == 0 and frames(gdb) == 1
+
+
+@pytest.mark.parametrize("inserted", ["on", "off"])
+def test_a_tracepoint_outlasts_a_breakpoint_at_its_address(program, inserted):
+    with Gdb(program) as gdb:
+        share_an_address(gdb, inserted)
+        assert "done ()" in gdb("delete $bpnum", "continue")
+        assert frames(gdb) == 10
+        assert "exited normally" in gdb("tstop", "continue")
+
+
+def test_a_breakpoint_outlasts_a_tracepoint_at_its_address(program):
+    with Gdb(program) as gdb:
+        share_an_address(gdb)
+        gdb("tstop", "continue")
+        assert gdb.value("n") == 1 and frames(gdb) == 1
+        assert "done ()" in gdb("delete $bpnum", "continue")
+
+
+def test_a_pass_count_leaves_the_breakpoint_at_its_address(program):
+    with Gdb(program) as gdb:
+        gdb("set breakpoint always-inserted on", "break ready", "continue")
+        trace(gdb, "visit", "collect n")
+        gdb("passcount 2", "break visit if n == 6", "tstart", "continue")
+        assert gdb.value("n") == 6 and frames(gdb) == 2
+
+
+@pytest.mark.parametrize("goes_on", ["on", "off"])
+def test_a_lost_client_takes_only_its_own_breakpoints(program, goes_on):
+    with listening_stub(program) as stub:
+        connect = f"target remote {stub.address}"
+        with Gdb(program, target=connect) as gdb:
+            gdb(f"set disconnected-tracing {goes_on}")
+            share_an_address(gdb)
+            gdb.process.kill()  # so that it removes nothing
+        stub.expect("Listening on")
+        with Gdb(program, target=connect) as gdb:
+            assert "done ()" in gdb("break done", "continue")
+            assert frames(gdb) == (10 if goes_on == "on" else 1)
+
+
+@pytest.mark.parametrize("fork", ["fork", "vfork"])
+def test_a_breakpoint_removed_through_a_child_leaves_the_tracepoint(build, fork):
+    """GDB would define the tracepoint again for each inferior, so this sends the packets itself."""
+    program = build("forks.c", "-no-pie", f"-DFORK={fork}", text=CHILD_THEN_PARENT)
+    visit = re.search(r"(\w+) T visit", run(["nm", program]).stdout)[1]
+    with listening_stub(program) as stub, Remote(stub) as remote:
+        remote("qSupported:multiprocess+;fork-events+;vfork-events+;swbreak+")
+        for packet in ("QPassSignals:14", f"Z0,{visit},1", f"QTDP:1:{visit}:E:0:0", "QTStart"):
+            assert remote(packet) == "OK"
+        child = re.search(r"fork:(p\w+\.\w+);", remote("vCont;c"))[1]
+        assert remote(f"Hg{child}") == remote(f"z0,{visit},1") == "OK"
+        assert remote(f"vCont;c:{child}").startswith("W00")
+        # A forked child has a copy of its parent's breakpoint, and a vforked one shares it.
+        assert ("swbreak" if fork == "fork" else "vforkdone") in remote("vCont;c")
+        if fork == "vfork":
+            assert remote("vCont;c").startswith("W00")
+        assert remote(f"qTP:1:{visit}") == "V1:0"

@@ -1,7 +1,5 @@
 #include "server/rsp/agent/breakpoints.h"
 
-#include "server/rsp/agent/tracepoints.h"
-
 /* Watchpoints of several sizes may start at one address. Only program addresses, of at most 56
  * bits, and the vsyscall page can be inserted, so keys are distinct. */
 static uint64_t key_of(enum breakpoint_kind kind, struct range range)
@@ -115,7 +113,6 @@ void breakpoints_inherit(struct process_state *child, const struct process_state
 	}
 }
 
-/* An int3 that a tracepoint shares stays in. */
 struct error *breakpoints_remove(struct session *session, pid_t pid, enum breakpoint_kind kind,
 				 struct range range)
 {
@@ -123,9 +120,8 @@ struct error *breakpoints_remove(struct session *session, pid_t pid, enum breakp
 	if (site)
 		map_remove(&session_process_state(session, pid)->breakpoints, key_of(kind, range));
 	site_free(&site);
-	if (kind == BREAKPOINT_SOFTWARE && tracing_has_point(session->tracing, pid, range.begin))
-		return NULL;
-	return session->target->run->set_breakpoint(session->target, pid, kind, range, false);
+	return session->target->run->set_breakpoint(session->target, pid, OWNER_DEBUGGER, kind,
+						    range, false);
 }
 
 void breakpoints_withdraw(struct session *session, struct process_state *process)
@@ -155,8 +151,8 @@ struct error *breakpoints_insert(struct session *session, pid_t pid, struct site
 	struct site *site = *inserted;
 	struct site *old = find(session, pid, site->kind, site->range);
 	if (!old || site->kind == BREAKPOINT_SOFTWARE) /* the code may have been mapped anew */
-		TRY(session->target->run->set_breakpoint(session->target, pid, site->kind,
-							 site->range, true));
+		TRY(session->target->run->set_breakpoint(session->target, pid, OWNER_DEBUGGER,
+							 site->kind, site->range, true));
 	map_put(&session_process_state(session, pid)->breakpoints, key_of(site->kind, site->range),
 		(uintptr_t)site);
 	*inserted = old;

@@ -1,7 +1,6 @@
 /* A trace run: planting tracepoints, and collecting at them. */
 #include <sys/time.h>
 
-#include "server/rsp/agent/breakpoints.h"
 #include "server/rsp/agent/trace_state.h"
 
 static uint64_t microseconds(void)
@@ -91,15 +90,6 @@ bool tracing_persists(const struct tracing *tracing, pid_t pid)
 	return tracing->disconnected && is_traced(tracing, pid);
 }
 
-bool tracing_has_point(const struct tracing *tracing, pid_t pid, address_t address)
-{
-	vector_each(point, &tracing->points)
-		if (point->installed && point->address == address &&
-		    (pid == ID_ANY || point->pid == pid))
-			return true;
-	return false;
-}
-
 bool tracing_steps(const struct tracing *tracing, pid_t tid)
 {
 	vector_each(stepping, &tracing->steppings)
@@ -122,18 +112,11 @@ uint64_t *tracing_variable(struct tracing *tracing, unsigned number)
 
 struct error *tracing_install(struct session *session, struct tracepoint *point)
 {
-	TRY(session->target->run->set_breakpoint(session->target, point->pid, BREAKPOINT_SOFTWARE,
+	TRY(session->target->run->set_breakpoint(session->target, point->pid, OWNER_TRACEPOINTS,
+						 BREAKPOINT_SOFTWARE,
 						 range_sized(point->address, 1), true));
 	point->installed = true;
 	return NULL;
-}
-
-/* An int3 that the client shares stays in. */
-static void take_out(struct session *session, pid_t pid, address_t address)
-{
-	if (!breakpoints_has(session, pid, BREAKPOINT_SOFTWARE, address))
-		error_free(session->target->run->set_breakpoint(
-			session->target, pid, BREAKPOINT_SOFTWARE, range_sized(address, 1), false));
 }
 
 void tracing_stop(struct session *session, char *reason)
@@ -145,7 +128,8 @@ void tracing_stop(struct session *session, char *reason)
 	}
 	vector_each(point, &tracing->points) {
 		if (point->installed)
-			take_out(session, point->pid, point->address);
+			session->target->run->clear_breakpoints(session->target, point->pid,
+								OWNER_TRACEPOINTS);
 		point->installed = false;
 	}
 	tracing->running = false;
@@ -187,13 +171,6 @@ struct error *tracing_start(struct session *session)
 		}
 	}
 	return NULL;
-}
-
-void tracing_forked(struct session *session, pid_t parent, pid_t child)
-{
-	vector_each(point, &session->tracing->points)
-		if (point->installed && point->pid == parent)
-			take_out(session, child, point->address);
 }
 
 void tracing_process_gone(struct session *session, pid_t pid)

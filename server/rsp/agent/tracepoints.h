@@ -11,16 +11,12 @@ void tracing_destroy(struct tracing *tracing);
 bool tracing_runs(const struct tracing *tracing);
 /* Whether the process is being traced, and the client asked for that to go on without it. */
 bool tracing_persists(const struct tracing *tracing, pid_t pid);
-/* Whether a tracepoint holds an int3 there. `pid` may be ID_ANY. */
-bool tracing_has_point(const struct tracing *tracing, pid_t pid, address_t address);
 /* Whether the thread must move by single steps, for `while-stepping`. */
 bool tracing_steps(const struct tracing *tracing, pid_t tid);
 uint64_t *tracing_variable(struct tracing *tracing, unsigned number);
 
 /* Collects for a thread that has come to `pc`, by a step or through an int3. */
 void tracing_arrive(struct session *session, const struct event *event, address_t pc);
-/* Takes the copies of our int3s out of a forked child. */
-void tracing_forked(struct session *session, pid_t parent, pid_t child);
 /* The process has ended, called exec or been let go, and its int3s are gone. */
 void tracing_process_gone(struct session *session, pid_t pid);
 void tracing_client_gone(struct session *session);

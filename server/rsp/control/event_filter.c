@@ -10,6 +10,11 @@ static address_t pc_of(struct session *session, pid_t tid)
 	return session_general_registers(session, tid).general.rip;
 }
 
+static unsigned owners_at(struct session *session, pid_t pid, address_t address)
+{
+	return session->target->run->breakpoint_owners(session->target, pid, address);
+}
+
 /* Whether the event says that a thread has come to an instruction, which it has yet to run. */
 static bool is_arrival(const struct event *event)
 {
@@ -23,9 +28,7 @@ static bool stands_at_tracepoint(struct session *session, const struct thread_st
 	const struct event *last = session->ops->last_event(session->target, state->tid);
 	if (!tracing_runs(session->tracing) || !last || !is_arrival(last))
 		return false;
-	address_t pc = pc_of(session, state->tid);
-	return tracing_has_point(session->tracing, ID_ANY, pc) &&
-	       !breakpoints_has(session, state->pid, BREAKPOINT_SOFTWARE, pc);
+	return owners_at(session, state->pid, pc_of(session, state->tid)) == OWNER_TRACEPOINTS;
 }
 
 void sift_resume(struct session *session, const struct thread_state *state, int signal)
@@ -58,13 +61,11 @@ static bool wants_step(struct session *session, const struct thread_state *state
 
 static bool wants_breakpoint(struct session *session, const struct event *event)
 {
-	bool traced = tracing_has_point(session->tracing, ID_ANY, event->address);
-	if (traced)
+	unsigned owners = owners_at(session, event->pid, event->address);
+	if (owners & OWNER_TRACEPOINTS)
 		tracing_arrive(session, event, event->address);
-	bool wanted =
-		traced && !breakpoints_has(session, event->pid, event->breakpoint, event->address)
-			? false
-			: breakpoints_hit(session, event);
+	bool only_traced = owners == OWNER_TRACEPOINTS && event->breakpoint == BREAKPOINT_SOFTWARE;
+	bool wanted = !only_traced && breakpoints_hit(session, event);
 	if (!wanted)
 		session->target->run->pass_breakpoint(session->target, event->tid);
 	return wanted;
@@ -127,8 +128,9 @@ static void note_child(struct session *session, const struct event *event)
 	struct process_state *child = session_process_state(session, event->child);
 	breakpoints_inherit(child, parent);
 	symbols_inherit(child, parent);
-	if (event->kind == EVENT_FORK)
-		tracing_forked(session, event->pid, event->child);
+	if (event->kind == EVENT_FORK) /* A child is not traced, but a vfork's int3s are shared. */
+		session->target->run->clear_breakpoints(session->target, event->child,
+							OWNER_TRACEPOINTS);
 }
 
 static bool is_wanted(struct session *session, const struct thread_state *state,
