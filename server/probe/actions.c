@@ -15,7 +15,7 @@ static bool fires(struct probe *probe, enum action_kind kind)
 
 static void append_stack(struct subject *subject, struct buffer *hit)
 {
-	struct armed_space *armed = subject->habitat->armed;
+	struct armed_space *armed = subject->space;
 	struct thread *thread = subject->probed.thread;
 	if (!armed->unwinder)
 		armed->unwinder = unwinder_create(thread_process(thread));
@@ -39,7 +39,7 @@ static struct error *note_calls(void *context, struct history *history)
 	for (struct flow_item item; flow_next(history->flow, &item);) {
 		if (item.kind != FLOW_BLOCK ||
 		    (item.class != INSN_CALL && item.class != INSN_INDIRECT_CALL) ||
-		    armed_space_is_system(subject->habitat->armed, item.last))
+		    armed_space_is_system(subject->space, item.last))
 			continue;
 		if (calls->count == 2 * (size_t)KEPT_CALLS) {
 			memcpy(calls->items, calls->items + KEPT_CALLS,
@@ -94,20 +94,24 @@ static void retire(struct subject *subject, const struct routine *routine)
 		       thread_registers(thread)->rip);
 }
 
-void actions_fire(struct subject *subject, const struct routine *routine, struct buffer *hit,
-		  bool halted)
+void actions_fire(struct probe_thread *probed, enum hit_lane lane, const struct routine *routine,
+		  struct buffer *hit)
 {
+	struct subject *subject = CONTAINER_OF(probed, struct subject, probed);
 	struct probes *probes = subject->probes;
 	struct probe *probe = routine->probe;
-	if (!probe)
+	if (!probe) {
+		outbox_put(subject, lane, hit_in(hit));
 		return;
+	}
+	bool halted = lane == LANE_PROBES; /* a tracepoint is read after its thread has moved on */
 	probes->libraries_changed |= probe->watches_loader;
 	bool tracing = probes->tracing;
 	if (fires(probe, ACTION_TRACEON))
 		probes->tracing = probes->tracing_wanted = true;
 	if (probes->tracing)
 		append_lists(subject, routine, hit, halted);
-	outbox_put(subject, halted ? LANE_PROBES : LANE_KERNEL, hit_in(hit));
+	outbox_put(subject, lane, hit_in(hit));
 	probes->tracing = tracing;
 	if (fires(probe, ACTION_TRACEOFF))
 		probes->tracing_wanted = false;

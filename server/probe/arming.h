@@ -16,6 +16,8 @@ struct armed_space {
 	struct points points;
 	VECTOR(struct placement) placements;
 	struct unwinder *unwinder; /* made when needed */
+	size_t threads;
+	struct audit *audit; /* NULL unless double releases are looked for */
 };
 
 /* `parent` is NULL, or the space that it was forked from. */

@@ -3,7 +3,7 @@
 
 #include "decoder/hits/allocations.h"
 #include "server/probe/arming.h"
-#include "server/probe/points/interpret.h"
+#include "server/probe/kernel/kernel.h"
 #include "server/probe/probes.h"
 
 /* Encoded hits that have not been written yet, and before them the latest that have. */
@@ -20,26 +20,18 @@ struct call_edge {
 	address_t to;
 };
 
-/* An address space. */
-struct habitat {
-	struct armed_space *armed;
-	size_t threads;
-	struct audit *audit; /* NULL unless double releases are looked for */
-};
-
 /* A thread. */
 struct subject {
 	struct probe_thread probed;
 	struct probes *probes;
-	struct habitat *habitat;
+	struct armed_space *space;
 	pid_t tid;
 	struct lane lanes[HIT_LANES];
 	struct map counts; /* a site's id, to the hits that have not been written */
 
 	struct history_mark read_to;
 	VECTOR(struct call_edge) last_calls;
-	struct kernel_tap *tap;
-	struct open_syscall *syscall;
+	struct kernel_thread kernel;
 };
 
 struct probes {
@@ -47,7 +39,6 @@ struct probes {
 	struct subject *executing; /* between the hooks `program_ended` and `executed` */
 	struct catalog catalog;
 	struct kernel *kernel;     /* NULL without -E */
-	struct map syscall_sites;  /* a number, to its routine */
 	struct triggers *triggers; /* NULL if there are none */
 	bool audits;
 
@@ -55,8 +46,8 @@ struct probes {
 	struct recording *recording;
 	struct run_recorder *run_recorder;
 	struct snapshot_taker *taker;
-	bool keeps_history;  /* when tracing is on */
-	struct map habitats; /* by struct space */
+	bool keeps_history; /* when tracing is on */
+	struct map spaces;  /* by struct space */
 	VECTOR(struct subject *) subjects;
 	bool tracing;
 	uint64_t next_tick;
@@ -95,8 +86,8 @@ void outbox_extra_chunks(void *context, struct process *process, struct trace_wr
 
 /* Keeps a hit that the stub has made, and fires its probe's actions. `halted` says that the thread
  * still stands at it. */
-void actions_fire(struct subject *subject, const struct routine *routine, struct buffer *hit,
-		  bool halted);
+void actions_fire(struct probe_thread *probed, enum hit_lane lane, const struct routine *routine,
+		  struct buffer *hit);
 /* Takes the snapshots and switches the tracing that hits have asked for. Threads may end. */
 void actions_finish(struct probes *probes);
 
@@ -111,19 +102,3 @@ void audit_take(struct audit *audit, const struct hit_site *site, const struct r
 bool audit_is_full(const struct audit *audit);
 /* Every thread's hits up to `time` have been taken. */
 void audit_settle(struct audit *audit, uint64_t time);
-
-/* In kernel.c. */
-
-struct error *kernel_create(struct probes *probes, const word_list *events) MUST_CHECK;
-void kernel_destroy(struct kernel *kernel);
-/* Tries the events on one thread, to fail before the program starts. */
-struct error *kernel_check(struct kernel *kernel, struct thread *thread) MUST_CHECK;
-void kernel_attach(struct subject *subject);
-void kernel_drain(struct subject *subject);
-void kernel_detach(struct subject *subject);
-
-/* In syscall_events.c. */
-
-void syscall_events_enter(struct subject *subject, int number);
-/* With `returned` false, the call never will. */
-void syscall_events_leave(struct subject *subject, bool returned);

@@ -76,8 +76,8 @@ void outbox_put(struct subject *subject, enum hit_lane lane, const struct raw_hi
 		return;
 	if (!routine->announced)
 		announce(probes, routine);
-	if (for_ledger && subject->habitat->audit)
-		audit_take(subject->habitat->audit, &routine->site, hit, subject->tid);
+	if (for_ledger && subject->space->audit)
+		audit_take(subject->space->audit, &routine->site, hit, subject->tid);
 	if (kind == SITE_COUNT)
 		count(subject, routine);
 	else
@@ -104,7 +104,7 @@ void outbox_take(struct probe_thread *probed, const uint8_t *hits, size_t size)
 void outbox_collect(struct subject *subject)
 {
 	probe_thread_drain(&subject->probed);
-	kernel_drain(subject);
+	kernel_drain(&subject->kernel);
 	CLEANUP(buffer_deinit) struct buffer hit = {0};
 	for (size_t i = 0; i < subject->counts.capacity; i++) {
 		const struct map_slot *slot = &subject->counts.slots[i];

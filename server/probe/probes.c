@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/command.h"
-#include "server/probe/kernel/kernel.h"
+#include "server/probe/internal.h"
 #include "server/probe/triggers.h"
 
 #define TICK_NANOSECONDS 100000000
@@ -14,57 +14,67 @@ static struct probes *probes_of(struct recording_observer *observer)
 	return CONTAINER_OF(observer, struct probes, observer);
 }
 
-static void collect_habitat(struct probes *probes, struct habitat *habitat,
-			    void (*collect)(struct subject *subject))
+static void collect_space(struct probes *probes, struct armed_space *space,
+			  void (*collect)(struct subject *subject))
 {
 	uint64_t now = trace_now();
 	vector_each(subject, &probes->subjects)
-		if ((*subject)->habitat == habitat)
+		if ((*subject)->space == space)
 			collect(*subject);
-	if (habitat->audit)
-		audit_settle(habitat->audit, now);
+	if (space->audit)
+		audit_settle(space->audit, now);
 }
 
 /* `elder` is what the thread's space was forked from, if it is new; or NULL. */
-static void move_in(struct subject *subject, struct thread *thread, struct habitat *elder)
+static void move_in(struct subject *subject, struct thread *thread, struct armed_space *elder)
 {
 	struct probes *probes = subject->probes;
 	struct process *process = thread_process(thread);
-	struct space *space = process_space(process);
-	struct habitat *habitat = (void *)(uintptr_t)map_get(&probes->habitats, (uintptr_t)space);
-	if (!habitat) {
+	uintptr_t key = (uintptr_t)process_space(process);
+	struct armed_space *space = (void *)(uintptr_t)map_get(&probes->spaces, key);
+	if (!space) {
 		bool inlined = recording_can(probes->recording, RECORDER_TRANSLATES);
 		if (elder && elder->audit)
-			collect_habitat(probes, elder, outbox_collect);
-		habitat = xcalloc(1, sizeof(*habitat));
-		habitat->armed = armed_space_create(space, inlined, elder ? elder->armed : NULL);
-		habitat->audit = probes->audits ? audit_create(elder ? elder->audit : NULL) : NULL;
-		map_put(&probes->habitats, (uintptr_t)space, (uintptr_t)habitat);
+			collect_space(probes, elder, outbox_collect);
+		space = armed_space_create(process_space(process), inlined, elder);
+		space->audit = probes->audits ? audit_create(elder ? elder->audit : NULL) : NULL;
+		map_put(&probes->spaces, key, (uintptr_t)space);
 		if (!elder && probes->catalog.probes.count)
-			armed_space_update(habitat->armed, &probes->catalog, process);
+			armed_space_update(space, &probes->catalog, process);
 	}
-	habitat->threads++;
-	subject->habitat = habitat;
+	space->threads++;
+	subject->space = space;
 	subject->tid = thread_tid(thread);
-	probe_thread_attach(&subject->probed, thread, &habitat->armed->points);
+	probe_thread_attach(&subject->probed, thread, &space->points);
 }
 
 static void move_out(struct subject *subject)
 {
-	struct habitat *habitat = subject->habitat;
+	struct armed_space *space = subject->space;
 	outbox_flush(subject);
 	outbox_clear(subject);
 	probe_thread_detach(&subject->probed);
 	vector_deinit(&subject->last_calls);
 	subject->read_to = (struct history_mark){0};
-	subject->habitat = NULL;
-	if (--habitat->threads)
+	subject->space = NULL;
+	if (--space->threads)
 		return;
-	map_remove(&subject->probes->habitats, (uintptr_t)habitat->armed->points.space);
-	if (habitat->audit)
-		audit_destroy(habitat->audit, habitat->armed);
-	armed_space_destroy(habitat->armed);
-	free(habitat);
+	map_remove(&subject->probes->spaces, (uintptr_t)space->points.space);
+	if (space->audit)
+		audit_destroy(space->audit, space);
+	armed_space_destroy(space);
+}
+
+static void on_served(struct probe_thread *probed)
+{
+	kernel_note_wait(&CONTAINER_OF(probed, struct subject, probed)->kernel, trace_now());
+}
+
+static void on_held(struct thread *thread, bool held)
+{
+	struct subject *subject = subject_of(thread);
+	if (subject && subject->kernel.tap)
+		kernel_note_stop(&subject->kernel, held);
 }
 
 static void on_started(struct recording_observer *observer, struct thread *thread,
@@ -73,8 +83,10 @@ static void on_started(struct recording_observer *observer, struct thread *threa
 	struct probes *probes = probes_of(observer);
 	struct subject *subject = xmalloc(sizeof(*subject));
 	struct subject *elder = parent ? subject_of(parent) : NULL;
-	*subject = (struct subject){.probed.take = outbox_take, .probes = probes};
-	move_in(subject, thread, elder ? elder->habitat : NULL);
+	*subject = (struct subject){.probed.take = outbox_take,
+				    .probes = probes,
+				    .kernel = {probes->kernel, &subject->probed}};
+	move_in(subject, thread, elder ? elder->space : NULL);
 	vector_push(&probes->subjects, subject);
 	/* The child of a fork returns from its parent's calls. */
 	if (elder && subject->probed.stack == thread_registers(parent)->rsp) {
@@ -82,16 +94,18 @@ static void on_started(struct recording_observer *observer, struct thread *threa
 			      elder->probed.frames.count);
 		subject->probed.stack = elder->probed.stack;
 	}
-	kernel_attach(subject);
+	kernel_attach(&subject->kernel);
+	if (subject->kernel.tap)
+		subject->probed.served = on_served;
 }
 
 static void on_ending(struct recording_observer *observer, struct thread *thread)
 {
 	struct probes *probes = probes_of(observer);
 	AUTO_FREE struct subject *subject = subject_of(thread);
-	syscall_events_leave(subject, false);
+	syscall_events_leave(&subject->kernel, false);
 	move_out(subject);
-	kernel_detach(subject);
+	kernel_detach(&subject->kernel);
 	for (size_t i = probes->subjects.count; i-- > 0;)
 		if (probes->subjects.items[i] == subject)
 			vector_remove(&probes->subjects, i);
@@ -114,12 +128,12 @@ static void on_unmapping(struct recording_observer *observer, struct thread *thr
 			 struct range range)
 {
 	struct probes *probes = probes_of(observer);
-	struct habitat *habitat = subject_of(thread)->habitat;
+	struct armed_space *space = subject_of(thread)->space;
 	bool known = false;
-	vector_each(placement, &habitat->armed->placements)
+	vector_each(placement, &space->placements)
 		known |= range_overlaps(placement->code, range);
 	if (known)
-		collect_habitat(probes, habitat, outbox_flush);
+		collect_space(probes, space, outbox_flush);
 }
 
 bool probes_need_recording(const struct probes *probes)
@@ -136,7 +150,8 @@ struct error *probes_create(const struct probe_options *options, struct probes *
 		TRY(triggers_create(options, &probes->triggers));
 	TRY(probe_list_read(&probes->catalog.probes, options));
 	if (options->events.count)
-		TRY(kernel_create(probes, &options->events));
+		TRY(kernel_create(&options->events, &probes->catalog.routines, actions_fire,
+				  &probes->kernel));
 	if (probes_need_recording(probes) || probes->triggers)
 		return NULL;
 	probes_destroy(result);
@@ -154,8 +169,7 @@ void probes_destroy(struct probes **pointer)
 	triggers_destroy(probes->triggers);
 	kernel_destroy(probes->kernel);
 	catalog_deinit(&probes->catalog);
-	map_deinit(&probes->habitats);
-	map_deinit(&probes->syscall_sites);
+	map_deinit(&probes->spaces);
 	vector_deinit(&probes->subjects);
 	vector_deinit(&probes->snapshots);
 	free(probes);
@@ -224,6 +238,9 @@ void probes_begin(struct probes *probes, struct recording *recording, struct pro
 						       .executed = on_executed,
 						       .unmapping = on_unmapping};
 	recording_observe(recording, &probes->observer);
+	static const struct observer stops = {.held = on_held};
+	if (probes->kernel)
+		tracer_observe(probes->tracer, &stops);
 	if (taker)
 		core_trace_set_extra_chunks(taker->core_trace, outbox_extra_chunks, probes);
 	if (run_recorder)
@@ -233,7 +250,7 @@ void probes_begin(struct probes *probes, struct recording *recording, struct pro
 
 static void take_hit(struct probe_thread *probed, const struct routine *routine, struct buffer *hit)
 {
-	actions_fire(CONTAINER_OF(probed, struct subject, probed), routine, hit, true);
+	actions_fire(probed, LANE_PROBES, routine, hit);
 }
 
 /* A real breakpoint may be someone else's too. */
@@ -248,8 +265,7 @@ static bool on_breakpoint(struct subject *subject, struct thread *thread, bool r
 			probed->done = (struct arrival){registers->rip, registers->rsp};
 	}
 	if (probes->libraries_changed)
-		armed_space_update(subject->habitat->armed, &probes->catalog,
-				   thread_process(thread));
+		armed_space_update(subject->space, &probes->catalog, thread_process(thread));
 	probes->libraries_changed = false;
 	pid_t tid = subject->tid;
 	actions_finish(probes);
@@ -264,9 +280,9 @@ bool probes_handle(struct probes *probes, const struct event *event)
 {
 	struct subject *subject = probes && event->thread ? subject_of(event->thread) : NULL;
 	if (subject && event->kind == EVENT_SYSCALL_ENTRY)
-		syscall_events_enter(subject, event->syscall);
+		syscall_events_enter(&subject->kernel, event->syscall);
 	else if (subject && event->kind == EVENT_SYSCALL_RETURN)
-		syscall_events_leave(subject, true);
+		syscall_events_leave(&subject->kernel, true);
 	else if (subject && event->kind == EVENT_BREAKPOINT &&
 		 on_breakpoint(subject, event->thread, event->from_recorder))
 		return true;
@@ -283,12 +299,15 @@ uint64_t probes_tick(struct probes *probes)
 		return UINT64_MAX;
 	bool due = probes->run_recorder && clock_nanoseconds() >= probes->next_tick;
 	vector_each(subject, &probes->subjects) {
-		struct habitat *habitat = (*subject)->habitat;
+		struct armed_space *space = (*subject)->space;
 		if ((*subject)->probed.wants_drain)
 			probe_thread_drain(&(*subject)->probed);
-		if (habitat->audit && audit_is_full(habitat->audit))
-			collect_habitat(probes, habitat, outbox_collect);
-		(due ? outbox_flush : kernel_drain)(*subject);
+		if (space->audit && audit_is_full(space->audit))
+			collect_space(probes, space, outbox_collect);
+		if (due)
+			outbox_flush(*subject);
+		else
+			kernel_drain(&(*subject)->kernel);
 	}
 	actions_finish(probes);
 	if (due)
@@ -303,8 +322,7 @@ void probes_leave(struct probes *probes)
 		triggers_end(probes->triggers);
 	for (size_t i = 0; probes && i < probes->subjects.count; i++) {
 		const struct subject *subject = probes->subjects.items[i];
-		armed_space_release(subject->habitat->armed,
-				    thread_process(subject->probed.thread));
+		armed_space_release(subject->space, thread_process(subject->probed.thread));
 	}
 }
 

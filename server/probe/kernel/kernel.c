@@ -5,10 +5,10 @@
 #include "server/probe/compile/compile.h"
 #include "server/probe/kernel/tracefs.h"
 
-static struct routine *make_site(struct probes *probes, enum site_kind kind, const char *name,
+static struct routine *make_site(struct kernel *kernel, enum site_kind kind, const char *name,
 				 const struct site_field *fields)
 {
-	struct routine *routine = routine_create(&probes->catalog.routines, 0);
+	struct routine *routine = routine_create(kernel->routines, 0);
 	routine->site.about.kind = kind;
 	routine->site.about.name = routine_keep(routine, xstrdup(name));
 	for (; fields && fields->name; fields++)
@@ -17,18 +17,17 @@ static struct routine *make_site(struct probes *probes, enum site_kind kind, con
 }
 
 /* Returns whether the name is one of ours. */
-static bool add_builtin(struct probes *probes, const char *name)
+static bool add_builtin(struct kernel *kernel, const char *name)
 {
 	static const struct site_field off_cpu[] = {
 		[OFF_CPU_NANOSECONDS] = {"ns", FORMAT_UNSIGNED, 8},
 		[OFF_CPU_PREEMPTED] = {"preempted", FORMAT_BOOL, 1},
 		{0}};
 	static const struct site_field fault[] = {{"address", FORMAT_HEX, 8}, {0}};
-	struct kernel *kernel = probes->kernel;
 	if (!strcmp(name, "sched") || !strcmp(name, "linux:schedule"))
-		kernel->off_cpu = make_site(probes, SITE_OFF_CPU, "linux:schedule", off_cpu);
+		kernel->off_cpu = make_site(kernel, SITE_OFF_CPU, "linux:schedule", off_cpu);
 	else if (!strcmp(name, "faults"))
-		kernel->fault = make_site(probes, SITE_KERNEL, "linux:page-fault", fault);
+		kernel->fault = make_site(kernel, SITE_KERNEL, "linux:page-fault", fault);
 	else if (!strcmp(name, "syscalls"))
 		kernel->syscalls = true;
 	else
@@ -36,11 +35,11 @@ static bool add_builtin(struct probes *probes, const char *name)
 	return true;
 }
 
-static struct error *add_tracepoint(struct probes *probes, int root, struct probe *probe,
+static struct error *add_tracepoint(struct kernel *kernel, int root, struct probe *probe,
 				    const char *name)
 {
 	CLEANUP(given_list_deinit) given_list fields = {0};
-	struct tracepoint tracepoint = {0};
+	struct kernel_tracepoint tracepoint = {0};
 	TRY(tracefs_describe(root, name, &tracepoint.id, &fields));
 	vector_each(field, &fields) {
 		if (!strcmp(field->name, "pid"))
@@ -48,19 +47,19 @@ static struct error *add_tracepoint(struct probes *probes, int root, struct prob
 		else if (!strcmp(field->name, "prev_state"))
 			tracepoint.state_offset = field->offset;
 	}
-	struct routine *routine = make_site(probes, SITE_KERNEL, name, NULL);
+	struct routine *routine = make_site(kernel, SITE_KERNEL, name, NULL);
 	struct compiler compiler = {&probe->text, .givens = &fields};
 	if (!probe->text.fields.count)
 		compile_givens(&compiler, routine);
 	TRY(compile_probe(&compiler, routine));
 	build_actions(routine, probe);
 	tracepoint.routine = routine;
-	vector_push(&probes->kernel->tracepoints, tracepoint);
+	vector_push(&kernel->tracepoints, tracepoint);
 	return NULL;
 }
 
 /* With a pattern, those that lack a field of the condition are left out. */
-static struct error *add_tracepoints(struct probes *probes, struct probe *probe)
+static struct error *add_tracepoints(struct kernel *kernel, struct probe *probe)
 {
 	AUTO_CLOSE int root = -1;
 	CLEANUP(name_list_deinit) name_list names = {0};
@@ -73,7 +72,7 @@ static struct error *add_tracepoints(struct probes *probes, struct probe *probe)
 		if (fnmatch(probe->text.where, *name, 0) != 0)
 			continue;
 		error_free(last);
-		last = add_tracepoint(probes, root, probe, *name);
+		last = add_tracepoint(kernel, root, probe, *name);
 		probe->matched |= !last;
 	}
 	if (probe->matched) {
@@ -88,18 +87,18 @@ static struct error *add_tracepoints(struct probes *probes, struct probe *probe)
 					       : "; see trstub probes --kernel");
 }
 
-static struct error *add_event(struct probes *probes, const char *text)
+static struct error *add_event(struct kernel *kernel, const char *text)
 {
-	TRY(probe_list_add(&probes->kernel->probes, SITE_KERNEL, "-E", text, xstrdup(text)));
-	struct probe *probe = probe_list_last(&probes->kernel->probes);
+	TRY(probe_list_add(&kernel->probes, SITE_KERNEL, "-E", text, xstrdup(text)));
+	struct probe *probe = probe_list_last(&kernel->probes);
 	const char *name = probe->text.where;
-	if (add_builtin(probes, name))
+	if (add_builtin(kernel, name))
 		return strchr(text + strspn(text, " "), ' ')
 			       ? probe_text_error(&probe->text, strlen(name) + 1,
 						  "only a tracepoint, as GROUP:NAME, takes more")
 			       : NULL;
 	if (strchr(name, ':'))
-		return add_tracepoints(probes, probe);
+		return add_tracepoints(kernel, probe);
 	CLEANUP(nearest_deinit) struct nearest nearest = {name};
 	nearest_offer(&nearest, "sched");
 	nearest_offer(&nearest, "syscalls");
@@ -108,18 +107,20 @@ static struct error *add_event(struct probes *probes, const char *text)
 				nearest_advice(&nearest, false));
 }
 
-struct error *kernel_create(struct probes *probes, const word_list *events)
+struct error *kernel_create(const word_list *events, routine_list *routines, kernel_hit_fn *take,
+			    struct kernel **result)
 {
 	static const struct site_field loss[] = {{"count", FORMAT_UNSIGNED, 8}, {0}};
-	struct kernel *kernel = probes->kernel = xcalloc(1, sizeof(*kernel));
+	struct kernel *kernel = *result = xmalloc(sizeof(*kernel));
+	*kernel = (struct kernel){routines, take};
 	kernel_read_clocks(&kernel->first_ticks, &kernel->first_nanoseconds);
-	kernel->loss = make_site(probes, SITE_LOSS, "linux:lost-events", loss);
+	kernel->loss = make_site(kernel, SITE_LOSS, "linux:lost-events", loss);
 	vector_each(event, events) {
 		/* `sched,faults` */
 		AUTO_FREE char *copy = xstrdup(*event);
 		const char *separators = strchr(copy, ' ') || !*copy ? "" : ",";
 		for (char *rest = copy, *one; (one = strsep(&rest, separators));)
-			TRY(add_event(probes, one));
+			TRY(add_event(kernel, one));
 	}
 	return NULL;
 }
@@ -130,5 +131,6 @@ void kernel_destroy(struct kernel *kernel)
 		return;
 	probe_list_deinit(&kernel->probes);
 	vector_deinit(&kernel->tracepoints);
+	map_deinit(&kernel->syscall_sites);
 	free(kernel);
 }

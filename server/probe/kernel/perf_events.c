@@ -32,7 +32,7 @@ struct kernel_tap {
 };
 
 struct reading {
-	struct subject *subject;
+	struct kernel_thread *thread;
 	uint64_t ticks;
 	uint64_t nanoseconds;
 	double ticks_per_nanosecond;
@@ -116,9 +116,9 @@ static struct error *open_ring(struct kernel_tap *tap, const struct kernel *kern
 	return error_errno(errno, "cannot map a ring for kernel events; raise ulimit -l");
 }
 
-static bool is_repeated(const struct kernel *kernel, const struct tracepoint *tracepoint)
+static bool is_repeated(const struct kernel *kernel, const struct kernel_tracepoint *tracepoint)
 {
-	for (const struct tracepoint *other = kernel->tracepoints.items; other < tracepoint;
+	for (const struct kernel_tracepoint *other = kernel->tracepoints.items; other < tracepoint;
 	     other++)
 		if (other->id == tracepoint->id)
 			return true;
@@ -158,38 +158,33 @@ struct error *kernel_check(struct kernel *kernel, struct thread *thread)
 	return error_wrap(open_tap(&tap, &few, thread_tid(thread)), "-E");
 }
 
-static void note_hold(struct kernel_tap *tap, uint64_t since)
+void kernel_note_wait(struct kernel_thread *self, uint64_t since)
 {
-	pthread_mutex_lock(&tap->lock);
-	vector_push(&tap->holds, (struct range){since, trace_now() + 1});
-	pthread_mutex_unlock(&tap->lock);
+	pthread_mutex_lock(&self->tap->lock);
+	vector_push(&self->tap->holds, (struct range){since, trace_now() + 1});
+	pthread_mutex_unlock(&self->tap->lock);
 }
 
-static void on_served(struct probe_thread *probed)
+void kernel_note_stop(struct kernel_thread *self, bool held)
 {
-	note_hold(CONTAINER_OF(probed, struct subject, probed)->tap, trace_now());
-}
-
-static void on_held(struct thread *thread, bool held)
-{
-	struct kernel_tap *tap = subject_of(thread) ? subject_of(thread)->tap : NULL;
-	if (tap && !held && tap->held_since)
-		note_hold(tap, tap->held_since);
-	if (tap && (!held || !tap->held_since))
+	struct kernel_tap *tap = self->tap;
+	if (!held && tap->held_since)
+		kernel_note_wait(self, tap->held_since);
+	if (!held || !tap->held_since)
 		tap->held_since = held ? trace_now() : 0;
 }
 
-void kernel_attach(struct subject *subject)
+void kernel_attach(struct kernel_thread *self)
 {
-	struct probes *probes = subject->probes;
-	struct kernel *kernel = probes->kernel;
+	struct kernel *kernel = self->kernel;
+	struct thread *thread = self->probed->thread;
 	struct kernel_tap tap = {.lock = PTHREAD_MUTEX_INITIALIZER, .held_since = trace_now()};
-	struct error *error = kernel ? open_tap(&tap, kernel, subject->tid) : NULL;
+	struct error *error = kernel ? open_tap(&tap, kernel, thread_tid(thread)) : NULL;
 	if (!error && tap.ring.page)
-		error = tracer_watch(probes->tracer, tap.ring.fd);
+		error = tracer_watch(process_tracer(thread_process(thread)), tap.ring.fd);
 	if (error && !kernel->warned)
 		notice("thread %d, and perhaps later ones, will have no kernel events: %s",
-		       subject->tid, error->message);
+		       thread_tid(thread), error->message);
 	if (error || !tap.ring.page) {
 		if (error)
 			kernel->warned = true;
@@ -197,10 +192,7 @@ void kernel_attach(struct subject *subject)
 		close_tap(&tap);
 		return;
 	}
-	subject->tap = xmemdup(&tap, sizeof(tap));
-	subject->probed.served = on_served;
-	static const struct observer observer = {.held = on_held};
-	tracer_observe(probes->tracer, &observer);
+	self->tap = xmemdup(&tap, sizeof(tap));
 }
 
 static uint64_t ticks_at(const struct reading *reading, uint64_t nanoseconds)
@@ -211,9 +203,9 @@ static uint64_t ticks_at(const struct reading *reading, uint64_t nanoseconds)
 
 static bool was_held(struct reading *reading, struct range times)
 {
-	uint64_t since = reading->subject->tap->held_since;
+	uint64_t since = reading->thread->tap->held_since;
 	while (reading->holds < reading->holds_end && reading->holds->end <= times.begin &&
-	       !reading->subject->tap->off_since)
+	       !reading->thread->tap->off_since)
 		reading->holds++;
 	for (const struct range *hold = reading->holds; hold < reading->holds_end; hold++)
 		if (range_overlaps(*hold, times))
@@ -223,7 +215,7 @@ static bool was_held(struct reading *reading, struct range times)
 	return since && since < times.end;
 }
 
-static void put(struct subject *subject, const struct routine *routine, uint64_t time,
+static void put(struct kernel_thread *self, const struct routine *routine, uint64_t time,
 		const uint64_t words[2])
 {
 	CLEANUP(buffer_deinit) struct buffer hit = {0};
@@ -231,16 +223,16 @@ static void put(struct subject *subject, const struct routine *routine, uint64_t
 	for (size_t i = 0; i < MIN(routine->site.fields.count, 2); i++)
 		hit_append_word(&hit, words[i]);
 	bool off_cpu = routine->site.about.kind == SITE_OFF_CPU;
-	outbox_put(subject, off_cpu ? LANE_OFF_CPU : LANE_KERNEL, hit_in(&hit));
+	self->kernel->take(self->probed, off_cpu ? LANE_OFF_CPU : LANE_KERNEL, routine, &hit);
 }
 
 static void end_absence(struct reading *reading, uint64_t time)
 {
-	struct kernel_tap *tap = reading->subject->tap;
+	struct kernel_tap *tap = reading->thread->tap;
 	struct range off = {tap->off_since, time};
 	tap->off_since = 0;
 	if (off.begin && off.begin < off.end && !was_held(reading, off))
-		put(reading->subject, reading->subject->probes->kernel->off_cpu, off.begin,
+		put(reading->thread, reading->thread->kernel->off_cpu, off.begin,
 		    (const uint64_t[]){
 			    (uint64_t)((double)(time - off.begin) / reading->ticks_per_nanosecond),
 			    tap->preempted});
@@ -265,7 +257,8 @@ static uint64_t field_of(const struct reading *reading, uint16_t offset)
 }
 
 /* On its way into a ptrace stop, a thread signals us, wakes us and leaves its CPU as traced. */
-static bool is_part_of_stop(const struct reading *reading, const struct tracepoint *tracepoint)
+static bool is_part_of_stop(const struct reading *reading,
+			    const struct kernel_tracepoint *tracepoint)
 {
 	return field_of(reading, tracepoint->pid_offset) == (uint64_t)getpid() ||
 	       field_of(reading, tracepoint->state_offset) == STATE_TRACED;
@@ -273,21 +266,21 @@ static bool is_part_of_stop(const struct reading *reading, const struct tracepoi
 
 static void take_sample(struct reading *reading, struct reader *body)
 {
-	struct subject *subject = reading->subject;
-	const struct kernel *kernel = subject->probes->kernel;
+	struct kernel_thread *self = reading->thread;
+	const struct kernel *kernel = self->kernel;
 	uint64_t time = ticks_at(reading, reader_number(body, 8));
 	address_t address = reader_number(body, 8);
 	size_t size = reader_number(body, 4);
 	const uint8_t *record = reader_bytes(body, size);
 	address_t pc = reader_number(body, 8) ? reader_number(body, 8) : 0;
-	if (body->failure || range_contains(subject->probed.own_code, pc) ||
+	if (body->failure || range_contains(self->probed->own_code, pc) ||
 	    was_held(reading, range_sized(time, 1)))
 		return;
 	reading->record = reader_over(record, size);
 	uint16_t id = reader_number(&reading->record, 2);
 	if (!id && kernel->fault &&
-	    !process_maps_ours(thread_process(subject->probed.thread), range_sized(address, 1)))
-		put(subject, kernel->fault, time, (const uint64_t[2]){address});
+	    !process_maps_ours(thread_process(self->probed->thread), range_sized(address, 1)))
+		put(self, kernel->fault, time, (const uint64_t[2]){address});
 	CLEANUP(buffer_deinit) struct buffer hit = {0};
 	const struct agent_host host = {reading, .read_memory = read_record};
 	vector_each(tracepoint, &kernel->tracepoints) {
@@ -295,14 +288,14 @@ static void take_sample(struct reading *reading, struct reader *body)
 		    !interpret_routine(tracepoint->routine, &host, &hit))
 			continue;
 		hit_in(&hit)->time = time;
-		actions_fire(subject, tracepoint->routine, &hit, false);
+		kernel->take(self->probed, LANE_KERNEL, tracepoint->routine, &hit);
 	}
 }
 
 static void take_record(void *context, const struct perf_event_header *header)
 {
 	struct reading *reading = context;
-	struct kernel_tap *tap = reading->subject->tap;
+	struct kernel_tap *tap = reading->thread->tap;
 	struct reader body = reader_over(header + 1, header->size - sizeof(*header));
 	if (header->type == PERF_RECORD_SAMPLE) {
 		take_sample(reading, &body);
@@ -317,21 +310,21 @@ static void take_record(void *context, const struct perf_event_header *header)
 	} else if (header->type == PERF_RECORD_LOST) {
 		reader_number(&body, 8);
 		uint64_t count = reader_number(&body, 8);
-		put(reading->subject, reading->subject->probes->kernel->loss,
+		put(reading->thread, reading->thread->kernel->loss,
 		    ticks_at(reading, reader_number(&body, 8)), (const uint64_t[2]){count});
 		tap->lost += count;
 		tap->off_since = 0;
 	}
 }
 
-void kernel_drain(struct subject *subject)
+void kernel_drain(struct kernel_thread *self)
 {
-	struct kernel_tap *tap = subject->tap;
+	struct kernel_tap *tap = self->tap;
 	if (!tap || __atomic_load_n(&tap->ring.page->data_head, __ATOMIC_ACQUIRE) ==
 			    tap->ring.page->data_tail)
 		return;
-	const struct kernel *kernel = subject->probes->kernel;
-	struct reading reading = {subject};
+	const struct kernel *kernel = self->kernel;
+	struct reading reading = {self};
 	kernel_read_clocks(&reading.ticks, &reading.nanoseconds);
 	reading.ticks_per_nanosecond = (double)(reading.ticks - kernel->first_ticks) /
 				       (double)(reading.nanoseconds - kernel->first_nanoseconds);
@@ -345,16 +338,15 @@ void kernel_drain(struct subject *subject)
 	pthread_mutex_unlock(&tap->lock);
 }
 
-void kernel_detach(struct subject *subject)
+void kernel_detach(struct kernel_thread *self)
 {
-	AUTO_FREE struct kernel_tap *tap = subject->tap;
+	AUTO_FREE struct kernel_tap *tap = self->tap;
 	if (!tap)
 		return;
 	if (tap->lost)
 		notice("thread %d made kernel events faster than they could be read, and %" PRIu64
 		       " are lost; ask for fewer",
-		       subject->tid, tap->lost);
-	subject->probed.served = NULL;
-	subject->tap = NULL;
+		       thread_tid(self->probed->thread), tap->lost);
+	self->tap = NULL;
 	close_tap(tap);
 }

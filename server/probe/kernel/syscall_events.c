@@ -1,6 +1,6 @@
 /* -E syscalls, through the tracer's stops at system calls, which need no privileges. */
 #include "server/probe/compile/signatures.h"
-#include "server/probe/internal.h"
+#include "server/probe/kernel/kernel.h"
 
 #define STRING_BYTES 256
 #define BUFFER_BYTES 32
@@ -26,13 +26,13 @@ static const char *signature_for(int number)
 	return signature ? signature : "pppppp:";
 }
 
-static const struct routine *routine_for(struct probes *probes, int number)
+static const struct routine *routine_for(struct kernel *kernel, int number)
 {
-	struct routine *routine = (void *)(uintptr_t)map_get(&probes->syscall_sites, number);
-	if (routine || probes->catalog.routines.count == MAX_ROUTINES)
+	struct routine *routine = (void *)(uintptr_t)map_get(&kernel->syscall_sites, number);
+	if (routine || kernel->routines->count == MAX_ROUTINES)
 		return routine;
-	routine = routine_create(&probes->catalog.routines, 0);
-	map_put(&probes->syscall_sites, number, (uintptr_t)routine);
+	routine = routine_create(kernel->routines, 0);
+	map_put(&kernel->syscall_sites, number, (uintptr_t)routine);
 	const char *name = syscall_name(number);
 	routine->site.about.kind = SITE_SYSCALL;
 	routine->site.about.name =
@@ -59,15 +59,15 @@ static struct text read_text(struct thread *thread, address_t address, uint64_t 
 	return text;
 }
 
-void syscall_events_enter(struct subject *subject, int number)
+void syscall_events_enter(struct kernel_thread *self, int number)
 {
-	struct thread *thread = subject->probed.thread;
+	struct thread *thread = self->probed->thread;
 	const struct user_regs_struct *r = thread_registers(thread);
-	const struct routine *routine = routine_for(subject->probes, number);
-	syscall_events_leave(subject, false);
+	const struct routine *routine = routine_for(self->kernel, number);
+	syscall_events_leave(self, false);
 	if (!routine)
 		return;
-	struct open_syscall *call = subject->syscall = xmalloc(sizeof(*call));
+	struct open_syscall *call = self->syscall = xmalloc(sizeof(*call));
 	*call = (struct open_syscall){routine,
 				      signature_for(number),
 				      trace_now(),
@@ -81,13 +81,13 @@ void syscall_events_enter(struct subject *subject, int number)
 	}
 }
 
-void syscall_events_leave(struct subject *subject, bool returned)
+void syscall_events_leave(struct kernel_thread *self, bool returned)
 {
-	AUTO_FREE struct open_syscall *call = subject->syscall;
+	AUTO_FREE struct open_syscall *call = self->syscall;
 	if (!call)
 		return;
-	subject->syscall = NULL;
-	struct thread *thread = subject->probed.thread;
+	self->syscall = NULL;
+	struct thread *thread = self->probed->thread;
 	int64_t result = returned ? (int64_t)thread_registers(thread)->rax : 0;
 	CLEANUP(buffer_deinit) struct buffer hit = {0};
 	hit_begin(&hit, call->routine->site.about.id, call->time);
@@ -110,5 +110,5 @@ void syscall_events_leave(struct subject *subject, bool returned)
 		hit_append_word(&hit, result);
 	else
 		hit_mark_fault(&hit, i);
-	outbox_put(subject, LANE_PROBES, hit_in(&hit));
+	self->kernel->take(self->probed, LANE_PROBES, call->routine, &hit);
 }
