@@ -18,7 +18,7 @@ struct check_settings {
 	const char *workload;
 };
 
-typedef VECTOR(address_t) listing;
+typedef VECTOR(address_t) address_list;
 
 static int compare_words(const void *a, const void *b)
 {
@@ -56,7 +56,7 @@ static struct error *run_to_mark(struct tracer *tracer, struct thread *thread)
 
 static struct error *list_instructions(void *context, struct history *history)
 {
-	listing *listed = context;
+	address_list *listed = context;
 	for (struct flow_item item; flow_next(history->flow, &item) && item.kind != FLOW_END;) {
 		if (item.kind != FLOW_BLOCK)
 			return error_new(
@@ -73,7 +73,7 @@ static struct error *list_instructions(void *context, struct history *history)
 }
 
 static struct error *record_between_marks(struct tracer *tracer, struct recording *recording,
-					  bool verify, listing *listed)
+					  bool verify, address_list *listed)
 {
 	char *argv[] = {"/proc/self/exe", "check", "--workload", verify ? VERIFY_WORDS : "0", NULL};
 	struct launch launch = {.argv = argv,
@@ -89,7 +89,7 @@ static struct error *record_between_marks(struct tracer *tracer, struct recordin
 	return recording_read(recording, thread, NULL, list_instructions, listed);
 }
 
-static struct error *record_workload(const char *name, bool verify, listing *listed)
+static struct error *record_workload(const char *name, bool verify, address_list *listed)
 {
 	struct tracer *tracer;
 	struct recording *recording = NULL;
@@ -104,7 +104,7 @@ static struct error *record_workload(const char *name, bool verify, listing *lis
 	return error;
 }
 
-static struct error *compare(const listing *listed, const listing *truth)
+static struct error *compare(const address_list *listed, const address_list *truth)
 {
 	size_t same = 0;
 	while (same < MIN(listed->count, truth->count) && listed->items[same] == truth->items[same])
@@ -117,11 +117,11 @@ static struct error *compare(const listing *listed, const listing *truth)
 }
 
 /* Prints the recorder's line. Returns 1 if it works, 0 if it cannot, and -1 if it is wrong. */
-static int check_recorder(size_t index, const listing *truth, bool is_first)
+static int check_recorder(size_t index, const address_list *truth, bool is_first)
 {
 	const char *name = recording_recorder_at(index);
 	bool compares = truth && strcmp(name, ORACLE) != 0;
-	listing listed = {0};
+	address_list listed = {0};
 	struct error *error = recording_check(index);
 	int result = error ? 0 : truth ? -1 : 0;
 	if (!error)
@@ -153,11 +153,11 @@ static struct error *check(struct invocation *invocation)
 		run_workload(strtoul(settings->workload, NULL, 10));
 		return NULL;
 	}
-	listing truth = {0};
+	address_list truth = {0};
 	bool wrong =
 		settings->verify &&
 		error_report(error_wrap(record_workload(ORACLE, true, &truth), "cannot verify"));
-	const listing *known = settings->verify && !wrong ? &truth : NULL;
+	const address_list *known = settings->verify && !wrong ? &truth : NULL;
 	bool any = false, chosen = false;
 	for (size_t i = 0; recording_recorder_at(i); i++) {
 		bool is_first = !chosen && recording_is_automatic(i);

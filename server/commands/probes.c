@@ -27,12 +27,12 @@ static struct error *flush(struct buffer *text)
 	return ferror(stdout) ? error_errno(errno, "cannot write the list") : NULL;
 }
 
-static void append_givens(struct buffer *text, const given_list *givens)
+static void append_event_args(struct buffer *text, const event_arg_list *event_args)
 {
-	vector_each(given, givens) {
-		const struct type *type = &given->value.type;
+	vector_each(arg, event_args) {
+		const struct type *type = &arg->value.type;
 		buffer_append_text(text, "    ");
-		printable_append(text, given->name);
+		printable_append(text, arg->name);
 		if (type->kind == TYPE_ARRAY)
 			buffer_append_text(text, type->format == FORMAT_STRING ? ": string\n"
 									       : ": array\n");
@@ -60,11 +60,11 @@ static struct error *list_kernel(const char *pattern)
 		    fnmatch(in_any, *name, 0))
 			continue;
 		buffer_printf(&text, "%s\n", *name);
-		CLEANUP(given_list_deinit) given_list fields = {0};
+		CLEANUP(event_arg_list_deinit) event_arg_list fields = {0};
 		uint16_t id;
 		if (strcmp(pattern, "*") != 0)
 			error_report(tracefs_describe(root, *name, &id, &fields));
-		append_givens(&text, &fields);
+		append_event_args(&text, &fields);
 	}
 	if (!text.size)
 		return error_new("no tracepoint matches '%s'%s", pattern,
@@ -80,7 +80,7 @@ static bool append_variable(void *context, Dwarf_Die *variable)
 		return false;
 	CLEANUP(buffer_deinit) struct buffer code = {0};
 	bool there = location_of_variable(&code, listing->scope, variable, 0, MIN(type.size, 1),
-					  &(struct location_needs){0}) != IS_ABSENT;
+					  &(struct location_needs){0}) != STORAGE_ABSENT;
 	buffer_append_text(listing->text, "    ");
 	printable_append(listing->text, die_name(variable));
 	buffer_append_text(listing->text, ": ");
@@ -89,29 +89,30 @@ static bool append_variable(void *context, Dwarf_Die *variable)
 	return false;
 }
 
-static void append_spot(struct buffer *text, const struct spot *spot, bool variables)
+static void append_location(struct buffer *text, const struct probe_location *location,
+			    bool variables)
 {
-	struct binary *binary = spot->scope.binary;
-	printable_append(text, spot->name);
-	buffer_printf(text, "  %s+%#" PRIx64, binary->module.name, spot->scope.pc);
-	struct source_line line = debug_info_line(&binary->module, spot->scope.pc);
+	struct binary *binary = location->scope.binary;
+	printable_append(text, location->name);
+	buffer_printf(text, "  %s+%#" PRIx64, binary->module.name, location->scope.pc);
+	struct source_line line = debug_info_line(&binary->module, location->scope.pc);
 	buffer_append_text(text, line.file ? "  " : "");
 	source_line_append(text, line);
-	size_t depth = spot->scope.dies.count;
+	size_t depth = location->scope.dies.count;
 	if (depth > 1 &&
-	    dwarf_tag(&spot->scope.dies.items[depth - 1]) == DW_TAG_inlined_subroutine &&
-	    die_name(spot->scope.dies.items)) {
+	    dwarf_tag(&location->scope.dies.items[depth - 1]) == DW_TAG_inlined_subroutine &&
+	    die_name(location->scope.dies.items)) {
 		buffer_append_text(text, "  inlined in ");
-		printable_append(text, die_name(spot->scope.dies.items));
+		printable_append(text, die_name(location->scope.dies.items));
 	}
 	buffer_append_byte(text, '\n');
-	CLEANUP(given_list_deinit) given_list givens = {0};
-	if (variables && spot->marker.name)
-		usdt_arguments(binary, &spot->marker, &givens);
+	CLEANUP(event_arg_list_deinit) event_arg_list event_args = {0};
+	if (variables && location->marker.name)
+		usdt_arguments(binary, &location->marker, &event_args);
 	else if (variables)
-		scope_visit(&spot->scope, append_variable,
-			    &(struct variable_listing){text, &spot->scope});
-	append_givens(text, &givens);
+		scope_visit(&location->scope, append_variable,
+			    &(struct variable_listing){text, &location->scope});
+	append_event_args(text, &event_args);
 }
 
 /* `nearest` gets the names that are like the pattern, if nothing matches. */
@@ -119,11 +120,11 @@ static struct error *list_matches(struct binary *binary, const char *pattern, bo
 				  struct buffer *text, struct nearest *nearest)
 {
 	CLEANUP(where_deinit) struct where where;
-	CLEANUP(spot_list_deinit) spot_list spots = {0};
+	CLEANUP(location_list_deinit) location_list locations = {0};
 	TRY(where_parse(&where, pattern));
-	TRY(where_find(&where, binary, NULL, NULL, &spots));
-	vector_each(spot, &spots)
-		append_spot(text, spot, variables);
+	TRY(where_find(&where, binary, NULL, NULL, &locations));
+	vector_each(location, &locations)
+		append_location(text, location, variables);
 	vector_each(symbol, &binary->symbols) {
 		if (symbol->type == STT_GNU_IFUNC && where.kind == WHERE_FUNCTION &&
 		    where_matches(&where, binary, symbol)) {
@@ -133,7 +134,7 @@ static struct error *list_matches(struct binary *binary, const char *pattern, bo
 		}
 	}
 	if (!text->size)
-		where_offer(&where, binary, nearest);
+		where_offer_names(&where, binary, nearest);
 	return NULL;
 }
 

@@ -6,20 +6,20 @@
 
 static bool fires(struct probe *probe, enum action_kind kind)
 {
-	struct action *action = &probe->text.actions[kind];
+	struct probe_action *action = &probe->text.actions[kind];
 	if (!action->left)
 		return false;
 	action->left--;
 	return true;
 }
 
-static void append_stack(struct subject *subject, struct buffer *hit)
+static void append_stack(struct hit_collector *collector, struct buffer *hit)
 {
-	struct armed_space *armed = subject->space;
-	struct thread *thread = subject->probed.thread;
-	if (!armed->unwinder)
-		armed->unwinder = unwinder_create(thread_process(thread));
-	CLEANUP(backtrace_deinit) struct backtrace stack = unwinder_read(armed->unwinder, thread);
+	struct probe_space *space = collector->space;
+	struct thread *thread = collector->probed.thread;
+	if (!space->unwinder)
+		space->unwinder = unwinder_create(thread_process(thread));
+	CLEANUP(backtrace_deinit) struct backtrace stack = unwinder_read(space->unwinder, thread);
 	address_t frames[MAX_STACK_FRAMES] = {stack.pc};
 	size_t count = MIN(stack.returns.count + 1, MAX_STACK_FRAMES);
 	for (size_t i = 1; i < count; i++)
@@ -31,15 +31,15 @@ static void append_stack(struct subject *subject, struct buffer *hit)
 /* Only what is new since the last hit is read. Calls inside the system's libraries are left out. */
 static struct error *note_calls(void *context, struct history *history)
 {
-	struct subject *subject = context;
-	__typeof__(&subject->last_calls) calls = &subject->last_calls;
+	struct hit_collector *collector = context;
+	__typeof__(&collector->last_calls) calls = &collector->last_calls;
 	if (!history->continues)
 		calls->count = 0;
-	subject->read_to = history->end;
+	collector->read_to = history->end;
 	for (struct flow_item item; flow_next(history->flow, &item);) {
 		if (item.kind != FLOW_BLOCK ||
 		    (item.class != INSN_CALL && item.class != INSN_INDIRECT_CALL) ||
-		    armed_space_is_system(subject->space, item.last))
+		    probe_space_is_system(collector->space, item.last))
 			continue;
 		if (calls->count == 2 * (size_t)KEPT_CALLS) {
 			memcpy(calls->items, calls->items + KEPT_CALLS,
@@ -51,20 +51,21 @@ static struct error *note_calls(void *context, struct history *history)
 	return NULL;
 }
 
-static void append_history(struct subject *subject, size_t wanted, struct buffer *hit)
+static void append_history(struct hit_collector *collector, size_t wanted, struct buffer *hit)
 {
-	error_report(recording_read(subject->probes->recording, subject->probed.thread,
-				    &subject->read_to, note_calls, subject));
-	size_t count = MIN(subject->last_calls.count, wanted);
-	hit_append_counted(
-		hit, count ? subject->last_calls.items + subject->last_calls.count - count : NULL,
-		count * sizeof(struct call_edge), 0);
+	error_report(recording_read(collector->probes->recording, collector->probed.thread,
+				    &collector->read_to, note_calls, collector));
+	size_t count = MIN(collector->last_calls.count, wanted);
+	hit_append_counted(hit,
+			   count ? collector->last_calls.items + collector->last_calls.count - count
+				 : NULL,
+			   count * sizeof(struct call_edge), 0);
 }
 
 /* A thread has moved on by the time that a kernel event is read, so views find these in its
  * history. */
-static void append_lists(struct subject *subject, const struct routine *routine, struct buffer *hit,
-			 bool halted)
+static void append_lists(struct hit_collector *collector, const struct routine *routine,
+			 struct buffer *hit, bool halted)
 {
 	struct probe *probe = routine->probe;
 	for (size_t i = routine->fetches.count; i < routine->site.fields.count; i++) {
@@ -76,32 +77,32 @@ static void append_lists(struct subject *subject, const struct routine *routine,
 		else if (!halted)
 			hit_append_counted(hit, NULL, 0, COUNTED_NULL);
 		else if (format == FORMAT_STACK)
-			append_stack(subject, hit);
+			append_stack(collector, hit);
 		else
-			append_history(subject, probe->text.actions[ACTION_HISTORY].calls, hit);
+			append_history(collector, probe->text.actions[ACTION_HISTORY].calls, hit);
 	}
 }
 
 /* Once its actions are used up, a probe runs inline. */
-static void retire(struct subject *subject, const struct routine *routine)
+static void go_inline_if_spent(struct hit_collector *collector, const struct routine *routine)
 {
-	struct thread *thread = subject->probed.thread;
+	struct thread *thread = collector->probed.thread;
 	if (!routine->stopped || probe_needs_stub(routine->probe) ||
-	    !subject->probed.points->inlined)
+	    !collector->probed.points->inlined)
 		return;
-	subject->probes->catalog.routines.items[routine->site.about.id]->stops = false;
-	points_refresh(subject->probed.points, thread_process(thread),
+	collector->probes->files.routines.items[routine->site.about.id]->stops = false;
+	points_refresh(collector->probed.points, thread_process(thread),
 		       thread_registers(thread)->rip);
 }
 
 void actions_fire(struct probe_thread *probed, enum hit_lane lane, const struct routine *routine,
 		  struct buffer *hit)
 {
-	struct subject *subject = CONTAINER_OF(probed, struct subject, probed);
-	struct probes *probes = subject->probes;
+	struct hit_collector *collector = CONTAINER_OF(probed, struct hit_collector, probed);
+	struct probes *probes = collector->probes;
 	struct probe *probe = routine->probe;
 	if (!probe) {
-		outbox_put(subject, lane, hit_in(hit));
+		collector_put(collector, lane, hit_in(hit));
 		return;
 	}
 	bool halted = lane == LANE_PROBES; /* a tracepoint is read after its thread has moved on */
@@ -110,15 +111,15 @@ void actions_fire(struct probe_thread *probed, enum hit_lane lane, const struct 
 	if (fires(probe, ACTION_TRACEON))
 		probes->tracing = probes->tracing_wanted = true;
 	if (probes->tracing)
-		append_lists(subject, routine, hit, halted);
-	outbox_put(subject, lane, hit_in(hit));
+		append_lists(collector, routine, hit, halted);
+	collector_put(collector, lane, hit_in(hit));
 	probes->tracing = tracing;
 	if (fires(probe, ACTION_TRACEOFF))
 		probes->tracing_wanted = false;
 	if (fires(probe, ACTION_SNAPSHOT))
-		vector_push(&probes->snapshots, (struct due_snapshot){subject->tid, routine});
+		vector_push(&probes->snapshots, (struct due_snapshot){collector->tid, routine});
 	if (halted)
-		retire(subject, routine);
+		go_inline_if_spent(collector, routine);
 }
 
 static void switch_tracing(struct probes *probes)
@@ -126,8 +127,8 @@ static void switch_tracing(struct probes *probes)
 	bool wanted = probes->tracing_wanted;
 	for (struct process *each = NULL; (each = tracer_next_process(probes->tracer, each));)
 		process_pause(each);
-	vector_each(subject, &probes->subjects)
-		outbox_collect(*subject);
+	vector_each(collector, &probes->collectors)
+		collector_drain(*collector);
 	probes->tracing = wanted;
 	if (probes->run_recorder)
 		run_recorder_keep_history(probes->run_recorder, wanted && probes->keeps_history);

@@ -70,7 +70,7 @@ struct error *allocators_add(probe_list *list, const char *typed)
 	return NULL;
 }
 
-struct parameters {
+struct allocator_parameters {
 	unsigned registers; /* used so far */
 	unsigned size_register;
 	struct type size;
@@ -91,7 +91,7 @@ static bool names_a_size(Dwarf_Die *parameter)
 
 static bool look_at_parameter(void *context, Dwarf_Die *variable)
 {
-	struct parameters *seen = context;
+	struct allocator_parameters *seen = context;
 	struct type type = type_of(variable);
 	if (dwarf_tag(variable) != DW_TAG_formal_parameter || type.kind == TYPE_FLOAT)
 		return false;
@@ -107,7 +107,7 @@ static bool look_at_parameter(void *context, Dwarf_Die *variable)
 /* A pointer fails as NULL, and a descriptor as -1. */
 char *allocators_describe(enum site_kind kind, const struct scope *scope)
 {
-	struct parameters seen = {0};
+	struct allocator_parameters seen = {0};
 	scope_visit(scope, look_at_parameter, &seen);
 	if (kind == SITE_RELEASE)
 		return xasprintf("f address=$arg1:%s caller=+0(%%rsp):symbol",

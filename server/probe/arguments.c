@@ -6,7 +6,7 @@
 
 #define STACK_PREFIX "stack+"
 
-struct spec {
+struct argument_spec {
 	char *name;  /* argN, fpargN or retval */
 	char letter; /* of the format, or 0 */
 	unsigned long bits;
@@ -21,9 +21,9 @@ static bool is_numbered(const char *name, const char *stem)
 }
 
 /* Cuts `item` up. */
-static struct error *read_spec(char *item, struct spec *spec)
+static struct error *read_spec(char *item, struct argument_spec *spec)
 {
-	*spec = (struct spec){item, .home = strchr(item, '%')};
+	*spec = (struct argument_spec){item, .home = strchr(item, '%')};
 	if (spec->home)
 		*spec->home++ = 0;
 	char *format = strchr(item, '/');
@@ -53,7 +53,7 @@ static struct error *read_spec(char *item, struct spec *spec)
 	return NULL;
 }
 
-static void append_source(struct buffer *text, const struct spec *spec)
+static void append_source(struct buffer *text, const struct argument_spec *spec)
 {
 	if (spec->home && !strncasecmp(spec->home, STACK_PREFIX, strlen(STACK_PREFIX))) {
 		buffer_printf(text, "$stack%s", spec->home + strlen(STACK_PREFIX));
@@ -69,7 +69,7 @@ static void append_source(struct buffer *text, const struct spec *spec)
 	}
 }
 
-static void append_spec(struct buffer *text, const struct spec *spec)
+static void append_spec(struct buffer *text, const struct argument_spec *spec)
 {
 	static const char *const formats[] = {['s'] = "string", ['S'] = "string", ['c'] = "char",
 					      ['p'] = "symbol", ['e'] = "s32",    ['t'] = "x64"};
@@ -125,7 +125,7 @@ static struct error *add_one(probe_list *list, char letter, char *name)
 		}
 		if (!strcmp(item, "auto-args"))
 			continue;
-		struct spec spec;
+		struct argument_spec spec;
 		struct error *error = read_spec(item, &spec);
 		if (error) {
 			struct error *placed = probe_text_error(&(struct probe_text){option, typed},

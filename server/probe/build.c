@@ -3,39 +3,40 @@
 #include "server/probe/compile/compile.h"
 #include "server/probe/compile/signatures.h"
 
-#define ROUTINES_PER_SPOT 3
+#define ROUTINES_PER_LOCATION 3
 
-struct builder {
+struct routine_builder {
 	routine_list *all;
 	struct probed_file *file;
 	struct probe *probe;
-	const struct spot *spot;
+	const struct probe_location *location;
 	struct compiler compiler;
-	struct routine *placed; /* at the spot */
-	struct routine *maker;  /* of the hits: the same, or the one at the return */
+	struct routine *placed;   /* at the spot */
+	struct routine *reporter; /* of the hits: the same, or the one at the return */
 };
 
-static struct error *compile_source(struct builder *self, const char *source)
+static struct error *compile_source(struct routine_builder *self, const char *source)
 {
 	CLEANUP(probe_text_deinit) struct probe_text text;
 	TRY(probe_text_parse(&text, self->probe->text.option, source));
 	self->compiler.text = &text;
-	struct error *error = compile_probe(&self->compiler, self->maker);
+	struct error *error = compile_probe(&self->compiler, self->reporter);
 	self->compiler.text = &self->probe->text;
 	return error;
 }
 
-static const char *known_signature(const struct builder *self)
+static const char *known_signature(const struct routine_builder *self)
 {
 	const struct binary *binary = self->file->binary;
-	const struct binary_symbol *symbol = binary_function_at(binary, self->spot->function);
-	if (!binary->module.system && !self->spot->is_stub && self->probe->everywhere)
+	const struct binary_symbol *symbol = binary_function_at(binary, self->location->function);
+	if (!binary->module.system && !self->location->is_stub && self->probe->everywhere)
 		return NULL;
-	return signature_of_function(symbol && symbol->simple ? symbol->name : self->spot->name);
+	return signature_of_function(symbol && symbol->simple ? symbol->name
+							      : self->location->name);
 }
 
 /* `*empty` says that there is nothing worth a hit. */
-static struct error *compile_automatic(struct builder *self, bool *empty)
+static struct error *compile_automatic(struct routine_builder *self, bool *empty)
 {
 	const struct scope *scope = self->compiler.scope;
 	enum site_kind kind = self->probe->kind;
@@ -54,48 +55,50 @@ static struct error *compile_automatic(struct builder *self, bool *empty)
 						     : !self->probe->everywhere))
 		buffer_append_text(&source, " retval");
 	else if (scope->unit && kind == SITE_ARGUMENTS)
-		compile_parameters(&self->compiler, self->maker);
+		compile_parameters(&self->compiler, self->reporter);
 	else if (!scope->unit && named)
 		return error_new(
 			"%s: %s has no debug information; say which arguments, as in %s@arg1",
-			self->probe->label, self->spot->name, self->spot->name);
+			self->probe->label, self->location->name, self->location->name);
 	TRY(compile_source(self, buffer_text(&source)));
-	*empty = !self->maker->fetches.count;
+	*empty = !self->reporter->fetches.count;
 	return NULL;
 }
 
-static void describe_site(const struct builder *self)
+static void describe_site(const struct routine_builder *self)
 {
 	const struct probe *probe = self->probe;
-	struct chunk_site *about = &self->maker->site.about;
+	struct chunk_site *about = &self->reporter->site.about;
 	bool suffixed = probe->where.at_return && probe->kind == SITE_PROBE;
 	about->kind = probe->kind;
-	about->flags = probe->flags | (self->spot->is_stub ? SITE_AT_STUB : 0);
+	about->flags = probe->flags | (self->location->is_stub ? SITE_AT_STUB : 0);
 	about->module = self->file->path;
-	about->function = self->spot->function;
+	about->function = self->location->function;
 	if (!probe->silent)
-		about->name = routine_keep(self->maker, xasprintf("%s%s", self->spot->name,
-								  suffixed ? "%return" : ""));
+		about->name = routine_keep(self->reporter, xasprintf("%s%s", self->location->name,
+								     suffixed ? "%return" : ""));
 }
 
-static struct error *compile_at(struct builder *self, const struct scope *scope, bool *empty)
+static struct error *compile_at(struct routine_builder *self, const struct scope *scope,
+				bool *empty)
 {
 	struct probe *probe = self->probe;
-	const struct spot *spot = self->spot;
-	self->maker = self->placed = routine_create(self->all, scope->pc);
+	const struct probe_location *location = self->location;
+	self->reporter = self->placed = routine_create(self->all, scope->pc);
 	if (probe->where.at_return)
-		self->maker = self->placed->at_return = routine_create(self->all, scope->pc);
-	self->placed->semaphore = spot->marker.semaphore;
+		self->reporter = self->placed->at_return = routine_create(self->all, scope->pc);
+	self->placed->semaphore = location->marker.semaphore;
 	describe_site(self);
-	CLEANUP(given_list_deinit) given_list givens = {0};
-	if (spot->marker.name)
-		usdt_arguments(self->file->binary, &spot->marker, &givens);
-	self->compiler = (struct compiler){&probe->text, scope, spot->marker.name ? &givens : NULL,
-					   probe->where.at_return ? self->placed : NULL};
-	if (spot->marker.name && !probe->text.fields.count)
-		compile_givens(&self->compiler, self->maker);
+	CLEANUP(event_arg_list_deinit) event_arg_list event_args = {0};
+	if (location->marker.name)
+		usdt_arguments(self->file->binary, &location->marker, &event_args);
+	self->compiler =
+		(struct compiler){&probe->text, scope, location->marker.name ? &event_args : NULL,
+				  probe->where.at_return ? self->placed : NULL};
+	if (location->marker.name && !probe->text.fields.count)
+		compile_event_args(&self->compiler, self->reporter);
 	return probe->automatic ? compile_automatic(self, empty)
-				: compile_probe(&self->compiler, self->maker);
+				: compile_probe(&self->compiler, self->reporter);
 }
 
 static void open_frames(struct routine *routine, const struct scope *scope, uint64_t function)
@@ -114,41 +117,42 @@ static void end_code(struct buffer *code)
 		CODE(code, OP_END);
 }
 
-static void arm(struct probed_file *file, struct routine *routine)
+static void place_routine(struct probed_file *file, struct routine *routine)
 {
-	vector_push(&file->armed, routine);
+	vector_push(&file->placed_routines, routine);
 	for (size_t i = 0; i < routine->slot_count; i++)
 		end_code(&routine->slots[i]);
 	end_code(&routine->opens);
 }
 
 /* The routine that keeps a function's argument registers as it is entered. */
-static const struct routine *entry_keeper(const struct builder *self)
+static const struct routine *argument_saver(const struct routine_builder *self)
 {
-	uint64_t function = self->spot->function;
+	uint64_t function = self->location->function;
 	struct routine *routine = (void *)(uintptr_t)map_get(&self->file->entries, function);
 	if (routine || !function)
 		return routine;
 	routine = routine_create(self->all, function);
-	routine->once = shape_loops_to(self->file->binary, function, function);
+	routine->once = instructions_loop_to(self->file->binary, function, function);
 	code_register(&routine->opens, DWARF_RSP);
 	for (; routine->slot_count < ARGUMENT_REGISTERS; routine->slot_count++)
 		code_register(&routine->slots[routine->slot_count],
 			      argument_registers[routine->slot_count]);
-	arm(self->file, routine);
+	place_routine(self->file, routine);
 	map_put(&self->file->entries, function, (uintptr_t)routine);
 	return routine;
 }
 
 /* Code that is not optimized keeps its parameters in slots that the prologue fills. */
-static struct error *compile_spot(struct builder *self, struct scope *scope, bool *empty)
+static struct error *compile_location(struct routine_builder *self, struct scope *scope,
+				      bool *empty)
 {
 	size_t before = self->all->count;
 	TRY(compile_at(self, scope, empty));
-	if (!self->spot->is_entry || !self->compiler.needs.prologue || !scope->unit)
+	if (!self->location->is_entry || !self->compiler.needs.prologue || !scope->unit)
 		return NULL;
 	uint64_t later = lines_end_of_prologue(scope);
-	if (later == scope->pc || !shape_reaches(self->file->binary, scope->pc, later, true))
+	if (later == scope->pc || !instructions_reach(self->file->binary, scope->pc, later, true))
 		return NULL;
 	routines_truncate(self->all, before);
 	scope->pc = later;
@@ -156,7 +160,7 @@ static struct error *compile_spot(struct builder *self, struct scope *scope, boo
 }
 
 /* A function has one hit of these kinds for each call, however many options name it. */
-static struct map *registry_of(const struct builder *self)
+static struct map *registry_of(const struct routine_builder *self)
 {
 	enum site_kind kind = self->probe->kind;
 	return kind == SITE_ARGUMENTS ? &self->file->arguments
@@ -164,60 +168,60 @@ static struct map *registry_of(const struct builder *self)
 				      : NULL;
 }
 
-static struct error *extend_arguments(struct builder *self, struct routine *routine)
+static struct error *extend_arguments(struct routine_builder *self, struct routine *routine)
 {
 	if (self->probe->automatic || self->probe->kind != SITE_ARGUMENTS)
 		return NULL;
-	struct scope scope = self->spot->scope;
+	struct scope scope = self->location->scope;
 	scope.pc = routine->address;
 	return compile_probe(&(struct compiler){&self->probe->text, &scope}, routine);
 }
 
 /* A trigger's routine has no code: triggers.c needs only to know what is where. */
-static void build_trigger(const struct builder *self)
+static void build_trigger(const struct routine_builder *self)
 {
-	struct routine *routine = routine_create(self->all, self->spot->scope.pc);
+	struct routine *routine = routine_create(self->all, self->location->scope.pc);
 	routine->probe = self->probe;
-	routine->site.about.name = routine_keep(routine, xstrdup(self->spot->name));
-	routine->site.about.function = self->spot->is_entry ? self->spot->function : 0;
-	arm(self->file, routine);
+	routine->site.about.name = routine_keep(routine, xstrdup(self->location->name));
+	routine->site.about.function = self->location->is_entry ? self->location->function : 0;
+	place_routine(self->file, routine);
 }
 
 struct error *build_routines(routine_list *all, struct probed_file *file, struct probe *probe,
-			     const struct spot *spot)
+			     const struct probe_location *location)
 {
-	struct builder self = {all, file, probe, spot};
+	struct routine_builder self = {all, file, probe, location};
 	if (probe->is_trigger) {
 		build_trigger(&self);
 		return NULL;
 	}
 	struct map *registry = registry_of(&self);
-	if (registry && map_get(registry, spot->function))
+	if (registry && map_get(registry, location->function))
 		return extend_arguments(&self,
-					(void *)(uintptr_t)map_get(registry, spot->function));
+					(void *)(uintptr_t)map_get(registry, location->function));
 	size_t before = all->count;
-	if (before + ROUTINES_PER_SPOT > MAX_ROUTINES)
+	if (before + ROUTINES_PER_LOCATION > MAX_ROUTINES)
 		return error_new("%s: there are more than %d places to probe; name fewer",
-				 probe->label, MAX_ROUTINES / ROUTINES_PER_SPOT);
-	struct scope scope = spot->scope;
+				 probe->label, MAX_ROUTINES / ROUTINES_PER_LOCATION);
+	struct scope scope = location->scope;
 	bool empty = false;
-	struct error *error = compile_spot(&self, &scope, &empty);
+	struct error *error = compile_location(&self, &scope, &empty);
 	if (!error && self.compiler.absent && !probe->automatic)
 		error = probe_text_error(&probe->text, probe->text.condition_column + strlen("if "),
-					 "the condition is optimized out at %s", spot->name);
+					 "the condition is optimized out at %s", location->name);
 	if (error || empty) {
 		routines_truncate(all, before);
 		return error;
 	}
-	build_actions(self.maker, probe);
-	self.placed->once =
-		spot->is_entry && shape_loops_to(file->binary, spot->function, scope.pc);
+	build_actions(self.reporter, probe);
+	self.placed->once = location->is_entry &&
+			    instructions_loop_to(file->binary, location->function, scope.pc);
 	if (self.placed->at_return || self.placed->once)
-		open_frames(self.placed, &scope, spot->function);
+		open_frames(self.placed, &scope, location->function);
 	if (self.compiler.needs.entry)
-		self.placed->entry = entry_keeper(&self);
-	arm(file, self.placed);
+		self.placed->entry = argument_saver(&self);
+	place_routine(file, self.placed);
 	if (registry)
-		map_put(registry, spot->function, (uintptr_t)self.maker);
+		map_put(registry, location->function, (uintptr_t)self.reporter);
 	return NULL;
 }

@@ -10,10 +10,10 @@ struct probed_file {
 	char *path;
 	uint64_t inode;
 	struct build_id build_id; /* empty if it is not known */
-	bool planned;
-	size_t stubs_planned;
-	routine_list armed;   /* those that have an address; borrowed */
-	struct map arguments; /* a function, to its routine of that kind */
+	bool compiled;
+	size_t stubs_compiled;
+	routine_list placed_routines; /* those that have an address; borrowed */
+	struct map arguments;         /* a function, to its routine of that kind */
 	struct map results;
 	struct map entries; /* to the one that keeps its argument registers */
 };
@@ -21,4 +21,4 @@ struct probed_file {
 /* Adds to `all` and to the file's own. Finding nothing to keep at a spot is no error, unless the
  * probe names it. */
 struct error *build_routines(routine_list *all, struct probed_file *file, struct probe *probe,
-			     const struct spot *spot) MUST_CHECK;
+			     const struct probe_location *location) MUST_CHECK;

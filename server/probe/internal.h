@@ -2,13 +2,13 @@
 #pragma once
 
 #include "decoder/hits/allocations.h"
-#include "server/probe/arming.h"
 #include "server/probe/kernel/kernel.h"
+#include "server/probe/probe_space.h"
 #include "server/probe/probes.h"
 
 /* Encoded hits that have not been written yet, and before them the latest that have. */
-struct lane {
-	struct lane_part {
+struct hit_buffer {
+	struct hit_batch {
 		struct buffer body;
 		uint64_t first_time;
 		uint64_t last_time;
@@ -21,12 +21,12 @@ struct call_edge {
 };
 
 /* A thread. */
-struct subject {
+struct hit_collector {
 	struct probe_thread probed;
 	struct probes *probes;
-	struct armed_space *space;
+	struct probe_space *space;
 	pid_t tid;
-	struct lane lanes[HIT_LANES];
+	struct hit_buffer lanes[HIT_LANES];
 	struct map counts; /* a site's id, to the hits that have not been written */
 
 	struct history_mark read_to;
@@ -36,11 +36,11 @@ struct subject {
 
 struct probes {
 	struct recording_observer observer;
-	struct subject *executing; /* between the hooks `program_ended` and `executed` */
-	struct catalog catalog;
+	struct hit_collector *executing; /* between the hooks `program_ended` and `executed` */
+	struct probed_files files;
 	struct kernel *kernel;     /* NULL without -E */
 	struct triggers *triggers; /* NULL if there are none */
-	bool audits;
+	bool checks_leaks;
 
 	struct tracer *tracer;
 	struct recording *recording;
@@ -48,7 +48,7 @@ struct probes {
 	struct snapshot_taker *taker;
 	bool keeps_history; /* when tracing is on */
 	struct map spaces;  /* by struct space */
-	VECTOR(struct subject *) subjects;
+	VECTOR(struct hit_collector *) collectors;
 	bool tracing;
 	uint64_t next_tick;
 
@@ -62,25 +62,25 @@ struct probes {
 	snapshots;
 };
 
-static inline struct subject *subject_of(struct thread *thread)
+static inline struct hit_collector *collector_of(struct thread *thread)
 {
 	struct probe_thread *probed = probe_thread_of(thread);
-	return probed ? CONTAINER_OF(probed, struct subject, probed) : NULL;
+	return probed ? CONTAINER_OF(probed, struct hit_collector, probed) : NULL;
 }
 
 /* In outbox.c. */
 
 /* Keeps a hit, counts it or drops it, as its probe and the state of tracing say. */
-void outbox_put(struct subject *subject, enum hit_lane lane, const struct raw_hit *hit);
+void collector_put(struct hit_collector *collector, enum hit_lane lane, const struct raw_hit *hit);
 /* As in struct probe_thread. */
-void outbox_take(struct probe_thread *probed, const uint8_t *hits, size_t size);
+void collector_take(struct probe_thread *probed, const uint8_t *hits, size_t size);
 /* Takes what a thread has made so far, without stopping it. */
-void outbox_collect(struct subject *subject);
+void collector_drain(struct hit_collector *collector);
 /* The same, and then writes it to the journal, if there is one. */
-void outbox_flush(struct subject *subject);
-void outbox_clear(struct subject *subject);
+void collector_flush(struct hit_collector *collector);
+void collector_clear(struct hit_collector *collector);
 /* As extra_chunks_fn, with the probes for context. */
-void outbox_extra_chunks(void *context, struct process *process, struct trace_writer *writer);
+void collector_extra_chunks(void *context, struct process *process, struct trace_writer *writer);
 
 /* In actions.c. */
 
@@ -94,11 +94,11 @@ void actions_finish(struct probes *probes);
 /* In audit.c: double releases under `trstub run`. */
 
 /* `parent` may be NULL. */
-struct audit *audit_create(const struct audit *parent);
+struct leak_check *leak_check_create(const struct leak_check *parent);
 /* Reports what it has found. */
-void audit_destroy(struct audit *audit, const struct armed_space *armed);
-void audit_take(struct audit *audit, const struct hit_site *site, const struct raw_hit *hit,
-		pid_t tid);
-bool audit_is_full(const struct audit *audit);
+void leak_check_destroy(struct leak_check *leak_check, const struct probe_space *space);
+void leak_check_take(struct leak_check *leak_check, const struct hit_site *site,
+		     const struct raw_hit *hit, pid_t tid);
+bool leak_check_is_full(const struct leak_check *leak_check);
 /* Every thread's hits up to `time` have been taken. */
-void audit_settle(struct audit *audit, uint64_t time);
+void leak_check_catch_up(struct leak_check *leak_check, uint64_t time);

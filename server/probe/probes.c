@@ -14,113 +14,116 @@ static struct probes *probes_of(struct recording_observer *observer)
 	return CONTAINER_OF(observer, struct probes, observer);
 }
 
-static void collect_space(struct probes *probes, struct armed_space *space,
-			  void (*collect)(struct subject *subject))
+static void collect_space(struct probes *probes, struct probe_space *space,
+			  void (*collect)(struct hit_collector *collector))
 {
 	uint64_t now = trace_now();
-	vector_each(subject, &probes->subjects)
-		if ((*subject)->space == space)
-			collect(*subject);
-	if (space->audit)
-		audit_settle(space->audit, now);
+	vector_each(collector, &probes->collectors)
+		if ((*collector)->space == space)
+			collect(*collector);
+	if (space->leak_check)
+		leak_check_catch_up(space->leak_check, now);
 }
 
 /* `elder` is what the thread's space was forked from, if it is new; or NULL. */
-static void move_in(struct subject *subject, struct thread *thread, struct armed_space *elder)
+static void enter_space(struct hit_collector *collector, struct thread *thread,
+			struct probe_space *origin)
 {
-	struct probes *probes = subject->probes;
+	struct probes *probes = collector->probes;
 	struct process *process = thread_process(thread);
 	uintptr_t key = (uintptr_t)process_space(process);
-	struct armed_space *space = (void *)(uintptr_t)map_get(&probes->spaces, key);
+	struct probe_space *space = (void *)(uintptr_t)map_get(&probes->spaces, key);
 	if (!space) {
 		bool inlined = recording_can(probes->recording, RECORDER_TRANSLATES);
-		if (elder && elder->audit)
-			collect_space(probes, elder, outbox_collect);
-		space = armed_space_create(process_space(process), inlined, elder);
-		space->audit = probes->audits ? audit_create(elder ? elder->audit : NULL) : NULL;
+		if (origin && origin->leak_check)
+			collect_space(probes, origin, collector_drain);
+		space = probe_space_create(process_space(process), inlined, origin);
+		space->leak_check = probes->checks_leaks
+					    ? leak_check_create(origin ? origin->leak_check : NULL)
+					    : NULL;
 		map_put(&probes->spaces, key, (uintptr_t)space);
-		if (!elder && probes->catalog.probes.count)
-			armed_space_update(space, &probes->catalog, process);
+		if (!origin && probes->files.probes.count)
+			probe_space_update(space, &probes->files, process);
 	}
 	space->threads++;
-	subject->space = space;
-	subject->tid = thread_tid(thread);
-	probe_thread_attach(&subject->probed, thread, &space->points);
+	collector->space = space;
+	collector->tid = thread_tid(thread);
+	probe_thread_attach(&collector->probed, thread, &space->points);
 }
 
-static void move_out(struct subject *subject)
+static void leave_space(struct hit_collector *collector)
 {
-	struct armed_space *space = subject->space;
-	outbox_flush(subject);
-	outbox_clear(subject);
-	probe_thread_detach(&subject->probed);
-	vector_deinit(&subject->last_calls);
-	subject->read_to = (struct history_mark){0};
-	subject->space = NULL;
+	struct probe_space *space = collector->space;
+	collector_flush(collector);
+	collector_clear(collector);
+	probe_thread_detach(&collector->probed);
+	vector_deinit(&collector->last_calls);
+	collector->read_to = (struct history_mark){0};
+	collector->space = NULL;
 	if (--space->threads)
 		return;
-	map_remove(&subject->probes->spaces, (uintptr_t)space->points.space);
-	if (space->audit)
-		audit_destroy(space->audit, space);
-	armed_space_destroy(space);
+	map_remove(&collector->probes->spaces, (uintptr_t)space->points.space);
+	if (space->leak_check)
+		leak_check_destroy(space->leak_check, space);
+	probe_space_destroy(space);
 }
 
 static void on_served(struct probe_thread *probed)
 {
-	kernel_note_wait(&CONTAINER_OF(probed, struct subject, probed)->kernel, trace_now());
+	kernel_note_wait(&CONTAINER_OF(probed, struct hit_collector, probed)->kernel, trace_now());
 }
 
 static void on_held(struct thread *thread, bool held)
 {
-	struct subject *subject = subject_of(thread);
-	if (subject && subject->kernel.tap)
-		kernel_note_stop(&subject->kernel, held);
+	struct hit_collector *collector = collector_of(thread);
+	if (collector && collector->kernel.perf)
+		kernel_note_stop(&collector->kernel, held);
 }
 
 static void on_started(struct recording_observer *observer, struct thread *thread,
 		       struct thread *parent)
 {
 	struct probes *probes = probes_of(observer);
-	struct subject *subject = xmalloc(sizeof(*subject));
-	struct subject *elder = parent ? subject_of(parent) : NULL;
-	*subject = (struct subject){.probed.take = outbox_take,
-				    .probes = probes,
-				    .kernel = {probes->kernel, &subject->probed}};
-	move_in(subject, thread, elder ? elder->space : NULL);
-	vector_push(&probes->subjects, subject);
+	struct hit_collector *collector = xmalloc(sizeof(*collector));
+	struct hit_collector *origin = parent ? collector_of(parent) : NULL;
+	*collector = (struct hit_collector){.probed.take = collector_take,
+					    .probes = probes,
+					    .kernel = {probes->kernel, &collector->probed}};
+	enter_space(collector, thread, origin ? origin->space : NULL);
+	vector_push(&probes->collectors, collector);
 	/* The child of a fork returns from its parent's calls. */
-	if (elder && subject->probed.stack == thread_registers(parent)->rsp) {
-		vector_append(&subject->probed.frames, elder->probed.frames.items,
-			      elder->probed.frames.count);
-		subject->probed.stack = elder->probed.stack;
+	if (origin && collector->probed.stack == thread_registers(parent)->rsp) {
+		vector_append(&collector->probed.frames, origin->probed.frames.items,
+			      origin->probed.frames.count);
+		collector->probed.stack = origin->probed.stack;
 	}
-	kernel_attach(&subject->kernel);
-	if (subject->kernel.tap)
-		subject->probed.served = on_served;
+	kernel_attach(&collector->kernel);
+	if (collector->kernel.perf)
+		collector->probed.served = on_served;
 }
 
 static void on_ending(struct recording_observer *observer, struct thread *thread)
 {
 	struct probes *probes = probes_of(observer);
-	AUTO_FREE struct subject *subject = subject_of(thread);
-	syscall_events_leave(&subject->kernel, false);
-	move_out(subject);
-	kernel_detach(&subject->kernel);
-	for (size_t i = probes->subjects.count; i-- > 0;)
-		if (probes->subjects.items[i] == subject)
-			vector_remove(&probes->subjects, i);
+	AUTO_FREE struct hit_collector *collector = collector_of(thread);
+	syscall_events_leave(&collector->kernel, false);
+	leave_space(collector);
+	kernel_detach(&collector->kernel);
+	for (size_t i = probes->collectors.count; i-- > 0;)
+		if (probes->collectors.items[i] == collector)
+			vector_remove(&probes->collectors, i);
 }
 
 /* The subject stays with the thread from one program to the next. */
 static void on_program_ended(struct recording_observer *observer, struct thread *thread)
 {
-	struct subject *subject = probes_of(observer)->executing = subject_of(thread);
-	move_out(subject);
+	struct hit_collector *collector = probes_of(observer)->executing = collector_of(thread);
+	leave_space(collector);
 }
 
 static void on_executed(struct recording_observer *observer, struct thread *thread)
 {
-	move_in(probes_of(observer)->executing, thread, NULL);
+	enter_space(probes_of(observer)->executing, thread, NULL);
 }
 
 /* Addresses in a hit mean what was mapped when its chunk was written. */
@@ -128,29 +131,29 @@ static void on_unmapping(struct recording_observer *observer, struct thread *thr
 			 struct range range)
 {
 	struct probes *probes = probes_of(observer);
-	struct armed_space *space = subject_of(thread)->space;
+	struct probe_space *space = collector_of(thread)->space;
 	bool known = false;
-	vector_each(placement, &space->placements)
-		known |= range_overlaps(placement->code, range);
+	vector_each(loaded, &space->loaded_files)
+		known |= range_overlaps(loaded->code, range);
 	if (known)
-		collect_space(probes, space, outbox_flush);
+		collect_space(probes, space, collector_flush);
 }
 
 bool probes_need_recording(const struct probes *probes)
 {
-	return probes && (probes->catalog.probes.count || probes->kernel);
+	return probes && (probes->files.probes.count || probes->kernel);
 }
 
 struct error *probes_create(const struct probe_options *options, struct probes **result)
 {
 	struct probes *probes = *result = xcalloc(1, sizeof(*probes));
-	probes->audits = options->leaks.count;
+	probes->checks_leaks = options->leaks.count;
 	probes->keeps_history = !options->events_only;
 	if (options->snapshot_on.count || options->slower_than.count)
 		TRY(triggers_create(options, &probes->triggers));
-	TRY(probe_list_read(&probes->catalog.probes, options));
+	TRY(probe_list_read(&probes->files.probes, options));
 	if (options->events.count)
-		TRY(kernel_create(&options->events, &probes->catalog.routines, actions_fire,
+		TRY(kernel_create(&options->events, &probes->files.routines, actions_fire,
 				  &probes->kernel));
 	if (probes_need_recording(probes) || probes->triggers)
 		return NULL;
@@ -168,9 +171,9 @@ void probes_destroy(struct probes **pointer)
 		return;
 	triggers_destroy(probes->triggers);
 	kernel_destroy(probes->kernel);
-	catalog_deinit(&probes->catalog);
+	probed_files_deinit(&probes->files);
 	map_deinit(&probes->spaces);
-	vector_deinit(&probes->subjects);
+	vector_deinit(&probes->collectors);
 	vector_deinit(&probes->snapshots);
 	free(probes);
 	*pointer = NULL;
@@ -180,16 +183,16 @@ struct error *probes_check(struct probes *probes, struct process *process)
 {
 	if (probes && probes->kernel)
 		TRY(kernel_check(probes->kernel, process_next_thread(process, NULL)));
-	if (!probes || !probes->catalog.probes.count)
+	if (!probes || !probes->files.probes.count)
 		return NULL;
-	arming_open_files(&probes->catalog, process);
-	return catalog_check(&probes->catalog, process);
+	probed_files_open_mapped(&probes->files, process);
+	return probed_files_check(&probes->files, process);
 }
 
 /* Those in the program, and then those in the kernel; NULL past the last. */
 static struct probe *probe_at(const struct probes *probes, size_t index)
 {
-	const probe_list *list = &probes->catalog.probes;
+	const probe_list *list = &probes->files.probes;
 	if (index >= list->count && probes->kernel) {
 		index -= list->count;
 		list = &probes->kernel->probes;
@@ -230,7 +233,7 @@ void probes_begin(struct probes *probes, struct recording *recording, struct pro
 	probes->recording = recording;
 	probes->run_recorder = run_recorder;
 	probes->taker = taker;
-	probes->audits &= !run_recorder;
+	probes->checks_leaks &= !run_recorder;
 	probes->tracing = probes->tracing_wanted = starts_tracing(probes);
 	probes->observer = (struct recording_observer){.started = on_started,
 						       .ending = on_ending,
@@ -242,7 +245,7 @@ void probes_begin(struct probes *probes, struct recording *recording, struct pro
 	if (probes->kernel)
 		tracer_observe(probes->tracer, &stops);
 	if (taker)
-		core_trace_set_extra_chunks(taker->core_trace, outbox_extra_chunks, probes);
+		core_trace_set_extra_chunks(taker->core_trace, collector_extra_chunks, probes);
 	if (run_recorder)
 		run_recorder_keep_history(run_recorder, probes->tracing && probes->keeps_history);
 	tracer_policy(probes->tracer)->all_syscalls |= probes->kernel && probes->kernel->syscalls;
@@ -254,10 +257,10 @@ static void take_hit(struct probe_thread *probed, const struct routine *routine,
 }
 
 /* A real breakpoint may be someone else's too. */
-static bool on_breakpoint(struct subject *subject, struct thread *thread, bool reported)
+static bool on_breakpoint(struct hit_collector *collector, struct thread *thread, bool reported)
 {
-	struct probes *probes = subject->probes;
-	struct probe_thread *probed = &subject->probed;
+	struct probes *probes = collector->probes;
+	struct probe_thread *probed = &collector->probed;
 	const struct user_regs_struct *registers = thread_registers(thread);
 	if (points_at(probed->points, registers->rip) && probed->done.pc != registers->rip) {
 		interpret_point(probed, take_hit);
@@ -265,9 +268,9 @@ static bool on_breakpoint(struct subject *subject, struct thread *thread, bool r
 			probed->done = (struct arrival){registers->rip, registers->rsp};
 	}
 	if (probes->libraries_changed)
-		armed_space_update(subject->space, &probes->catalog, thread_process(thread));
+		probe_space_update(collector->space, &probes->files, thread_process(thread));
 	probes->libraries_changed = false;
-	pid_t tid = subject->tid;
+	pid_t tid = collector->tid;
 	actions_finish(probes);
 	if (!tracer_find_thread(probes->tracer, tid))
 		return true;
@@ -278,13 +281,14 @@ static bool on_breakpoint(struct subject *subject, struct thread *thread, bool r
 
 bool probes_handle(struct probes *probes, const struct event *event)
 {
-	struct subject *subject = probes && event->thread ? subject_of(event->thread) : NULL;
-	if (subject && event->kind == EVENT_SYSCALL_ENTRY)
-		syscall_events_enter(&subject->kernel, event->syscall);
-	else if (subject && event->kind == EVENT_SYSCALL_RETURN)
-		syscall_events_leave(&subject->kernel, true);
-	else if (subject && event->kind == EVENT_BREAKPOINT &&
-		 on_breakpoint(subject, event->thread, event->from_recorder))
+	struct hit_collector *collector =
+		probes && event->thread ? collector_of(event->thread) : NULL;
+	if (collector && event->kind == EVENT_SYSCALL_ENTRY)
+		syscall_events_enter(&collector->kernel, event->syscall);
+	else if (collector && event->kind == EVENT_SYSCALL_RETURN)
+		syscall_events_leave(&collector->kernel, true);
+	else if (collector && event->kind == EVENT_BREAKPOINT &&
+		 on_breakpoint(collector, event->thread, event->from_recorder))
 		return true;
 	if (probes && probes->triggers)
 		triggers_handle(probes->triggers, event);
@@ -298,16 +302,16 @@ uint64_t probes_tick(struct probes *probes)
 	if (!probes)
 		return UINT64_MAX;
 	bool due = probes->run_recorder && clock_nanoseconds() >= probes->next_tick;
-	vector_each(subject, &probes->subjects) {
-		struct armed_space *space = (*subject)->space;
-		if ((*subject)->probed.wants_drain)
-			probe_thread_drain(&(*subject)->probed);
-		if (space->audit && audit_is_full(space->audit))
-			collect_space(probes, space, outbox_collect);
+	vector_each(collector, &probes->collectors) {
+		struct probe_space *space = (*collector)->space;
+		if ((*collector)->probed.wants_drain)
+			probe_thread_drain(&(*collector)->probed);
+		if (space->leak_check && leak_check_is_full(space->leak_check))
+			collect_space(probes, space, collector_drain);
 		if (due)
-			outbox_flush(*subject);
+			collector_flush(*collector);
 		else
-			kernel_drain(&(*subject)->kernel);
+			kernel_drain(&(*collector)->kernel);
 	}
 	actions_finish(probes);
 	if (due)
@@ -320,9 +324,9 @@ void probes_leave(struct probes *probes)
 {
 	if (probes && probes->triggers)
 		triggers_end(probes->triggers);
-	for (size_t i = 0; probes && i < probes->subjects.count; i++) {
-		const struct subject *subject = probes->subjects.items[i];
-		armed_space_release(subject->space, thread_process(subject->probed.thread));
+	for (size_t i = 0; probes && i < probes->collectors.count; i++) {
+		const struct hit_collector *collector = probes->collectors.items[i];
+		probe_space_release(collector->space, thread_process(collector->probed.thread));
 	}
 }
 
@@ -335,5 +339,5 @@ void probes_report(struct probes *probes)
 		if (probe->text.actions[ACTION_COUNT].asked && probe->matched)
 			notice("%s: %" PRIu64 " %s", probe->label, probe->counted,
 			       probe->counted == 1 ? "hit" : "hits");
-	catalog_report(&probes->catalog);
+	probed_files_report(&probes->files);
 }

@@ -31,10 +31,10 @@ const struct option_spec probe_record_option_specs[] = {
 
 /* A call that is left by a jump or an exception never returns, but the code after it may run. The
  * frames that these open sweep its frame away first. */
-static const char sweepers[] =
+static const char unwind_hooks[] =
 	"^(_?setjmp|_?_?sigsetjmp|__cxa_begin_catch|__rust_panic_cleanup)$%return";
 
-static struct error *add_own(probe_list *list, const char *source)
+static struct error *add_internal(probe_list *list, const char *source)
 {
 	TRY(probe_list_add(list, SITE_KERNEL, "--probe", source, xstrdup(source)));
 	struct probe *probe = probe_list_last(list);
@@ -45,7 +45,7 @@ static struct error *add_own(probe_list *list, const char *source)
 /* The dynamic linker calls this function as it loads and unloads libraries. */
 static struct error *add_loader_hook(probe_list *list)
 {
-	TRY(add_own(list, "_dl_debug_state"));
+	TRY(add_internal(list, "_dl_debug_state"));
 	probe_list_last(list)->watches_loader = true;
 	return NULL;
 }
@@ -74,7 +74,7 @@ struct error *probe_list_read(probe_list *list, const struct probe_options *opti
 		TRY(allocators_add(list, *text));
 	if (!list->count)
 		return NULL;
-	TRY(add_own(list, sweepers));
+	TRY(add_internal(list, unwind_hooks));
 	return add_loader_hook(list);
 }
 

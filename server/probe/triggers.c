@@ -7,8 +7,8 @@
 #include "server/probe/triggers.h"
 
 #include "base/clock.h"
-#include "server/probe/arming.h"
 #include "server/probe/points/interpret.h"
+#include "server/probe/probe_space.h"
 
 /* A call that --slower-than is timing. */
 struct timed_call {
@@ -21,10 +21,10 @@ struct timed_call {
 };
 
 struct triggers {
-	struct catalog catalog;
+	struct probed_files files;
 	struct tracer *tracer;
 	struct snapshot_taker *taker;
-	struct map spaces; /* a pid, to its struct armed_space */
+	struct map spaces; /* a pid, to its struct probe_space */
 	VECTOR(struct timed_call) calls;
 	bool ended; /* no trigger will fire again */
 };
@@ -32,7 +32,7 @@ struct triggers {
 struct error *triggers_create(const struct probe_options *options, struct triggers **result)
 {
 	struct triggers *triggers = *result = xcalloc(1, sizeof(*triggers));
-	return probe_list_read_triggers(&triggers->catalog.probes, options);
+	return probe_list_read_triggers(&triggers->files.probes, options);
 }
 
 void triggers_destroy(struct triggers *triggers)
@@ -40,10 +40,10 @@ void triggers_destroy(struct triggers *triggers)
 	if (!triggers)
 		return;
 	for (size_t i = 0; i < triggers->spaces.capacity; i++)
-		armed_space_destroy((void *)(uintptr_t)triggers->spaces.slots[i].value);
+		probe_space_destroy((void *)(uintptr_t)triggers->spaces.slots[i].value);
 	map_deinit(&triggers->spaces);
 	vector_deinit(&triggers->calls);
-	catalog_deinit(&triggers->catalog);
+	probed_files_deinit(&triggers->files);
 	free(triggers);
 }
 
@@ -67,29 +67,29 @@ static void assign_owners(const struct points *points, struct process *process, 
 							     address, 1));
 }
 
-static void update(struct triggers *triggers, struct armed_space *armed, struct process *process)
+static void update(struct triggers *triggers, struct probe_space *space, struct process *process)
 {
-	CLEANUP(map_deinit) struct map before = map_copy(&armed->points.lists);
-	armed_space_update(armed, &triggers->catalog, process);
-	const struct map *tables[] = {&before, &armed->points.lists};
+	CLEANUP(map_deinit) struct map before = map_copy(&space->points.lists);
+	probe_space_update(space, &triggers->files, process);
+	const struct map *tables[] = {&before, &space->points.lists};
 	for (size_t table = 0; table < ARRAY_SIZE(tables); table++)
 		for (size_t i = 0; i < tables[table]->capacity; i++)
 			if (tables[table]->slots[i].value)
-				assign_owners(&armed->points, process, tables[table]->slots[i].key);
+				assign_owners(&space->points, process, tables[table]->slots[i].key);
 }
 
 /* Returns the points of a process, and places them if the process is new. A forked child has its
  * parent's breakpoints, so nothing is done for the child until it hits one. */
-static struct armed_space *space_of(struct triggers *triggers, struct process *process)
+static struct probe_space *space_of(struct triggers *triggers, struct process *process)
 {
-	struct armed_space *armed =
+	struct probe_space *space =
 		(void *)(uintptr_t)map_get(&triggers->spaces, process_pid(process));
-	if (armed)
-		return armed;
-	armed = armed_space_create(process_space(process), false, NULL);
-	map_put(&triggers->spaces, process_pid(process), (uintptr_t)armed);
-	update(triggers, armed, process);
-	return armed;
+	if (space)
+		return space;
+	space = probe_space_create(process_space(process), false, NULL);
+	map_put(&triggers->spaces, process_pid(process), (uintptr_t)space);
+	update(triggers, space, process);
+	return space;
 }
 
 void triggers_begin(struct triggers *triggers, struct process *process,
@@ -116,7 +116,7 @@ static void forget_program(struct triggers *triggers, pid_t pid)
 	for (size_t i = triggers->calls.count; i-- > 0;)
 		if (triggers->calls.items[i].pid == pid)
 			vector_remove(&triggers->calls, i);
-	armed_space_destroy((void *)(uintptr_t)map_get(&triggers->spaces, pid));
+	probe_space_destroy((void *)(uintptr_t)map_get(&triggers->spaces, pid));
 	map_remove(&triggers->spaces, pid);
 }
 
@@ -153,10 +153,10 @@ static void start_timing(struct triggers *triggers, struct points *points, struc
 
 static void on_breakpoint(struct triggers *triggers, struct thread *thread)
 {
-	struct armed_space *armed = space_of(triggers, thread_process(thread));
+	struct probe_space *space = space_of(triggers, thread_process(thread));
 	address_t pc = thread_registers(thread)->rip;
 	close_calls_below(triggers, thread_tid(thread), thread_registers(thread)->rsp);
-	const binding_list *bindings = points_at(&armed->points, pc);
+	const binding_list *bindings = points_at(&space->points, pc);
 	const struct chunk_site *called = NULL;
 	bool libraries_changed = false;
 	for (size_t i = 0; bindings && i < bindings->count; i++) {
@@ -166,13 +166,13 @@ static void on_breakpoint(struct triggers *triggers, struct thread *thread)
 		if (routine->probe->watches_loader)
 			libraries_changed = true;
 		else if (routine->probe->limit)
-			start_timing(triggers, &armed->points, thread, bindings->items[i]);
+			start_timing(triggers, &space->points, thread, bindings->items[i]);
 		/* A function is named in preference to an inlined copy that starts with it. */
 		else if (!called || (!called->function && routine->site.about.function))
 			called = &routine->site.about;
 	}
 	if (libraries_changed)
-		update(triggers, armed, thread_process(thread));
+		update(triggers, space, thread_process(thread));
 	if (!called)
 		return;
 	AUTO_FREE char *reason = xasprintf("snapshot at a call to %s", called->name);
@@ -229,7 +229,7 @@ uint64_t triggers_tick(struct triggers *triggers)
 
 void triggers_end(struct triggers *triggers)
 {
-	vector_each(each, &triggers->catalog.probes) {
+	vector_each(each, &triggers->files.probes) {
 		const struct probe *probe = *each;
 		if (probe->matched || probe->watches_loader)
 			continue;

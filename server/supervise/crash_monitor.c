@@ -13,8 +13,8 @@
 
 /* What is known of a process's end. */
 struct exit_state {
-	bool judged; /* it has been saved, or found not worth it */
-	bool doomed; /* it has been given the signal that should end it */
+	bool decided;          /* it has been saved, or found not worth it */
+	bool signal_delivered; /* it has been given the signal that should end it */
 	siginfo_t last_signal;
 	pid_t signalled_tid;
 };
@@ -27,8 +27,8 @@ struct crash_monitor {
 	struct snapshot_taker taker;
 	struct output output;
 	struct faults faults;
-	struct map endings; /* pid to struct exit_state */
-	uint64_t oom_kills; /* on this machine, at the last look */
+	struct map exit_states; /* pid to struct exit_state */
+	uint64_t oom_kills;     /* on this machine, at the last look */
 	uint64_t snapshots;
 	bool failed;
 };
@@ -53,9 +53,9 @@ void crash_monitor_destroy(struct crash_monitor **pointer)
 	struct crash_monitor *monitor = *pointer;
 	if (!monitor)
 		return;
-	for (size_t i = 0; i < monitor->endings.capacity; i++)
-		free((void *)(uintptr_t)monitor->endings.slots[i].value);
-	map_deinit(&monitor->endings);
+	for (size_t i = 0; i < monitor->exit_states.capacity; i++)
+		free((void *)(uintptr_t)monitor->exit_states.slots[i].value);
+	map_deinit(&monitor->exit_states);
 	faults_deinit(&monitor->faults);
 	output_deinit(&monitor->output);
 	core_trace_destroy(monitor->taker.core_trace);
@@ -87,12 +87,12 @@ void crash_monitor_begin(struct crash_monitor *monitor, struct tracer *tracer,
 
 static struct exit_state *exit_state_of(struct crash_monitor *monitor, pid_t pid)
 {
-	struct exit_state *ending = (void *)(uintptr_t)map_get(&monitor->endings, pid);
-	if (!ending) {
-		ending = xcalloc(1, sizeof(*ending));
-		map_put(&monitor->endings, pid, (uintptr_t)ending);
+	struct exit_state *state = (void *)(uintptr_t)map_get(&monitor->exit_states, pid);
+	if (!state) {
+		state = xcalloc(1, sizeof(*state));
+		map_put(&monitor->exit_states, pid, (uintptr_t)state);
 	}
-	return ending;
+	return state;
 }
 
 /* Returns whether the core was written. */
@@ -194,7 +194,7 @@ static void crash(struct crash_monitor *monitor, struct thread *thread, const si
 	if (save(monitor, &snapshot) && !monitor->options->kernel_core)
 		forbid_kernel_core(process_pid(process));
 	*exit_state_of(monitor, process_pid(process)) =
-		(struct exit_state){.judged = true, .doomed = true};
+		(struct exit_state){.decided = true, .signal_delivered = true};
 	thread_resume(thread, &(struct resume){.step = true, .signal = info->si_signo});
 }
 
@@ -204,9 +204,9 @@ static bool on_signal(struct crash_monitor *monitor, const struct event *event)
 	if (error_report(thread_read_siginfo(event->thread, &info)))
 		return false;
 	if (!signal_dumps_core(event->signal)) {
-		struct exit_state *ending = exit_state_of(monitor, event->pid);
-		ending->last_signal = info;
-		ending->signalled_tid = event->tid;
+		struct exit_state *state = exit_state_of(monitor, event->pid);
+		state->last_signal = info;
+		state->signalled_tid = event->tid;
 		return false;
 	}
 	enum disposition disposition = signal_disposition(event->tid, event->signal);
@@ -243,14 +243,14 @@ static const struct fault *find_unfinished_fault(struct crash_monitor *monitor,
 	return NULL;
 }
 
-enum verdict {
+enum save_decision {
 	NOT_WORTH_SAVING,
 	SAVE_AS_SNAPSHOT,
 	SAVE_ALWAYS
 };
 
 /* Parents kill their children, and pipes close, in the ordinary course of things. */
-static enum verdict judge_status(struct crash_monitor *monitor, pid_t pid, int status)
+static enum save_decision decide_by_status(struct crash_monitor *monitor, pid_t pid, int status)
 {
 	int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
 	bool first = pid == monitor->first;
@@ -269,18 +269,18 @@ static enum verdict judge_status(struct crash_monitor *monitor, pid_t pid, int s
 
 /* Puts first the thread that ended the process. */
 static void find_cause(struct crash_monitor *monitor, struct process *process,
-		       const struct exit_state *ending, struct snapshot *snapshot, siginfo_t *info)
+		       const struct exit_state *state, struct snapshot *snapshot, siginfo_t *info)
 {
 	if (WIFSIGNALED(snapshot->status)) {
-		bool seen = ending->last_signal.si_signo == WTERMSIG(snapshot->status);
-		*info = seen ? ending->last_signal
+		bool seen = state->last_signal.si_signo == WTERMSIG(snapshot->status);
+		*info = seen ? state->last_signal
 			     : (siginfo_t){.si_signo = WTERMSIG(snapshot->status)};
 		snapshot->signal = info;
 		snapshot->without_memory = info->si_signo == SIGKILL;
 		if (!signal_dumps_core(info->si_signo) || !snapshot->thread)
 			snapshot->thread =
 				pause_for(monitor, process,
-					  seen ? ending->signalled_tid : process_pid(process));
+					  seen ? state->signalled_tid : process_pid(process));
 		return;
 	}
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
@@ -290,27 +290,27 @@ static void find_cause(struct crash_monitor *monitor, struct process *process,
 
 /* Comes for the first thread to be seen on its way out with the whole process. The others stop at
  * the same point, with the memory still there. */
-static void judge_end(struct crash_monitor *monitor, const struct event *event,
-		      struct exit_state *ending)
+static void decide_at_end(struct crash_monitor *monitor, const struct event *event,
+			  struct exit_state *state)
 {
 	struct process *process = thread_process(event->thread);
-	enum verdict verdict = judge_status(monitor, event->pid, event->status);
-	if (verdict == NOT_WORTH_SAVING && !faults_any(&monitor->faults, event->pid))
+	enum save_decision decision = decide_by_status(monitor, event->pid, event->status);
+	if (decision == NOT_WORTH_SAVING && !faults_any(&monitor->faults, event->pid))
 		return;
 	process_pause(process);
 	struct snapshot snapshot = {tracer_find_thread(monitor->tracer, event->tid), .ends = true,
 				    .status = event->status};
 	siginfo_t info;
-	find_cause(monitor, process, ending, &snapshot, &info);
+	find_cause(monitor, process, state, &snapshot, &info);
 	if (!snapshot.thread)
 		return;
 	const struct fault *fault = find_unfinished_fault(monitor, &snapshot);
 	if (fault)
 		snapshot.thread = tracer_find_thread(monitor->tracer, fault->tid);
 	AUTO_FREE char *reason = explain(&snapshot, fault);
-	if (fault || verdict == SAVE_ALWAYS)
+	if (fault || decision == SAVE_ALWAYS)
 		save(monitor, &snapshot);
-	else if (verdict == SAVE_AS_SNAPSHOT)
+	else if (decision == SAVE_AS_SNAPSHOT)
 		save_bounded(monitor, &snapshot);
 }
 
@@ -319,27 +319,28 @@ static void on_exiting(struct crash_monitor *monitor, const struct event *event)
 	struct process *process = thread_process(event->thread);
 	bool alone = !process_next_thread(process, process_next_thread(process, NULL));
 	if (alone || thread_registers(event->thread)->orig_rax != SYS_exit) {
-		struct exit_state *ending = exit_state_of(monitor, event->pid);
-		if (!ending->judged)
-			judge_end(monitor, event, ending);
-		ending->judged = true;
-		ending->doomed = false;
+		struct exit_state *state = exit_state_of(monitor, event->pid);
+		if (!state->decided)
+			decide_at_end(monitor, event, state);
+		state->decided = true;
+		state->signal_delivered = false;
 	}
 	faults_forget(&monitor->faults, event->pid, event->tid);
 }
 
 static void forget_program(struct crash_monitor *monitor, pid_t pid)
 {
-	free((void *)(uintptr_t)map_get(&monitor->endings, pid));
-	map_remove(&monitor->endings, pid);
+	free((void *)(uintptr_t)map_get(&monitor->exit_states, pid));
+	map_remove(&monitor->exit_states, pid);
 	faults_forget(&monitor->faults, pid, 0);
 }
 
 /* The first process of a pid namespace outlives fatal signals for as long as it is traced. */
 static bool release_survivor(struct crash_monitor *monitor, const struct event *event)
 {
-	const struct exit_state *ending = (void *)(uintptr_t)map_get(&monitor->endings, event->pid);
-	if (!ending || !ending->doomed ||
+	const struct exit_state *state =
+		(void *)(uintptr_t)map_get(&monitor->exit_states, event->pid);
+	if (!state || !state->signal_delivered ||
 	    (event->kind != EVENT_SIGNAL && event->kind != EVENT_STEPPED))
 		return false;
 	thread_resume(event->thread,
@@ -366,8 +367,8 @@ bool crash_monitor_handle(struct crash_monitor *monitor, const struct event *eve
 		forget_program(monitor, event->pid);
 		break;
 	case EVENT_EXITED:
-		if (!exit_state_of(monitor, event->pid)->judged &&
-		    judge_status(monitor, event->pid, event->status) == SAVE_ALWAYS)
+		if (!exit_state_of(monitor, event->pid)->decided &&
+		    decide_by_status(monitor, event->pid, event->status) == SAVE_ALWAYS)
 			notice("process %d ended out of sight, and is not saved. LeakSanitizer "
 			       "makes trstub let go early; ASAN_OPTIONS=detect_leaks=0 turns it "
 			       "off",

@@ -133,9 +133,9 @@ static struct error *take_process(struct supervisor *self, const struct supervis
 	if (self->own_signal)
 		relay_reserve(&self->relay, self->own_signal);
 	if (options->pid) {
-		static const int farewells[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
-		for (size_t i = 0; i < ARRAY_SIZE(farewells); i++)
-			relay_reserve(&self->relay, farewells[i]);
+		static const int detach_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+		for (size_t i = 0; i < ARRAY_SIZE(detach_signals); i++)
+			relay_reserve(&self->relay, detach_signals[i]);
 		return tracer_attach(self->tracer, options->pid, process);
 	}
 	struct launch launch = {.argv = argv, .stdio = {-1, -1, -1}, .dies_with_tracer = true};
@@ -146,7 +146,7 @@ static struct error *take_process(struct supervisor *self, const struct supervis
 }
 
 /* Returns only if the program can be traced without harm, or cannot be run at all. */
-static struct error *stand_aside_if_privileged(char *const *argv)
+static struct error *exec_if_privileged(char *const *argv)
 {
 	AUTO_FREE char *path = NULL;
 	error_free(program_find(argv[0], NULL, &path));
@@ -177,7 +177,7 @@ static struct error *start(struct supervisor *self, const struct supervision *op
 {
 	TRY(probes_create(&options->probes, &self->probes));
 	if (!options->pid)
-		TRY(stand_aside_if_privileged(argv));
+		TRY(exec_if_privileged(argv));
 	if (probes_need_recording(self->probes) && options->threads)
 		return usage_error("probes need every thread recorded; leave out --threads, and "
 				   "choose with trview's --tid");
@@ -206,7 +206,7 @@ static struct error *start(struct supervisor *self, const struct supervision *op
 }
 
 /* Nothing is saved, since that would take more of what has run out. */
-static struct error *give_way(struct supervisor *self, bool attached)
+static struct error *let_go_for_shortage(struct supervisor *self, bool attached)
 {
 	static const struct supervisor_hooks no_hooks;
 	if (self->hooks->leave)
@@ -223,15 +223,15 @@ static struct error *give_way(struct supervisor *self, bool attached)
 	return follow(self, NO_DEADLINE, has_ended);
 }
 
-static struct error *see_through(struct supervisor *self, const struct supervision *options,
-				 char *const *argv)
+static struct error *supervise_to_end(struct supervisor *self, const struct supervision *options,
+				      char *const *argv)
 {
 	TRY(start(self, options, argv));
 	uint64_t now = clock_nanoseconds();
 	bool limited = options->duration && options->duration < NO_DEADLINE - now;
 	TRY(follow(self, limited ? now + options->duration : NO_DEADLINE, is_over));
 	if (!self->ended && shortage_reached())
-		return give_way(self, options->pid);
+		return let_go_for_shortage(self, options->pid);
 	if (self->ended && self->awaits_others)
 		TRY(follow(self, clock_nanoseconds() + STRAGGLER_WAIT, has_no_process));
 	const char *why = self->stop_reason ? self->stop_reason : "--duration is over";
@@ -248,7 +248,7 @@ struct error *supervise(struct supervisor *self, const struct supervision *optio
 			char *const *argv)
 {
 	self->relay.fd = -1;
-	struct error *error = see_through(self, options, argv);
+	struct error *error = supervise_to_end(self, options, argv);
 	tracer_destroy(self->tracer);
 	thread_choice_destroy(self->choice);
 	recording_destroy(self->recording);

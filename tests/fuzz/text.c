@@ -46,11 +46,11 @@ static void compile_and_run(const probe_list *probes)
 	struct probed_file file = {binary, binary->path};
 	routine_list routines = {0};
 	vector_each(probe, probes) {
-		CLEANUP(spot_list_deinit) spot_list spots = {0};
-		if (where_admits(&(*probe)->where, binary))
-			error_report(where_find(&(*probe)->where, binary, NULL, NULL, &spots));
-		vector_each(spot, &spots)
-			error_report(build_routines(&routines, &file, *probe, spot));
+		CLEANUP(location_list_deinit) location_list locations = {0};
+		if (where_includes_file(&(*probe)->where, binary))
+			error_report(where_find(&(*probe)->where, binary, NULL, NULL, &locations));
+		vector_each(location, &locations)
+			error_report(build_routines(&routines, &file, *probe, location));
 	}
 	CLEANUP(buffer_deinit) struct buffer hit = {0};
 	vector_each(routine, &routines)
@@ -58,7 +58,7 @@ static void compile_and_run(const probe_list *probes)
 				  &hit);
 	routines_truncate(&routines, 0);
 	vector_deinit(&routines);
-	vector_deinit(&file.armed);
+	vector_deinit(&file.placed_routines);
 	map_deinit(&file.arguments);
 	map_deinit(&file.results);
 	map_deinit(&file.entries);

@@ -111,7 +111,8 @@ void binary_load_units(struct binary *binary)
 	Dwarf_Addr bias;
 	Dwarf *dwarf = module_dwarf(&binary->module, &bias);
 	for (struct module_unit next = {0}; module_next_unit(&binary->module, dwarf, &next);)
-		vector_push(&binary->units, (struct unit){.top = next.top, .body = next.body});
+		vector_push(&binary->units,
+			    (struct binary_unit){.top = next.top, .body = next.body});
 }
 
 const char *die_name(Dwarf_Die *die)
@@ -152,7 +153,7 @@ bool die_entry(Dwarf_Die *die, uint64_t *pc)
 	return (dwarf_entrypc(die, pc) == 0 || dwarf_ranges(die, 0, &base, pc, &end) > 0) && *pc;
 }
 
-static void index_functions(struct unit *unit, Dwarf_Die *parent, unsigned depth)
+static void index_functions(struct binary_unit *unit, Dwarf_Die *parent, unsigned depth)
 {
 	die_each(child, parent)
 	{
@@ -168,7 +169,7 @@ static void index_functions(struct unit *unit, Dwarf_Die *parent, unsigned depth
 	}
 }
 
-static bool find_function(struct unit *unit, uint64_t pc, Dwarf_Die *function)
+static bool find_function(struct binary_unit *unit, uint64_t pc, Dwarf_Die *function)
 {
 	if (dwarf_haspc(&unit->top, pc) <= 0)
 		return false;
@@ -204,7 +205,7 @@ static void descend(struct scope *scope, Dwarf_Die *goal)
 	}
 }
 
-static bool enter_unit(struct scope *scope, struct unit *unit, Dwarf_Die *goal)
+static bool enter_unit(struct scope *scope, struct binary_unit *unit, Dwarf_Die *goal)
 {
 	Dwarf_Die function;
 	if (!find_function(unit, scope->pc, &function))
@@ -225,7 +226,8 @@ struct scope scope_at(struct binary *binary, uint64_t pc)
 	return scope;
 }
 
-struct scope scope_of_copy(struct binary *binary, struct unit *unit, Dwarf_Die *copy, uint64_t pc)
+struct scope scope_of_copy(struct binary *binary, struct binary_unit *unit, Dwarf_Die *copy,
+			   uint64_t pc)
 {
 	struct scope scope = {binary, pc};
 	enter_unit(&scope, unit, copy);

@@ -20,7 +20,7 @@ struct unit_function {
 	Dwarf_Die die;
 };
 
-struct unit {
+struct binary_unit {
 	Dwarf_Die top;  /* which has the lines and the ranges */
 	Dwarf_Die body; /* which has the rest; another only in split DWARF */
 	bool indexed;
@@ -34,15 +34,15 @@ struct binary {
 	VECTOR(struct binary_symbol) symbols; /* those defined, by address */
 	VECTOR(const char *) imports;
 	bool has_units;
-	VECTOR(struct unit) units;
+	VECTOR(struct binary_unit) units;
 };
 
 /* Where code stands in the source: the function, and the blocks and inlined copies inside it. */
 struct scope {
 	struct binary *binary;
 	uint64_t pc;
-	struct unit *unit;      /* NULL if there is no debug information here */
-	VECTOR(Dwarf_Die) dies; /* outermost first */
+	struct binary_unit *unit; /* NULL if there is no debug information here */
+	VECTOR(Dwarf_Die) dies;   /* outermost first */
 };
 
 /* `sysroot` may be NULL. Sets `*binary` even on failure. */
@@ -70,7 +70,8 @@ void binary_load_units(struct binary *binary);
 
 struct scope scope_at(struct binary *binary, uint64_t pc);
 /* The same, ending at a given inlined copy, whose code need not hold the pc. */
-struct scope scope_of_copy(struct binary *binary, struct unit *unit, Dwarf_Die *copy, uint64_t pc);
+struct scope scope_of_copy(struct binary *binary, struct binary_unit *unit, Dwarf_Die *copy,
+			   uint64_t pc);
 void scope_deinit(struct scope *scope);
 
 /* Where a function or an inlined copy is entered. */

@@ -14,7 +14,7 @@
 #define MAX_FIELDS (SITE_MAX_FIELDS - 2)
 #define MAX_CODE_BYTES UINT16_MAX
 
-struct listing {
+struct variable_walk {
 	struct compiler *compiler;
 	struct routine *routine;
 	bool locals;
@@ -143,7 +143,7 @@ static void start_field(struct compiler *compiler, struct buffer *code)
 
 static bool add_variable(void *context, Dwarf_Die *variable)
 {
-	const struct listing *listing = context;
+	const struct variable_walk *listing = context;
 	struct compiler *compiler = listing->compiler;
 	CLEANUP(buffer_deinit) struct buffer code = {0};
 	start_field(compiler, &code);
@@ -167,30 +167,30 @@ static bool add_variable(void *context, Dwarf_Die *variable)
 
 void compile_parameters(struct compiler *compiler, struct routine *routine)
 {
-	scope_visit(compiler->scope, add_variable, &(struct listing){compiler, routine});
+	scope_visit(compiler->scope, add_variable, &(struct variable_walk){compiler, routine});
 }
 
-void compile_givens(struct compiler *compiler, struct routine *routine)
+void compile_event_args(struct compiler *compiler, struct routine *routine)
 {
-	vector_each(given, compiler->givens) {
+	vector_each(arg, compiler->event_args) {
 		CLEANUP(buffer_deinit) struct buffer code = {0};
 		start_field(compiler, &code);
 		struct value value;
-		error_free(value_named(compiler, &(struct node){NODE_NAME, .text = given->name},
-				       &value));
-		add_value(compiler, routine, given->name, value, 1);
+		error_free(value_named(
+			compiler, &(struct syntax_node){NODE_NAME, .text = arg->name}, &value));
+		add_value(compiler, routine, arg->name, value, 1);
 	}
 }
 
 static struct error *compile_field(struct compiler *compiler, struct routine *routine,
 				   const struct named_expression *field)
 {
-	const struct node *node = field->node;
+	const struct syntax_node *node = field->node;
 	bool all = node->kind == NODE_SPECIAL && !strcmp(node->text, "vars") && !compiler->opener;
 	if (compiler->scope &&
 	    (all || (node->kind == NODE_SPECIAL && !strcmp(node->text, "params")))) {
 		scope_visit(compiler->scope, add_variable,
-			    &(struct listing){compiler, routine, all, 1});
+			    &(struct variable_walk){compiler, routine, all, 1});
 		return NULL;
 	}
 	CLEANUP(buffer_deinit) struct buffer code = {0};

@@ -9,4 +9,4 @@ struct error *compile_probe(struct compiler *compiler, struct routine *routine) 
 /* A field for each parameter of the scope's function. */
 void compile_parameters(struct compiler *compiler, struct routine *routine);
 /* A field for each of the givens. */
-void compile_givens(struct compiler *compiler, struct routine *routine);
+void compile_event_args(struct compiler *compiler, struct routine *routine);

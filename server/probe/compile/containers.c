@@ -2,7 +2,7 @@
 
 #define MAX_NESTING 12
 
-static const struct layout {
+static const struct container_layout {
 	const char *prefix; /* of the type's name */
 	enum container_kind kind;
 	const char *start;
@@ -58,7 +58,7 @@ static struct type element_of(Dwarf_Die *die, const struct member *start)
 	return type_target(&start->type);
 }
 
-static bool fits(const struct layout *layout, Dwarf_Die *die)
+static bool fits(const struct container_layout *layout, Dwarf_Die *die)
 {
 	const char *name = die_name(die);
 	size_t length = strlen(layout->prefix);
@@ -70,7 +70,7 @@ static bool fits(const struct layout *layout, Dwarf_Die *die)
 struct container container_of_type(const struct type *type)
 {
 	Dwarf_Die die = type->die;
-	for (const struct layout *layout = layouts;
+	for (const struct container_layout *layout = layouts;
 	     type->kind == TYPE_STRUCT && layout < layouts + ARRAY_SIZE(layouts); layout++) {
 		struct container found = {layout->kind,
 					  .count_name = layout->is_rust ? "len" : "size"};

@@ -31,7 +31,7 @@ static const struct binary_operator operators[] = {
 	 true},
 };
 
-static struct error *refuse(const struct compiler *compiler, const struct node *node,
+static struct error *refuse(const struct compiler *compiler, const struct syntax_node *node,
 			    const char *cause)
 {
 	return probe_text_error(compiler->text, node->column, "%s", cause);
@@ -76,7 +76,7 @@ bool expression_address_of_bytes(struct compiler *compiler, struct value *value,
 }
 
 /* Leaves a number on the stack. An array gives its address. */
-static struct error *compile_scalar(struct compiler *compiler, const struct node *node,
+static struct error *compile_scalar(struct compiler *compiler, const struct syntax_node *node,
 				    struct value *value)
 {
 	TRY(expression_compile(compiler, node, value));
@@ -91,7 +91,7 @@ static struct error *compile_scalar(struct compiler *compiler, const struct node
 	return NULL;
 }
 
-static struct error *compile_integer(struct compiler *compiler, const struct node *node,
+static struct error *compile_integer(struct compiler *compiler, const struct syntax_node *node,
 				     struct value *value)
 {
 	TRY(compile_scalar(compiler, node, value));
@@ -100,13 +100,13 @@ static struct error *compile_integer(struct compiler *compiler, const struct nod
 		       : NULL;
 }
 
-struct error *expression_compile_truth(struct compiler *compiler, const struct node *node)
+struct error *expression_compile_truth(struct compiler *compiler, const struct syntax_node *node)
 {
 	struct value value;
 	return compile_integer(compiler, node, &value);
 }
 
-static struct error *compile_member(struct compiler *compiler, const struct node *node,
+static struct error *compile_member(struct compiler *compiler, const struct syntax_node *node,
 				    struct value *value)
 {
 	TRY(expression_compile(compiler, node->left, value));
@@ -139,7 +139,8 @@ static struct error *compile_member(struct compiler *compiler, const struct node
 	return NULL;
 }
 
-static struct error *follow(struct compiler *compiler, const struct node *node, struct value *value)
+static struct error *follow(struct compiler *compiler, const struct syntax_node *node,
+			    struct value *value)
 {
 	if (value->type.kind == TYPE_ARRAY)
 		value->type = type_target(&value->type);
@@ -153,7 +154,7 @@ static struct error *follow(struct compiler *compiler, const struct node *node, 
 }
 
 /* An index out of bounds gives a null address, and so a fault. */
-static struct error *compile_element(struct compiler *compiler, const struct node *node,
+static struct error *compile_element(struct compiler *compiler, const struct syntax_node *node,
 				     const struct container *container, struct value *value)
 {
 	container_load(compiler, container, *value);
@@ -165,7 +166,7 @@ static struct error *compile_element(struct compiler *compiler, const struct nod
 	return NULL;
 }
 
-static struct error *compile_index(struct compiler *compiler, const struct node *node,
+static struct error *compile_index(struct compiler *compiler, const struct syntax_node *node,
 				   struct value *value)
 {
 	TRY(expression_compile(compiler, node->left, value));
@@ -188,7 +189,7 @@ static struct error *compile_index(struct compiler *compiler, const struct node 
 	return NULL;
 }
 
-static struct error *compile_unary(struct compiler *compiler, const struct node *node,
+static struct error *compile_unary(struct compiler *compiler, const struct syntax_node *node,
 				   struct value *value)
 {
 	char sign = node->text[0];
@@ -210,7 +211,7 @@ static struct error *compile_unary(struct compiler *compiler, const struct node 
 	return NULL;
 }
 
-static struct error *compile_format(struct compiler *compiler, const struct node *node,
+static struct error *compile_format(struct compiler *compiler, const struct syntax_node *node,
 				    struct value *value)
 {
 	TRY(expression_compile(compiler, node->left, value));
@@ -231,7 +232,7 @@ static struct error *compile_format(struct compiler *compiler, const struct node
 	return NULL;
 }
 
-static struct error *compile_cast(struct compiler *compiler, const struct node *node,
+static struct error *compile_cast(struct compiler *compiler, const struct syntax_node *node,
 				  struct value *value)
 {
 	TRY(compile_integer(compiler, node->left, value));
@@ -242,7 +243,7 @@ static struct error *compile_cast(struct compiler *compiler, const struct node *
 	return NULL;
 }
 
-static struct error *compile_logic(struct compiler *compiler, const struct node *node)
+static struct error *compile_logic(struct compiler *compiler, const struct syntax_node *node)
 {
 	struct buffer *code = compiler->code;
 	TRY(expression_compile_truth(compiler, node->left));
@@ -257,11 +258,11 @@ static struct error *compile_logic(struct compiler *compiler, const struct node 
 	return NULL;
 }
 
-static struct error *compile_match(struct compiler *compiler, const struct node *node)
+static struct error *compile_match(struct compiler *compiler, const struct syntax_node *node)
 {
 	bool is_glob = strchr(node->text, '~'), reversed = node->left->kind == NODE_STRING;
-	const struct node *subject = reversed ? node->right : node->left;
-	const struct node *pattern = reversed ? node->left : node->right;
+	const struct syntax_node *subject = reversed ? node->right : node->left;
+	const struct syntax_node *pattern = reversed ? node->left : node->right;
 	if (!is_glob && strcmp(node->text, "==") != 0 && strcmp(node->text, "!=") != 0)
 		return refuse(compiler, node, "strings are compared with ==, !=, ~ or !~");
 	if (!pattern->text || (pattern->kind != NODE_STRING && pattern->kind != NODE_NUMBER))
@@ -276,7 +277,7 @@ static struct error *compile_match(struct compiler *compiler, const struct node 
 	return NULL;
 }
 
-static bool is_literal(const struct node *node, double *number)
+static bool is_literal(const struct syntax_node *node, double *number)
 {
 	bool negative = node->kind == NODE_UNARY && node->text[0] == '-';
 	node = negative ? node->left : node;
@@ -293,7 +294,7 @@ static void order_float(struct buffer *code, unsigned size)
 	     OP_PICK, 1, OP_BIT_XOR, OP_SWAP, OP_SUB);
 }
 
-static struct error *compile_second_float(struct compiler *compiler, const struct node *node,
+static struct error *compile_second_float(struct compiler *compiler, const struct syntax_node *node,
 					  const struct type *first)
 {
 	order_float(compiler->code, first->size);
@@ -325,7 +326,7 @@ static struct type convert(struct buffer *code, struct type left, struct type ri
 	return type_integer(size, is_signed);
 }
 
-static struct error *compile_arithmetic(struct compiler *compiler, const struct node *node,
+static struct error *compile_arithmetic(struct compiler *compiler, const struct syntax_node *node,
 					struct value *value)
 {
 	const struct binary_operator *how = operators;
@@ -334,7 +335,7 @@ static struct error *compile_arithmetic(struct compiler *compiler, const struct 
 	/* A number that is compared takes its type from the other side, which must come first. */
 	double unused;
 	bool reversed = how->compares && is_literal(node->left, &unused);
-	const struct node *second = reversed ? node->left : node->right;
+	const struct syntax_node *second = reversed ? node->left : node->right;
 	struct value left, right;
 	TRY((how->compares ? compile_scalar : compile_integer)(
 		compiler, reversed ? node->right : node->left, &left));
@@ -367,7 +368,7 @@ static struct error *compile_arithmetic(struct compiler *compiler, const struct 
 	return NULL;
 }
 
-static struct error *compile_binary(struct compiler *compiler, const struct node *node,
+static struct error *compile_binary(struct compiler *compiler, const struct syntax_node *node,
 				    struct value *value)
 {
 	*value = on_stack(type_integer(4, true));
@@ -380,7 +381,8 @@ static struct error *compile_binary(struct compiler *compiler, const struct node
 }
 
 /* A condition may use the name that a value was given before it. */
-static const struct node *find_alias(const struct probe_text *text, const struct node *node)
+static const struct syntax_node *find_alias(const struct probe_text *text,
+					    const struct syntax_node *node)
 {
 	vector_each(field, &text->fields)
 		if (text->condition && node->column >= text->condition_column &&
@@ -389,10 +391,10 @@ static const struct node *find_alias(const struct probe_text *text, const struct
 	return NULL;
 }
 
-static struct error *compile_node(struct compiler *compiler, const struct node *node,
+static struct error *compile_node(struct compiler *compiler, const struct syntax_node *node,
 				  struct value *value)
 {
-	const struct node *alias;
+	const struct syntax_node *alias;
 	*value = on_stack(type_raw());
 	switch (node->kind) {
 	case NODE_NUMBER:
@@ -430,7 +432,7 @@ static struct error *compile_node(struct compiler *compiler, const struct node *
 	}
 }
 
-struct error *expression_compile(struct compiler *compiler, const struct node *node,
+struct error *expression_compile(struct compiler *compiler, const struct syntax_node *node,
 				 struct value *value)
 {
 	TRY(compile_node(compiler, node, value));

@@ -4,14 +4,14 @@ libserver_a_SOURCES += \
 	server/probe/compile/compile.c server/probe/compile/compile.h \
 	server/probe/compile/containers.c server/probe/compile/containers.h \
 	server/probe/compile/expression.c server/probe/compile/expression.h \
-	server/probe/compile/location.c server/probe/compile/location.h \
 	server/probe/compile/names.c \
 	server/probe/compile/result.c server/probe/compile/result.h \
 	server/probe/compile/routine.c server/probe/compile/routine.h \
 	server/probe/compile/signatures.c server/probe/compile/signatures.h \
 	server/probe/compile/syntax.c server/probe/compile/syntax.h \
 	server/probe/compile/types.c server/probe/compile/types.h \
-	server/probe/compile/value.c server/probe/compile/value.h
+	server/probe/compile/value.c server/probe/compile/value.h \
+	server/probe/compile/variable_location.c server/probe/compile/variable_location.h
 
 # The names of system calls, by number, from the kernel's headers.
 server/probe/compile/signatures.$(OBJEXT): syscall_names.inc

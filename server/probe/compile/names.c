@@ -5,7 +5,7 @@
 
 #define MAX_NESTING 16
 
-struct search {
+struct name_search {
 	const char *name;
 	struct nearest *nearest;
 	Dwarf_Die found;
@@ -93,7 +93,7 @@ bool scope_visit(const struct scope *scope, variable_visitor *visit, void *conte
 
 static bool try_variable(void *context, Dwarf_Die *variable)
 {
-	struct search *search = context;
+	struct name_search *search = context;
 	const char *name = die_name(variable);
 	nearest_offer(search->nearest, name);
 	if (!name || strcmp(name, search->name) != 0)
@@ -110,7 +110,7 @@ static bool try_variable(void *context, Dwarf_Die *variable)
 }
 
 /* A variable or an enumerator. Scopes that are given must match, and others need not be. */
-static bool find_global(struct search *search, Dwarf_Die *parent, unsigned depth)
+static bool find_global(struct name_search *search, Dwarf_Die *parent, unsigned depth)
 {
 	die_each(child, parent)
 	{
@@ -141,7 +141,7 @@ static bool ends_with_scoped(const char *name, const char *tail)
 }
 
 /* A static member, named with its class, has a definition elsewhere that its symbol leads to. */
-static bool find_static_member(struct binary *binary, struct search *search)
+static bool find_static_member(struct binary *binary, struct name_search *search)
 {
 	const char *whole = search->name, *last = strrchr(whole, ':');
 	bool found = false;
@@ -157,7 +157,7 @@ static bool find_static_member(struct binary *binary, struct search *search)
 	return found;
 }
 
-static bool find_in_file(struct compiler *compiler, struct search *search, struct value *value)
+static bool find_in_file(struct compiler *compiler, struct name_search *search, struct value *value)
 {
 	struct binary *binary = compiler->scope->binary;
 	bool found = compiler->scope->unit && find_global(search, &compiler->scope->unit->body, 0);
@@ -208,11 +208,11 @@ static bool find_errno(struct compiler *compiler, const char *name, struct value
 	return true;
 }
 
-static bool find_member_of_this(struct compiler *compiler, const struct search *wanted,
+static bool find_member_of_this(struct compiler *compiler, const struct name_search *wanted,
 				struct value *value)
 {
 	CLEANUP(nearest_deinit) struct nearest ignored = {""};
-	struct search search = {"this", &ignored};
+	struct name_search search = {"this", &ignored};
 	struct member member;
 	if (!scope_visit(compiler->scope, try_variable, &search))
 		return false;
@@ -278,7 +278,7 @@ static bool find_argument(struct compiler *compiler, const char *name, struct va
 	return true;
 }
 
-static struct error *find_result(struct compiler *compiler, const struct node *node,
+static struct error *find_result(struct compiler *compiler, const struct syntax_node *node,
 				 struct value *value)
 {
 	if (!compiler->opener)
@@ -303,17 +303,18 @@ static bool find_register(struct compiler *compiler, const char *name, struct va
 	return true;
 }
 
-static bool find_given(struct compiler *compiler, struct search *search, struct value *value)
+static bool find_event_arg(struct compiler *compiler, struct name_search *search,
+			   struct value *value)
 {
-	for (size_t i = 0; compiler->givens && i < compiler->givens->count; i++) {
-		const struct given *given = &compiler->givens->items[i];
-		nearest_offer(search->nearest, given->name);
-		if (strcmp(given->name, search->name) != 0)
+	for (size_t i = 0; compiler->event_args && i < compiler->event_args->count; i++) {
+		const struct event_arg *arg = &compiler->event_args->items[i];
+		nearest_offer(search->nearest, arg->name);
+		if (strcmp(arg->name, search->name) != 0)
 			continue;
-		compiler->absent |= !given->code.size;
-		if (given->code.size)
-			buffer_append(compiler->code, given->code.data, given->code.size);
-		*value = given->value;
+		compiler->absent |= !arg->code.size;
+		if (arg->code.size)
+			buffer_append(compiler->code, arg->code.data, arg->code.size);
+		*value = arg->value;
 		return true;
 	}
 	return false;
@@ -330,8 +331,8 @@ static bool find_constant(struct compiler *compiler, const char *name, struct va
 	return true;
 }
 
-static struct error *take_local(struct compiler *compiler, const struct node *node, Dwarf_Die *die,
-				struct value *value)
+static struct error *take_local(struct compiler *compiler, const struct syntax_node *node,
+				Dwarf_Die *die, struct value *value)
 {
 	if (compiler->opener && dwarf_tag(die) != DW_TAG_formal_parameter)
 		return probe_text_error(
@@ -342,16 +343,17 @@ static struct error *take_local(struct compiler *compiler, const struct node *no
 	return NULL;
 }
 
-struct error *value_named(struct compiler *compiler, const struct node *node, struct value *value)
+struct error *value_named(struct compiler *compiler, const struct syntax_node *node,
+			  struct value *value)
 {
 	const struct scope *scope = compiler->scope;
 	const char *name = node->text;
 	bool special = node->kind == NODE_SPECIAL;
 	CLEANUP(nearest_deinit) struct nearest nearest = {name};
-	struct search search = {name, &nearest};
-	if (find_given(compiler, &search, value) || find_constant(compiler, name, value))
+	struct name_search search = {name, &nearest};
+	if (find_event_arg(compiler, &search, value) || find_constant(compiler, name, value))
 		return NULL;
-	if (!scope || (compiler->givens && numbered(name, "arg")))
+	if (!scope || (compiler->event_args && numbered(name, "arg")))
 		return probe_text_error(compiler->text, node->column, "%s has no field '%s'%s",
 					compiler->text->where, name,
 					nearest_advice(&nearest, true));

@@ -6,7 +6,7 @@
 #define REGISTER_BYTES 8
 #define MOST_IN_REGISTERS 16
 
-struct passing {
+struct result_passing {
 	bool in_memory;
 	bool unknown;
 	bool integer[2]; /* for each eight bytes: it holds more than floating-point numbers */
@@ -30,7 +30,7 @@ static bool copies(Dwarf_Die *method, Dwarf_Die *class)
 }
 
 /* An object of C++ that has its own way to be copied or destroyed is never in registers. */
-static bool pins_object(Dwarf_Die *child, Dwarf_Die *class)
+static bool forces_memory(Dwarf_Die *child, Dwarf_Die *class)
 {
 	if (die_number(child, DW_AT_virtuality, 0))
 		return true;
@@ -40,7 +40,8 @@ static bool pins_object(Dwarf_Die *child, Dwarf_Die *class)
 	       (*die_name(child) == '~' || copies(child, class));
 }
 
-static void classify(struct passing *passing, struct type type, uint64_t offset, unsigned depth)
+static void classify(struct result_passing *passing, struct type type, uint64_t offset,
+		     unsigned depth)
 {
 	if (depth == MAX_NESTING || offset + type.size > MOST_IN_REGISTERS) {
 		passing->unknown = true;
@@ -54,7 +55,7 @@ static void classify(struct passing *passing, struct type type, uint64_t offset,
 		passing->unknown |= dwarf_hasattr(&type.die, DW_AT_declaration);
 		die_each(child, &type.die)
 		{
-			passing->in_memory |= pins_object(&child, &type.die);
+			passing->in_memory |= forces_memory(&child, &type.die);
 			if (!die_is_field(&child))
 				continue;
 			struct member member = type_member_at(&child);
@@ -71,9 +72,9 @@ static void classify(struct passing *passing, struct type type, uint64_t offset,
 }
 
 /* Rust promises nothing, but returns a slice as C would. */
-static struct passing passing_of(struct type *type)
+static struct result_passing passing_of(struct type *type)
 {
-	struct passing passing = {.in_memory = type->size > MOST_IN_REGISTERS};
+	struct result_passing passing = {.in_memory = type->size > MOST_IN_REGISTERS};
 	bool is_container = container_of_type(type).kind;
 	if (is_container && dwarf_hasattr(&type->die, DW_AT_declaration))
 		passing.in_memory = true;
@@ -90,7 +91,7 @@ struct value result_of(struct compiler *compiler, Dwarf_Die *function)
 	if (value.type.kind == TYPE_VOID || value.type.kind == TYPE_RAW)
 		value.type = (struct type){TYPE_RAW, 8, true, FORMAT_AUTO};
 	type_complete(&value.type, compiler->scope->binary);
-	struct passing passing = {.unknown = !type_is_scalar(&value.type)};
+	struct result_passing passing = {.unknown = !type_is_scalar(&value.type)};
 	if (value.type.kind == TYPE_STRUCT)
 		passing = passing_of(&value.type);
 	if (value.type.kind == TYPE_STRUCT && !passing.in_memory && !passing.unknown) {

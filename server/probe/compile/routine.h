@@ -47,7 +47,7 @@ struct routine {
 
 	struct probe *probe; /* that has the actions, or NULL */
 	uint64_t semaphore;  /* of a static probe, or 0 */
-	bool announced;      /* its site has been written */
+	bool site_written;   /* its site has been written */
 	bool stopped;        /* `stops` has been true */
 	VECTOR(char *) texts;
 };

@@ -11,7 +11,7 @@
 #define MAX_COUNTED_BYTES 512
 
 /* Failure is sticky, and moves the cursor to the end. */
-struct parser {
+struct probe_parser {
 	struct probe_text *probe;
 	const char *at;
 	struct error *error;
@@ -55,12 +55,12 @@ struct error *probe_text_error(const struct probe_text *probe, size_t column, co
 			   (int)column + 1, "^");
 }
 
-static size_t column(const struct parser *parser)
+static size_t column(const struct probe_parser *parser)
 {
 	return parser->at - parser->probe->text;
 }
 
-static void fail_with(struct parser *parser, const char *cause, const char *advice)
+static void fail_with(struct probe_parser *parser, const char *cause, const char *advice)
 {
 	if (!parser->error)
 		parser->error =
@@ -68,7 +68,7 @@ static void fail_with(struct parser *parser, const char *cause, const char *advi
 	parser->at += strlen(parser->at);
 }
 
-static void fail(struct parser *parser, const char *cause)
+static void fail(struct probe_parser *parser, const char *cause)
 {
 	fail_with(parser, cause, "");
 }
@@ -91,32 +91,33 @@ static bool is_word(const char *text, const char *word)
 	return word_length(text) == strlen(word) && !strncmp(text, word, strlen(word));
 }
 
-static bool take(struct parser *parser, const char *text)
+static bool take(struct probe_parser *parser, const char *text)
 {
 	bool there = !strncmp(parser->at, text, strlen(text));
 	parser->at += there ? strlen(text) : 0;
 	return there;
 }
 
-static void expect(struct parser *parser, const char *text)
+static void expect(struct probe_parser *parser, const char *text)
 {
 	parser->at = after_spaces(parser->at);
 	if (!take(parser, text))
 		fail_with(parser, "expected ", text);
 }
 
-static struct node *make(struct parser *parser, enum node_kind kind, const struct node *left)
+static struct syntax_node *make(struct probe_parser *parser, enum node_kind kind,
+				const struct syntax_node *left)
 {
-	struct node node = {kind, column(parser), left ? left->depth + 1 : 0, .left = left};
+	struct syntax_node node = {kind, column(parser), left ? left->depth + 1 : 0, .left = left};
 	if (node.depth > SYNTAX_MAX_DEPTH)
 		fail(parser, "the expression is nested too deeply");
-	struct node *kept = xmemdup(&node, sizeof(node));
+	struct syntax_node *kept = xmemdup(&node, sizeof(node));
 	vector_push(&parser->probe->nodes, kept);
 	return kept;
 }
 
 /* With the scopes of C++ and Rust. */
-static char *take_name(struct parser *parser)
+static char *take_name(struct probe_parser *parser)
 {
 	const char *start = parser->at;
 	do {
@@ -127,7 +128,7 @@ static char *take_name(struct parser *parser)
 	return xasprintf("%.*s", (int)(parser->at - start), start);
 }
 
-static uint64_t take_number(struct parser *parser)
+static uint64_t take_number(struct probe_parser *parser)
 {
 	char *end;
 	errno = 0;
@@ -140,7 +141,7 @@ static uint64_t take_number(struct parser *parser)
 	return number;
 }
 
-static char *take_quoted(struct parser *parser)
+static char *take_quoted(struct probe_parser *parser)
 {
 	static const char escapes[] = "ntr\\\"'", meanings[] = "\n\t\r\\\"'";
 	struct buffer text = {0};
@@ -157,21 +158,21 @@ static char *take_quoted(struct parser *parser)
 	return buffer_text(&text);
 }
 
-static struct node *parse_binary(struct parser *parser, int least);
+static struct syntax_node *parse_binary(struct probe_parser *parser, int least);
 
-static struct node *parse_enclosed(struct parser *parser, const char *closing)
+static struct syntax_node *parse_enclosed(struct probe_parser *parser, const char *closing)
 {
 	bool in_list = parser->in_list;
 	parser->in_list = false;
-	struct node *node = parse_binary(parser, 1);
+	struct syntax_node *node = parse_binary(parser, 1);
 	parser->in_list = in_list;
 	expect(parser, closing);
 	return node;
 }
 
-static struct node *parse_number(struct parser *parser)
+static struct syntax_node *parse_number(struct probe_parser *parser)
 {
-	struct node *node = make(parser, NODE_NUMBER, NULL);
+	struct syntax_node *node = make(parser, NODE_NUMBER, NULL);
 	const char *after = parser->at + strspn(parser->at, "0123456789");
 	if (*after != '.' && *after != 'e') {
 		node->number = take_number(parser);
@@ -193,9 +194,9 @@ static bool starts_fetch(const char *text)
 	return isdigit((uint8_t)*text) && text[word_length(text)] == '(';
 }
 
-static struct node *parse_fetch(struct parser *parser)
+static struct syntax_node *parse_fetch(struct probe_parser *parser)
 {
-	struct node *node = make(parser, NODE_FETCH, NULL);
+	struct syntax_node *node = make(parser, NODE_FETCH, NULL);
 	bool negative = *parser->at++ == '-';
 	take(parser, "u");
 	node->number = negative ? -take_number(parser) : take_number(parser);
@@ -205,7 +206,7 @@ static struct node *parse_fetch(struct parser *parser)
 	return node;
 }
 
-static struct node *parse_primary(struct parser *parser)
+static struct syntax_node *parse_primary(struct probe_parser *parser)
 {
 	if (take(parser, "("))
 		return parse_enclosed(parser, ")");
@@ -213,7 +214,7 @@ static struct node *parse_primary(struct parser *parser)
 		return parse_fetch(parser);
 	if (isdigit((uint8_t)*parser->at))
 		return parse_number(parser);
-	struct node *node = make(parser, NODE_NAME, NULL);
+	struct syntax_node *node = make(parser, NODE_NAME, NULL);
 	if (*parser->at == '"' || *parser->at == '\'') {
 		bool single = *parser->at == '\'';
 		node->text = take_quoted(parser);
@@ -234,7 +235,7 @@ static struct node *parse_primary(struct parser *parser)
 	return node;
 }
 
-static bool match_format(struct node *node, const char *word, size_t index)
+static bool match_format(struct syntax_node *node, const char *word, size_t index)
 {
 	size_t length = strlen(formats[index].name);
 	if (strncmp(word, formats[index].name, length) != 0)
@@ -252,7 +253,7 @@ static bool match_format(struct node *node, const char *word, size_t index)
 	return !*end && (!number || (formats[index].sized && whole));
 }
 
-static void parse_format(struct parser *parser, struct node *node)
+static void parse_format(struct probe_parser *parser, struct syntax_node *node)
 {
 	AUTO_FREE char *word = xasprintf("%.*s", (int)word_length(parser->at), parser->at);
 	for (size_t i = 0; i < ARRAY_SIZE(formats); i++) {
@@ -266,9 +267,9 @@ static void parse_format(struct parser *parser, struct node *node)
 	     "symbol; string or bytes, with up to 512");
 }
 
-static struct node *parse_postfix(struct parser *parser)
+static struct syntax_node *parse_postfix(struct probe_parser *parser)
 {
-	struct node *node = parse_primary(parser);
+	struct syntax_node *node = parse_primary(parser);
 	for (;;) {
 		if (take(parser, "->") || take(parser, ".")) {
 			node = make(parser, NODE_MEMBER, node);
@@ -283,7 +284,7 @@ static struct node *parse_postfix(struct parser *parser)
 }
 
 /* Takes `(TYPE *)`, and returns TYPE without words such as `struct`; or else NULL. */
-static char *take_cast(struct parser *parser)
+static char *take_cast(struct probe_parser *parser)
 {
 	static const char *const noise[] = {"const", "volatile", "struct", "union", "class"};
 	if (*parser->at != '(')
@@ -307,12 +308,12 @@ static char *take_cast(struct parser *parser)
 	return buffer_text(&name);
 }
 
-static struct node *parse_unary(struct parser *parser)
+static struct syntax_node *parse_unary(struct probe_parser *parser)
 {
 	parser->at = after_spaces(parser->at);
 	if (++parser->nesting > SYNTAX_MAX_DEPTH)
 		fail(parser, "the expression is nested too deeply");
-	struct node *node;
+	struct syntax_node *node;
 	size_t start = column(parser);
 	char *cast = take_cast(parser);
 	if (cast || (*parser->at && strchr("*&!~-", *parser->at) && !starts_fetch(parser->at))) {
@@ -328,9 +329,9 @@ static struct node *parse_unary(struct parser *parser)
 	return node;
 }
 
-static struct node *parse_formatted(struct parser *parser)
+static struct syntax_node *parse_formatted(struct probe_parser *parser)
 {
-	struct node *node = parse_unary(parser);
+	struct syntax_node *node = parse_unary(parser);
 	if (take(parser, ":")) {
 		node = make(parser, NODE_FORMAT, node);
 		parse_format(parser, node);
@@ -338,9 +339,9 @@ static struct node *parse_formatted(struct parser *parser)
 	return node;
 }
 
-static struct node *parse_binary(struct parser *parser, int least)
+static struct syntax_node *parse_binary(struct probe_parser *parser, int least)
 {
-	struct node *node = parse_formatted(parser);
+	struct syntax_node *node = parse_formatted(parser);
 	for (;;) {
 		const char *at = after_spaces(parser->at);
 		size_t i = 0;
@@ -361,7 +362,7 @@ static struct node *parse_binary(struct parser *parser, int least)
 	}
 }
 
-static void parse_field(struct parser *parser)
+static void parse_field(struct probe_parser *parser)
 {
 	const char *start = parser->at;
 	size_t length = word_length(start);
@@ -370,7 +371,7 @@ static void parse_field(struct parser *parser)
 		fail(parser, "there are too many values");
 	else if (named)
 		parser->at += length + 1;
-	const struct node *node = parse_binary(parser, 1);
+	const struct syntax_node *node = parse_binary(parser, 1);
 	if (!named)
 		length = node->kind == NODE_FORMAT ? parser->probe->text + node->column - 1 - start
 						   : parser->at - start;
@@ -380,7 +381,7 @@ static void parse_field(struct parser *parser)
 		fail(parser, "expected a space, or an operator");
 }
 
-static void parse_action(struct parser *parser)
+static void parse_action(struct probe_parser *parser)
 {
 	AUTO_FREE char *word = xasprintf("%.*s", (int)word_length(parser->at), parser->at);
 	CLEANUP(nearest_deinit) struct nearest nearest = {word};
@@ -393,8 +394,8 @@ static void parse_action(struct parser *parser)
 			  nearest_advice(&nearest, false));
 		return;
 	}
-	struct action *action = &parser->probe->actions[kind];
-	*action = (struct action){true, UINT64_MAX, .column = column(parser)};
+	struct probe_action *action = &parser->probe->actions[kind];
+	*action = (struct probe_action){true, UINT64_MAX, .column = column(parser)};
 	take(parser, word);
 	if (kind == ACTION_HISTORY) {
 		parser->at = after_spaces(parser->at);
@@ -407,7 +408,7 @@ static void parse_action(struct parser *parser)
 }
 
 /* A C++ name may hold spaces inside its brackets. */
-static void parse_where(struct parser *parser)
+static void parse_where(struct probe_parser *parser)
 {
 	const char *start = parser->at;
 	if (*start == '"' || *start == '\'') {
@@ -422,7 +423,7 @@ static void parse_where(struct parser *parser)
 		fail(parser, "expected a place");
 }
 
-static bool skip_separators(struct parser *parser)
+static bool skip_separators(struct probe_parser *parser)
 {
 	parser->at += strspn(parser->at, " \t\n,");
 	return *parser->at;
@@ -431,7 +432,7 @@ static bool skip_separators(struct parser *parser)
 struct error *probe_text_parse(struct probe_text *probe, const char *option, const char *text)
 {
 	*probe = (struct probe_text){option, text};
-	struct parser parser = {probe, after_spaces(text), .in_list = true};
+	struct probe_parser parser = {probe, after_spaces(text), .in_list = true};
 	parse_where(&parser);
 	while (skip_separators(&parser) && !is_word(parser.at, "if") && !is_word(parser.at, "do"))
 		parse_field(&parser);

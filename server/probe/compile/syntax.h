@@ -23,7 +23,7 @@ enum node_kind {
 	NODE_CAST,   /* (text *)left */
 };
 
-struct node {
+struct syntax_node {
 	enum node_kind kind;
 	size_t column;
 	unsigned depth;
@@ -31,8 +31,8 @@ struct node {
 	uint64_t number; /* for NODE_FORMAT, a size or a limit in bytes */
 	double real;
 	enum field_format format;
-	const struct node *left;
-	const struct node *right;
+	const struct syntax_node *left;
+	const struct syntax_node *right;
 };
 
 enum action_kind {
@@ -45,7 +45,7 @@ enum action_kind {
 	ACTION_KINDS,
 };
 
-struct action {
+struct probe_action {
 	bool asked;
 	uint64_t left;  /* how many more times it fires */
 	uint64_t calls; /* for ACTION_HISTORY */
@@ -54,7 +54,7 @@ struct action {
 
 struct named_expression {
 	char *name;
-	const struct node *node;
+	const struct syntax_node *node;
 };
 
 struct probe_text {
@@ -62,10 +62,10 @@ struct probe_text {
 	const char *text;
 	char *where;
 	VECTOR(struct named_expression) fields;
-	const struct node *condition; /* or NULL */
+	const struct syntax_node *condition; /* or NULL */
 	size_t condition_column;
-	struct action actions[ACTION_KINDS];
-	VECTOR(struct node *) nodes; /* all of them */
+	struct probe_action actions[ACTION_KINDS];
+	VECTOR(struct syntax_node *) nodes; /* all of them */
 };
 
 /* Call probe_text_deinit even after a failure. */

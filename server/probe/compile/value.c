@@ -1,12 +1,12 @@
 #include "server/probe/compile/value.h"
 
-void given_list_deinit(given_list *givens)
+void event_arg_list_deinit(event_arg_list *event_args)
 {
-	vector_each(given, givens) {
-		free(given->name);
-		buffer_deinit(&given->code);
+	vector_each(arg, event_args) {
+		free(arg->name);
+		buffer_deinit(&arg->code);
 	}
-	vector_deinit(givens);
+	vector_deinit(event_args);
 }
 
 static unsigned bytes_spanned(const struct value *value)
@@ -21,11 +21,11 @@ static void settle(struct compiler *compiler, struct value *value)
 	if (value->place == VALUE_IN_MEMORY) {
 		code_add(compiler->code, (int64_t)value->bit_offset / 8);
 	} else if (value->place == VALUE_IN_VARIABLE) {
-		enum whereabouts found = location_of_variable(
+		enum variable_storage found = location_of_variable(
 			compiler->code, compiler->scope, &value->variable, value->bit_offset / 8,
 			bytes_spanned(value), &compiler->needs);
-		compiler->absent |= found == IS_ABSENT;
-		value->place = found == IS_VALUE ? VALUE_ON_STACK : VALUE_IN_MEMORY;
+		compiler->absent |= found == STORAGE_ABSENT;
+		value->place = found == STORAGE_VALUE ? VALUE_ON_STACK : VALUE_IN_MEMORY;
 	} else if (value->place == VALUE_IN_REGISTERS) {
 		compiler->absent |= value->bit_offset >= 128;
 		code_register(compiler->code, value->registers[value->bit_offset / 64 % 2]);

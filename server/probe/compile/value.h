@@ -1,10 +1,10 @@
 /* Values on their way to bytecode, and the names that give them. */
 #pragma once
 
-#include "server/probe/compile/location.h"
 #include "server/probe/compile/routine.h"
 #include "server/probe/compile/syntax.h"
 #include "server/probe/compile/types.h"
+#include "server/probe/compile/variable_location.h"
 
 enum value_place {
 	VALUE_ON_STACK,
@@ -24,21 +24,21 @@ struct value {
 };
 
 /* A value that comes with the place: an argument of a static probe, or a tracepoint's field. */
-struct given {
+struct event_arg {
 	char *name;
 	struct buffer code; /* with no jumps; empty if it cannot be had */
 	struct value value;
 	uint16_t offset; /* of a field in its record */
 };
 
-typedef VECTOR(struct given) given_list;
+typedef VECTOR(struct event_arg) event_arg_list;
 
 /* What expressions are compiled against, and what they turn out to need. */
 struct compiler {
 	const struct probe_text *text;
-	const struct scope *scope; /* NULL for a kernel event */
-	const given_list *givens;  /* may be NULL */
-	struct routine *opener;    /* at a return: the routine at `scope` that saves arguments */
+	const struct scope *scope;        /* NULL for a kernel event */
+	const event_arg_list *event_args; /* may be NULL */
+	struct routine *opener; /* at a return: the routine at `scope` that saves arguments */
 
 	struct buffer *code;
 	bool absent; /* the code is useless, because something is optimized out */
@@ -46,7 +46,7 @@ struct compiler {
 	bool full; /* the opener has run out of slots */
 };
 
-void given_list_deinit(given_list *givens);
+void event_arg_list_deinit(event_arg_list *event_args);
 
 /* Leaves a scalar on the stack, extended to 64 bits. */
 void value_load(struct compiler *compiler, struct value *value);
@@ -58,8 +58,8 @@ void value_select(struct compiler *compiler, struct value *value, const struct m
 
 struct value value_of_variable(struct compiler *compiler, Dwarf_Die *variable);
 /* For NODE_NAME and NODE_SPECIAL. */
-struct error *value_named(struct compiler *compiler, const struct node *node, struct value *value)
-	MUST_CHECK;
+struct error *value_named(struct compiler *compiler, const struct syntax_node *node,
+			  struct value *value) MUST_CHECK;
 /* DWARF's number for %rdi, %di, %edi or %dil, without the sign; or -1. Stores the name's width. */
 int register_named(const char *name, unsigned *size);
 

@@ -38,7 +38,7 @@ static bool add_builtin(struct kernel *kernel, const char *name)
 static struct error *add_tracepoint(struct kernel *kernel, int root, struct probe *probe,
 				    const char *name)
 {
-	CLEANUP(given_list_deinit) given_list fields = {0};
+	CLEANUP(event_arg_list_deinit) event_arg_list fields = {0};
 	struct kernel_tracepoint tracepoint = {0};
 	TRY(tracefs_describe(root, name, &tracepoint.id, &fields));
 	vector_each(field, &fields) {
@@ -48,9 +48,9 @@ static struct error *add_tracepoint(struct kernel *kernel, int root, struct prob
 			tracepoint.state_offset = field->offset;
 	}
 	struct routine *routine = make_site(kernel, SITE_KERNEL, name, NULL);
-	struct compiler compiler = {&probe->text, .givens = &fields};
+	struct compiler compiler = {&probe->text, .event_args = &fields};
 	if (!probe->text.fields.count)
-		compile_givens(&compiler, routine);
+		compile_event_args(&compiler, routine);
 	TRY(compile_probe(&compiler, routine));
 	build_actions(routine, probe);
 	tracepoint.routine = routine;

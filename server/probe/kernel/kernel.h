@@ -40,7 +40,7 @@ struct kernel {
 struct kernel_thread {
 	struct kernel *kernel; /* NULL without -E */
 	struct probe_thread *probed;
-	struct kernel_tap *tap;       /* NULL unless perf reports events of the thread */
+	struct perf_reader *perf;     /* NULL unless perf reports events of the thread */
 	struct open_syscall *syscall; /* the call that the thread is in, or NULL */
 };
 

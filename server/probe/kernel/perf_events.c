@@ -19,7 +19,7 @@
 #define STATE_TRACED 8 /* as sched_switch reports it */
 #define SWITCH_RING_BYTES (64 << 10)
 
-struct kernel_tap {
+struct perf_reader {
 	struct perf_event ring;
 	VECTOR(int) others; /* which write to the same ring */
 	uint64_t off_since; /* 0 while the thread is on a CPU */
@@ -27,17 +27,17 @@ struct kernel_tap {
 	uint64_t lost;
 
 	pthread_mutex_t lock;       /* the translator's thread adds to `holds` too */
-	VECTOR(struct range) holds; /* times at which the recorder kept the thread waiting */
+	VECTOR(struct range) waits; /* times at which the recorder kept the thread waiting */
 	uint64_t held_since;
 };
 
-struct reading {
+struct perf_pass {
 	struct kernel_thread *thread;
 	uint64_t ticks;
 	uint64_t nanoseconds;
 	double ticks_per_nanosecond;
-	struct range *holds; /* those that may still matter */
-	struct range *holds_end;
+	struct range *waits; /* those that may still matter */
+	struct range *waits_end;
 	struct reader record; /* of a tracepoint */
 };
 
@@ -83,19 +83,19 @@ static struct error *explain_refusal(const char *name, bool is_tracepoint)
 			 name);
 }
 
-static struct error *add_event(struct kernel_tap *tap, pid_t tid, const struct routine *routine,
+static struct error *add_event(struct perf_reader *perf, pid_t tid, const struct routine *routine,
 			       uint32_t type, uint64_t config)
 {
 	int fd = open_event(tid, (struct perf_event_attr){type, .config = config});
 	if (fd >= 0)
-		vector_push(&tap->others, fd);
-	if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, tap->ring.fd) < 0)
+		vector_push(&perf->others, fd);
+	if (fd < 0 || ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, perf->ring.fd) < 0)
 		return explain_refusal(routine->site.about.name, type == PERF_TYPE_TRACEPOINT);
 	return NULL;
 }
 
 /* Rings count against a limit on locked memory, so a smaller one is better than none. */
-static struct error *open_ring(struct kernel_tap *tap, const struct kernel *kernel, pid_t tid)
+static struct error *open_ring(struct perf_reader *perf, const struct kernel *kernel, pid_t tid)
 {
 	AUTO_CLOSE int fd = open_event(
 		tid, (struct perf_event_attr){PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY,
@@ -108,7 +108,7 @@ static struct error *open_ring(struct kernel_tap *tap, const struct kernel *kern
 		void *page =
 			mmap(NULL, PAGE_BYTES + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 		if (page != MAP_FAILED) {
-			tap->ring = (struct perf_event){fd, page, size};
+			perf->ring = (struct perf_event){fd, page, size};
 			fd = -1;
 			return NULL;
 		}
@@ -125,28 +125,28 @@ static bool is_repeated(const struct kernel *kernel, const struct kernel_tracepo
 	return false;
 }
 
-static struct error *open_tap(struct kernel_tap *tap, const struct kernel *kernel, pid_t tid)
+static struct error *open_events(struct perf_reader *perf, const struct kernel *kernel, pid_t tid)
 {
 	if (!kernel->off_cpu && !kernel->fault && !kernel->tracepoints.count)
 		return NULL;
-	TRY(open_ring(tap, kernel, tid));
+	TRY(open_ring(perf, kernel, tid));
 	if (kernel->fault)
-		TRY(add_event(tap, tid, kernel->fault, PERF_TYPE_SOFTWARE,
+		TRY(add_event(perf, tid, kernel->fault, PERF_TYPE_SOFTWARE,
 			      PERF_COUNT_SW_PAGE_FAULTS));
 	vector_each(tracepoint, &kernel->tracepoints)
 		if (!is_repeated(kernel, tracepoint))
-			TRY(add_event(tap, tid, tracepoint->routine, PERF_TYPE_TRACEPOINT,
+			TRY(add_event(perf, tid, tracepoint->routine, PERF_TYPE_TRACEPOINT,
 				      tracepoint->id));
 	return NULL;
 }
 
-static void close_tap(struct kernel_tap *tap)
+static void close_events(struct perf_reader *perf)
 {
-	vector_each(fd, &tap->others)
+	vector_each(fd, &perf->others)
 		close(*fd);
-	vector_deinit(&tap->others);
-	vector_deinit(&tap->holds);
-	perf_event_close(&tap->ring);
+	vector_deinit(&perf->others);
+	vector_deinit(&perf->waits);
+	perf_event_close(&perf->ring);
 }
 
 /* The kernel takes tens of milliseconds to let go of a tracepoint, so only one is tried. */
@@ -154,63 +154,63 @@ struct error *kernel_check(struct kernel *kernel, struct thread *thread)
 {
 	struct kernel few = *kernel;
 	few.tracepoints.count = MIN(few.tracepoints.count, 1);
-	CLEANUP(close_tap) struct kernel_tap tap = {0};
-	return error_wrap(open_tap(&tap, &few, thread_tid(thread)), "-E");
+	CLEANUP(close_events) struct perf_reader perf = {0};
+	return error_wrap(open_events(&perf, &few, thread_tid(thread)), "-E");
 }
 
 void kernel_note_wait(struct kernel_thread *self, uint64_t since)
 {
-	pthread_mutex_lock(&self->tap->lock);
-	vector_push(&self->tap->holds, (struct range){since, trace_now() + 1});
-	pthread_mutex_unlock(&self->tap->lock);
+	pthread_mutex_lock(&self->perf->lock);
+	vector_push(&self->perf->waits, (struct range){since, trace_now() + 1});
+	pthread_mutex_unlock(&self->perf->lock);
 }
 
 void kernel_note_stop(struct kernel_thread *self, bool held)
 {
-	struct kernel_tap *tap = self->tap;
-	if (!held && tap->held_since)
-		kernel_note_wait(self, tap->held_since);
-	if (!held || !tap->held_since)
-		tap->held_since = held ? trace_now() : 0;
+	struct perf_reader *perf = self->perf;
+	if (!held && perf->held_since)
+		kernel_note_wait(self, perf->held_since);
+	if (!held || !perf->held_since)
+		perf->held_since = held ? trace_now() : 0;
 }
 
 void kernel_attach(struct kernel_thread *self)
 {
 	struct kernel *kernel = self->kernel;
 	struct thread *thread = self->probed->thread;
-	struct kernel_tap tap = {.lock = PTHREAD_MUTEX_INITIALIZER, .held_since = trace_now()};
-	struct error *error = kernel ? open_tap(&tap, kernel, thread_tid(thread)) : NULL;
-	if (!error && tap.ring.page)
-		error = tracer_watch(process_tracer(thread_process(thread)), tap.ring.fd);
+	struct perf_reader perf = {.lock = PTHREAD_MUTEX_INITIALIZER, .held_since = trace_now()};
+	struct error *error = kernel ? open_events(&perf, kernel, thread_tid(thread)) : NULL;
+	if (!error && perf.ring.page)
+		error = tracer_watch(process_tracer(thread_process(thread)), perf.ring.fd);
 	if (error && !kernel->warned)
 		notice("thread %d, and perhaps later ones, will have no kernel events: %s",
 		       thread_tid(thread), error->message);
-	if (error || !tap.ring.page) {
+	if (error || !perf.ring.page) {
 		if (error)
 			kernel->warned = true;
 		error_free(error);
-		close_tap(&tap);
+		close_events(&perf);
 		return;
 	}
-	self->tap = xmemdup(&tap, sizeof(tap));
+	self->perf = xmemdup(&perf, sizeof(perf));
 }
 
-static uint64_t ticks_at(const struct reading *reading, uint64_t nanoseconds)
+static uint64_t ticks_at(const struct perf_pass *pass, uint64_t nanoseconds)
 {
-	double age = (double)(int64_t)(reading->nanoseconds - nanoseconds);
-	return reading->ticks - (int64_t)(age * reading->ticks_per_nanosecond);
+	double age = (double)(int64_t)(pass->nanoseconds - nanoseconds);
+	return pass->ticks - (int64_t)(age * pass->ticks_per_nanosecond);
 }
 
-static bool was_held(struct reading *reading, struct range times)
+static bool was_held(struct perf_pass *pass, struct range times)
 {
-	uint64_t since = reading->thread->tap->held_since;
-	while (reading->holds < reading->holds_end && reading->holds->end <= times.begin &&
-	       !reading->thread->tap->off_since)
-		reading->holds++;
-	for (const struct range *hold = reading->holds; hold < reading->holds_end; hold++)
-		if (range_overlaps(*hold, times))
+	uint64_t since = pass->thread->perf->held_since;
+	while (pass->waits < pass->waits_end && pass->waits->end <= times.begin &&
+	       !pass->thread->perf->off_since)
+		pass->waits++;
+	for (const struct range *wait = pass->waits; wait < pass->waits_end; wait++)
+		if (range_overlaps(*wait, times))
 			return true;
-		else if (hold->begin > times.end)
+		else if (wait->begin > times.end)
 			break;
 	return since && since < times.end;
 }
@@ -226,21 +226,21 @@ static void put(struct kernel_thread *self, const struct routine *routine, uint6
 	self->kernel->take(self->probed, off_cpu ? LANE_OFF_CPU : LANE_KERNEL, routine, &hit);
 }
 
-static void end_absence(struct reading *reading, uint64_t time)
+static void end_off_cpu(struct perf_pass *pass, uint64_t time)
 {
-	struct kernel_tap *tap = reading->thread->tap;
-	struct range off = {tap->off_since, time};
-	tap->off_since = 0;
-	if (off.begin && off.begin < off.end && !was_held(reading, off))
-		put(reading->thread, reading->thread->kernel->off_cpu, off.begin,
+	struct perf_reader *perf = pass->thread->perf;
+	struct range off = {perf->off_since, time};
+	perf->off_since = 0;
+	if (off.begin && off.begin < off.end && !was_held(pass, off))
+		put(pass->thread, pass->thread->kernel->off_cpu, off.begin,
 		    (const uint64_t[]){
-			    (uint64_t)((double)(time - off.begin) / reading->ticks_per_nanosecond),
-			    tap->preempted});
+			    (uint64_t)((double)(time - off.begin) / pass->ticks_per_nanosecond),
+			    perf->preempted});
 }
 
 static size_t read_record(void *context, address_t address, void *bytes, size_t size)
 {
-	const struct reader *record = &((struct reading *)context)->record;
+	const struct reader *record = &((struct perf_pass *)context)->record;
 	uint64_t offset = address - TRACEPOINT_RECORD;
 	if (offset >= record->size)
 		return 0;
@@ -249,42 +249,42 @@ static size_t read_record(void *context, address_t address, void *bytes, size_t 
 	return size;
 }
 
-static uint64_t field_of(const struct reading *reading, uint16_t offset)
+static uint64_t field_of(const struct perf_pass *pass, uint16_t offset)
 {
-	struct reader record = reader_over(reading->record.data, reading->record.size);
+	struct reader record = reader_over(pass->record.data, pass->record.size);
 	reader_bytes(&record, offset);
 	return offset ? reader_number(&record, sizeof(pid_t)) : 0;
 }
 
 /* On its way into a ptrace stop, a thread signals us, wakes us and leaves its CPU as traced. */
-static bool is_part_of_stop(const struct reading *reading,
+static bool is_part_of_stop(const struct perf_pass *pass,
 			    const struct kernel_tracepoint *tracepoint)
 {
-	return field_of(reading, tracepoint->pid_offset) == (uint64_t)getpid() ||
-	       field_of(reading, tracepoint->state_offset) == STATE_TRACED;
+	return field_of(pass, tracepoint->pid_offset) == (uint64_t)getpid() ||
+	       field_of(pass, tracepoint->state_offset) == STATE_TRACED;
 }
 
-static void take_sample(struct reading *reading, struct reader *body)
+static void take_sample(struct perf_pass *pass, struct reader *body)
 {
-	struct kernel_thread *self = reading->thread;
+	struct kernel_thread *self = pass->thread;
 	const struct kernel *kernel = self->kernel;
-	uint64_t time = ticks_at(reading, reader_number(body, 8));
+	uint64_t time = ticks_at(pass, reader_number(body, 8));
 	address_t address = reader_number(body, 8);
 	size_t size = reader_number(body, 4);
 	const uint8_t *record = reader_bytes(body, size);
 	address_t pc = reader_number(body, 8) ? reader_number(body, 8) : 0;
 	if (body->failure || range_contains(self->probed->own_code, pc) ||
-	    was_held(reading, range_sized(time, 1)))
+	    was_held(pass, range_sized(time, 1)))
 		return;
-	reading->record = reader_over(record, size);
-	uint16_t id = reader_number(&reading->record, 2);
+	pass->record = reader_over(record, size);
+	uint16_t id = reader_number(&pass->record, 2);
 	if (!id && kernel->fault &&
 	    !process_maps_ours(thread_process(self->probed->thread), range_sized(address, 1)))
 		put(self, kernel->fault, time, (const uint64_t[2]){address});
 	CLEANUP(buffer_deinit) struct buffer hit = {0};
-	const struct agent_host host = {reading, .read_memory = read_record};
+	const struct agent_host host = {pass, .read_memory = read_record};
 	vector_each(tracepoint, &kernel->tracepoints) {
-		if (tracepoint->id != id || is_part_of_stop(reading, tracepoint) ||
+		if (tracepoint->id != id || is_part_of_stop(pass, tracepoint) ||
 		    !interpret_routine(tracepoint->routine, &host, &hit))
 			continue;
 		hit_in(&hit)->time = time;
@@ -294,59 +294,59 @@ static void take_sample(struct reading *reading, struct reader *body)
 
 static void take_record(void *context, const struct perf_event_header *header)
 {
-	struct reading *reading = context;
-	struct kernel_tap *tap = reading->thread->tap;
+	struct perf_pass *pass = context;
+	struct perf_reader *perf = pass->thread->perf;
 	struct reader body = reader_over(header + 1, header->size - sizeof(*header));
 	if (header->type == PERF_RECORD_SAMPLE) {
-		take_sample(reading, &body);
+		take_sample(pass, &body);
 	} else if (header->type == PERF_RECORD_SWITCH) {
-		uint64_t time = ticks_at(reading, reader_number(&body, 8));
+		uint64_t time = ticks_at(pass, reader_number(&body, 8));
 		if (!(header->misc & PERF_RECORD_MISC_SWITCH_OUT)) {
-			end_absence(reading, time);
+			end_off_cpu(pass, time);
 			return;
 		}
-		tap->off_since = time;
-		tap->preempted = header->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT;
+		perf->off_since = time;
+		perf->preempted = header->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT;
 	} else if (header->type == PERF_RECORD_LOST) {
 		reader_number(&body, 8);
 		uint64_t count = reader_number(&body, 8);
-		put(reading->thread, reading->thread->kernel->loss,
-		    ticks_at(reading, reader_number(&body, 8)), (const uint64_t[2]){count});
-		tap->lost += count;
-		tap->off_since = 0;
+		put(pass->thread, pass->thread->kernel->loss,
+		    ticks_at(pass, reader_number(&body, 8)), (const uint64_t[2]){count});
+		perf->lost += count;
+		perf->off_since = 0;
 	}
 }
 
 void kernel_drain(struct kernel_thread *self)
 {
-	struct kernel_tap *tap = self->tap;
-	if (!tap || __atomic_load_n(&tap->ring.page->data_head, __ATOMIC_ACQUIRE) ==
-			    tap->ring.page->data_tail)
+	struct perf_reader *perf = self->perf;
+	if (!perf || __atomic_load_n(&perf->ring.page->data_head, __ATOMIC_ACQUIRE) ==
+			     perf->ring.page->data_tail)
 		return;
 	const struct kernel *kernel = self->kernel;
-	struct reading reading = {self};
-	kernel_read_clocks(&reading.ticks, &reading.nanoseconds);
-	reading.ticks_per_nanosecond = (double)(reading.ticks - kernel->first_ticks) /
-				       (double)(reading.nanoseconds - kernel->first_nanoseconds);
-	pthread_mutex_lock(&tap->lock);
-	reading.holds = tap->holds.items;
-	reading.holds_end = tap->holds.count ? reading.holds + tap->holds.count : reading.holds;
-	perf_event_drain(&tap->ring, take_record, &reading);
-	tap->holds.count = reading.holds_end - reading.holds;
-	if (tap->holds.count)
-		memmove(tap->holds.items, reading.holds, tap->holds.count * sizeof(*reading.holds));
-	pthread_mutex_unlock(&tap->lock);
+	struct perf_pass pass = {self};
+	kernel_read_clocks(&pass.ticks, &pass.nanoseconds);
+	pass.ticks_per_nanosecond = (double)(pass.ticks - kernel->first_ticks) /
+				    (double)(pass.nanoseconds - kernel->first_nanoseconds);
+	pthread_mutex_lock(&perf->lock);
+	pass.waits = perf->waits.items;
+	pass.waits_end = perf->waits.count ? pass.waits + perf->waits.count : pass.waits;
+	perf_event_drain(&perf->ring, take_record, &pass);
+	perf->waits.count = pass.waits_end - pass.waits;
+	if (perf->waits.count)
+		memmove(perf->waits.items, pass.waits, perf->waits.count * sizeof(*pass.waits));
+	pthread_mutex_unlock(&perf->lock);
 }
 
 void kernel_detach(struct kernel_thread *self)
 {
-	AUTO_FREE struct kernel_tap *tap = self->tap;
-	if (!tap)
+	AUTO_FREE struct perf_reader *perf = self->perf;
+	if (!perf)
 		return;
-	if (tap->lost)
+	if (perf->lost)
 		notice("thread %d made kernel events faster than they could be read, and %" PRIu64
 		       " are lost; ask for fewer",
-		       thread_tid(self->probed->thread), tap->lost);
-	self->tap = NULL;
-	close_tap(tap);
+		       thread_tid(self->probed->thread), perf->lost);
+	self->perf = NULL;
+	close_events(perf);
 }

@@ -11,7 +11,7 @@ struct open_syscall {
 	const char *signature;
 	uint64_t time;
 	uint64_t arguments[ARGUMENTS];
-	struct text {
+	struct syscall_text {
 		char bytes[STRING_BYTES];
 		size_t size;
 		bool known;
@@ -47,10 +47,10 @@ static const struct routine *routine_for(struct kernel *kernel, int number)
 	return routine;
 }
 
-static struct text read_text(struct thread *thread, address_t address, uint64_t size,
-			     bool until_nul)
+static struct syscall_text read_text(struct thread *thread, address_t address, uint64_t size,
+				     bool until_nul)
 {
-	struct text text = {0};
+	struct syscall_text text = {0};
 	size_t wanted = MIN(size, until_nul ? STRING_BYTES : BUFFER_BYTES);
 	size_t got = read_as_program(thread, address, text.bytes, wanted);
 	text.known = got || !wanted;
@@ -93,7 +93,7 @@ void syscall_events_leave(struct kernel_thread *self, bool returned)
 	hit_begin(&hit, call->routine->site.about.id, call->time);
 	size_t i = 0;
 	for (; call->signature[i] != ':'; i++) {
-		struct text *text = &call->texts[i];
+		struct syscall_text *text = &call->texts[i];
 		if (call->signature[i] == 'r')
 			*text = read_text(thread, call->arguments[i], MAX(result, 0), false);
 		if (!format_is_counted(call->routine->site.fields.items[i].format))

@@ -71,18 +71,18 @@ void name_list_deinit(name_list *names)
 	vector_deinit(names);
 }
 
-static struct given describe_field(const struct tep_format_field *field)
+static struct event_arg describe_field(const struct tep_format_field *field)
 {
-	struct given given = {xstrdup(field->name), .value.place = VALUE_IN_MEMORY,
-			      .offset = field->offset};
-	struct type *type = &given.value.type;
+	struct event_arg arg = {xstrdup(field->name), .value.place = VALUE_IN_MEMORY,
+				.offset = field->offset};
+	struct type *type = &arg.value.type;
 	*type = type_integer(field->size, field->flags & TEP_FIELD_IS_SIGNED);
-	code_constant(&given.code, TRACEPOINT_RECORD + field->offset);
+	code_constant(&arg.code, TRACEPOINT_RECORD + field->offset);
 	if (field->flags & TEP_FIELD_IS_DYNAMIC) { /* the field says where the data is */
-		code_load(&given.code, 2);
-		code_add(&given.code, TRACEPOINT_RECORD + (strstr(field->type, "__rel_loc")
-								   ? field->offset + field->size
-								   : 0));
+		code_load(&arg.code, 2);
+		code_add(&arg.code, TRACEPOINT_RECORD + (strstr(field->type, "__rel_loc")
+								 ? field->offset + field->size
+								 : 0));
 		type->size = 0;
 	}
 	if (field->flags & (TEP_FIELD_IS_ARRAY | TEP_FIELD_IS_DYNAMIC)) {
@@ -98,10 +98,10 @@ static struct given describe_field(const struct tep_format_field *field)
 		   type->size == 8) { /* as all of a system call's arguments are */
 		type->format = FORMAT_AUTO;
 	}
-	return given;
+	return arg;
 }
 
-struct error *tracefs_describe(int root, const char *name, uint16_t *id, given_list *fields)
+struct error *tracefs_describe(int root, const char *name, uint16_t *id, event_arg_list *fields)
 {
 	AUTO_FREE char *group = xasprintf("%.*s", (int)strcspn(name, ":"), name);
 	AUTO_FREE char *path = xasprintf("events/%s/%s/format", group, name + strlen(group) + 1);

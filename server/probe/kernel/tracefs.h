@@ -14,5 +14,5 @@ struct error *tracefs_open(int *root) MUST_CHECK;
 struct error *tracefs_list(int root, name_list *names) MUST_CHECK;
 void name_list_deinit(name_list *names);
 /* Appends a tracepoint's fields, and gives the number by which perf knows it. */
-struct error *tracefs_describe(int root, const char *name, uint16_t *id, given_list *fields)
+struct error *tracefs_describe(int root, const char *name, uint16_t *id, event_arg_list *fields)
 	MUST_CHECK;

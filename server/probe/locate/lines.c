@@ -4,14 +4,14 @@
 
 #include "server/probe/locate/where.h"
 
-struct row {
+struct line_row {
 	Dwarf_Addr address;
 	int line;
 	bool ends_prologue;
 };
 
 /* Returns NULL unless the row starts a statement. */
-static const char *read_row(Dwarf_Lines *lines, size_t index, struct row *row)
+static const char *read_row(Dwarf_Lines *lines, size_t index, struct line_row *row)
 {
 	Dwarf_Line *line = dwarf_onesrcline(lines, index);
 	bool statement = false, end = true;
@@ -23,7 +23,7 @@ static const char *read_row(Dwarf_Lines *lines, size_t index, struct row *row)
 	return statement && !end ? dwarf_linesrc(line, NULL, NULL) : NULL;
 }
 
-static bool names_file(const char *wanted, struct unit *unit, const char *path)
+static bool names_file(const char *wanted, struct binary_unit *unit, const char *path)
 {
 	Dwarf_Attribute attribute;
 	if (strcmp(basename(wanted), basename(path)) != 0)
@@ -37,17 +37,17 @@ static bool names_file(const char *wanted, struct unit *unit, const char *path)
 	       (*wanted == '/' || whole[all - length - 1] == '/');
 }
 
-typedef VECTOR(struct row) row_list;
+typedef VECTOR(struct line_row) row_list;
 
 /* Keeps the rows of the first line that has code, from the one wanted on. */
-static void collect_rows(const struct where *where, struct unit *unit, row_list *rows)
+static void collect_rows(const struct where *where, struct binary_unit *unit, row_list *rows)
 {
 	Dwarf_Lines *lines;
 	size_t count;
 	if (dwarf_getsrclines(&unit->top, &lines, &count) != 0)
 		return;
 	for (size_t i = 0; i < count; i++) {
-		struct row row;
+		struct line_row row;
 		const char *path = read_row(lines, i, &row);
 		int best = rows->count ? rows->items[0].line : INT_MAX;
 		if (!path || (uint64_t)row.line < where->number || row.line > best ||
@@ -76,7 +76,7 @@ static void narrow_to_line(struct scope *scope, int line)
 		scope->dies.count--;
 }
 
-void lines_find(const struct where *where, struct binary *binary, spot_list *spots)
+void lines_find(const struct where *where, struct binary *binary, location_list *locations)
 {
 	row_list rows = {0};
 	CLEANUP(map_deinit) struct map blocks = {0};
@@ -84,21 +84,23 @@ void lines_find(const struct where *where, struct binary *binary, spot_list *spo
 	vector_each(unit, &binary->units)
 		collect_rows(where, unit, &rows);
 	vector_each(row, &rows) {
-		struct spot spot = {scope_at(binary, row->address)};
-		if (!spot.scope.unit)
+		struct probe_location location = {scope_at(binary, row->address)};
+		if (!location.scope.unit)
 			continue;
-		narrow_to_line(&spot.scope, row->line);
-		uintptr_t block = (uintptr_t)spot.scope.dies.items[spot.scope.dies.count - 1].addr;
+		narrow_to_line(&location.scope, row->line);
+		uintptr_t block =
+			(uintptr_t)location.scope.dies.items[location.scope.dies.count - 1].addr;
 		if (map_get(&blocks, block) || map_get(&blocks, row->address)) {
-			scope_deinit(&spot.scope);
+			scope_deinit(&location.scope);
 			continue;
 		}
 		map_put(&blocks, block, 1);
 		map_put(&blocks, row->address, 1);
-		spot.is_entry = die_entry(spot.scope.dies.items, &spot.function) &&
-				spot.function == row->address && spot.scope.dies.count == 1;
-		spot.name = xasprintf("%s:%d", basename(where->name), row->line);
-		vector_push(spots, spot);
+		location.is_entry = die_entry(location.scope.dies.items, &location.function) &&
+				    location.function == row->address &&
+				    location.scope.dies.count == 1;
+		location.name = xasprintf("%s:%d", basename(where->name), row->line);
+		vector_push(locations, location);
 	}
 	vector_deinit(&rows);
 }
@@ -124,7 +126,7 @@ uint64_t lines_end_of_prologue(const struct scope *entry)
 {
 	Dwarf_Lines *lines;
 	size_t count, low = 0;
-	struct row row;
+	struct line_row row;
 	if (dwarf_getsrclines(&entry->unit->top, &lines, &count) != 0)
 		return entry->pc;
 	for (size_t high = count; low < high;) {

@@ -46,7 +46,7 @@ bool probe_needs_stub(const struct probe *probe)
 
 void build_actions(struct routine *routine, struct probe *probe)
 {
-	const struct action *actions = probe->text.actions;
+	const struct probe_action *actions = probe->text.actions;
 	routine->probe = probe;
 	routine->stopped = probe_needs_stub(probe);
 	routine->stops = routine->stopped;

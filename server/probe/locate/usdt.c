@@ -120,11 +120,11 @@ static bool push_address(struct buffer *code, const struct binary *binary, const
 	return true;
 }
 
-static void read_argument(const struct binary *binary, const char *text, struct given *given)
+static void read_argument(const struct binary *binary, const char *text, struct event_arg *arg)
 {
 	const char *at = strchr(text, '@');
 	long size = at ? strtol(text, NULL, 10) : 8;
-	struct type *type = &given->value.type;
+	struct type *type = &arg->value.type;
 	*type = type_integer(size >= -8 && size <= 8 && size ? labs(size) : 8, size < 0);
 	if (at && at > text && at[-1] == 'f')
 		*type = (struct type){TYPE_FLOAT, type->size, true, FORMAT_FLOAT};
@@ -133,25 +133,26 @@ static void read_argument(const struct binary *binary, const char *text, struct 
 	text = at ? at + 1 : text;
 	bool known;
 	if (*text == '%') {
-		known = push_register(&given->code, &text);
+		known = push_register(&arg->code, &text);
 	} else if (*text == '$') {
 		text++;
-		known = push_displacement(&given->code, binary, &text);
+		known = push_displacement(&arg->code, binary, &text);
 	} else {
-		known = push_address(&given->code, binary, text);
-		given->value.place = VALUE_IN_MEMORY;
+		known = push_address(&arg->code, binary, text);
+		arg->value.place = VALUE_IN_MEMORY;
 	}
 	if (!known)
-		given->code.size = 0;
+		arg->code.size = 0;
 }
 
-void usdt_arguments(const struct binary *binary, const struct marker *marker, given_list *givens)
+void usdt_arguments(const struct binary *binary, const struct marker *marker,
+		    event_arg_list *event_args)
 {
 	AUTO_FREE char *copy = xstrdup(marker->arguments);
 	for (char *rest, *word = strtok_r(copy, " ", &rest); word;
 	     word = strtok_r(NULL, " ", &rest)) {
-		struct given given = {xasprintf("arg%zu", givens->count + 1)};
-		read_argument(binary, word, &given);
-		vector_push(givens, given);
+		struct event_arg arg = {xasprintf("arg%zu", event_args->count + 1)};
+		read_argument(binary, word, &arg);
+		vector_push(event_args, arg);
 	}
 }

@@ -16,4 +16,5 @@ typedef VECTOR(struct marker) marker_list;
 
 void usdt_read(const struct binary *binary, marker_list *markers);
 /* Appends arg1, arg2 and so on. */
-void usdt_arguments(const struct binary *binary, const struct marker *marker, given_list *givens);
+void usdt_arguments(const struct binary *binary, const struct marker *marker,
+		    event_arg_list *event_args);

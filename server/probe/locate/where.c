@@ -90,13 +90,13 @@ void where_deinit(struct where *where)
 	pattern_list_deinit(&where->pattern);
 }
 
-void spot_list_deinit(spot_list *spots)
+void location_list_deinit(location_list *locations)
 {
-	vector_each(spot, spots) {
-		scope_deinit(&spot->scope);
-		free(spot->name);
+	vector_each(location, locations) {
+		scope_deinit(&location->scope);
+		free(location->name);
 	}
-	vector_deinit(spots);
+	vector_deinit(locations);
 }
 
 /* libc, libc.so and libc.so.6 all name libc.so.6. */
@@ -107,7 +107,7 @@ static bool names_module(const char *glob, const struct binary *binary)
 	       !fnmatch(versioned, binary->module.name, 0);
 }
 
-bool where_admits(const struct where *where, const struct binary *binary)
+bool where_includes_file(const struct where *where, const struct binary *binary)
 {
 	return !where->module || names_module(where->module, binary);
 }
@@ -190,7 +190,7 @@ static struct scope scope_for(const struct where *where, struct binary *binary, 
 }
 
 static void find_functions(const struct where *where, struct binary *binary, symbol_filter *filter,
-			   void *context, spot_list *spots)
+			   void *context, location_list *locations)
 {
 	uint64_t last = 0;
 	vector_each(symbol, &binary->symbols) {
@@ -199,10 +199,11 @@ static void find_functions(const struct where *where, struct binary *binary, sym
 		    !where_matches(where, binary, symbol) ||
 		    (filter && !filter(context, binary, symbol)))
 			continue;
-		struct spot spot = {scope_for(where, binary, address),
-				    xstrdup(symbol_shown_name(symbol)), address, true};
-		spot.scope.dies.count = MIN(spot.scope.dies.count, 1);
-		vector_push(spots, spot);
+		struct probe_location location = {scope_for(where, binary, address),
+						  xstrdup(symbol_shown_name(symbol)), address,
+						  true};
+		location.scope.dies.count = MIN(location.scope.dies.count, 1);
+		vector_push(locations, location);
 		last = address;
 	}
 }
@@ -210,8 +211,8 @@ static void find_functions(const struct where *where, struct binary *binary, sym
 struct copy_search {
 	const struct where *where;
 	struct binary *binary;
-	struct unit *unit;
-	spot_list *spots;
+	struct binary_unit *unit;
+	location_list *locations;
 	struct nearest *nearest; /* to offer names to, in place of finding them */
 	struct map rejected;     /* the addresses of names that do not match */
 };
@@ -220,7 +221,7 @@ static void try_copy(struct copy_search *search, Dwarf_Die *copy)
 {
 	Dwarf_Attribute attribute;
 	const char *name = die_name(copy);
-	if (!search->spots) {
+	if (!search->locations) {
 		nearest_offer(search->nearest, name);
 		return;
 	}
@@ -240,20 +241,21 @@ static void try_copy(struct copy_search *search, Dwarf_Die *copy)
 	uint64_t address;
 	if (!die_entry(copy, &address))
 		return;
-	struct spot spot = {scope_of_copy(search->binary, search->unit, copy, address)};
+	struct probe_location location = {
+		scope_of_copy(search->binary, search->unit, copy, address)};
 	/* GCC splits a function, inlines the rest back, and describes that as a call. */
-	size_t depth = spot.scope.dies.count;
-	const char *outer = depth > 1 ? die_name(&spot.scope.dies.items[depth - 2]) : NULL;
+	size_t depth = location.scope.dies.count;
+	const char *outer = depth > 1 ? die_name(&location.scope.dies.items[depth - 2]) : NULL;
 	if (depth < 2 ||
 	    (outer && !strcmp(outer, name) &&
 	     die_number(copy, DW_AT_call_line, 0) == die_number(copy, DW_AT_decl_line, 1) &&
 	     die_number(copy, DW_AT_call_column, 0) == die_number(copy, DW_AT_decl_column, 0))) {
-		scope_deinit(&spot.scope);
+		scope_deinit(&location.scope);
 		return;
 	}
-	spot.name = xstrdup(simple ? simple : name);
-	die_entry(spot.scope.dies.items, &spot.function);
-	vector_push(search->spots, spot);
+	location.name = xstrdup(simple ? simple : name);
+	die_entry(location.scope.dies.items, &location.function);
+	vector_push(search->locations, location);
 }
 
 static void search_copies(struct copy_search *search, Dwarf_Die *parent, unsigned depth)
@@ -280,7 +282,7 @@ static void find_copies(struct copy_search search)
 }
 
 static struct error *add_address(struct binary *binary, const char *name, uint64_t base,
-				 uint64_t offset, spot_list *spots)
+				 uint64_t offset, location_list *locations)
 {
 	uint64_t address = base + offset;
 	functions_load(&binary->module);
@@ -293,17 +295,17 @@ static struct error *add_address(struct binary *binary, const char *name, uint64
 		return error_new("%s has no code at %#" PRIx64
 				 "; give an address as objdump -d shows it",
 				 binary->module.name, address);
-	if (function && !shape_reaches(binary, function->range.begin, address, false))
+	if (function && !instructions_reach(binary, function->range.begin, address, false))
 		return error_new("no instruction starts at %s+%#" PRIx64 "; see objdump -d", name,
 				 offset);
-	vector_push(spots, (struct spot){scope_at(binary, address),
-					 xasprintf("%s+%#" PRIx64, name, offset),
-					 function ? function->range.begin : 0});
+	vector_push(locations, (struct probe_location){scope_at(binary, address),
+						       xasprintf("%s+%#" PRIx64, name, offset),
+						       function ? function->range.begin : 0});
 	return NULL;
 }
 
 static struct error *find_offsets(const struct where *where, struct binary *binary,
-				  spot_list *spots)
+				  location_list *locations)
 {
 	bool named = false;
 	uint64_t last = 0;
@@ -314,14 +316,14 @@ static struct error *find_offsets(const struct where *where, struct binary *bina
 		last = symbol->range.begin;
 		if (!where->number || range_contains(symbol->range, last + where->number))
 			TRY(add_address(binary, symbol_shown_name(symbol), last, where->number,
-					spots));
+					locations));
 	}
-	if (!spots->count && names_module(where->name, binary))
-		return add_address(binary, binary->module.name, 0, where->number, spots);
-	return named && !spots->count ? error_new("%s is not that long", where->name) : NULL;
+	if (!locations->count && names_module(where->name, binary))
+		return add_address(binary, binary->module.name, 0, where->number, locations);
+	return named && !locations->count ? error_new("%s is not that long", where->name) : NULL;
 }
 
-static void find_markers(const struct where *where, struct binary *binary, spot_list *spots)
+static void find_markers(const struct where *where, struct binary *binary, location_list *locations)
 {
 	marker_list markers = {0};
 	usdt_read(binary, &markers);
@@ -334,46 +336,48 @@ static void find_markers(const struct where *where, struct binary *binary, spot_
 		    (!pattern_list_matches(&where->pattern, marker->name) &&
 		     !pattern_list_matches(&where->pattern, buffer_text(&dashed))))
 			continue;
-		vector_push(spots,
-			    (struct spot){scope_for(where, binary, marker->address),
-					  xasprintf("usdt:%s:%s", marker->provider, marker->name),
-					  .marker = *marker});
+		vector_push(locations,
+			    (struct probe_location){
+				    scope_for(where, binary, marker->address),
+				    xasprintf("usdt:%s:%s", marker->provider, marker->name),
+				    .marker = *marker});
 	}
 	vector_deinit(&markers);
 }
 
 struct error *where_find(const struct where *where, struct binary *binary, symbol_filter *filter,
-			 void *context, spot_list *spots)
+			 void *context, location_list *locations)
 {
-	if (!where_admits(where, binary))
+	if (!where_includes_file(where, binary))
 		return NULL;
 	if (where->kind == WHERE_OFFSET)
-		return find_offsets(where, binary, spots);
+		return find_offsets(where, binary, locations);
 	if (where->kind == WHERE_MARKER)
-		find_markers(where, binary, spots);
+		find_markers(where, binary, locations);
 	else if (where->kind == WHERE_FUNCTION)
-		find_functions(where, binary, filter, context, spots);
+		find_functions(where, binary, filter, context, locations);
 	else if (sees_inside(where, binary))
-		lines_find(where, binary, spots);
+		lines_find(where, binary, locations);
 	if (where->kind == WHERE_FUNCTION && !where->only_calls)
-		find_copies((struct copy_search){where, binary, .spots = spots});
+		find_copies((struct copy_search){where, binary, .locations = locations});
 	return NULL;
 }
 
-void where_find_stubs(struct binary *binary, const char *name, spot_list *spots)
+void where_find_stubs(struct binary *binary, const char *name, location_list *locations)
 {
 	functions_load(&binary->module);
 	vector_each(function, &binary->module.functions)
 		if (function->roles & FUNCTION_STUB && function->symbol &&
 		    !strcmp(function->symbol, name))
-			vector_push(spots, (struct spot){{binary, function->range.begin},
-							 xstrdup(name),
-							 function->range.begin,
-							 true,
-							 true});
+			vector_push(locations,
+				    (struct probe_location){{binary, function->range.begin},
+							    xstrdup(name),
+							    function->range.begin,
+							    true,
+							    true});
 }
 
-void where_offer(const struct where *where, struct binary *binary, struct nearest *nearest)
+void where_offer_names(const struct where *where, struct binary *binary, struct nearest *nearest)
 {
 	if (where->kind == WHERE_LINE) {
 		if (sees_inside(where, binary))

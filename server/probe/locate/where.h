@@ -28,7 +28,7 @@ struct where {
 };
 
 /* One address that a probe stands at. */
-struct spot {
+struct probe_location {
 	struct scope scope;
 	char *name;
 	uint64_t function; /* where the function around it starts, or 0 if that is unknown */
@@ -37,14 +37,14 @@ struct spot {
 	struct marker marker;
 };
 
-typedef VECTOR(struct spot) spot_list;
+typedef VECTOR(struct probe_location) location_list;
 
 /* Call where_deinit even after a failure. */
 struct error *where_parse(struct where *where, const char *text) MUST_CHECK;
 /* As where_parse, for a pattern with `whole_names` in which no character has another meaning. */
 struct error *where_init_function(struct where *where, const char *pattern) MUST_CHECK;
 void where_deinit(struct where *where);
-bool where_admits(const struct where *where, const struct binary *binary);
+bool where_includes_file(const struct where *where, const struct binary *binary);
 /* Whether a symbol, or its demangled name, is one of the functions meant. */
 bool where_matches(const struct where *where, const struct binary *binary,
 		   const struct binary_symbol *symbol);
@@ -55,16 +55,16 @@ typedef bool symbol_filter(void *context, const struct binary *binary,
 /* Appends the spots in a file, if any. `filter` may be NULL, or turn down functions that match.
  * Fails for an offset that starts no instruction. */
 struct error *where_find(const struct where *where, struct binary *binary, symbol_filter *filter,
-			 void *context, spot_list *spots) MUST_CHECK;
+			 void *context, location_list *locations) MUST_CHECK;
 /* Appends the file's entries of the PLT for a function. */
-void where_find_stubs(struct binary *binary, const char *name, spot_list *spots);
+void where_find_stubs(struct binary *binary, const char *name, location_list *locations);
 /* Offers the file's names of the right kind. */
-void where_offer(const struct where *where, struct binary *binary, struct nearest *nearest);
-void spot_list_deinit(spot_list *spots);
+void where_offer_names(const struct where *where, struct binary *binary, struct nearest *nearest);
+void location_list_deinit(location_list *locations);
 
 /* In lines.c. */
 
-void lines_find(const struct where *where, struct binary *binary, spot_list *spots);
+void lines_find(const struct where *where, struct binary *binary, location_list *locations);
 void lines_offer_files(struct binary *binary, struct nearest *nearest);
 /* The first address at which a function's parameters are in their slots. */
 uint64_t lines_end_of_prologue(const struct scope *entry);
@@ -72,7 +72,7 @@ uint64_t lines_end_of_prologue(const struct scope *entry);
 /* In shape.c. */
 
 /* Whether a branch of the function leads back to an address in it. */
-bool shape_loops_to(const struct binary *binary, uint64_t function, uint64_t address);
+bool instructions_loop_to(const struct binary *binary, uint64_t function, uint64_t address);
 /* Whether an instruction starts at `to`, going by those from `from` on. With `always`, also whether
  * every way from there leads to it. */
-bool shape_reaches(const struct binary *binary, uint64_t from, uint64_t to, bool always);
+bool instructions_reach(const struct binary *binary, uint64_t from, uint64_t to, bool always);

@@ -14,7 +14,7 @@
 /* How far from its start a thread's own stack is taken to reach. */
 #define STACK_REACH (UINT64_C(8) << 20)
 
-struct machine {
+struct interpreter {
 	struct agent_host host;
 	struct probe_thread *probed;
 	struct user_regs_struct registers;
@@ -117,23 +117,23 @@ bool interpret_routine(const struct routine *routine, const struct agent_host *h
 
 static bool read_register(void *context, unsigned number, uint64_t *value)
 {
-	struct machine *machine = context;
-	const struct user_regs_struct *r = &machine->registers;
+	struct interpreter *self = context;
+	const struct user_regs_struct *r = &self->registers;
 	const uint64_t in_dwarf_order[] = {r->rax, r->rdx, r->rcx, r->rbx, r->rsi, r->rdi,
 					   r->rbp, r->rsp, r->r8,  r->r9,  r->r10, r->r11,
 					   r->r12, r->r13, r->r14, r->r15, r->rip};
 	if (number < DWARF_XMM0 || number >= DWARF_XMM_END) {
 		*value = number < DWARF_XMM0       ? in_dwarf_order[number]
-			 : number == REGISTER_BIAS ? machine->bias
+			 : number == REGISTER_BIAS ? self->bias
 						   : r->fs_base;
 		return true;
 	}
-	if (!machine->xstate.size)
-		error_free(thread_read_xstate(machine->probed->thread, &machine->xstate));
-	if (machine->xstate.size)
-		memcpy(value,
-		       machine->xstate.data + XMM_OFFSET + (size_t)16 * (number - DWARF_XMM0), 8);
-	return machine->xstate.size;
+	if (!self->xstate.size)
+		error_free(thread_read_xstate(self->probed->thread, &self->xstate));
+	if (self->xstate.size)
+		memcpy(value, self->xstate.data + XMM_OFFSET + (size_t)16 * (number - DWARF_XMM0),
+		       8);
+	return self->xstate.size;
 }
 
 /* /proc/PID/mem would read a guard page too. */
@@ -150,7 +150,7 @@ size_t read_as_program(struct thread *thread, address_t address, void *bytes, si
 
 static size_t read_memory(void *context, address_t address, void *bytes, size_t size)
 {
-	struct probe_thread *probed = ((struct machine *)context)->probed;
+	struct probe_thread *probed = ((struct interpreter *)context)->probed;
 	size_t count = read_as_program(probed->thread, address, bytes, size);
 	size_t noted = probed->readable.count;
 	if (count && probed->points->inlined && noted < MAX_READABLE &&
@@ -161,7 +161,7 @@ static size_t read_memory(void *context, address_t address, void *bytes, size_t 
 
 static uint64_t *find_slot(void *context, unsigned number)
 {
-	struct frame *frame = ((struct machine *)context)->frame;
+	struct frame *frame = ((struct interpreter *)context)->frame;
 	return frame && number < FRAME_SLOTS ? &frame->slots[number] : NULL;
 }
 
@@ -186,40 +186,40 @@ static size_t drop_below(struct probe_thread *probed, address_t sp)
 	return index;
 }
 
-static void run_body(struct machine *machine, const struct routine *routine, hit_fn *take)
+static void run_body(struct interpreter *self, const struct routine *routine, hit_fn *take)
 {
 	CLEANUP(buffer_deinit) struct buffer hit = {0};
-	if (interpret_routine(routine, &machine->host, &hit))
-		take(machine->probed, routine, &hit);
+	if (interpret_routine(routine, &self->host, &hit))
+		take(self->probed, routine, &hit);
 }
 
-static void close_frames(struct machine *machine, const binding_list *armings, hit_fn *take)
+static void close_frames(struct interpreter *self, const binding_list *bindings, hit_fn *take)
 {
-	struct probe_thread *probed = machine->probed;
-	address_t sp = machine->registers.rsp - sizeof(address_t);
+	struct probe_thread *probed = self->probed;
+	address_t sp = self->registers.rsp - sizeof(address_t);
 	for (size_t index = drop_below(probed, sp);
 	     index && probed->frames.items[index - 1].sp == sp; index--) {
 		struct frame frame = probed->frames.items[index - 1];
 		vector_remove(&probed->frames, index - 1);
-		vector_each(arming, armings) {
-			const struct routine *opener = arming->routine;
-			if (!arming->returning || !opener->at_return ||
-			    frame.key != frame_key(opener, machine->registers.rip))
+		vector_each(binding, bindings) {
+			const struct routine *opener = binding->routine;
+			if (!binding->returning || !opener->at_return ||
+			    frame.key != frame_key(opener, self->registers.rip))
 				continue;
-			machine->bias = arming->bias;
-			machine->frame = &frame;
-			run_body(machine, opener->at_return, take);
-			machine->frame = NULL;
+			self->bias = binding->bias;
+			self->frame = &frame;
+			run_body(self, opener->at_return, take);
+			self->frame = NULL;
 		}
 	}
 }
 
-static struct frame *find_entry_frame(const struct machine *machine, const struct routine *entry)
+static struct frame *find_entry_frame(const struct interpreter *self, const struct routine *entry)
 {
-	const struct probe_thread *probed = machine->probed;
+	const struct probe_thread *probed = self->probed;
 	for (size_t i = probed->frames.count; entry && i-- > 0;)
 		if (probed->frames.items[i].key >> FRAME_ID_SHIFT == entry->site.about.id &&
-		    probed->frames.items[i].sp >= machine->registers.rsp)
+		    probed->frames.items[i].sp >= self->registers.rsp)
 			return &probed->frames.items[i];
 	return NULL;
 }
@@ -243,21 +243,21 @@ bool watch_return(struct points *points, struct process *process, struct probe_b
 }
 
 /* Returns false if the routine runs once, and has. */
-static bool open_frame(struct machine *machine, struct probe_binding arming)
+static bool open_frame(struct interpreter *self, struct probe_binding binding)
 {
-	struct probe_thread *probed = machine->probed;
-	const struct routine *routine = arming.routine;
+	struct probe_thread *probed = self->probed;
+	const struct routine *routine = binding.routine;
 	struct frame frame = {0};
 	address_t back;
-	if (!evaluate(&routine->opens, &machine->host, &frame.sp) ||
-	    read_memory(machine, frame.sp, &back, sizeof(back)) != sizeof(back) ||
-	    !watch_return(probed->points, thread_process(probed->thread), arming, back))
+	if (!evaluate(&routine->opens, &self->host, &frame.sp) ||
+	    read_memory(self, frame.sp, &back, sizeof(back)) != sizeof(back) ||
+	    !watch_return(probed->points, thread_process(probed->thread), binding, back))
 		return true;
 	frame.key = frame_key(routine, back);
 	if (probed->points->inlined)
 		vector_push(&probed->keys, frame.key);
 	for (size_t i = 0; i < routine->slot_count; i++)
-		if (!evaluate(&routine->slots[i], &machine->host, &frame.slots[i]))
+		if (!evaluate(&routine->slots[i], &self->host, &frame.slots[i]))
 			frame.slots[i] = 0;
 
 	/* Frames at the same place are those of tail calls, if they return to the same address. */
@@ -284,28 +284,28 @@ static bool open_frame(struct machine *machine, struct probe_binding arming)
 
 void interpret_point(struct probe_thread *probed, hit_fn *take)
 {
-	struct machine machine = {{&machine, read_register, read_memory, find_slot},
-				  probed,
-				  *thread_registers(probed->thread)};
+	struct interpreter self = {{&self, read_register, read_memory, find_slot},
+				   probed,
+				   *thread_registers(probed->thread)};
 	/* A routine may add to the point. */
-	const binding_list *current = points_at(probed->points, machine.registers.rip);
-	binding_list armings = {0};
-	vector_append(&armings, current->items, current->count);
+	const binding_list *current = points_at(probed->points, self.registers.rip);
+	binding_list bindings = {0};
+	vector_append(&bindings, current->items, current->count);
 	bool returns = false;
-	vector_each(arming, &armings)
-		returns |= arming->returning;
+	vector_each(binding, &bindings)
+		returns |= binding->returning;
 	if (returns)
-		close_frames(&machine, &armings, take);
-	vector_each(arming, &armings) {
-		if (arming->returning)
+		close_frames(&self, &bindings, take);
+	vector_each(binding, &bindings) {
+		if (binding->returning)
 			continue;
-		machine.bias = arming->bias;
-		machine.frame = find_entry_frame(&machine, arming->routine->entry);
-		if (arming->routine->opens.size && !open_frame(&machine, *arming))
+		self.bias = binding->bias;
+		self.frame = find_entry_frame(&self, binding->routine->entry);
+		if (binding->routine->opens.size && !open_frame(&self, *binding))
 			continue;
-		machine.frame = find_entry_frame(&machine, arming->routine->entry);
-		run_body(&machine, arming->routine, take);
+		self.frame = find_entry_frame(&self, binding->routine->entry);
+		run_body(&self, binding->routine, take);
 	}
-	vector_deinit(&armings);
-	buffer_deinit(&machine.xstate);
+	vector_deinit(&bindings);
+	buffer_deinit(&self.xstate);
 }

@@ -3,10 +3,10 @@
 
 #include "server/probe/compile/binary.h"
 
-enum whereabouts {
-	IS_ABSENT,    /* optimized out, or described in a way that we cannot follow */
-	IS_IN_MEMORY, /* its address is on the stack */
-	IS_VALUE,
+enum variable_storage {
+	STORAGE_ABSENT, /* optimized out, or described in a way that we cannot follow */
+	STORAGE_MEMORY, /* its address is on the stack */
+	STORAGE_VALUE,
 };
 
 /* What an expression turned out to rely on. */
@@ -15,9 +15,10 @@ struct location_needs {
 	bool entry;    /* OP_GETV N for the Nth of argument_registers as the function was entered */
 };
 
-/* Appends code for `size` bytes at `offset` in a variable. After IS_ABSENT the code is useless. */
-enum whereabouts location_of_variable(struct buffer *code, const struct scope *scope,
-				      Dwarf_Die *variable, uint64_t offset, uint64_t size,
-				      struct location_needs *needs);
+/* Appends code for `size` bytes at `offset` in a variable. After STORAGE_ABSENT the code is
+ * useless. */
+enum variable_storage location_of_variable(struct buffer *code, const struct scope *scope,
+					   Dwarf_Die *variable, uint64_t offset, uint64_t size,
+					   struct location_needs *needs);
 /* Appends code for the stack pointer as it was before the call. Returns false if it is unknown. */
 bool location_of_frame(struct buffer *code, const struct scope *scope);

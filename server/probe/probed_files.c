@@ -1,4 +1,4 @@
-#include "server/probe/catalog.h"
+#include "server/probe/probed_files.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -9,35 +9,35 @@
 #include "server/probe/compile/signatures.h"
 #include "server/save/chunks.h"
 
-void catalog_deinit(struct catalog *catalog)
+void probed_files_deinit(struct probed_files *files)
 {
-	vector_each(file, &catalog->files) {
+	vector_each(file, &files->opened) {
 		binary_close(&(*file)->binary);
-		vector_deinit(&(*file)->armed);
+		vector_deinit(&(*file)->placed_routines);
 		map_deinit(&(*file)->arguments);
 		map_deinit(&(*file)->results);
 		map_deinit(&(*file)->entries);
 		free((*file)->path);
 		free(*file);
 	}
-	routines_truncate(&catalog->routines, 0);
-	vector_deinit(&catalog->routines);
-	vector_deinit(&catalog->files);
-	vector_deinit(&catalog->indirects);
-	probe_list_deinit(&catalog->probes);
+	routines_truncate(&files->routines, 0);
+	vector_deinit(&files->routines);
+	vector_deinit(&files->opened);
+	vector_deinit(&files->indirects);
+	probe_list_deinit(&files->probes);
 }
 
-struct probed_file *catalog_open(struct catalog *catalog, struct process *process,
-				 const struct code_map *map)
+struct probed_file *probed_files_open(struct probed_files *files, struct process *process,
+				      const struct code_map *map)
 {
-	vector_each(file, &catalog->files)
+	vector_each(file, &files->opened)
 		if ((*file)->inode == map->inode && !strcmp((*file)->path, map->path) &&
 		    !memcmp((*file)->build_id.bytes, map->build_id.bytes, (*file)->build_id.size))
 			return *file;
 	struct probed_file *file = xmalloc(sizeof(*file));
 	*file = (struct probed_file){
 		.path = xstrdup(map->path), .inode = map->inode, .build_id = map->build_id};
-	vector_push(&catalog->files, file);
+	vector_push(&files->opened, file);
 	AUTO_FREE char *root = xasprintf("/proc/%d/root", process_live_tid(process));
 	struct error *error =
 		binary_open(map->path, root,
@@ -54,17 +54,17 @@ struct probed_file *catalog_open(struct catalog *catalog, struct process *proces
 	return file;
 }
 
-static bool is_called_by_program(const struct catalog *catalog, const char *name)
+static bool is_called_by_program(const struct probed_files *files, const char *name)
 {
-	vector_each(file, &catalog->files)
+	vector_each(file, &files->opened)
 		if ((*file)->binary && !(*file)->binary->module.system &&
 		    binary_imports((*file)->binary, name))
 			return true;
 	return false;
 }
 
-struct choice {
-	const struct catalog *catalog;
+struct symbol_choice {
+	const struct probed_files *files;
 	const struct probe *probe;
 };
 
@@ -72,31 +72,31 @@ struct choice {
 static bool is_wanted(void *context, const struct binary *binary,
 		      const struct binary_symbol *symbol)
 {
-	const struct catalog *catalog = ((struct choice *)context)->catalog;
-	const struct probe *probe = ((struct choice *)context)->probe;
+	const struct probed_files *files = ((struct symbol_choice *)context)->files;
+	const struct probe *probe = ((struct symbol_choice *)context)->probe;
 	bool for_calls = probe->kind == SITE_ARGUMENTS || probe->kind == SITE_RESULT;
 	if (!for_calls || !probe->where.is_pattern || !binary->module.system || probe->where.module)
 		return true;
 	return (!probe->automatic || signature_of_function(symbol->name)) &&
-	       is_called_by_program(catalog, symbol->name);
+	       is_called_by_program(files, symbol->name);
 }
 
 /* A pattern, a line or an inlined function may have spots where a variable is missing. That is an
  * error only if it is missing at all of them. */
-static struct error *build_all(struct catalog *catalog, struct probed_file *file,
-			       struct probe *probe, const spot_list *spots)
+static struct error *build_all(struct probed_files *files, struct probed_file *file,
+			       struct probe *probe, const location_list *locations)
 {
 	struct error *first = NULL;
 	size_t built = 0, failed = 0;
 	CLEANUP(map_deinit) struct map seen = {0};
-	vector_each(spot, spots) {
-		probe->met_inlined |= probe->where.at_return && !spot->is_entry;
+	vector_each(location, locations) {
+		probe->met_inlined |= probe->where.at_return && !location->is_entry;
 		/* A copy may start where its own caller does, but then has another scope. */
-		uint64_t key = spot->scope.pc ^ (uint64_t)spot->scope.dies.count << 56;
-		if ((probe->where.at_return && !spot->is_entry) || map_get(&seen, key))
+		uint64_t key = location->scope.pc ^ (uint64_t)location->scope.dies.count << 56;
+		if ((probe->where.at_return && !location->is_entry) || map_get(&seen, key))
 			continue;
 		map_put(&seen, key, 1);
-		struct error *error = build_routines(&catalog->routines, file, probe, spot);
+		struct error *error = build_routines(&files->routines, file, probe, location);
 		built += !error;
 		failed += !!error;
 		if (first)
@@ -114,14 +114,14 @@ static struct error *build_all(struct catalog *catalog, struct probed_file *file
 	return NULL;
 }
 
-static struct error *plan_probe(struct catalog *catalog, struct probed_file *file,
-				struct probe *probe)
+static struct error *compile_for_file(struct probed_files *files, struct probed_file *file,
+				      struct probe *probe)
 {
 	struct binary *binary = file->binary;
 	struct where *where = &probe->where;
-	CLEANUP(spot_list_deinit) spot_list spots = {0};
-	struct choice choice = {catalog, probe};
-	struct error *error = where_find(where, binary, is_wanted, &choice, &spots);
+	CLEANUP(location_list_deinit) location_list locations = {0};
+	struct symbol_choice choice = {files, probe};
+	struct error *error = where_find(where, binary, is_wanted, &choice, &locations);
 	if (error) {
 		struct error *placed = probe_text_error(&probe->text, 0, "%s", error->message);
 		error_free(error);
@@ -129,10 +129,11 @@ static struct error *plan_probe(struct catalog *catalog, struct probed_file *fil
 	}
 	vector_each(symbol, &binary->symbols)
 		if (symbol->type == STT_GNU_IFUNC && where->kind == WHERE_FUNCTION &&
-		    !probe->is_trigger && where_admits(where, binary) &&
+		    !probe->is_trigger && where_includes_file(where, binary) &&
 		    where_matches(where, binary, symbol) && is_wanted(&choice, binary, symbol))
-			vector_push(&catalog->indirects, (struct indirect){probe, symbol->name});
-	return build_all(catalog, file, probe, &spots);
+			vector_push(&files->indirects,
+				    (struct indirect_function){probe, symbol->name});
+	return build_all(files, file, probe, &locations);
 }
 
 static void keep_first(struct error **first, struct error *error)
@@ -143,36 +144,36 @@ static void keep_first(struct error **first, struct error *error)
 		*first = error;
 }
 
-static struct error *plan_stubs(struct catalog *catalog, struct probed_file *file)
+static struct error *compile_for_stubs(struct probed_files *files, struct probed_file *file)
 {
 	struct error *first = NULL;
-	for (; file->stubs_planned < catalog->indirects.count; file->stubs_planned++) {
-		struct indirect indirect = catalog->indirects.items[file->stubs_planned];
+	for (; file->stubs_compiled < files->indirects.count; file->stubs_compiled++) {
+		struct indirect_function indirect = files->indirects.items[file->stubs_compiled];
 		bool repeated = false; /* a symbol may come in several versions */
-		for (size_t i = 0; i < file->stubs_planned; i++)
-			repeated |= catalog->indirects.items[i].probe == indirect.probe &&
-				    !strcmp(catalog->indirects.items[i].name, indirect.name);
-		CLEANUP(spot_list_deinit) spot_list spots = {0};
+		for (size_t i = 0; i < file->stubs_compiled; i++)
+			repeated |= files->indirects.items[i].probe == indirect.probe &&
+				    !strcmp(files->indirects.items[i].name, indirect.name);
+		CLEANUP(location_list_deinit) location_list locations = {0};
 		if (!repeated && binary_imports(file->binary, indirect.name) &&
 		    (indirect.probe->kind == SITE_PROBE || !file->binary->module.system))
-			where_find_stubs(file->binary, indirect.name, &spots);
-		keep_first(&first, build_all(catalog, file, indirect.probe, &spots));
+			where_find_stubs(file->binary, indirect.name, &locations);
+		keep_first(&first, build_all(files, file, indirect.probe, &locations));
 	}
 	return first;
 }
 
-struct error *catalog_plan(struct catalog *catalog)
+struct error *probed_files_compile(struct probed_files *files)
 {
 	struct error *first = NULL;
-	vector_each(file, &catalog->files) {
-		for (size_t i = 0;
-		     (*file)->binary && !(*file)->planned && i < catalog->probes.count; i++)
-			keep_first(&first, plan_probe(catalog, *file, catalog->probes.items[i]));
-		(*file)->planned = true;
+	vector_each(file, &files->opened) {
+		for (size_t i = 0; (*file)->binary && !(*file)->compiled && i < files->probes.count;
+		     i++)
+			keep_first(&first, compile_for_file(files, *file, files->probes.items[i]));
+		(*file)->compiled = true;
 	}
-	vector_each(file, &catalog->files)
+	vector_each(file, &files->opened)
 		if ((*file)->binary)
-			keep_first(&first, plan_stubs(catalog, *file));
+			keep_first(&first, compile_for_stubs(files, *file));
 	return first;
 }
 
@@ -201,10 +202,10 @@ static void list_libraries(const struct binary *program, struct buffer *listing)
 }
 
 /* Each line is "NAME => PATH (ADDRESS)", or just "PATH (ADDRESS)". */
-static void open_libraries(struct catalog *catalog, struct process *process)
+static void open_libraries(struct probed_files *files, struct process *process)
 {
 	CLEANUP(buffer_deinit) struct buffer listing = {0};
-	vector_each(file, &catalog->files)
+	vector_each(file, &files->opened)
 		if ((*file)->binary && (*file)->binary->is_program)
 			list_libraries((*file)->binary, &listing);
 	for (char *rest, *line = strtok_r(buffer_text(&listing), "\n", &rest); line;
@@ -216,25 +217,25 @@ static void open_libraries(struct catalog *catalog, struct process *process)
 		AUTO_FREE char *path = realpath(arrow ? arrow + strlen(" => ") : line + 1, NULL);
 		struct stat status;
 		if (path && stat(path, &status) == 0)
-			catalog_open(catalog, process,
-				     &(struct code_map){.inode = status.st_ino, .path = path});
+			probed_files_open(files, process,
+					  &(struct code_map){.inode = status.st_ino, .path = path});
 	}
 }
 
-static bool may_run_more_code(const struct catalog *catalog)
+static bool may_run_more_code(const struct probed_files *files)
 {
 	static const char *const ways[] = {
 		"dlopen", "dlmopen", "execve",  "execv",  "execvp", "execl",       "execlp",
 		"execle", "execvpe", "fexecve", "system", "popen",  "posix_spawn", "posix_spawnp"};
-	vector_each(file, &catalog->files)
+	vector_each(file, &files->opened)
 		for (size_t i = 0; (*file)->binary && i < ARRAY_SIZE(ways); i++)
 			if (binary_imports((*file)->binary, ways[i]))
 				return true;
 	return false;
 }
 
-/* `*is_slip` says whether it looks like a mistake in a name that is here already. */
-static char *explain_miss(struct catalog *catalog, const struct probe *probe, bool *is_slip)
+/* `*is_typo` says whether it looks like a mistake in a name that is here already. */
+static char *explain_miss(struct probed_files *files, const struct probe *probe, bool *is_typo)
 {
 	static const char *const kinds[] = {[WHERE_FUNCTION] = "function",
 					    [WHERE_OFFSET] = "function or module",
@@ -247,15 +248,15 @@ static char *explain_miss(struct catalog *catalog, const struct probe *probe, bo
 			: xstrdup(where->kind == WHERE_LINE ? basename(where->name) : where->name);
 	CLEANUP(nearest_deinit) struct nearest nearest = {name};
 	bool module_seen = false;
-	vector_each(file, &catalog->files) {
+	vector_each(file, &files->opened) {
 		struct binary *binary = (*file)->binary;
-		if (!binary || !where_admits(where, binary))
+		if (!binary || !where_includes_file(where, binary))
 			continue;
-		where_offer(where, binary, &nearest);
+		where_offer_names(where, binary, &nearest);
 		module_seen = true;
 	}
 	bool exact = nearest.names[0] && !strcmp(nearest.names[0], name);
-	*is_slip = where->module ? module_seen && !strpbrk(where->module, "*?[")
+	*is_typo = where->module ? module_seen && !strpbrk(where->module, "*?[")
 				 : nearest_is_close(&nearest) && !where->is_pattern;
 	if (!module_seen)
 		return xasprintf("there is no module %s", where->module);
@@ -277,21 +278,21 @@ static char *explain_miss(struct catalog *catalog, const struct probe *probe, bo
 				 : nearest_advice(&nearest, false));
 }
 
-struct error *catalog_check(struct catalog *catalog, struct process *process)
+struct error *probed_files_check(struct probed_files *files, struct process *process)
 {
 	if (!process_was_attached(process))
-		open_libraries(catalog, process);
-	TRY(catalog_plan(catalog));
-	vector_each(each, &catalog->probes) {
+		open_libraries(files, process);
+	TRY(probed_files_compile(files));
+	vector_each(each, &files->probes) {
 		const struct probe *probe = *each;
 		if (probe->matched && probe->met_inlined && !probe->where.is_pattern)
 			notice("%s: the function is also inlined, and those copies have no return",
 			       probe->label);
 		if (probe->matched || probe->optional)
 			continue;
-		bool is_slip, may_wait = may_run_more_code(catalog);
-		AUTO_FREE char *cause = explain_miss(catalog, probe, &is_slip);
-		if (!is_slip && may_wait)
+		bool is_typo, may_wait = may_run_more_code(files);
+		AUTO_FREE char *cause = explain_miss(files, probe, &is_typo);
+		if (!is_typo && may_wait)
 			continue;
 		bool quoted = probe->kind != SITE_PROBE;
 		struct probe_text shown = {probe->text.option,
@@ -307,13 +308,13 @@ struct error *catalog_check(struct catalog *catalog, struct process *process)
 	return NULL;
 }
 
-void catalog_report(struct catalog *catalog)
+void probed_files_report(struct probed_files *files)
 {
-	vector_each(probe, &catalog->probes) {
+	vector_each(probe, &files->probes) {
 		if ((*probe)->matched || (*probe)->optional)
 			continue;
-		bool is_slip;
-		AUTO_FREE char *cause = explain_miss(catalog, *probe, &is_slip);
+		bool is_typo;
+		AUTO_FREE char *cause = explain_miss(files, *probe, &is_typo);
 		notice("%s never matched: %s", (*probe)->label, cause);
 	}
 }

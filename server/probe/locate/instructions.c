@@ -13,7 +13,7 @@ static bool jumps(const struct insn *insn)
 	return insn->class == INSN_JUMP || insn->class == INSN_CONDITIONAL;
 }
 
-bool shape_loops_to(const struct binary *binary, uint64_t function, uint64_t address)
+bool instructions_loop_to(const struct binary *binary, uint64_t function, uint64_t address)
 {
 	const struct binary_symbol *symbol = binary_function_at(binary, function);
 	struct insn insn;
@@ -24,7 +24,7 @@ bool shape_loops_to(const struct binary *binary, uint64_t function, uint64_t add
 	return false;
 }
 
-bool shape_reaches(const struct binary *binary, uint64_t from, uint64_t to, bool always)
+bool instructions_reach(const struct binary *binary, uint64_t from, uint64_t to, bool always)
 {
 	struct insn insn;
 	for (; from < to && decode(binary, from, &insn); from = insn_end(&insn))

@@ -1,11 +1,11 @@
-#include "server/probe/compile/location.h"
+#include "server/probe/compile/variable_location.h"
 
 #include "server/probe/compile/bytecode.h"
 
 #define MAX_OPERATIONS 64
 #define MAX_NESTING 4
 
-struct translation {
+struct dwarf_translation {
 	struct buffer *code;
 	const struct scope *scope;
 	struct location_needs *needs;
@@ -43,7 +43,8 @@ static const uint8_t plain_operations[][6] = {
 	[DW_OP_ne] = {OP_EQUAL, OP_LOG_NOT},
 };
 
-static enum whereabouts translate(struct translation *self, const Dwarf_Op *ops, size_t count);
+static enum variable_storage translate(struct dwarf_translation *self, const Dwarf_Op *ops,
+				       size_t count);
 
 static bool is_at_entry(const struct scope *scope)
 {
@@ -52,7 +53,7 @@ static bool is_at_entry(const struct scope *scope)
 }
 
 /* GCC describes a parameter that lasts only until the first instruction by an empty range. */
-static bool find_ops(struct translation *self, Dwarf_Op **ops, size_t *count, bool *is_list)
+static bool find_ops(struct dwarf_translation *self, Dwarf_Op **ops, size_t *count, bool *is_list)
 {
 	Dwarf_Addr base;
 	struct range range;
@@ -83,7 +84,7 @@ static int64_t register_of(const Dwarf_Op *op)
 	return numbered ? (int64_t)op->number : -1;
 }
 
-static bool push_cfa(struct translation *self)
+static bool push_cfa(struct dwarf_translation *self)
 {
 	Dwfl_Module *handle = self->scope->binary->module.handle;
 	Dwarf_Addr bias;
@@ -94,22 +95,22 @@ static bool push_cfa(struct translation *self)
 	    dwarf_cfi_addrframe(dwfl_module_dwarf_cfi(handle, &bias), self->scope->pc, &frame) != 0)
 		return false;
 	return dwarf_frame_cfa(frame, &ops, &count) == 0 &&
-	       translate(self, ops, count) != IS_ABSENT;
+	       translate(self, ops, count) != STORAGE_ABSENT;
 }
 
-static bool push_frame_base(struct translation *self)
+static bool push_frame_base(struct dwarf_translation *self)
 {
-	struct translation inner = *self;
+	struct dwarf_translation inner = *self;
 	Dwarf_Op *ops;
 	size_t count;
 	bool is_list;
 	return self->scope->dies.count &&
 	       dwarf_attr(self->scope->dies.items, DW_AT_frame_base, &inner.attribute) &&
 	       find_ops(&inner, &ops, &count, &is_list) &&
-	       translate(&inner, ops, count) != IS_ABSENT;
+	       translate(&inner, ops, count) != STORAGE_ABSENT;
 }
 
-static bool push_entry_value(struct translation *self, const Dwarf_Op *op)
+static bool push_entry_value(struct dwarf_translation *self, const Dwarf_Op *op)
 {
 	Dwarf_Attribute inner;
 	Dwarf_Op *ops;
@@ -129,7 +130,7 @@ static bool push_entry_value(struct translation *self, const Dwarf_Op *op)
 }
 
 /* A number that is kept in a table of its own. */
-static bool read_indexed(struct translation *self, const Dwarf_Op *op, uint64_t *number)
+static bool read_indexed(struct dwarf_translation *self, const Dwarf_Op *op, uint64_t *number)
 {
 	Dwarf_Attribute inner;
 	return dwarf_getlocation_attr(&self->attribute, op, &inner) == 0 &&
@@ -137,7 +138,7 @@ static bool read_indexed(struct translation *self, const Dwarf_Op *op, uint64_t 
 }
 
 /* The program's own block lies just below the thread pointer. A library's may be anywhere. */
-static bool add_thread_base(struct translation *self)
+static bool add_thread_base(struct dwarf_translation *self)
 {
 	const GElf_Phdr *block = binary_segment(self->scope->binary, PT_TLS);
 	if (!block || !self->scope->binary->is_program)
@@ -149,7 +150,7 @@ static bool add_thread_base(struct translation *self)
 	return true;
 }
 
-static bool convert(struct translation *self, const Dwarf_Op *op)
+static bool convert(struct dwarf_translation *self, const Dwarf_Op *op)
 {
 	Dwarf_Die type;
 	if (!op->number)
@@ -162,7 +163,7 @@ static bool convert(struct translation *self, const Dwarf_Op *op)
 	return encoding != DW_ATE_float && size <= 8;
 }
 
-static bool translate_rare(struct translation *self, const Dwarf_Op *op)
+static bool translate_rare(struct dwarf_translation *self, const Dwarf_Op *op)
 {
 	struct buffer *code = self->code;
 	uint64_t number;
@@ -195,7 +196,7 @@ static bool translate_rare(struct translation *self, const Dwarf_Op *op)
 	}
 }
 
-static bool translate_operation(struct translation *self, const Dwarf_Op *op)
+static bool translate_operation(struct dwarf_translation *self, const Dwarf_Op *op)
 {
 	struct buffer *code = self->code;
 	unsigned atom = op->atom;
@@ -230,7 +231,7 @@ static bool translate_operation(struct translation *self, const Dwarf_Op *op)
 }
 
 /* Branches are followed forwards only, so that the code is sure to end. */
-static bool translate_all(struct translation *self, const Dwarf_Op *ops, size_t count)
+static bool translate_all(struct dwarf_translation *self, const Dwarf_Op *ops, size_t count)
 {
 	const unsigned branch_bytes = 3;
 	size_t jumps[MAX_OPERATIONS] = {0};
@@ -255,46 +256,47 @@ static bool translate_all(struct translation *self, const Dwarf_Op *ops, size_t 
 }
 
 /* One piece of a location. */
-static enum whereabouts translate(struct translation *self, const Dwarf_Op *ops, size_t count)
+static enum variable_storage translate(struct dwarf_translation *self, const Dwarf_Op *ops,
+				       size_t count)
 {
 	count -= count && ops[count - 1].atom == DW_OP_GNU_uninit;
 	if (!count || count > MAX_OPERATIONS || self->depth == MAX_NESTING)
-		return IS_ABSENT;
+		return STORAGE_ABSENT;
 	bool is_value = ops[count - 1].atom == DW_OP_stack_value;
 	count -= is_value;
 	if (count == 1 && register_of(ops) >= 0)
-		return push_register(self->code, register_of(ops)) ? IS_VALUE : IS_ABSENT;
+		return push_register(self->code, register_of(ops)) ? STORAGE_VALUE : STORAGE_ABSENT;
 	self->depth++;
 	bool known = translate_all(self, ops, count);
 	self->depth--;
-	return !known ? IS_ABSENT : is_value ? IS_VALUE : IS_IN_MEMORY;
+	return !known ? STORAGE_ABSENT : is_value ? STORAGE_VALUE : STORAGE_MEMORY;
 }
 
-static enum whereabouts push_bytes(struct buffer *code, const Dwarf_Block *block, uint64_t offset,
-				   uint64_t size)
+static enum variable_storage push_bytes(struct buffer *code, const Dwarf_Block *block,
+					uint64_t offset, uint64_t size)
 {
 	uint64_t value = 0;
 	if (size > sizeof(value) || offset > block->length || size > block->length - offset)
-		return IS_ABSENT;
+		return STORAGE_ABSENT;
 	memcpy(&value, block->data + offset, size);
 	code_constant(code, value);
-	return IS_VALUE;
+	return STORAGE_VALUE;
 }
 
-static enum whereabouts take_part(struct buffer *code, enum whereabouts whole, uint64_t offset,
-				  uint64_t size)
+static enum variable_storage take_part(struct buffer *code, enum variable_storage whole,
+				       uint64_t offset, uint64_t size)
 {
-	if (whole == IS_IN_MEMORY)
+	if (whole == STORAGE_MEMORY)
 		code_add(code, (int64_t)offset);
-	if (whole != IS_VALUE)
+	if (whole != STORAGE_VALUE)
 		return whole;
 	if (offset)
 		CODE(code, OP_CONST8, 8 * offset, OP_RSH_UNSIGNED);
-	return size && offset < 8 && size <= 8 - offset ? IS_VALUE : IS_ABSENT;
+	return size && offset < 8 && size <= 8 - offset ? STORAGE_VALUE : STORAGE_ABSENT;
 }
 
-static enum whereabouts translate_part(struct translation *self, const Dwarf_Op *ops, size_t count,
-				       uint64_t offset, uint64_t size)
+static enum variable_storage translate_part(struct dwarf_translation *self, const Dwarf_Op *ops,
+					    size_t count, uint64_t offset, uint64_t size)
 {
 	size_t first = 0;
 	for (size_t i = 0; i < count; i++) {
@@ -310,38 +312,39 @@ static enum whereabouts translate_part(struct translation *self, const Dwarf_Op 
 	Dwarf_Block block;
 	if (count - first == 1 && ops[first].atom == DW_OP_implicit_value)
 		return dwarf_getlocation_implicit_value(&self->attribute, ops + first, &block)
-			       ? IS_ABSENT
+			       ? STORAGE_ABSENT
 			       : push_bytes(self->code, &block, offset, size);
 	return take_part(self->code, translate(self, ops + first, count - first), offset, size);
 }
 
-static enum whereabouts push_constant(struct translation *self, uint64_t offset, uint64_t size)
+static enum variable_storage push_constant(struct dwarf_translation *self, uint64_t offset,
+					   uint64_t size)
 {
 	Dwarf_Block block;
 	Dwarf_Word number;
 	if (dwarf_formblock(&self->attribute, &block) == 0)
 		return push_bytes(self->code, &block, offset, size);
 	if (dwarf_formudata(&self->attribute, &number) != 0)
-		return IS_ABSENT;
+		return STORAGE_ABSENT;
 	code_constant(self->code, number);
-	return take_part(self->code, IS_VALUE, offset, size);
+	return take_part(self->code, STORAGE_VALUE, offset, size);
 }
 
-enum whereabouts location_of_variable(struct buffer *code, const struct scope *scope,
-				      Dwarf_Die *variable, uint64_t offset, uint64_t size,
-				      struct location_needs *needs)
+enum variable_storage location_of_variable(struct buffer *code, const struct scope *scope,
+					   Dwarf_Die *variable, uint64_t offset, uint64_t size,
+					   struct location_needs *needs)
 {
-	struct translation self = {code, scope, needs};
+	struct dwarf_translation self = {code, scope, needs};
 	if (!dwarf_attr_integrate(variable, DW_AT_location, &self.attribute))
 		return dwarf_attr_integrate(variable, DW_AT_const_value, &self.attribute)
 			       ? push_constant(&self, offset, size)
-			       : IS_ABSENT;
+			       : STORAGE_ABSENT;
 	Dwarf_Op *ops;
 	size_t count;
 	bool is_list;
 	if (!find_ops(&self, &ops, &count, &is_list))
-		return IS_ABSENT;
-	enum whereabouts found = translate_part(&self, ops, count, offset, size);
+		return STORAGE_ABSENT;
+	enum variable_storage found = translate_part(&self, ops, count, offset, size);
 	/* What the caller put on the stack is there from the start. */
 	bool in_callers_frame = count == 1 && ops->atom == DW_OP_fbreg &&
 				(int64_t)ops->number >= 0 &&
@@ -355,5 +358,5 @@ enum whereabouts location_of_variable(struct buffer *code, const struct scope *s
 bool location_of_frame(struct buffer *code, const struct scope *scope)
 {
 	struct location_needs needs;
-	return push_cfa(&(struct translation){code, scope, &needs});
+	return push_cfa(&(struct dwarf_translation){code, scope, &needs});
 }
