@@ -15,11 +15,11 @@ AM_PROG_AS
 AM_PROG_AR
 AC_PROG_RANLIB
 
-# TRSTUB_LIBRARY(VARIABLE, HEADER, LIBRARY, FUNCTION, DEBIAN-PACKAGE)
+# TRSTUB_LIBRARY(VARIABLE, HEADER, LIBRARY, FUNCTION, DEBIAN-PACKAGE, [BEFORE-HEADER])
 # Several of these libraries ship no pkg-config file, so all are found by linking.
 AC_DEFUN([TRSTUB_LIBRARY], [
 	found=no
-	AC_CHECK_HEADER([$2], [AC_CHECK_LIB([$3], [$4], [found=yes])])
+	AC_CHECK_HEADER([$2], [AC_CHECK_LIB([$3], [$4], [found=yes])], [], [$6])
 	AS_IF([test $found = no], [missing="$missing $5"])
 	AC_SUBST([$1], [-l$3])])
 
@@ -32,6 +32,8 @@ TRSTUB_LIBRARY([ZLIB_LIBS], [zlib.h], [z], [crc32_z], [zlib1g-dev])
 TRSTUB_LIBRARY([ELF_LIBS], [gelf.h], [elf], [elf_begin], [libelf-dev])
 TRSTUB_LIBRARY([DW_LIBS], [elfutils/libdwfl.h], [dw], [dwfl_begin], [libdw-dev])
 TRSTUB_LIBRARY([IBERTY_LIBS], [libiberty/ansidecl.h], [iberty], [cplus_demangle_v3], [libiberty-dev])
+TRSTUB_LIBRARY([PCRE2_LIBS], [pcre2.h], [pcre2-32], [pcre2_compile_32], [libpcre2-dev],
+	[#define PCRE2_CODE_UNIT_WIDTH 32])
 TRSTUB_LIBRARY([TRACEEVENT_LIBS], [traceevent/event-parse.h], [traceevent], [tep_alloc],
 	[libtraceevent-dev])
 TRSTUB_LIBRARY([READLINE_LIBS], [readline/rlconf.h], [readline], [readline], [libreadline-dev])

@@ -10,7 +10,7 @@ libdecoder_a_SOURCES += \
 	decoder/calls/call_stack.c decoder/calls/call_stack.h \
 	decoder/calls/call_tree.c decoder/calls/call_tree.h \
 	decoder/calls/coverage.c decoder/calls/coverage.h \
+	decoder/calls/extended_regex.c decoder/calls/extended_regex.h \
 	decoder/calls/last_calls.c decoder/calls/last_calls.h \
 	decoder/calls/pattern.c decoder/calls/pattern.h \
-	decoder/calls/regex_cost.c decoder/calls/regex_cost.h \
 	decoder/calls/totals.c decoder/calls/totals.h

@@ -1,9 +1,10 @@
 #include "decoder/calls/pattern.h"
 
 #include <fnmatch.h>
+#include <stdatomic.h>
 
 #include "base/command.h"
-#include "decoder/calls/regex_cost.h"
+#include "decoder/calls/extended_regex.h"
 
 /* In `parse_*` the star is a glob's: as a regular expression it would match all that holds "parse".
  */
@@ -16,47 +17,61 @@ static bool looks_like_regex(const char *text)
 
 struct error *pattern_list_add(pattern_list *list, const char *text)
 {
-	bool is_regex = looks_like_regex(text) || text[0] == '^';
-	const char *objection = is_regex ? regex_objection(text) : NULL;
-	if (objection)
-		return usage_error("cannot use the regular expression '%s': %s", text, objection);
-	struct pattern *pattern = xcalloc(1, sizeof(*pattern));
-	pattern->is_regex = is_regex;
-	int failure =
-		pattern->is_regex ? regcomp(&pattern->regex, text, REG_EXTENDED | REG_NOSUB) : 0;
-	if (failure) {
-		char cause[128];
-		regerror(failure, &pattern->regex, cause, sizeof(cause));
-		free(pattern);
-		return usage_error("'%s' is not a valid regular expression: %s", text, cause);
+	struct extended_regex *regex = NULL;
+	if (looks_like_regex(text) || text[0] == '^') {
+		struct error *error = extended_regex_compile(text, &regex);
+		if (error) {
+			error->number = ERROR_USAGE;
+			return error_wrap(error, "'%s' is not a valid regular expression", text);
+		}
 	}
-	pattern->text = xstrdup(text);
-	vector_push(list, pattern);
+	struct pattern pattern = {xstrdup(text), regex != NULL, regex};
+	vector_push(list, xmemdup(&pattern, sizeof(pattern)));
 	return NULL;
 }
 
 void pattern_list_deinit(pattern_list *list)
 {
 	vector_each(pattern, list) {
-		if ((*pattern)->is_regex)
-			regfree(&(*pattern)->regex);
+		extended_regex_free((*pattern)->regex);
 		free((*pattern)->text);
 		free(*pattern);
 	}
 	vector_deinit(list);
 }
 
+static bool pattern_matches(struct pattern *pattern, const char *name)
+{
+	if (!strcmp(pattern->text, name))
+		return true;
+	if (!pattern->is_regex)
+		return !fnmatch(pattern->text, name, 0);
+	bool matches = false;
+	struct error *error =
+		pattern->failed ? NULL : extended_regex_match(pattern->regex, name, &matches);
+	if (error && !atomic_exchange(&pattern->failed, true))
+		notice("cannot tell whether '%s' matches %s: %s; it matches nothing from here on",
+		       pattern->text, name, error->message);
+	error_free(error);
+	return matches;
+}
+
 bool pattern_list_matches(const pattern_list *list, const char *name)
 {
 	bool any = false;
-	vector_each(each, list) {
-		struct pattern *pattern = *each;
-		if (!strcmp(pattern->text, name) ||
-		    (pattern->is_regex ? regexec(&pattern->regex, name, 0, NULL, 0)
-				       : fnmatch(pattern->text, name, 0)) == 0) {
-			pattern->matched = true;
-			any = true;
-		}
-	}
+	vector_each(pattern, list)
+		if (pattern_matches(*pattern, name))
+			(*pattern)->matched = any = true;
 	return any;
+}
+
+struct error *pattern_list_check(const pattern_list *list)
+{
+	vector_each(pattern, list)
+		if ((*pattern)->failed)
+			return error_new(
+				"the regular expression '%s' is too costly to match; write it "
+				"with fewer repeats inside repeats",
+				(*pattern)->text);
+	return NULL;
 }

@@ -1,8 +1,6 @@
-/* Patterns for the names of functions: a name, a glob such as `parse_*`, or, if it holds ^, $, | or
- * a dot, an extended regular expression that may match anywhere in the name. */
+/* Patterns for the names of functions. A pattern is a name, a glob such as `parse_*`, or, if it
+ * holds ^, $, | or a dot, an extended regular expression that may match anywhere in the name. */
 #pragma once
-
-#include <regex.h>
 
 #include "base/error.h"
 #include "base/vector.h"
@@ -10,13 +8,19 @@
 struct pattern {
 	char *text;
 	bool is_regex;
-	regex_t regex;
-	_Atomic bool matched; /* some name, so far */
+	struct extended_regex *regex;
+	_Atomic bool matched; /* Some name has matched so far. */
+	_Atomic bool failed;  /* Matching has reached a limit, and is not tried again. */
 };
 
-/* A zeroed one is empty, and matches nothing. */
+/* A list owns its patterns. A zeroed list is empty, and matches nothing. */
 typedef VECTOR(struct pattern *) pattern_list;
 
 struct error *pattern_list_add(pattern_list *list, const char *text) MUST_CHECK;
 void pattern_list_deinit(pattern_list *list);
+/* Whether any pattern matches the name. If a regular expression reaches a limit of time or memory,
+ * a notice says so, and the expression matches nothing from then on. Several threads may call this
+ * at once. */
 bool pattern_list_matches(const pattern_list *list, const char *name);
+/* Fails if a pattern has reached a limit, so that the answers of the list cannot be trusted. */
+struct error *pattern_list_check(const pattern_list *list) MUST_CHECK;

@@ -169,8 +169,7 @@ static void annotate(struct annotator *self, struct function *function)
 }
 
 /* The system's libraries are searched only if the program has no such function. */
-static void find_functions(const struct view *view, const pattern_list *pattern,
-			   function_list *found)
+static void find_functions(const struct view *view, function_list *found)
 {
 	module_list modules = gather_modules(view->symbols);
 	for (int system = 0; system <= 1 && !found->count; system++) {
@@ -181,7 +180,8 @@ static void find_functions(const struct view *view, const pattern_list *pattern,
 			vector_each(function, &(*module)->functions)
 				if (!function->parent && !(function->roles & FUNCTION_STUB) &&
 				    pattern_list_matches(
-					    pattern, symbols_label(view->symbols, function)->text))
+					    &view->named,
+					    symbols_label(view->symbols, function)->text))
 					vector_push(found, function);
 		}
 	}
@@ -191,15 +191,14 @@ static void find_functions(const struct view *view, const pattern_list *pattern,
 static struct error *show(struct view *view, const void *context)
 {
 	const struct settings *settings = context;
-	CLEANUP(pattern_list_deinit) pattern_list pattern = {0};
-	TRY(pattern_list_add(&pattern, view->operand));
 	function_list found = {0};
-	find_functions(view, &pattern, &found);
+	find_functions(view, &found);
 	if (!found.count)
-		return error_new(
-			"no module in %s has a function '%s'; it may have been inlined, and "
-			"`trview report` lists those that ran",
-			view->trace->name, view->operand);
+		return view_check_patterns(view)
+			       ?: error_new("no module in %s has a function '%s'; it may have been "
+					    "inlined, and "
+					    "`trview report` lists those that ran",
+					    view->trace->name, view->operand);
 	struct annotator self = {view, settings->json};
 	disassembler_init(&self.disassembler, settings->intel);
 	gather_coverage(view, &self.coverage);

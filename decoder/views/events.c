@@ -32,7 +32,6 @@ struct progress {
 struct lister {
 	const struct view *view;
 	const struct events_settings *settings;
-	pattern_list places;
 	struct map notes; /* from the history: a hit's key, to its struct note */
 	struct buffer text;
 	struct json json;
@@ -52,7 +51,8 @@ static void note_deinit(struct note *note)
 
 static bool is_chosen(const struct lister *self, const struct hit *hit)
 {
-	return !self->places.count || pattern_list_matches(&self->places, hit->site->about.name);
+	return !self->view->named.count ||
+	       pattern_list_matches(&self->view->named, hit->site->about.name);
 }
 
 static struct note make_note(struct symbols *symbols, const struct hit *hit,
@@ -196,7 +196,6 @@ static void lister_deinit(struct lister *self)
 			note_deinit(note);
 	}
 	map_deinit(&self->notes);
-	pattern_list_deinit(&self->places);
 	buffer_deinit(&self->text);
 	json_deinit(&self->json);
 }
@@ -224,8 +223,6 @@ static struct error *show_events(struct view *view, const void *context)
 	struct histogram *histogram = progress->histogram;
 	CLEANUP(lister_deinit) struct lister self = {view, settings};
 	TRY(check_events(view, settings));
-	if (view->operand)
-		TRY(pattern_list_add(&self.places, view->operand));
 	bool walks =
 		view->rules.only.count || view->rules.never.count ||
 		(histogram ? histogram_needs_stacks(histogram) : has_kernel_lists(view->trace));

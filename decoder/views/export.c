@@ -51,7 +51,7 @@ static struct error *write_file(struct view *view, const struct format *format, 
 	TRY(result_file_open(&file, path));
 	FILE *shown = view->terminal->out;
 	view->out = view->terminal->out = file.out;
-	struct error *error = format->write(view);
+	struct error *error = format->write(view) ?: view_check_patterns(view);
 	view->out = view->terminal->out = shown;
 	return error || !view_goes_on(view) ? error : result_file_keep(&file);
 }

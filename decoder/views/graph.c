@@ -293,16 +293,13 @@ static struct error *show(struct view *view, const void *context)
 	TRY(columns_choose(columns, settings->fields, &drawing.chosen));
 	if (settings->sort)
 		TRY(columns_find(columns, settings->sort, &drawing.order));
-	CLEANUP(pattern_list_deinit) pattern_list pattern = {0};
-	if (view->operand)
-		TRY(pattern_list_add(&pattern, view->operand));
 	CLEANUP(call_tree_deinit) struct call_tree tree;
 	gather_tree(view, &tree);
 	if (!view_goes_on(view))
 		return NULL;
 	drawing.tree = &tree;
 	node_list found = {0};
-	find_calls(&tree, 0, &pattern, &found);
+	find_calls(&tree, 0, &view->named, &found);
 	if (view->operand && !found.count)
 		return view_no_calls(view, name);
 	draw(&drawing, &found, settings->json);

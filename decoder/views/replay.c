@@ -139,7 +139,6 @@ static void play_all(struct player *player)
 /* A call is known again by its thread, its depth and the instruction at which it began. */
 struct slowest {
 	const struct view *view;
-	pattern_list pattern;
 	struct map verdicts; /* by label: 1 for no, and 2 for a match */
 	const struct trace_thread *thread;
 	uint64_t measure;
@@ -158,7 +157,7 @@ static void find_slowest(void *context, struct call_event *event)
 	const struct label *label = event->call->label;
 	if (!map_get(&slowest->verdicts, label->id))
 		map_put(&slowest->verdicts, label->id,
-			1 + pattern_list_matches(&slowest->pattern, label->text));
+			1 + pattern_list_matches(&slowest->view->named, label->text));
 	if (map_get(&slowest->verdicts, label->id) == 1)
 		return;
 	slowest->thread = event->thread;
@@ -172,11 +171,10 @@ static struct error *play_slowest(struct player *player)
 	struct view *view = player->view;
 	const char *name = player->settings->slowest;
 	struct slowest slowest = {view};
-	TRY(pattern_list_add(&slowest.pattern, name));
+	TRY(pattern_list_add(&view->named, name));
 	if (!view->rules.only.count)
 		TRY(pattern_list_add(&view->rules.only, name));
 	view_read_calls(view, (struct call_sink){find_slowest, &slowest}, false);
-	pattern_list_deinit(&slowest.pattern);
 	map_deinit(&slowest.verdicts);
 	if (!slowest.thread) {
 		player->lines.text.size = 0;

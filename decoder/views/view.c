@@ -217,12 +217,15 @@ struct error *view_init_like(struct view *other, const struct view *view,
 			       .out = view->out};
 	TRY(choose_names(other));
 	TRY(choose_threads(other));
+	if (view->operand)
+		TRY(pattern_list_add(&other->named, view->operand));
 	return make_rules(other);
 }
 
 void view_deinit(struct view *view)
 {
 	call_rules_deinit(&view->rules);
+	pattern_list_deinit(&view->named);
 	vector_deinit(&view->threads);
 }
 
@@ -245,6 +248,12 @@ static struct error *split_operands(const struct invocation *invocation, unsigne
 	if (!*operand && (needs & VIEW_NEEDS_OPERAND) == VIEW_NEEDS_OPERAND)
 		return usage_error("name a function");
 	return NULL;
+}
+
+struct error *view_check_patterns(const struct view *view)
+{
+	const struct call_rules *rules = &view->rules;
+	return pattern_list_check(&rules->only) ?: pattern_list_check(&rules->never) ?: pattern_list_check(&rules->callers) ?: pattern_list_check(&rules->hidden) ?: pattern_list_check(&view->named);
 }
 
 /* An empty view would not say why it is empty. */
@@ -291,6 +300,7 @@ struct error *view_run(struct invocation *invocation, unsigned needs, view_fn *s
 	view.terminal = &terminal;
 	view.out = terminal.out;
 	struct error *error = show(&view, invocation->settings);
+	error = error ? error : view_check_patterns(&view);
 	bool whole = !error && view_goes_on(&view) && !(needs & VIEW_SOME_CALLS);
 	TRY(terminal_close(&terminal, error));
 	if (whole)
@@ -331,8 +341,11 @@ struct error *view_need_blocks(const struct view *view)
 
 struct error *view_no_calls(const struct view *view, const char *name)
 {
-	return error_new("%s has no call of '%s'; `trview report` lists the functions that ran",
-			 view->trace->name, name);
+	struct error *failure = view_check_patterns(view);
+	return failure ? failure
+		       : error_new("%s has no call of '%s'; `trview report` lists the functions "
+				   "that ran",
+				   view->trace->name, name);
 }
 
 char *view_program_name(const struct view *view)

@@ -64,6 +64,7 @@ struct view {
 	bool timed;                                  /* costs are times, and not instructions */
 	bool values;         /* the calls that it reads have their arguments and results */
 	const char *operand; /* the one after the file, or NULL */
+	pattern_list named;  /* the operand as a pattern; empty if there is none */
 	struct terminal *terminal;
 	FILE *out;
 };
@@ -116,6 +117,8 @@ size_t view_worker_count(const struct view *view);
 
 /* Fails for a trace that was filtered while it was recorded, and so holds calls alone. */
 struct error *view_need_blocks(const struct view *view) MUST_CHECK;
+/* Fails if a filter or the operand has reached a limit of matching. */
+struct error *view_check_patterns(const struct view *view) MUST_CHECK;
 /* The error for a function that the user named and that never ran. */
 struct error *view_no_calls(const struct view *view, const char *name)
 	__attribute__((returns_nonnull));

@@ -321,16 +321,38 @@ def test_the_limit_of_nesting_in_a_probe(opening, closing):
 
 
 @pytest.mark.parametrize("pattern, objection", [
-    ("^a" + "+" * 60, "too many repeats"), ("^((a{999}){999}){999}", "too many repeats"),
-    ("^" + "(|)" * 40, "too many repeats"), ("^" + "(" * 999, "nested too deeply"),
-    (r"^(a*)*\1", "back-references")], ids=range(5))
+    ("^a" + "{1,2}" * 60, "too many repeats"), ("^((a{999}){999}){999}", "too many repeats"),
+    ("^" + "(" * 999, "nested too deeply"), (r"^(a*)*\1", "back-references"),
+    ("^(?i)a", "nothing to repeat"), ("^a{x}", "does not start a count"), ("^[a", "not closed"),
+    ("^(a", "missing closing"), ("^[[:Alpha:]]", "no class")], ids=range(9))
 def test_the_limits_of_a_regular_expression(pattern, objection):
     assert objection in trview("report", "-F", pattern, write_trace(), status=2).stderr
 
 
 def test_everyday_regular_expressions_are_within_the_limits():
-    for pattern in "|".join(f"^name{i}$" for i in range(500)), r"^(a|b)?[]({[:alpha:]]+\w{1,40}.*$":
+    for pattern in ("|".join(f"^name{i}$" for i in range(9000)), "^(ab){20000}",
+                    r"^(a|b)?[]({[:alpha:]]+\w{1,40}.*$"):
         trview("report", "-F", pattern, write_trace())
+
+
+def test_a_regular_expression_means_what_posix_says():
+    core = crash(build_pair())
+    for matches, patterns in {
+        True: ["^in" + "+" * 60 + "ner$", "^" + "(|)" * 8 + "inner", "^in*+ner", "^in{1}{2}er",
+               "^in{,2}er", "^ix+?nner", r"\<inner\>", r"^[\i]nner", "^[[.i.]][[=n=]]ner",
+               "^inner$|)", r"\`\inne\r\'", "^[]a-j]nner"],
+        False: [r"\<nner", r"inne\>", r"^[\w]nner", "^in{,1}er", "^in{2}{2}er", "^inner)"],
+    }.items():
+        for pattern in patterns:
+            assert ("inner" in trview("report", "-F", pattern, core).stdout) == matches, pattern
+
+
+@pytest.mark.parametrize("words", [["report", "-F"], ["replay", "--slowest"], ["graph"],
+                                   ["annotate"], ["export", "-o", "out.folded", "-N"]])
+def test_a_regular_expression_that_is_too_costly_to_match_is_an_error(words):
+    result = trview(words[0], crash(build_pair()), *words[1:], "^(|){40}$", status=1)
+    assert "match limit exceeded" in result.stderr and "too costly to match" in result.stderr
+    assert "matches no function" not in result.stderr and not Path("out.folded").exists()
 
 
 def test_the_limit_of_a_packet():
