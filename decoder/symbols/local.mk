@@ -1,10 +1,10 @@
 libdecoder_a_SOURCES += \
-	decoder/symbols/debug_files.c decoder/symbols/debug_files.h \
 	decoder/symbols/debug_info.c decoder/symbols/debug_info.h \
 	decoder/symbols/demangle.c decoder/symbols/demangle.h \
 	decoder/symbols/elf_symbols.c decoder/symbols/elf_symbols.h \
 	decoder/symbols/functions.c decoder/symbols/functions.h \
 	decoder/symbols/label.c decoder/symbols/label.h \
+	decoder/symbols/libdw_open.c decoder/symbols/libdw_open.h \
 	decoder/symbols/module.c decoder/symbols/module.h \
 	decoder/symbols/real_stack.c decoder/symbols/real_stack.h \
 	decoder/symbols/roles.c \

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 
 #include "base/shortage.h"
-#include "decoder/symbols/debug_files.h"
+#include "decoder/symbols/libdw_open.h"
 #include "decoder/symbols/unwind_table.h"
 #include "decoder/symbols/zstd_sections.h"
 
@@ -35,9 +35,7 @@ static int find_elf(Dwfl_Module *handle, void **context, const char *name, Dwarf
 	struct module *module = *context;
 	int fd = module->fd;
 	if (fd < 0)
-		return debug_files_may_find_elf(module)
-			       ? dwfl_build_id_find_elf(handle, context, name, base, file, elf)
-			       : -1;
+		return dwfl_build_id_find_elf(handle, context, name, base, file, elf);
 	module->fd = -1;
 	*file = xstrdup(module->file);
 	return fd;
@@ -114,7 +112,7 @@ static bool start_dwfl(struct module *module, const char *sysroot)
 	module->debug_path = sysroot ? xasprintf("%s:%s/usr/lib/debug:%s", usual, sysroot, sysroot)
 				     : xstrdup(usual);
 	module->callbacks = (Dwfl_Callbacks){.find_elf = find_elf,
-					     .find_debuginfo = debug_files_find,
+					     .find_debuginfo = dwfl_standard_find_debuginfo,
 					     .debuginfo_path = &module->debug_path};
 	module->dwfl = dwfl_begin(&module->callbacks);
 	module->handle = dwfl_report_module(module->dwfl, module->name, 0, UINT64_MAX >> 1);
@@ -142,6 +140,7 @@ static void read_segments(struct module *module)
 struct error *module_open(struct module *module, const char *sysroot, struct bytes contents)
 {
 	elf_version(EV_CURRENT);
+	libdw_guard_open();
 	module->fd = -1;
 	module->state = MODULE_MISSING;
 	struct error *error =
@@ -183,7 +182,10 @@ Dwarf *module_dwarf(struct module *module, uint64_t *bias)
 			cleanup_close(&module->expanded_fd);
 	}
 	dwarf = module->expanded ? module->expanded : dwarf;
-	return dwarf && debug_files_may_read(module, dwarf) ? dwarf : NULL;
+	/* libdw would open the shared DWARF of dwz only at its first use, in the middle of a view.
+	 */
+	dwarf_getalt(dwarf);
+	return dwarf;
 }
 
 static void tell_of_missing_split(struct module *module, Dwarf_Die *skeleton)

@@ -192,6 +192,23 @@ def test_other_debug_files_that_are_pipes_block_nothing(part):
     make_pipe(part)
     result = trview("history", core)
     assert f"{part} is a pipe" in result.stderr and "inner" in result.stdout
+    script = f"import trstub; print(trstub.Trace({core!r}).history())"
+    result = run(["/usr/bin/python3", "-c", script], env={"PYTHONPATH": f"{BUILD}/gdb-scripts"})
+    assert f"{part} is a pipe" in result.stderr and "inner" in result.stdout
+
+
+@pytest.mark.parametrize("kind", ["a pipe", "a device"])
+def test_the_search_for_a_debug_file_goes_on_past_one_that_is_no_file(kind):
+    core = crash(build_pair())
+    os.mkdir(".debug")
+    run(["objcopy", "--only-keep-debug", "libfall.so", ".debug/linked"])
+    run(["objcopy", "--strip-debug", "--add-gnu-debuglink=.debug/linked", "libfall.so"])
+    if kind == "a pipe":
+        make_pipe("linked")
+    else:
+        os.symlink("/dev/zero", "linked")
+    result = trview("history", core)
+    assert f"linked is {kind}" in result.stderr and "fall.c:2" in result.stdout
 
 
 def test_a_source_file_that_is_a_pipe_blocks_nothing():
