@@ -39,10 +39,10 @@ TRSTUB_LIBRARY([TRACEEVENT_LIBS], [traceevent/event-parse.h], [traceevent], [tep
 TRSTUB_LIBRARY([READLINE_LIBS], [readline/rlconf.h], [readline], [readline], [libreadline-dev])
 # Any Python's headers will do, since the module keeps to the stable ABI.
 AC_ARG_VAR([PYTHON_INCLUDE], [the folder that holds Python.h])
-for python in /usr/bin/python3 python3; do
-	test -f "$PYTHON_INCLUDE/Python.h" ||
-		PYTHON_INCLUDE=`$python -c 'import sysconfig; print(sysconfig.get_path("include"))' 2>/dev/null`
-done
+AC_PATH_TOOL([PKG_CONFIG], [pkg-config])
+AS_IF([test -n "$PYTHON_INCLUDE"], [],
+	[test -z "$PKG_CONFIG"], [missing="$missing pkgconf"],
+	[PYTHON_INCLUDE=`$PKG_CONFIG --cflags-only-I python3 2>/dev/null | sed 's/^-I//; s/ .*//'`])
 test -f "$PYTHON_INCLUDE/Python.h" || missing="$missing python3-dev"
 AS_IF([test -n "$missing"],
 	[AC_MSG_ERROR([libraries are missing. On Debian or Ubuntu: apt-get install$missing])])

@@ -172,7 +172,7 @@ Dwarf *module_dwarf(struct module *module, uint64_t *bias)
 		return NULL;
 	shortage_foresee();
 	Dwarf *dwarf = dwfl_module_getdwarf(module->handle, bias);
-	if (!module->expanded) {
+	if (!LIBELF_READS_ZSTD && !module->expanded) {
 		const char *debug_file = NULL;
 		dwfl_module_info(module->handle, NULL, NULL, NULL, NULL, NULL, NULL, &debug_file);
 		module->expanded_fd = zstd_sections_expand(debug_file ? debug_file : module->file);

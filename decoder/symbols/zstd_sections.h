@@ -1,7 +1,10 @@
-/* Debug sections that are compressed with zstd, which libelf reads only from 0.189 on, and only if
- * it was built to. */
+/* Expands debug sections that are compressed with zstd, for a libelf that cannot. */
 #pragma once
 
-/* A descriptor for a copy in memory of an ELF file, with those sections expanded. -1 if it has
- * none, or is damaged. */
+#include <elfutils/version.h>
+
+#define LIBELF_READS_ZSTD _ELFUTILS_PREREQ(0, 189)
+
+/* Returns a descriptor, which the caller closes, for a copy in memory of an ELF file with those
+ * sections expanded. Returns -1 if the file has no such section, or is damaged. */
 int zstd_sections_expand(const char *path);
