@@ -30,7 +30,7 @@ TRSTUB_LIBRARY([ZYDIS_LIBS], [Zydis/Zydis.h], [Zydis], [ZydisDecoderDecodeInstru
 TRSTUB_LIBRARY([ZSTD_LIBS], [zstd.h], [zstd], [ZSTD_compressCCtx], [libzstd-dev])
 TRSTUB_LIBRARY([ZLIB_LIBS], [zlib.h], [z], [crc32_z], [zlib1g-dev])
 TRSTUB_LIBRARY([ELF_LIBS], [gelf.h], [elf], [elf_begin], [libelf-dev])
-TRSTUB_LIBRARY([DW_LIBS], [elfutils/libdwfl.h], [dw], [dwfl_begin], [libdw-dev])
+TRSTUB_LIBRARY([DW_LIBS], [elfutils/libdwfl.h], [dw], [dwfl_frame_reg], [libdw-dev])
 TRSTUB_LIBRARY([IBERTY_LIBS], [libiberty/ansidecl.h], [iberty], [cplus_demangle_v3], [libiberty-dev])
 TRSTUB_LIBRARY([PCRE2_LIBS], [pcre2.h], [pcre2-32], [pcre2_compile_32], [libpcre2-dev],
 	[#define PCRE2_CODE_UNIT_WIDTH 32])

@@ -8,6 +8,7 @@ libdecoder_a_SOURCES += \
 	decoder/symbols/module.c decoder/symbols/module.h \
 	decoder/symbols/real_stack.c decoder/symbols/real_stack.h \
 	decoder/symbols/roles.c \
+	decoder/symbols/stack_walk.c decoder/symbols/stack_walk.h \
 	decoder/symbols/startup.c decoder/symbols/startup.h \
 	decoder/symbols/symbols.c decoder/symbols/symbols.h \
 	decoder/symbols/unwind_table.c decoder/symbols/unwind_table.h \
