@@ -22,8 +22,15 @@ libserver_a_SOURCES += \
 	server/process/space.c \
 	server/process/step.c \
 	server/process/stop.c \
+	server/process/syscall_table.c server/process/syscall_table.h \
 	server/process/tracer.c server/process/tracer.h \
 	server/process/transfer.c \
 	server/process/unwind.c server/process/unwind.h \
 	server/process/wait.c \
 	server/process/xsave.c server/process/xsave.h
+
+server/process/syscall_table.$(OBJEXT): syscall_list.inc
+syscall_list.inc:
+	$(AM_V_GEN)echo '#include <asm/unistd_64.h>' | $(CC) $(CPPFLAGS) -E -dM - | \
+		sed -n 's/^.define __NR_\([a-z_0-9]*\) \([0-9]*\)$$/[\2] = "\1",/p' >$@
+CLEANFILES += syscall_list.inc

@@ -2,14 +2,11 @@
 
 #include <asm/prctl.h>
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
-#include <sys/shm.h>
 #include <sys/syscall.h>
 
 #define TABLE_ENTRIES 0x10000
-#define ADVICE_DONTNEED_LOCKED 24
 
 enum interest {
 	INTEREST_NONE,
@@ -51,13 +48,6 @@ static const uint8_t interests[] = {
 	[SYS_rt_sigreturn] = INTEREST_ALWAYS,
 };
 
-struct syscall syscall_of(const struct user_regs_struct *registers)
-{
-	return (struct syscall){
-		(uint32_t)registers->rax,
-		{registers->rdi, registers->rsi, registers->rdx, registers->r10, registers->r8}};
-}
-
 void syscalls_publish(struct cache *cache, const struct tracer_policy *policy)
 {
 	uint8_t *table = cache->region.data + REGION_SYSCALLS;
@@ -79,46 +69,6 @@ void syscalls_publish(struct cache *cache, const struct tracer_policy *policy)
 	uint8_t rest = policy->all_syscalls ? INTEREST_ALWAYS : INTEREST_NONE;
 	if (table[known] != rest)
 		memset(table + known, rest, TABLE_ENTRIES - known);
-}
-
-static bool discards_pages(uint64_t advice)
-{
-	return advice == MADV_DONTNEED || advice == MADV_FREE || advice == MADV_REMOVE ||
-	       advice == ADVICE_DONTNEED_LOCKED;
-}
-
-static struct range pages(address_t address, uint64_t size)
-{
-	return range_sized(address,
-			   size > UINT64_MAX - PAGE_BYTES ? size : align_up(size, PAGE_BYTES));
-}
-
-size_t syscall_ranges(const struct syscall *call, struct range ranges[SYSCALL_MAX_RANGES])
-{
-	const uint64_t *argument = call->arguments;
-	ranges[0] = pages(argument[0], argument[1]);
-	switch (call->number) {
-	case SYS_mmap:
-		return argument[3] & (MAP_FIXED | MAP_FIXED_NOREPLACE) ? 1 : 0;
-	case SYS_munmap:
-	case SYS_mprotect:
-	case SYS_pkey_mprotect:
-	case SYS_remap_file_pages:
-		return 1;
-	case SYS_madvise:
-		return discards_pages(argument[2]);
-	case SYS_mremap:
-		ranges[1] = pages(argument[4], argument[2]);
-		return argument[3] & MREMAP_FIXED ? 2 : 1;
-	case SYS_shmat: /* These two give no size. */
-		ranges[0] = (struct range){argument[1], UINT64_MAX};
-		return argument[2] & SHM_REMAP ? 1 : 0;
-	case SYS_shmdt:
-		ranges[0] = pages(argument[0], 1);
-		return 1;
-	default:
-		return 0;
-	}
 }
 
 bool syscall_stops_us(const struct syscall *call)

@@ -1,16 +1,9 @@
 /* The few system calls that the recorder must know of. All others run from the cache unseen. */
 #pragma once
 
+#include "server/process/syscall_table.h"
 #include "server/translate/cache.h"
 
-struct syscall {
-	uint64_t number;
-	uint64_t arguments[5];
-};
-
-#define SYSCALL_MAX_RANGES 2
-
-struct syscall syscall_of(const struct user_regs_struct *registers);
 /* Fills the region's table, for the calls that matter here and those that the client catches. */
 void syscalls_publish(struct cache *cache, const struct tracer_policy *policy);
 /* Whether the call must be stepped natively. The fifth argument may be unknown. */
@@ -20,5 +13,3 @@ bool syscall_stops_us(const struct syscall *call);
 /* Says which call the thread in a seat is about to make, or with NULL, that its last is over. */
 void syscall_expect(struct cache *cache, uint32_t slot, const struct syscall *call);
 bool syscall_opens(const struct syscall *call);
-/* The ranges whose mappings or contents the call may change. Returns how many. */
-size_t syscall_ranges(const struct syscall *call, struct range ranges[SYSCALL_MAX_RANGES]);
