@@ -10,6 +10,7 @@
 #include "base/map.h"
 #include "server/process/driver.h"
 #include "server/process/guard.h"
+#include "server/process/syscall_table.h"
 
 #define DEBUG_SLOTS 4
 #define INT3 0xcc

@@ -206,7 +206,7 @@ static bool is_ended_by_exec(const struct thread *thread)
 {
 	for (struct thread *other = NULL; (other = process_next_thread(thread->process, other));)
 		if (other->motion == MOTION_SYSCALL &&
-		    (other->syscall == SYS_execve || other->syscall == SYS_execveat))
+		    syscall_info(other->syscall)->flags & SYSCALL_EXECS)
 			return true;
 	return false;
 }

@@ -19,65 +19,16 @@
 #define ERESTARTNOHAND 514
 #define ERESTART_RESTARTBLOCK 516
 
-enum timeout {
-	TIMEOUT_NONE,
-	TIMEOUT_MILLISECONDS,
-	TIMEOUT_TIMESPEC,
-	TIMEOUT_RECEIVE, /* an option of the socket, which cannot be shortened */
-	TIMEOUT_SEND,
-};
-
-struct fragile_call {
-	int number;
-	enum timeout timeout;
-	size_t timeout_register;
-	bool only_if_asked; /* see thread_avoid_restart_syscall */
-};
-
-#define IN(name) .timeout_register = offsetof(struct user_regs_struct, name)
-
-static const struct fragile_call fragile_calls[] = {
-	{SYS_epoll_wait, TIMEOUT_MILLISECONDS, IN(r10)},
-	{SYS_epoll_pwait, TIMEOUT_MILLISECONDS, IN(r10)},
-	{SYS_epoll_pwait2, TIMEOUT_TIMESPEC, IN(r10)},
-	{SYS_rt_sigtimedwait, TIMEOUT_TIMESPEC, IN(rdx)},
-	{SYS_semtimedop, TIMEOUT_TIMESPEC, IN(r10)},
-	{SYS_io_getevents, TIMEOUT_TIMESPEC, IN(r8)},
-	{SYS_semop, .timeout = TIMEOUT_NONE},
-	{SYS_io_uring_enter, .timeout = TIMEOUT_NONE},
-	{SYS_accept, .timeout = TIMEOUT_RECEIVE},
-	{SYS_accept4, .timeout = TIMEOUT_RECEIVE},
-	{SYS_read, .timeout = TIMEOUT_RECEIVE},
-	{SYS_readv, .timeout = TIMEOUT_RECEIVE},
-	{SYS_recvfrom, .timeout = TIMEOUT_RECEIVE},
-	{SYS_recvmsg, .timeout = TIMEOUT_RECEIVE},
-	{SYS_recvmmsg, .timeout = TIMEOUT_RECEIVE},
-	{SYS_splice, .timeout = TIMEOUT_RECEIVE},
-	{SYS_connect, .timeout = TIMEOUT_SEND},
-	{SYS_write, .timeout = TIMEOUT_SEND},
-	{SYS_writev, .timeout = TIMEOUT_SEND},
-	{SYS_sendto, .timeout = TIMEOUT_SEND},
-	{SYS_sendmsg, .timeout = TIMEOUT_SEND},
-	{SYS_sendmmsg, .timeout = TIMEOUT_SEND},
-	{SYS_sendfile, .timeout = TIMEOUT_SEND},
-	{SYS_poll, TIMEOUT_MILLISECONDS, IN(rdx), .only_if_asked = true},
-	{SYS_nanosleep, TIMEOUT_TIMESPEC, IN(rdi), .only_if_asked = true},
-	{SYS_clock_nanosleep, TIMEOUT_TIMESPEC, IN(rdx), .only_if_asked = true},
-	{SYS_futex, TIMEOUT_TIMESPEC, IN(r10), .only_if_asked = true},
-};
-
-static const struct fragile_call *find_fragile(const struct user_regs_struct *registers)
+/* The row of the call that the thread is in, if the call needs our help to be restarted. */
+static const struct syscall_info *find_fragile(struct thread *thread)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(fragile_calls); i++)
-		if ((uint64_t)fragile_calls[i].number == registers->orig_rax)
-			return &fragile_calls[i];
-	return NULL;
+	const struct syscall_info *call = syscall_info(thread_registers(thread)->orig_rax);
+	return call->flags & (SYSCALL_EINTR_AT_STOP | SYSCALL_RESTART_BLOCK) ? call : NULL;
 }
 
-static unsigned long long *timeout_of(struct thread *thread, const struct fragile_call *call)
+static unsigned long long *timeout_of(struct thread *thread, const struct syscall_info *call)
 {
-	return (unsigned long long *)((char *)thread_edit_registers(thread) +
-				      call->timeout_register);
+	return syscall_register(thread_edit_registers(thread), call->timeout_argument);
 }
 
 bool restart_is_code(uint64_t result)
@@ -125,7 +76,7 @@ void thread_set_call_start(struct thread *thread, uint64_t nanoseconds)
 	thread->timed_call.began = nanoseconds;
 }
 
-static void restart_unless_handled(struct thread *thread, const struct fragile_call *call)
+static void restart_unless_handled(struct thread *thread, const struct syscall_info *call)
 {
 	thread_edit_registers(thread)->rax = -ERESTARTNOHAND;
 	thread->timed_call.restarting = call->timeout != TIMEOUT_NONE;
@@ -136,7 +87,7 @@ static void restart_unless_handled(struct thread *thread, const struct fragile_c
 void thread_avoid_restart_syscall(struct thread *thread)
 {
 	const struct user_regs_struct *registers = thread_registers(thread);
-	const struct fragile_call *call = find_fragile(registers);
+	const struct syscall_info *call = find_fragile(thread);
 	if (call && (int64_t)registers->rax == -ERESTART_RESTARTBLOCK)
 		restart_unless_handled(thread, call);
 }
@@ -150,17 +101,18 @@ bool restart_socket_option(struct thread *thread, int option, void *value, sockl
 }
 
 /* What the call gives if its socket's timeout has run out since it first began, or else 0. */
-static int socket_timeout_error(struct thread *thread, const struct fragile_call *call)
+static int socket_timeout_error(struct thread *thread, const struct syscall_info *call)
 {
 	struct timeval limit;
-	int option = call->timeout == TIMEOUT_SEND ? SO_SNDTIMEO : SO_RCVTIMEO, domain = AF_UNIX;
-	if (call->timeout < TIMEOUT_RECEIVE || !thread->timed_call.began ||
+	int option = call->timeout == TIMEOUT_SOCKET_SEND ? SO_SNDTIMEO : SO_RCVTIMEO,
+	    domain = AF_UNIX;
+	if (call->timeout < TIMEOUT_SOCKET_RECEIVE || !thread->timed_call.began ||
 	    !restart_socket_option(thread, option, &limit, sizeof(limit)))
 		return 0;
 	uint64_t allowed = limit.tv_sec * NANOSECONDS_PER_SECOND + limit.tv_usec * 1000;
 	if (!allowed || clock_nanoseconds() - thread->timed_call.began < allowed)
 		return 0;
-	if (call->number == SYS_connect)
+	if (thread_registers(thread)->orig_rax == SYS_connect)
 		restart_socket_option(thread, SO_DOMAIN, &domain, sizeof(domain));
 	return domain == AF_UNIX ? EAGAIN : EINPROGRESS;
 }
@@ -169,9 +121,9 @@ static int socket_timeout_error(struct thread *thread, const struct fragile_call
 static bool undo_eintr(struct thread *thread)
 {
 	const struct user_regs_struct *registers = thread_registers(thread);
-	const struct fragile_call *call =
-		(int64_t)registers->rax == -EINTR ? find_fragile(registers) : NULL;
-	if (call && !call->only_if_asked && thread_is_64_bit(thread)) {
+	const struct syscall_info *call =
+		(int64_t)registers->rax == -EINTR ? find_fragile(thread) : NULL;
+	if (call && call->flags & SYSCALL_EINTR_AT_STOP && thread_is_64_bit(thread)) {
 		int error = socket_timeout_error(thread, call);
 		if (!error) {
 			restart_unless_handled(thread, call);
@@ -226,14 +178,14 @@ static bool is_relative(const struct user_regs_struct *registers)
 void restart_at_entry(struct thread *thread)
 {
 	struct timed_call *timed = &thread->timed_call;
-	const struct fragile_call *call = find_fragile(thread_registers(thread));
+	const struct syscall_info *call = find_fragile(thread);
 	if (transfer_at_entry(thread))
 		return;
 	if (!timed->restarting || !call) {
 		*timed = (struct timed_call){.began = clock_nanoseconds()};
 		return;
 	}
-	if (!call->timeout_register || !is_relative(thread_registers(thread)))
+	if (!call->timeout_argument || !is_relative(thread_registers(thread)))
 		return;
 	uint64_t waited = clock_nanoseconds() - timed->began;
 	unsigned long long *timeout = timeout_of(thread, call);
@@ -250,7 +202,7 @@ static void restore_timeout(struct thread *thread)
 	if (!thread->timed_call.patched)
 		return;
 	thread->timed_call.patched = false;
-	const struct fragile_call *call = find_fragile(thread_registers(thread));
+	const struct syscall_info *call = find_fragile(thread);
 	if (call)
 		*timeout_of(thread, call) = thread->timed_call.argument;
 }

@@ -18,9 +18,6 @@ static bool waits_for_all(struct thread *thread)
 	const struct user_regs_struct *registers = thread_registers(thread);
 	int type;
 	switch (registers->orig_rax) {
-	case SYS_write:
-	case SYS_writev:
-		return true;
 	case SYS_sendto:
 		return !(registers->r10 & (MSG_DONTWAIT | MSG_FASTOPEN));
 	case SYS_recvfrom:
@@ -28,7 +25,7 @@ static bool waits_for_all(struct thread *thread)
 		       restart_socket_option(thread, SO_TYPE, &type, sizeof(type)) &&
 		       type == SOCK_STREAM;
 	default:
-		return false;
+		return syscall_info(registers->orig_rax)->flags & SYSCALL_TRANSFERS_ALL;
 	}
 }
 
