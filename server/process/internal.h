@@ -10,6 +10,7 @@
 #include "base/map.h"
 #include "server/process/driver.h"
 #include "server/process/guard.h"
+#include "server/process/signal_throttle.h"
 #include "server/process/syscall_table.h"
 
 #define DEBUG_SLOTS 4
@@ -65,17 +66,6 @@ struct transfer {
 	} stage;
 	struct user_regs_struct registers; /* at TRANSFER_SHORT */
 	struct range rest;
-};
-
-/* Signals in quick succession; see storm.c. Times are CLOCK_MONOTONIC ns. */
-struct signal_throttle {
-	uint64_t signals;
-	unsigned streak;
-	uint64_t began;
-	uint64_t last;      /* when one came, or its handler returned */
-	uint64_t hold_time; /* its length, or 0 if there is none */
-	uint64_t until;
-	bool returned; /* from the handler, since the lull began */
 };
 
 struct thread {
@@ -320,19 +310,6 @@ void transfer_rewind(struct thread *thread);
 bool transfer_at_entry(struct thread *thread);
 bool transfer_abandon(struct thread *thread);
 void transfer_at_return(struct thread *thread, bool interrupted);
-
-/* storm.c */
-/* The thread holds a signal of the program's, or is at the entry of a system call. */
-void signal_throttle_note_signal(struct thread *thread, bool has_moved);
-void signal_throttle_note_call(struct thread *thread);
-/* Comes before each move. Returns whether it blocked signals, which signal_throttle_release
- * unblocks. */
-bool signal_throttle_hold(struct thread *thread, enum motion motion);
-void signal_throttle_release(struct thread *thread, uint64_t held);
-/* Sends an entered thread on from a system call that it stopped at for the sake of a lull. */
-void signal_throttle_pass_call(struct thread *thread);
-/* Interrupts the threads whose lulls are over. */
-void signal_throttle_end_holds(struct tracer *tracer);
 
 /* inject.c */
 /* Copies bytes to below the thread's red zone, and returns their address, or 0. */

@@ -18,7 +18,7 @@ libserver_a_SOURCES += \
 	server/process/release.c \
 	server/process/restart.c \
 	server/process/resume.c \
-	server/process/signal_throttle.c \
+	server/process/signal_throttle.c server/process/signal_throttle.h \
 	server/process/space.c \
 	server/process/step.c \
 	server/process/stop.c \

@@ -16,6 +16,7 @@ static siginfo_t siginfo_for(const struct thread *thread, int signal)
 void thread_resend(struct thread *thread, const siginfo_t *info)
 {
 	vector_push(&thread->resent, *info);
+	signal_throttle_exempt(thread, info->si_signo);
 	syscall(SYS_tgkill, thread->process->pid, thread->tid, info->si_signo);
 }
 
@@ -67,9 +68,9 @@ void thread_set_going(struct thread *thread, enum __ptrace_request request, int 
 {
 	thread_flush_registers(thread);
 	debug_registers_apply(thread);
-	if (signal_throttle_hold(thread, motion) && request == PTRACE_CONT)
-		request = PTRACE_SYSCALL;
 	thread->motion = motion;
+	if (signal_throttle_hold(thread) && request == PTRACE_CONT)
+		request = PTRACE_SYSCALL;
 	thread->stepped_last = motion == MOTION_STEP;
 	thread->delivering = signal;
 	thread->needs_plain_resume = false;

@@ -140,7 +140,7 @@ static bool take_resent(struct thread *thread)
 	return false;
 }
 
-static void on_signal(struct thread *thread, enum motion motion, bool has_moved)
+static void on_signal(struct thread *thread, enum motion motion)
 {
 	int signal = thread->siginfo.si_signo;
 	uint64_t passed = thread->process->tracer->policy.pass_signals;
@@ -149,7 +149,7 @@ static void on_signal(struct thread *thread, enum motion motion, bool has_moved)
 			step_repair_trap_action(thread);
 		return;
 	}
-	signal_throttle_note_signal(thread, has_moved);
+	signal_throttle_note_signal(thread);
 	if (take_resent(thread) || (passed & signal_bit(signal) && !thread->resume.step))
 		thread_queue_signal(thread, signal);
 	else
@@ -195,7 +195,8 @@ static void on_syscall(struct thread *thread, enum motion motion, bool entry, bo
 		if (stepping)
 			step_finish(thread);
 		restart_at_entry(thread);
-		signal_throttle_note_call(thread);
+		struct syscall call = syscall_entered(thread_registers(thread));
+		signal_throttle_note_call(thread, &call);
 	} else {
 		restart_at_return(thread, interrupted);
 		if (thread->driven)
@@ -216,6 +217,7 @@ static void after_delivery(struct thread *thread)
 	if (thread_registers(thread)->rsp == thread->moved_from_sp)
 		return;
 	thread->timed_call = (struct timed_call){0};
+	signal_throttle_note_handler(thread);
 	if (thread->driven)
 		NOTIFY(thread->process->tracer, entered_handler, thread, thread->delivering);
 	NOTIFY(thread->process->tracer, diverted, thread, thread->moved_from_pc,
@@ -269,6 +271,14 @@ static bool moved_since_entering(struct thread *thread)
 	return now->rip != before.rip || now->r11 != before.r11;
 }
 
+/* Whether the thread ran anything, rather than meet a signal or an interrupt that was waiting. */
+static bool made_progress(struct thread *thread, enum motion motion, enum stop stop)
+{
+	if (motion == MOTION_STEP)
+		return thread->has_siginfo && signal_is_from_instruction(&thread->siginfo);
+	return stop != STOP_SIGNAL && stop != STOP_TRAP;
+}
+
 void stop_dispatch(struct thread *thread, int status)
 {
 	enum stop stop = classify(status);
@@ -292,12 +302,15 @@ void stop_dispatch(struct thread *thread, int status)
 	thread->has_siginfo = stop == STOP_SIGNAL &&
 			      ptrace(PTRACE_GETSIGINFO, thread->tid, NULL, &thread->siginfo) == 0;
 	bool real = settle(thread, motion, stop, has_moved);
+	signal_throttle_note_move(thread, motion == MOTION_STEP,
+				  motion == MOTION_ENTERED ? has_moved
+							   : made_progress(thread, motion, stop));
 
 	switch (stop) {
 	case STOP_SIGNAL:
 		restart_after_interruption(thread);
 		if (real && thread->has_siginfo)
-			on_signal(thread, motion, has_moved);
+			on_signal(thread, motion);
 		break;
 	case STOP_TRAP:
 		restart_after_interruption(thread);

@@ -144,6 +144,7 @@ void tracer_sweep(struct tracer *tracer)
 			if (thread->life == LIFE_DEAD) {
 				TAILQ_REMOVE(&process->threads, thread, link);
 				vector_deinit(&thread->resent);
+				vector_deinit(&thread->throttle.frames);
 				free(thread);
 			}
 		}
