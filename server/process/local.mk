@@ -2,6 +2,7 @@ libserver_a_SOURCES += \
 	server/process/attach.c \
 	server/process/breakpoint.c \
 	server/process/driver.h \
+	server/process/event.h \
 	server/process/fatal.c server/process/fatal.h \
 	server/process/guard.c server/process/guard.h \
 	server/process/inject.c \

@@ -15,18 +15,10 @@
 #include "base/address.h"
 #include "base/buffer.h"
 #include "base/vector.h"
+#include "server/process/event.h"
 
 struct tracer;
 struct process;
-struct thread;
-
-enum breakpoint_kind { /* numbered as in the protocol's Z packets */
-	BREAKPOINT_SOFTWARE,
-	BREAKPOINT_HARDWARE,
-	BREAKPOINT_WRITE,
-	BREAKPOINT_READ, /* x86 cannot do this; inserting one fails with EOPNOTSUPP */
-	BREAKPOINT_ACCESS,
-};
 
 /* Who has asked for a software breakpoint. Each is a bit, so that a set of them is an unsigned. */
 enum breakpoint_owner {
@@ -34,42 +26,6 @@ enum breakpoint_owner {
 	OWNER_TRACEPOINTS = 2,
 	OWNER_PROBES = 4,
 	OWNER_TRIGGERS = 8,
-};
-
-enum event_kind {
-	EVENT_NONE,
-	EVENT_HALTED,     /* as thread_request_halt asked */
-	EVENT_SIGNAL,     /* `signal` is about to be delivered; pass it to thread_resume or not */
-	EVENT_STEPPED,    /* a step is over, or left its range */
-	EVENT_BREAKPOINT, /* `breakpoint`; the pc is at it, or after the access to `address` */
-	EVENT_SYSCALL_ENTRY,  /* `syscall` */
-	EVENT_SYSCALL_RETURN, /* `syscall` */
-	EVENT_FORK,           /* `child` is a new process with one halted thread */
-	EVENT_VFORK,          /* the same; it shares memory, and so breakpoints, with its parent */
-	EVENT_VFORK_DONE,
-	EVENT_CLONE,          /* `child` is a new thread, halted; only if the resume asked */
-	EVENT_EXEC,           /* the process has one thread now, and no breakpoints */
-	EVENT_THREAD_CREATED, /* `thread` is the new one, before its first instruction */
-	EVENT_JOB_STOPPED, /* `signal` stopped the process; nothing is halted, and `thread` is NULL
-			    */
-	EVENT_EXITING,     /* `status`; a last look at a thread, resumed or not, and its memory */
-	EVENT_THREAD_EXITED, /* `status`; `thread` is NULL */
-	EVENT_EXITED,        /* the process is gone, with wait status `status`; `thread` is NULL */
-};
-
-struct event {
-	enum event_kind kind;
-	pid_t pid;
-	pid_t tid;
-	struct thread *thread;
-	int signal;
-	int status;
-	int syscall;
-	pid_t child;
-	enum breakpoint_kind breakpoint;
-	address_t address;
-	bool from_recorder; /* there is no breakpoint: a probe in translated code needs the stub */
-	pid_t host;         /* process_host, if that is not `pid`; otherwise 0 */
 };
 
 /* What the client wants to hear of. It may change this at any time; a running thread follows a
@@ -95,13 +51,6 @@ struct launch {
 	bool no_randomization;  /* turn address space randomization off */
 	bool own_process_group; /* so that it can be interrupted apart from us */
 	bool dies_with_tracer;
-};
-
-struct resume {
-	bool step;          /* one instruction, then on while the pc stays in `range` */
-	struct range range; /* may be empty */
-	int signal;         /* to deliver first, or 0 */
-	bool clone_event;
 };
 
 /* Blocks SIGCHLD in the calling thread. Launched programs get the signal mask, the ignored signals
