@@ -31,15 +31,14 @@ static struct error *find_syscall_site(struct space *space)
 	    memcmp(code, syscall_code, sizeof(code)) == 0)
 		return NULL;
 
-	CLEANUP(buffer_deinit) struct buffer maps = {0};
+	CLEANUP(mapping_list_deinit) struct mapping_list maps = {0};
+	TRY(mapping_list_read(&maps, space->maps_fd));
 	for (int vdso_only = 1; vdso_only >= 0; vdso_only--) {
-		TRY(proc_read_maps(space->maps_fd, &maps));
-		struct mapping mapping;
-		for (char *line = buffer_text(&maps); proc_next_mapping(&line, &mapping);) {
-			if (!mapping.executable ||
-			    (vdso_only && strcmp(mapping.name, "[vdso]") != 0))
+		vector_each(mapping, &maps.all) {
+			if (!mapping->executable ||
+			    (vdso_only && strcmp(mapping->name, "[vdso]") != 0))
 				continue;
-			space->syscall_site = search_mapping(space, mapping.range);
+			space->syscall_site = search_mapping(space, mapping->range);
 			if (space->syscall_site)
 				return NULL;
 		}

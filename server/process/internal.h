@@ -10,6 +10,7 @@
 #include "base/map.h"
 #include "server/process/driver.h"
 #include "server/process/guard.h"
+#include "server/process/modules.h"
 #include "server/process/signal_throttle.h"
 #include "server/process/syscall_table.h"
 
@@ -154,6 +155,7 @@ struct space {
 	unsigned users;
 	int memory_fd;
 	int maps_fd;
+	code_maps modules;      /* as process_modules last found them */
 	struct map breakpoints; /* address -> its owners << 8 | the byte that int3 replaced */
 	unsigned free_users;    /* released processes that may still run in it */
 	struct map set_aside;   /* addresses of the int3s that wait for those to leave */
@@ -192,6 +194,7 @@ struct tracer {
 	int timer_fd;     /* also watched, from when it is first needed */
 	uint64_t wake_at; /* what that is set to, or 0 */
 	uint64_t tickets;
+	uint64_t module_serials; /* the last that was given out */
 	VECTOR(struct space *) unused_spaces;
 	bool has_dead;
 	VECTOR(struct event) notices; /* events that halt no thread */

@@ -56,12 +56,16 @@ bool proc_has_own_seccomp(pid_t tid)
 				    proc_status_number(getpid(), "Seccomp_filters", 10));
 }
 
+/* pread leaves the descriptor's position alone, which another of our threads may be relying on. */
 struct error *proc_read_maps(int maps_fd, struct buffer *text)
 {
 	text->size = 0;
-	if (lseek(maps_fd, 0, SEEK_SET) < 0)
-		return error_errno(errno, "cannot read the memory map");
-	return error_wrap(buffer_read_fd(text, maps_fd), "the memory map");
+	for (ssize_t got;; text->size += got) {
+		got = pread(maps_fd, buffer_reserve(text, PAGE_BYTES), PAGE_BYTES,
+			    (off_t)text->size);
+		if (got <= 0)
+			return got ? error_errno(errno, "cannot read the memory map") : NULL;
+	}
 }
 
 /* The kernel writes a newline as \012, and those four characters as themselves. */
@@ -100,4 +104,20 @@ bool proc_next_mapping(char **cursor, struct mapping *mapping)
 	restore_newlines(text);
 	mapping->name = text;
 	return true;
+}
+
+struct error *mapping_list_read(struct mapping_list *list, int maps_fd)
+{
+	list->all.count = 0;
+	TRY(proc_read_maps(maps_fd, &list->text));
+	struct mapping mapping;
+	for (char *line = buffer_text(&list->text); proc_next_mapping(&line, &mapping);)
+		vector_push(&list->all, mapping);
+	return NULL;
+}
+
+void mapping_list_deinit(struct mapping_list *list)
+{
+	vector_deinit(&list->all);
+	buffer_deinit(&list->text);
 }

@@ -6,6 +6,7 @@
 #include "base/address.h"
 #include "base/buffer.h"
 #include "base/reader.h"
+#include "base/vector.h"
 
 /* Opens /proc/TID/NAME, to be closed on exec. Returns -1 and sets errno if it cannot. */
 int proc_open(pid_t tid, const char *name, int flags);
@@ -32,7 +33,19 @@ struct mapping {
 	const char *name; /* in the text that was parsed; may be empty */
 };
 
+/* The lines of a maps file, lowest address first. A zeroed list is empty. */
+struct mapping_list {
+	VECTOR(struct mapping) all;
+	struct buffer text; /* holds the names */
+};
+
+/* Replaces the list with what an open maps file shows, or empties it if that fails. Any of our
+ * threads may call this, even on a descriptor that another is reading. */
+struct error *mapping_list_read(struct mapping_list *list, int maps_fd) MUST_CHECK;
+void mapping_list_deinit(struct mapping_list *list);
+
 /* Reads an open maps file from its start, in place of what `text` held. */
 struct error *proc_read_maps(int maps_fd, struct buffer *text) MUST_CHECK;
-/* Parses the line at `*cursor`, which it changes, and moves on. Returns false at the end. */
+/* Parses the line at `*cursor`, which is changed in place, and moves the cursor to the next line.
+ * Returns false at the end. Callers need this only for smaps, which has lines of other kinds. */
 bool proc_next_mapping(char **cursor, struct mapping *mapping);

@@ -57,6 +57,7 @@ void space_destroy(struct space *space)
 	NOTIFY(space->tracer, space_gone, space);
 	cleanup_close(&space->memory_fd);
 	cleanup_close(&space->maps_fd);
+	code_maps_deinit(&space->modules);
 	for (size_t i = 0; i < space->guarded.capacity; i++)
 		guard_remove(space->tracer->guard, space->guarded.slots[i].value);
 	map_deinit(&space->guarded);
