@@ -1,5 +1,5 @@
-/* trstub check: which recorders work here. Each one records a built-in program, which is trstub
- * itself under a hidden option. */
+/* trstub check says which recorders work on this machine. Each recorder records a built-in program,
+ * which is trstub itself under a hidden option. */
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -10,7 +10,8 @@
 #include "server/record/recording.h"
 
 #define ORACLE "step"
-#define MARK SIGUSR1 /* the program raises it where recording starts, and where it ends */
+/* The built-in program raises this signal where recording starts, and again where it ends. */
+#define MARK SIGUSR1
 #define VERIFY_WORDS "12"
 
 struct check_settings {
@@ -25,7 +26,8 @@ static int compare_words(const void *a, const void *b)
 	return strcmp(a, b);
 }
 
-/* Calls and returns, callbacks, jump tables, string instructions, system calls and a longjmp. */
+/* The built-in program has calls and returns, callbacks, jump tables, string instructions, system
+ * calls and a longjmp. */
 static void run_workload(size_t count)
 {
 	static jmp_buf back;
@@ -116,7 +118,8 @@ static struct error *compare(const address_list *listed, const address_list *tru
 			 listed->count, truth->count, same);
 }
 
-/* Prints the recorder's line. Returns 1 if it works, 0 if it cannot, and -1 if it is wrong. */
+/* Prints one recorder's line. Returns 1 if the recorder works, 0 if it cannot work here, and -1 if
+ * its history is wrong. `truth` is NULL without --verify. */
 static int check_recorder(size_t index, const address_list *truth, bool is_first)
 {
 	const char *name = recording_recorder_at(index);

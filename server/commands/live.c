@@ -1,4 +1,4 @@
-/* trstub live: record into a file with no name, and have `trview replay` show it. */
+/* trstub live records into a file with no name, and has `trview replay` show that file. */
 #include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
@@ -15,7 +15,8 @@ struct live_settings {
 	bool no_time;
 };
 
-/* How the viewer is started: as we were, before recording changed our signals and descriptors. */
+/* The viewer starts with the output and the signal mask that trstub had before recording changed
+ * them. */
 struct viewer {
 	char *path;
 	int out;
@@ -37,8 +38,8 @@ static struct error *viewer_init(struct viewer *viewer)
 			  "trstub live needs trview");
 }
 
-/* Runs `trview replay OPTION... -- FILE` with the trace as its input, and gives its wait status.
- * With `trace` -1 it only checks the options, by asking for help after them. */
+/* Runs `trview replay OPTION... FILE` with the trace as its input, and gives its wait status. If
+ * `trace` is -1, the viewer only checks the options, because --help follows them. */
 static struct error *replay(const struct viewer *viewer, const word_list *options, int trace,
 			    int *status)
 {
@@ -101,7 +102,7 @@ static struct error *run_live(struct invocation *invocation)
 	int status = 0;
 	if (options.count)
 		TRY(replay(&viewer, &options, -1, &status));
-	if (status) { /* it has said why */
+	if (status) { /* The viewer has said what is wrong. */
 		invocation->status = 2;
 		return NULL;
 	}

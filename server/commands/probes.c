@@ -1,4 +1,4 @@
-/* trstub probes: what can be probed, and the variables at a place. */
+/* trstub probes lists what can be probed, and the variables at a place. */
 #include <errno.h>
 #include <fnmatch.h>
 #include <inttypes.h>
@@ -115,7 +115,7 @@ static void append_location(struct buffer *text, const struct probe_location *lo
 	append_event_args(text, &event_args);
 }
 
-/* `nearest` gets the names that are like the pattern, if nothing matches. */
+/* Appends what matches the pattern to `text`. If nothing does, `nearest` gets the similar names. */
 static struct error *list_matches(struct binary *binary, const char *pattern, bool variables,
 				  struct buffer *text, struct nearest *nearest)
 {

@@ -8,7 +8,7 @@
 #include "decoder/format/source.h"
 #include "server/process/program.h"
 
-#define FIRST_LINE_BYTES 256 /* as many as the kernel reads */
+#define FIRST_LINE_BYTES 256 /* The kernel reads this much of a #! line. */
 
 char *program_file_locate(const char *name)
 {

@@ -1,4 +1,4 @@
-/* trstub record: keep a whole run in a trace file. */
+/* trstub record keeps a whole run in a trace file. */
 #include "server/commands/record.h"
 
 #include <errno.h>
@@ -12,7 +12,8 @@
 #include "server/save/output.h"
 
 #define DEFAULT_NAME "trstub.trace"
-/* History only passes through a thread's own log, and a small one stays in the cache. */
+/* In a whole run, history only passes through a thread's own log, and a small log stays in the
+ * CPU's cache. */
 #define PASSING_BYTES (128 << 10)
 
 struct recorder_run {
@@ -83,8 +84,8 @@ struct error *record_whole_run(struct record_job *job)
 {
 	static const struct supervisor_hooks hooks = {begin, handle, tick, .leave = leave};
 	struct recorder_run run = {{&hooks}, job, run_recorder_create(&job->run_recorder)};
-	/* Buffers of a megabyte or so pass from thread to thread. Fresh pages for each would cost
-	 * more than filling them. */
+	/* Buffers of a megabyte or so pass from thread to thread. Getting fresh pages for each
+	 * buffer would cost more than filling them. */
 	mallopt(M_MMAP_THRESHOLD, 4 << 20);
 	mallopt(M_TRIM_THRESHOLD, 16 << 20);
 	if (!job->supervision->recording.size)
@@ -124,8 +125,9 @@ struct file_job {
 	struct staged_file file;
 };
 
-/* The file has its name from the start, so that it is found if we are killed. A program that could
- * not be started leaves the earlier trace alone. */
+/* The file has its name from the start, so that it can be found if trstub is killed. This function
+ * runs only once there is a process, so a program that cannot be started leaves the earlier trace
+ * alone. */
 static struct error *open_file(struct record_job *job)
 {
 	struct file_job *self = CONTAINER_OF(job, struct file_job, job);
@@ -172,7 +174,8 @@ static struct error *read_least(const struct record_settings *settings,
 	return units_parse_time(text, &rules->least_nanoseconds);
 }
 
-/* `text` gets the filters as they would be typed, or nothing if there are none. */
+/* Fills `rules` from the options. `text` gets the filters as they would be typed, and stays empty
+ * if there are none. */
 static struct error *read_filters(const struct record_settings *settings,
 				  struct record_filter_rules *rules, struct buffer *text)
 {

@@ -1,25 +1,26 @@
-/* Recording a whole run, for `record` and `live`. */
+/* Records a whole run, for the commands `record` and `live`. */
 #pragma once
 
 #include "server/save/run/run_recorder.h"
 #include "server/supervise/supervisor.h"
 
-/* Appends everything to `fd`. `opening`, unless it is NULL, is called once there is a process. */
+/* A job appends a whole run to `fd`. Its `opening` hook, which may be NULL, is called once there is
+ * a process, and may set `fd`. */
 struct record_job {
 	struct supervision *supervision;
 	char *const *argv;
 	struct run_recorder_options run_recorder;
 	int fd;
-	const char *name; /* for messages */
+	const char *name; /* the file's name in messages */
 	struct error *(*opening)(struct record_job *job);
 
-	/* The outcome. */
+	/* record_whole_run sets the fields below. */
 	bool ended;
-	int status; /* if it ended, as from wait */
+	int status; /* the program's wait status, if it ended */
 	bool cut;   /* writing failed, and that has been reported */
 };
 
 struct error *record_whole_run(struct record_job *job) MUST_CHECK;
-/* The exit status with which to end after it; or this does not return, and we die as the program
- * did. */
+/* Returns the exit status with which trstub should end after the job. If a signal killed the
+ * program, trstub dies of the same signal instead. */
 int record_end_like(const struct record_job *job);

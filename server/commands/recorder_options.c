@@ -1,3 +1,4 @@
+/* The options that choose and size the recorder, which every command that records shares. */
 #include "base/units.h"
 #include "server/commands/commands.h"
 #include "server/record/recording.h"

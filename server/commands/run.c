@@ -1,4 +1,4 @@
-/* trstub run: the flight recorder's command line. */
+/* trstub run records a program's last instructions, and saves them in a core when it crashes. */
 #include <stdio.h>
 #include <strings.h>
 

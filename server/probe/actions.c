@@ -1,9 +1,10 @@
-/* What a probe does besides keeping its hit. */
+/* Carries out the actions of a probe: what follows `do` in its text. */
 #include "server/probe/internal.h"
 
 #define MAX_STACK_FRAMES 256
 #define KEPT_CALLS 256
 
+/* Returns whether an action may still fire, and if so uses up one of its turns. */
 static bool fires(struct probe *probe, enum action_kind kind)
 {
 	struct probe_action *action = &probe->text.actions[kind];
@@ -28,7 +29,8 @@ static void append_stack(struct hit_collector *collector, struct buffer *hit)
 			   count <= stack.returns.count ? COUNTED_CUT : 0);
 }
 
-/* Only what is new since the last hit is read. Calls inside the system's libraries are left out. */
+/* Adds the calls since the thread's last hit to its `last_calls`. Calls inside the system's
+ * libraries are left out. */
 static struct error *note_calls(void *context, struct history *history)
 {
 	struct hit_collector *collector = context;
@@ -62,8 +64,8 @@ static void append_history(struct hit_collector *collector, size_t wanted, struc
 			   count * sizeof(struct call_edge), 0);
 }
 
-/* A thread has moved on by the time that a kernel event is read, so views find these in its
- * history. */
+/* Appends the call stack and the last calls, if the actions ask for them. A thread has moved on by
+ * the time that a kernel event is read, so for such a hit the views find both in its history. */
 static void append_lists(struct hit_collector *collector, const struct routine *routine,
 			 struct buffer *hit, bool halted)
 {
@@ -83,7 +85,7 @@ static void append_lists(struct hit_collector *collector, const struct routine *
 	}
 }
 
-/* Once its actions are used up, a probe runs inline. */
+/* Once a probe's actions are used up, its hits need not stop the thread, and it runs inline. */
 static void go_inline_if_spent(struct hit_collector *collector, const struct routine *routine)
 {
 	struct thread *thread = collector->probed.thread;
@@ -105,7 +107,8 @@ void actions_fire(struct probe_thread *probed, enum hit_lane lane, const struct 
 		collector_put(collector, lane, hit_in(hit));
 		return;
 	}
-	bool halted = lane == LANE_PROBES; /* a tracepoint is read after its thread has moved on */
+	/* A tracepoint's event is read after its thread has moved on. */
+	bool halted = lane == LANE_PROBES;
 	probes->libraries_changed |= probe->watches_loader;
 	bool tracing = probes->tracing;
 	if (fires(probe, ACTION_TRACEON))
@@ -136,7 +139,7 @@ static void switch_tracing(struct probes *probes)
 
 void actions_finish(struct probes *probes)
 {
-	/* Saving reads kernel events, which may ask for more. */
+	/* Saving a core reads kernel events, which may add to the list of snapshots. */
 	for (size_t i = 0; i < probes->snapshots.count; i++) {
 		struct due_snapshot due = probes->snapshots.items[i];
 		struct thread *thread = tracer_find_thread(probes->tracer, due.tid);

@@ -1,11 +1,13 @@
-/* The probes behind --leaks. Their fields are those of enum allocation_field and release_field. */
+/* Makes the probes behind --leaks. Their fields are in the order of enum allocation_field and enum
+ * release_field. */
 #include "base/command.h"
 #include "server/probe/request.h"
 
 #define ALLOCATES "%return address=%rax caller=%rip:symbol "
 #define RELEASES " address=$arg1:hex caller=+0(%rsp):symbol"
 
-/* Calls nest, as when new calls malloc. The ledger then keeps the outermost. */
+/* Calls to these functions may nest, as when new calls malloc. The table of allocations then keeps
+ * the outermost call. */
 static const struct {
 	const char *source;
 	enum site_kind kind;
@@ -25,7 +27,7 @@ static const struct {
 	{"free" RELEASES " if $arg1", SITE_RELEASE},
 };
 
-/* Both names may have C++ scopes. */
+/* Finds the colon in ALLOC:FREE. Either name may hold the :: of a C++ scope. */
 static const char *find_separator(const char *text)
 {
 	const char *colon = strchr(text, ':');
@@ -55,7 +57,7 @@ struct error *allocators_add(probe_list *list, const char *typed)
 		return usage_error("--leaks takes two functions, as in malloc:free");
 	if (!strcmp(typed, "malloc:free") || !strcmp(typed, "new:delete"))
 		return add_heap(list, typed);
-	/* Pairs that share their FREE share their ledger. */
+	/* Pairs that share their FREE function share a pool of allocations. */
 	unsigned pool = 1 + map_hash_bytes(colon + 1, strlen(colon + 1)) % UINT16_MAX;
 	TRY(probe_list_add(list, SITE_ALLOCATE, "--leaks", typed,
 			   xasprintf("%.*s%%return", (int)(colon - typed), typed)));
@@ -71,7 +73,7 @@ struct error *allocators_add(probe_list *list, const char *typed)
 }
 
 struct allocator_parameters {
-	unsigned registers; /* used so far */
+	unsigned registers; /* how many argument registers are used so far */
 	unsigned size_register;
 	struct type size;
 	struct type first;
@@ -104,7 +106,8 @@ static bool look_at_parameter(void *context, Dwarf_Die *variable)
 	return seen->size_register || !type_is_scalar(&type);
 }
 
-/* A pointer fails as NULL, and a descriptor as -1. */
+/* An allocator fails with NULL or -1 if it returns a pointer, and with a negative number if it
+ * returns a descriptor. */
 char *allocators_describe(enum site_kind kind, const struct scope *scope)
 {
 	struct allocator_parameters seen = {0};

@@ -1,4 +1,4 @@
-/* uftrace's argument specs, put into the probe language. */
+/* Translates uftrace's argument specs, which -A and -R take, into the probe language. */
 #include <ctype.h>
 
 #include "base/command.h"
@@ -8,7 +8,7 @@
 
 struct argument_spec {
 	char *name;  /* argN, fpargN or retval */
-	char letter; /* of the format, or 0 */
+	char letter; /* the format's letter, or 0 */
 	unsigned long bits;
 	char *home; /* a register or a slot of the stack, or NULL */
 };
@@ -20,7 +20,7 @@ static bool is_numbered(const char *name, const char *stem)
 	       !name[length + strspn(name + length, "0123456789")];
 }
 
-/* Cuts `item` up. */
+/* Parses `item`, and cuts it into the strings that `spec` points to. */
 static struct error *read_spec(char *item, struct argument_spec *spec)
 {
 	*spec = (struct argument_spec){item, .home = strchr(item, '%')};
@@ -75,7 +75,7 @@ static void append_spec(struct buffer *text, const struct argument_spec *spec)
 					      ['p'] = "symbol", ['e'] = "s32",    ['t'] = "x64"};
 	uint8_t letter = spec->letter ? spec->letter : 'd';
 	bool on_stack = spec->home && !strncasecmp(spec->home, STACK_PREFIX, strlen(STACK_PREFIX));
-	if (spec->bits == 80) { /* a long double is never in a register */
+	if (spec->bits == 80) { /* A long double is never in a register. */
 		buffer_printf(
 			text, " %s=+%lu(%%rsp):f80", spec->name,
 			8 * (on_stack ? strtoul(spec->home + strlen(STACK_PREFIX), NULL, 10) : 1));
@@ -83,7 +83,7 @@ static void append_spec(struct buffer *text, const struct argument_spec *spec)
 	}
 	buffer_printf(text, " %s=%s", spec->name, letter == 'S' ? "+0(+0(" : "");
 	append_source(text, spec);
-	if (letter == 'S') /* a std::string starts with a pointer to its text */
+	if (letter == 'S') /* A std::string starts with a pointer to its text. */
 		buffer_append_text(text, "))");
 	if (letter < ARRAY_SIZE(formats) && formats[letter])
 		buffer_printf(text, ":%s", formats[letter]);
@@ -102,7 +102,8 @@ static struct error *add(probe_list *list, const char *option, const char *typed
 	return NULL;
 }
 
-/* As in `open@libc,arg1/s`. A slip in a spec must not pass for a module. */
+/* Returns whether the first item names a module, as in `open@libc,arg1/s`. A mistyped spec must not
+ * pass for a module. */
 static bool names_module(const char *item, const char *rest)
 {
 	return !strpbrk(item, "/%") && !strstr(item, "arg") && strncmp(item, "ret", 3) != 0 &&

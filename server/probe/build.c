@@ -11,8 +11,8 @@ struct routine_builder {
 	struct probe *probe;
 	const struct probe_location *location;
 	struct compiler compiler;
-	struct routine *placed;   /* at the spot */
-	struct routine *reporter; /* of the hits: the same, or the one at the return */
+	struct routine *placed;   /* the routine at the location */
+	struct routine *reporter; /* makes the hits: `placed`, or the routine at the return */
 };
 
 static struct error *compile_source(struct routine_builder *self, const char *source)
@@ -35,7 +35,8 @@ static const char *known_signature(const struct routine_builder *self)
 							      : self->location->name);
 }
 
-/* `*empty` says that there is nothing worth a hit. */
+/* Compiles a probe whose values come from the function's type or from a known signature. `*empty`
+ * is set if there is no value worth a hit. */
 static struct error *compile_automatic(struct routine_builder *self, bool *empty)
 {
 	const struct scope *scope = self->compiler.scope;
@@ -101,6 +102,7 @@ static struct error *compile_at(struct routine_builder *self, const struct scope
 				: compile_probe(&self->compiler, self->reporter);
 }
 
+/* Has the routine open a frame, by giving it code that finds the return address on the stack. */
 static void open_frames(struct routine *routine, const struct scope *scope, uint64_t function)
 {
 	if (scope->pc != function && location_of_frame(&routine->opens, scope)) {
@@ -125,7 +127,8 @@ static void place_routine(struct probed_file *file, struct routine *routine)
 	end_code(&routine->opens);
 }
 
-/* The routine that keeps a function's argument registers as it is entered. */
+/* Returns the routine that saves a function's argument registers at its entry, and makes that
+ * routine if there is none yet. */
 static const struct routine *argument_saver(const struct routine_builder *self)
 {
 	uint64_t function = self->location->function;
@@ -143,7 +146,8 @@ static const struct routine *argument_saver(const struct routine_builder *self)
 	return routine;
 }
 
-/* Code that is not optimized keeps its parameters in slots that the prologue fills. */
+/* Code that is not optimized keeps its parameters in slots that the prologue fills. A probe that
+ * reads those slots is therefore compiled again, for the end of the prologue. */
 static struct error *compile_location(struct routine_builder *self, struct scope *scope,
 				      bool *empty)
 {
@@ -159,7 +163,8 @@ static struct error *compile_location(struct routine_builder *self, struct scope
 	return compile_at(self, scope, empty);
 }
 
-/* A function has one hit of these kinds for each call, however many options name it. */
+/* Returns the file's map for -A or -R, or NULL for other probes. A call has one hit for its
+ * arguments and one for its result, however many options name the function. */
 static struct map *registry_of(const struct routine_builder *self)
 {
 	enum site_kind kind = self->probe->kind;
@@ -177,7 +182,7 @@ static struct error *extend_arguments(struct routine_builder *self, struct routi
 	return compile_probe(&(struct compiler){&self->probe->text, &scope}, routine);
 }
 
-/* A trigger's routine has no code: triggers.c needs only to know what is where. */
+/* A trigger's routine has no code, because triggers.c needs only its address and its name. */
 static void build_trigger(const struct routine_builder *self)
 {
 	struct routine *routine = routine_create(self->all, self->location->scope.pc);

@@ -1,7 +1,7 @@
-/* From the hits of threads to the chunks of a trace. */
+/* Collects the hits of each thread, and writes them as the chunks of a trace or a core. */
 #include "server/probe/internal.h"
 
-/* A core keeps between one and two such parts for each thread. */
+/* A core keeps between one and two batches of this size for each lane of a thread. */
 #define PART_BYTES (256 << 10)
 
 static void write_site(struct chunk_sink sink, const struct routine *routine)
@@ -70,7 +70,8 @@ void collector_put(struct hit_collector *collector, enum hit_lane lane, const st
 	const struct probes *probes = collector->probes;
 	struct routine *routine = probes->files.routines.items[hit->site];
 	enum site_kind kind = routine->site.about.kind;
-	/* A ledger that missed some would see leaks that are none. */
+	/* Allocations and releases are kept even while tracing is off, or there would be false
+	 * leaks. */
 	bool for_leaks = ALLOCATION_KINDS >> kind & 1;
 	if (!routine->site.about.name || (!probes->tracing && !for_leaks))
 		return;

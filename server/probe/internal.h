@@ -1,4 +1,4 @@
-/* What the parts behind probes.h share. All of it is the tracer's thread's. */
+/* The state that the files behind probes.h share. Only the tracer's thread uses it. */
 #pragma once
 
 #include "decoder/hits/allocations.h"
@@ -6,7 +6,8 @@
 #include "server/probe/probe_space.h"
 #include "server/probe/probes.h"
 
-/* Encoded hits that have not been written yet, and before them the latest that have. */
+/* The encoded hits of one lane. `newer` is being filled, and `older` is the batch before it, which
+ * is kept for cores. */
 struct hit_buffer {
 	struct hit_batch {
 		struct buffer body;
@@ -20,16 +21,16 @@ struct call_edge {
 	address_t to;
 };
 
-/* A thread. */
+/* A collector holds the probes' state for one recorded thread, and the hits that it has made. */
 struct hit_collector {
 	struct probe_thread probed;
 	struct probes *probes;
 	struct probe_space *space;
 	pid_t tid;
 	struct hit_buffer lanes[HIT_LANES];
-	struct map counts; /* a site's id, to the hits that have not been written */
+	struct map counts; /* a site's id, to how many of its counted hits are not in a lane yet */
 
-	struct history_mark read_to;
+	struct history_mark read_to; /* how far `last_calls` has been brought */
 	VECTOR(struct call_edge) last_calls;
 	struct kernel_thread kernel;
 };
@@ -46,13 +47,13 @@ struct probes {
 	struct recording *recording;
 	struct run_recorder *run_recorder;
 	struct snapshot_taker *taker;
-	bool keeps_history; /* when tracing is on */
-	struct map spaces;  /* by struct space */
+	bool keeps_history; /* false with --events-only */
+	struct map spaces;  /* a struct space, to its struct probe_space */
 	VECTOR(struct hit_collector *) collectors;
 	bool tracing;
-	uint64_t next_tick;
+	uint64_t next_tick; /* when hits are next written, in CLOCK_MONOTONIC ns */
 
-	/* Asked for by hits, and done once it is safe to pause threads. */
+	/* Hits ask for the following, and it is done once threads can safely be paused. */
 	bool tracing_wanted;
 	bool libraries_changed;
 	VECTOR(struct due_snapshot {
@@ -68,37 +69,40 @@ static inline struct hit_collector *collector_of(struct thread *thread)
 	return probed ? CONTAINER_OF(probed, struct hit_collector, probed) : NULL;
 }
 
-/* In outbox.c. */
+/* The following functions are in collector.c. */
 
 /* Keeps a hit, counts it or drops it, as its probe and the state of tracing say. */
 void collector_put(struct hit_collector *collector, enum hit_lane lane, const struct raw_hit *hit);
-/* As in struct probe_thread. */
+/* Takes raw hits from inline code. This is the `take` hook of struct probe_thread. */
 void collector_take(struct probe_thread *probed, const uint8_t *hits, size_t size);
-/* Takes what a thread has made so far, without stopping it. */
+/* Takes the hits, events and counts that a thread has made so far, without stopping it. */
 void collector_drain(struct hit_collector *collector);
-/* The same, and then writes it to the journal, if there is one. */
+/* Drains the collector, and writes its hits to the trace if a whole run is being recorded. */
 void collector_flush(struct hit_collector *collector);
 void collector_clear(struct hit_collector *collector);
-/* As extra_chunks_fn, with the probes for context. */
+/* Writes a process's latest hits into a core. This is an extra_chunks_fn, and its context is the
+ * struct probes. */
 void collector_extra_chunks(void *context, struct process *process, struct trace_writer *writer);
 
-/* In actions.c. */
+/* The following functions are in actions.c. */
 
-/* Keeps a hit that the stub has made, and fires its probe's actions. `halted` says that the thread
- * still stands at it. */
+/* Keeps a hit that the stub has made, and fires its probe's actions if it has a probe. A probe's
+ * hit is in LANE_PROBES only if the thread still stands at it. */
 void actions_fire(struct probe_thread *probed, enum hit_lane lane, const struct routine *routine,
 		  struct buffer *hit);
-/* Takes the snapshots and switches the tracing that hits have asked for. Threads may end. */
+/* Takes the snapshots that hits have asked for, and switches tracing on or off as they have asked.
+ * Threads may end meanwhile. */
 void actions_finish(struct probes *probes);
 
-/* In audit.c: double releases under `trstub run`. */
+/* The following functions are in leak_check.c, and find double releases under `trstub run`. */
 
-/* `parent` may be NULL. */
+/* A forked process starts with a copy of its parent's allocations. `parent` may be NULL. */
 struct leak_check *leak_check_create(const struct leak_check *parent);
-/* Reports what it has found. */
+/* Reports the double releases that were found, and frees the check. */
 void leak_check_destroy(struct leak_check *leak_check, const struct probe_space *space);
 void leak_check_take(struct leak_check *leak_check, const struct hit_site *site,
 		     const struct raw_hit *hit, pid_t tid);
 bool leak_check_is_full(const struct leak_check *leak_check);
-/* Every thread's hits up to `time` have been taken. */
+/* Applies the waiting hits up to `time`, in order. Every thread's hits up to then must have been
+ * taken. */
 void leak_check_catch_up(struct leak_check *leak_check, uint64_t time);

@@ -1,5 +1,6 @@
-/* A core holds only the latest hits, and a block may have been allocated long before. So under
- * `trstub run` the stub keeps the ledger itself. */
+/* Finds double releases while the program runs. A core holds only the latest hits, and a block may
+ * have been allocated long before them. So under `trstub run` the stub keeps the table of
+ * allocations itself. */
 #include <inttypes.h>
 
 #include "base/printable.h"
@@ -20,9 +21,9 @@ struct pending_hit {
 
 struct leak_check {
 	struct allocations allocations;
-	VECTOR(struct pending_hit)
-	waiting;                      /* for the hits of other threads that came before them */
-	VECTOR(struct misdeed) found; /* the latest */
+	/* These hits wait until the earlier hits of other threads have been taken too. */
+	VECTOR(struct pending_hit) waiting;
+	VECTOR(struct misdeed) found; /* the latest double releases */
 };
 
 struct leak_check *leak_check_create(const struct leak_check *parent)

@@ -81,8 +81,9 @@ static bool is_wanted(void *context, const struct binary *binary,
 	       is_called_by_program(files, symbol->name);
 }
 
-/* A pattern, a line or an inlined function may have spots where a variable is missing. That is an
- * error only if it is missing at all of them. */
+/* Builds the routines for all of a probe's locations in a file. A pattern, a line or an inlined
+ * function may have locations at which a variable is missing. That is an error only if it is
+ * missing at all of them. */
 static struct error *build_all(struct probed_files *files, struct probed_file *file,
 			       struct probe *probe, const location_list *locations)
 {
@@ -91,7 +92,7 @@ static struct error *build_all(struct probed_files *files, struct probed_file *f
 	CLEANUP(map_deinit) struct map seen = {0};
 	vector_each(location, locations) {
 		probe->met_inlined |= probe->where.at_return && !location->is_entry;
-		/* A copy may start where its own caller does, but then has another scope. */
+		/* An inlined copy may start where its caller does, but then has a deeper scope. */
 		uint64_t key = location->scope.pc ^ (uint64_t)location->scope.dies.count << 56;
 		if ((probe->where.at_return && !location->is_entry) || map_get(&seen, key))
 			continue;
@@ -149,7 +150,7 @@ static struct error *compile_for_stubs(struct probed_files *files, struct probed
 	struct error *first = NULL;
 	for (; file->stubs_compiled < files->indirects.count; file->stubs_compiled++) {
 		struct indirect_function indirect = files->indirects.items[file->stubs_compiled];
-		bool repeated = false; /* a symbol may come in several versions */
+		bool repeated = false; /* A symbol may come in several versions. */
 		for (size_t i = 0; i < file->stubs_compiled; i++)
 			repeated |= files->indirects.items[i].probe == indirect.probe &&
 				    !strcmp(files->indirects.items[i].name, indirect.name);
@@ -177,7 +178,7 @@ struct error *probed_files_compile(struct probed_files *files)
 	return first;
 }
 
-/* The loader lists them without running any of their code. */
+/* Has the program's loader list its libraries, which runs none of their code. */
 static void list_libraries(const struct binary *program, struct buffer *listing)
 {
 	const GElf_Phdr *segment = binary_segment(program, PT_INTERP);
@@ -201,7 +202,8 @@ static void list_libraries(const struct binary *program, struct buffer *listing)
 		waitpid(child, NULL, 0);
 }
 
-/* Each line is "NAME => PATH (ADDRESS)", or just "PATH (ADDRESS)". */
+/* Opens the libraries that the program is about to load. Each line of the loader's list is "NAME =>
+ * PATH (ADDRESS)", or just "PATH (ADDRESS)". */
 static void open_libraries(struct probed_files *files, struct process *process)
 {
 	CLEANUP(buffer_deinit) struct buffer listing = {0};
@@ -234,7 +236,8 @@ static bool may_run_more_code(const struct probed_files *files)
 	return false;
 }
 
-/* `*is_typo` says whether it looks like a mistake in a name that is here already. */
+/* Returns why a probe has matched nothing, which the caller frees. `*is_typo` says whether its name
+ * looks like a mistake for one in the files opened so far. */
 static char *explain_miss(struct probed_files *files, const struct probe *probe, bool *is_typo)
 {
 	static const char *const kinds[] = {[WHERE_FUNCTION] = "function",

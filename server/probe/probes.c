@@ -25,7 +25,8 @@ static void collect_space(struct probes *probes, struct probe_space *space,
 		leak_check_catch_up(space->leak_check, now);
 }
 
-/* `elder` is what the thread's space was forked from, if it is new; or NULL. */
+/* Puts a thread in the probe space of its address space, which is made if it is new. `origin` is
+ * the space of the thread that created this one, or NULL. */
 static void enter_space(struct hit_collector *collector, struct thread *thread,
 			struct probe_space *origin)
 {
@@ -114,7 +115,7 @@ static void on_ending(struct recording_observer *observer, struct thread *thread
 			vector_remove(&probes->collectors, i);
 }
 
-/* The subject stays with the thread from one program to the next. */
+/* A thread keeps its collector across an exec. */
 static void on_program_ended(struct recording_observer *observer, struct thread *thread)
 {
 	struct hit_collector *collector = probes_of(observer)->executing = collector_of(thread);
@@ -126,7 +127,8 @@ static void on_executed(struct recording_observer *observer, struct thread *thre
 	enter_space(probes_of(observer)->executing, thread, NULL);
 }
 
-/* Addresses in a hit mean what was mapped when its chunk was written. */
+/* Addresses in a hit mean what was mapped when its chunk was written, so hits are written before a
+ * loaded file goes. */
 static void on_unmapping(struct recording_observer *observer, struct thread *thread,
 			 struct range range)
 {
@@ -189,7 +191,7 @@ struct error *probes_check(struct probes *probes, struct process *process)
 	return probed_files_check(&probes->files, process);
 }
 
-/* Those in the program, and then those in the kernel; NULL past the last. */
+/* Indexes the probes in the program and then those in the kernel. Returns NULL past the last. */
 static struct probe *probe_at(const struct probes *probes, size_t index)
 {
 	const probe_list *list = &probes->files.probes;
@@ -200,7 +202,7 @@ static struct probe *probe_at(const struct probes *probes, size_t index)
 	return index < list->count ? list->items[index] : NULL;
 }
 
-/* Whichever switch is named first is taken to be the first to fire. */
+/* Of `traceon` and `traceoff`, whichever is named first is taken to be the first to fire. */
 static bool starts_tracing(const struct probes *probes)
 {
 	const struct probe *probe;
@@ -256,7 +258,9 @@ static void take_hit(struct probe_thread *probed, const struct routine *routine,
 	actions_fire(probed, LANE_PROBES, routine, hit);
 }
 
-/* A real breakpoint may be someone else's too. */
+/* Runs the point at which a thread has stopped. `reported` says that inline code asked for the
+ * stop. Otherwise the breakpoint is real and may be a trigger's too, so the thread is left halted.
+ * Returns true if the thread has been resumed or is gone. */
 static bool on_breakpoint(struct hit_collector *collector, struct thread *thread, bool reported)
 {
 	struct probes *probes = collector->probes;

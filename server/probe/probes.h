@@ -1,5 +1,5 @@
-/* Probes and kernel events for `trstub run` and `trstub record`: all that the commands see of them.
- * Each call does nothing if `probes` is NULL. */
+/* The commands' interface to probes, kernel events and triggers, which are the probes behind
+ * --snapshot-on and --slower-than. Every function does nothing if `probes` is NULL. */
 #pragma once
 
 #include "server/probe/request.h"
@@ -8,33 +8,38 @@
 
 struct probes;
 
-/* What probes need of whoever saves cores. */
+/* Probes save cores through this interface. */
 struct snapshot_taker {
 	/* Saves the thread's process, which then goes on. Does nothing once `used_up` is set. */
 	void (*take)(struct snapshot_taker *taker, struct thread *thread, const char *reason);
 	bool used_up;
-	struct core_trace *core_trace; /* to which the probes add their latest hits */
+	struct core_trace *core_trace; /* the probes add their latest hits to it */
 };
 
-/* Gives NULL if the options ask for nothing. Borrows them, and sets `*probes` even on failure. */
+/* Gives NULL if the options ask for nothing. Borrows the options, and sets `*probes` even on
+ * failure. */
 struct error *probes_create(const struct probe_options *options, struct probes **probes) MUST_CHECK;
-/* Destroy the tracer first. */
+/* The tracer must be destroyed first. */
 void probes_destroy(struct probes **probes);
-/* Returns whether there are probes besides triggers. Those work only in recorded threads. */
+/* Returns whether there are any probes besides triggers, and so any that work only in recorded
+ * threads. */
 bool probes_need_recording(const struct probes *probes);
 /* Adds up the limits of the `snapshot` actions, with `if_unlimited` for each that has none. */
 uint64_t probes_snapshots_wanted(const struct probes *probes, uint64_t if_unlimited);
 
 /* Refuses what cannot work in the first process, which is halted and not yet recorded. */
 struct error *probes_check(struct probes *probes, struct process *process) MUST_CHECK;
-/* Comes next. Hits go to the journal, or if that is NULL, into the flight recorder's cores. */
+/* Starts the probes, after probes_check. Hits go to `run_recorder`, or if that is NULL, into the
+ * cores of `taker`. `taker` may be NULL if nothing asks for a snapshot. */
 void probes_begin(struct probes *probes, struct recording *recording, struct process *process,
 		  struct run_recorder *run_recorder, struct snapshot_taker *taker);
-/* Returns true if the event was for probes alone, and its thread has been resumed or is gone. */
+/* Acts on an event. Returns true if the event was for probes alone, and its thread has been resumed
+ * or is gone. */
 bool probes_handle(struct probes *probes, const struct event *event);
-/* Does what is due, and returns when to be called again, in CLOCK_MONOTONIC ns. */
+/* Does what is due, and must come between any two events. Returns when to be called again at the
+ * latest, in CLOCK_MONOTONIC ns. */
 uint64_t probes_tick(struct probes *probes);
-/* The processes that are left are about to be detached. */
+/* Readies the remaining processes to be detached, and reports the triggers that never matched. */
 void probes_leave(struct probes *probes);
-/* Says what was counted, and what never matched. */
+/* Reports what was counted, and which probes never matched. */
 void probes_report(struct probes *probes);

@@ -29,8 +29,9 @@ const struct option_spec probe_record_option_specs[] = {
 	{0},
 };
 
-/* A call that is left by a jump or an exception never returns, but the code after it may run. The
- * frames that these open sweep its frame away first. */
+/* A call that is left by a jump or an exception never returns, but the code after the call may
+ * still run, which would look like a return. These functions run where such a jump or exception
+ * lands, and probing their returns drops the abandoned frame first. */
 static const char unwind_hooks[] =
 	"^(_?setjmp|_?_?sigsetjmp|__cxa_begin_catch|__rust_panic_cleanup)$%return";
 
@@ -42,7 +43,7 @@ static struct error *add_internal(probe_list *list, const char *source)
 	return NULL;
 }
 
-/* The dynamic linker calls this function as it loads and unloads libraries. */
+/* The dynamic linker calls _dl_debug_state as it loads and unloads libraries. */
 static struct error *add_loader_hook(probe_list *list)
 {
 	TRY(add_internal(list, "_dl_debug_state"));
@@ -92,7 +93,7 @@ static struct error *add_trigger(probe_list *list, const char *option, const cha
 
 static struct error *add_timed_trigger(probe_list *list, const char *typed)
 {
-	const char *equals = strrchr(typed, '='); /* the name may be operator= */
+	const char *equals = strrchr(typed, '='); /* The function's name may be operator=. */
 	if (!equals)
 		return usage_error("--slower-than takes a function and a time, as in parse=50ms");
 	uint64_t nanoseconds;

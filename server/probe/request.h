@@ -1,4 +1,4 @@
-/* What the user has asked to be probed, whichever option said it. */
+/* Turns the options that ask for probes into a list of probes. */
 #pragma once
 
 #include "base/options.h"
@@ -16,21 +16,23 @@ struct probe_options {
 	bool events_only;
 };
 
-/* Tables over a struct probe_options: for `run` and `record`, and for `record` alone. */
+/* Both option tables fill a struct probe_options. The first is for every command that has probes,
+ * and the second only for those that record a whole run. */
 extern const struct option_spec probe_option_specs[];
 extern const struct option_spec probe_record_option_specs[];
 
-/* Makes the probes in the program that the options ask for. Kernel events are not among them. */
+/* Makes the probes in the program that the options ask for. Kernel events and triggers are not
+ * among them. */
 struct error *probe_list_read(probe_list *list, const struct probe_options *options) MUST_CHECK;
 /* Makes the probes for --snapshot-on and --slower-than. */
 struct error *probe_list_read_triggers(probe_list *list, const struct probe_options *options)
 	MUST_CHECK;
 
-/* In arguments.c: -A and -R, as uftrace has them. */
+/* Adds the probes for a value of -A or -R, which are written as in uftrace. See arguments.c. */
 struct error *arguments_add(probe_list *list, char letter, const char *typed) MUST_CHECK;
 
-/* In allocators.c: --leaks. */
+/* Adds the probes for a value of --leaks. See allocators.c. */
 struct error *allocators_add(probe_list *list, const char *typed) MUST_CHECK;
-/* The text of the probe for the user's own ALLOC or FREE, given its debug information. The caller
- * frees it. */
+/* Returns the text of the probe for the user's own ALLOC or FREE function, chosen by its debug
+ * information. The caller frees the text. */
 char *allocators_describe(enum site_kind kind, const struct scope *scope);

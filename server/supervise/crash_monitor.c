@@ -11,10 +11,10 @@
 #include "server/save/core/save.h"
 #include "server/supervise/faults.h"
 
-/* What is known of a process's end. */
+/* The monitor keeps this state for a process that may be about to end. */
 struct exit_state {
-	bool decided;          /* it has been saved, or found not worth it */
-	bool signal_delivered; /* it has been given the signal that should end it */
+	bool decided;          /* the process has been saved, or found not worth saving */
+	bool signal_delivered; /* the process has been given the signal that should end it */
 	siginfo_t last_signal;
 	pid_t signalled_tid;
 };
@@ -27,8 +27,8 @@ struct crash_monitor {
 	struct snapshot_taker taker;
 	struct output output;
 	struct faults faults;
-	struct map exit_states; /* pid to struct exit_state */
-	uint64_t oom_kills;     /* on this machine, at the last look */
+	struct map exit_states; /* a pid, to its struct exit_state */
+	uint64_t oom_kills;     /* the machine's count when it was last read */
 	uint64_t snapshots;
 	bool failed;
 };
@@ -118,7 +118,8 @@ static void save_bounded(struct crash_monitor *monitor, const struct snapshot *s
 		       monitor->snapshots);
 }
 
-/* Pauses a process, and returns the thread with this id, or else its first, or else NULL. */
+/* Pauses a process. Returns its thread with this id, or else its first thread, or NULL if it has
+ * none left. */
 static struct thread *pause_for(struct crash_monitor *monitor, struct process *process, pid_t tid)
 {
 	process_pause(process);
@@ -157,7 +158,8 @@ void crash_monitor_end(struct crash_monitor *monitor, const char *reason)
 		save(monitor, &(struct snapshot){thread, words});
 }
 
-/* Says how the process ends, and if that is after a fault that it caught, moves the scene there. */
+/* Sets the snapshot's reason to how the process ends, and returns that text for the caller to free.
+ * If the process ends after a fault that it caught, the snapshot shows the moment of that fault. */
 static char *explain(struct snapshot *snapshot, const struct fault *fault)
 {
 	struct buffer text = {0};
@@ -180,7 +182,8 @@ static char *explain(struct snapshot *snapshot, const struct fault *fault)
 	return buffer_text(&text);
 }
 
-/* The other threads stay halted: while the core was written, one may have become ready to exit. */
+/* Saves a process that is about to get a fatal signal, and then delivers the signal. The other
+ * threads stay halted, because one may have become ready to exit while the core was written. */
 static void crash(struct crash_monitor *monitor, struct thread *thread, const siginfo_t *info)
 {
 	struct process *process = thread_process(thread);
@@ -227,8 +230,9 @@ static bool is_exiting_by_itself(struct thread *thread)
 	return call == SYS_exit || call == SYS_exit_group;
 }
 
-/* A runtime that faults on purpose may have a thread passing through a handler at any moment. That
- * does not count: the thread must be the one that ends the process, or be stuck there. */
+/* Finds a fault whose handler the ending process is still in. A runtime that faults on purpose may
+ * have a thread passing through a handler at any moment, so the thread counts only if it ends the
+ * process or is blocked in the handler. */
 static const struct fault *find_unfinished_fault(struct crash_monitor *monitor,
 						 const struct snapshot *snapshot)
 {
@@ -249,12 +253,12 @@ enum save_decision {
 	SAVE_ALWAYS
 };
 
-/* Parents kill their children, and pipes close, in the ordinary course of things. */
+/* A child that is killed, or that dies of SIGPIPE, is an ordinary event and no crash. */
 static enum save_decision decide_by_status(struct crash_monitor *monitor, pid_t pid, int status)
 {
 	int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
 	bool first = pid == monitor->first;
-	if (signal && signal_dumps_core(signal)) /* seccomp kills with no stop for the signal */
+	if (signal && signal_dumps_core(signal)) /* seccomp kills with no stop for the signal. */
 		return SAVE_ALWAYS;
 	if (signal == SIGKILL) {
 		uint64_t before = monitor->oom_kills;
@@ -267,7 +271,8 @@ static enum save_decision decide_by_status(struct crash_monitor *monitor, pid_t 
 	return first ? SAVE_ALWAYS : SAVE_AS_SNAPSHOT;
 }
 
-/* Puts first the thread that ended the process. */
+/* Finds the thread that ended the process, which comes first in the core, and the signal if there
+ * was one. */
 static void find_cause(struct crash_monitor *monitor, struct process *process,
 		       const struct exit_state *state, struct snapshot *snapshot, siginfo_t *info)
 {
@@ -288,8 +293,8 @@ static void find_cause(struct crash_monitor *monitor, struct process *process,
 			snapshot->thread = thread;
 }
 
-/* Comes for the first thread to be seen on its way out with the whole process. The others stop at
- * the same point, with the memory still there. */
+/* Decides whether to save a process, when the first of its threads is seen on its way out with the
+ * whole process. The other threads stop at the same point, with the memory still there. */
 static void decide_at_end(struct crash_monitor *monitor, const struct event *event,
 			  struct exit_state *state)
 {
@@ -335,7 +340,8 @@ static void forget_program(struct crash_monitor *monitor, pid_t pid)
 	faults_forget(&monitor->faults, pid, 0);
 }
 
-/* The first process of a pid namespace outlives fatal signals for as long as it is traced. */
+/* Detaches a process that has survived its fatal signal. The first process of a pid namespace does
+ * that for as long as it is traced. */
 static bool release_survivor(struct crash_monitor *monitor, const struct event *event)
 {
 	const struct exit_state *state =

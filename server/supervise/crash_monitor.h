@@ -1,4 +1,4 @@
-/* The flight recorder: decides, from a tracer's events, when a process is to be saved. */
+/* Decides from a tracer's events when a process is to be saved as a core, and saves it. */
 #pragma once
 
 #include "server/probe/probes.h"
@@ -15,22 +15,26 @@ struct crash_monitor_options {
 
 struct crash_monitor;
 
-/* Borrows the options. */
+/* Borrows the options, and sets `*monitor` even on failure. */
 struct error *crash_monitor_create(const struct crash_monitor_options *options,
 				   struct crash_monitor **monitor) MUST_CHECK;
-/* Destroy the tracer first. */
+/* The tracer must be destroyed first. */
 void crash_monitor_destroy(struct crash_monitor **monitor);
-/* Returns what takes snapshots, up to --max-snapshots. The monitor owns it. */
+/* Returns the monitor's interface for taking snapshots, of which --max-snapshots sets the
+ * number. */
 struct snapshot_taker *crash_monitor_taker(struct crash_monitor *monitor);
-/* Asks the tracer for the events that it needs. `process` is the first, and is halted. */
+/* Asks the tracer for the events that the monitor needs. `process` is the first process, and is
+ * halted. */
 void crash_monitor_begin(struct crash_monitor *monitor, struct tracer *tracer,
 			 struct recording *recording, struct process *process);
 
-/* Returns false if the event's thread, if any, is to be resumed as it would go on alone. */
+/* Acts on an event. Returns false if the caller is to resume the event's thread, if there is one,
+ * as it would go on alone. */
 bool crash_monitor_handle(struct crash_monitor *monitor, const struct event *event);
 /* Takes a snapshot of every process. */
 void crash_monitor_snapshot_all(struct crash_monitor *monitor, const char *reason);
-/* Comes last. With a reason, saves the first process, which runs on. */
+/* Saves the first process, which runs on, just before it is detached. Does nothing if `reason` is
+ * NULL. */
 void crash_monitor_end(struct crash_monitor *monitor, const char *reason);
-/* Whether some core could not be written. */
+/* Returns whether some core could not be written. */
 bool crash_monitor_has_failed(const struct crash_monitor *monitor);

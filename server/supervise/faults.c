@@ -5,10 +5,10 @@
 #include "server/process/unwind.h"
 #include "server/record/history_range.h"
 
-/* Each costs up to one more ring. The outermost is the one that matters. */
+/* Each nested fault holds up to one more ring of history, and the outermost fault matters most. */
 #define MAX_NESTING 4
 
-/* The start of the kernel's signal frame. */
+/* The kernel's signal frame starts with these fields. */
 struct signal_frame {
 	address_t restorer;
 	uint64_t flags;
@@ -47,7 +47,8 @@ bool faults_any(const struct faults *faults, pid_t pid)
 	return false;
 }
 
-/* False if the frame has been overwritten, or changed to send the thread elsewhere. */
+/* Reads a fault's signal frame. Returns false if the frame has been overwritten, or changed to send
+ * the thread elsewhere. */
 static bool read_frame(const struct fault *fault, struct thread *thread, struct signal_frame *frame)
 {
 	return fault->frame &&
@@ -121,8 +122,8 @@ static bool has_frame_at(const struct backtrace *stack, address_t pc)
 	return false;
 }
 
-/* After a jump out of the handler the thread may go deeper than the frame and leave it intact, and
- * a handler may move to another stack. Only unwinding tells. */
+/* After a jump out of the handler, the thread may go deeper than the frame and leave it intact. A
+ * handler may also move to another stack. Only unwinding tells these cases apart. */
 static bool is_in_handler(const struct fault *fault, struct thread *thread)
 {
 	struct signal_frame frame;
@@ -148,8 +149,9 @@ static struct error *check_last_was_syscall(void *context, struct history *histo
 	return NULL;
 }
 
-/* A handler that restores the default action and returns, or raises the signal while it is blocked,
- * ends the process back at the fault. So does a frame that finds no room on the stack. */
+/* A handler that restores the default action and returns, or that raises the signal while it is
+ * blocked, ends the process back at the fault. So does a signal frame that finds no room on the
+ * stack. */
 static bool is_back_at(const struct fault *fault, struct recording *recording,
 		       struct thread *thread)
 {

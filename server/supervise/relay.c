@@ -7,7 +7,7 @@
 
 #include "base/clock.h"
 
-/* How far apart two copies of one signal may arrive. */
+/* Two copies of one signal, trstub's and the program's, may arrive this far apart. */
 #define GRACE_MS 20
 #define GRACE_NS (GRACE_MS * UINT64_C(1000000))
 #define MEMORY_NS (10 * GRACE_NS)
@@ -85,8 +85,8 @@ void relay_observe(struct relay *relay, const struct event *event)
 	if (event->pid != relay->pid)
 		return;
 	if (event->kind == EVENT_JOB_STOPPED) {
-		/* The shell waits to see us stop. But if someone stopped the program alone, it
-		 * alone will be continued, and we must be awake to let it. */
+		/* The shell waits to see trstub stop. But if someone stopped the program alone,
+		 * only the program will be continued, and trstub must be awake to let it run. */
 		relay_receive(relay);
 		if (relay->told_to_stop || relay->signals[event->signal].seen_sender == relay->pid)
 			raise_unhandled(event->signal);
@@ -108,7 +108,8 @@ static void hold(struct relay *relay, const struct signalfd_siginfo *info)
 	if (stops_job(number) || number == SIGCONT)
 		relay->told_to_stop = number != SIGCONT;
 	/* The terminal signals the whole group, except that a hang-up goes to the session's leader.
-	 * An alarm can only have been set, before our exec, for the program. */
+	 * An alarm can only have been set before trstub was executed, and so is meant for the
+	 * program. */
 	bool ours_alone = number == SIGALRM || (number == SIGHUP && getsid(0) == getpid());
 	if ((info->ssi_code == SI_KERNEL && !ours_alone) ||
 	    tracer_find_process(relay->tracer, sender) || relay->signals[number].due)
@@ -143,7 +144,7 @@ int relay_end_like(int status)
 {
 	if (!WIFSIGNALED(status))
 		return WEXITSTATUS(status);
-	prctl(PR_SET_DUMPABLE, 0); /* a core of trstub would only mislead */
+	prctl(PR_SET_DUMPABLE, 0); /* A core of trstub would only mislead. */
 	raise_unhandled(WTERMSIG(status));
 	return 128 + WTERMSIG(status);
 }

@@ -36,7 +36,7 @@ struct error *supervision_check(const struct supervision *options,
 }
 
 /* Whoever reads the program's output, or writes its input, must see the pipe close when the program
- * closes it. What we inherited is what has no close-on-exec flag. */
+ * closes it. The descriptors that trstub inherited are those without the close-on-exec flag. */
 static void drop_inherited_descriptors(void)
 {
 	AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -83,7 +83,7 @@ static int poll_timeout(uint64_t deadline)
 	return (int)MIN((deadline - MIN(deadline, now) + MILLISECOND - 1) / MILLISECOND, INT32_MAX);
 }
 
-/* Until `deadline`, or until `done`. */
+/* Handles events until `deadline` has come or `done` returns true. */
 static struct error *follow(struct supervisor *self, uint64_t deadline,
 			    bool (*done)(const struct supervisor *self))
 {
@@ -145,7 +145,8 @@ static struct error *take_process(struct supervisor *self, const struct supervis
 	return NULL;
 }
 
-/* Returns only if the program can be traced without harm, or cannot be run at all. */
+/* Replaces trstub with a program that tracing would rob of its privileges. Returns only if the
+ * program can be traced without harm, or cannot be run at all. */
 static struct error *exec_if_privileged(char *const *argv)
 {
 	AUTO_FREE char *path = NULL;
@@ -185,7 +186,8 @@ static struct error *start(struct supervisor *self, const struct supervision *op
 	TRY(recording_create(self->tracer, &options->recording, &self->recording));
 	self->choice = thread_choice_create(self->tracer, self->recording, options->threads);
 	TRY(relay_init(&self->relay, self->tracer));
-	signal(SIGXFSZ, SIG_IGN); /* a file that grows too large is an error to report */
+	/* A file that grows too large is then an error to report, and not a fatal signal. */
+	signal(SIGXFSZ, SIG_IGN);
 	*tracer_policy(self->tracer) = (struct tracer_policy){
 		.pass_signals = relay_unobserved_signals(),
 		.follow_children = true,
@@ -205,7 +207,8 @@ static struct error *start(struct supervisor *self, const struct supervision *op
 	return NULL;
 }
 
-/* Nothing is saved, since that would take more of what has run out. */
+/* Lets every process go when memory or descriptors have run out. Nothing is saved, since saving
+ * would need more of them. */
 static struct error *let_go_for_shortage(struct supervisor *self, bool attached)
 {
 	static const struct supervisor_hooks no_hooks;

@@ -1,5 +1,5 @@
-/* What people type: probes, which are compiled for a program and then run, and the values of
- * filters and other options. The input is a letter for the option, and its value. */
+/* Fuzzes what people type: probes, which are compiled for a program and then run, and the values of
+ * filters and other options. The input is a letter for the option, followed by its value. */
 #include "base/units.h"
 #include "server/probe/build.h"
 #include "server/probe/points/interpret.h"

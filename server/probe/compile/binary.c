@@ -162,7 +162,7 @@ static void index_functions(struct binary_unit *unit, Dwarf_Die *parent, unsigne
 		for (ptrdiff_t at = 0;
 		     dwarf_tag(&child) == DW_TAG_subprogram &&
 		     (at = dwarf_ranges(&child, at, &base, &range.begin, &range.end)) > 0;)
-			if (range.begin) /* the linker puts what it discards at 0 */
+			if (range.begin) /* The linker puts discarded functions at 0. */
 				vector_push(&unit->functions, (struct unit_function){range, child});
 		if (depth < MAX_NESTING && dwarf_haschildren(&child) > 0)
 			index_functions(unit, &child, depth + 1);
@@ -185,7 +185,8 @@ static bool find_function(struct binary_unit *unit, uint64_t pc, Dwarf_Die *func
 	return true;
 }
 
-/* Goes down through the blocks that hold the pc, or with a `goal`, through those that hold that. */
+/* Extends the scope through the blocks that hold its pc or, given a `goal`, through the blocks that
+ * hold that DIE. */
 static void descend(struct scope *scope, Dwarf_Die *goal)
 {
 	while (scope->dies.count < MAX_NESTING) {

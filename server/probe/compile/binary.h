@@ -1,5 +1,5 @@
-/* A program or library as probes see it: its symbols, and its way into DWARF. Addresses are the
- * file's own. */
+/* A program or library as probes see it: its symbols and its DWARF. All addresses here are the
+ * file's own, before the loader's bias is added. */
 #pragma once
 
 #include <dwarf.h>
@@ -8,11 +8,11 @@
 
 struct binary_symbol {
 	struct range range;
-	char *name;   /* without its version, or a suffix such as .constprop.0 */
-	char *simple; /* demangled, or NULL if that is the same */
+	char *name;   /* the name without its version or a suffix such as .constprop.0 */
+	char *simple; /* the demangled name, or NULL if the name is not mangled */
 	uint8_t type; /* STT_FUNC and so on */
 	bool exported;
-	bool piece; /* of a function, as f.cold is */
+	bool piece; /* a part that was split off a function, such as f.cold */
 };
 
 struct unit_function {
@@ -21,8 +21,8 @@ struct unit_function {
 };
 
 struct binary_unit {
-	Dwarf_Die top;  /* which has the lines and the ranges */
-	Dwarf_Die body; /* which has the rest; another only in split DWARF */
+	Dwarf_Die top;  /* has the lines and the ranges */
+	Dwarf_Die body; /* has the children; it differs from `top` only in split DWARF */
 	bool indexed;
 	VECTOR(struct unit_function) functions;
 };
@@ -31,13 +31,14 @@ struct binary {
 	struct module module;
 	char *path;
 	bool is_program;
-	VECTOR(struct binary_symbol) symbols; /* those defined, by address */
+	VECTOR(struct binary_symbol) symbols; /* the defined symbols, by address */
 	VECTOR(const char *) imports;
 	bool has_units;
 	VECTOR(struct binary_unit) units;
 };
 
-/* Where code stands in the source: the function, and the blocks and inlined copies inside it. */
+/* A scope says where code stands in the source: in which function, and in which blocks and inlined
+ * copies inside that function. */
 struct scope {
 	struct binary *binary;
 	uint64_t pc;
@@ -60,7 +61,7 @@ static inline const char *symbol_shown_name(const struct binary_symbol *symbol)
 	return symbol->simple ? symbol->simple : symbol->name;
 }
 
-/* Each returns NULL if there is none. */
+/* The next three functions return NULL if they find nothing. */
 const struct binary_symbol *binary_symbol_named(const struct binary *binary, const char *name);
 const struct binary_symbol *binary_function_at(const struct binary *binary, uint64_t address);
 const GElf_Phdr *binary_segment(const struct binary *binary, uint32_t type);
@@ -69,22 +70,22 @@ bool binary_imports(const struct binary *binary, const char *name);
 void binary_load_units(struct binary *binary);
 
 struct scope scope_at(struct binary *binary, uint64_t pc);
-/* The same, ending at a given inlined copy, whose code need not hold the pc. */
+/* Returns a scope that ends at a given inlined copy, whose code need not hold the pc. */
 struct scope scope_of_copy(struct binary *binary, struct binary_unit *unit, Dwarf_Die *copy,
 			   uint64_t pc);
 void scope_deinit(struct scope *scope);
 
-/* Where a function or an inlined copy is entered. */
+/* Finds the address at which a function or an inlined copy is entered. */
 bool die_entry(Dwarf_Die *die, uint64_t *pc);
-/* Whether it is a member or a base class that has a fixed place in each object. */
+/* Returns whether the DIE is a member or a base class that has a fixed place in each object. */
 bool die_is_field(Dwarf_Die *die);
 bool die_is_rust(Dwarf_Die *die);
-/* These follow abstract origins and specifications. */
+/* die_name, die_number and die_follow look through abstract origins and specifications too. */
 const char *die_name(Dwarf_Die *die);
 uint64_t die_number(Dwarf_Die *die, unsigned attribute, uint64_t otherwise);
 bool die_follow(Dwarf_Die *die, unsigned attribute, Dwarf_Die *result);
 
-/* Declares `child`, which is each child in turn. */
+/* Loops over the children of a DIE, in a variable `child` that the macro declares. */
 #define die_each(child, parent)                                                                    \
 	for (Dwarf_Die child, *more_##child = dwarf_child(parent, &(child)) ? NULL : &(child);     \
 	     more_##child; more_##child = dwarf_siblingof(&(child), &(child)) ? NULL : &(child))

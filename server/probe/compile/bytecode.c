@@ -54,7 +54,7 @@ void code_load(struct buffer *code, unsigned size)
 		CODE(code, OP_REF8 + log);
 		return;
 	}
-	/* Two loads that overlap, so as to touch no byte beyond. */
+	/* An odd size takes two loads that overlap, so that no byte beyond the value is touched. */
 	CODE(code, OP_DUP, OP_REF8 + log, OP_SWAP);
 	code_add(code, size - low);
 	CODE(code, OP_REF8 + log, OP_CONST8, 8 * (size - low), OP_LSH, OP_BIT_OR);
@@ -95,13 +95,14 @@ void code_make_span(struct buffer *code)
 	CODE(code, OP_CONST8, SPAN_SHIFT, OP_LSH, OP_SWAP, OP_ZERO_EXT, SPAN_SHIFT, OP_BIT_OR);
 }
 
-/* Moves the start of a string or a span on. */
+/* Advances the string or span on top of the stack by `count` bytes. */
 static void skip_text(struct buffer *code, size_t count, bool is_span)
 {
 	code_add(code, (int64_t)(count - (is_span ? (uint64_t)count << SPAN_SHIFT : 0)));
 }
 
-/* Pushes a character of the text on top. Past its end a span has NULs, and its own become 0x100. */
+/* Pushes the character at `index` in the string or span that is on top of the stack. A span reads
+ * as NUL past its end, so that it ends as a string does. A NUL inside a span reads as 0x100. */
 static void peek_text(struct buffer *code, size_t index, bool is_span)
 {
 	CODE(code, OP_DUP);
@@ -127,8 +128,8 @@ static void land_all(struct buffer *code, jump_list *jumps)
 	vector_deinit(jumps);
 }
 
-/* Replaces a character with whether it is outside the set that starts at `text`, just after its
- * bracket. Returns what follows the set. */
+/* Replaces the character on top of the stack with whether it is outside a glob's set. `text` points
+ * just after the set's opening bracket. Returns the text that follows the set. */
 static const char *test_set(struct buffer *code, const char *text)
 {
 	bool negated = *text == '!' || *text == '^';
@@ -146,7 +147,7 @@ static const char *test_set(struct buffer *code, const char *text)
 	} while (*text != ']');
 	if (!negated)
 		CODE(code, OP_LOG_NOT);
-	CODE(code, OP_SWAP, OP_LOG_NOT, OP_BIT_OR); /* no set holds the NUL */
+	CODE(code, OP_SWAP, OP_LOG_NOT, OP_BIT_OR); /* No set holds the NUL. */
 	return text + 1;
 }
 
@@ -158,8 +159,9 @@ static bool starts_set(const char *text)
 	return *text && strchr(text + 1, ']');
 }
 
-/* Tests the string whose address is on top against the pattern up to its next star, or else up to
- * and with its end. Each way out leaves the stack as it was. Returns how many bytes that takes. */
+/* Tests the string on top of the stack against the pattern up to its next star, or else through its
+ * terminating NUL. A mismatch takes a jump that is added to `misses`. The stack is left as it was
+ * either way. Returns how many bytes of the string were tested. */
 static size_t test_run(struct buffer *code, const char **pattern, bool is_glob, bool is_span,
 		       jump_list *misses)
 {
@@ -184,7 +186,8 @@ static size_t test_run(struct buffer *code, const char **pattern, bool is_glob, 
 	return count;
 }
 
-/* What lies between two stars can be taken at the first place where it fits. */
+/* The text between two stars can be matched at the first place where it fits, so the code never has
+ * to go back to an earlier star. */
 void code_match(struct buffer *code, const char *text, bool is_glob, bool is_span)
 {
 	jump_list failures = {0};

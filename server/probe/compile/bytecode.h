@@ -1,4 +1,5 @@
-/* Writing agent expressions for probes. Registers have DWARF's numbers. */
+/* Writes the agent expressions of probes. Each function appends operations to `code`, and its
+ * comment says what they do to the expression's stack. Registers have DWARF's numbers. */
 #pragma once
 
 #include "base/buffer.h"
@@ -24,11 +25,12 @@ enum probe_register {
 	REGISTER_BIAS = 200, /* what to add to the file's own addresses */
 };
 
-/* The registers that hold a function's first integer arguments. */
+/* argument_registers lists the registers that hold a function's first integer arguments. */
 #define ARGUMENT_REGISTERS 6
 extern const uint8_t argument_registers[ARGUMENT_REGISTERS];
 
-/* A span is a text with no NUL, as one word: its size is above these bits of its address. */
+/* A span is a text with no terminating NUL, packed into one word: its address is in the low
+ * SPAN_SHIFT bits, and its size is above them. */
 #define SPAN_SHIFT 48
 #define SPAN_MOST INT16_MAX
 
@@ -38,12 +40,13 @@ extern const uint8_t argument_registers[ARGUMENT_REGISTERS];
 void code_constant(struct buffer *code, uint64_t value);
 void code_add(struct buffer *code, int64_t offset);
 void code_register(struct buffer *code, unsigned number);
-/* Pushes where an address of the file's own is in the process. */
+/* Pushes the address in the process of one of the file's own addresses. */
 void code_file_address(struct buffer *code, uint64_t address);
 /* Replaces an address with the 1 to 8 bytes there. */
 void code_load(struct buffer *code, unsigned size);
 void code_extend(struct buffer *code, unsigned bits, bool is_signed);
-/* Appends OP_GOTO or OP_IF_GOTO, and returns what code_land takes to make it lead there. */
+/* Appends OP_GOTO or OP_IF_GOTO. Passing the result to code_land makes the jump lead to what is
+ * appended after that call. */
 size_t code_jump(struct buffer *code, enum opcode opcode);
 void code_land(struct buffer *code, size_t jump);
 /* Replaces an address, and a size above it, with a span. */
@@ -52,5 +55,5 @@ void code_make_span(struct buffer *code);
  * glob. */
 void code_match(struct buffer *code, const char *text, bool is_glob, bool is_span);
 
-/* The size of the operand of an operation that probes use. */
+/* Returns the size in bytes of an operation's operand, for the operations that probes use. */
 size_t code_operand_size(enum opcode opcode);

@@ -10,7 +10,7 @@
 #define EXTENDED_BYTES 10
 #define MAX_ELEMENTS 8
 #define MAX_NESTING 3
-/* The actions add two. */
+/* The actions `stacktrace` and `history` may add a field each. */
 #define MAX_FIELDS (SITE_MAX_FIELDS - 2)
 #define MAX_CODE_BYTES UINT16_MAX
 
@@ -36,7 +36,7 @@ static void fetch_counted(struct compiler *compiler, struct value *value, struct
 	compiler->absent |= !expression_address_of_bytes(compiler, value, &fetch->is_span);
 }
 
-/* Takes the code made so far. */
+/* Adds one field, which is fetched by the code that has been compiled so far. */
 static void add_leaf(struct compiler *compiler, struct routine *routine, const char *name,
 		     struct value value)
 {
@@ -66,7 +66,8 @@ static void add_leaf(struct compiler *compiler, struct routine *routine, const c
 static void add_value(struct compiler *compiler, struct routine *routine, const char *name,
 		      struct value value, unsigned depth);
 
-/* Takes `name`. Each part starts from the same code. */
+/* Adds the fields for a member or an element of `whole`, and frees `name`. Each part starts from
+ * its own copy of the code for the whole. */
 static void add_part(struct compiler *compiler, struct routine *routine, char *name,
 		     struct value whole, struct member member, unsigned depth)
 {
@@ -103,6 +104,7 @@ static void add_members(struct compiler *compiler, struct routine *routine, cons
 	}
 }
 
+/* Adds the fields for a value, and opens up to `depth` levels of structures and arrays in it. */
 static void add_value(struct compiler *compiler, struct routine *routine, const char *name,
 		      struct value value, unsigned depth)
 {

@@ -3,7 +3,7 @@
 #define MAX_NESTING 12
 
 static const struct container_layout {
-	const char *prefix; /* of the type's name */
+	const char *prefix; /* how the type's name starts */
 	enum container_kind kind;
 	const char *start;
 	const char *extent;
@@ -24,7 +24,7 @@ static const struct container_layout {
 	{"Vec<", CONTAINER_SEQUENCE, "pointer", "len", true},
 };
 
-/* A word with this name, however deep the library has wrapped it. */
+/* Finds the 64-bit member with this name, however deeply the library has nested it. */
 static bool find_word(Dwarf_Die *parent, const char *name, struct member *found, unsigned depth)
 {
 	die_each(child, parent)
@@ -47,7 +47,7 @@ static bool find_word(Dwarf_Die *parent, const char *name, struct member *found,
 	return false;
 }
 
-/* A Rust vector's pointer is one to bytes, whatever it holds. */
+/* A Rust vector holds a pointer to bytes, so its element type comes from its type parameter. */
 static struct type element_of(Dwarf_Die *die, const struct member *start)
 {
 	die_each(child, die)

@@ -1,5 +1,5 @@
-/* The strings, sequences and smart pointers of C++ and Rust, which probes see as their users do,
- * and not as their members. */
+/* Recognizes the strings, sequences and smart pointers of C++ and Rust, so that probes can show
+ * their contents and not their private members. */
 #pragma once
 
 #include "server/probe/compile/value.h"
@@ -13,19 +13,19 @@ enum container_kind {
 
 struct container {
 	enum container_kind kind;
-	struct member start;  /* a pointer */
+	struct member start;  /* the pointer to the contents */
 	struct member extent; /* how many elements there are, or a pointer past the last */
 	struct type element;
-	const char *count_name; /* what its language calls the number of elements */
+	const char *count_name; /* what the language calls the number of elements */
 };
 
 struct container container_of_type(const struct type *type);
 
 /* Turns a smart pointer into the pointer inside it, and leaves any other value as it is. */
 void container_unwrap(struct compiler *compiler, struct value *value);
-/* Leaves the address of the first element, and above it their number. */
+/* Leaves the address of the first element on the stack, and above it the number of elements. */
 void container_load(struct compiler *compiler, const struct container *container,
 		    struct value value);
-/* Gives that number alone. */
+/* Leaves only the number of elements on the stack. */
 struct value container_count(struct compiler *compiler, const struct container *container,
 			     struct value value);

@@ -42,7 +42,8 @@ static struct value on_stack(struct type type)
 	return (struct value){VALUE_ON_STACK, type};
 }
 
-/* A pointer to a string or a sequence stands for that, as a reference of Rust must. */
+/* Returns the string or sequence that a value is or points to, and follows the pointer if there is
+ * one. Rust's references need a pointer to stand for its container. */
 static struct container reach_container(struct compiler *compiler, struct value *value)
 {
 	struct type type = value->type;
@@ -223,7 +224,7 @@ static struct error *compile_format(struct compiler *compiler, const struct synt
 	if (!type_is_scalar(type))
 		return refuse(compiler, node, "this format is for a number or a pointer");
 	unsigned size = node->format == FORMAT_CHAR ? 1 : node->number ? node->number : type->size;
-	if (type->kind != TYPE_RAW) /* whose format says how much to read */
+	if (type->kind != TYPE_RAW) /* For a raw value, the format says how much to read. */
 		value_load(compiler, value);
 	*type = type_integer(size, node->format == FORMAT_SIGNED);
 	type->format = node->format;
@@ -286,7 +287,8 @@ static bool is_literal(const struct syntax_node *node, double *number)
 	return node->kind == NODE_REAL || node->kind == NODE_NUMBER;
 }
 
-/* From sign and magnitude to two's complement, which keeps the order. */
+/* Turns a float's sign and magnitude into two's complement, so that integer comparisons give the
+ * right order. */
 static void order_float(struct buffer *code, unsigned size)
 {
 	code_extend(code, 8 * size, true);
@@ -315,7 +317,8 @@ static struct error *compile_second_float(struct compiler *compiler, const struc
 	return NULL;
 }
 
-/* C's usual conversions, for the two values on the stack. */
+/* Applies C's usual arithmetic conversions to the two values on the stack, and returns their common
+ * type. */
 static struct type convert(struct buffer *code, struct type left, struct type right)
 {
 	unsigned size = MAX(MAX(left.size, right.size), 4);
@@ -332,7 +335,8 @@ static struct error *compile_arithmetic(struct compiler *compiler, const struct 
 	const struct binary_operator *how = operators;
 	while (strcmp(how->text, node->text) != 0)
 		how++;
-	/* A number that is compared takes its type from the other side, which must come first. */
+	/* A literal that is compared takes its type from the other side, which must be compiled
+	 * first. */
 	double unused;
 	bool reversed = how->compares && is_literal(node->left, &unused);
 	const struct syntax_node *second = reversed ? node->left : node->right;
@@ -380,7 +384,7 @@ static struct error *compile_binary(struct compiler *compiler, const struct synt
 	return compile_arithmetic(compiler, node, value);
 }
 
-/* A condition may use the name that a value was given before it. */
+/* A condition may use the name that the probe gave to one of its values. */
 static const struct syntax_node *find_alias(const struct probe_text *text,
 					    const struct syntax_node *node)
 {

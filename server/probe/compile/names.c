@@ -1,4 +1,5 @@
-/* What the names in an expression stand for. */
+/* Finds what a name in an expression stands for: a variable, a member of `this`, a register, an
+ * argument or a constant. */
 #include <ctype.h>
 
 #include "server/probe/compile/result.h"
@@ -10,7 +11,7 @@ struct name_search {
 	struct nearest *nearest;
 	Dwarf_Die found;
 	bool only_declared;
-	const char *linkage; /* the symbol that it must have, or NULL */
+	const char *linkage; /* the symbol that the variable must have, or NULL */
 };
 
 int register_named(const char *name, unsigned *size)
@@ -20,7 +21,8 @@ int register_named(const char *name, unsigned *size)
 		{"cx", "rcx", "ecx", "cl"},  {"bx", "rbx", "ebx", "bl"},
 		{"si", "rsi", "esi", "sil"}, {"di", "rdi", "edi", "dil"},
 		{"bp", "rbp", "ebp", "bpl"}, {"sp", "rsp", "esp", "spl"}};
-	static const unsigned sizes[] = {8, 8, 4, 1}; /* to the kernel, %ax is all of rax */
+	/* In the kernel's probes, %ax is all of rax. */
+	static const unsigned sizes[] = {8, 8, 4, 1};
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
 		for (size_t j = 0; j < ARRAY_SIZE(sizes); j++)
 			if (!strcmp(name, names[i][j]))
@@ -59,7 +61,8 @@ static bool has_copy_of(Dwarf_Die *block, Dwarf_Die *original, Dwarf_Die *copy)
 	return false;
 }
 
-/* A copy of a function may leave variables out, and have the rest in any order. */
+/* A copy of a function may leave variables out, and have the others in any order. The variables are
+ * therefore visited in the order of the original. */
 static bool visit_block(Dwarf_Die *block, variable_visitor *visit, void *context)
 {
 	Dwarf_Die original, variable;
@@ -109,7 +112,8 @@ static bool try_variable(void *context, Dwarf_Die *variable)
 	return !search->only_declared;
 }
 
-/* A variable or an enumerator. Scopes that are given must match, and others need not be. */
+/* Finds a global variable or an enumerator. The namespaces that the name has must match, but it may
+ * leave any of them out. */
 static bool find_global(struct name_search *search, Dwarf_Die *parent, unsigned depth)
 {
 	die_each(child, parent)
@@ -140,7 +144,8 @@ static bool ends_with_scoped(const char *name, const char *tail)
 	       (length == wanted || name[length - wanted - 1] == ':');
 }
 
-/* A static member, named with its class, has a definition elsewhere that its symbol leads to. */
+/* A static member, named with its class, is defined outside the class. Its symbol leads to that
+ * definition. */
 static bool find_static_member(struct binary *binary, struct name_search *search)
 {
 	const char *whole = search->name, *last = strrchr(whole, ':');
@@ -183,7 +188,8 @@ static bool find_in_file(struct compiler *compiler, struct name_search *search, 
 	return found || symbol;
 }
 
-/* In the C library, whose __errno_location adds a slot of the GOT to the thread pointer. */
+/* Finds errno in the C library by decoding __errno_location, which adds a slot of the GOT to the
+ * thread pointer. */
 static bool find_errno(struct compiler *compiler, const char *name, struct value *value)
 {
 	static const uint8_t load[] = {0x48, 0x8b, 0x05}; /* mov rax, [rip+SLOT] */
@@ -226,7 +232,7 @@ static bool find_member_of_this(struct compiler *compiler, const struct name_sea
 	return true;
 }
 
-/* N for "arg3" and its kind, or 0. */
+/* Returns the number that follows `stem` in a name such as "arg3", or 0. */
 static unsigned long numbered(const char *name, const char *stem)
 {
 	size_t length = strlen(stem);
@@ -251,7 +257,7 @@ static void load_stack_slot(struct buffer *code, const struct scope *scope, uint
 	code_load(code, 8);
 }
 
-/* The calling convention's own names. */
+/* Finds argN, fpargN and stackN, which name places in the calling convention. */
 static bool find_argument(struct compiler *compiler, const char *name, struct value *value)
 {
 	unsigned long whole = numbered(name, "arg"), real = numbered(name, "fparg");

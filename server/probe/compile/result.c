@@ -9,7 +9,7 @@
 struct result_passing {
 	bool in_memory;
 	bool unknown;
-	bool integer[2]; /* for each eight bytes: it holds more than floating-point numbers */
+	bool integer[2]; /* whether each eight bytes hold anything but floating-point numbers */
 };
 
 static bool copies(Dwarf_Die *method, Dwarf_Die *class)
@@ -29,7 +29,8 @@ static bool copies(Dwarf_Die *method, Dwarf_Die *class)
 	return false;
 }
 
-/* An object of C++ that has its own way to be copied or destroyed is never in registers. */
+/* Returns whether a member keeps its C++ class out of registers: a virtual function or base, or a
+ * copy constructor or destructor that the user wrote. */
 static bool forces_memory(Dwarf_Die *child, Dwarf_Die *class)
 {
 	if (die_number(child, DW_AT_virtuality, 0))
@@ -66,12 +67,12 @@ static void classify(struct result_passing *passing, struct type type, uint64_t 
 	} else if (!type_is_scalar(&type) || type.format == FORMAT_OPAQUE) {
 		passing->unknown = true;
 	} else {
-		passing->in_memory |= offset % type.size != 0; /* it is packed */
+		passing->in_memory |= offset % type.size != 0; /* The structure is packed. */
 		passing->integer[offset / REGISTER_BYTES] |= type.kind != TYPE_FLOAT;
 	}
 }
 
-/* Rust promises nothing, but returns a slice as C would. */
+/* Rust promises no calling convention, but it returns a slice as C would. */
 static struct result_passing passing_of(struct type *type)
 {
 	struct result_passing passing = {.in_memory = type->size > MOST_IN_REGISTERS};

@@ -1,9 +1,9 @@
-/* What one probe does at one address of a file. interpret.c runs it on a stopped thread, and `soft`
- * turns it into inline code that does the same.
+/* A routine is what one probe does at one address of a file. interpret.c runs it on a stopped
+ * thread, and the `soft` recorder turns it into inline code that does the same.
  *
- * Returns are caught without touching the program's stack. A routine that `opens` notes the call in
- * a frame of our own, and the return address becomes a probed address too. That follows tail calls,
- * and needs no knowledge of where a function ends. */
+ * Returns are caught without touching the program's stack. A routine that has `opens` code notes
+ * the call in a frame that trstub keeps, and the return address becomes a probed address too. This
+ * method follows tail calls, and need not know where a function ends. */
 #pragma once
 
 #include "decoder/format/hit.h"
@@ -13,7 +13,7 @@
 /* A frame's key is its return address, with its routine's id mixed in above this bit. */
 #define FRAME_ID_SHIFT 47
 #define MAX_ROUTINES (1 << (64 - FRAME_ID_SHIFT))
-/* No pointer below this is tried. */
+/* An address below NULL_REACH counts as a null pointer, and is never read. */
 #define NULL_REACH 4096
 
 struct frame {
@@ -22,32 +22,36 @@ struct frame {
 	uint64_t slots[FRAME_SLOTS]; /* what OP_GETV reads */
 };
 
-/* How to get one field. The code leaves the value, or the address of a counted one. */
+/* A fetch gets one field of a hit. Its code leaves the value on the stack, or the address of the
+ * bytes if the field is a string or another counted kind. */
 struct fetch {
 	struct buffer code; /* empty for a field that is absent */
-	uint16_t limit;     /* in bytes; 0 unless it is counted */
+	uint16_t limit;     /* in bytes; 0 unless the field is counted */
 	bool until_nul;
 	bool is_span; /* the code leaves a span, in place of the address */
 };
 
 struct routine {
 	uint64_t address;
-	struct hit_site site; /* its id is the routine's; with no name, there are no hits */
+	/* The site's id is the routine's id. A routine whose site has no name makes no hits. */
+	struct hit_site site;
 	struct buffer condition;
-	VECTOR(struct fetch) fetches; /* for the first fields of the site */
+	VECTOR(struct fetch) fetches; /* one for each of the site's first fields */
 	_Atomic bool stops;           /* a hit needs the stub, and not just inline code */
 
-	struct buffer
-		opens; /* gives the address of the return address; empty if it opens no frame */
+	/* This code leaves the address of the return address. It is empty if no frame is opened. */
+	struct buffer opens;
 	struct buffer slots[FRAME_SLOTS];
 	size_t slot_count;
-	bool once;                   /* the address heads a loop: run only if the frame is new */
-	struct routine *at_return;   /* runs as that frame closes; may be NULL */
-	const struct routine *entry; /* whose frame OP_GETV reads, except at a return */
+	/* The address is also the head of a loop, so the routine runs only if its frame is new. */
+	bool once;
+	struct routine *at_return; /* runs as the frame closes; may be NULL */
+	/* OP_GETV reads the frame that this other routine opened, except at a return. */
+	const struct routine *entry;
 
-	struct probe *probe; /* that has the actions, or NULL */
-	uint64_t semaphore;  /* of a static probe, or 0 */
-	bool site_written;   /* its site has been written */
+	struct probe *probe; /* the probe whose actions fire, or NULL */
+	uint64_t semaphore;  /* the address of a static probe's counter, or 0 */
+	bool site_written;   /* the site has had a hit, and traces must describe it */
 	bool stopped;        /* `stops` has been true */
 	VECTOR(char *) texts;
 };
@@ -66,9 +70,9 @@ static inline address_t frame_return_address(const struct frame *frame)
 
 /* Adds a routine to `all`, which owns it and gives it its id. */
 struct routine *routine_create(routine_list *all, uint64_t address);
-/* Takes back those made since there were `count`. */
+/* Destroys every routine but the first `count`. */
 void routines_truncate(routine_list *all, size_t count);
-/* Keeps the text as long as the routine, and returns it. */
+/* Takes over `text`, which then lasts as long as the routine, and returns it. */
 char *routine_keep(struct routine *routine, char *text);
-/* Takes the fetch's code, and copies the field's name. */
+/* Takes over the fetch's code, and copies the field's name. */
 void routine_add_field(struct routine *routine, struct site_field field, struct fetch fetch);

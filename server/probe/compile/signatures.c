@@ -98,7 +98,8 @@ static const char *look_up(const char *table, const char *name)
 const char *signature_of_function(const char *name)
 {
 	size_t length = strlen(name);
-	bool wide = length > 2 && !strcmp(name + length - 2, "64"); /* as open64 */
+	/* open64 has the signature of open. */
+	bool wide = length > 2 && !strcmp(name + length - 2, "64");
 	AUTO_FREE char *plain = xasprintf("%.*s", (int)length - (wide ? 2 : 0), name);
 	return look_up(functions, plain);
 }

@@ -10,16 +10,16 @@
 #define MAX_HISTORY_CALLS 256
 #define MAX_COUNTED_BYTES 512
 
-/* Failure is sticky, and moves the cursor to the end. */
+/* The parser keeps its first error, and moves to the end of the text so that parsing stops. */
 struct probe_parser {
 	struct probe_text *probe;
 	const char *at;
 	struct error *error;
 	unsigned nesting;
-	bool in_list; /* a space may part two expressions */
+	bool in_list; /* a space may separate two expressions */
 };
 
-/* Longer ones come first. Precedence is C's. */
+/* Longer operators come first, so that they are tried first. The precedence is C's. */
 static const struct {
 	const char *text;
 	int precedence;
@@ -116,7 +116,7 @@ static struct syntax_node *make(struct probe_parser *parser, enum node_kind kind
 	return kept;
 }
 
-/* With the scopes of C++ and Rust. */
+/* Takes a name, which may have the :: scopes of C++ and Rust. */
 static char *take_name(struct probe_parser *parser)
 {
 	const char *start = parser->at;
@@ -185,7 +185,7 @@ static struct syntax_node *parse_number(struct probe_parser *parser)
 	return node;
 }
 
-/* The kernel's +8(%rdi), which may also be +u8(%rdi). */
+/* Recognizes the kernel's fetch syntax, +8(%rdi), which may also be written +u8(%rdi). */
 static bool starts_fetch(const char *text)
 {
 	if (*text != '+' && *text != '-')
@@ -283,7 +283,8 @@ static struct syntax_node *parse_postfix(struct probe_parser *parser)
 	}
 }
 
-/* Takes `(TYPE *)`, and returns TYPE without words such as `struct`; or else NULL. */
+/* Takes `(TYPE *)`, and returns TYPE without words such as `struct`. Returns NULL, having taken
+ * nothing, if there is no cast. */
 static char *take_cast(struct probe_parser *parser)
 {
 	static const char *const noise[] = {"const", "volatile", "struct", "union", "class"};

@@ -1,5 +1,5 @@
-/* The text of a probe, `WHERE [EXPR...] [if COND] [do ACTION]`, as a tree. docs/probes.md has the
- * grammar. */
+/* Parses the text of a probe, `WHERE [EXPR...] [if COND] [do ACTION]`, into a tree. docs/probes.md
+ * has the grammar. */
 #pragma once
 
 #include "base/error.h"
@@ -13,7 +13,7 @@ enum node_kind {
 	NODE_REAL,
 	NODE_STRING,
 	NODE_NAME,
-	NODE_SPECIAL, /* after % or $ */
+	NODE_SPECIAL, /* a name after % or $ */
 	NODE_MEMBER,  /* left.text, or left->text */
 	NODE_INDEX,   /* left[right] */
 	NODE_FETCH,   /* +number(left) */
@@ -47,7 +47,7 @@ enum action_kind {
 
 struct probe_action {
 	bool asked;
-	uint64_t left;  /* how many more times it fires */
+	uint64_t left;  /* how many more times the action may fire */
 	uint64_t calls; /* for ACTION_HISTORY */
 	size_t column;
 };
@@ -58,14 +58,14 @@ struct named_expression {
 };
 
 struct probe_text {
-	const char *option; /* these two are borrowed */
+	const char *option; /* the option's name for messages; borrowed, as `text` is */
 	const char *text;
 	char *where;
 	VECTOR(struct named_expression) fields;
-	const struct syntax_node *condition; /* or NULL */
+	const struct syntax_node *condition; /* NULL if there is none */
 	size_t condition_column;
 	struct probe_action actions[ACTION_KINDS];
-	VECTOR(struct syntax_node *) nodes; /* all of them */
+	VECTOR(struct syntax_node *) nodes; /* owns every node of the tree */
 };
 
 /* Call probe_text_deinit even after a failure. */
@@ -73,6 +73,6 @@ struct error *probe_text_parse(struct probe_text *probe, const char *option, con
 	MUST_CHECK;
 void probe_text_deinit(struct probe_text *probe);
 
-/* A usage error that shows the text, with a caret under a column. */
+/* Returns a usage error that shows the probe's text, with a caret under `column`. */
 struct error *probe_text_error(const struct probe_text *probe, size_t column, const char *format,
 			       ...) PRINTF_LIKE(3, 4) __attribute__((returns_nonnull));

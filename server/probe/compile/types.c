@@ -17,14 +17,16 @@ static struct type base_type(Dwarf_Die *die, uint64_t size)
 		type = (struct type){TYPE_FLOAT, size, true, FORMAT_FLOAT};
 	else if (encoding == DW_ATE_boolean)
 		type.format = FORMAT_BOOL;
-	else if ((size == 1 || size == 4) && name && !strcmp(name, "char")) /* Rust's has 4 */
+	/* Rust's char has 4 bytes. */
+	else if ((size == 1 || size == 4) && name && !strcmp(name, "char"))
 		type.format = FORMAT_CHAR;
 	else if (encoding == DW_ATE_complex_float)
 		type.format = FORMAT_OPAQUE;
 	return type;
 }
 
-/* The product of the dimensions from `first` on, or 0 if one is unknown. `count` gets how many. */
+/* Returns the product of an array's dimensions from `first` on, or 0 if one is unknown. `count`
+ * gets the number of all its dimensions. */
 static uint64_t element_count(Dwarf_Die *array, unsigned first, unsigned *count)
 {
 	uint64_t product = 1;
@@ -84,7 +86,7 @@ static struct type shallow_type_of(Dwarf_Die *die)
 		       : (struct type){TYPE_VOID, .format = FORMAT_OPAQUE};
 }
 
-/* How a pointer or an array is shown depends on what it leads to. */
+/* Chooses the format of a pointer or an array by the type that it leads to. */
 static struct type refine(struct type type)
 {
 	if ((type.kind != TYPE_POINTER && type.kind != TYPE_ARRAY) || type.is_reference)
@@ -199,7 +201,7 @@ struct member type_member_at(Dwarf_Die *die)
 	struct member member = {type_of(die), 8 * die_number(die, DW_AT_data_member_location, 0),
 				die_number(die, DW_AT_bit_size, 0)};
 	member.bit_offset += die_number(die, DW_AT_data_bit_offset, 0);
-	if (dwarf_hasattr(die, DW_AT_bit_offset)) /* the older form counts from the top */
+	if (dwarf_hasattr(die, DW_AT_bit_offset)) /* The older attribute counts from the top bit. */
 		member.bit_offset += 8 * die_number(die, DW_AT_byte_size, member.type.size) -
 				     die_number(die, DW_AT_bit_offset, 0) - member.bit_size;
 	return member;

@@ -1,4 +1,4 @@
-/* The types of values in probe expressions, from DWARF or from none. */
+/* The types of the values in probe expressions, which come from DWARF or are made up without it. */
 #pragma once
 
 #include "base/nearest.h"
@@ -17,20 +17,20 @@ enum type_kind {
 
 struct type {
 	enum type_kind kind;
-	uint64_t size; /* 0 if unknown */
+	uint64_t size; /* in bytes; 0 if unknown */
 	bool is_signed;
-	enum field_format format; /* how it is shown unless the user says */
-	Dwarf_Die die;            /* its `addr` is NULL if there is none */
-	unsigned dimension;       /* of an array: how many have been indexed */
-	bool is_address_of;       /* a pointer to `die`, and not of that type itself */
+	enum field_format format; /* how a value is shown unless the user chooses */
+	Dwarf_Die die;            /* `die.addr` is NULL if the type has no DIE */
+	unsigned dimension;       /* how many of an array's dimensions have been indexed */
+	bool is_address_of;       /* the type is a pointer to what `die` describes */
 	bool is_reference;
-	uint8_t element_size; /* of an array or a pointer with no DIE */
+	uint8_t element_size; /* in bytes, for an array or a pointer with no DIE */
 };
 
 struct member {
 	struct type type;
 	uint64_t bit_offset;
-	unsigned bit_size; /* 0 unless it is a bit field */
+	unsigned bit_size; /* 0 unless the member is a bit field */
 };
 
 static inline struct type type_raw(void)
@@ -49,24 +49,27 @@ static inline bool type_is_scalar(const struct type *type)
 	return type->kind <= TYPE_POINTER && type->size && type->size <= 8;
 }
 
-/* The type of a variable or member, or what a function returns. */
+/* Returns the type of a variable or a member, or the type that a function returns. */
 struct type type_of(Dwarf_Die *die);
-/* What a pointer points to, or an array holds. */
+/* Returns the type that a pointer points to, or that an array holds. */
 struct type type_target(const struct type *type);
 struct type type_pointer_to(const struct type *type);
-/* Swaps a structure that is only declared here for its definition in another unit, if any. */
+/* Replaces a structure that is only declared with its definition, if another unit has one. */
 void type_complete(struct type *type, struct binary *binary);
 
-/* A pointer to the type with this name. `binary` may be NULL, which leaves C's integers. */
+/* Makes a pointer to the type with this name. If `binary` is NULL, only C's integer types are
+ * known. */
 bool type_pointer_named(struct binary *binary, const char *name, struct type *pointer);
 
 struct member type_member_at(Dwarf_Die *die);
-/* Looks in base classes and unnamed members too, and offers the other names to `nearest`. */
+/* Finds a member, in base classes and unnamed members too. The other members' names are offered to
+ * `nearest`. */
 bool type_find_member(const struct type *type, const char *name, struct member *member,
 		      struct nearest *nearest);
-/* The number that says which variant a Rust enum holds, with the variants' names as its choices. */
+/* Finds the member that says which variant a Rust enum holds. The choices of its type are the
+ * variants' names. */
 bool type_find_tag(const struct type *type, struct member *tag);
-/* As in struct site_field; the caller frees it. */
+/* Returns an enum's names in the form of site_field's `choices`. The caller frees the text. */
 char *type_choices(const struct type *type);
 /* Appends the type of a variable, much as C writes it. */
 void type_append_name(struct buffer *text, Dwarf_Die *variable);

@@ -15,7 +15,8 @@ static unsigned bytes_spanned(const struct value *value)
 			       : value->type.size;
 }
 
-/* Makes the code for a variable, and takes in the whole bytes of the offset. */
+/* Emits the code that finds a value, which is then in memory or on the stack. The whole bytes of
+ * its offset go into that code. */
 static void settle(struct compiler *compiler, struct value *value)
 {
 	if (value->place == VALUE_IN_MEMORY) {
@@ -53,7 +54,8 @@ static void load_here(struct compiler *compiler, struct value *value)
 	*value = (struct value){VALUE_ON_STACK, value->type};
 }
 
-/* At a return, a parameter is what it was at the entry. */
+/* At a return, a parameter has the value that it had at the entry, where the opener saves it in a
+ * slot of the frame. */
 static void load_from_entry(struct compiler *compiler, struct value *value)
 {
 	struct routine *opener = compiler->opener;

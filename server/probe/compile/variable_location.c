@@ -14,7 +14,7 @@ struct dwarf_translation {
 	bool uses_frame;
 };
 
-/* Operations that take only the stack. */
+/* These DWARF operations use only the stack, and each becomes a fixed sequence. */
 static const uint8_t plain_operations[][6] = {
 	[DW_OP_deref] = {OP_REF64},
 	[DW_OP_dup] = {OP_DUP},
@@ -52,7 +52,8 @@ static bool is_at_entry(const struct scope *scope)
 	return scope->dies.count && die_entry(scope->dies.items, &entry) && entry == scope->pc;
 }
 
-/* GCC describes a parameter that lasts only until the first instruction by an empty range. */
+/* Finds the location that holds at the scope's pc. GCC gives an empty range to a parameter that
+ * lasts only until the function's first instruction. */
 static bool find_ops(struct dwarf_translation *self, Dwarf_Op **ops, size_t *count, bool *is_list)
 {
 	Dwarf_Addr base;
@@ -74,7 +75,7 @@ static bool push_register(struct buffer *code, uint64_t number)
 	return number < DWARF_XMM_END;
 }
 
-/* The register that an operation names as a location, or -1. */
+/* Returns the register that an operation names as a location, or -1. */
 static int64_t register_of(const Dwarf_Op *op)
 {
 	if (op->atom >= DW_OP_reg0 && op->atom <= DW_OP_reg31)
@@ -129,7 +130,7 @@ static bool push_entry_value(struct dwarf_translation *self, const Dwarf_Op *op)
 	return false;
 }
 
-/* A number that is kept in a table of its own. */
+/* Reads an operand that DWARF keeps in a separate table. */
 static bool read_indexed(struct dwarf_translation *self, const Dwarf_Op *op, uint64_t *number)
 {
 	Dwarf_Attribute inner;
@@ -137,7 +138,8 @@ static bool read_indexed(struct dwarf_translation *self, const Dwarf_Op *op, uin
 	       (dwarf_formaddr(&inner, number) == 0 || dwarf_formudata(&inner, number) == 0);
 }
 
-/* The program's own block lies just below the thread pointer. A library's may be anywhere. */
+/* The program's own thread-local block lies just below the thread pointer. A library's block may be
+ * anywhere, and so cannot be read. */
 static bool add_thread_base(struct dwarf_translation *self)
 {
 	const GElf_Phdr *block = binary_segment(self->scope->binary, PT_TLS);
@@ -255,7 +257,7 @@ static bool translate_all(struct dwarf_translation *self, const Dwarf_Op *ops, s
 	return true;
 }
 
-/* One piece of a location. */
+/* Translates one piece of a location. */
 static enum variable_storage translate(struct dwarf_translation *self, const Dwarf_Op *ops,
 				       size_t count)
 {
@@ -345,7 +347,7 @@ enum variable_storage location_of_variable(struct buffer *code, const struct sco
 	if (!find_ops(&self, &ops, &count, &is_list))
 		return STORAGE_ABSENT;
 	enum variable_storage found = translate_part(&self, ops, count, offset, size);
-	/* What the caller put on the stack is there from the start. */
+	/* An argument that the caller put on the stack is there before the prologue runs. */
 	bool in_callers_frame = count == 1 && ops->atom == DW_OP_fbreg &&
 				(int64_t)ops->number >= 0 &&
 				dwarf_attr(scope->dies.items, DW_AT_frame_base, &self.attribute) &&

@@ -1,24 +1,25 @@
-/* DWARF's locations as agent expressions. */
+/* Translates DWARF's descriptions of where variables are into agent expressions. */
 #pragma once
 
 #include "server/probe/compile/binary.h"
 
 enum variable_storage {
-	STORAGE_ABSENT, /* optimized out, or described in a way that we cannot follow */
-	STORAGE_MEMORY, /* its address is on the stack */
-	STORAGE_VALUE,
+	STORAGE_ABSENT, /* optimized out, or described in a way that is not supported */
+	STORAGE_MEMORY, /* the code leaves the variable's address */
+	STORAGE_VALUE,  /* the code leaves the variable's value */
 };
 
-/* What an expression turned out to rely on. */
+/* These flags say what a translated location relies on. */
 struct location_needs {
-	bool prologue; /* a slot of the frame, which the function's first instructions fill */
-	bool entry;    /* OP_GETV N for the Nth of argument_registers as the function was entered */
+	bool prologue; /* a slot of the stack frame, which the function's prologue fills */
+	bool entry;    /* an argument register as it was at the entry: OP_GETV N reads the Nth */
 };
 
-/* Appends code for `size` bytes at `offset` in a variable. After STORAGE_ABSENT the code is
- * useless. */
+/* Appends code for `size` bytes at `offset` in a variable. If the result is STORAGE_ABSENT, the
+ * code is useless. */
 enum variable_storage location_of_variable(struct buffer *code, const struct scope *scope,
 					   Dwarf_Die *variable, uint64_t offset, uint64_t size,
 					   struct location_needs *needs);
-/* Appends code for the stack pointer as it was before the call. Returns false if it is unknown. */
+/* Appends code for the stack pointer as it was before the call, which is DWARF's CFA. Returns false
+ * if the CFA is unknown. */
 bool location_of_frame(struct buffer *code, const struct scope *scope);

@@ -16,7 +16,7 @@ static struct routine *make_site(struct kernel *kernel, enum site_kind kind, con
 	return routine;
 }
 
-/* Returns whether the name is one of ours. */
+/* Adds sched, faults or syscalls. Returns false for any other name. */
 static bool add_builtin(struct kernel *kernel, const char *name)
 {
 	static const struct site_field off_cpu[] = {
@@ -58,7 +58,8 @@ static struct error *add_tracepoint(struct kernel *kernel, int root, struct prob
 	return NULL;
 }
 
-/* With a pattern, those that lack a field of the condition are left out. */
+/* Adds the tracepoints that a glob matches. One that lacks a field of the probe is left out, which
+ * is an error only if none remains. */
 static struct error *add_tracepoints(struct kernel *kernel, struct probe *probe)
 {
 	AUTO_CLOSE int root = -1;
@@ -116,7 +117,8 @@ struct error *kernel_create(const word_list *events, routine_list *routines, ker
 	kernel_read_clocks(&kernel->first_ticks, &kernel->first_nanoseconds);
 	kernel->loss = make_site(kernel, SITE_LOSS, "linux:lost-events", loss);
 	vector_each(event, events) {
-		/* `sched,faults` */
+		/* Commas separate events, as in `sched,faults`, unless the text has expressions
+		 * too. */
 		AUTO_FREE char *copy = xstrdup(*event);
 		const char *separators = strchr(copy, ' ') || !*copy ? "" : ",";
 		for (char *rest = copy, *one; (one = strsep(&rest, separators));)

@@ -1,7 +1,7 @@
-/* One thread's kernel events, through perf_event_open.
+/* Reads one thread's kernel events, through perf_event_open.
  *
  * The kernel also reports what the recorder causes: ptrace stops, and waits for the translator.
- * Those are known by their times and by where the thread is, and are left out. */
+ * Such events are recognized by their times and by where the thread is, and are left out. */
 #include <asm/perf_regs.h>
 #include <errno.h>
 #include <inttypes.h>
@@ -16,32 +16,33 @@
 #include "server/record/hardware/perf_event.h"
 
 #define MOST_RING_BYTES (1 << 20)
-#define STATE_TRACED 8 /* as sched_switch reports it */
+#define STATE_TRACED 8 /* a thread's state in sched_switch */
 #define SWITCH_RING_BYTES (64 << 10)
 
 struct perf_reader {
 	struct perf_event ring;
-	VECTOR(int) others; /* which write to the same ring */
-	uint64_t off_since; /* 0 while the thread is on a CPU */
+	VECTOR(int) others; /* further events that write to the same ring */
+	uint64_t off_since; /* in ticks; 0 while the thread is on a CPU */
 	bool preempted;
 	uint64_t lost;
 
-	pthread_mutex_t lock;       /* the translator's thread adds to `holds` too */
-	VECTOR(struct range) waits; /* times at which the recorder kept the thread waiting */
-	uint64_t held_since;
+	pthread_mutex_t lock;       /* the translator's thread adds to `waits` too */
+	VECTOR(struct range) waits; /* when the recorder kept the thread waiting, in ticks */
+	uint64_t held_since;        /* when the present ptrace stop began, or 0 */
 };
 
+/* The state of one pass over a thread's ring. */
 struct perf_pass {
 	struct kernel_thread *thread;
 	uint64_t ticks;
 	uint64_t nanoseconds;
 	double ticks_per_nanosecond;
-	struct range *waits; /* those that may still matter */
+	struct range *waits; /* the waits that may still matter */
 	struct range *waits_end;
-	struct reader record; /* of a tracepoint */
+	struct reader record; /* the raw record of the tracepoint in hand */
 };
 
-/* The best of a few tries leaves out one in which we were interrupted. */
+/* The quickest of a few tries is taken, since trstub may be interrupted in one of them. */
 void kernel_read_clocks(uint64_t *ticks, uint64_t *nanoseconds)
 {
 	uint64_t best = UINT64_MAX;
@@ -94,7 +95,7 @@ static struct error *add_event(struct perf_reader *perf, pid_t tid, const struct
 	return NULL;
 }
 
-/* Rings count against a limit on locked memory, so a smaller one is better than none. */
+/* Rings count against a limit on locked memory, so smaller sizes are tried before giving up. */
 static struct error *open_ring(struct perf_reader *perf, const struct kernel *kernel, pid_t tid)
 {
 	AUTO_CLOSE int fd = open_event(
@@ -256,7 +257,8 @@ static uint64_t field_of(const struct perf_pass *pass, uint16_t offset)
 	return offset ? reader_number(&record, sizeof(pid_t)) : 0;
 }
 
-/* On its way into a ptrace stop, a thread signals us, wakes us and leaves its CPU as traced. */
+/* On its way into a ptrace stop, a thread signals trstub, wakes it, and leaves its CPU in the
+ * traced state. */
 static bool is_part_of_stop(const struct perf_pass *pass,
 			    const struct kernel_tracepoint *tracepoint)
 {

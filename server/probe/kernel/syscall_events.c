@@ -1,4 +1,5 @@
-/* -E syscalls, through the tracer's stops at system calls, which need no privileges. */
+/* Makes the hits of -E syscalls from the tracer's stops at system calls, which need no
+ * privileges. */
 #include "server/probe/compile/signatures.h"
 #include "server/probe/kernel/kernel.h"
 

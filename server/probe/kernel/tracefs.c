@@ -12,7 +12,8 @@
 #define LISTING "available_events"
 #define MAX_ARRAY_BYTES 512
 
-/* A mount that is in no namespace but its own, and goes with its descriptor. */
+/* Makes a mount of tracefs that is attached to no folder, and that ends when its descriptor is
+ * closed. */
 static int mount_privately(void)
 {
 	AUTO_CLOSE int context = (int)syscall(SYS_fsopen, "tracefs", FSOPEN_CLOEXEC);
@@ -78,7 +79,7 @@ static struct event_arg describe_field(const struct tep_format_field *field)
 	struct type *type = &arg.value.type;
 	*type = type_integer(field->size, field->flags & TEP_FIELD_IS_SIGNED);
 	code_constant(&arg.code, TRACEPOINT_RECORD + field->offset);
-	if (field->flags & TEP_FIELD_IS_DYNAMIC) { /* the field says where the data is */
+	if (field->flags & TEP_FIELD_IS_DYNAMIC) { /* The field says where the data is. */
 		code_load(&arg.code, 2);
 		code_add(&arg.code, TRACEPOINT_RECORD + (strstr(field->type, "__rel_loc")
 								 ? field->offset + field->size
@@ -95,7 +96,7 @@ static struct event_arg describe_field(const struct tep_format_field *field)
 	} else if (field->flags & TEP_FIELD_IS_POINTER) {
 		type->format = FORMAT_HEX;
 	} else if (!type->is_signed &&
-		   type->size == 8) { /* as all of a system call's arguments are */
+		   type->size == 8) { /* Every argument of a system call has this type. */
 		type->format = FORMAT_AUTO;
 	}
 	return arg;

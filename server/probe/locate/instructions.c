@@ -1,4 +1,4 @@
-/* What a function's machine code says about the addresses in it. */
+/* Decodes a function's machine code, to tell where its instructions start and its branches lead. */
 #include "decoder/flow/insn.h"
 #include "server/probe/locate/where.h"
 

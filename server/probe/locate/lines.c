@@ -1,5 +1,5 @@
-/* Source lines as places. A line is probed where GDB would break: at its first statement in each
- * block, or if it has no code, at the next line that has. */
+/* Finds the locations of a source line. A line is probed where GDB would break: at its first
+ * statement in each block, or if it has no code, at the next line that has some. */
 #include <limits.h>
 
 #include "server/probe/locate/where.h"
@@ -10,7 +10,8 @@ struct line_row {
 	bool ends_prologue;
 };
 
-/* Returns NULL unless the row starts a statement. */
+/* Reads a row of the line table. Returns its source file, or NULL unless the row starts a
+ * statement. */
 static const char *read_row(Dwarf_Lines *lines, size_t index, struct line_row *row)
 {
 	Dwarf_Line *line = dwarf_onesrcline(lines, index);
@@ -39,7 +40,7 @@ static bool names_file(const char *wanted, struct binary_unit *unit, const char 
 
 typedef VECTOR(struct line_row) row_list;
 
-/* Keeps the rows of the first line that has code, from the one wanted on. */
+/* Keeps the rows of the wanted line, or else of the nearest later line that has code. */
 static void collect_rows(const struct where *where, struct binary_unit *unit, row_list *rows)
 {
 	Dwarf_Lines *lines;
@@ -65,7 +66,8 @@ static bool has_variables(Dwarf_Die *block)
 	return false;
 }
 
-/* The code of a line may start with that of a function inlined into it. */
+/* The code of a line may start with that of a function inlined into it. The scope is cut back to
+ * the function that the line is in. */
 static void narrow_to_line(struct scope *scope, int line)
 {
 	for (size_t i = 1; i < scope->dies.count; i++)
@@ -121,7 +123,8 @@ void lines_offer_files(struct binary *binary, struct nearest *nearest)
 	}
 }
 
-/* Clang marks it. With GCC it is the function's second row. */
+/* Clang marks the end of the prologue in the line table. With GCC it is the function's second
+ * row. */
 uint64_t lines_end_of_prologue(const struct scope *entry)
 {
 	Dwarf_Lines *lines;

@@ -73,7 +73,7 @@ static bool push_register(struct buffer *code, const char **text)
 	return number >= 0;
 }
 
-/* A sum of numbers and symbols. */
+/* Pushes a displacement, which is a sum of numbers and symbols. */
 static bool push_displacement(struct buffer *code, const struct binary *binary, const char **text)
 {
 	code_constant(code, 0);
@@ -99,7 +99,7 @@ static bool push_displacement(struct buffer *code, const struct binary *binary, 
 	return true;
 }
 
-/* DISPLACEMENT(%BASE,%INDEX,SCALE), where any part may be missing. */
+/* Pushes the address DISPLACEMENT(%BASE,%INDEX,SCALE), in which any part may be missing. */
 static bool push_address(struct buffer *code, const struct binary *binary, const char *text)
 {
 	if (!push_displacement(code, binary, &text))
@@ -128,7 +128,7 @@ static void read_argument(const struct binary *binary, const char *text, struct 
 	*type = type_integer(size >= -8 && size <= 8 && size ? labs(size) : 8, size < 0);
 	if (at && at > text && at[-1] == 'f')
 		*type = (struct type){TYPE_FLOAT, type->size, true, FORMAT_FLOAT};
-	else if (size == 8) /* a pointer, for all that the note says */
+	else if (size == 8) /* The note does not say whether this is a pointer. */
 		type->format = FORMAT_AUTO;
 	text = at ? at + 1 : text;
 	bool known;

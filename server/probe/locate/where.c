@@ -10,7 +10,7 @@
 #define RETURN_SUFFIX "%return"
 #define MARKER_PREFIX "usdt:"
 
-/* The first colon that is not half of a C++ scope, or NULL. */
+/* Returns the first colon that is not half of a C++ scope's ::, or NULL. */
 static char *find_colon(char *text)
 {
 	for (; (text = strchr(text, ':')); text += 2)
@@ -19,7 +19,7 @@ static char *find_colon(char *text)
 	return NULL;
 }
 
-/* Cuts `SIGN NUMBER` off the end. */
+/* Cuts `sign` and a number off the end of the text, and returns whether they were there. */
 static bool cut_number(char *text, char sign, uint64_t *number)
 {
 	char *at = strrchr(text, sign), *end;
@@ -31,7 +31,7 @@ static bool cut_number(char *text, char sign, uint64_t *number)
 	return !*end;
 }
 
-/* Cuts what is before the first colon off the start. */
+/* Cuts off what comes before the first colon, and returns a copy of that prefix or NULL. */
 static char *cut_prefix(char **text)
 {
 	char *colon = find_colon(*text), *prefix = *text;
@@ -112,7 +112,8 @@ bool where_includes_file(const struct where *where, const struct binary *binary)
 	return !where->module || names_module(where->module, binary);
 }
 
-/* The insides of the system's libraries count only if the user has named the library. */
+/* The local functions and the DWARF of a system library count only if the user has named the
+ * library. */
 static bool sees_inside(const struct where *where, const struct binary *binary)
 {
 	return !binary->module.system || (where->module && strcmp(where->module, "*") != 0);
@@ -180,7 +181,8 @@ bool where_matches(const struct where *where, const struct binary *binary,
 	       matches(where, binary, symbol->name, symbol->simple);
 }
 
-/* Reading the C library's DWARF takes longer than most programs run. */
+/* Reading the C library's DWARF takes longer than most programs run, so a probe that can do without
+ * DWARF gets a scope that has none. */
 static struct scope scope_for(const struct where *where, struct binary *binary, uint64_t address)
 {
 	bool bare = where->only_calls || where->kind == WHERE_MARKER;
@@ -213,7 +215,7 @@ struct copy_search {
 	struct binary *binary;
 	struct binary_unit *unit;
 	location_list *locations;
-	struct nearest *nearest; /* to offer names to, in place of finding them */
+	struct nearest *nearest; /* gets the names of the copies, if `locations` is NULL */
 	struct map rejected;     /* the addresses of names that do not match */
 };
 
@@ -243,7 +245,8 @@ static void try_copy(struct copy_search *search, Dwarf_Die *copy)
 		return;
 	struct probe_location location = {
 		scope_of_copy(search->binary, search->unit, copy, address)};
-	/* GCC splits a function, inlines the rest back, and describes that as a call. */
+	/* GCC may split a function, inline the second part back into it, and describe that as a
+	 * call. Such a copy is left out. */
 	size_t depth = location.scope.dies.count;
 	const char *outer = depth > 1 ? die_name(&location.scope.dies.items[depth - 2]) : NULL;
 	if (depth < 2 ||

@@ -1,4 +1,4 @@
-/* From the WHERE of a probe to addresses in a file. */
+/* Parses the WHERE of a probe, and finds the locations that it names in a file. */
 #pragma once
 
 #include "decoder/calls/pattern.h"
@@ -6,7 +6,7 @@
 
 enum where_kind {
 	WHERE_FUNCTION,
-	WHERE_OFFSET, /* into a function, or else into a module */
+	WHERE_OFFSET, /* an offset into a function, or else into a module */
 	WHERE_LINE,
 	WHERE_MARKER,
 };
@@ -14,26 +14,26 @@ enum where_kind {
 struct where {
 	enum where_kind kind;
 	char *module;    /* a glob for the file's name, or NULL for any */
-	char *name;      /* of the function, the source file or the marker */
-	char *provider;  /* of the marker, or NULL for any */
+	char *name;      /* the name of the function, the source file or the marker */
+	char *provider;  /* the marker's provider, or NULL for any */
 	uint64_t number; /* the offset or the line */
 	pattern_list pattern;
-	bool is_pattern;   /* and not just a name */
-	bool only_symbols; /* and not their demangled names */
+	bool is_pattern;   /* `name` is a glob or a regular expression */
+	bool only_symbols; /* demangled names do not count */
 	/* The pattern must match a whole symbol, or its demangled name with or without parameters.
 	 * The local functions of system libraries count too. */
 	bool whole_names;
 	bool at_return;
-	bool only_calls; /* leave out inlined copies */
+	bool only_calls; /* inlined copies do not count */
 };
 
-/* One address that a probe stands at. */
+/* A location is one address in a file at which a probe stands. The address is `scope.pc`. */
 struct probe_location {
 	struct scope scope;
 	char *name;
-	uint64_t function; /* where the function around it starts, or 0 if that is unknown */
-	bool is_entry;     /* of a real function */
-	bool is_stub;      /* in the PLT */
+	uint64_t function; /* where the enclosing function starts, or 0 if that is unknown */
+	bool is_entry;     /* the location is the entry of a function, and not of an inlined copy */
+	bool is_stub;      /* the location is an entry of the PLT */
 	struct marker marker;
 };
 
@@ -41,38 +41,39 @@ typedef VECTOR(struct probe_location) location_list;
 
 /* Call where_deinit even after a failure. */
 struct error *where_parse(struct where *where, const char *text) MUST_CHECK;
-/* As where_parse, for a pattern with `whole_names` in which no character has another meaning. */
+/* Sets up a search for the functions that a pattern matches by `whole_names`. The pattern has none
+ * of where_parse's prefixes and suffixes. Call where_deinit even after a failure. */
 struct error *where_init_function(struct where *where, const char *pattern) MUST_CHECK;
 void where_deinit(struct where *where);
 bool where_includes_file(const struct where *where, const struct binary *binary);
-/* Whether a symbol, or its demangled name, is one of the functions meant. */
+/* Returns whether a symbol, by its own or its demangled name, is one of the functions meant. */
 bool where_matches(const struct where *where, const struct binary *binary,
 		   const struct binary_symbol *symbol);
 
 typedef bool symbol_filter(void *context, const struct binary *binary,
 			   const struct binary_symbol *symbol);
 
-/* Appends the spots in a file, if any. `filter` may be NULL, or turn down functions that match.
- * Fails for an offset that starts no instruction. */
+/* Appends the locations in a file, if there are any. `filter`, which may be NULL, can turn down
+ * functions that match. An offset at which no instruction starts is an error. */
 struct error *where_find(const struct where *where, struct binary *binary, symbol_filter *filter,
 			 void *context, location_list *locations) MUST_CHECK;
-/* Appends the file's entries of the PLT for a function. */
+/* Appends the locations of a function's entries in the file's PLT. */
 void where_find_stubs(struct binary *binary, const char *name, location_list *locations);
-/* Offers the file's names of the right kind. */
+/* Offers `nearest` the file's names of the kind that `where` looks for. */
 void where_offer_names(const struct where *where, struct binary *binary, struct nearest *nearest);
 void location_list_deinit(location_list *locations);
 
-/* In lines.c. */
+/* The following functions are in lines.c. */
 
 void lines_find(const struct where *where, struct binary *binary, location_list *locations);
 void lines_offer_files(struct binary *binary, struct nearest *nearest);
-/* The first address at which a function's parameters are in their slots. */
+/* Returns the first address at which a function's parameters are in their stack slots. */
 uint64_t lines_end_of_prologue(const struct scope *entry);
 
-/* In shape.c. */
+/* The following functions are in instructions.c. */
 
-/* Whether a branch of the function leads back to an address in it. */
+/* Returns whether a branch of the function leads back to `address`. */
 bool instructions_loop_to(const struct binary *binary, uint64_t function, uint64_t address);
-/* Whether an instruction starts at `to`, going by those from `from` on. With `always`, also whether
- * every way from there leads to it. */
+/* Returns whether decoding from `from` arrives at an instruction that starts at `to`. With
+ * `always`, no instruction on the way may return or jump past `to`. */
 bool instructions_reach(const struct binary *binary, uint64_t from, uint64_t to, bool always);

@@ -6,12 +6,12 @@
 #include "decoder/format/trace_writer.h"
 #include "server/process/modules.h"
 
-#define XMM_OFFSET 160 /* in the XSAVE area */
+#define XMM_OFFSET 160 /* where xmm0 is in the XSAVE area */
 #define MAX_FRAMES (1 << 22)
 #define MAX_READABLE 64
 /* A glob goes through a whole string, at some tens of steps for each byte. */
 #define GLOB_STEPS 30000000
-/* How far from its start a thread's own stack is taken to reach. */
+/* A thread's own stack is taken to reach this far on either side of where it was first seen. */
 #define STACK_REACH (UINT64_C(8) << 20)
 
 struct interpreter {
@@ -20,7 +20,7 @@ struct interpreter {
 	struct user_regs_struct registers;
 	struct buffer xstate;
 	uint64_t bias;
-	struct frame *frame; /* for OP_GETV, or NULL */
+	struct frame *frame; /* the frame that OP_GETV reads, or NULL */
 };
 
 void hit_begin(struct buffer *hit, uint32_t site, uint64_t time)
@@ -136,7 +136,8 @@ static bool read_register(void *context, unsigned number, uint64_t *value)
 	return self->xstate.size;
 }
 
-/* /proc/PID/mem would read a guard page too. */
+/* process_vm_readv obeys the pages' protection, whereas /proc/PID/mem would read a guard page
+ * too. */
 size_t read_as_program(struct thread *thread, address_t address, void *bytes, size_t size)
 {
 	struct iovec ours = {bytes, size}, theirs = {(void *)(uintptr_t)address, size};
@@ -171,7 +172,8 @@ static bool is_on_own_stack(const struct probe_thread *probed, address_t sp)
 }
 
 /* Drops the frames below `sp` whose calls have been left by a jump or an exception, and keeps those
- * that may be waiting on the stack of another coroutine. Returns how many are not below. */
+ * that may be waiting on the stack of another coroutine. Returns how many frames are at or above
+ * `sp`. */
 static size_t drop_below(struct probe_thread *probed, address_t sp)
 {
 	size_t index = probed->frames.count;
@@ -224,7 +226,8 @@ static struct frame *find_entry_frame(const struct interpreter *self, const stru
 	return NULL;
 }
 
-/* A function may be entered with anything on the stack, and a breakpoint in data would harm it. */
+/* A function may be entered with anything on the stack, and a breakpoint in data would harm the
+ * program. */
 bool watch_return(struct points *points, struct process *process, struct probe_binding binding,
 		  address_t address)
 {
@@ -242,7 +245,8 @@ bool watch_return(struct points *points, struct process *process, struct probe_b
 	return true;
 }
 
-/* Returns false if the routine runs once, and has. */
+/* Notes a call in a new frame. Returns false if the routine is to run only once for each call, and
+ * has already run for this one. */
 static bool open_frame(struct interpreter *self, struct probe_binding binding)
 {
 	struct probe_thread *probed = self->probed;
@@ -260,7 +264,8 @@ static bool open_frame(struct interpreter *self, struct probe_binding binding)
 		if (!evaluate(&routine->slots[i], &self->host, &frame.slots[i]))
 			frame.slots[i] = 0;
 
-	/* Frames at the same place are those of tail calls, if they return to the same address. */
+	/* Frames at the same stack address are those of tail calls, if they have the same return
+	 * address. */
 	size_t place = drop_below(probed, frame.sp);
 	for (size_t i = place; i-- > 0 && probed->frames.items[i].sp == frame.sp;) {
 		if (frame_return_address(&probed->frames.items[i]) != back) {
@@ -287,7 +292,7 @@ void interpret_point(struct probe_thread *probed, hit_fn *take)
 	struct interpreter self = {{&self, read_register, read_memory, find_slot},
 				   probed,
 				   *thread_registers(probed->thread)};
-	/* A routine may add to the point. */
+	/* The list is copied, because running a routine may add bindings to it. */
 	const binding_list *current = points_at(probed->points, self.registers.rip);
 	binding_list bindings = {0};
 	vector_append(&bindings, current->items, current->count);

@@ -1,11 +1,11 @@
-/* Running routines in the stub. This says what they mean: inline code does the common cases, and
- * leaves the rest to this. */
+/* Runs routines in the stub. The interpreter defines what a routine means: inline code handles the
+ * common cases, and leaves all others to the interpreter. */
 #pragma once
 
 #include "proto/agent.h"
 #include "server/probe/points/points.h"
 
-/* Returns whether the condition holds, and if so makes the hit. */
+/* Returns whether the routine's condition holds, and if so makes the hit. */
 bool interpret_routine(const struct routine *routine, const struct agent_host *host,
 		       struct buffer *hit);
 
@@ -22,11 +22,12 @@ void hit_mark_fault(struct buffer *hit, size_t field);
 
 typedef void hit_fn(struct probe_thread *probed, const struct routine *routine, struct buffer *hit);
 
-/* Runs the point at the pc of a halted thread, and calls `take` for each routine that holds. */
+/* Runs the point at the pc of a halted thread, and calls `take` for each routine whose condition
+ * holds. */
 void interpret_point(struct probe_thread *probed, hit_fn *take);
 /* Makes a point of the address to which a call of the binding's function will return. Returns
  * false if there can be no code at that address. */
 bool watch_return(struct points *points, struct process *process, struct probe_binding binding,
 		  address_t address);
-/* Reads only what the program itself could. */
+/* Reads only memory that the program itself could read, and returns how many bytes it got. */
 size_t read_as_program(struct thread *thread, address_t address, void *bytes, size_t size);
