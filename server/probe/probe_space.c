@@ -23,9 +23,8 @@ void probe_space_destroy(struct probe_space *space)
 
 void probed_files_open_mapped(struct probed_files *files, struct process *process)
 {
-	CLEANUP(code_maps_deinit) code_maps code = {0};
-	code_maps_read(&code, process, ALL_ADDRESSES, true);
-	vector_each(map, &code)
+	const code_maps *code = process_modules(process);
+	vector_each(map, code)
 		if (code_map_is_file(map))
 			probed_files_open(files, process, map);
 }
@@ -76,10 +75,9 @@ static void bind_routines(struct probe_space *space, struct loaded_file *loaded,
 void probe_space_update(struct probe_space *space, struct probed_files *files,
 			struct process *process)
 {
-	CLEANUP(code_maps_deinit) code_maps code = {0};
 	__typeof__(space->loaded_files) now = {0};
-	code_maps_read(&code, process, ALL_ADDRESSES, true);
-	vector_each(map, &code)
+	const code_maps *code = process_modules(process);
+	vector_each(map, code)
 		if (code_map_is_file(map))
 			vector_push(&now, describe_mapping(files, process, map));
 	error_report(probed_files_compile(files));

@@ -13,9 +13,5 @@ libserver_a_SOURCES += \
 	server/probe/compile/value.c server/probe/compile/value.h \
 	server/probe/compile/variable_location.c server/probe/compile/variable_location.h
 
-# The names of system calls, by number, from the kernel's headers.
-server/probe/compile/signatures.$(OBJEXT): syscall_names.inc
-syscall_names.inc:
-	$(AM_V_GEN)echo '#include <asm/unistd_64.h>' | $(CC) $(CPPFLAGS) -E -dM - | \
-		sed -n 's/^.define __NR_\([a-z_0-9]*\) \([0-9]*\)$$/[\2] = "\1",/p' >$@
-CLEANFILES += syscall_names.inc
+# tests/fuzz/local.mk names this target, of which no source has any need.
+.PHONY: syscall_names.inc

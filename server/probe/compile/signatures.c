@@ -44,36 +44,6 @@ static const char functions[] =
 	" __strcpy_chk=ps:s __isoc23_strtol=spi:l __isoc23_strtoul=spi:z __isoc23_sscanf=ss:i"
 	" floor=d:d ceil=d:d round=d:d fmod=dd:d";
 
-static const char syscalls[] =
-	" read=irz: write=ibz: pread64=irzl: pwrite64=ibzl: readv=ipi: writev=ipi: open=sxo:"
-	" openat=isxo: creat=so: close=i: close_range=uux: lseek=ili: dup=i: dup2=ii: dup3=iix:"
-	" pipe=p: pipe2=px: fcntl=iip: ioctl=ixp: flock=ii: fsync=i: fdatasync=i: truncate=sl:"
-	" ftruncate=il: fadvise64=illi: sendfile=iipz: copy_file_range=ipipzx:"
-	" stat=sp: lstat=sp: fstat=ip: newfstatat=ispx: statx=isxxp: statfs=sp: fstatfs=ip:"
-	" access=si: faccessat=isi: faccessat2=isix: getdents64=ipz: getcwd=pz: chdir=s: fchdir=i:"
-	" rename=ss: renameat=isis: renameat2=isisx: mkdir=so: mkdirat=iso: rmdir=s: link=ss:"
-	" symlink=ss: unlink=s: unlinkat=isx: readlink=srz: readlinkat=isrz: chmod=so: fchmod=io:"
-	" chown=sii: fchown=iii: umask=o: utimensat=ispx: getxattr=sspz: lgetxattr=sspz:"
-	" mmap=pzxxil: munmap=pz: mprotect=pzx: mremap=pzzx: madvise=pzi: msync=pzx: brk=p:"
-	" memfd_create=sx: poll=pzi: ppoll=pzpp: select=ipppp: pselect6=ippppp: epoll_create1=x:"
-	" epoll_ctl=iiip: epoll_wait=ipii: epoll_pwait=ipiip: eventfd2=ux: timerfd_create=ix:"
-	" socket=iii: socketpair=iiip: bind=ipu: listen=ii: accept=ipp: accept4=ippx: connect=ipu:"
-	" shutdown=ii: sendto=ibzxpu: recvfrom=irzxpp: sendmsg=ipx: recvmsg=ipx: getsockname=ipp:"
-	" getpeername=ipp: setsockopt=iiipu: getsockopt=iiipp:"
-	" clone=xpppp: clone3=pz: fork=: vfork=: execve=spp: execveat=isppx: exit=i: exit_group=i:"
-	" wait4=ipxp: waitid=iipx: kill=ii: tgkill=iii: pause=: alarm=u: rt_sigaction=ippz:"
-	" rt_sigprocmask=ippz: rt_sigreturn=: rt_sigsuspend=pz: sigaltstack=pp:"
-	" getpid=: getppid=: gettid=: getuid=: geteuid=: getgid=: getegid=: getpgrp=: setsid=:"
-	" setpgid=ii: setuid=u: setgid=u: uname=p: sysinfo=p: prctl=ip: arch_prctl=xp:"
-	" prlimit64=iipp: getrusage=ip: getrandom=pzx: set_tid_address=p: set_robust_list=pz:"
-	" rseq=puxx: futex=pxup: sched_yield=: sched_getaffinity=izp: sched_setaffinity=izp:"
-	" nanosleep=pp: clock_nanosleep=ixpp: clock_gettime=ip: gettimeofday=pp: setitimer=ipp:"
-	" restart_syscall=:";
-
-static const char *const syscall_names[] = {
-#include <syscall_names.inc> /* made by the build */
-};
-
 static const struct {
 	char letter;
 	struct site_field field;
@@ -88,30 +58,14 @@ static const struct {
 	{'p', {NULL, FORMAT_HEX, 8}, "x64"},
 };
 
-static const char *look_up(const char *table, const char *name)
-{
-	AUTO_FREE char *key = xasprintf(" %s=", name);
-	const char *found = strstr(table, key);
-	return found ? found + strlen(key) : NULL;
-}
-
 const char *signature_of_function(const char *name)
 {
 	size_t length = strlen(name);
 	/* open64 has the signature of open. */
 	bool wide = length > 2 && !strcmp(name + length - 2, "64");
-	AUTO_FREE char *plain = xasprintf("%.*s", (int)length - (wide ? 2 : 0), name);
-	return look_up(functions, plain);
-}
-
-const char *signature_of_syscall(const char *name)
-{
-	return look_up(syscalls, name);
-}
-
-const char *syscall_name(int number)
-{
-	return (size_t)number < ARRAY_SIZE(syscall_names) ? syscall_names[number] : NULL;
+	AUTO_FREE char *key = xasprintf(" %.*s=", (int)length - (wide ? 2 : 0), name);
+	const char *found = strstr(functions, key);
+	return found ? found + strlen(key) : NULL;
 }
 
 static size_t row_of(char letter)

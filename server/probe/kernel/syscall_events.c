@@ -2,6 +2,7 @@
  * privileges. */
 #include "server/probe/compile/signatures.h"
 #include "server/probe/kernel/kernel.h"
+#include "server/process/syscall_table.h"
 
 #define STRING_BYTES 256
 #define BUFFER_BYTES 32
@@ -11,7 +12,7 @@ struct open_syscall {
 	const struct routine *routine;
 	const char *signature;
 	uint64_t time;
-	uint64_t arguments[ARGUMENTS];
+	struct syscall made;
 	struct syscall_text {
 		char bytes[STRING_BYTES];
 		size_t size;
@@ -22,8 +23,7 @@ struct open_syscall {
 
 static const char *signature_for(int number)
 {
-	const char *name = syscall_name(number);
-	const char *signature = name ? signature_of_syscall(name) : NULL;
+	const char *signature = syscall_info(number)->signature;
 	return signature ? signature : "pppppp:";
 }
 
@@ -34,7 +34,7 @@ static const struct routine *routine_for(struct kernel *kernel, int number)
 		return routine;
 	routine = routine_create(kernel->routines, 0);
 	map_put(&kernel->syscall_sites, number, (uintptr_t)routine);
-	const char *name = syscall_name(number);
+	const char *name = syscall_name_of(number);
 	routine->site.about.kind = SITE_SYSCALL;
 	routine->site.about.name =
 		name ? name : routine_keep(routine, xasprintf("syscall_%d", number));
@@ -63,22 +63,20 @@ static struct syscall_text read_text(struct thread *thread, address_t address, u
 void syscall_events_enter(struct kernel_thread *self, int number)
 {
 	struct thread *thread = self->probed->thread;
-	const struct user_regs_struct *r = thread_registers(thread);
 	const struct routine *routine = routine_for(self->kernel, number);
 	syscall_events_leave(self, false);
 	if (!routine)
 		return;
 	struct open_syscall *call = self->syscall = xmalloc(sizeof(*call));
-	*call = (struct open_syscall){routine,
-				      signature_for(number),
-				      trace_now(),
-				      {r->rdi, r->rsi, r->rdx, r->r10, r->r8, r->r9}};
+	*call = (struct open_syscall){routine, signature_for(number), trace_now(),
+				      syscall_entered(thread_registers(thread))};
 	for (size_t i = 0; call->signature[i] != ':'; i++) {
 		if (call->signature[i] == 's')
-			call->texts[i] = read_text(thread, call->arguments[i], UINT64_MAX, true);
+			call->texts[i] =
+				read_text(thread, call->made.arguments[i], UINT64_MAX, true);
 		else if (call->signature[i] == 'b' && i + 1 < ARGUMENTS)
-			call->texts[i] = read_text(thread, call->arguments[i],
-						   call->arguments[i + 1], false);
+			call->texts[i] = read_text(thread, call->made.arguments[i],
+						   call->made.arguments[i + 1], false);
 	}
 }
 
@@ -96,10 +94,10 @@ void syscall_events_leave(struct kernel_thread *self, bool returned)
 	for (; call->signature[i] != ':'; i++) {
 		struct syscall_text *text = &call->texts[i];
 		if (call->signature[i] == 'r')
-			*text = read_text(thread, call->arguments[i], MAX(result, 0), false);
+			*text = read_text(thread, call->made.arguments[i], MAX(result, 0), false);
 		if (!format_is_counted(call->routine->site.fields.items[i].format))
-			hit_append_word(&hit, call->arguments[i]);
-		else if (!call->arguments[i])
+			hit_append_word(&hit, call->made.arguments[i]);
+		else if (!call->made.arguments[i])
 			hit_append_counted(&hit, NULL, 0, COUNTED_NULL);
 		else if (text->known)
 			hit_append_counted(&hit, text->bytes, text->size,
