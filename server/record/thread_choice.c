@@ -86,7 +86,7 @@ struct error *thread_choice_start(struct thread_choice *choice, struct thread *t
 	if (!thread_choice_includes(choice, thread)) {
 		if (map_get(&choice->picks, thread_tid(thread)))
 			return NULL;
-		/* It may be about to name itself, as a program's first thread does. */
+		/* The thread may be about to name itself, as a program's first thread does. */
 		map_put(&choice->probation, thread_tid(thread), PROBATION_REVIEWS);
 	}
 	return recording_start(choice->recording, thread, size);
@@ -99,7 +99,7 @@ void thread_choice_stop(struct thread_choice *choice, struct thread *thread)
 	recording_stop(choice->recording, thread);
 }
 
-/* Every thread of every process. */
+/* Iterates over every thread of every process. Pass NULL for the first. */
 static struct thread *next_thread(const struct tracer *tracer, const struct thread *previous)
 {
 	struct process *process =

@@ -1,5 +1,5 @@
 /* System calls that do not work in a traced process. With no debugger attached, the program matters
- * more than its history, so the process concerned is let go just before. */
+ * more than its history, so the process concerned is detached just before such a call. */
 #pragma once
 
 #include "server/process/driver.h"

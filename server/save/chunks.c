@@ -61,7 +61,9 @@ void chunk_for_process(struct chunk_sink sink, const struct process *process,
 								 .auxv = bytes_of(&auxv)}});
 }
 
-/* A block log carries the code that it names, and the hardware's traces do not. */
+/* Returns whether a trace must hold the mapping's contents. No file has the vDSO. A block log
+ * carries the code that it names, but a hardware trace needs a copy of any code that no file
+ * holds. */
 static bool needs_contents(const struct recording *recording, const struct code_map *map)
 {
 	bool hardware = !recording_can(recording, RECORDER_KEEPS_CODE);

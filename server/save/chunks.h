@@ -1,4 +1,4 @@
-/* The chunks that describe a live process, for a core's tails and for a whole run alike. */
+/* The chunks that describe a live process, for the trace in a core and for a whole run alike. */
 #pragma once
 
 #include "decoder/format/trace_writer.h"
@@ -15,7 +15,7 @@ struct thread_name thread_read_name(pid_t tid);
 /* Appends the path of the process's executable, or nothing if that cannot be had. */
 void process_read_program(const struct process *process, struct buffer *path);
 
-/* Where chunks go. */
+/* A chunk_sink is where chunks go. `take` borrows the chunk only for the call. */
 struct chunk_sink {
 	void (*take)(void *context, const struct chunk *chunk);
 	void *context;
@@ -28,12 +28,14 @@ static inline void chunk_sink_take(struct chunk_sink sink, const struct chunk *c
 	sink.take(sink.context, chunk);
 }
 
-/* Fills in who recorded it, and on what. */
+/* Each chunk_for_ function makes one chunk and gives it to `sink`. chunk_for_recording adds the
+ * recorder, the writer and the CPU to what `about` says. */
 void chunk_for_recording(struct chunk_sink sink, const struct recording *recording,
 			 struct chunk_recording about);
 void chunk_for_process(struct chunk_sink sink, const struct process *process,
 		       enum process_origin origin, uint64_t time);
-/* `process` gives the contents where they are needed; if NULL, there are none. */
+/* Where the trace needs the mapping's contents, they are read from `process`. Pass NULL for a
+ * mapping that has gone. */
 void chunk_for_code(struct chunk_sink sink, const struct recording *recording, pid_t pid,
 		    const struct code_map *map, struct process *process);
 void chunk_for_unmapping(struct chunk_sink sink, pid_t pid, struct range range);

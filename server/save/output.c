@@ -31,7 +31,8 @@ static struct error *make_folders(char *path)
 	return NULL;
 }
 
-/* Renaming a file over one of these would destroy it. /dev/stdout and its like are links. */
+/* Returns whether a path is a device or a pipe of ours, which is written in place because renaming
+ * a file over it would destroy it. /dev/stdout and its like are links. */
 static bool is_stream(const char *path, const struct stat *status)
 {
 	if (S_ISLNK(status->st_mode))
@@ -107,7 +108,8 @@ struct old_core {
 	char *name;
 };
 
-/* Spares the newest, which is `latest` whatever the clock says. */
+/* Removes the oldest cores in the folder until output->keep are left. `latest` counts as the
+ * newest, whatever the clock says. */
 static void prune(const struct output *output, const char *latest)
 {
 	regex_t ours;

@@ -181,7 +181,8 @@ static void leave_user(struct simulated_event *event)
 	event->pt.in_user = false;
 }
 
-/* A return that goes where its call said is a taken bit. A call to the next instruction is none. */
+/* A return that goes where its call said is a taken bit. A call to the next instruction does not
+ * count as a call. */
 static void trace_branch(struct simulated_event *event, const struct instruction *instruction,
 			 uint64_t next)
 {
@@ -207,7 +208,8 @@ static void trace_branch(struct simulated_event *event, const struct instruction
 		pt->return_count--;
 		put_tnt(event, true);
 	} else {
-		/* An uncompressed return is never deferred. After one, nothing older is compressed.
+		/* An uncompressed return is never deferred. After such a return, nothing older is
+		 * compressed.
 		 */
 		pt->return_count = 0;
 		put_tip(event, next);

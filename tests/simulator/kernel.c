@@ -163,7 +163,7 @@ EXPORT long syscall(long number, ...)
 	return REAL(syscall)(number, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 
-/* Gives the caller a view with its own protection, and us one that can be written. */
+/* Gives the caller a view with its own protection, and keeps for us a view that can be written. */
 static void *map_twice(size_t size, int protection, void *ours)
 {
 	long limit = knob("locked_pages");

@@ -28,7 +28,7 @@
 
 #define PAGE 4096
 #define EXPORT __attribute__((visibility("default")))
-/* The C library's function of a name that we take over. */
+/* REAL gives the C library's own version of a function that we take over. */
 #define REAL(name) ((__typeof__(name) *)real_function(#name))
 void *real_function(const char *name);
 
@@ -100,21 +100,22 @@ struct simulated_event {
 	size_t bts_count;
 };
 
-/* kernel.c */
+/* The functions below are in kernel.c. */
 long knob(const char *name);
 void log_bytes(const char *name, const void *bytes, size_t size);
 struct simulated_event *event_of_thread(pid_t tid);
 
-/* rings.c */
+/* The functions below are in rings.c. */
 void ring_aux_write(struct simulated_event *event, const void *bytes, size_t size);
 void ring_bts_add(struct simulated_event *event, uint64_t from, uint64_t to);
 void ring_note_mapping(struct simulated_event *event, uint64_t address);
-/* Whether trstub should get to look at the rings, which a deaf kernel delays until one is full. */
+/* Returns whether trstub should get to look at the rings. A deaf kernel delays that until a ring is
+ * full. */
 bool ring_lets_reader_in(void);
-/* As when the thread leaves its CPU. */
+/* Publishes what the CPU has written, as the kernel does when the thread leaves its CPU. */
 void ring_publish(struct simulated_event *event);
 
-/* cpu.c. Each takes NULL for a thread without an event. */
+/* The functions below are in cpu.c. They accept a NULL event, for a thread that has none. */
 void cpu_configure(void);
 struct instruction cpu_decode(uint64_t address, const uint8_t *bytes, size_t size);
 void cpu_ran(struct simulated_event *event, const struct instruction *instruction, uint64_t next);
@@ -122,7 +123,7 @@ void cpu_ran(struct simulated_event *event, const struct instruction *instructio
  */
 void cpu_interrupted(struct simulated_event *event, uint64_t pc, bool was_in_user);
 
-/* tracee.c: steps the calling thread with the trap flag. */
+/* step_self, in tracee.c, steps the calling thread with the trap flag. */
 void step_self(bool on);
 
 #pragma GCC visibility pop

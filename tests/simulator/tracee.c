@@ -136,7 +136,7 @@ static bool step_trap_is_queued(pid_t tid)
 	return false;
 }
 
-/* These return whether trstub is to see the stop. */
+/* The functions below handle one kind of stop each, and return whether trstub is to see it. */
 
 static bool on_syscall_stop(struct tracee *tracee, struct simulated_event *event)
 {

@@ -1,3 +1,4 @@
+/* Block logs are written word by word, and checked against the flow that they read as. */
 #include "decoder/flow/block_log.h"
 
 #include <inttypes.h>
@@ -70,7 +71,8 @@ static int tear_down(void **state)
 	return 0;
 }
 
-/* The flow as "BEGIN*COUNT" for a block and "KIND@BEGIN" for the rest. Checks continuity. */
+/* Describes the flow, with "BEGIN*COUNT" for a block and "KIND@BEGIN" for any other item, and
+ * checks that it is continuous. */
 static const char *describe(struct log_fixture *self, uint64_t from)
 {
 	static const char *const kinds[] = {NULL, "signal", "abort", "jump", "gap", "exec", "end"};

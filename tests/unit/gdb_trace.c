@@ -6,7 +6,7 @@
 
 #include "tests/unit/unit.h"
 
-/* What GDB lists: addresses, and these for gaps. */
+/* GDB's listing is modelled as addresses, with these values for gaps. */
 enum {
 	OVERFLOW = 1,
 	DISABLED = 2

@@ -5,7 +5,8 @@
 #include "decoder/flow/pt_packets.h"
 #include "tests/unit/unit.h"
 
-/* It lies across the edge of the code cache's windows, and so does its first instruction. */
+/* The test program lies across an edge of the code store's windows, and so does its first
+ * instruction. */
 #define BASE 0x1ffffc
 static const uint8_t program[] = {
 	0xc7, 0xf8, 0x04, 0, 0, 0, /* 00 xbegin 0a */
@@ -63,8 +64,8 @@ static int tear_down(void **state)
 	return 0;
 }
 
-/* Checks that the flow is well formed. It reads as instructions' offsets, and the kinds of events.
- */
+/* Checks that the flow is well formed, and matches `expected`: the offsets of its instructions and
+ * the kinds of its events. */
 static void expect(struct flow *flow, const char *expected)
 {
 	static const char *const kinds[] = {NULL, "signal", "abort", "jump", NULL, "exec", "end"};
@@ -104,7 +105,7 @@ static void an_abort_is_an_event(void **state)
 {
 	EXPECT_PT(0, "0 6 7 6 abort a end", SYNC(0), BEGIN_TRANSACTION, FUP(0), TAKEN,
 		  ABORT_TRANSACTION, FUP(7), TIP(0xa), FUP(0xb), PGD);
-	/* An interrupt aborts it, and the kernel returns to the fallback. */
+	/* An interrupt aborts the transaction, and the kernel returns to the fallback. */
 	EXPECT_PT(0, "0 6 abort a signal 9 end", SYNC(0), BEGIN_TRANSACTION, FUP(0),
 		  ABORT_TRANSACTION, FUP(7), PGD, PGE(0xa), FUP(0xb), PGD, PGE(9), FUP(0xa), PGD);
 }

@@ -56,7 +56,7 @@ static void *reserve_page(void)
 	return mmap(NULL, PAGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 }
 
-/* Enough of them for the ring to wrap many times, with records across its end. */
+/* The test makes enough mappings for the ring to wrap many times, with records across its end. */
 TEST(each_time_finds_the_mapping_of_that_time)
 {
 	struct hw_setup setup;

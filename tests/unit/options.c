@@ -1,3 +1,4 @@
+/* The option parser, and the parsers of sizes and times. */
 #include "base/options.h"
 
 #include "base/units.h"

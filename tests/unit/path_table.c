@@ -1,3 +1,4 @@
+/* The path table: adding paths, sweeping them and using their ids again. */
 #include "decoder/flow/path_table.h"
 
 #include "tests/unit/unit.h"

@@ -21,7 +21,7 @@ static uint64_t any_number(unsigned *seed)
 	return bits >> below(seed, 64);
 }
 
-/* Runs, many of them of bytes that mean something in a packet or start a chunk. */
+/* Appends runs of bytes, many of which mean something in a packet or start a chunk. */
 static void append_any_bytes(unsigned *seed, struct buffer *bytes)
 {
 	static const char special[] = "$#}*+-\003\004\n]\0" CHUNK_SYNC;
@@ -40,7 +40,7 @@ static void expect_same(struct bytes got, struct bytes want)
 	assert_true(!got.size || !memcmp(got.data, want.data, got.size));
 }
 
-/* As the protocol's manual has a client do it. */
+/* Expands run-length encoding, as the protocol's manual tells a client to. */
 static void expand_runs(const struct buffer *payload, struct buffer *expanded)
 {
 	for (size_t i = 0; i < payload->size; i++) {

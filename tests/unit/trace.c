@@ -1,3 +1,4 @@
+/* Traces are written to memory and read back, both whole and damaged. */
 #include "decoder/format/trace.h"
 
 #include "decoder/format/block_writer.h"
@@ -74,7 +75,7 @@ static void finish(struct trace_fixture *self, address_t pc)
 	block_writer_append((self)->blocks, &(self)->table, (uint32_t[]){__VA_ARGS__},             \
 			    ARRAY_SIZE(((uint32_t[]){__VA_ARGS__})))
 
-/* Enough for several chunks. */
+/* Writes a run that is long enough for several chunks. */
 static void write_long_run(struct trace_fixture *self)
 {
 	uint32_t seed = 1;
@@ -175,7 +176,8 @@ static void times_and_stalls_come_back(void **state)
 	struct trace_fixture *self = *state;
 	const uint64_t first = trace_now();
 	const uint64_t second = first + 5000;
-	/* A short record, a stall, and a long record that arrives in two pieces. */
+	/* The words hold a short TIME record, a stall, and a long TIME record that arrives in two
+	 * pieces. */
 	APPEND(self, 2 << 1, 0xb8000000 | (first & 0xffffff), 0xc0000000 | (first >> 24 & 0xffffff),
 	       0xbc000000 | 100, 2 << 1, 2 << 1, 0xb8000000 | (second & 0xffffff));
 	APPEND(self, 0xc0000000 | (second >> 24 & 0xffffff), 0xc0ab0000 | second >> 48);

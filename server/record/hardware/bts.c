@@ -1,9 +1,9 @@
-/* The Branch Trace Store, through perf's sampling interface. The rules named here are those of
- * Linux's arch/x86/events/intel/ds.c and core.c. The intel_bts PMU is no use: it is absent under
- * page table isolation, and needs privileges.
+/* The Branch Trace Store, through perf's sampling interface. A comment that starts with a
+ * function's name gives a rule of that function in Linux's arch/x86/events/intel/ds.c and core.c.
+ * The intel_bts PMU is no use: it is absent under page table isolation, and needs privileges.
  *
- * Records of mappings share the ring with the samples, so it cannot be left to overwrite itself. It
- * is drained all the time, and the tail is kept in ordinary memory. */
+ * Records of mappings share the ring with the samples, so it cannot be left to overwrite itself.
+ * The ring is drained all the time, and the tail is kept in ordinary memory. */
 #include "server/record/hardware/bts.h"
 
 #include "base/reader.h"
@@ -12,7 +12,8 @@
 /* alloc_bts_buffer: the CPU has 64 KiB, for records of 24 bytes. Each becomes a sample of 32. */
 #define MAX_BATCH_BYTES ((64 << 10) / 24 * 32)
 
-/* Nehalem to Ivy Bridge. After a change of power state, their records can have a wrong source. */
+/* On the models from Nehalem to Ivy Bridge, a record can have a wrong source address after a change
+ * of power state. */
 static bool reports_wrong_addresses(const struct host_cpu *cpu)
 {
 	static const uint8_t models[] = {0x1a, 0x1e, 0x1f, 0x25, 0x2a,
@@ -53,8 +54,8 @@ static void add(struct hw_trace *trace, uint64_t from, uint64_t to)
 	buffer_append(&trace->bytes, &(struct bts_record){from, to}, sizeof(struct bts_record));
 }
 
-/* intel_pmu_drain_bts_buffer puts the source in the IP and the target in the ADDR. The time between
- * them is that of the batch. */
+/* intel_pmu_drain_bts_buffer puts the source in the IP and the target in the ADDR. The time field,
+ * which lies between them, is that of the whole batch. */
 static void take_sample(struct hw_trace *trace, const struct perf_event_header *record)
 {
 	struct reader fields = reader_over(record + 1, record->size - sizeof(*record));
@@ -64,7 +65,8 @@ static void take_sample(struct hw_trace *trace, const struct perf_event_header *
 	if (time != trace->batch_time)
 		add(trace, BTS_MARK_TIME, hw_trace_tsc(trace, time));
 	trace->batch_time = time;
-	/* Older kernels leave in the branches to and from themselves. */
+	/* Older kernels leave in the branches to and from kernel addresses, which are dropped
+	 * here. */
 	if (!fields.failure && !((from | to) >> 63))
 		add(trace, from, to);
 }
@@ -95,6 +97,8 @@ static void keep_newest(struct hw_trace *trace, size_t size)
 	trace->after_loss = true;
 }
 
+/* Sends full pieces to the sink. Each ends after a branch if possible, because the branch's target
+ * says where the thread then stood. */
 static void sink_pieces(struct hw_trace *trace)
 {
 	while (trace->bytes.size > PIECE_BYTES) {
@@ -110,7 +114,8 @@ static void sink_pieces(struct hw_trace *trace)
 }
 
 /* The kernel drops a whole batch that does not fit, and the PERF_RECORD_LOST comes only with the
- * next that does. So if the ring was last seen with no room for one, the end may be missing. */
+ * next batch that does. So if the ring was last seen with no room for a batch, the end may be
+ * missing. */
 static void drain(struct hw_trace *trace, bool stopped)
 {
 	size_t used = perf_event_drain(&trace->event, take_record, trace);

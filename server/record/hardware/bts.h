@@ -3,5 +3,6 @@
 
 #include "server/record/hardware/hw_trace.h"
 
-/* Notes that a stopped thread was moved, by a signal or, with 0, by a debugger. */
+/* Adds marks that say that a stopped thread was moved from `from` to `to`. `signal` is the signal
+ * that moved it, or 0 if a debugger did. */
 void bts_note_diversion(struct hw_trace *trace, address_t from, address_t to, int signal);

@@ -7,7 +7,8 @@
 #include "decoder/format/trace_writer.h"
 #include "server/process/proc.h"
 
-/* A JIT compiler makes mappings without end. Beyond this many, the oldest replaced one goes. */
+/* A JIT compiler makes mappings without end. Beyond this many, the oldest mapping that has been
+ * replaced is forgotten. */
 #define MAX_MAPPINGS 2048
 
 static void clear(code_mappings *mappings)
@@ -25,7 +26,8 @@ void code_history_deinit(struct code_history *history)
 
 bool code_mapping_file_is_intact(const struct code_mapping *mapping)
 {
-	/* A file that is rebuilt often gets its old inode back. */
+	/* A file that is rebuilt often gets its old inode back, so the time of its last change is
+	 * checked too. */
 	struct stat status;
 	return mapping->inode && stat(mapping->path, &status) == 0 &&
 	       status.st_ino == mapping->inode && status.st_ctime <= mapping->seen_date;
@@ -42,7 +44,7 @@ static bool covers(struct range outer, struct range inner)
 	return outer.begin <= inner.begin && inner.end <= outer.end;
 }
 
-/* The last of the first `count` mappings that overlaps a range, or NULL. */
+/* Returns the last of the first `count` mappings that overlaps a range, or NULL. */
 static struct code_mapping *last_over(const code_mappings *mappings, size_t count,
 				      struct range range)
 {
@@ -87,7 +89,8 @@ void code_history_add(struct code_history *history, struct code_mapping mapping)
 		drop_oldest_replaced(mappings);
 }
 
-/* Whether the newest mappings over a range, taken together, hold what is there now. */
+/* Returns whether the newest mappings over the range of `now`, taken together, hold what `now`
+ * holds. */
 static bool is_known(const code_mappings *mappings, const struct code_mapping *now)
 {
 	for (address_t address = now->range.begin; address < now->range.end;) {
@@ -100,7 +103,8 @@ static bool is_known(const code_mappings *mappings, const struct code_mapping *n
 	return true;
 }
 
-/* An unrecorded thread made the mapping, or its record was lost. */
+/* Adds a mapping of which no record came, because an unrecorded thread made it or the record was
+ * lost. If it replaced another, the code there is unknown from the previous refresh until now. */
 static void add_unannounced(struct code_history *history, const struct code_mapping *now)
 {
 	if (last_over(&history->mappings, history->mappings.count, now->range))
@@ -141,7 +145,8 @@ bool code_history_is_intact(const struct code_history *history)
 	return true;
 }
 
-/* Narrows the region, around an address, to what the later mappings had left of it by then. */
+/* Narrows the region around `address` to the part of `mapping` that later mappings had not replaced
+ * by `time`. */
 static void clip(const code_mappings *mappings, const struct code_mapping *mapping,
 		 address_t address, uint64_t time, struct code_region *region)
 {

@@ -1,9 +1,10 @@
 /* The executable mappings that an address space has had, and when.
  *
- * PT and BTS are decoded long after the code ran, and no stop tells of a mapping. So the kernel's
- * records of new mappings are kept here with their times, and the trace's own clock chooses among
- * those that have held one address. Code that is still mapped is read from memory; code that is not
- * is read from its file, if that has not changed; the rest is unknown, and becomes a gap. */
+ * PT and BTS are decoded long after the code ran, and the tracer gets no stop when a mapping
+ * changes. So the kernel's records of new mappings are kept here with their times, and the trace's
+ * own clock chooses among those that have held one address. Code that is still mapped is read from
+ * memory; code that is not is read from its file, if that has not changed; any other code is
+ * unknown, and becomes a gap. */
 #pragma once
 
 #include <sys/types.h>
@@ -25,24 +26,27 @@ struct code_mapping {
 
 typedef VECTOR(struct code_mapping) code_mappings;
 
-/* A zeroed one is empty. */
+/* A zeroed history is empty. */
 struct code_history {
-	code_mappings mappings; /* by `seen` */
-	code_mappings present;  /* as of the last look */
-	uint64_t refreshed;     /* the TSC then */
+	code_mappings mappings; /* in order of `seen` */
+	code_mappings present;  /* as of the last refresh */
+	uint64_t refreshed;     /* the TSC at the last refresh */
 };
 
 void code_history_deinit(struct code_history *history);
-/* Copies the path. */
+/* Adds a mapping that the kernel reported, with a copy of its path. */
 void code_history_add(struct code_history *history, struct code_mapping mapping);
 /* Reads /proc/PID/maps, for what is there now and for mappings of which no record came. */
 void code_history_refresh(struct code_history *history, int maps_fd);
+/* Returns whether the mapping was still in place at the last refresh. */
 bool code_history_still_has(const struct code_history *history, const struct code_mapping *mapping);
-/* Whether all the code that there has been is still in place. */
+/* Returns whether all the code that there has ever been is still in place. */
 bool code_history_is_intact(const struct code_history *history);
-/* Whether the file at the mapping's path is still the one that was mapped. */
+/* Returns whether the file at the mapping's path is still the one that was mapped. */
 bool code_mapping_file_is_intact(const struct code_mapping *mapping);
 
+/* This adapts a history to the decoder's code_source. `read_memory` reads code that is still
+ * mapped. */
 struct code_history_source {
 	struct code_source source;
 	const struct code_history *history;

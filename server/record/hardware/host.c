@@ -12,7 +12,8 @@
 
 char *host_read_file(const char *path)
 {
-	/* One read gives the first CPU of /proc/cpuinfo, and spares the kernel the rest. */
+	/* One read gives the first CPU of /proc/cpuinfo, and spares the kernel from listing the
+	 * others. */
 	char text[8192];
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
 	ssize_t size = fd < 0 ? -1 : read(fd, text, sizeof(text) - 1);

@@ -14,12 +14,17 @@ struct host_cpu {
 	uint32_t stepping;
 };
 
+/* Describes the first CPU in /proc/cpuinfo. */
 struct error *host_cpu_read(struct host_cpu *cpu) MUST_CHECK;
-/* Why the CPU lacks a feature of Intel's, such as "Intel PT", and what would change that. */
+/* Returns an error that says why the CPU lacks a feature of Intel's, such as "Intel PT", and what
+ * would change that. */
 struct error *host_cpu_lacks(const struct host_cpu *cpu, const char *feature);
-/* The cause and the next step, for an errno from opening an event, or from mapping its rings. */
+/* Returns an error with the cause and the next step, for an errno from perf_event_open. */
 struct error *host_explain_open(const struct host_cpu *cpu, const char *feature, int number);
+/* Returns such an error for an errno from mapping a ring. A lack of locked memory has the number
+ * ENOMEM. */
 struct error *host_explain_map(int number);
 
-/* The contents of a small file, which the caller frees; NULL if it cannot be read. */
+/* Returns the first 8 KiB of a file as text, which the caller frees, or NULL if the file cannot be
+ * read. */
 char *host_read_file(const char *path);

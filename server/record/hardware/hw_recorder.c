@@ -4,12 +4,13 @@
 
 #include "server/record/hardware/hw_save.h"
 
+/* There is one hw_recorder for each tracer. It is made when the first thread is recorded. */
 struct hw_recorder {
 	struct hw_setup setup;
 	VECTOR(struct hw_thread *) threads;
 	uint64_t generations;
-	size_t ring_limit;    /* for want of locked memory */
-	size_t limit_threads; /* how many there were when it was set */
+	size_t ring_limit;    /* in bytes; lowered when locked memory runs out */
+	size_t limit_threads; /* how many threads there were when the limit was set */
 	size_t limit_announced;
 };
 
@@ -121,7 +122,8 @@ static struct hw_thread *find_over_limit(const struct hw_recorder *recorder)
 }
 
 /* perf_mmap gives locked memory to whoever asks first. Halving the largest rings, as often as it
- * takes, leaves all threads with the same. Returns false if none can be halved. */
+ * takes, leaves all threads with rings of the same size. `refused` is the size that could not be
+ * had. Returns false if none can be halved. */
 static bool shrink_rings(struct hw_recorder *recorder, size_t refused)
 {
 	size_t largest = refused;
@@ -133,7 +135,7 @@ static bool shrink_rings(struct hw_recorder *recorder, size_t refused)
 	recorder->ring_limit = largest / 2;
 	recorder->limit_threads = recorder->threads.count;
 	for (struct hw_thread *hw; (hw = find_over_limit(recorder));) {
-		/* Pausing can end any thread, and so free any tap. */
+		/* Pausing can end any thread, and so free any hw_thread. */
 		struct thread *thread = hw->thread;
 		thread_pause(thread);
 		if (!thread_is_live(thread) || !(hw = hw_thread_of(thread)) ||
@@ -156,7 +158,8 @@ static void announce_limit(struct hw_recorder *recorder)
 	       recorder->ring_limit >> 10);
 }
 
-/* The thread, and its tap with it, may be gone on return. */
+/* Opens the thread's event, and shrinks the rings of other threads if locked memory is short. The
+ * thread and its hw_thread may be gone on return. */
 static struct error *open_making_room(struct hw_recorder *recorder, struct thread *thread)
 {
 	if (recorder->threads.count <= recorder->limit_threads / 4)
@@ -217,7 +220,7 @@ void hw_recorder_stop(struct thread *thread)
 	if (!hw)
 		return;
 	struct hw_recorder *recorder = hw_recorder_of(thread);
-	hw_trace_poll(&hw->trace); /* its mappings matter to the other threads */
+	hw_trace_poll(&hw->trace); /* the other threads need its records of mappings */
 	for (size_t i = 0; i < recorder->threads.count; i++)
 		if (recorder->threads.items[i] == hw)
 			vector_remove(&recorder->threads, i);

@@ -1,10 +1,13 @@
-/* The taps of a tracer's threads: opening them, and sharing locked memory among them. */
+/* The hardware traces of all of a tracer's threads: opening and closing them, and sharing locked
+ * memory among them. A thread's recording owns its hw_thread, and an address space owns its code
+ * history. */
 #pragma once
 
 #include "server/record/hardware/hw_trace.h"
 #include "server/record/recorder.h"
 
-/* A tail that was set aside, as history_range_hold asks. */
+/* A held tail is history that was set aside by history_range_hold. It leads from `start` to
+ * `pc`. */
 struct held_tail {
 	struct buffer bytes;
 	address_t start;
@@ -13,30 +16,31 @@ struct held_tail {
 	uint64_t mark;
 };
 
-/* What is kept for a recorded thread. */
+/* An hw_thread is what a hardware recorder keeps for each recorded thread. */
 struct hw_thread {
 	struct hw_trace trace;
 	struct thread *thread;
 	pid_t pid;
-	struct space *space; /* in which the trace ran */
+	struct space *space; /* the address space in which the trace ran */
 	uint64_t wanted_size;
 	uint64_t generation; /* differs after each exec */
 	uint64_t marks;
 	VECTOR(struct held_tail) held;
 };
 
-/* NULL unless the thread is recorded. */
+/* Returns NULL unless the thread is recorded. */
 struct hw_thread *hw_thread_of(struct thread *thread);
-/* Where the stopped thread stands; 0 if that is in another program than its trace. */
+/* Returns the pc of the stopped thread, or 0 if it has left the program that its trace is of. */
 address_t hw_thread_pc(const struct hw_thread *hw);
 /* Brings the code history of the thread's address space up to date. */
 void hw_thread_update_code(struct hw_thread *hw);
-/* Opens a closed tap again. If it cannot, it says so, and the thread has no history. */
+/* Opens the thread's event again after hw_trace_close. If that fails, a notice says so, and the
+ * thread goes on with no history. */
 void hw_thread_reopen(struct hw_thread *hw);
-/* Appends the stopped thread's tail. */
+/* Appends the stopped thread's tail. A tail that may have holes is dropped, with a notice. */
 void hw_thread_copy_tail(struct hw_thread *hw, struct buffer *tail);
 
-/* As in struct recorder, and struct driver. */
+/* The functions below are the hooks of the same names in struct recorder and struct observer. */
 struct error *hw_recorder_start(const struct hw_kind *kind, struct thread *thread, uint64_t size)
 	MUST_CHECK;
 void hw_recorder_stop(struct thread *thread);

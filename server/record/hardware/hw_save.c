@@ -4,7 +4,8 @@
 
 #include "decoder/format/build_id.h"
 
-/* The chunk points into `id`. A mapping whose code cannot be had again gets no path. */
+/* Makes the dated CHUNK_MAP for a mapping. The chunk points into `id`. A mapping whose code cannot
+ * be read again gets no path. */
 static struct chunk dated_map(pid_t pid, const struct code_mapping *mapping, struct build_id *id)
 {
 	struct chunk chunk = {
@@ -48,9 +49,10 @@ void hw_save_piece(struct hw_trace *trace, struct bytes piece, address_t pc)
 	struct hw_thread *hw = CONTAINER_OF(trace, struct hw_thread, trace);
 	struct sink *sink = sink_of(hw->thread);
 	void *stream = thread_recording_of(hw->thread)->stream;
-	if (trace->after_loss) /* records of mappings were lost too */
+	if (trace->after_loss) /* records of mappings may have been lost too */
 		code_history_refresh(trace->code, space_maps_fd(hw->space));
-	/* The sink hears of no mapping that comes and goes between its looks. */
+	/* The sink reads the process's mappings only now and then, and would miss one that came and
+	 * went in between. So the dated mappings go with the history. */
 	vector_each(mapping, &trace->code->mappings) {
 		if (mapping->saved_for == hw->pid || (!mapping->inode && !mapping->replaces))
 			continue;
@@ -63,7 +65,8 @@ void hw_save_piece(struct hw_trace *trace, struct bytes piece, address_t pc)
 	sink->piece(sink, stream, &chunk);
 }
 
-/* PT decodes only from a PSB, and the one sure way to get one is a new event. */
+/* Sends all of a whole run's history so far, such that what follows decodes by itself. PT decodes
+ * only from a PSB, and the one sure way to get a PSB is a new event. */
 static void cut_whole_run(struct hw_thread *hw)
 {
 	struct thread *thread = hw->thread;
@@ -85,7 +88,8 @@ uint64_t hw_save_mark(struct thread *thread)
 	return ++hw->marks;
 }
 
-/* Marks are only counted, so this says no more than whether the start has been lost. */
+/* A hardware trace's marks are only a count, so the result is 1 if the start of the history has
+ * been lost, and otherwise 0. */
 uint64_t hw_save_oldest(struct thread *thread)
 {
 	struct hw_thread *hw = hw_thread_of(thread);
@@ -114,7 +118,8 @@ static void hold(struct hw_thread *hw)
 	hw_thread_reopen(hw);
 }
 
-/* Puts the held tail back in front. If the ring has wrapped since, the next read drops it. */
+/* Puts the latest held tail back in front of the trace. If the ring has wrapped since, the next
+ * read drops it. */
 static void release(struct hw_thread *hw)
 {
 	struct hw_trace *trace = &hw->trace;
@@ -139,7 +144,8 @@ void hw_save_hold(struct thread *thread, bool held)
 		release(hw);
 }
 
-/* A chunk's body has a limit, which only the largest of tails passes. The newest part counts. */
+/* Returns the newest part of a tail that fits in a chunk's body, which is all of it except for the
+ * very largest tails. Clears `start` if the tail is cut. */
 static struct bytes fitting(const struct buffer *bytes, address_t *start)
 {
 	size_t excess = bytes->size - MIN(bytes->size, CHUNK_MAX_BODY);
@@ -157,7 +163,7 @@ static void write_tail(const struct hw_thread *hw, struct trace_writer *writer,
 	trace_write(writer, &chunk);
 }
 
-/* The mappings of today are in every core. These are the ones that the history needs besides. */
+/* Writes the mappings that the history needs besides the present ones, which every core has. */
 static void write_former_code(struct hw_thread *hw, struct trace_writer *writer)
 {
 	struct code_history *code = hw->trace.code;
@@ -180,7 +186,8 @@ static bool is_first_recorded(const struct thread *thread)
 	return first == thread;
 }
 
-/* A trace can be parted only where it was held, so other marks stand for the nearest such place. */
+/* A hardware trace can be split only where it was held, so any other mark stands for the nearest
+ * such place. */
 void hw_save_write(struct thread *thread, struct trace_writer *writer, uint64_t from, uint64_t to)
 {
 	struct hw_thread *hw = hw_thread_of(thread);

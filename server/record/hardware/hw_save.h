@@ -3,9 +3,11 @@
 
 #include "server/record/hardware/hw_recorder.h"
 
+/* Passes a piece of a whole run to the recording's sink, after any dated mappings that the sink has
+ * not had. */
 hw_piece_fn hw_save_piece;
 
-/* As in struct recorder. */
+/* The functions below are the hooks of the same names in struct recorder. */
 uint64_t hw_save_mark(struct thread *thread);
 uint64_t hw_save_oldest(struct thread *thread);
 void hw_save_hold(struct thread *thread, bool held);

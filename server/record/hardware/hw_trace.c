@@ -45,7 +45,7 @@ void hw_trace_poll(struct hw_trace *trace)
 }
 
 /* PT's head and the last of BTS's records are published only as the thread leaves its CPU, and
- * ptrace can report a stop before that. Disabling the event forces it. */
+ * ptrace can report a stop before that. Disabling the event forces the kernel to publish them. */
 static void stop_and_drain(struct hw_trace *trace)
 {
 	perf_event_disable(&trace->event);

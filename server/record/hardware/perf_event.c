@@ -9,6 +9,7 @@
 
 #include "base/address.h"
 
+/* Adds the attributes that every event of ours has. */
 static void complete(struct perf_request *request)
 {
 	struct perf_event_attr *attr = &request->attr;
@@ -31,7 +32,8 @@ static void complete(struct perf_request *request)
 
 static struct error *map_rings(struct perf_event *event, const struct perf_request *request)
 {
-	/* perf_mmap: 1 + 2^n pages. Writable, so that the kernel respects data_tail. */
+	/* perf_mmap: the mapping is 1 + 2^n pages. It is writable so that the kernel respects
+	 * data_tail. */
 	void *page = mmap(NULL, PAGE_BYTES + request->data_size, PROT_READ | PROT_WRITE, MAP_SHARED,
 			  event->fd, 0);
 	if (page == MAP_FAILED)
@@ -42,7 +44,7 @@ static struct error *map_rings(struct perf_event *event, const struct perf_reque
 		return NULL;
 
 	/* perf_mmap: the AUX ring lies past the data, exactly where the first page says.
-	 * rb_alloc_aux: it overwrites itself if it is mapped read-only. */
+	 * rb_alloc_aux: the AUX ring overwrites itself if it is mapped read-only. */
 	event->page->aux_offset = PAGE_BYTES + request->data_size;
 	event->page->aux_size = request->aux_size;
 	void *aux = mmap(NULL, request->aux_size,
@@ -116,7 +118,8 @@ size_t perf_event_drain(struct perf_event *event, perf_record_fn *take, void *co
 	const uint8_t *ring = (const uint8_t *)event->page + PAGE_BYTES;
 	CLEANUP(buffer_deinit) struct buffer joined = {0};
 	while (tail < head) {
-		/* Sizes are multiples of eight, so a header never straddles the end. Records do. */
+		/* Sizes are multiples of eight, so a header never straddles the end. The rest of a
+		 * record may. */
 		size_t offset = tail & (event->data_size - 1);
 		const struct perf_event_header *record = (const void *)(ring + offset);
 		size_t size = record->size;

@@ -1,5 +1,6 @@
-/* One perf event on one thread, and its rings. The rules named here are those of Linux's
- * kernel/events/core.c and ring_buffer.c. */
+/* One perf event on one thread, and its rings. A comment in perf_event.c that starts with a
+ * function's name gives a rule of that function in Linux's kernel/events/core.c and ring_buffer.c.
+ */
 #pragma once
 
 #include <linux/perf_event.h>
@@ -11,12 +12,12 @@
 struct perf_request {
 	const char *feature; /* for messages */
 	struct perf_event_attr attr;
-	size_t data_size; /* both are powers of two, in bytes; there may be no AUX ring */
-	size_t aux_size;
+	size_t data_size; /* in bytes, and a power of two */
+	size_t aux_size;  /* likewise, or 0 for no AUX ring */
 	bool aux_overwrites;
 };
 
-/* A zeroed one is closed. */
+/* A zeroed event is closed. */
 struct perf_event {
 	int fd;
 	struct perf_event_mmap_page *page;
@@ -25,14 +26,15 @@ struct perf_event {
 	size_t aux_size;
 };
 
-/* Opens it disabled, for user space only, with a record for each executable mapping. Records end in
- * their time by CLOCK_MONOTONIC_RAW. A lack of locked memory is an error with the number ENOMEM. */
+/* Opens an event, which starts disabled. It is for user space only, with a record for each
+ * executable mapping. Records end in their time by CLOCK_MONOTONIC_RAW. A lack of locked memory is
+ * an error with the number ENOMEM. */
 struct error *perf_event_open(struct perf_event *event, const struct host_cpu *cpu,
 			      struct perf_request request, pid_t tid) MUST_CHECK;
 void perf_event_close(struct perf_event *event);
 
 void perf_event_enable(const struct perf_event *event);
-/* Returns once the kernel has published all that the CPU recorded. */
+/* Disables the event, and returns once the kernel has published all that the CPU recorded. */
 void perf_event_disable(const struct perf_event *event);
 
 typedef void perf_record_fn(void *context, const struct perf_event_header *record);
@@ -41,7 +43,7 @@ typedef void perf_record_fn(void *context, const struct perf_event_header *recor
 size_t perf_event_drain(struct perf_event *event, perf_record_fn *take, void *context);
 
 uint64_t perf_event_aux_head(const struct perf_event *event);
-/* Appends the AUX ring's bytes between two positions, at most a ring apart. */
+/* Appends the AUX ring's bytes between two positions, which are at most a ring apart. */
 void perf_event_copy_aux(const struct perf_event *event, uint64_t from, uint64_t to,
 			 struct buffer *bytes);
 /* Lets the kernel write over an AUX ring up to a position. */

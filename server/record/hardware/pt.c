@@ -1,8 +1,8 @@
-/* Intel PT through perf_event_open. The rules named here are those of Linux's
- * arch/x86/events/intel/pt.c and kernel/events/ring_buffer.c.
+/* Intel PT through perf_event_open. A comment that starts with a function's name gives a rule of
+ * that function in Linux's arch/x86/events/intel/pt.c and kernel/events/ring_buffer.c.
  *
  * A tail stays in a ring that overwrites itself, until it is read. A whole run goes through a ring
- * that the kernel stops at the end of, and that we must keep draining. */
+ * that we must keep draining, because the kernel stops tracing when it is full. */
 #include <stdio.h>
 
 #include "base/reader.h"
@@ -13,7 +13,7 @@
 #define PIECE_BYTES (1 << 20)
 /* An MTC every 2^6 ticks of the crystal clock is one every 2 or 3 microseconds. */
 #define WANTED_MTC_PERIOD 6
-/* More zeros in a row than a CPU pads with. */
+/* A CPU never pads with this many zeros in a row. */
 #define UNWRITTEN_BYTES 256
 
 static char *pmu_file(const char *folder, const char *name)
@@ -29,8 +29,9 @@ static uint64_t capability(const char *name)
 	return text ? strtoull(text, NULL, 16) : 0;
 }
 
-/* A format is "config:BIT" or "config:LOW-HIGH". It is there whether or not the CPU has the
- * feature. Returns false if the kernel does not know the field. */
+/* Sets a field of the event's configuration. The field's file in format/ holds "config:BIT" or
+ * "config:LOW-HIGH", and is there whether or not the CPU has the feature. Returns false if the
+ * kernel does not know the field. */
 static bool set_field(struct perf_event_attr *attr, const char *name, uint64_t value)
 {
 	static const char prefix[] = "config:";
@@ -102,7 +103,7 @@ static void take_aux_up_to(struct hw_trace *trace, uint64_t position)
 	trace->aux_tail = position;
 }
 
-/* Ends the piece at a position after which trace is missing. The next starts at a PSB. */
+/* Ends the piece at a position after which trace is missing. The next piece starts at a PSB. */
 static void lose_after(struct hw_trace *trace, uint64_t position)
 {
 	take_aux_up_to(trace, position);
@@ -138,7 +139,7 @@ static void take_record(void *context, const struct perf_event_header *record)
 		take_aux_record(trace, record);
 }
 
-/* The largest record without a path, after a PERF_RECORD_LOST. */
+/* This is room for the largest record without a path, and for a PERF_RECORD_LOST before it. */
 #define AUX_RECORD_ROOM 128
 
 static void drain_whole_run(struct hw_trace *trace, bool stopped)
@@ -178,8 +179,8 @@ static void drain(struct hw_trace *trace, bool stopped)
 		perf_event_drain(&trace->event, take_record, trace);
 }
 
-/* pt_update_head: in a ring that overwrites, the head is an offset with no count of laps. But the
- * ring starts as zeros. */
+/* pt_update_head: in a ring that overwrites, the head is an offset with no count of laps. The ring
+ * starts as zeros, though, so data past the head shows that it has wrapped. */
 static bool has_wrapped(const struct perf_event *event, size_t head)
 {
 	if (event->aux_size - head < UNWRITTEN_BYTES)
@@ -197,8 +198,7 @@ static void copy_tail(struct hw_trace *trace, struct buffer *tail)
 	size_t head = perf_event_aux_head(event) & (event->aux_size - 1);
 	bool wrapped = !trace->sink && has_wrapped(event, head);
 	if (wrapped)
-		buffer_deinit(
-			&trace->bytes); /* from an earlier ring, and no longer joined to this */
+		buffer_deinit(&trace->bytes); /* an earlier ring's, no longer joined to this one */
 	buffer_append(tail, trace->bytes.data, trace->bytes.size);
 	if (!trace->sink)
 		perf_event_copy_aux(event, wrapped ? head : 0,

@@ -16,7 +16,8 @@ static size_t read_program(void *context, address_t address, void *bytes, size_t
 	return process_read(context, address, bytes, size);
 }
 
-/* GDB decodes against memory as it is now, and cannot tell if that is not what ran. */
+/* Returns whether the history ran only code that is still in memory. GDB decodes raw PT against
+ * memory as it is now, and cannot tell if that is not what ran. */
 static bool ran_only_present_code(const struct hw_thread *hw, struct hardware_piece piece,
 				  struct code_source *source)
 {

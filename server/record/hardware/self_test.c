@@ -1,10 +1,13 @@
+/* hw_self_test: records a short loop in this thread, and checks the decoded branches against the
+ * loop's labels. */
 #include <fcntl.h>
 
 #include "server/record/hardware/hw_trace.h"
 
 #define LAPS 3
 
-/* Each lap has a branch of every kind, and each has a label. */
+/* Each lap of known_path makes a call, a return, an indirect jump and a conditional jump. Each of
+ * those has a label. */
 __asm__(".pushsection .text\n"
 	".irp name, known_path, known_call, known_indirect, known_loop, known_return\n"
 	".globl \\name; .hidden \\name\n"

@@ -4,10 +4,11 @@
 #include "server/record/history_range.h"
 #include "server/save/chunks.h"
 
-/* For each process. History from before the oldest that is remembered is not saved. */
+/* A process remembers at most this many unmappings. History from before the latest one to be
+ * forgotten is not saved. */
 #define MAX_UNMAPPINGS 4096
 
-/* Code that has been unmapped. */
+/* An unmapping records code that has gone, and how far each thread's history had got by then. */
 struct unmapping {
 	code_maps code;
 	struct range range;
@@ -18,15 +19,15 @@ struct tracked_process {
 	size_t threads;
 	enum process_origin origin;
 	VECTOR(struct unmapping) unmappings;
-	struct map forgotten;      /* the marks of the latest departure to be forgotten */
+	struct map forgotten;      /* the marks of the latest unmapping to be forgotten */
 	struct unwinder *unwinder; /* while an attach goes through the threads */
 };
 
 struct tracked_thread {
 	struct tracked_process *process;
-	uint64_t serial; /* unlike its id, it is never used again */
+	uint64_t serial; /* unlike a tid, never used again */
 	uint64_t start_time;
-	struct backtrace stack; /* where its history starts */
+	struct backtrace stack; /* the calls that were open where its history starts */
 };
 
 struct core_trace {
@@ -38,7 +39,8 @@ struct core_trace {
 	void *extra_chunks_context;
 };
 
-/* A snapshot may be taken of a whole run, whose threads are another sink's. */
+/* Returns NULL for a thread that is not tracked here. A snapshot may be taken during a whole run,
+ * whose threads belong to another sink. */
 static struct tracked_thread *tracked_of(struct thread *thread)
 {
 	return recording_is_whole(thread) ? NULL : *recording_sink_data(thread);
@@ -230,7 +232,8 @@ static void write_threads(const struct core_trace_writing *out, const struct map
 	}
 }
 
-/* Each thread's history between two sets of marks; with `to` NULL, up to the scene. */
+/* Writes each thread's history between two sets of marks. With `to` NULL, the history runs up to
+ * the snapshot. */
 static void write_histories(const struct core_trace_writing *out, const struct map *from,
 			    const struct map *to)
 {

@@ -8,9 +8,10 @@
 
 #include "server/save/core/notes.h"
 
-/* Copied at a time: few enough to stay in the cache between the read and the write. */
+/* Memory is copied this many pages at a time, which are few enough to stay in the CPU's cache
+ * between the read and the write. */
 #define BATCH_PAGES 128
-/* Looked up in /proc/PID/pagemap at a time. */
+/* This many pages are looked up in /proc/PID/pagemap at a time. */
 #define PAGEMAP_PAGES 16384
 #define PAGE_PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
 
@@ -23,8 +24,8 @@ struct core_dump {
 	int pagemap;       /* or -1 */
 	uint64_t position; /* in the file */
 	uint64_t written;
-	address_t sentinel; /* can be read for as long as the process has its memory; or 0 */
-	bool lost;
+	address_t sentinel; /* readable for as long as the process has its memory; or 0 */
+	bool lost;          /* the process has lost its memory */
 	uint8_t batch[BATCH_PAGES * PAGE_BYTES];
 	uint64_t page_entries[PAGEMAP_PAGES];
 };
@@ -64,8 +65,8 @@ static bool has_memory(struct core_dump *dump)
 	return !dump->lost;
 }
 
-/* The OOM killer takes private memory away from the lowest address up. A page may also be one that
- * can never be read, as a guard page is. */
+/* Chooses the lowest private page that can be read, because the OOM killer takes private memory
+ * away from the lowest address up. Some pages, such as guard pages, can never be read. */
 static void choose_sentinel(struct core_dump *dump, const struct core_regions *regions)
 {
 	dump->lost = !regions->all.count;
@@ -80,7 +81,8 @@ static void choose_sentinel(struct core_dump *dump, const struct core_regions *r
 	}
 }
 
-/* process_vm_readv is the faster, but it shows breakpoints and minds the pages' protection. */
+/* Reads memory into dump->batch. process_vm_readv is faster than process_read, but it shows
+ * breakpoints and obeys the pages' protection. */
 static void fetch(struct core_dump *dump, const struct mapping *mapping, address_t address,
 		  size_t size)
 {

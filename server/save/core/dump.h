@@ -10,6 +10,6 @@ struct dump_result {
 	bool cut; /* the process was killed meanwhile, and the file ends where its memory went */
 };
 
-/* `fd` is an empty file, or something that cannot seek. */
+/* Writes the core to `fd`, which is an empty file or something that cannot seek. */
 struct error *dump_write(int fd, const struct snapshot *snapshot, struct bytes trace,
 			 struct dump_result *result) MUST_CHECK;

@@ -5,7 +5,7 @@
 
 #include "server/save/chunks.h"
 
-/* Fields of /proc/TID/stat, numbered as in proc(5). */
+/* These are the fields of /proc/TID/stat, numbered as in proc(5). */
 enum {
 	STAT_PARENT = 4,
 	STAT_GROUP = 5,
@@ -131,6 +131,8 @@ static void append_files(struct buffer *notes, const struct core_regions *region
 	append_note(notes, NT_FILE, table.data, table.size);
 }
 
+/* Appends the notes about the whole process, which the kernel puts after the first thread's
+ * NT_PRSTATUS. */
 static void append_shared(struct buffer *notes, const struct snapshot *snapshot,
 			  const struct core_regions *regions)
 {

@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <elf.h>
 
-/* The bits of /proc/PID/coredump_filter. */
+/* These are the bits of /proc/PID/coredump_filter. */
 enum {
 	ANONYMOUS_PRIVATE = 1 << 0,
 	ANONYMOUS_SHARED = 1 << 1,
@@ -15,9 +15,9 @@ enum {
 	DEFAULT_FILTER = ANONYMOUS_PRIVATE | ANONYMOUS_SHARED | ELF_HEADERS | HUGE_PRIVATE,
 };
 
-/* What smaps adds to a line of maps. */
+/* The details are what /proc/PID/smaps says of a mapping beyond its line in maps. */
 struct smaps_details {
-	bool written; /* it has pages of its own */
+	bool written; /* the mapping has pages of its own */
 	bool excluded;
 	bool huge;
 };

@@ -16,7 +16,7 @@ static struct error *write_core(struct saved_core *saved, const struct snapshot 
 	CLEANUP(staged_file_close) struct staged_file file;
 	TRY(output_begin(output, &file));
 	TRY(dump_write(file.fd, snapshot, bytes_of(&saved->trace), &saved->file));
-	/* A network file system may say only now that it is full. */
+	/* A network file system may report that it is full only when a descriptor is closed. */
 	int copy = dup(file.fd);
 	if (copy >= 0 && close(copy) < 0)
 		return error_errno(errno, "a write failed");
@@ -49,7 +49,8 @@ void saved_core_deinit(struct saved_core *saved)
 	free(saved->path);
 }
 
-/* The core itself is the better source, since it has the registers and the memory. */
+/* Opens the core, which has the registers and the memory, or else the trace that was meant for
+ * it. */
 static struct error *open_saved(const struct saved_core *saved, struct trace **trace)
 {
 	struct stat status;
@@ -59,7 +60,8 @@ static struct error *open_saved(const struct saved_core *saved, struct trace **t
 	return trace_open_memory("the history", saved->trace.data, saved->trace.size, trace);
 }
 
-/* The root through which to find the files of a process in a container; otherwise NULL. */
+/* Returns the root through which to find the files of a process in a container, or NULL if its root
+ * is ours. */
 static char *foreign_root(pid_t tid)
 {
 	char *root = xasprintf("/proc/%d/root", tid);

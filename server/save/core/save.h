@@ -5,17 +5,17 @@
 #include "server/save/core/dump.h"
 #include "server/save/output.h"
 
-/* A zeroed one is empty. */
+/* A saved_core is the result of save_core. A zeroed one is empty. */
 struct saved_core {
-	struct buffer trace; /* there even if the core could not be written */
-	char *path;          /* NULL unless it was */
+	struct buffer trace; /* present even if the core could not be written */
+	char *path;          /* NULL unless the core was written */
 	struct dump_result file;
 };
 
 struct error *save_core(struct saved_core *saved, struct core_trace *core_trace,
 			const struct recording *recording, const struct snapshot *snapshot,
 			struct output *output) MUST_CHECK;
-/* What the core lacks, as words to follow its size; or "". */
+/* Returns what the core lacks, as words to follow its size in a message, or "". */
 const char *saved_core_lack(const struct saved_core *saved, const struct snapshot *snapshot);
 void saved_core_deinit(struct saved_core *saved);
 

@@ -3,25 +3,26 @@
 
 #include "server/process/tracer.h"
 
-/* How a thread stood at an earlier time. */
+/* A thread_past says how a thread stood at an earlier time. */
 struct thread_past {
 	struct user_regs_struct registers;
 	struct buffer xstate;
-	uint64_t mark; /* of its history; see tail.h */
+	uint64_t mark; /* the end of its history then; see history_range.h */
 	uint64_t time;
 };
 
 struct snapshot {
-	struct thread *thread;          /* the one that it is about, which is saved first */
+	struct thread *thread;          /* the thread of interest, which is saved first */
 	const char *reason;             /* in words */
-	const siginfo_t *signal;        /* that the thread took, or NULL */
+	const siginfo_t *signal;        /* the signal that the thread took, or NULL */
 	const struct thread_past *past; /* to save in place of the thread's present, or NULL */
-	bool ends;                      /* the process does, with wait status `status` */
+	bool ends;                      /* the process is ending, with wait status `status` */
 	int status;
 	bool without_memory;
 };
 
-/* The scene's own thread, and then the others of its process. Pass NULL for the first. */
+/* Iterates over the snapshot's own thread and then the other threads of its process. Pass NULL for
+ * the first. */
 static inline struct thread *snapshot_next_thread(const struct snapshot *snapshot,
 						  const struct thread *previous)
 {

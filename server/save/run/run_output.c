@@ -3,13 +3,14 @@
 #include <pthread.h>
 #include <signal.h>
 
-/* Of history that waits for the sieve. The program's stops wait while that much goes through. */
+/* A batch is full at this many bytes of history. The tracer handles no stops while it filters a
+ * batch, so the size bounds how long the program waits. */
 #define BATCH_BYTES (UINT64_C(4) << 20)
 
 struct run_output {
 	pthread_mutex_t lock;
 	struct trace_writer *file;
-	struct stream_set set; /* over `file`, or over `batch` */
+	struct stream_set set; /* writes to `file`, or with a filter to `batch` */
 	VECTOR(struct thread_stream *) streams;
 	bool muted;
 
@@ -65,15 +66,16 @@ int run_output_failure(struct run_output *output)
 	return trace_writer_failure(output->file);
 }
 
-/* Waiting for the tracer's thread is safe only while that is in the sieve: anywhere else it may
- * need a lock that the caller holds. */
+/* Counts history towards the batch, and waits if the batch is full while the previous one is being
+ * filtered. Waiting for the tracer's thread is safe only while that thread is in the filter:
+ * anywhere else it may need a lock that the caller holds. */
 static void count_for_filter(struct run_output *output, size_t size)
 {
 	while (output->filtering && output->batch_bytes >= BATCH_BYTES)
 		pthread_cond_wait(&output->filtered, &output->lock);
 	output->batch_bytes += output->filter ? size : 0;
 	if (output->batch_bytes >= BATCH_BYTES && !output->filtering)
-		kill(getpid(), SIGCHLD); /* which wakes the tracer */
+		kill(getpid(), SIGCHLD); /* wakes the tracer */
 }
 
 void run_output_words(struct run_output *output, struct thread_stream *stream,
@@ -195,7 +197,7 @@ void run_output_exec_stream(struct run_output *output, struct thread_stream *str
 	run_output_filter_batch(output);
 	WITH_LOCKED(output);
 	thread_stream_exec(stream);
-	if (output->filter) /* it hears of the exec from the CHUNK_PROCESS */
+	if (output->filter) /* the filter hears of the exec from the CHUNK_PROCESS */
 		stream->held.count = 0;
 }
 

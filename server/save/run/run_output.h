@@ -1,8 +1,8 @@
-/* The way out for a whole run: it takes history from any thread of ours, and descriptions from the
- * tracer's, and keeps them in the order that the format needs.
+/* The output of a whole run. It takes history from any thread of ours, and descriptions (all the
+ * other chunks) from the tracer's thread, and keeps them in the order that the format needs.
  *
- * With a filter, history gathers in memory as a small trace of its own, which the tracer's thread
- * then puts through the sieve. */
+ * With a record filter, history gathers in memory as a batch, which is a small trace of its own.
+ * The tracer's thread then puts the batch through the filter. */
 #pragma once
 
 #include "decoder/calls/record_filter.h"
@@ -11,34 +11,40 @@
 
 struct run_output;
 
-/* `filter` may be NULL. The first description is to be a CHUNK_RECORDING. */
+/* `rules` are those of the record filter, or NULL to keep everything. The first description must be
+ * a CHUNK_RECORDING. The caller keeps `fd`. */
 struct run_output *run_output_create(int fd, const struct record_filter_rules *rules);
-/* Completes the file, and frees the spool. */
+/* Completes the file, and frees the output. */
 struct error *run_output_finish(struct run_output *output) MUST_CHECK;
-/* The errno with which writing has failed, or 0. */
+/* Returns the errno with which writing has failed, or 0. */
 int run_output_failure(struct run_output *output);
 
-/* These may come from any thread, and wait while the output is behind. */
+/* The next three functions implement the hooks of the same names in struct sink. They may be called
+ * on any thread, and wait while the output is behind. */
 void run_output_words(struct run_output *output, struct thread_stream *stream,
 		      const struct path_table *table, const uint32_t *words, size_t count);
 void run_output_sweeping(struct run_output *output, const struct path_table *table);
 void run_output_piece(struct run_output *output, const struct chunk *chunk);
 
-/* The rest are for the tracer's thread. */
+/* The functions below may be called only on the tracer's thread. */
+/* Returns the sink that takes descriptions. */
 struct chunk_sink run_output_descriptions(struct run_output *output);
-/* While muted, history is dropped. Every strand must have been sealed and flushed. */
+/* While the output is muted, history is dropped. Every stream must have been sealed and flushed
+ * before muting. */
 void run_output_mute(struct run_output *output, bool muted);
+/* Opens a stream for a thread's history. The output owns it until run_output_close_stream. */
 struct thread_stream *run_output_open_stream(struct run_output *output, pid_t tid);
-/* Whether it has had words since it was last flushed. */
+/* Returns whether the stream has had words since it was last flushed. */
 bool run_output_has_pending(struct run_output *output, const struct thread_stream *stream);
-/* These put the history so far before any description that follows; the first, once it is sifted.
- */
+/* Puts the stream's history so far before any description that follows. With a filter, that holds
+ * only after the next run_output_filter_batch. */
 void run_output_flush_stream(struct run_output *output, struct thread_stream *stream);
+/* Writes out the history of the old program, and starts the new program's with an exec. */
 void run_output_exec_stream(struct run_output *output, struct thread_stream *stream);
+/* Writes out the rest of the stream's history, and frees the stream. */
 void run_output_close_stream(struct run_output *output, struct thread_stream *stream);
-/* Whether so much waits for the sieve that run_output_filter_batch should not wait for its usual
- * time. */
+/* Returns whether the batch is so large that run_output_filter_batch should be called at once. */
 bool run_output_is_full(struct run_output *output);
-/* Filters all that has gathered, which must be described by now. Without a filter it does nothing.
- */
+/* Puts the batch through the filter. All the code that it ran must have been described. Without a
+ * filter this does nothing. */
 void run_output_filter_batch(struct run_output *output);

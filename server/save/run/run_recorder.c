@@ -145,7 +145,8 @@ static void catch_up(const struct run_recorder *run, bool flush)
 	}
 }
 
-/* The sieve needs names for all the history that it is given, whichever process made it. */
+/* Describes the code of every process, because the record filter needs names for all the history in
+ * a batch, whichever process made it. */
 static void describe_for_filter(const struct run_recorder *run)
 {
 	if (run->options.filter)
@@ -190,7 +191,9 @@ static struct run_process *add_process(struct run_recorder *run, struct process 
 	return entry;
 }
 
-/* The child of a fork goes on in its parent's calls. One of vfork is about to exec. */
+/* Returns whether a thread's history starts inside calls that it does not show. That is so for a
+ * thread that was attached to, and for the child of a fork. The child of a vfork is about to exec,
+ * and does not count. */
 static bool has_open_calls(struct thread *thread, struct thread *parent)
 {
 	if (!parent)
@@ -252,7 +255,7 @@ static void on_executed(struct recording_observer *observer, struct thread *thre
 	struct run_recorder *run = CONTAINER_OF(observer, struct run_recorder, sink.observer);
 	struct run_thread *entry = entry_of(thread);
 	bool same = entry->tid == thread_tid(thread);
-	*recording_sink_data(thread) = NULL; /* its maps are the new program's already */
+	*recording_sink_data(thread) = NULL; /* the old history's code is no longer mapped */
 	describe_for_filter(run);
 	*recording_sink_data(thread) = entry;
 	if (same) {
@@ -393,7 +396,8 @@ void run_recorder_begin(struct run_recorder *run, struct tracer *tracer,
 					 .stamp_cost = stamps ? measure_stamp_cost() : 0});
 }
 
-/* Views put a thread that took a signal first, so a child's SIGPIPE or SIGTERM is not told of. */
+/* Views put a thread that took a signal first. So for any process but the first, a signal that
+ * dumps no core, such as SIGPIPE or SIGTERM, is left out. */
 static void write_fatal_signal(const struct run_recorder *run, const struct run_process *entry,
 			       int number)
 {

@@ -2,7 +2,8 @@
 
 #include "decoder/flow/block_log_record.h"
 
-/* A storm of signals makes records and no path. */
+/* At most this many words are held back. A storm of signals makes records without end, and enters
+ * no path. */
 #define MAX_HELD_WORDS 4096
 
 static struct shared_paths *find_paths(const struct stream_set *set, const struct path_table *table)
@@ -56,7 +57,7 @@ void thread_stream_write_held(struct thread_stream *stream, const struct path_ta
 		write_held(stream, table, 0);
 }
 
-/* The pc of the seal with which the held words end, or 0. */
+/* Returns the pc of the seal with which the held words end, or 0. */
 static address_t sealed_at(const struct thread_stream *stream)
 {
 	size_t count = stream->held.count;

@@ -7,44 +7,48 @@
 
 #include "decoder/format/block_writer.h"
 
+/* The streams whose logs name one path table share one path writer. */
 struct shared_paths {
 	const struct path_table *table;
 	struct path_writer *writer;
 	size_t users;
 };
 
-/* What the strands of one trace share. */
+/* A stream_set holds what the streams of one trace share. */
 struct stream_set {
 	struct trace_writer *writer;
 	VECTOR(struct shared_paths) tables;
 };
 
-/* Set the first two fields, and zero the rest. */
+/* To make a stream, set `set` and `tid` and zero the other fields. */
 struct thread_stream {
 	struct stream_set *set;
 	pid_t tid;
-	const struct path_table *table; /* that `blocks` was opened with */
+	const struct path_table *table; /* the table that `blocks` was opened with */
 	struct block_writer *blocks;
 	VECTOR(uint32_t) held;
-	address_t pc;         /* to which the words given to `blocks` lead; 0 if unknown */
-	bool pending;         /* some have been given since the last piece */
+	address_t pc;         /* where the words given to `blocks` lead; 0 if unknown */
+	bool pending;         /* `blocks` has had words since the last piece */
 	address_t after_call; /* if not 0, the next path is a system call that leads here */
 };
 
-/* The table's ids are about to change meaning; call thread_stream_write_held for its strands first.
- */
+/* Call this when the table's ids are about to change meaning, after thread_stream_write_held for
+ * each stream that uses the table. */
 void stream_set_forget_ids(struct stream_set *set, const struct path_table *table);
 
-/* Needs the table's lock, as thread_stream_write_held does. */
+/* Takes the next words of the thread's log. The caller must hold the table's lock. */
 void thread_stream_append(struct thread_stream *stream, const struct path_table *table,
 			  const uint32_t *words, size_t count);
+/* Passes on the words that are held back, while their ids are still valid. The caller must hold the
+ * table's lock. */
 void thread_stream_write_held(struct thread_stream *stream, const struct path_table *table);
 /* Ends a piece, if there is anything to put in it. */
 void thread_stream_flush(struct thread_stream *stream);
-/* The same, and lets go of the trace writer. More words may follow, for the loom's next one. */
+/* Ends a piece, and stops using the set's trace writer. More words may follow, and go to the writer
+ * that the set has by then. */
 void thread_stream_close(struct thread_stream *stream);
 /* Closes the old program's history, and starts the new one's with an exec. */
 void thread_stream_exec(struct thread_stream *stream);
-/* Words have been dropped since the last seal. */
+/* Adds a gap, to say that words have been dropped since the last seal. */
 void thread_stream_gap(struct thread_stream *stream);
 void thread_stream_deinit(struct thread_stream *stream);
