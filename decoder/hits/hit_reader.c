@@ -132,8 +132,7 @@ static void advance_first(struct hit_reader *reader)
 	sift_down(reader, 0);
 }
 
-/* A cursor is not read until its time has come, so threads that have come and gone take no memory.
- */
+/* A cursor is not read until its time comes, so threads that have come and gone take no memory. */
 const struct hit *hit_reader_peek(struct hit_reader *reader)
 {
 	while (reader->heap.count && !reader->heap.items[0].raw)

@@ -20,6 +20,23 @@ void process_read_program(const struct process *process, struct buffer *path)
 	path->size += MAX(size, 0);
 }
 
+enum process_origin process_origin_of(const struct process *process, const struct thread *parent)
+{
+	if (parent)
+		return PROCESS_FORKED;
+	return process_was_attached(process) ? PROCESS_ATTACHED : PROCESS_LAUNCHED;
+}
+
+struct backtrace thread_unwind_at_start(struct thread *thread, struct unwinder **unwinder)
+{
+	if (!*unwinder)
+		*unwinder = unwinder_create(thread_process(thread));
+	struct backtrace stack = unwinder_read(*unwinder, thread);
+	if (!process_next_thread(thread_process(thread), thread))
+		unwinder_destroy(unwinder);
+	return stack;
+}
+
 static void write_chunk(void *writer, const struct chunk *chunk)
 {
 	trace_write(writer, chunk);
@@ -98,12 +115,8 @@ void chunk_for_unmapping(struct chunk_sink sink, pid_t pid, struct range range)
 
 void chunk_for_signal(struct chunk_sink sink, pid_t tid, const siginfo_t *info, uint64_t time)
 {
-	struct chunk_signal signal = {tid, time, info->si_signo, info->si_code};
-	if (info->si_code > 0)
-		signal.address = (uintptr_t)info->si_addr;
-	else
-		signal.sender = info->si_pid;
-	chunk_sink_take(sink, &(struct chunk){CHUNK_SIGNAL, .signal = signal});
+	chunk_sink_take(sink,
+			&(struct chunk){CHUNK_SIGNAL, .signal = chunk_signal_of(tid, time, info)});
 }
 
 void chunk_for_stack(struct chunk_sink sink, pid_t tid, const struct backtrace *stack)

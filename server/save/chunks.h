@@ -15,6 +15,12 @@ struct thread_name thread_read_name(pid_t tid);
 /* Appends the path of the process's executable, or nothing if that cannot be had. */
 void process_read_program(const struct process *process, struct buffer *path);
 
+/* Returns how a process came to be recorded. `parent` made its first thread, or is NULL. */
+enum process_origin process_origin_of(const struct process *process, const struct thread *parent);
+/* Unwinds a thread whose history is about to start. An attach starts a process's threads in turn,
+ * so they share `*unwinder`, which is made for the first of them and destroyed after the last. */
+struct backtrace thread_unwind_at_start(struct thread *thread, struct unwinder **unwinder);
+
 /* A chunk_sink is where chunks go. `take` borrows the chunk only for the call. */
 struct chunk_sink {
 	void (*take)(void *context, const struct chunk *chunk);

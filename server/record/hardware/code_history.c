@@ -81,10 +81,7 @@ void code_history_add(struct code_history *history, struct code_mapping mapping)
 
 	mapping.replaces = before != NULL;
 	mapping.path = mapping.path ? xstrdup(mapping.path) : NULL;
-	vector_reserve(mappings, 1);
-	memmove(mappings->items + index + 1, mappings->items + index,
-		(mappings->count++ - index) * sizeof(mapping));
-	mappings->items[index] = mapping;
+	vector_insert(mappings, index, mapping);
 	if (mappings->count > MAX_MAPPINGS)
 		drop_oldest_replaced(mappings);
 }
@@ -182,8 +179,7 @@ static bool find_code(struct code_source *source, address_t address, uint64_t ti
 	const struct code_mapping *present =
 		last_over(&history->present, history->present.count, range_sized(address, 1));
 	if (present && same_contents(present, found) && region->until == UINT64_MAX) {
-		region->range.begin = MAX(region->range.begin, present->range.begin);
-		region->range.end = MIN(region->range.end, present->range.end);
+		region->range = range_intersection(region->range, present->range);
 		region->mapping = NULL;
 	}
 	return !region->mapping || code_mapping_file_is_intact(found);

@@ -153,8 +153,7 @@ static void announce_limit(struct hw_recorder *recorder)
 		return;
 	recorder->limit_announced = recorder->ring_limit;
 	notice("locked memory is short, so each thread's trace buffer is now at most %zu KiB; "
-	       "raise "
-	       "'ulimit -l' for more",
+	       "raise 'ulimit -l' for more",
 	       recorder->ring_limit >> 10);
 }
 

@@ -1,23 +1,14 @@
 #include "server/record/hardware/hw_trace.h"
 
-#include <sys/mman.h>
-
 #include "base/clock.h"
 #include "base/reader.h"
-
-static uint64_t raw_nanoseconds(void)
-{
-	struct timespec now;
-	clock_gettime(CLOCK_MONOTONIC_RAW, &now);
-	return (uint64_t)now.tv_sec * NANOSECONDS_PER_SECOND + (uint64_t)now.tv_nsec;
-}
 
 struct error *hw_setup_init(struct hw_setup *setup, const struct hw_kind *kind)
 {
 	*setup = (struct hw_setup){.kind = kind};
 	TRY(host_cpu_read(&setup->cpu));
 	TRY(kind->configure(setup));
-	setup->first_nanoseconds = raw_nanoseconds();
+	setup->first_nanoseconds = clock_read(CLOCK_MONOTONIC_RAW);
 	setup->first_tsc = trace_now();
 	return NULL;
 }
@@ -103,7 +94,7 @@ void hw_trace_send(struct hw_trace *trace, size_t size, address_t pc)
 uint64_t hw_trace_tsc(const struct hw_trace *trace, uint64_t nanoseconds)
 {
 	const struct hw_setup *setup = trace->setup;
-	uint64_t now = raw_nanoseconds(), tsc = trace_now();
+	uint64_t now = clock_read(CLOCK_MONOTONIC_RAW), tsc = trace_now();
 	uint64_t age = now - MIN(nanoseconds, now), span = MAX(now - setup->first_nanoseconds, 1);
 	return tsc - (uint64_t)((unsigned __int128)age * (tsc - setup->first_tsc) / span);
 }
@@ -127,7 +118,7 @@ void hw_trace_take_mapping(struct hw_trace *trace, const struct perf_event_heade
 	mapping.path = (char *)(strcmp(path, "//anon") == 0 ? "" : path);
 
 	mapping.seen = hw_trace_tsc(trace, made);
-	uint64_t now = raw_nanoseconds();
+	uint64_t now = clock_read(CLOCK_MONOTONIC_RAW);
 	mapping.seen_date = time(NULL) - (time_t)((now - MIN(made, now)) / NANOSECONDS_PER_SECOND);
 	code_history_add(trace->code, mapping);
 }

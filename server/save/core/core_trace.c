@@ -62,35 +62,22 @@ static void forget_unmappings(struct tracked_process *tracked)
 	map_deinit(&tracked->forgotten);
 }
 
-static struct backtrace unwind_attached(struct tracked_process *tracked, struct thread *thread)
-{
-	if (!tracked->unwinder)
-		tracked->unwinder = unwinder_create(thread_process(thread));
-	struct backtrace stack = unwinder_read(tracked->unwinder, thread);
-	if (!process_next_thread(thread_process(thread), thread))
-		unwinder_destroy(&tracked->unwinder);
-	return stack;
-}
-
 static void on_started(struct recording_observer *observer, struct thread *thread,
 		       struct thread *parent)
 {
 	struct core_trace *core_trace = CONTAINER_OF(observer, struct core_trace, sink.observer);
 	struct process *process = thread_process(thread);
 	pid_t pid = process_pid(process);
-	bool attached = !parent && process_was_attached(process);
 	struct tracked_process *tracked = (void *)(uintptr_t)map_get(&core_trace->processes, pid);
 	if (!tracked) {
 		tracked = xcalloc(1, sizeof(*tracked));
-		tracked->origin = parent     ? PROCESS_FORKED
-				  : attached ? PROCESS_ATTACHED
-					     : PROCESS_LAUNCHED;
+		tracked->origin = process_origin_of(process, parent);
 		map_put(&core_trace->processes, pid, (uintptr_t)tracked);
 	}
 	tracked->threads++;
 	struct tracked_thread own = {tracked, ++core_trace->serials, trace_now()};
-	if (attached)
-		own.stack = unwind_attached(tracked, thread);
+	if (!parent && process_was_attached(process))
+		own.stack = thread_unwind_at_start(thread, &tracked->unwinder);
 	*recording_sink_data(thread) = xmemdup(&own, sizeof(own));
 }
 

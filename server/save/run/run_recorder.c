@@ -171,7 +171,7 @@ static void end_as_detached(struct run_recorder *run, struct run_process *entry)
 }
 
 static struct run_process *add_process(struct run_recorder *run, struct process *process,
-				       bool forked)
+				       const struct thread *parent)
 {
 	pid_t pid = process_pid(process);
 	struct run_process *entry = find_process(run, pid);
@@ -184,9 +184,7 @@ static struct run_process *add_process(struct run_recorder *run, struct process 
 	map_put(&run->processes, pid, (uintptr_t)entry);
 	if (!run->first)
 		run->first = pid;
-	enum process_origin origin =
-		process_was_attached(process) ? PROCESS_ATTACHED : PROCESS_LAUNCHED;
-	chunk_for_process(run->chunks, process, forked ? PROCESS_FORKED : origin, trace_now());
+	chunk_for_process(run->chunks, process, process_origin_of(process, parent), trace_now());
 	describe_new_code(run, entry, process);
 	return entry;
 }
@@ -198,19 +196,8 @@ static bool has_open_calls(struct thread *thread, struct thread *parent)
 {
 	if (!parent)
 		return process_was_attached(thread_process(thread));
-	const struct user_regs_struct *elder = thread_registers(parent);
-	return elder->orig_rax != SYS_vfork && elder->rsp == thread_registers(thread)->rsp;
-}
-
-static void write_stack(const struct run_recorder *run, struct run_process *entry,
-			struct thread *thread)
-{
-	if (!entry->unwinder)
-		entry->unwinder = unwinder_create(thread_process(thread));
-	CLEANUP(backtrace_deinit) struct backtrace stack = unwinder_read(entry->unwinder, thread);
-	chunk_for_stack(run->chunks, thread_tid(thread), &stack);
-	if (!process_next_thread(thread_process(thread), thread))
-		unwinder_destroy(&entry->unwinder);
+	const struct user_regs_struct *at_fork = thread_registers(parent);
+	return at_fork->orig_rax != SYS_vfork && at_fork->rsp == thread_registers(thread)->rsp;
 }
 
 static void open_thread(const struct run_recorder *run, struct run_thread *entry, pid_t tid)
@@ -230,8 +217,11 @@ static void on_started(struct recording_observer *observer, struct thread *threa
 	entry->process->threads++;
 	open_thread(run, entry, thread_tid(thread));
 	*recording_sink_data(thread) = entry;
-	if (has_open_calls(thread, parent))
-		write_stack(run, entry->process, thread);
+	if (!has_open_calls(thread, parent))
+		return;
+	CLEANUP(backtrace_deinit)
+	struct backtrace stack = thread_unwind_at_start(thread, &entry->process->unwinder);
+	chunk_for_stack(run->chunks, thread_tid(thread), &stack);
 }
 
 static void on_ending(struct recording_observer *observer, struct thread *thread)

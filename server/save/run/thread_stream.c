@@ -61,9 +61,7 @@ void thread_stream_write_held(struct thread_stream *stream, const struct path_ta
 static address_t sealed_at(const struct thread_stream *stream)
 {
 	size_t count = stream->held.count;
-	const struct block_log log = {.words = stream->held.items,
-				      .allocated = power_of_two_ceiling(count),
-				      .position = count};
+	const struct block_log log = block_log_over(stream->held.items, count, 0);
 	struct record last;
 	return count >= RECORD_WORDS && record_decode(&log, count - RECORD_WORDS, &last) &&
 			       last.type == RECORD_SEAL
