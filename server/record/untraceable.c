@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 
 #include "server/process/program.h"
+#include "server/process/syscall_table.h"
 #include "server/record/recorder.h"
 
 static void let_go(struct process *process, const char *reason)
@@ -16,11 +17,17 @@ static void let_go(struct process *process, const char *reason)
 	process_let_go(process);
 }
 
-static bool executes_privileged(struct thread *thread, int directory, address_t name_address)
+/* Returns whether an exec would start a program that the kernel gives other privileges. */
+static bool executes_privileged(struct thread *thread, const struct syscall *call)
 {
+	const struct syscall_info *info = syscall_info(call->number);
+	int directory = info->directory_argument
+				? (int)syscall_argument(call, info->directory_argument)
+				: AT_FDCWD;
 	char name[PATH_MAX + 1] = {0};
 	pid_t tid = thread_tid(thread);
-	process_read(thread_process(thread), name_address, name, PATH_MAX);
+	process_read(thread_process(thread), syscall_argument(call, info->path_argument), name,
+		     PATH_MAX);
 	AUTO_FREE char *path = NULL;
 	if (name[0] == '/')
 		path = xasprintf("/proc/%d/root%s", tid, name);
@@ -46,15 +53,14 @@ bool untraceable_call(struct thread *thread)
 	struct process *process = thread_process(thread);
 	if (!tracer_policy(process_tracer(process))->follow_children)
 		return false;
-	const struct user_regs_struct *call = thread_registers(thread);
-	if ((call->rax == SYS_execve && executes_privileged(thread, AT_FDCWD, call->rdi)) ||
-	    (call->rax == SYS_execveat && executes_privileged(thread, (int)call->rdi, call->rsi)))
+	struct syscall call = syscall_of(thread_registers(thread));
+	if (syscall_is(&call, SYSCALL_EXECS) && executes_privileged(thread, &call))
 		let_go(process, "it starts a set-uid or otherwise privileged program");
-	else if (call->rax == SYS_ptrace)
-		before_ptrace(thread, (int)call->rdi, (pid_t)call->rsi);
+	else if (call.number == SYS_ptrace)
+		before_ptrace(thread, (int)call.arguments[0], (pid_t)call.arguments[1]);
 	/* This is how LeakSanitizer, at exit, starts the helper that attaches to each thread. The
 	 * program's own work is over by then, so there is nothing to announce. */
-	else if (call->rax == SYS_clone && call->rdi & CLONE_UNTRACED)
+	else if (call.number == SYS_clone && call.arguments[0] & CLONE_UNTRACED)
 		process_let_go(process);
 	return !thread_is_live(thread);
 }

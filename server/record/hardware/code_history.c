@@ -113,15 +113,14 @@ static void add_unannounced(struct code_history *history, const struct code_mapp
 void code_history_refresh(struct code_history *history, int maps_fd)
 {
 	clear(&history->present);
-	CLEANUP(buffer_deinit) struct buffer text = {0};
-	error_free(proc_read_maps(maps_fd, &text)); /* a process that has gone has none */
+	CLEANUP(mapping_list_deinit) struct mapping_list lines = {0};
+	error_free(mapping_list_read(&lines, maps_fd)); /* a process that has gone has none */
 	uint64_t now = trace_now();
-	struct mapping line;
-	for (char *cursor = buffer_text(&text); proc_next_mapping(&cursor, &line);) {
-		if (!line.executable)
+	vector_each(line, &lines.all) {
+		if (!line->executable)
 			continue;
-		struct code_mapping mapping = {line.range,         line.offset, line.inode,
-					       xstrdup(line.name), now,         time(NULL)};
+		struct code_mapping mapping = {line->range,         line->offset, line->inode,
+					       xstrdup(line->name), now,          time(NULL)};
 		vector_push(&history->present, mapping);
 		if (!is_known(&history->mappings, &mapping))
 			add_unannounced(history, &mapping);

@@ -14,7 +14,7 @@
 struct run_process {
 	pid_t pid;
 	size_t threads;
-	code_maps described;
+	uint64_t described; /* the highest serial of a mapping that has been written */
 	uint64_t last_seen;
 	siginfo_t last_signal;
 	pid_t signalled_tid;
@@ -74,51 +74,19 @@ static void check_name(const struct run_recorder *run, struct run_thread *entry)
 	write_thread(run, CHUNK_THREAD_NAME, entry);
 }
 
-static bool is_described(const struct run_process *entry, const struct code_map *map)
-{
-	vector_each(known, &entry->described)
-		if (known->inode == map->inode && known->range.begin <= map->range.begin &&
-		    map->range.end <= known->range.end &&
-		    (!map->inode ||
-		     known->range.begin - known->offset == map->range.begin - map->offset))
-			return true;
-	return false;
-}
-
-/* Returns whether any was. What is left of one outside the range will be described again. */
-static bool forget_described(struct run_process *entry, struct range range)
-{
-	size_t before = entry->described.count;
-	for (size_t i = before; i-- > 0;) {
-		if (range_overlaps(entry->described.items[i].range, range)) {
-			free(entry->described.items[i].path);
-			vector_remove(&entry->described, i);
-		}
-	}
-	return entry->described.count < before;
-}
-
 /* A mapping may be written after history that ran in it, so new ones are looked for only when
  * history is flushed, and before any goes. */
-static void describe_new_code(const struct run_recorder *run, struct run_process *entry,
-			      struct process *process)
+static const code_maps *describe_new_code(const struct run_recorder *run, struct run_process *entry,
+					  struct process *process)
 {
-	CLEANUP(code_maps_deinit) code_maps now = {0};
-	code_maps_read(&now, process, ALL_ADDRESSES, false);
-	bool any = false;
-	vector_each(map, &now)
-		any |= !is_described(entry, map);
-	code_maps_deinit(&now);
-	if (any)
-		code_maps_read(&now, process, ALL_ADDRESSES, true);
-	vector_each(map, &now) {
-		if (is_described(entry, map))
-			continue;
-		forget_described(entry, map->range);
-		chunk_for_code(run->chunks, run->recording, entry->pid, map, process);
-		vector_push(&entry->described, *map);
-		map->path = NULL;
+	const code_maps *modules = process_modules(process);
+	uint64_t known = entry->described;
+	vector_each(map, modules) {
+		if (map->serial > known)
+			chunk_for_code(run->chunks, run->recording, entry->pid, map, process);
+		entry->described = MAX(entry->described, map->serial);
 	}
+	return modules;
 }
 
 /* Describes the code of each process that has run, and with `flush`, writes out its history. */
@@ -159,7 +127,7 @@ static void end_process(struct run_recorder *run, struct run_process *entry,
 	end.pid = entry->pid;
 	chunk_sink_take(run->chunks, &(struct chunk){CHUNK_PROCESS_END, .process_end = end});
 	map_remove(&run->processes, entry->pid);
-	code_maps_deinit(&entry->described);
+
 	unwinder_destroy(&entry->unwinder);
 	free(entry);
 }
@@ -259,16 +227,8 @@ static void on_executed(struct recording_observer *observer, struct thread *thre
 		check_name(run, entry);
 	else
 		open_thread(run, entry, thread_tid(thread));
-	code_maps_deinit(&entry->process->described);
-	describe_new_code(run, entry->process, thread_process(thread));
-}
 
-static bool holds_file(const struct run_process *entry, struct range range)
-{
-	vector_each(map, &entry->described)
-		if (code_map_is_file(map) && range_overlaps(map->range, range))
-			return true;
-	return false;
+	describe_new_code(run, entry->process, thread_process(thread));
 }
 
 static void flush_process(const struct run_recorder *run, struct process *process)
@@ -290,17 +250,24 @@ static void on_unmapping(struct recording_observer *observer, struct thread *thr
 {
 	struct run_recorder *run = CONTAINER_OF(observer, struct run_recorder, sink.observer);
 	struct run_thread *entry = entry_of(thread);
-	struct run_process *process = entry->process;
-	describe_new_code(run, process, thread_process(thread));
+	struct process *process = thread_process(thread);
+	const code_maps *modules = describe_new_code(run, entry->process, process);
 	if (range.end == UINT64_MAX) {
 		check_name(run, entry);
 		entry->stream->after_call = thread_registers(thread)->rip + SYSCALL_BYTES;
 		return;
 	}
-	if (holds_file(process, range))
-		flush_process(run, thread_process(thread));
-	if (forget_described(process, range))
-		chunk_for_unmapping(run->chunks, process->pid, range);
+	bool has_code = false, has_file = false;
+	vector_each(map, modules) {
+		bool goes = range_overlaps(map->range, range);
+		has_code |= goes;
+		has_file |= goes && code_map_is_file(map);
+	}
+	if (has_file)
+		flush_process(run, process);
+	if (has_code)
+		chunk_for_unmapping(run->chunks, process_pid(process), range);
+	process_forget_modules(process, range);
 }
 
 static void on_renaming(struct recording_observer *observer, struct thread *thread)
