@@ -1,26 +1,15 @@
 #include "server/save/run/run_recorder.h"
 
-#include <sys/syscall.h>
-#include <sys/wait.h>
-
 #include "base/clock.h"
 #include "base/map.h"
 #include "server/process/fatal.h"
 #include "server/save/run/run_output.h"
+#include "server/save/run/run_process.h"
 
 #define TICK_NANOSECONDS 200000000
 #define SYSCALL_BYTES 2
 
-struct run_process {
-	pid_t pid;
-	size_t threads;
-	uint64_t described; /* the highest serial of a mapping that has been written */
-	uint64_t last_seen;
-	siginfo_t last_signal;
-	pid_t signalled_tid;
-	struct unwinder *unwinder; /* while an attach goes through the threads */
-};
-
+/* A run_thread is kept at recording_sink_data for each recorded thread. */
 struct run_thread {
 	struct run_process *process;
 	pid_t tid;
@@ -36,10 +25,10 @@ struct run_recorder {
 	struct run_output *output;
 	struct chunk_sink chunks;
 	struct map processes; /* pid to struct run_process */
-	pid_t first;
-	uint64_t next_tick;
-	bool leaving;
-	bool muted;
+	pid_t first;          /* the first process to be recorded */
+	uint64_t next_tick;   /* in CLOCK_MONOTONIC ns */
+	bool leaving;         /* see run_recorder_leave */
+	bool muted;           /* see run_recorder_keep_history */
 };
 
 static struct run_recorder *run_of(struct sink *sink)
@@ -74,21 +63,6 @@ static void check_name(const struct run_recorder *run, struct run_thread *entry)
 	write_thread(run, CHUNK_THREAD_NAME, entry);
 }
 
-/* A mapping may be written after history that ran in it, so new ones are looked for only when
- * history is flushed, and before any goes. */
-static const code_maps *describe_new_code(const struct run_recorder *run, struct run_process *entry,
-					  struct process *process)
-{
-	const code_maps *modules = process_modules(process);
-	uint64_t known = entry->described;
-	vector_each(map, modules) {
-		if (map->serial > known)
-			chunk_for_code(run->chunks, run->recording, entry->pid, map, process);
-		entry->described = MAX(entry->described, map->serial);
-	}
-	return modules;
-}
-
 /* Describes the code of each process that has run, and with `flush`, writes out its history. */
 static void catch_up(const struct run_recorder *run, bool flush)
 {
@@ -103,7 +77,7 @@ static void catch_up(const struct run_recorder *run, bool flush)
 			if (!entry || !run_output_has_pending(run->output, entry->stream))
 				continue;
 			if (!described)
-				describe_new_code(run, entry->process, process);
+				run_process_describe_code(entry->process, process);
 			described = true;
 			if (flush) {
 				check_name(run, entry);
@@ -121,23 +95,8 @@ static void describe_for_filter(const struct run_recorder *run)
 		catch_up(run, false);
 }
 
-static void end_process(struct run_recorder *run, struct run_process *entry,
-			struct chunk_process_end end)
-{
-	end.pid = entry->pid;
-	chunk_sink_take(run->chunks, &(struct chunk){CHUNK_PROCESS_END, .process_end = end});
-	map_remove(&run->processes, entry->pid);
-
-	unwinder_destroy(&entry->unwinder);
-	free(entry);
-}
-
-static void end_as_detached(struct run_recorder *run, struct run_process *entry)
-{
-	end_process(run, entry,
-		    (struct chunk_process_end){.time = entry->last_seen, .detached = true});
-}
-
+/* Returns the process's entry, and first describes the process if none of its threads is recorded.
+ */
 static struct run_process *add_process(struct run_recorder *run, struct process *process,
 				       const struct thread *parent)
 {
@@ -146,26 +105,15 @@ static struct run_process *add_process(struct run_recorder *run, struct process 
 	if (entry && entry->threads)
 		return entry;
 	if (entry)
-		end_as_detached(run, entry);
-	entry = xcalloc(1, sizeof(*entry));
-	entry->pid = pid;
-	map_put(&run->processes, pid, (uintptr_t)entry);
+		run_process_end(entry, NULL);
 	if (!run->first)
 		run->first = pid;
+	entry = xmalloc(sizeof(*entry));
+	*entry = (struct run_process){run->chunks, run->recording, pid, pid == run->first};
+	map_put(&run->processes, pid, (uintptr_t)entry);
 	chunk_for_process(run->chunks, process, process_origin_of(process, parent), trace_now());
-	describe_new_code(run, entry, process);
+	run_process_describe_code(entry, process);
 	return entry;
-}
-
-/* Returns whether a thread's history starts inside calls that it does not show. That is so for a
- * thread that was attached to, and for the child of a fork. The child of a vfork is about to exec,
- * and does not count. */
-static bool has_open_calls(struct thread *thread, struct thread *parent)
-{
-	if (!parent)
-		return process_was_attached(thread_process(thread));
-	const struct user_regs_struct *at_fork = thread_registers(parent);
-	return at_fork->orig_rax != SYS_vfork && at_fork->rsp == thread_registers(thread)->rsp;
 }
 
 static void open_thread(const struct run_recorder *run, struct run_thread *entry, pid_t tid)
@@ -185,11 +133,7 @@ static void on_started(struct recording_observer *observer, struct thread *threa
 	entry->process->threads++;
 	open_thread(run, entry, thread_tid(thread));
 	*recording_sink_data(thread) = entry;
-	if (!has_open_calls(thread, parent))
-		return;
-	CLEANUP(backtrace_deinit)
-	struct backtrace stack = thread_unwind_at_start(thread, &entry->process->unwinder);
-	chunk_for_stack(run->chunks, thread_tid(thread), &stack);
+	run_process_describe_stack(entry->process, thread, parent);
 }
 
 static void on_ending(struct recording_observer *observer, struct thread *thread)
@@ -198,7 +142,7 @@ static void on_ending(struct recording_observer *observer, struct thread *thread
 	AUTO_FREE struct run_thread *entry = entry_of(thread);
 	*recording_sink_data(thread) = NULL;
 	if (!--entry->process->threads || run->options.filter)
-		describe_new_code(run, entry->process, thread_process(thread));
+		run_process_describe_code(entry->process, thread_process(thread));
 	describe_for_filter(run);
 	check_name(run, entry);
 	run_output_close_stream(run->output, entry->stream);
@@ -227,10 +171,11 @@ static void on_executed(struct recording_observer *observer, struct thread *thre
 		check_name(run, entry);
 	else
 		open_thread(run, entry, thread_tid(thread));
-
-	describe_new_code(run, entry->process, thread_process(thread));
+	entry->process->described = 0;
+	run_process_describe_code(entry->process, thread_process(thread));
 }
 
+/* Pauses a process, and writes out all of its history so far. */
 static void flush_process(const struct run_recorder *run, struct process *process)
 {
 	process_pause(process);
@@ -244,14 +189,15 @@ static void flush_process(const struct run_recorder *run, struct process *proces
 	run_output_filter_batch(run->output);
 }
 
-/* Generated code has no names to lose, so it is not worth stopping the other threads for. */
+/* All history that ran in a file must be written before the file is unmapped. Generated code has no
+ * names to lose, so it is not worth stopping the other threads for. */
 static void on_unmapping(struct recording_observer *observer, struct thread *thread,
 			 struct range range)
 {
 	struct run_recorder *run = CONTAINER_OF(observer, struct run_recorder, sink.observer);
 	struct run_thread *entry = entry_of(thread);
 	struct process *process = thread_process(thread);
-	const code_maps *modules = describe_new_code(run, entry->process, process);
+	const code_maps *modules = run_process_describe_code(entry->process, process);
 	if (range.end == UINT64_MAX) {
 		check_name(run, entry);
 		entry->stream->after_call = thread_registers(thread)->rip + SYSCALL_BYTES;
@@ -353,19 +299,6 @@ void run_recorder_begin(struct run_recorder *run, struct tracer *tracer,
 					 .stamp_cost = stamps ? measure_stamp_cost() : 0});
 }
 
-/* Views put a thread that took a signal first. So for any process but the first, a signal that
- * dumps no core, such as SIGPIPE or SIGTERM, is left out. */
-static void write_fatal_signal(const struct run_recorder *run, const struct run_process *entry,
-			       int number)
-{
-	if (entry->pid != run->first && !signal_dumps_core(number))
-		return;
-	bool seen = entry->last_signal.si_signo == number;
-	chunk_for_signal(run->chunks, seen ? entry->signalled_tid : entry->pid,
-			 seen ? &entry->last_signal : &(siginfo_t){.si_signo = number},
-			 entry->last_seen);
-}
-
 void run_recorder_observe(struct run_recorder *run, const struct event *event)
 {
 	struct run_process *entry = find_process(run, event->pid);
@@ -373,11 +306,8 @@ void run_recorder_observe(struct run_recorder *run, const struct event *event)
 		error_free(thread_read_siginfo(event->thread, &entry->last_signal));
 		entry->signalled_tid = event->tid;
 	} else if (entry && event->kind == EVENT_EXITED) {
-		if (WIFSIGNALED(event->status))
-			write_fatal_signal(run, entry, WTERMSIG(event->status));
-		end_process(
-			run, entry,
-			(struct chunk_process_end){.time = trace_now(), .status = event->status});
+		map_remove(&run->processes, event->pid);
+		run_process_end(entry, event);
 	}
 }
 
@@ -408,7 +338,7 @@ void run_recorder_keep_history(struct run_recorder *run, bool keep)
 	     (process = tracer_next_process(run->tracer, process));) {
 		struct run_process *entry = find_process(run, process_pid(process));
 		if (entry)
-			describe_new_code(run, entry, process);
+			run_process_describe_code(entry, process);
 		flush_process(run, process);
 	}
 	run_output_mute(run->output, run->muted);
@@ -426,10 +356,9 @@ void run_recorder_leave(struct run_recorder *run)
 
 struct error *run_recorder_finish(struct run_recorder *run)
 {
-	CLEANUP(map_deinit) struct map left = map_copy(&run->processes);
-	for (size_t i = 0; i < left.capacity; i++)
-		if (left.slots[i].value)
-			end_as_detached(run, find_process(run, (pid_t)left.slots[i].key));
+	for (size_t i = 0; i < run->processes.capacity; i++)
+		if (run->processes.slots[i].value)
+			run_process_end((void *)(uintptr_t)run->processes.slots[i].value, NULL);
 	struct error *error = run->output ? run_output_finish(run->output) : NULL;
 	map_deinit(&run->processes);
 	free(run);
