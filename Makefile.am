@@ -33,6 +33,7 @@ include decoder/views/local.mk
 include server/process/local.mk
 include server/translate/local.mk
 include server/record/local.mk
+include server/record/soft/local.mk
 include server/record/hardware/local.mk
 include server/save/local.mk
 include server/save/core/local.mk

@@ -4,7 +4,6 @@ libserver_a_SOURCES += \
 	server/record/recorder.h \
 	server/record/recording.c server/record/recording.h \
 	server/record/sink.c server/record/sink.h \
-	server/record/soft.c \
 	server/record/space_paths.c server/record/space_paths.h \
 	server/record/step.c \
 	server/record/thread_choice.c server/record/thread_choice.h \

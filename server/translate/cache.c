@@ -42,7 +42,7 @@ void cache_flush(struct cache *cache)
 	vector_reserve(&cache->space_paths->paths.segments, USUAL_FRAGMENTS);
 	vector_reserve(&cache->space_paths->paths.code, 64 * USUAL_FRAGMENTS);
 	vector_push(&cache->fragments, (struct fragment){0});
-	vector_push(&cache->exits, (struct exit){0});
+	vector_push(&cache->exits, (struct fragment_exit){0});
 	vector_push(&cache->destinations, (struct destination){0});
 	vector_push(&cache->page_links, (struct page_link){0});
 	cache->first_indirects = xcalloc(LOOKUP_ENTRIES, sizeof(uint32_t));
@@ -213,7 +213,7 @@ static void point_jump(struct cache *cache, cache_offset site, cache_offset targ
 
 static void point_exit(struct cache *cache, uint32_t index, uint32_t target)
 {
-	const struct exit *exit = cache_exit(cache, index);
+	const struct fragment_exit *exit = cache_exit(cache, index);
 	const struct fragment *fragment = cache_fragment(cache, target);
 	cache_offset entry = exit->folds ? fragment->folding_entry : fragment->entry;
 	point_jump(cache, exit->site, target ? fragment->code + entry : stub_of(cache, index));
@@ -239,7 +239,7 @@ uint32_t cache_find(const struct cache *cache, address_t pc, bool indirect)
 static void point_exits_to(struct cache *cache, struct destination *destination)
 {
 	for (uint32_t *link = &destination->first_exit; *link;) {
-		struct exit *exit = cache_exit(cache, *link);
+		struct fragment_exit *exit = cache_exit(cache, *link);
 		if (cache_fragment(cache, exit->fragment)->live) {
 			point_exit(cache, *link, destination->fragments[false]);
 			link = &exit->next;
@@ -369,7 +369,7 @@ uint32_t cache_add(struct cache *cache, const struct fragment *emitted)
 	list_by_path(cache, index);
 
 	for (uint32_t i = fragment->first_exit; i < cache->exits.count; i++) {
-		struct exit *exit = cache_exit(cache, i);
+		struct fragment_exit *exit = cache_exit(cache, i);
 		if (exit->kind != EXIT_BRANCH)
 			continue;
 		struct destination *destination = destination_of(cache, exit->target);

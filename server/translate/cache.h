@@ -63,7 +63,7 @@ enum exit_kind {
 	EXIT_FULL,    /* the ring must be drained; the same target */
 };
 
-struct exit {
+struct fragment_exit {
 	address_t target;
 	cache_offset site; /* the jump's displacement, for an EXIT_BRANCH */
 	uint32_t fragment;
@@ -146,7 +146,7 @@ struct cache {
 	cache_offset huge_end;  /* code below it is on huge pages, if the kernel allows */
 	struct arena arenas[2]; /* for cold code, and for traces */
 	VECTOR(struct fragment) fragments;
-	VECTOR(struct exit) exits;
+	VECTOR(struct fragment_exit) exits;
 	VECTOR(struct mark) marks;
 	VECTOR(struct destination) destinations;
 	VECTOR(struct page_link) page_links;
@@ -190,7 +190,7 @@ static inline struct fragment *cache_fragment(const struct cache *cache, uint32_
 	return &cache->fragments.items[index];
 }
 
-static inline struct exit *cache_exit(const struct cache *cache, uint32_t index)
+static inline struct fragment_exit *cache_exit(const struct cache *cache, uint32_t index)
 {
 	return &cache->exits.items[index];
 }

@@ -60,7 +60,7 @@ void emit_begin(struct emitter *emitter, struct cache *cache, address_t start, b
 	emitter->start = emitter->at = region_code(&cache->region, emitter->fragment.code);
 	emitter->now = (struct mark){.spilled = NO_REGISTER};
 	emitter->kept_marks = cache->marks.count;
-	emitter->log_saved = emitter->r11_changed = false;
+	emitter->pointer_saved = emitter->r11_changed = false;
 	emitter->literal_count = 0;
 }
 
@@ -164,13 +164,13 @@ void emit_context_move(struct emitter *emitter, uint8_t opcode, unsigned reg, un
 	emit_number(emitter, field, 4);
 }
 
-void emit_use_log_pointer(struct emitter *emitter)
+void emit_use_ring_pointer(struct emitter *emitter)
 {
 	if (!(emitter->now.state & STATE_PROGRAM_R11))
 		return;
 	if (emitter->r11_changed)
 		emit_context_move(emitter, STORE, REGISTER_R11, CONTEXT_R11);
-	emit_context_move(emitter, LOAD, REGISTER_R11, CONTEXT_LOG);
+	emit_context_move(emitter, LOAD, REGISTER_R11, CONTEXT_RING_POINTER);
 	emitter->r11_changed = false;
 	change_state(emitter, 0, STATE_PROGRAM_R11);
 }
@@ -179,9 +179,9 @@ void emit_before_r11_use(struct emitter *emitter, bool reads)
 {
 	if (emitter->now.state & STATE_PROGRAM_R11)
 		return;
-	if (!emitter->log_saved)
-		emit_context_move(emitter, STORE, REGISTER_R11, CONTEXT_LOG);
-	emitter->log_saved = true;
+	if (!emitter->pointer_saved)
+		emit_context_move(emitter, STORE, REGISTER_R11, CONTEXT_RING_POINTER);
+	emitter->pointer_saved = true;
 	if (reads) {
 		emit_context_move(emitter, LOAD, REGISTER_R11, CONTEXT_R11);
 		change_state(emitter, STATE_PROGRAM_R11, 0);
@@ -246,27 +246,27 @@ void emit_restore_flags(struct emitter *emitter)
 }
 
 /* lea r11, [r11+BYTES] */
-static void advance_log(struct emitter *emitter, uint8_t bytes)
+static void advance_ring_pointer(struct emitter *emitter, uint8_t bytes)
 {
 	EMIT(emitter, 0x4d, 0x8d, 0x5b, bytes);
-	emitter->log_saved = false;
+	emitter->pointer_saved = false;
 }
 
-void emit_log(struct emitter *emitter, uint32_t word)
+void emit_append(struct emitter *emitter, uint32_t word)
 {
 	EMIT(emitter, 0x41, 0xc7, 0x03); /* mov dword [r11], WORD */
 	emit_number(emitter, word, 4);
-	advance_log(emitter, sizeof(word));
+	advance_ring_pointer(emitter, sizeof(word));
 	emitter->now.state &= ~STATE_SPILLED_AHEAD;
 }
 
-void emit_log_words(struct emitter *emitter, const uint32_t *words, size_t count)
+void emit_append_words(struct emitter *emitter, const uint32_t *words, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
 		EMIT(emitter, 0x41, 0xc7, 0x43, i * sizeof(*words)); /* mov dword [r11+N], WORD */
 		emit_number(emitter, words[i], 4);
 	}
-	advance_log(emitter, count * sizeof(*words));
+	advance_ring_pointer(emitter, count * sizeof(*words));
 }
 
 /* Each word takes 24 bits of the time, by overlapping stores; then its tag is written over the
@@ -290,7 +290,7 @@ void emit_stamp(struct emitter *emitter, bool for_syscall)
 	EMIT(emitter, 0x41, 0xc6, 0x43, 3, head, 0x41, 0xc6, 0x43, 7, more);
 	emit_restore(emitter);
 	emit_restore_rax(emitter);
-	advance_log(emitter, (for_syscall ? 3 : 2) * sizeof(uint32_t));
+	advance_ring_pointer(emitter, (for_syscall ? 3 : 2) * sizeof(uint32_t));
 }
 
 void emit_fold(struct emitter *emitter)

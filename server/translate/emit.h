@@ -15,10 +15,10 @@ struct emitter {
 	struct fragment fragment; /* as much of it as is known */
 	uint8_t *start;
 	uint8_t *at;
-	struct mark now;   /* where the program stands after what has been emitted */
-	size_t kept_marks; /* those before this one are never replaced */
-	bool log_saved;    /* the context holds today's log pointer */
-	bool r11_changed;  /* the register holds a value of the program's that the context lacks */
+	struct mark now;    /* where the program stands after what has been emitted */
+	size_t kept_marks;  /* those before this one are never replaced */
+	bool pointer_saved; /* the context holds today's log pointer */
+	bool r11_changed;   /* the register holds a value of the program's that the context lacks */
 	struct literal {
 		uint8_t *site;
 		uint64_t value;
@@ -66,7 +66,7 @@ uint8_t *emit_short_jump(struct emitter *emitter, uint8_t opcode);
 void emit_point_short_here(struct emitter *emitter, uint8_t *site);
 
 /* All that follows needs the log pointer in r11, but for the first two. */
-void emit_use_log_pointer(struct emitter *emitter);
+void emit_use_ring_pointer(struct emitter *emitter);
 /* Both go around an instruction of the program's that names r11. */
 void emit_before_r11_use(struct emitter *emitter, bool reads);
 void emit_after_r11_write(struct emitter *emitter);
@@ -80,9 +80,9 @@ void emit_save_flags(struct emitter *emitter);
 void emit_restore_flags(struct emitter *emitter);
 
 /* Appends a word to the log. The caller marks what that changes. */
-void emit_log(struct emitter *emitter, uint32_t word);
+void emit_append(struct emitter *emitter, uint32_t word);
 /* Appends up to four, all at one instruction. */
-void emit_log_words(struct emitter *emitter, const uint32_t *words, size_t count);
+void emit_append_words(struct emitter *emitter, const uint32_t *words, size_t count);
 /* Appends a TIME record. One for a system call has all 64 bits, and is kept in the context too. */
 void emit_stamp(struct emitter *emitter, bool for_syscall);
 /* Brings a log pointer that has run past the ring's end back into the ring. */

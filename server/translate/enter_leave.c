@@ -65,7 +65,7 @@ static enum entry go_in(struct translated_space *translated, struct thread *thre
 		return ENTRY_STEP;
 
 	struct user_regs_struct *registers = thread_edit_registers(thread);
-	struct context *context = region_context(&cache->region, state->slot);
+	struct thread_context *context = region_context(&cache->region, state->slot);
 	context->waits_with_timeout = waits_with_timeout(thread);
 	context->no_futex = !may_use_futex(state->filters, context->waits_with_timeout);
 	if (context->no_futex)
@@ -135,7 +135,7 @@ static void note_call_start(const struct translated_space *translated, struct th
 }
 
 /* The thread was stopped while it waited for an answer. */
-static void log_stall(struct thread *thread, struct context *context)
+static void log_stall(struct thread *thread, struct thread_context *context)
 {
 	struct block_log *log = logger_log(thread);
 	uint32_t word = STALL_HEAD | MIN((__rdtsc() - context->asked) >> STALL_SHIFT, STALL_MOST);
@@ -151,7 +151,7 @@ bool cache_leave(struct thread *thread, siginfo_t *info)
 	struct cache *cache = &translated->cache;
 	struct user_regs_struct *registers = thread_edit_registers(thread);
 	WITH_PATHS_LOCKED(cache->space_paths);
-	struct context *context = region_context(&cache->region, state->slot);
+	struct thread_context *context = region_context(&cache->region, state->slot);
 	atomic_store(&context->state, MAILBOX_IDLE);
 	state->inside = false;
 	syscall_expect(cache, state->slot, NULL);

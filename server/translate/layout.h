@@ -18,7 +18,7 @@
 #define LOOKUP_ENTRIES 0x10000
 #define MAX_SLOTS 16384
 
-/* struct control */
+/* struct control_block */
 #define CONTROL_BELL 0x0
 #define CONTROL_ASLEEP 0x40
 #define CONTROL_SPINS 0x44
@@ -34,9 +34,9 @@
 #define STUBS_PER_BLOCK (1 << STUB_BLOCK_SHIFT)
 #define STUB_BLOCK_BYTES (STUBS_PER_BLOCK * STUB_BYTES)
 
-/* struct context */
+/* struct thread_context */
 #define CONTEXT_R11 0
-#define CONTEXT_LOG 8
+#define CONTEXT_RING_POINTER 8
 #define CONTEXT_STAMP 16
 #define CONTEXT_TARGET 24
 #define CONTEXT_ANSWER 32
@@ -54,7 +54,7 @@
 #define CONTEXT_NO_FUTEX 112
 #define CONTEXT_TIMED 113
 #define CONTEXT_WAITS_WITH_TIMEOUT 114
-#define CONTEXT_ASKED 120
+#define CONTEXT_ASKED_AT 120
 #define CONTEXT_GS 128
 #define CONTEXT_RSEQ 136
 #define CONTEXT_WORKSPACE 152
@@ -89,7 +89,7 @@
 typedef uint32_t cache_offset;
 
 /* The program can overwrite both of these, so the stub checks what it reads from them. */
-struct control {
+struct control_block {
 	_Atomic uint32_t bell; /* counts requests; the translator waits on it */
 	_Alignas(64) _Atomic uint32_t asleep;
 	_Atomic uint32_t spins; /* how long a thread spins for its answer before it sleeps */
@@ -98,7 +98,7 @@ struct control {
 	cache_offset stub_blocks[REGION_END / STUB_BLOCK_BYTES]; /* the stub only writes these */
 };
 
-struct context {
+struct thread_context {
 	uint64_t r11;     /* the program's, while the register holds the log pointer */
 	address_t log;    /* the log pointer, while the register holds the program's */
 	uint64_t stamp;   /* the TSC before the last system call */

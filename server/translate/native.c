@@ -6,9 +6,9 @@
 #define FLAGS_IN_AH 0xd5 /* sign, zero, adjust, parity, carry */
 #define FLAG_OVERFLOW_BIT 11
 
-struct mapper {
+struct state_mapper {
 	const struct cache *cache;
-	const struct context *context;
+	const struct thread_context *context;
 	struct user_regs_struct *registers;
 	struct native_stop *stop;
 };
@@ -21,7 +21,7 @@ static unsigned long long *register_numbered(struct user_regs_struct *r, unsigne
 	return all[number];
 }
 
-static uint64_t read_ring(const struct mapper *mapper, unsigned offset, size_t size)
+static uint64_t read_ring(const struct state_mapper *mapper, unsigned offset, size_t size)
 {
 	uint64_t value = 0;
 	if (pread(mapper->cache->program.memory_fd, &value, size,
@@ -36,7 +36,7 @@ static void restore_flags(struct user_regs_struct *registers, uint16_t ax)
 	registers->eflags |= (ax >> 8 & FLAGS_IN_AH) | (ax & 1ULL) << FLAG_OVERFLOW_BIT;
 }
 
-static void restore_registers(const struct mapper *mapper, struct mark mark)
+static void restore_registers(const struct state_mapper *mapper, struct mark mark)
 {
 	struct user_regs_struct *registers = mapper->registers;
 	if (mark.state & STATE_IN_CONTEXT) {
@@ -69,9 +69,9 @@ static void restore_registers(const struct mapper *mapper, struct mark mark)
 			read_ring(mapper, SPILL_FIRST + ahead, 8);
 }
 
-static void stand_at_exit(const struct mapper *mapper, uint32_t index)
+static void stand_at_exit(const struct state_mapper *mapper, uint32_t index)
 {
-	const struct exit *exit = cache_exit(mapper->cache, index);
+	const struct fragment_exit *exit = cache_exit(mapper->cache, index);
 	mapper->registers->rip = exit->target;
 	mapper->stop->offset = exit->offset;
 	mapper->stop->in_syscall = exit->kind == EXIT_EINTR;
@@ -83,16 +83,16 @@ static void stand_at_exit(const struct mapper *mapper, uint32_t index)
 		mapper->stop->closing = CLOSING_WHOLE;
 }
 
-static void stand_at_lookup(const struct mapper *mapper, address_t target)
+static void stand_at_lookup(const struct state_mapper *mapper, address_t target)
 {
 	mapper->registers->rip = target;
 	mapper->stop->closing = CLOSING_WHOLE;
 }
 
-static void restore_from_mailbox(const struct mapper *mapper)
+static void restore_from_mailbox(const struct state_mapper *mapper)
 {
 	struct user_regs_struct *registers = mapper->registers;
-	const struct context *context = mapper->context;
+	const struct thread_context *context = mapper->context;
 	registers->rcx = context->rcx;
 	registers->rdx = context->rdx;
 	registers->rsi = context->rsi;
@@ -102,7 +102,7 @@ static void restore_from_mailbox(const struct mapper *mapper)
 	restore_flags(registers, context->flags);
 }
 
-static bool map_runtime(const struct mapper *mapper, cache_offset offset)
+static bool map_runtime(const struct state_mapper *mapper, cache_offset offset)
 {
 	struct user_regs_struct *registers = mapper->registers;
 	if (offset < runtime_offset(runtime_target_saved)) {
@@ -150,7 +150,7 @@ static struct mark mark_at(const struct cache *cache, const struct fragment *fra
 	return *mark;
 }
 
-static void map_fragment(const struct mapper *mapper, const struct fragment *fragment,
+static void map_fragment(const struct state_mapper *mapper, const struct fragment *fragment,
 			 uint16_t code, bool faulted)
 {
 	struct user_regs_struct *registers = mapper->registers;
@@ -192,7 +192,7 @@ static void map_fragment(const struct mapper *mapper, const struct fragment *fra
 bool native_state(const struct cache *cache, uint32_t slot, struct user_regs_struct *registers,
 		  bool faulted, struct native_stop *stop)
 {
-	struct mapper mapper = {cache, region_context(&cache->region, slot), registers, stop};
+	struct state_mapper mapper = {cache, region_context(&cache->region, slot), registers, stop};
 	*stop = (struct native_stop){.in_own_code = true};
 	if (!range_contains((struct range){REGION_CODE, cache->free},
 			    registers->rip - cache->region.base))

@@ -13,7 +13,7 @@ struct operation {
 	address_t next;
 };
 
-static inline bool operation_nests(const struct operation *operation)
+static inline bool operation_is_call_or_return(const struct operation *operation)
 {
 	enum insn_class class = operation->insn.class;
 	return class == INSN_CALL || class == INSN_INDIRECT_CALL || class == INSN_RETURN;

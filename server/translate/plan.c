@@ -18,7 +18,7 @@ struct planner {
 	struct cache *cache;
 	const struct branch_profile *profile;
 	enum plan_kind kind;
-	struct area area;
+	struct code_area area;
 	unsigned exits;
 	double reach;
 	address_t returns[TRACE_CALL_DEPTH];
@@ -199,7 +199,7 @@ static bool can_share_time(struct planner *planner, const struct operation *oper
 {
 	size_t count = planner->plan->count;
 	bool quick = is_quick(planner, operation), first = !planner->first_nesting;
-	if (operation_nests(operation)) {
+	if (operation_is_call_or_return(operation)) {
 		planner->last_nesting = count;
 		if (first)
 			planner->first_nesting = count;

@@ -41,7 +41,7 @@ static void count_branches(struct branch_profile *profile, const struct cache *c
 			   const struct fragment *fragment, const struct fragment *next)
 {
 	for (uint32_t i = 0; i < fragment->exit_count; i++) {
-		const struct exit *exit = cache_exit(cache, fragment->first_exit + i);
+		const struct fragment_exit *exit = cache_exit(cache, fragment->first_exit + i);
 		bool taken = exit->target == next->start && !next->indirect;
 		if (exit->conditional) {
 			struct branch_counts *counts =

@@ -61,12 +61,12 @@ static bool file_may_be_written(const struct program_code *program, const mappin
 }
 
 static bool describe(const struct program_code *program, const mapping_list *mappings,
-		     address_t address, struct area *area)
+		     address_t address, struct code_area *area)
 {
 	vector_each(mapping, mappings) {
 		if (!mapping->executable || !range_contains(mapping->range, address))
 			continue;
-		*area = (struct area){.range = mapping->range, .inode = mapping->inode};
+		*area = (struct code_area){.range = mapping->range, .inode = mapping->inode};
 		area->checked = mapping->writable || mapping->shared || program->all_changing ||
 				file_may_be_written(program, mappings, mapping);
 		area->fixed =
@@ -83,7 +83,7 @@ void program_code_inherit(struct program_code *program, const struct program_cod
 	read_mappings(program, &mappings);
 	vector_append(&program->areas, parent->areas.items, parent->areas.count);
 	vector_each(old, &parent->areas) {
-		struct area now;
+		struct code_area now;
 		if (!describe(program, &mappings, old->range.begin, &now) ||
 		    now.range.end < old->range.end || now.inode != old->inode ||
 		    now.checked != old->checked)
@@ -100,7 +100,7 @@ void program_code_unsettle(struct program_code *program, size_t slot, struct ran
 }
 
 static void keep_to_settled(const struct program_code *program, address_t address,
-			    struct area *area)
+			    struct code_area *area)
 {
 	vector_each(range, &program->unsettled) {
 		if (!range_overlaps(*range, area->range))
@@ -119,7 +119,7 @@ static void keep_to_settled(const struct program_code *program, address_t addres
 }
 
 bool program_code_find(struct program_code *program, address_t address, bool discover,
-		       struct area *area)
+		       struct code_area *area)
 {
 	for (size_t i = 0; i < program->areas.count; i++) {
 		size_t index = (program->last_area + i) % program->areas.count;
@@ -144,7 +144,7 @@ bool program_code_find(struct program_code *program, address_t address, bool dis
 	return found;
 }
 
-static const uint8_t *page_at(struct program_code *program, const struct area *area,
+static const uint8_t *page_at(struct program_code *program, const struct code_area *area,
 			      address_t address)
 {
 	struct program_code_page *page = &program->pages[address / PAGE_BYTES % CODE_PAGES];
@@ -160,7 +160,7 @@ static const uint8_t *page_at(struct program_code *program, const struct area *a
 	return good ? page->bytes : NULL;
 }
 
-const uint8_t *program_code_fetch(struct program_code *program, const struct area *area,
+const uint8_t *program_code_fetch(struct program_code *program, const struct code_area *area,
 				  address_t address, size_t *size)
 {
 	size_t offset = address % PAGE_BYTES;
@@ -198,7 +198,7 @@ void program_code_drop_areas(struct program_code *program, struct range range)
 {
 	program_code_drop_bytes(program, range);
 	for (size_t i = program->areas.count; i-- > 0;) {
-		struct area below = program->areas.items[i], above = below;
+		struct code_area below = program->areas.items[i], above = below;
 		if (!range_overlaps(below.range, range))
 			continue;
 		vector_remove(&program->areas, i);

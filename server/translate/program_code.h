@@ -11,7 +11,7 @@
 #define CODE_PAGES 256
 
 /* An executable mapping that code has been read from, or what is left of one. */
-struct area {
+struct code_area {
 	struct range range;
 	uint64_t inode;
 	bool fixed;   /* a private, read-only ELF file, or the vDSO */
@@ -27,7 +27,7 @@ struct program_code_page {
 struct program_code {
 	int memory_fd; /* both are borrowed */
 	int maps_fd;
-	VECTOR(struct area) areas;
+	VECTOR(struct code_area) areas;
 	size_t last_area;
 	VECTOR(struct range) unsettled; /* mappings that a call may be changing at this moment */
 	bool all_changing;              /* every area found from now on is `checked` */
@@ -48,10 +48,10 @@ void program_code_begin(struct program_code *program);
 /* Returns false if the address cannot be executed. Only with `discover` does it read the memory map
  * to find an area that it does not know. */
 bool program_code_find(struct program_code *program, address_t address, bool discover,
-		       struct area *area);
+		       struct code_area *area);
 /* Room for INSN_MAX_BYTES from an address in the area, valid until the next call. Stores how many
  * of them are code. */
-const uint8_t *program_code_fetch(struct program_code *program, const struct area *area,
+const uint8_t *program_code_fetch(struct program_code *program, const struct code_area *area,
 				  address_t address, size_t *size);
 
 /* Until the slot is given another range, what the memory map says of this one is not relied on. */

@@ -63,9 +63,9 @@ struct error *region_map_ring(struct shared_region *region, struct injector inje
 			      address_t *ring) MUST_CHECK;
 bool region_overlaps(const struct shared_region *region, struct range range);
 
-static inline struct control *region_control(const struct shared_region *region)
+static inline struct control_block *region_control(const struct shared_region *region)
 {
-	return (struct control *)(region->data + REGION_CONTROL);
+	return (struct control_block *)(region->data + REGION_CONTROL);
 }
 
 static inline cache_offset context_offset(uint32_t slot)
@@ -73,9 +73,10 @@ static inline cache_offset context_offset(uint32_t slot)
 	return REGION_CONTEXTS + slot * CONTEXT_BYTES;
 }
 
-static inline struct context *region_context(const struct shared_region *region, uint32_t slot)
+static inline struct thread_context *region_context(const struct shared_region *region,
+						    uint32_t slot)
 {
-	return (struct context *)(region->data + context_offset(slot));
+	return (struct thread_context *)(region->data + context_offset(slot));
 }
 
 static inline uint8_t *region_code(const struct shared_region *region, cache_offset offset)

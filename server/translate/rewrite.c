@@ -55,7 +55,7 @@ static void emit_same_length(struct emitter *emitter, const struct operation *op
 static uint16_t emit_with_own_gs(struct emitter *emitter, const struct operation *operation)
 {
 	emit_mark(emitter, MARK_AT, operation->offset);
-	emit_use_log_pointer(emitter);
+	emit_use_ring_pointer(emitter);
 	emit_spill(emitter, REGISTER_RCX);
 	EMIT(emitter, 0xf3, 0x48, 0x0f, 0xae, 0xc9); /* rdgsbase rcx */
 	EMIT(emitter, 0x49, 0x89, 0x4b, SPILL_GS);   /* mov [r11+GS], rcx */
@@ -82,7 +82,7 @@ uint16_t rewrite_plain(struct emitter *emitter, const struct operation *operatio
 	if (!same || swaps)
 		emit_mark(emitter, MARK_AT, operation->offset);
 	if (borrows) {
-		emit_use_log_pointer(emitter);
+		emit_use_ring_pointer(emitter);
 		emit_spill(emitter, operation->info.spare);
 		emit_constant(emitter, operation->info.spare, operation->operand);
 	}
@@ -106,7 +106,7 @@ uint16_t rewrite_plain(struct emitter *emitter, const struct operation *operatio
 	if (!same || swaps)
 		emit_mark(emitter, MARK_AT, operation->offset + operation->insn.length);
 	if (borrows) {
-		emit_use_log_pointer(emitter);
+		emit_use_ring_pointer(emitter);
 		emit_restore(emitter);
 	}
 	return end;
@@ -139,7 +139,7 @@ void rewrite_load_target(struct emitter *emitter, const struct operation *operat
 			   operation->insn.length - modrm - 1);
 	}
 	emit_mark(emitter, MARK_MIDWAY, operation->offset);
-	emit_use_log_pointer(emitter);
+	emit_use_ring_pointer(emitter);
 }
 
 void rewrite_finish_branch(struct emitter *emitter, const struct operation *operation)

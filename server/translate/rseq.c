@@ -12,7 +12,7 @@
 #define LEAST_ADDRESS 0x400000
 
 /* struct rseq_cs */
-struct descriptor {
+struct rseq_descriptor {
 	uint32_t version;
 	uint32_t flags;
 	address_t start;
@@ -45,7 +45,7 @@ static address_t address_taken(const struct operation *operation)
 void rseq_discover(struct cache *cache, const struct operation *operation)
 {
 	address_t address = address_taken(operation), pc = operation->insn.address;
-	struct descriptor found;
+	struct rseq_descriptor found;
 	int fd = cache->program.memory_fd;
 	if (address < LEAST_ADDRESS || address % DESCRIPTOR_ALIGNMENT ||
 	    pread(fd, &found, sizeof(found), (off_t)address) != sizeof(found))
@@ -60,7 +60,7 @@ void rseq_discover(struct cache *cache, const struct operation *operation)
 		  (off_t)(found.abort - sizeof(section.signature))) != sizeof(section.signature))
 		return;
 	/* Tables of functions and sizes look much the same, but have no signature in code. */
-	struct area area;
+	struct code_area area;
 	if (!program_code_find(&cache->program, found.start, false, &area) ||
 	    !range_contains(area.range, found.abort))
 		return;
@@ -96,7 +96,7 @@ static void move_registers(struct emitter *emitter, uint8_t opcode,
 	emit_context_move(emitter, opcode, REGISTER_RAX, CONTEXT_RAX);
 	emit_context_move(emitter, opcode, REGISTER_RCX, CONTEXT_RCX);
 	emit_context_move(emitter, opcode, operation->info.spare, CONTEXT_RDX);
-	emit_context_move(emitter, opcode, REGISTER_R11, CONTEXT_LOG);
+	emit_context_move(emitter, opcode, REGISTER_R11, CONTEXT_RING_POINTER);
 }
 
 static void mark_in_context(struct emitter *emitter, const struct operation *operation,
@@ -133,7 +133,7 @@ void rseq_emit_abort(struct emitter *emitter, const struct operation *operation,
 	while ((code + emit_position(emitter)) % DESCRIPTOR_ALIGNMENT)
 		EMIT(emitter, 0xcc);
 	emit_point_here(emitter, guard.descriptor_site);
-	struct descriptor ours = {
+	struct rseq_descriptor ours = {
 		.start = code + guard.begin,
 		.length = guard.end - guard.begin,
 		.abort = code + emit_position(emitter) + sizeof(ours) + sizeof(section->signature),
@@ -148,15 +148,16 @@ void rseq_emit_abort(struct emitter *emitter, const struct operation *operation,
 	uint32_t words[1 + RECORD_WORDS] = {block_log_leave_word(0)};
 	record_encode((struct record){.type = RECORD_ABORT, .value = operation->insn.address},
 		      words + 1);
-	emit_log_words(emitter, words, ARRAY_SIZE(words));
+	emit_append_words(emitter, words, ARRAY_SIZE(words));
 }
 
-static address_t stand_in(const struct cache *cache, const struct context *context)
+static address_t stand_in(const struct cache *cache, const struct thread_context *context)
 {
 	return cache->region.base + ((const uint8_t *)&context->no_rseq - cache->region.data);
 }
 
-void rseq_note_call(const struct cache *cache, struct context *context, address_t area, int flags)
+void rseq_note_call(const struct cache *cache, struct thread_context *context, address_t area,
+		    int flags)
 {
 	if (flags && context->rseq == area + RSEQ_CS_OFFSET)
 		context->rseq = stand_in(cache, context);
@@ -164,14 +165,15 @@ void rseq_note_call(const struct cache *cache, struct context *context, address_
 		context->rseq = area + RSEQ_CS_OFFSET;
 }
 
-static void set_rseq_cs(const struct cache *cache, const struct context *context, address_t value)
+static void set_rseq_cs(const struct cache *cache, const struct thread_context *context,
+			address_t value)
 {
 	if (pwrite(cache->program.memory_fd, &value, sizeof(value), (off_t)context->rseq) < 0)
 		return; /* the process has just been killed */
 }
 
 /* A stop is a preemption. */
-void rseq_enter(const struct cache *cache, struct context *context, pid_t tid, address_t pc)
+void rseq_enter(const struct cache *cache, struct thread_context *context, pid_t tid, address_t pc)
 {
 	struct {
 		address_t area;
@@ -185,7 +187,7 @@ void rseq_enter(const struct cache *cache, struct context *context, pid_t tid, a
 }
 
 /* Our descriptor may be gone by the time that the kernel looks. */
-void rseq_leave(const struct cache *cache, const struct context *context, address_t pc)
+void rseq_leave(const struct cache *cache, const struct thread_context *context, address_t pc)
 {
 	const struct rseq_section *section = section_at(cache, pc);
 	if (cache->sections.count)

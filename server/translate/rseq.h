@@ -34,7 +34,8 @@ void rseq_emit_abort(struct emitter *emitter, const struct operation *operation,
 		     const struct rseq_section *section, struct rseq_guard guard);
 
 /* The thread in this seat is about to call rseq with these arguments, from the cache. */
-void rseq_note_call(const struct cache *cache, struct context *context, address_t area, int flags);
+void rseq_note_call(const struct cache *cache, struct thread_context *context, address_t area,
+		    int flags);
 /* It is about to enter the cache at `pc`, or has left it there. */
-void rseq_enter(const struct cache *cache, struct context *context, pid_t tid, address_t pc);
-void rseq_leave(const struct cache *cache, const struct context *context, address_t pc);
+void rseq_enter(const struct cache *cache, struct thread_context *context, pid_t tid, address_t pc);
+void rseq_leave(const struct cache *cache, const struct thread_context *context, address_t pc);

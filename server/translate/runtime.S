@@ -55,7 +55,7 @@ LABEL(runtime_rax_saved)
 	mov	%rsi, %gs:CONTEXT_RSI
 	mov	%rdi, %gs:CONTEXT_RDI
 	mov	%r10, %gs:CONTEXT_R10
-	mov	%r11, %gs:CONTEXT_LOG
+	mov	%r11, %gs:CONTEXT_RING_POINTER
 	mov	SPILL_FIRST(%r11), %eax
 	mov	%eax, %gs:CONTEXT_REQUEST
 LABEL(runtime_all_saved)
@@ -64,7 +64,7 @@ LABEL(runtime_all_saved)
 	rdtsc
 	shl	$32, %rdx
 	or	%rdx, %rax
-	mov	%rax, %gs:CONTEXT_ASKED
+	mov	%rax, %gs:CONTEXT_ASKED_AT
 .Lpost:
 	mov	%gs:CONTEXT_RSEQ, %rax	/* waiting counts as a preemption; see rseq.h */
 	movq	$0, (%rax)
@@ -121,19 +121,19 @@ LABEL(runtime_all_saved)
 	rdtsc
 	shl	$32, %rdx
 	or	%rdx, %rax
-	sub	%gs:CONTEXT_ASKED, %rax
-	movq	$0, %gs:CONTEXT_ASKED
+	sub	%gs:CONTEXT_ASKED_AT, %rax
+	movq	$0, %gs:CONTEXT_ASKED_AT
 	shr	$STALL_SHIFT, %rax
 	mov	$STALL_MOST, %edx
 	cmp	%rdx, %rax
 	cmova	%edx, %eax
 	or	$STALL_HEAD, %eax
-	mov	%gs:CONTEXT_LOG, %rdx
+	mov	%gs:CONTEXT_RING_POINTER, %rdx
 	mov	%eax, (%rdx)
-	addq	$4, %gs:CONTEXT_LOG
+	addq	$4, %gs:CONTEXT_RING_POINTER
 .Lrestore:
 	restore_all_but_r11
-	mov	%gs:CONTEXT_LOG, %r11
+	mov	%gs:CONTEXT_RING_POINTER, %r11
 	jmp	*%gs:CONTEXT_ANSWER
 
 /* The stub is gone. rax is the control block, which starts the region. */

@@ -19,7 +19,7 @@
 struct cold_exit {
 	uint8_t *site; /* the jump to it */
 	struct mark state;
-	bool log_saved;
+	bool pointer_saved;
 	bool r11_changed;
 	bool owes_time;
 	const struct operation *missed; /* an indirect branch that went elsewhere; or else: */
@@ -66,7 +66,7 @@ static uint8_t add_exit(struct emitter *emitter, enum exit_kind kind, address_t 
 {
 	struct cache *cache = emitter->cache;
 	address_t start = emitter->fragment.start;
-	struct exit exit = {
+	struct fragment_exit exit = {
 		.target = target,
 		.fragment = cache->fragments.count,
 		.offset = offset,
@@ -79,7 +79,7 @@ static uint8_t add_exit(struct emitter *emitter, enum exit_kind kind, address_t 
 	return cache->exits.count - 1 - emitter->fragment.first_exit;
 }
 
-static struct exit *exit_numbered(const struct emitter *emitter, uint8_t number)
+static struct fragment_exit *exit_numbered(const struct emitter *emitter, uint8_t number)
 {
 	return cache_exit(emitter->cache, emitter->fragment.first_exit + number);
 }
@@ -95,8 +95,8 @@ static void jump_to_stub(struct emitter *emitter, uint8_t number, int condition)
 /* A reader takes the first way out that leads to the next path, so a later one must say so. */
 static bool needs_leave(const struct emitter *emitter, uint8_t number)
 {
-	const struct exit *exit = exit_numbered(emitter, number);
-	for (const struct exit *other = exit_numbered(emitter, 0); other < exit; other++)
+	const struct fragment_exit *exit = exit_numbered(emitter, number);
+	for (const struct fragment_exit *other = exit_numbered(emitter, 0); other < exit; other++)
 		if (other->kind == EXIT_BRANCH && other->target == exit->target)
 			return true;
 	return false;
@@ -112,9 +112,9 @@ static void mark_exiting(struct emitter *emitter, uint8_t number)
 static void emit_exit(struct emitter *emitter, uint8_t number)
 {
 	mark_exiting(emitter, number);
-	emit_use_log_pointer(emitter);
+	emit_use_ring_pointer(emitter);
 	if (needs_leave(emitter, number))
-		emit_log(emitter, block_log_leave_word(exit_numbered(emitter, number)->offset));
+		emit_append(emitter, block_log_leave_word(exit_numbered(emitter, number)->offset));
 	jump_to_stub(emitter, number, CONDITION_ALWAYS);
 }
 
@@ -124,7 +124,7 @@ static struct cold_exit *add_cold_exit(struct fragment_builder *builder, uint8_t
 	struct cold_exit *cold = &builder->cold_exits[builder->cold_exit_count++];
 	*cold = (struct cold_exit){.site = site,
 				   .state = emitter->now,
-				   .log_saved = emitter->log_saved,
+				   .pointer_saved = emitter->pointer_saved,
 				   .r11_changed = emitter->r11_changed,
 				   .owes_time = builder->owes_time};
 	return cold;
@@ -165,7 +165,7 @@ static void translate_conditional(struct fragment_builder *builder,
 static void translate_indirect(struct emitter *emitter, const struct operation *operation,
 			       bool leave)
 {
-	emit_use_log_pointer(emitter);
+	emit_use_ring_pointer(emitter);
 	if (leave)
 		emitter->now.state |= STATE_SPILLED_AHEAD;
 	emit_spill(emitter, REGISTER_RCX);
@@ -178,7 +178,7 @@ static void translate_indirect(struct emitter *emitter, const struct operation *
 	}
 	emit_mark(emitter, MARK_BRANCHED, offset_after(operation));
 	if (leave) {
-		emit_log(emitter, block_log_leave_word(offset_after(operation)));
+		emit_append(emitter, block_log_leave_word(offset_after(operation)));
 		emit_mark(emitter, MARK_BRANCHED, offset_after(operation));
 	}
 	emit_constant(emitter, REGISTER_RCX, (emitter->cache->region.base + REGION_LOOKUP) / 8);
@@ -193,7 +193,7 @@ static void translate_indirect(struct emitter *emitter, const struct operation *
 static void translate_guess(struct fragment_builder *builder, const struct operation *operation)
 {
 	struct emitter *emitter = &builder->emitter;
-	emit_use_log_pointer(emitter);
+	emit_use_ring_pointer(emitter);
 	emit_spill(emitter, REGISTER_RCX);
 	rewrite_load_target(emitter, operation, REGISTER_RCX);
 	int32_t low = (int32_t)-operation->next;
@@ -296,10 +296,10 @@ static bool translate_operation(struct fragment_builder *builder, const struct o
 		return true;
 	}
 	emit_mark(emitter, MARK_AT, operation->offset);
-	if (emitter->cache->options.timed_calls && operation_nests(operation)) {
+	if (emitter->cache->options.timed_calls && operation_is_call_or_return(operation)) {
 		builder->owes_time = true;
 		if (!operation->followed) {
-			emit_use_log_pointer(emitter);
+			emit_use_ring_pointer(emitter);
 			emit_stamp(emitter, false);
 		}
 	}
@@ -307,7 +307,7 @@ static bool translate_operation(struct fragment_builder *builder, const struct o
 	case INSN_CONDITIONAL:
 		/* The last one is often a loop's, and should not need a detour. */
 		if (operation == &builder->plan.operations[builder->plan.count - 1])
-			emit_use_log_pointer(emitter);
+			emit_use_ring_pointer(emitter);
 		translate_conditional(builder, operation);
 		return true;
 	case INSN_SYSCALL:
@@ -406,7 +406,7 @@ static void emit_entry(struct emitter *emitter, const struct plan *plan)
 		emit_syscall_test(emitter);
 	if (probe_is_at(emitter->cache, fragment->start))
 		emit_probe(emitter, plan->checked || fragment->cleared);
-	emit_log(emitter, block_log_enter_word(fragment->path, fragment->indirect));
+	emit_append(emitter, block_log_enter_word(fragment->path, fragment->indirect));
 	emit_mark(emitter, MARK_AT, 0);
 }
 
@@ -414,7 +414,7 @@ static void emit_cold_exit(struct emitter *emitter, const struct cold_exit *cold
 {
 	emit_point_here(emitter, cold->site);
 	emitter->now = cold->state;
-	emitter->log_saved = cold->log_saved;
+	emitter->pointer_saved = cold->pointer_saved;
 	emitter->r11_changed = cold->r11_changed;
 	if (cold->missed) {
 		emit_mark(emitter, MARK_MIDWAY, cold->missed->offset);
@@ -423,7 +423,7 @@ static void emit_cold_exit(struct emitter *emitter, const struct cold_exit *cold
 		mark_exiting(emitter, cold->exit);
 	}
 	if (cold->owes_time) {
-		emit_use_log_pointer(emitter);
+		emit_use_ring_pointer(emitter);
 		emit_stamp(emitter, false);
 	}
 	if (cold->missed)

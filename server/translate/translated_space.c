@@ -180,7 +180,7 @@ static struct error *take_slot(struct translated_space *translated, struct threa
 	slot->thread = thread;
 	slot->tid = thread_tid(thread);
 	ring_reset(&translated->cache, slot);
-	*region_context(region, number) = (struct context){
+	*region_context(region, number) = (struct thread_context){
 		.log = ring_rewind(slot),
 		.control = region->base + REGION_CONTROL,
 		.slot = number,

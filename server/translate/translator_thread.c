@@ -27,7 +27,7 @@
 #define SAMPLE_SOONEST MILLISECOND
 #define SAMPLE_LATEST (1000 * MILLISECOND)
 
-struct guess {
+struct likely_target {
 	address_t pc;
 	bool indirect;
 	unsigned depth;
@@ -37,7 +37,7 @@ struct translator_thread {
 	struct tracer *tracer;
 	struct cache *cache;
 	struct fragment_builder *builder;
-	struct control *control;
+	struct control_block *control;
 	pthread_t thread;
 	struct robust_list_head held; /* what the kernel marks when that thread dies */
 	struct robust_list owner;
@@ -50,7 +50,7 @@ struct translator_thread {
 	address_t full_to;
 
 	/* A stack that forgets its oldest. */
-	struct guess ahead[AHEAD_SLOTS];
+	struct likely_target ahead[AHEAD_SLOTS];
 	unsigned ahead_top;
 	unsigned ahead_count;
 
@@ -66,7 +66,7 @@ static void futex(void *word, int operation, uint32_t value, uint64_t nanosecond
 	syscall(SYS_futex, word, operation, value, &timeout);
 }
 
-static void push_guess(struct translator_thread *worker, struct guess guess)
+static void push_guess(struct translator_thread *worker, struct likely_target guess)
 {
 	worker->ahead[worker->ahead_top++ % AHEAD_SLOTS] = guess;
 	worker->ahead_count = MIN(worker->ahead_count + 1, AHEAD_SLOTS);
@@ -80,12 +80,12 @@ static void guess_successors(struct translator_thread *worker, uint32_t index, u
 	if (!worker->policy.spinning || depth >= AHEAD_DEPTH)
 		return;
 	if (fragment->call_end)
-		push_guess(worker,
-			   (struct guess){fragment->start + fragment->call_end, true, depth});
+		push_guess(worker, (struct likely_target){fragment->start + fragment->call_end,
+							  true, depth});
 	for (uint32_t i = fragment->exit_count; i-- > 0;) {
-		const struct exit *exit = cache_exit(cache, fragment->first_exit + i);
+		const struct fragment_exit *exit = cache_exit(cache, fragment->first_exit + i);
 		if (exit->kind == EXIT_BRANCH)
-			push_guess(worker, (struct guess){exit->target, false, depth + 1});
+			push_guess(worker, (struct likely_target){exit->target, false, depth + 1});
 	}
 }
 
@@ -102,7 +102,7 @@ static address_t answer_target(struct translator_thread *worker, address_t pc, b
 
 /* Where the thread is to go on, or 0 if it must be stopped. */
 static address_t answer(struct translator_thread *worker, struct thread_slot *slot,
-			struct context *context)
+			struct thread_context *context)
 {
 	struct cache *cache = worker->cache;
 	uint32_t request = context->request, number = slot - cache->region.slots.items;
@@ -112,7 +112,7 @@ static address_t answer(struct translator_thread *worker, struct thread_slot *sl
 	if (!request || request >= cache->exits.count)
 		return 0;
 
-	struct exit exit = *cache_exit(cache, request);
+	struct fragment_exit exit = *cache_exit(cache, request);
 	const struct fragment *fragment = cache_fragment(cache, exit.fragment);
 	struct syscall call = {(uint32_t)context->rax,
 			       {context->rdi, context->rsi, context->rdx, context->r10}};
@@ -151,7 +151,7 @@ static void serve_slot(struct translator_thread *worker, size_t number)
 	if (number >= region->slots.count || !region->slots.items[number].thread)
 		return;
 	struct thread_slot *slot = &region->slots.items[number];
-	struct context *context = region_context(region, number);
+	struct thread_context *context = region_context(region, number);
 	uint32_t state = atomic_load(&context->state);
 	if (state != MAILBOX_POSTED && state != MAILBOX_SLEEPING)
 		return;
@@ -221,7 +221,7 @@ static bool translate_ahead(struct translator_thread *worker)
 {
 	while (worker->ahead_count) {
 		worker->ahead_count--;
-		struct guess guess = worker->ahead[--worker->ahead_top % AHEAD_SLOTS];
+		struct likely_target guess = worker->ahead[--worker->ahead_top % AHEAD_SLOTS];
 		if (cache_find(worker->cache, guess.pc, guess.indirect))
 			continue;
 		uint32_t index = translate(worker->builder, guess.pc, guess.indirect, PLAN_AHEAD);
@@ -245,7 +245,7 @@ static bool work_unasked(struct translator_thread *worker, uint64_t now)
 
 static void wait_for_bell(struct translator_thread *worker, uint32_t bell, uint64_t last_request)
 {
-	struct control *control = worker->control;
+	struct control_block *control = worker->control;
 	uint64_t now = clock_nanoseconds();
 	bool spin = worker->policy.spinning && !worker->core_wanted;
 	for (; spin && now < last_request + PATIENCE; now = clock_nanoseconds()) {

@@ -18,7 +18,7 @@ static inline bool probe_is_at(const struct cache *cache, address_t pc)
  * program's state there is as before. */
 uint8_t *probe_emit(struct emitter *emitter);
 /* For a stop with STATE_PROBING: restores all but rax and rcx, and returns the flags. */
-uint16_t probe_restore(const struct cache *cache, const struct context *context,
+uint16_t probe_restore(const struct cache *cache, const struct thread_context *context,
 		       struct user_regs_struct *registers);
 /* Readies the seat of a thread that is about to enter a fragment, and says where it goes in; or 0
  * if it must take a native step. */

@@ -62,7 +62,7 @@ static const uint8_t *const translations[UINT8_MAX + 1][3] = {
 	[OP_ROT] = {piece_rotate},
 };
 
-struct assembler {
+struct probe_assembler {
 	struct emitter *emitter;
 	cache_offset check; /* the subroutine */
 	struct probe_binding binding;
@@ -87,20 +87,20 @@ static uint8_t *put_with_label(struct emitter *emitter, const uint8_t *piece)
 	return site;
 }
 
-static void emit_call_check(const struct assembler *self)
+static void emit_call_check(const struct probe_assembler *self)
 {
 	EMIT(self->emitter, 0xe8, 0, 0, 0, 0);
 	emit_point(self->emitter, self->emitter->at - 4, self->check);
 }
 
 /* mov edx, SIZE ; call check */
-static void emit_check(const struct assembler *self, unsigned size)
+static void emit_check(const struct probe_assembler *self, unsigned size)
 {
 	emit_constant(self->emitter, REGISTER_RDX, size);
 	emit_call_check(self);
 }
 
-static void emit_register(const struct assembler *self, unsigned number)
+static void emit_register(const struct probe_assembler *self, unsigned number)
 {
 	struct emitter *emitter = self->emitter;
 	unsigned xmm = number - DWARF_XMM0;
@@ -115,7 +115,7 @@ static void emit_register(const struct assembler *self, unsigned number)
 		put(emitter, piece_thread_base);
 }
 
-static void emit_slot(const struct assembler *self, unsigned slot)
+static void emit_slot(const struct probe_assembler *self, unsigned slot)
 {
 	struct emitter *emitter = self->emitter;
 	const struct routine *entry = self->binding.routine->entry;
@@ -131,7 +131,7 @@ static void emit_slot(const struct assembler *self, unsigned slot)
 	}
 }
 
-static void emit_operation(const struct assembler *self, enum opcode opcode, uint64_t operand)
+static void emit_operation(const struct probe_assembler *self, enum opcode opcode, uint64_t operand)
 {
 	struct emitter *emitter = self->emitter;
 	if (opcode >= OP_REF8 && opcode <= OP_REF64)
@@ -163,7 +163,7 @@ static void emit_operation(const struct assembler *self, enum opcode opcode, uin
 }
 
 /* Leaves the result in rax. Returns the site of where to go if it faults. */
-static uint8_t *emit_expression(const struct assembler *self, const struct buffer *code)
+static uint8_t *emit_expression(const struct probe_assembler *self, const struct buffer *code)
 {
 	struct emitter *emitter = self->emitter;
 	struct bytecode_label {
@@ -196,7 +196,7 @@ static uint8_t *emit_expression(const struct assembler *self, const struct buffe
 }
 
 /* An empty span may point anywhere. */
-static void emit_copy_span(const struct assembler *self, const struct fetch *fetch)
+static void emit_copy_span(const struct probe_assembler *self, const struct fetch *fetch)
 {
 	struct emitter *emitter = self->emitter;
 	emit_constant(emitter, REGISTER_RDX, fetch->limit);
@@ -207,7 +207,7 @@ static void emit_copy_span(const struct assembler *self, const struct fetch *fet
 	emit_point_here(emitter, empty);
 }
 
-static void emit_fetch(const struct assembler *self, const struct fetch *fetch, size_t index)
+static void emit_fetch(const struct probe_assembler *self, const struct fetch *fetch, size_t index)
 {
 	struct emitter *emitter = self->emitter;
 	uint8_t *on_fault = emit_expression(self, &fetch->code), *copied = NULL;
@@ -235,7 +235,7 @@ static void emit_fetch(const struct assembler *self, const struct fetch *fetch, 
 		emit_point_here(emitter, copied);
 }
 
-static void emit_body(const struct assembler *self, const struct routine *routine)
+static void emit_body(const struct probe_assembler *self, const struct routine *routine)
 {
 	struct emitter *emitter = self->emitter;
 	uint8_t *on_fault = NULL, *on_false = NULL;
@@ -260,7 +260,7 @@ static void emit_body(const struct assembler *self, const struct routine *routin
 	}
 }
 
-static void emit_opener(const struct assembler *self, const struct routine *routine)
+static void emit_opener(const struct probe_assembler *self, const struct routine *routine)
 {
 	struct emitter *emitter = self->emitter;
 	uint8_t *on_fault = emit_expression(self, &routine->opens);
@@ -283,7 +283,7 @@ static void emit_opener(const struct assembler *self, const struct routine *rout
 		emit_point_here(emitter, again);
 }
 
-static void emit_closers(struct assembler *self, const binding_list *bindings)
+static void emit_closers(struct probe_assembler *self, const binding_list *bindings)
 {
 	struct emitter *emitter = self->emitter;
 	cache_offset again = here(emitter);
@@ -361,7 +361,7 @@ uint8_t *probe_emit(struct emitter *emitter)
 {
 	const binding_list *bindings =
 		points_at(emitter->cache->space_paths->points, emitter->fragment.start);
-	struct assembler self = {emitter};
+	struct probe_assembler self = {emitter};
 	emit_spill(emitter, REGISTER_RCX);
 	emit_save_flags(emitter);
 	put(emitter, piece_save);

@@ -16,7 +16,7 @@
 #define MOST_GATHERED_BYTES (2 << 20)
 #define KEY_SLOTS (1 << KEY_BITS)
 
-struct header {
+struct workspace_header {
 	uint32_t hits_end;
 	uint32_t top_frame;
 	uint64_t asks;
@@ -33,7 +33,7 @@ static bool store(const struct cache *cache, address_t address, const void *byte
 	return pwrite(cache->program.memory_fd, bytes, size, (off_t)address) == (ssize_t)size;
 }
 
-uint16_t probe_restore(const struct cache *cache, const struct context *context,
+uint16_t probe_restore(const struct cache *cache, const struct thread_context *context,
 		       struct user_regs_struct *registers)
 {
 	uint64_t saved[WORK_FLAGS / 8 + 1] = {0};
@@ -161,7 +161,7 @@ static void lend_frames(const struct cache *cache, struct thread_slot *slot,
 	if (count)
 		memcpy(frames + 1, probed->frames.items + probed->frames.count,
 		       count * FRAME_BYTES);
-	struct header header = {WORK_HITS, WORK_FRAMES + count * FRAME_BYTES};
+	struct workspace_header header = {WORK_HITS, WORK_FRAMES + count * FRAME_BYTES};
 	slot->hits_taken = WORK_HITS;
 	store(cache, slot->workspace + WORK_FRAMES, frames, (1 + count) * FRAME_BYTES);
 	store(cache, slot->workspace + WORK_COMMITTED, &header, sizeof(header));
@@ -199,10 +199,10 @@ address_t probe_enter(struct cache *cache, struct thread_slot *slot, uint32_t in
 }
 
 /* Copies the hits that have not been seen yet to the prober's. */
-static struct header gather_hits(const struct cache *cache, struct thread_slot *slot,
-				 struct probe_thread *probed)
+static struct workspace_header gather_hits(const struct cache *cache, struct thread_slot *slot,
+					   struct probe_thread *probed)
 {
-	struct header header = {0};
+	struct workspace_header header = {0};
 	load(cache, slot->workspace + WORK_COMMITTED, &header, sizeof(header));
 	if (header.hits_end <= slot->hits_taken || header.hits_end > WORK_END)
 		return header;
@@ -225,12 +225,12 @@ static struct buffer claim_gathered(struct probe_thread *probed)
 bool probe_make_room(const struct cache *cache, struct thread_slot *slot)
 {
 	struct probe_thread *probed = slot->workspace ? probe_thread_of(slot->thread) : NULL;
-	struct header header = {0};
+	struct workspace_header header = {0};
 	if (!probed || probed->gathered.size >= MOST_GATHERED_BYTES ||
 	    !load(cache, slot->workspace + WORK_COMMITTED, &header, sizeof(header)) ||
 	    header.hits_end <= WORK_HITS_LIMIT || header.hits_end > WORK_END)
 		return false;
-	header = (struct header){WORK_HITS, gather_hits(cache, slot, probed).top_frame};
+	header = (struct workspace_header){WORK_HITS, gather_hits(cache, slot, probed).top_frame};
 	slot->hits_taken = WORK_HITS;
 	store(cache, slot->workspace + WORK_COMMITTED, &header, sizeof(header));
 	probed->wants_drain = true;
@@ -244,7 +244,7 @@ bool probe_leave(const struct cache *cache, struct thread_slot *slot, address_t 
 	struct probe_thread *probed = probe_thread_of(slot->thread);
 	if (!probed)
 		return false;
-	struct header header = gather_hits(cache, slot, probed);
+	struct workspace_header header = gather_hits(cache, slot, probed);
 	CLEANUP(buffer_deinit) struct buffer hits = claim_gathered(probed);
 	probed->take(probed, hits.data, hits.size);
 	size_t count = (header.top_frame - WORK_FRAMES) / FRAME_BYTES;
