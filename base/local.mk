@@ -5,6 +5,7 @@ libbase_a_SOURCES += \
 	base/command.c base/command.h \
 	base/clock.h \
 	base/error.c base/error.h \
+	base/lock.h \
 	base/map.c base/map.h \
 	base/nearest.c base/nearest.h \
 	base/options.c base/options.h \

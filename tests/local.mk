@@ -17,6 +17,8 @@ check_PROGRAMS += tests/unit/trace
 check_PROGRAMS += tests/unit/every_stop
 tests_unit_every_stop_LDFLAGS = -Wl,--wrap=ptrace,--wrap=tracer_interrupt_later,--wrap=profile_sample
 
+check_PROGRAMS += tests/recorders/count_calls
+
 # Benchmarks are built with the tests, so that they keep compiling, and are run by hand.
 check_PROGRAMS += tests/bench/pt_decode
 

@@ -88,24 +88,24 @@ uint64_t history_range_unbroken_from(struct thread *thread, uint64_t to)
 	return 0;
 }
 
-static void write_logs(struct thread *thread, struct path_writer *paths, uint64_t from, uint64_t to)
+static void write_logs(struct thread *thread, struct path_writer *path_writer, uint64_t from,
+		       uint64_t to)
 {
-	struct space_paths *space_paths = space_paths_of(process_space(thread_process(thread)));
-	WITH_PATHS_LOCKED(space_paths);
-	struct block_writer *blocks = block_writer_create(paths, thread_tid(thread));
+	struct space_paths *paths = space_paths_of(process_space(thread_process(thread)));
+	WITH_LOCKED(&paths->lock);
+	struct block_writer *blocks = block_writer_create(path_writer, thread_tid(thread));
 	for (size_t i = 0; i <= thread_recording_of(thread)->held.count; i++) {
 		const struct block_log *log = nth_log(thread, i);
-		block_writer_append_log(blocks, &space_paths->paths, log, from,
-					MIN(to, log->position));
+		block_writer_append_log(blocks, &paths->table, log, from, MIN(to, log->position));
 	}
 	block_writer_close(blocks, 0);
 }
 
 void history_range_write(struct thread *thread, struct trace_writer *writer,
-			 struct path_writer *paths, uint64_t from, uint64_t to)
+			 struct path_writer *path_writer, uint64_t from, uint64_t to)
 {
 	if (logger_log(thread))
-		write_logs(thread, paths, from, to);
+		write_logs(thread, path_writer, from, to);
 	else if (recording_size(thread) && recorder_of(thread)->write)
 		recorder_of(thread)->write(thread, writer, from, to);
 }

@@ -53,17 +53,6 @@ static size_t versioned_log_bytes(const struct versioned_log *current)
 	return current->log.capacity * sizeof(*current->log.words);
 }
 
-void logger_start(struct thread *thread, uint64_t size)
-{
-	struct thread_recording *recorded = thread_recording_of(thread);
-	if (recorded->logger) {
-		block_log_resize(&recorded->logger->current.log, size);
-		return;
-	}
-	recorded->logger = xcalloc(1, sizeof(*recorded->logger));
-	versioned_log_init(&recorded->logger->current, size, pc_of(thread));
-}
-
 void logger_stop(struct thread *thread)
 {
 	struct logger *logger = logger_of(thread);
@@ -120,7 +109,7 @@ static void catch_up(struct thread *thread, struct logger *logger)
 	}
 }
 
-void logger_moving(struct thread *thread)
+static void on_moving(struct thread *thread)
 {
 	struct logger *logger = logger_of(thread);
 	if (!logger)
@@ -187,7 +176,7 @@ static bool is_timed(const struct thread *thread, enum insn_class class)
 	return class == INSN_SYSCALL || (nests && sink && sink->timed_calls);
 }
 
-void logger_stepped(struct thread *thread, const struct step *step)
+static void on_stepped(struct thread *thread, const struct step *step)
 {
 	struct logger *logger = logger_of(thread);
 	if (!logger)
@@ -200,30 +189,30 @@ void logger_stepped(struct thread *thread, const struct step *step)
 	if (step->restart)
 		block_log_append(log, NULL, 0, step->insn.address);
 
-	struct space_paths *space_paths = space_paths_of(process_space(thread_process(thread)));
-	WITH_PATHS_LOCKED(space_paths);
-	uint32_t word = block_log_enter_word(space_paths_step_path(space_paths, step), false);
+	struct space_paths *paths = space_paths_of(process_space(thread_process(thread)));
+	WITH_LOCKED(&paths->lock);
+	uint32_t word = block_log_enter_word(space_paths_step_path(paths, step), false);
 	block_log_append(log, &word, 1, pc_of(thread));
 	if (is_timed(thread, step->insn.class))
 		log_time(log);
-	sink_hand_over(thread, &space_paths->paths);
+	sink_hand_over(thread, &paths->table);
 }
 
-void logger_returned(struct thread *thread)
+static void on_returned(struct thread *thread)
 {
 	struct logger *logger = logger_of(thread);
 	if (logger && !logger->out_of_sight && thread_returned_elsewhere(thread))
 		block_log_append(&logger->current.log, NULL, 0, pc_of(thread));
 }
 
-void logger_entered_handler(struct thread *thread, int signal)
+static void on_entered_handler(struct thread *thread, int signal)
 {
 	if (logger_log(thread))
 		block_log_event(logger_log(thread), FLOW_SIGNAL, signal, pc_of(thread));
 }
 
 /* The old program's paths go with its address space, and its history with them. */
-void logger_executed(struct thread *thread)
+static void on_executed(struct thread *thread)
 {
 	struct logger *logger = logger_of(thread);
 	if (!logger)
@@ -231,6 +220,37 @@ void logger_executed(struct thread *thread)
 	size_t bytes = versioned_log_bytes(&logger->current);
 	logger_stop(thread);
 	logger_start(thread, bytes);
+}
+
+static const struct observer observer = {
+	.executed = on_executed,
+	.space_gone = space_paths_destroy,
+	.moving = on_moving,
+	.stepped = on_stepped,
+	.returned = on_returned,
+	.entered_handler = on_entered_handler,
+};
+
+void logger_start(struct thread *thread, uint64_t size)
+{
+	struct thread_recording *recorded = thread_recording_of(thread);
+	if (recorded->logger) {
+		block_log_resize(&recorded->logger->current.log, size);
+		return;
+	}
+	tracer_observe(process_tracer(thread_process(thread)), &observer);
+	recorded->logger = xcalloc(1, sizeof(*recorded->logger));
+	versioned_log_init(&recorded->logger->current, size, pc_of(thread));
+}
+
+void logger_stall(struct thread *thread, uint64_t since)
+{
+	struct block_log *log = logger_log(thread);
+	if (!log || !since)
+		return;
+	uint32_t word = record_head(RECORD_STALL) |
+			MIN((__rdtsc() - since) >> LOGGER_STALL_SHIFT, LOGGER_STALL_MOST);
+	block_log_append(log, &word, 1, log->pc);
 }
 
 void logger_lose_sight(struct thread *thread)
@@ -272,9 +292,9 @@ struct error *logger_read(struct thread *thread, const struct history_mark *sinc
 	struct history history = {.end = {current->generation, end}};
 	history.continues = since && since->generation == current->generation &&
 			    since->position >= current->log.oldest;
-	struct space_paths *space_paths = space_paths_of(process_space(thread_process(thread)));
-	WITH_PATHS_LOCKED(space_paths);
-	history.flow = block_log_read(&current->log, &space_paths->paths,
+	struct space_paths *paths = space_paths_of(process_space(thread_process(thread)));
+	WITH_LOCKED(&paths->lock);
+	history.flow = block_log_read(&current->log, &paths->table,
 				      history.continues ? since->position : 0);
 	struct error *error = use(context, &history);
 	flow_close(&history.flow);

@@ -6,24 +6,25 @@
 #include "decoder/flow/block_log.h"
 #include "server/record/recorder.h"
 
+/* A STALL record holds the TSC's ticks shifted right by this much, up to this many. */
+#define LOGGER_STALL_SHIFT 4
+#define LOGGER_STALL_MOST 0x3ffffff
+
 /* As in struct recorder. */
 void logger_start(struct thread *thread, uint64_t size);
 void logger_stop(struct thread *thread);
 struct error *logger_read(struct thread *thread, const struct history_mark *since, history_fn *use,
 			  void *context) MUST_CHECK;
 
-/* As in struct driver. */
-void logger_moving(struct thread *thread);
+/* As in struct driver. The logger hears of everything else as an observer. */
 bool logger_will_step(struct thread *thread, const struct step *step);
-void logger_stepped(struct thread *thread, const struct step *step);
-void logger_returned(struct thread *thread);
-void logger_entered_handler(struct thread *thread, int signal);
-void logger_executed(struct thread *thread);
 
 /* The log to append to, or NULL. */
 struct block_log *logger_log(struct thread *thread);
 /* Closes the open path at the pc of a paused thread. Returns the position of the seal. */
 uint64_t logger_seal(struct thread *thread);
+/* Logs that a paused thread has waited for the stub since the TSC was `since`, unless that is 0. */
+void logger_stall(struct thread *thread, uint64_t since);
 /* The thread will run without the recorder from here on. Its history ends in a gap. */
 void logger_lose_sight(struct thread *thread);
 void logger_mark_paths(struct thread *thread, bool *used, size_t limit);

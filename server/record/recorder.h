@@ -15,7 +15,7 @@ struct recorder {
 	/* NULL if it works on this machine, and otherwise why not. The hook itself may be NULL. */
 	struct error *(*check)(void);
 	/* Readies the tracer, before the recording starts to observe it. The hook may be NULL. */
-	void (*open)(struct tracer *tracer);
+	void (*open)(struct tracer *tracer, const struct sink *sink);
 	/* Starts a paused thread's history, or gives the one that it has a new size. */
 	struct error *(*start)(struct thread *thread, uint64_t size);
 	/* Drops the history of a thread that is paused or gone. */
@@ -35,9 +35,7 @@ struct recorder {
 	void (*describe_cpu)(struct chunk_recording *about);
 	/* As recording_drain, for what is not in the thread's block log. May be NULL. */
 	void (*drain)(struct thread *thread);
-	/* As probe_thread_drain. Only a recorder that runs probes inline has it. */
-	void (*drain_hits)(struct thread *thread);
-	const struct driver *driver; /* NULL if threads run natively */
+	const struct driver *driver; /* NULL if threads run natively, or `open` sets one */
 	struct observer observer;
 };
 

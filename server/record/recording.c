@@ -295,7 +295,7 @@ struct error *recording_create(struct tracer *tracer, const struct recording_opt
 	*result = tracer_layers(tracer)->recording = recording;
 	tracer_set_driver(tracer, recorder->driver);
 	if (recorder->open)
-		recorder->open(tracer);
+		recorder->open(tracer, options->sink);
 	tracer_observe(tracer, &observer);
 	tracer_observe(tracer, &recorder->observer);
 	return NULL;

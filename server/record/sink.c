@@ -14,12 +14,6 @@ bool recording_is_whole(const struct thread *thread)
 	return sink_of(thread) && sink_of(thread)->whole;
 }
 
-void recording_drain_hits(struct thread *thread)
-{
-	if (recorder_of(thread)->drain_hits)
-		recorder_of(thread)->drain_hits(thread);
-}
-
 void sink_hand_over(struct thread *thread, const struct path_table *paths)
 {
 	struct sink *sink = sink_of(thread);
@@ -37,9 +31,9 @@ static void hand_over_locking(struct thread *thread)
 {
 	if (!logger_log(thread))
 		return;
-	struct space_paths *space_paths = space_paths_of(process_space(thread_process(thread)));
-	WITH_PATHS_LOCKED(space_paths);
-	sink_hand_over(thread, &space_paths->paths);
+	struct space_paths *paths = space_paths_of(process_space(thread_process(thread)));
+	WITH_LOCKED(&paths->lock);
+	sink_hand_over(thread, &paths->table);
 }
 
 void recording_drain(struct thread *thread)

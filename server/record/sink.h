@@ -62,6 +62,3 @@ void recording_flush(struct thread *thread);
 /* Hands over what can be had without stopping the thread: for one that waits in a system call,
  * everything up to that call. */
 void recording_drain(struct thread *thread);
-
-/* Takes the hits that inline code has left in the thread's buffer, if the recorder has one. */
-void recording_drain_hits(struct thread *thread);

@@ -19,16 +19,11 @@ static void stop(struct thread *thread)
 static enum entry enter(struct thread *thread)
 {
 	struct space *space = process_space(thread_process(thread));
-	struct space_paths *space_paths = space_paths_of(space);
-	WITH_PATHS_LOCKED(space_paths);
-	if (space_paths_wants_sweep(space_paths))
+	struct space_paths *paths = space_paths_of(space);
+	WITH_LOCKED(&paths->lock);
+	if (space_paths_wants_sweep(paths))
 		space_paths_sweep(space);
 	return ENTRY_STEP;
-}
-
-static void space_gone(struct space *space)
-{
-	space_paths_destroy(space);
 }
 
 const struct recorder step_recorder = {
@@ -39,13 +34,4 @@ const struct recorder step_recorder = {
 	.stop = stop,
 	.read = logger_read,
 	.driver = &(const struct driver){.enter = enter, .will_step = logger_will_step},
-	.observer =
-		{
-			.moving = logger_moving,
-			.stepped = logger_stepped,
-			.returned = logger_returned,
-			.entered_handler = logger_entered_handler,
-			.executed = logger_executed,
-			.space_gone = space_gone,
-		},
 };

@@ -5,11 +5,10 @@
 #include "server/translate/rseq.h"
 
 #define ARENA_BYTES (256 << 10)
-#define USUAL_FRAGMENTS ((size_t)8192) /* in a short run */
 
-static _Atomic address_t *bucket_of(const struct cache *cache, address_t pc)
+static _Atomic uint64_t *bucket_of(const struct cache *cache, address_t pc)
 {
-	return (_Atomic address_t *)(cache->region.data + REGION_LOOKUP) + pc % LOOKUP_ENTRIES;
+	return (_Atomic uint64_t *)(cache->region.data + REGION_LOOKUP) + pc % LOOKUP_ENTRIES;
 }
 
 static void forget_all(struct cache *cache)
@@ -21,10 +20,11 @@ static void forget_all(struct cache *cache)
 	}
 	vector_deinit(&cache->exits);
 	vector_deinit(&cache->marks);
+	vector_deinit(&cache->segments);
 	vector_deinit(&cache->destinations);
 	vector_deinit(&cache->page_links);
 	vector_deinit(&cache->stub_blocks);
-	vector_deinit(&cache->path_fragments);
+	vector_deinit(&cache->tagged);
 	free(cache->first_indirects);
 	map_deinit(&cache->destination_at);
 	map_deinit(&cache->page_lists);
@@ -33,25 +33,25 @@ static void forget_all(struct cache *cache)
 void cache_flush(struct cache *cache)
 {
 	forget_all(cache);
-	/* Room costs nothing until it is touched, and moving a table touches all of it again. */
+	/* Reserved memory costs nothing until it is touched, but growing a table copies all of it.
+	 */
 	vector_reserve(&cache->fragments, USUAL_FRAGMENTS);
 	vector_reserve(&cache->exits, 4 * USUAL_FRAGMENTS);
 	vector_reserve(&cache->marks, 16 * USUAL_FRAGMENTS);
 	vector_reserve(&cache->destinations, 2 * USUAL_FRAGMENTS);
-	vector_reserve(&cache->space_paths->paths.entries, USUAL_FRAGMENTS);
-	vector_reserve(&cache->space_paths->paths.segments, USUAL_FRAGMENTS);
-	vector_reserve(&cache->space_paths->paths.code, 64 * USUAL_FRAGMENTS);
+	vector_reserve(&cache->segments, USUAL_FRAGMENTS);
 	vector_push(&cache->fragments, (struct fragment){0});
 	vector_push(&cache->exits, (struct fragment_exit){0});
 	vector_push(&cache->destinations, (struct destination){0});
 	vector_push(&cache->page_links, (struct page_link){0});
 	cache->first_indirects = xcalloc(LOOKUP_ENTRIES, sizeof(uint32_t));
-	address_t *table = (address_t *)(cache->region.data + REGION_LOOKUP);
+	cache_address *table = (cache_address *)(cache->region.data + REGION_LOOKUP);
 	prefault(cache->first_indirects, LOOKUP_ENTRIES * sizeof(uint32_t));
 	prefault(table, LOOKUP_ENTRIES * sizeof(*table));
 	for (size_t i = 0; i < LOOKUP_ENTRIES; i++)
-		table[i] = cache->region.base + runtime_offset(runtime_lookup_miss);
-	cache->free = REGION_CODE + PAGE_BYTES; /* after the runtime */
+		table[i] = region_address(&cache->region, runtime_offset(runtime_lookup_miss));
+	cache->free = REGION_CODE + PAGE_BYTES; /* The first page holds runtime.S. */
+	cache->wants_flush = false;
 }
 
 void cache_init(struct cache *cache)
@@ -71,7 +71,7 @@ void cache_init_as_copy(struct cache *cache, const struct cache *parent)
 {
 	memcpy(cache->region.code, parent->region.code, parent->free - REGION_CODE);
 	memcpy(cache->region.data + REGION_LOOKUP, parent->region.data + REGION_LOOKUP,
-	       LOOKUP_ENTRIES * sizeof(address_t));
+	       LOOKUP_ENTRIES * sizeof(cache_address));
 	memcpy(region_control(&cache->region)->stub_blocks, parent->stub_blocks.items,
 	       parent->stub_blocks.count * sizeof(cache_offset));
 	cache->free = parent->free;
@@ -83,10 +83,11 @@ void cache_init_as_copy(struct cache *cache, const struct cache *parent)
 	COPY(fragments);
 	COPY(exits);
 	COPY(marks);
+	COPY(segments);
 	COPY(destinations);
 	COPY(page_links);
 	COPY(stub_blocks);
-	COPY(path_fragments);
+	COPY(tagged);
 	COPY(sections);
 	cache->first_indirects =
 		xmemdup(parent->first_indirects, LOOKUP_ENTRIES * sizeof(uint32_t));
@@ -108,8 +109,8 @@ bool cache_has_room(const struct cache *cache)
 	return cache->free + STUB_BLOCK_BYTES + ARENA_BYTES <= cache->region.end;
 }
 
-/* A program that outgrows the first huge page's worth is large enough to miss in the TLB, and to
- * repay the cost of clearing whole huge pages. */
+/* Takes room from the end of the cache. A program that outgrows the first huge page's worth is
+ * large enough to miss in the TLB, and to repay the cost of clearing whole huge pages. */
 static cache_offset take(struct cache *cache, cache_offset size)
 {
 	cache->free += size;
@@ -132,7 +133,7 @@ static void add_stub_block(struct cache *cache)
 	vector_push(&cache->stub_blocks, block);
 }
 
-cache_offset cache_prepare(struct cache *cache, bool trace)
+cache_offset cache_next_place(struct cache *cache, bool trace)
 {
 	if (cache->exits.count + FRAGMENT_MAX_EXITS > cache->stub_blocks.count * STUBS_PER_BLOCK)
 		add_stub_block(cache);
@@ -151,7 +152,7 @@ static cache_offset stub_of(const struct cache *cache, uint32_t exit)
 	       exit % STUBS_PER_BLOCK * STUB_BYTES;
 }
 
-cache_offset cache_make_stub(struct cache *cache, uint32_t exit)
+static void make_stub(struct cache *cache, uint32_t exit)
 {
 	cache_offset stub = stub_of(cache, exit);
 	struct __attribute__((packed)) {
@@ -165,7 +166,6 @@ cache_offset cache_make_stub(struct cache *cache, uint32_t exit)
 	code.distance = runtime_offset(runtime_request) - (stub + STUB_TARGET);
 	code.target = rseq_after_preemption(cache, cache_exit(cache, exit)->target);
 	memcpy(region_code(&cache->region, stub), &code, sizeof(code));
-	return stub;
 }
 
 uint32_t cache_stub_at(const struct cache *cache, cache_offset offset)
@@ -235,7 +235,7 @@ uint32_t cache_find(const struct cache *cache, address_t pc, bool indirect)
 	return cache->destinations.items[map_get(&cache->destination_at, pc)].fragments[indirect];
 }
 
-/* Points every live exit that leads there at today's fragment, or at its stub. */
+/* Points every live exit to a destination at the fragment that is there now, or at its stub. */
 static void point_exits_to(struct cache *cache, struct destination *destination)
 {
 	for (uint32_t *link = &destination->first_exit; *link;) {
@@ -263,7 +263,7 @@ static void set_first_indirect(struct cache *cache, address_t pc, uint32_t index
 {
 	cache->first_indirects[pc % LOOKUP_ENTRIES] = index;
 	atomic_store_explicit(bucket_of(cache, pc),
-			      cache->region.base + indirect_code(cache, index),
+			      region_address(&cache->region, indirect_code(cache, index)).value,
 			      memory_order_release);
 }
 
@@ -273,8 +273,8 @@ static void set_next_indirect(struct cache *cache, struct fragment *fragment, ui
 	point_jump(cache, fragment->code + fragment->chain_site, indirect_code(cache, next));
 }
 
-/* Hot landings go first, and the rest last: each one passed on the way costs a miss in the
- * instruction cache. */
+/* Adds a fragment to its chain. Traces go first, since each fragment that a thread passes on its
+ * way costs a miss in the instruction cache. */
 static void chain(struct cache *cache, uint32_t index)
 {
 	struct fragment *fragment = cache_fragment(cache, index);
@@ -306,7 +306,8 @@ static void unchain(struct cache *cache, uint32_t index)
 	set_next_indirect(cache, fragment, 0);
 }
 
-/* A thread that is still in the fragment must not go from it to one that is dropped later. */
+/* Unlinks a fragment's exits too: a thread that is still inside must not go from it to another
+ * fragment that is dropped later. */
 static void retire(struct cache *cache, uint32_t index)
 {
 	struct fragment *fragment = cache_fragment(cache, index);
@@ -343,50 +344,74 @@ static void list_by_page(struct cache *cache, uint32_t index, struct range range
 	}
 }
 
-static void list_by_path(struct cache *cache, uint32_t index)
+static struct range segment_range(const struct cache *cache, const struct fragment *fragment,
+				  size_t number)
 {
-	path_id id = cache_fragment(cache, index)->path;
-	while (cache->path_fragments.count <= id)
-		vector_push(&cache->path_fragments, 0);
-	cache->path_fragments.items[id] = index;
-	struct path path;
-	path_table_get(&cache->space_paths->paths, id, &path);
-	for (uint32_t i = 0; i < path.segment_count; i++)
-		list_by_page(cache, index,
-			     range_sized(path.segments[i].address, path.segments[i].size));
+	const struct path_segment *segment =
+		&cache->segments.items[fragment->first_segment + number];
+	return range_sized(segment->address, segment->size);
 }
 
-uint32_t cache_add(struct cache *cache, const struct fragment *emitted)
+/* Copies the draft into the cache and its tables. No thread can reach the fragment yet. */
+static uint32_t store(struct cache *cache, const struct draft *draft)
 {
 	uint32_t index = cache->fragments.count;
-	vector_push(&cache->fragments, *emitted);
+	vector_push(&cache->fragments, draft->fragment);
 	struct fragment *fragment = cache_fragment(cache, index);
-	fragment->live = true;
 	struct arena *arena = &cache->arenas[fragment->trace];
-	arena->free = fragment->code + fragment->size;
+	assert(fragment->code == arena->free && fragment->size <= arena->end - arena->free);
+	arena->free += fragment->size;
 	vector_push(&arena->fragments, index);
-	cache->translated++;
-	list_by_path(cache, index);
+	memcpy(region_code(&cache->region, fragment->code), draft->code, fragment->size);
 
-	for (uint32_t i = fragment->first_exit; i < cache->exits.count; i++) {
-		struct fragment_exit *exit = cache_exit(cache, i);
-		if (exit->kind != EXIT_BRANCH)
-			continue;
+	fragment->live = true;
+	fragment->first_mark = cache->marks.count;
+	fragment->first_exit = cache->exits.count;
+	fragment->first_segment = cache->segments.count;
+	vector_append(&cache->marks, draft->marks.items, fragment->mark_count);
+	vector_append(&cache->exits, draft->exits, fragment->exit_count);
+	vector_append(&cache->segments, draft->segments, fragment->segment_count);
+	for (size_t i = 0; i < fragment->segment_count; i++)
+		list_by_page(cache, index, segment_range(cache, fragment, i));
+	while (cache->tagged.count <= fragment->tag)
+		vector_push(&cache->tagged, 0);
+	if (fragment->tag)
+		cache->tagged.items[fragment->tag] = index;
+	cache->installed++;
+	return index;
+}
+
+static void link_exit(struct cache *cache, uint32_t index, uint32_t owner)
+{
+	struct fragment_exit *exit = cache_exit(cache, index);
+	uint32_t target = 0;
+	assert(exit->site - cache_fragment(cache, owner)->code <
+	       cache_fragment(cache, owner)->size);
+	exit->fragment = owner;
+	make_stub(cache, index);
+	if (exit->kind == EXIT_BRANCH) {
 		struct destination *destination = destination_of(cache, exit->target);
 		exit->next = destination->first_exit;
-		destination->first_exit = i;
-		if (destination->fragments[false])
-			point_exit(cache, i, destination->fragments[false]);
+		destination->first_exit = index;
+		target = destination->fragments[false];
 	}
+	point_exit(cache, index, target);
+}
+
+uint32_t cache_install(struct cache *cache, const struct draft *draft)
+{
+	uint32_t index = store(cache, draft);
+	const struct fragment *fragment = cache_fragment(cache, index);
+	for (uint32_t i = fragment->first_exit; i < cache->exits.count; i++)
+		link_exit(cache, i, index);
 
 	struct destination *destination = destination_of(cache, fragment->start);
 	uint32_t replaced = destination->fragments[fragment->indirect];
 	destination->fragments[fragment->indirect] = index;
-	if (fragment->indirect) {
+	if (fragment->indirect)
 		chain(cache, index);
-	} else {
+	else
 		point_exits_to(cache, destination);
-	}
 	if (replaced)
 		retire(cache, replaced);
 	return index;
@@ -395,11 +420,8 @@ uint32_t cache_add(struct cache *cache, const struct fragment *emitted)
 static bool has_code_from(const struct cache *cache, const struct fragment *fragment,
 			  struct range range)
 {
-	struct path path;
-	path_table_get(&cache->space_paths->paths, fragment->path, &path);
-	for (uint32_t i = 0; i < path.segment_count; i++)
-		if (range_overlaps(range_sized(path.segments[i].address, path.segments[i].size),
-				   range))
+	for (size_t i = 0; i < fragment->segment_count; i++)
+		if (range_overlaps(segment_range(cache, fragment, i), range))
 			return true;
 	return false;
 }

@@ -15,7 +15,7 @@ static struct decode_cache_entry *entry_of(struct decode_cache *decoded, uint64_
 				 (64 - DECODE_CACHE_BITS)];
 }
 
-/* No head begins another, so whichever matches is the right one. */
+/* No head is a prefix of another, so whichever length matches is the right one. */
 bool decode_cache_get(struct decode_cache *decoded, struct insn_info *info, const uint8_t *code,
 		      size_t size, bool changing)
 {

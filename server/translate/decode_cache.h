@@ -1,6 +1,7 @@
-/* Decoding is half the cost of translating, and programs use the same few thousand instructions
- * over and over with other constants. All that matters here is decided by an instruction's head,
- * the bytes before its displacement and immediates, so what was learnt of one head is kept. */
+/* A cache of decoded instructions. Decoding is half the cost of translating, and programs use the
+ * same few thousand instructions over and over with other constants. Everything in struct insn_info
+ * is decided by an instruction's head, the bytes before its displacement and immediates, so the
+ * head is the key. */
 #pragma once
 
 #include "server/translate/insn_info.h"
@@ -12,7 +13,7 @@ struct decode_cache_entry {
 	struct insn_info info;
 };
 
-/* A zeroed one is empty. */
+/* A zeroed cache is empty. */
 struct decode_cache {
 	uint8_t head_lengths[1 << 16]; /* by the first two bytes: a bit for each length seen */
 	struct decode_cache_entry entries[1 << DECODE_CACHE_BITS];

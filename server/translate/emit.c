@@ -2,32 +2,35 @@
 
 #include <assert.h>
 
-#include "decoder/flow/block_log_record.h"
-
 #define REX_W 0x48
 #define REX_R 0x04
 #define REX_B 0x01
-#define PREFIX_CS 0x2e /* does nothing, and so pads a jump at no cost */
+#define PREFIX_CS 0x2e /* This prefix does nothing, and so pads a jump at no cost. */
 
 static cache_offset offset_of(const struct emitter *emitter, const uint8_t *place)
 {
-	return emitter->fragment.code + (cache_offset)(place - emitter->start);
+	return emitter->draft.fragment.code + (cache_offset)(place - emitter->draft.code);
 }
 
-/* The mark is built in a register: loading it whole just after storing its fields would stall. */
+/* Adds `now` to the marks. It is copied field by field, since loading it whole just after storing
+ * its fields would stall. */
 static void remark(struct emitter *emitter)
 {
-	__typeof__(&emitter->cache->marks) marks = &emitter->cache->marks;
+	__typeof__(&emitter->draft.marks) marks = &emitter->draft.marks;
 	const volatile struct mark *now = &emitter->now;
 	uint16_t code = emit_position(emitter);
 	if (marks->count > emitter->kept_marks && marks->items[marks->count - 1].code == code)
 		marks->count--;
-	vector_push(marks, (struct mark){code, now->offset, now->place, now->state, now->spilled,
-					 now->exit});
+	vector_push(marks,
+		    (struct mark){
+			    code, now->offset, now->place, now->state, now->spilled, {now->exit}});
 }
 
 void emit_mark(struct emitter *emitter, enum mark_place place, uint16_t offset)
 {
+	if (place != MARK_EXITING &&
+	    (emitter->now.place == MARK_EXITING || offset != emitter->now.offset))
+		emitter->now.unfinished = 0;
 	emitter->now.place = place;
 	emitter->now.offset = offset;
 	remark(emitter);
@@ -35,7 +38,21 @@ void emit_mark(struct emitter *emitter, enum mark_place place, uint16_t offset)
 
 void emit_keep_mark(struct emitter *emitter)
 {
-	emitter->kept_marks = emitter->cache->marks.count;
+	emitter->kept_marks = emitter->draft.marks.count;
+}
+
+void emit_before_operation(struct emitter *emitter, const struct operation *operation)
+{
+	emit_mark(emitter, MARK_AT, operation->offset);
+	emit_use_ring_pointer(emitter);
+}
+
+void emit_unfinished(struct emitter *emitter, bool unfinished)
+{
+	assert(emitter->now.place != MARK_EXITING);
+	emitter->now.unfinished &= ~(1 << emitter->client);
+	emitter->now.unfinished |= unfinished << emitter->client;
+	remark(emitter);
 }
 
 static void change_state(struct emitter *emitter, unsigned set, unsigned clear)
@@ -44,43 +61,40 @@ static void change_state(struct emitter *emitter, unsigned set, unsigned clear)
 	remark(emitter);
 }
 
-void emit_begin(struct emitter *emitter, struct cache *cache, address_t start, bool indirect,
-		bool trace)
+void emit_begin(struct emitter *emitter, const struct plan *plan, cache_offset place, bool indirect)
 {
-	emitter->cache = cache;
-	emitter->fragment = (struct fragment){
-		.start = start,
-		.path = path_table_next_id(&cache->space_paths->paths),
-		.code = cache_prepare(cache, trace),
-		.first_mark = cache->marks.count,
-		.first_exit = cache->exits.count,
+	struct draft *draft = &emitter->draft;
+	draft->fragment = (struct fragment){
+		.start = plan->path.start,
+		.code = place,
+		.segment_count = plan->path.segment_count,
+		.path_size = plan->path.size,
 		.indirect = indirect,
-		.trace = trace,
+		.trace = plan->kind == PLAN_TRACE,
 	};
-	emitter->start = emitter->at = region_code(&cache->region, emitter->fragment.code);
+	draft->segments = plan->segments;
+	draft->marks.count = emitter->kept_marks = emitter->literal_count = 0;
+	emitter->plan = plan;
+	emitter->at = draft->code;
 	emitter->now = (struct mark){.spilled = NO_REGISTER};
-	emitter->kept_marks = cache->marks.count;
 	emitter->pointer_saved = emitter->r11_changed = false;
-	emitter->literal_count = 0;
 }
 
 void emit_end(struct emitter *emitter)
 {
-	while (emitter->literal_count && offset_of(emitter, emitter->at) % 8)
+	while (emitter->literal_count && emit_here(emitter) % 8)
 		EMIT(emitter, 0xcc);
 	for (size_t i = 0; i < emitter->literal_count; i++) {
 		emit_point_here(emitter, emitter->literals[i].site);
 		emit_number(emitter, emitter->literals[i].value, 8);
 	}
-	struct fragment *fragment = &emitter->fragment;
-	assert(emitter->at - emitter->start <= FRAGMENT_MAX_BYTES);
-	fragment->size = emit_position(emitter);
-	fragment->mark_count = emitter->cache->marks.count - fragment->first_mark;
-	fragment->exit_count = emitter->cache->exits.count - fragment->first_exit;
+	emitter->draft.fragment.size = emit_position(emitter);
+	emitter->draft.fragment.mark_count = emitter->draft.marks.count;
 }
 
 void emit_bytes(struct emitter *emitter, const void *bytes, size_t size)
 {
+	assert(emit_position(emitter) + size <= FRAGMENT_MAX_BYTES);
 	memcpy(emitter->at, bytes, size);
 	emitter->at += size;
 }
@@ -100,8 +114,8 @@ void emit_constant(struct emitter *emitter, unsigned reg, uint64_t value)
 	emit_number(emitter, value, wide ? 8 : 4);
 }
 
-/* push VALUE, or push qword [rip+literal]. Two 32-bit stores would stall the `ret` that loads it.
- */
+/* push VALUE, or push qword [rip+literal]. Writing the two halves apart would stall the `ret` that
+ * loads them. */
 void emit_push(struct emitter *emitter, uint64_t value)
 {
 	if (value <= INT32_MAX) {
@@ -117,7 +131,8 @@ void emit_push(struct emitter *emitter, uint64_t value)
 bool emit_reaches(const struct emitter *emitter, const uint8_t *end, address_t address,
 		  int32_t *distance)
 {
-	int64_t wide = (int64_t)(address - (emitter->cache->region.base + offset_of(emitter, end)));
+	cache_address from = region_address(&emitter->cache->region, offset_of(emitter, end));
+	int64_t wide = (int64_t)(address - from.value);
 	*distance = (int32_t)wide;
 	return *distance == wide;
 }
@@ -143,7 +158,7 @@ void emit_point(struct emitter *emitter, uint8_t *site, cache_offset target)
 
 void emit_point_here(struct emitter *emitter, uint8_t *site)
 {
-	emit_point(emitter, site, offset_of(emitter, emitter->at));
+	emit_point(emitter, site, emit_here(emitter));
 }
 
 uint8_t *emit_short_jump(struct emitter *emitter, uint8_t opcode)
@@ -156,6 +171,37 @@ void emit_point_short_here(struct emitter *emitter, uint8_t *site)
 {
 	assert(emitter->at - (site + 1) <= INT8_MAX);
 	*site = (uint8_t)(emitter->at - (site + 1));
+}
+
+struct fragment_exit *emit_add_exit(struct emitter *emitter, enum exit_kind kind, address_t target,
+				    uint16_t offset)
+{
+	struct fragment *fragment = &emitter->draft.fragment;
+	assert(fragment->exit_count < FRAGMENT_MAX_EXITS);
+	struct fragment_exit *exit = &emitter->draft.exits[fragment->exit_count++];
+	*exit = (struct fragment_exit){
+		.target = target,
+		.offset = offset,
+		.kind = kind,
+		.client = emitter->client,
+		.folds = target <= fragment->start ||
+			 target / FOLD_WINDOW != fragment->start / FOLD_WINDOW,
+	};
+	map_prefetch(&emitter->cache->destination_at, target);
+	return exit;
+}
+
+void emit_bind_exit(struct emitter *emitter, struct fragment_exit *exit, const uint8_t *site)
+{
+	exit->site = offset_of(emitter, site);
+}
+
+void emit_ask(struct emitter *emitter, enum exit_kind kind)
+{
+	assert(emitter->now.place == MARK_OUTSIDE && !emitter->now.state &&
+	       emitter->now.spilled == NO_REGISTER);
+	emit_bind_exit(emitter, emit_add_exit(emitter, kind, emitter->draft.fragment.start, 0),
+		       emit_jump(emitter, CONDITION_ALWAYS, true));
 }
 
 void emit_context_move(struct emitter *emitter, uint8_t opcode, unsigned reg, unsigned field)
@@ -205,6 +251,7 @@ static void move_spill(struct emitter *emitter, uint8_t opcode, unsigned reg, un
 
 void emit_spill(struct emitter *emitter, unsigned reg)
 {
+	assert(emitter->now.spilled == NO_REGISTER);
 	move_spill(emitter, STORE, reg, SPILL_FIRST);
 	emitter->now.spilled = reg;
 	remark(emitter);
@@ -246,7 +293,7 @@ void emit_restore_flags(struct emitter *emitter)
 }
 
 /* lea r11, [r11+BYTES] */
-static void advance_ring_pointer(struct emitter *emitter, uint8_t bytes)
+void emit_advance(struct emitter *emitter, uint8_t bytes)
 {
 	EMIT(emitter, 0x4d, 0x8d, 0x5b, bytes);
 	emitter->pointer_saved = false;
@@ -256,41 +303,8 @@ void emit_append(struct emitter *emitter, uint32_t word)
 {
 	EMIT(emitter, 0x41, 0xc7, 0x03); /* mov dword [r11], WORD */
 	emit_number(emitter, word, 4);
-	advance_ring_pointer(emitter, sizeof(word));
+	emit_advance(emitter, sizeof(word));
 	emitter->now.state &= ~STATE_SPILLED_AHEAD;
-}
-
-void emit_append_words(struct emitter *emitter, const uint32_t *words, size_t count)
-{
-	for (size_t i = 0; i < count; i++) {
-		EMIT(emitter, 0x41, 0xc7, 0x43, i * sizeof(*words)); /* mov dword [r11+N], WORD */
-		emit_number(emitter, words[i], 4);
-	}
-	advance_ring_pointer(emitter, count * sizeof(*words));
-}
-
-/* Each word takes 24 bits of the time, by overlapping stores; then its tag is written over the
- * rest. */
-void emit_stamp(struct emitter *emitter, bool for_syscall)
-{
-	const uint8_t head = record_head(RECORD_TIME) >> 24, more = RECORD_MORE >> 24;
-	emit_spill(emitter, REGISTER_RDX);
-	emit_spill_rax(emitter);
-	EMIT(emitter, 0x0f, 0x31); /* rdtsc */
-	if (for_syscall) {
-		/* mov gs:[STAMP], eax ; mov gs:[STAMP+4], edx */
-		EMIT(emitter, 0x65, STORE, 0x04, 0x25, CONTEXT_STAMP, 0, 0, 0);
-		EMIT(emitter, 0x65, STORE, 0x14, 0x25, CONTEXT_STAMP + 4, 0, 0, 0);
-		/* mov [r11+6], edx ; mov word [r11+10], MORE << 8 */
-		EMIT(emitter, 0x41, STORE, 0x53, 6, 0x66, 0x41, 0xc7, 0x43, 10, 0, more);
-	}
-	/* mov [r11+1], eax ; mov [r11], eax ; mov [r11+5], dx */
-	EMIT(emitter, 0x41, STORE, 0x43, 1, 0x41, STORE, 0x03, 0x66, 0x41, STORE, 0x53, 5);
-	/* mov byte [r11+3], HEAD ; mov byte [r11+7], MORE */
-	EMIT(emitter, 0x41, 0xc6, 0x43, 3, head, 0x41, 0xc6, 0x43, 7, more);
-	emit_restore(emitter);
-	emit_restore_rax(emitter);
-	advance_ring_pointer(emitter, (for_syscall ? 3 : 2) * sizeof(uint32_t));
 }
 
 void emit_fold(struct emitter *emitter)

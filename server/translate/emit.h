@@ -1,40 +1,47 @@
-/* The machine code that fragments are made of. Each emitter also leaves the marks by which a stop
- * at any of its instructions is taken back to the program's own state. */
+/* Writing a draft's machine code, for the translator and for its clients. Each function also leaves
+ * the marks by which a stop at any of its instructions is taken back to the program's own state. */
 #pragma once
 
-#include "server/translate/cache.h"
-#include "server/translate/operation.h"
+#include "server/translate/plan.h"
 
 #define STORE 0x89 /* the opcodes of mov */
 #define LOAD 0x8b
+#define JRCXZ 0xe3
+#define JMP_SHORT 0xeb
 #define CONDITION_ALWAYS (-1)
 #define CONDITION_NOT_EQUAL 5
 
 struct emitter {
-	struct cache *cache;
-	struct fragment fragment; /* as much of it as is known */
-	uint8_t *start;
-	uint8_t *at;
+	struct cache *cache; /* emitting reads it, and changes none of its fragments */
+	const struct plan *plan;
+	size_t client;      /* the index of the client whose hook is running */
+	uint8_t *at;        /* in the draft's code */
 	struct mark now;    /* where the program stands after what has been emitted */
-	size_t kept_marks;  /* those before this one are never replaced */
-	bool pointer_saved; /* the context holds today's log pointer */
+	size_t kept_marks;  /* the marks before this one are never replaced */
+	bool pointer_saved; /* the context holds the present ring pointer */
 	bool r11_changed;   /* the register holds a value of the program's that the context lacks */
 	struct literal {
 		uint8_t *site;
 		uint64_t value;
 	} literals[PATH_MAX_BYTES / 2];
 	size_t literal_count;
+	struct draft draft;
 };
 
-/* Starts a fragment at the cache's free space. */
-void emit_begin(struct emitter *emitter, struct cache *cache, address_t start, bool indirect,
-		bool trace);
-/* Ends it, and completes `fragment`. */
+/* Starts a draft of the plan, which will run at `place`. */
+void emit_begin(struct emitter *emitter, const struct plan *plan, cache_offset place,
+		bool indirect);
 void emit_end(struct emitter *emitter);
 
 static inline uint16_t emit_position(const struct emitter *emitter)
 {
-	return (uint16_t)(emitter->at - emitter->start);
+	return (uint16_t)(emitter->at - emitter->draft.code);
+}
+
+/* Where in the cache the next byte will run. */
+static inline cache_offset emit_here(const struct emitter *emitter)
+{
+	return emitter->draft.fragment.code + emit_position(emitter);
 }
 
 /* Says where the program stands from here on. */
@@ -42,48 +49,64 @@ void emit_mark(struct emitter *emitter, enum mark_place place, uint16_t offset);
 /* Keeps the last mark even if the next has the same place in the code. */
 void emit_keep_mark(struct emitter *emitter);
 
+/* A client calls this before it emits code for an instruction. */
+void emit_before_operation(struct emitter *emitter, const struct operation *operation);
+/* Says whether a stop from here on finds the client's work unfinished, which its `left` hook must
+ * then undo. Before an instruction, that lasts until the instruction has run. */
+void emit_unfinished(struct emitter *emitter, bool unfinished);
+
 void emit_bytes(struct emitter *emitter, const void *bytes, size_t size);
 void emit_number(struct emitter *emitter, uint64_t value, size_t size);
 #define EMIT(emitter, ...)                                                                         \
 	emit_bytes(emitter, (const uint8_t[]){__VA_ARGS__}, sizeof((const uint8_t[]){__VA_ARGS__}))
 
 void emit_constant(struct emitter *emitter, unsigned reg, uint64_t value);
-/* mov gs:[FIELD], REG for STORE, and the reverse for LOAD. */
+/* Emits mov gs:[FIELD], REG for STORE, and the reverse for LOAD. */
 void emit_context_move(struct emitter *emitter, uint8_t opcode, unsigned reg, unsigned field);
 void emit_push(struct emitter *emitter, uint64_t value);
-/* Stores the displacement that reaches `address` from an instruction ending at `end`, if one does.
- */
+/* Stores the displacement from an instruction that ends at `end` to an address of the program's.
+ * Returns false if that is too far. */
 bool emit_reaches(const struct emitter *emitter, const uint8_t *end, address_t address,
 		  int32_t *distance);
 
-/* A jump whose displacement is filled in later; returns where that is. Only an `aligned` one may be
- * changed while threads run it. */
+/* Emits a jump, and returns the site of its displacement, which emit_point fills in. Only an
+ * `aligned` jump may be changed while threads run it. */
 uint8_t *emit_jump(struct emitter *emitter, int condition, bool aligned);
 void emit_point(struct emitter *emitter, uint8_t *site, cache_offset target);
 void emit_point_here(struct emitter *emitter, uint8_t *site);
-/* The same for jrcxz, loop and their kind, and other short jumps. */
+/* These two are for jrcxz, loop and the other jumps with a displacement of one byte. */
 uint8_t *emit_short_jump(struct emitter *emitter, uint8_t opcode);
 void emit_point_short_here(struct emitter *emitter, uint8_t *site);
 
-/* All that follows needs the log pointer in r11, but for the first two. */
+/* Adds an exit that has no jump yet. */
+struct fragment_exit *emit_add_exit(struct emitter *emitter, enum exit_kind kind, address_t target,
+				    uint16_t offset);
+/* Makes the aligned jump at `site` the exit's own. */
+void emit_bind_exit(struct emitter *emitter, struct fragment_exit *exit, const uint8_t *site);
+/* Emits a jump, from before the path, that asks for the stub. No register may be spilled. */
+void emit_ask(struct emitter *emitter, enum exit_kind kind);
+
+/* Puts the ring pointer back in r11, if the program's value is there. */
 void emit_use_ring_pointer(struct emitter *emitter);
-/* Both go around an instruction of the program's that names r11. */
+/* These two go around an instruction of the program's that names r11. */
 void emit_before_r11_use(struct emitter *emitter, bool reads);
 void emit_after_r11_write(struct emitter *emitter);
 
+/* The functions from here on need the ring pointer in r11. */
+
+/* One register can be spilled besides rax. */
 void emit_spill(struct emitter *emitter, unsigned reg);
 void emit_restore(struct emitter *emitter);
 void emit_spill_rax(struct emitter *emitter);
 void emit_restore_rax(struct emitter *emitter);
-/* These spill and restore rax too. */
+/* The flags are kept in ax, so these two spill and restore rax too. */
 void emit_save_flags(struct emitter *emitter);
 void emit_restore_flags(struct emitter *emitter);
 
-/* Appends a word to the log. The caller marks what that changes. */
+/* Moves the ring pointer past bytes that have been written there. All clients together may append
+ * RING_OVERRUN / FOLD_WINDOW bytes at most for each byte of the program's code. */
+void emit_advance(struct emitter *emitter, uint8_t bytes);
+/* Appends a word to the ring. The caller marks what that changes. */
 void emit_append(struct emitter *emitter, uint32_t word);
-/* Appends up to four, all at one instruction. */
-void emit_append_words(struct emitter *emitter, const uint32_t *words, size_t count);
-/* Appends a TIME record. One for a system call has all 64 bits, and is kept in the context too. */
-void emit_stamp(struct emitter *emitter, bool for_syscall);
-/* Brings a log pointer that has run past the ring's end back into the ring. */
+/* Brings a ring pointer that has run past the ring's end back into the ring. */
 void emit_fold(struct emitter *emitter);

@@ -52,7 +52,8 @@ static bool is_r11(ZydisRegister name)
 	       ZYDIS_REGISTER_R11;
 }
 
-/* Zydis calls some destinations written that keep their value at times, such as bsf's. */
+/* Zydis says that some destinations are written although they may keep their value, as bsf's may.
+ * Only these instructions are known to replace theirs. */
 static bool replaces_destination(ZydisMnemonic mnemonic)
 {
 	return mnemonic == ZYDIS_MNEMONIC_MOV || mnemonic == ZYDIS_MNEMONIC_LEA ||
@@ -74,7 +75,7 @@ static void study_operand(struct insn_info *info, ZydisMnemonic mnemonic,
 	}
 }
 
-/* Operands take as long again to decode, so this is done only where the raw fields leave doubt. */
+/* Decoding the operands doubles the cost, so it is done only where the raw fields leave doubt. */
 static void study_operands(struct insn_info *info, const uint8_t *code, bool changing)
 {
 	ZydisDecoder decoder;
@@ -90,7 +91,8 @@ static void study_operands(struct insn_info *info, const uint8_t *code, bool cha
 		study_operand(info, decoded.mnemonic, &operands[i], changing);
 }
 
-/* No instruction with a ModRM byte uses rsi, rdi or rbp without naming it. */
+/* Chooses a register that the instruction does not use. No instruction with a ModRM byte uses rsi,
+ * rdi or rbp without naming it. */
 static uint8_t spare_register(const ZydisDecodedInstruction *decoded, struct extensions bits)
 {
 	uint8_t spare = REGISTER_RDI;
@@ -144,12 +146,14 @@ static void study_mnemonic(struct insn_info *info, const ZydisDecodedInstruction
 	case ZYDIS_MNEMONIC_POP: /* gs */
 		info->native |= decoded->opcode == 0xa9;
 		break;
+	/* If popf sets the trap flag, the trap must come in code of ours. */
 	case ZYDIS_MNEMONIC_POPF:
-	case ZYDIS_MNEMONIC_POPFQ: /* If it sets the trap flag, the trap must come in code of ours.
-				    */
-	case ZYDIS_MNEMONIC_CPUID: /* These two come before code that another thread has changed. */
+	case ZYDIS_MNEMONIC_POPFQ:
+	/* Programs serialize before they run code that another thread has changed. */
+	case ZYDIS_MNEMONIC_CPUID:
 	case ZYDIS_MNEMONIC_SERIALIZE:
-	case ZYDIS_MNEMONIC_UD2: /* What follows these may not be code. */
+	/* What follows ud2 or hlt may not be code. */
+	case ZYDIS_MNEMONIC_UD2:
 	case ZYDIS_MNEMONIC_HLT:
 		info->ends_path = true;
 		break;

@@ -1,5 +1,4 @@
-/* What translating an instruction takes, as far as that depends on neither its address nor its
- * constants. */
+/* What the translator needs to know of an instruction, apart from its address and its constants. */
 #pragma once
 
 #include "decoder/flow/insn.h"
@@ -27,14 +26,15 @@ struct insn_info {
 	bool reads_r11 : 1;
 	bool writes_r11 : 1;
 	bool uses_gs : 1;
-	bool fs : 1;         /* it has that prefix */
-	bool address_32 : 1; /* and that one */
+	bool fs : 1;         /* it has the fs prefix */
+	bool address_32 : 1; /* it has the address-size prefix */
 	bool rip_relative : 1;
 	bool loads_address : 1; /* a 64-bit, rip-relative lea, into `spare` */
 	bool ends_path : 1;
-	/* It takes a cycle or so, and touches no memory but the stack or a fixed address. */
+	/* A quick instruction takes a cycle or so, and touches no memory but the stack or a fixed
+	 * address. */
 	bool quick : 1;
-	bool through_rbp : 1; /* that holds only if rbp points into the stack */
+	bool through_rbp : 1; /* `quick` holds only if rbp points into the stack */
 };
 
 /* Returns false for bytes that are no instruction. In `changing` code, a store ends the path, since

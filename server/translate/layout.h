@@ -1,15 +1,17 @@
 /* The memory that the stub shares with the program, as numbers that runtime.S can use too.
  *
- * While a thread runs translated code, r11 points to the next word of its ring, and gs to its
- * context. Nothing touches the program's stack, red zone or flags. */
+ * While a thread runs translated code, r11 is its ring pointer, which points to the next free word
+ * of its ring, and gs points to its context. Nothing touches the program's stack, red zone or
+ * flags. */
 #pragma once
 
-/* The region: one shared file, mapped at one address. */
+/* The region is one shared file, mapped at one address. These are offsets into it. */
 #define REGION_CONTROL 0x0
 #define REGION_SYSCALLS 0x10000 /* a byte for each call number, which chooses a row of: */
 #define REGION_ASK 0x20000      /* a byte for each value of dl; not 0 if the stub must look */
-#define REGION_KEYS 0x40000     /* see probe_layout.h */
-#define REGION_LOOKUP 0x80000   /* a landing's address for each value of a target's low 16 bits */
+#define REGION_CLIENT 0x40000   /* for the client that needs a workspace */
+#define REGION_LOOKUP 0x80000 /* where an indirect branch goes, for each value of its low 16 bits  \
+			       */
 #define REGION_CONTEXTS 0x100000
 #define REGION_CODE 0x600000
 #define REGION_END 0x8000000
@@ -17,6 +19,7 @@
 #define HUGE_PAGE_BYTES 0x200000
 #define LOOKUP_ENTRIES 0x10000
 #define MAX_SLOTS 16384
+#define MAX_CLIENTS 4
 
 /* struct control_block */
 #define CONTROL_BELL 0x0
@@ -52,26 +55,28 @@
 #define CONTEXT_STATE 104
 #define CONTEXT_SLOT 108
 #define CONTEXT_NO_FUTEX 112
-#define CONTEXT_TIMED 113
 #define CONTEXT_WAITS_WITH_TIMEOUT 114
+#define CONTEXT_WAIT_WORD 116
 #define CONTEXT_ASKED_AT 120
 #define CONTEXT_GS 128
 #define CONTEXT_RSEQ 136
 #define CONTEXT_WORKSPACE 152
+#define CONTEXT_CLIENT_WORD(index) (160 + 8 * (index))
 #define CONTEXT_BYTES 256
 
+/* A context's `state`, through which its thread asks the stub for something. */
 #define MAILBOX_IDLE 0
 #define MAILBOX_POSTED 1
 #define MAILBOX_SLEEPING 2
 #define MAILBOX_ANSWERED 3
 
-/* A request is the number of an exit, or this. */
+/* A request is the index of an exit, or this value for an indirect branch that found no fragment.
+ */
 #define REQUEST_LOOKUP 0xffffffff
 
-/* The STALL record of block_log_record.h. */
-#define STALL_HEAD 0xbc000000
-#define STALL_MOST 0x3ffffff
-#define STALL_SHIFT 4
+/* A client's `wait_word` carries the TSC's ticks shifted right by this much, up to this many. */
+#define WAIT_SHIFT 4
+#define WAIT_MOST 0x3ffffff
 
 /* Registers are spilled into the ring just ahead of r11, which is faster than through gs. */
 #define SPILL_FIRST 16  /* any register; also the request */
@@ -88,7 +93,20 @@
 /* A place in the region, from its start. */
 typedef uint32_t cache_offset;
 
-/* The program can overwrite both of these, so the stub checks what it reads from them. */
+/* The address, in the program's process, of something that the translator has mapped there. It is a
+ * structure so that the compiler refuses to mix it with an address_t, which is the program's own.
+ */
+typedef struct {
+	uint64_t value;
+} cache_address;
+
+static inline cache_address cache_address_add(cache_address address, uint64_t bytes)
+{
+	return (cache_address){address.value + bytes};
+}
+
+/* The program can overwrite the control block and the contexts, so the stub checks what it reads.
+ */
 struct control_block {
 	_Atomic uint32_t bell; /* counts requests; the translator waits on it */
 	_Alignas(64) _Atomic uint32_t asleep;
@@ -99,43 +117,47 @@ struct control_block {
 };
 
 struct thread_context {
-	uint64_t r11;     /* the program's, while the register holds the log pointer */
-	address_t log;    /* the log pointer, while the register holds the program's */
-	uint64_t stamp;   /* the TSC before the last system call */
-	address_t target; /* of a REQUEST_LOOKUP; or the number of the last system call */
-	address_t answer;
+	uint64_t r11;               /* the program's, while the register holds the ring pointer */
+	cache_address ring_pointer; /* while the register holds the program's r11 */
+	uint64_t stamp;             /* the TSC before the last system call */
+	address_t target;     /* of a REQUEST_LOOKUP; or else the number of the last system call */
+	cache_address answer; /* where the thread goes on */
 	uint64_t rax, rcx, rdx, rsi, rdi, r10;
-	address_t control;
+	cache_address control;
 	uint32_t flags; /* as lahf and seto leave them in ax */
 	uint32_t request;
 	_Atomic uint32_t state;
 	uint32_t slot;
-	uint8_t no_futex;           /* a seccomp filter forbids it: spin instead */
-	uint8_t timed;              /* log how long each answer took */
-	uint8_t waits_with_timeout; /* wake now and then, to see whether the stub lives */
-	uint64_t asked;             /* the TSC then, or 0 */
+	uint16_t no_futex;          /* a seccomp filter forbids futex, so the thread spins */
+	uint8_t waits_with_timeout; /* the thread wakes now and then, to see whether the stub lives
+				     */
+	uint32_t wait_word;         /* as in struct client */
+	uint64_t asked_at;          /* with a `wait_word`: the TSC as it began to wait, or 0 */
 	uint64_t gs;                /* the program's base */
-	address_t rseq;             /* of the thread's rseq_cs field, or of `no_rseq` */
+	uint64_t rseq;              /* the address of the thread's rseq_cs field, or of `no_rseq` */
 	uint64_t no_rseq;
-	address_t workspace; /* of probe_layout.h, or 0 */
+	cache_address workspace;            /* 0 unless a client needs one */
+	uint64_t client_words[MAX_CLIENTS]; /* each is 0 when a thread first gets the slot */
 } __attribute__((aligned(CONTEXT_BYTES)));
 
 #define LAID_OUT(type, field, offset)                                                              \
 	_Static_assert(offsetof(struct type, field) == (offset), #field)
-LAID_OUT(control, asleep, CONTROL_ASLEEP);
-LAID_OUT(control, spins, CONTROL_SPINS);
-LAID_OUT(control, owner, CONTROL_OWNER);
-LAID_OUT(control, posted, CONTROL_POSTED);
-LAID_OUT(control, stub_blocks, CONTROL_STUB_BLOCKS);
-LAID_OUT(context, gs, CONTEXT_GS);
-LAID_OUT(context, answer, CONTEXT_ANSWER);
-LAID_OUT(context, control, CONTEXT_CONTROL);
-LAID_OUT(context, no_futex, CONTEXT_NO_FUTEX);
-LAID_OUT(context, waits_with_timeout, CONTEXT_WAITS_WITH_TIMEOUT);
-LAID_OUT(context, rseq, CONTEXT_RSEQ);
-LAID_OUT(context, workspace, CONTEXT_WORKSPACE);
+LAID_OUT(control_block, asleep, CONTROL_ASLEEP);
+LAID_OUT(control_block, spins, CONTROL_SPINS);
+LAID_OUT(control_block, owner, CONTROL_OWNER);
+LAID_OUT(control_block, posted, CONTROL_POSTED);
+LAID_OUT(control_block, stub_blocks, CONTROL_STUB_BLOCKS);
+LAID_OUT(thread_context, gs, CONTEXT_GS);
+LAID_OUT(thread_context, answer, CONTEXT_ANSWER);
+LAID_OUT(thread_context, control, CONTEXT_CONTROL);
+LAID_OUT(thread_context, no_futex, CONTEXT_NO_FUTEX);
+LAID_OUT(thread_context, waits_with_timeout, CONTEXT_WAITS_WITH_TIMEOUT);
+LAID_OUT(thread_context, wait_word, CONTEXT_WAIT_WORD);
+LAID_OUT(thread_context, client_words, CONTEXT_CLIENT_WORD(0));
+LAID_OUT(thread_context, rseq, CONTEXT_RSEQ);
+LAID_OUT(thread_context, workspace, CONTEXT_WORKSPACE);
 
-/* The code of runtime.S, to be copied to REGION_CODE, and the places in it. */
+/* The code of runtime.S is copied to REGION_CODE. These are the labels in it. */
 extern const uint8_t runtime_lookup_miss[], runtime_target_saved[], runtime_request[],
 	runtime_rax_saved[], runtime_all_saved[], runtime_end[];
 

@@ -1,8 +1,10 @@
 libserver_a_SOURCES += \
 	server/translate/cache.c server/translate/cache.h \
+	server/translate/client.h \
 	server/translate/decode_cache.c server/translate/decode_cache.h \
 	server/translate/emit.c server/translate/emit.h \
 	server/translate/enter_leave.c server/translate/enter_leave.h \
+	server/translate/fragment.h \
 	server/translate/insn_info.c server/translate/insn_info.h \
 	server/translate/layout.h \
 	server/translate/native.c server/translate/native.h \
@@ -10,6 +12,7 @@ libserver_a_SOURCES += \
 	server/translate/plan.c server/translate/plan.h \
 	server/translate/profile.c server/translate/profile.h \
 	server/translate/program_code.c server/translate/program_code.h \
+	server/translate/prologue.c server/translate/prologue.h \
 	server/translate/region.c server/translate/region.h \
 	server/translate/rewrite.c server/translate/rewrite.h \
 	server/translate/ring.c server/translate/ring.h \
@@ -21,4 +24,5 @@ libserver_a_SOURCES += \
 	server/translate/syscalls.c server/translate/syscalls.h \
 	server/translate/translate.c server/translate/translate.h \
 	server/translate/translated_space.c server/translate/translated_space.h \
+	server/translate/translator.c server/translate/translator.h \
 	server/translate/translator_thread.c server/translate/translator_thread.h

@@ -1,7 +1,8 @@
 #include "server/translate/native.h"
 
-#include "decoder/flow/block_log.h"
-#include "server/probe/points/inline.h"
+#include <assert.h>
+
+#include "server/translate/insn_info.h"
 
 #define FLAGS_IN_AH 0xd5 /* sign, zero, adjust, parity, carry */
 #define FLAG_OVERFLOW_BIT 11
@@ -21,16 +22,16 @@ static unsigned long long *register_numbered(struct user_regs_struct *r, unsigne
 	return all[number];
 }
 
-static uint64_t read_ring(const struct state_mapper *mapper, unsigned offset, size_t size)
+static uint64_t read_spill(const struct state_mapper *mapper, unsigned offset, size_t size)
 {
 	uint64_t value = 0;
 	if (pread(mapper->cache->program.memory_fd, &value, size,
-		  (off_t)(mapper->stop->log + offset)) < 0)
-		return 0; /* the process has just been killed */
+		  (off_t)(mapper->stop->ring_pointer.value + offset)) < 0)
+		return 0; /* The process has just been killed. */
 	return value;
 }
 
-static void restore_flags(struct user_regs_struct *registers, uint16_t ax)
+void native_restore_flags(struct user_regs_struct *registers, uint16_t ax)
 {
 	registers->eflags &= ~(FLAGS_IN_AH | 1ULL << FLAG_OVERFLOW_BIT);
 	registers->eflags |= (ax >> 8 & FLAGS_IN_AH) | (ax & 1ULL) << FLAG_OVERFLOW_BIT;
@@ -43,30 +44,28 @@ static void restore_registers(const struct state_mapper *mapper, struct mark mar
 		*register_numbered(registers, mark.spilled) = mapper->context->rdx;
 		registers->rax = mapper->context->rax;
 		registers->rcx = mapper->context->rcx;
-		registers->r11 = mapper->context->log;
+		registers->r11 = mapper->context->ring_pointer.value;
 		mark.spilled = NO_REGISTER;
 	}
-	address_t log = registers->r11;
+	uint64_t pointer = registers->r11;
 	if (mark.state & STATE_ROTATED) {
 		int bit = __builtin_ctzll(mapper->cache->region.ring_bytes);
-		log = log << bit | log >> (64 - bit);
+		pointer = pointer << bit | pointer >> (64 - bit);
 	}
 	if (mark.state & STATE_PROGRAM_R11)
-		log = mapper->context->log;
+		pointer = mapper->context->ring_pointer.value;
 	else
 		registers->r11 = mapper->context->r11;
-	mapper->stop->log = log;
+	mapper->stop->ring_pointer.value = pointer;
 
 	unsigned ahead = mark.state & STATE_SPILLED_AHEAD ? sizeof(uint32_t) : 0;
-	if (mark.state & STATE_PROBING)
-		registers->rax = probe_restore(mapper->cache, mapper->context, registers);
 	if (mark.state & STATE_FLAGS_IN_AX)
-		restore_flags(registers, (uint16_t)registers->rax);
+		native_restore_flags(registers, (uint16_t)registers->rax);
 	if (mark.state & STATE_RAX_SPILLED)
-		registers->rax = read_ring(mapper, SPILL_SECOND + ahead, 8);
+		registers->rax = read_spill(mapper, SPILL_SECOND + ahead, 8);
 	if (mark.spilled != NO_REGISTER)
 		*register_numbered(registers, mark.spilled) =
-			read_ring(mapper, SPILL_FIRST + ahead, 8);
+			read_spill(mapper, SPILL_FIRST + ahead, 8);
 }
 
 static void stand_at_exit(const struct state_mapper *mapper, uint32_t index)
@@ -78,15 +77,15 @@ static void stand_at_exit(const struct state_mapper *mapper, uint32_t index)
 	if (mapper->stop->in_syscall)
 		mapper->registers->rcx = exit->target;
 	if (exit->kind == EXIT_BRANCH || exit->kind == EXIT_EINTR)
-		mapper->stop->closing = CLOSING_AT;
+		mapper->stop->path_end = PATH_END_AT;
 	else if (cache_fragment(mapper->cache, exit->fragment)->indirect)
-		mapper->stop->closing = CLOSING_WHOLE;
+		mapper->stop->path_end = PATH_END_WHOLE;
 }
 
 static void stand_at_lookup(const struct state_mapper *mapper, address_t target)
 {
 	mapper->registers->rip = target;
-	mapper->stop->closing = CLOSING_WHOLE;
+	mapper->stop->path_end = PATH_END_WHOLE;
 }
 
 static void restore_from_mailbox(const struct state_mapper *mapper)
@@ -98,8 +97,8 @@ static void restore_from_mailbox(const struct state_mapper *mapper)
 	registers->rsi = context->rsi;
 	registers->rdi = context->rdi;
 	registers->r10 = context->r10;
-	registers->r11 = context->log;
-	restore_flags(registers, context->flags);
+	registers->r11 = context->ring_pointer.value;
+	native_restore_flags(registers, context->flags);
 }
 
 static bool map_runtime(const struct state_mapper *mapper, cache_offset offset)
@@ -107,7 +106,8 @@ static bool map_runtime(const struct state_mapper *mapper, cache_offset offset)
 	struct user_regs_struct *registers = mapper->registers;
 	if (offset < runtime_offset(runtime_target_saved)) {
 		stand_at_lookup(mapper, registers->rax);
-		restore_registers(mapper, (struct mark){.state = STATE_RAX_SPILLED, .spilled = 1});
+		restore_registers(
+			mapper, (struct mark){.state = STATE_RAX_SPILLED, .spilled = REGISTER_RCX});
 		return true;
 	}
 	if (offset >= runtime_offset(runtime_rax_saved))
@@ -120,7 +120,7 @@ static bool map_runtime(const struct state_mapper *mapper, cache_offset offset)
 	if (offset >= runtime_offset(runtime_all_saved))
 		request = mapper->context->request;
 	else if (offset >= runtime_offset(runtime_request))
-		request = read_ring(mapper, SPILL_FIRST, sizeof(request));
+		request = read_spill(mapper, SPILL_FIRST, sizeof(request));
 	if (request == REQUEST_LOOKUP)
 		stand_at_lookup(mapper, mapper->context->target);
 	else if (request && request < mapper->cache->exits.count)
@@ -130,16 +130,15 @@ static bool map_runtime(const struct state_mapper *mapper, cache_offset offset)
 	return true;
 }
 
-/* An offset between two segments is the start of the second. */
-static address_t address_in_path(const struct path *path, uint32_t offset)
+address_t native_address(const struct path_segment *segments, size_t count, uint32_t offset)
 {
-	const struct path_segment *segment = path->segments;
-	for (; segment < path->segments + path->segment_count - 1 && offset >= segment->size;
-	     segment++)
-		offset -= segment->size;
-	return segment->address + offset;
+	for (; count > 1 && offset >= segments->size; segments++, count--)
+		offset -= segments->size;
+	return segments->address + offset;
 }
 
+/* Of two marks at one place, the first holds, unless the instruction there has faulted: a jump that
+ * needs no code is then over. */
 static struct mark mark_at(const struct cache *cache, const struct fragment *fragment,
 			   uint16_t code, bool faulted)
 {
@@ -158,34 +157,37 @@ static void map_fragment(const struct state_mapper *mapper, const struct fragmen
 	struct mark mark = mark_at(mapper->cache, fragment, code, faulted);
 	address_t in_rax = registers->rax, after_syscall = registers->rip + 2;
 	restore_registers(mapper, mark);
+	stop->fragment = fragment;
+	stop->position = code;
+	stop->unfinished = mark.place == MARK_EXITING ? 0 : mark.unfinished;
 	if (mark.place == MARK_LOOKUP) {
 		stand_at_lookup(mapper, in_rax);
 		return;
 	}
 	if (mark.place == MARK_OUTSIDE) {
 		registers->rip = fragment->start;
-		stop->closing = fragment->indirect ? CLOSING_WHOLE : CLOSING_NONE;
+		stop->path_end = fragment->indirect ? PATH_END_WHOLE : PATH_END_IMPLIED;
 		return;
 	}
 
-	struct path path;
-	path_table_get(&mapper->cache->space_paths->paths, fragment->path, &path);
-	*stop = (struct native_stop){
-		.log = stop->log,
-		.closing = CLOSING_AT,
-		.offset = mark.offset + (mark.place == MARK_COPIED ? code - mark.code : 0),
-		.midway = mark.place == MARK_MIDWAY,
-		.in_syscall = mark.state & STATE_AFTER_SYSCALL,
-	};
+	stop->in_own_code = false;
+	stop->path_end = PATH_END_AT;
+	stop->offset = mark.offset + (mark.place == MARK_COPIED ? code - mark.code : 0);
+	stop->midway = mark.place == MARK_MIDWAY;
+	stop->in_syscall = mark.state & STATE_AFTER_SYSCALL;
+	assert(fragment->mark_count && mark.offset <= fragment->path_size);
 	if (mark.place == MARK_EXITING)
 		registers->rip =
 			cache_exit(mapper->cache, fragment->first_exit + mark.exit)->target;
+	else if (mark.place == MARK_BRANCHED)
+		registers->rip = in_rax;
 	else
 		registers->rip =
-			mark.place == MARK_BRANCHED ? in_rax : address_in_path(&path, stop->offset);
+			native_address(&mapper->cache->segments.items[fragment->first_segment],
+				       fragment->segment_count, stop->offset);
 	if (stop->in_syscall)
 		registers->rcx = registers->rip;
-	else if (registers->rcx == after_syscall) /* the kernel has gone back to restart one */
+	else if (registers->rcx == after_syscall) /* The kernel has gone back to restart a call. */
 		registers->rcx = registers->rip + 2;
 }
 
@@ -193,11 +195,10 @@ bool native_state(const struct cache *cache, uint32_t slot, struct user_regs_str
 		  bool faulted, struct native_stop *stop)
 {
 	struct state_mapper mapper = {cache, region_context(&cache->region, slot), registers, stop};
-	*stop = (struct native_stop){.in_own_code = true};
-	if (!range_contains((struct range){REGION_CODE, cache->free},
-			    registers->rip - cache->region.base))
+	*stop = (struct native_stop){registers, .in_own_code = true};
+	uint64_t offset = registers->rip - cache->region.base.value;
+	if (offset < REGION_CODE || offset >= cache->free)
 		return false;
-	cache_offset offset = (cache_offset)(registers->rip - cache->region.base);
 	if (offset < runtime_offset(runtime_end))
 		return map_runtime(&mapper, offset);
 
@@ -213,42 +214,4 @@ bool native_state(const struct cache *cache, uint32_t slot, struct user_regs_str
 		stand_at_exit(&mapper, index);
 	}
 	return index;
-}
-
-bool native_undo_branch(const struct cache *cache, const uint32_t *words, size_t *count,
-			struct user_regs_struct *registers, struct native_stop *stop)
-{
-	uint32_t end = stop->closing == CLOSING_AT ? stop->offset : BLOCK_LOG_WHOLE;
-	size_t used = *count;
-	if (used && block_log_left(words[used - 1], &end))
-		used--;
-	size_t enter = used;
-	while (enter && !block_log_entered(words[enter - 1]))
-		enter--;
-	struct path path;
-	if (!enter ||
-	    !path_table_get(&cache->space_paths->paths, block_log_entered(words[enter - 1]), &path))
-		return false;
-
-	end = MIN(end, path.size);
-	struct insn insn = {0};
-	uint32_t offset = 0;
-	while (insn_decode(&insn, address_in_path(&path, offset), path.code + offset,
-			   end - offset) &&
-	       offset + insn.length < end)
-		offset += insn.length;
-	uint16_t popped = 0;
-	if (insn.class == INSN_RETURN && insn.length >= 3 && path.code[end - 3] == 0xc2)
-		memcpy(&popped, path.code + end - 2, sizeof(popped));
-	if (insn.class == INSN_RETURN)
-		registers->rsp -= 8 + popped;
-	else if (insn.class == INSN_INDIRECT_CALL)
-		registers->rsp += 8;
-	else if (insn.class != INSN_INDIRECT_JUMP)
-		return false;
-	registers->rip = insn.address;
-	stop->closing = CLOSING_AT;
-	stop->offset = offset;
-	*count = used;
-	return true;
 }

@@ -1,7 +1,8 @@
 #include "server/translate/plan.h"
 
-#include "decoder/flow/block_log.h"
-#include "server/probe/points/inline.h"
+#include <assert.h>
+
+#include "server/translate/client.h"
 #include "server/translate/rseq.h"
 
 #define COLD_EXITS 8
@@ -10,24 +11,18 @@
 #define TRACE_CALL_DEPTH 16
 /* A trace ends once fewer than this share of its entries would get so far. */
 #define LEAST_REACH 0.2
-/* A loop is unrolled until it is this long, so that one log entry covers several laps. */
+/* A loop is unrolled until it is this long, so that one entry's code serves several laps. */
 #define UNROLL_OPERATIONS 48
 
 struct planner {
 	struct plan *plan;
 	struct cache *cache;
 	const struct branch_profile *profile;
-	enum plan_kind kind;
 	struct code_area area;
 	unsigned exits;
-	double reach;
-	address_t returns[TRACE_CALL_DEPTH];
+	double reach; /* the share of the trace's entries that would get this far */
+	address_t returns[TRACE_CALL_DEPTH]; /* of the calls that the trace has gone into */
 	unsigned depth;
-
-	/* For a trace with timed calls, as counts of operations: */
-	size_t first_nesting; /* up to and with the first call or return, or 0 */
-	size_t last_nesting;
-	bool framed; /* it has copied rsp to rbp */
 };
 
 static bool enter_area(struct planner *planner, address_t pc)
@@ -35,7 +30,7 @@ static bool enter_area(struct planner *planner, address_t pc)
 	if (range_contains(planner->area.range, pc))
 		return true;
 	bool first = !planner->plan->count;
-	bool needed = first && planner->kind == PLAN_NEEDED;
+	bool needed = first && planner->plan->kind == PLAN_NEEDED;
 	if (!first && !planner->plan->fixed)
 		return false;
 	return program_code_find(&planner->cache->program, pc, needed, &planner->area) &&
@@ -51,7 +46,8 @@ static int64_t signed_number(const uint8_t *bytes, size_t size)
 	return wide;
 }
 
-/* Its bytes go after the path's, which `append` then takes them into. */
+/* Decodes an instruction, and puts its bytes just after the path's, where `append` expects them.
+ * Returns false if it cannot be part of the path. */
 static bool read_operation(struct planner *planner, address_t pc, struct operation *operation)
 {
 	struct cache *cache = planner->cache;
@@ -151,7 +147,7 @@ static bool pass_indirect(struct planner *planner, struct operation *operation)
 	       follow(operation, target);
 }
 
-/* These two return whether the path goes on past a branch. */
+/* Returns whether a trace goes on past a branch. */
 static bool pass_hot(struct planner *planner, struct operation *operation)
 {
 	const struct insn *insn = &operation->insn;
@@ -167,10 +163,11 @@ static bool pass_hot(struct planner *planner, struct operation *operation)
 	}
 }
 
+/* Returns whether a path that is not a trace goes on past a branch. */
 static bool pass_cold(struct planner *planner, struct operation *operation)
 {
 	const struct insn *insn = &operation->insn;
-	/* A jump to itself would fill the ring with one instruction a word. */
+	/* A jump to itself is unrolled, or each lap would pay for an entry. */
 	if (insn->class == INSN_JUMP && insn->target == insn->address && !planner->plan->checked)
 		return planner->plan->count < 4 && follow(operation, insn->target);
 	/* A loop may be waiting for another thread to change what follows it. */
@@ -181,60 +178,37 @@ static bool pass_cold(struct planner *planner, struct operation *operation)
 	       !cache_find(planner->cache, insn_end(insn), false);
 }
 
-/* Locals lie below a frame pointer, and the fields of a structure above any other pointer. */
-static bool is_quick(struct planner *planner, const struct operation *operation)
+/* Shortens the path as far as any client asks. */
+static void apply_limits(struct plan *plan, const struct cache *cache)
 {
-	static const uint8_t set_frame[] = {0x48, 0x89, 0xe5}; /* mov rbp, rsp */
-	const struct insn_info *info = &operation->info;
-	planner->framed |= memcmp(operation->code, set_frame, sizeof(set_frame)) == 0;
-	if (!info->through_rbp || planner->framed)
-		return info->quick;
-	size_t width = operation->code[info->modrm_at] >> 6 == 1 ? 1 : 4;
-	return info->quick && signed_number(operation->code + info->head, width) < 0;
-}
-
-/* Reading the clock costs more than a small function does. So a trace goes on through calls and
- * returns for as long as only quick instructions follow the first, and they share one time. */
-static bool can_share_time(struct planner *planner, const struct operation *operation)
-{
-	size_t count = planner->plan->count;
-	bool quick = is_quick(planner, operation), first = !planner->first_nesting;
-	if (operation_is_call_or_return(operation)) {
-		planner->last_nesting = count;
-		if (first)
-			planner->first_nesting = count;
+	clients_each(i, client, cache->clients, limit_path) {
+		size_t count = client->limit_path(cache, plan);
+		assert(count > 0 && count <= plan->count);
+		if (count == plan->count)
+			continue;
+		plan->count = plan->path.size = plan->path.segment_count = 0;
+		while (plan->count < count)
+			append(plan, &plan->operations[plan->count]);
 	}
-	return first || (quick && count - planner->first_nesting < BLOCK_LOG_UNTIMED_REACH);
-}
-
-/* A time belongs to its path's last instruction. */
-static void end_at_last_nesting(const struct planner *planner)
-{
-	struct plan *plan = planner->plan;
-	plan->count = plan->path.size = plan->path.segment_count = 0;
-	while (plan->count < planner->last_nesting)
-		append(plan, &plan->operations[plan->count]);
+	plan->operations[plan->count - 1].followed = false;
 }
 
 static bool pass(struct planner *planner, struct operation *operation)
 {
 	if (operation->info.ends_path || operation->insn.class == INSN_SYSCALL)
 		return false;
-	if (planner->kind == PLAN_TRACE && planner->cache->options.timed_calls &&
-	    !can_share_time(planner, operation))
-		return false;
 	if (operation->insn.class == INSN_PLAIN)
 		return true;
-	return planner->kind == PLAN_TRACE ? pass_hot(planner, operation)
-					   : pass_cold(planner, operation);
+	return planner->plan->kind == PLAN_TRACE ? pass_hot(planner, operation)
+						 : pass_cold(planner, operation);
 }
 
 bool plan_path(struct plan *plan, struct cache *cache, const struct branch_profile *profile,
 	       address_t pc, enum plan_kind kind)
 {
-	struct planner planner = {
-		.plan = plan, .cache = cache, .profile = profile, .kind = kind, .reach = 1};
+	struct planner planner = {.plan = plan, .cache = cache, .profile = profile, .reach = 1};
 	size_t limit = kind == PLAN_TRACE ? PLAN_MAX_OPERATIONS : COLD_OPERATIONS;
+	plan->kind = kind;
 	plan->count = 0;
 	plan->path = (struct path){.segments = plan->segments, .code = plan->code, .start = pc};
 	program_code_begin(&cache->program);
@@ -243,8 +217,7 @@ bool plan_path(struct plan *plan, struct cache *cache, const struct branch_profi
 		/* A system call is a fragment by itself: the thread may sleep in it while the code
 		 * around it changes. */
 		if (!read_operation(&planner, pc, operation) ||
-		    (plan->count &&
-		     (operation->insn.class == INSN_SYSCALL || probe_is_at(cache, pc))))
+		    (plan->count && operation->insn.class == INSN_SYSCALL))
 			break;
 		if (kind != PLAN_TRACE)
 			rseq_discover(cache, operation);
@@ -258,9 +231,7 @@ bool plan_path(struct plan *plan, struct cache *cache, const struct branch_profi
 			break;
 		pc = operation->followed ? operation->next : insn_end(&operation->insn);
 	}
-	if (planner.last_nesting)
-		end_at_last_nesting(&planner);
 	if (plan->count)
-		plan->operations[plan->count - 1].followed = false;
+		apply_limits(plan, cache);
 	return plan->count;
 }

@@ -8,22 +8,24 @@
 
 #define PLAN_MAX_OPERATIONS 256
 
-/* It starts zeroed, and is used over and over. */
+enum plan_kind {
+	PLAN_NEEDED, /* a thread waits for the path, which falls through a few conditional branches
+		      */
+	PLAN_AHEAD,  /* as PLAN_NEEDED, but on a guess, and so only in fixed code that is known */
+	PLAN_TRACE,  /* the code is hot: go where the profile says, through calls and returns too */
+};
+
+/* A plan starts zeroed, and is used over and over. */
 struct plan {
 	struct decode_cache decoded;
+	enum plan_kind kind;
 	struct operation operations[PLAN_MAX_OPERATIONS];
 	size_t count;
 	struct path_segment segments[PLAN_MAX_OPERATIONS];
 	uint8_t code[PATH_MAX_BYTES];
 	struct path path; /* over the two arrays above */
 	bool checked;     /* the code can change unannounced; the path is then one segment */
-	bool fixed;       /* all of it is from files that do not change */
-};
-
-enum plan_kind {
-	PLAN_NEEDED, /* a thread waits for it: fall through a few conditional branches */
-	PLAN_AHEAD,  /* the same, on a guess, and so only in fixed code that is known already */
-	PLAN_TRACE,  /* hot code: go where the profile says, through calls and returns too */
+	bool fixed;       /* all of the code is from files that do not change */
 };
 
 /* Returns false if the first instruction must run natively. */

@@ -1,9 +1,9 @@
 #include "server/translate/profile.h"
 
-#include "decoder/flow/block_log.h"
+#include "server/translate/client.h"
 
-#define HOT 24
-#define MOST_BETWEEN 6 /* words from one ENTER to the next */
+#define HOT 24         /* sightings that earn a fragment a trace */
+#define MOST_BETWEEN 6 /* words from one that names a fragment to the next */
 #define ENOUGH_FOR_TARGET 8
 /* A wrong guess costs more than a right one saves. */
 #define LEAST_TARGET_SHARE 0.75
@@ -26,7 +26,8 @@ static struct branch_counts *counts_of(struct branch_profile *profile, address_t
 	return &profile->counts.items[place - 1];
 }
 
-/* A majority vote: the lead changes hands only when it has fallen to nothing. */
+/* Finds the likeliest target by a majority vote: the lead changes hands only when it has fallen to
+ * nothing. */
 static void count_target(struct branch_counts *counts, address_t target)
 {
 	if (!counts->taken)
@@ -35,8 +36,8 @@ static void count_target(struct branch_counts *counts, address_t target)
 	counts->total++;
 }
 
-/* Only fragments that are not yet traces are counted. Their exits are taken branches, but for the
- * last, and they have one segment. */
+/* Counts the branches that a thread passed in `fragment` on its way to `next`. The fragment is not
+ * a trace, so it has one segment, and each of its exits but the last is a taken branch. */
 static void count_branches(struct branch_profile *profile, const struct cache *cache,
 			   const struct fragment *fragment, const struct fragment *next)
 {
@@ -52,15 +53,22 @@ static void count_branches(struct branch_profile *profile, const struct cache *c
 		if (taken)
 			return;
 	}
-	struct path path;
-	if (next->indirect && path_table_get(&cache->space_paths->paths, fragment->path, &path))
-		count_target(counts_of(profile, fragment->start + path.size), next->start);
+	if (next->indirect)
+		count_target(counts_of(profile, fragment->start + fragment->path_size),
+			     next->start);
+}
+
+static uint32_t tag_of(const struct cache *cache, uint32_t word)
+{
+	clients_each(i, client, cache->clients, tag_of)
+		return client->tag_of(word);
+	return 0;
 }
 
 static uint32_t fragment_of(const struct cache *cache, uint32_t word)
 {
-	path_id id = block_log_entered(word);
-	return id < cache->path_fragments.count ? cache->path_fragments.items[id] : 0;
+	uint32_t tag = tag_of(cache, word);
+	return tag < cache->tagged.count ? cache->tagged.items[tag] : 0;
 }
 
 size_t profile_sample(struct branch_profile *profile, struct cache *cache, const uint32_t *words,
@@ -73,9 +81,9 @@ size_t profile_sample(struct branch_profile *profile, struct cache *cache, const
 		if (!fragment->live || fragment->final)
 			continue;
 		improvable++;
-		/* A time or a LEAVE may come between; the target tells nearly as much. */
+		/* The client's other words may come before the next fragment's. */
 		size_t later = i + 1;
-		while (!block_log_entered(words[later]) && later + 1 < MIN(count, i + MOST_BETWEEN))
+		while (!tag_of(cache, words[later]) && later + 1 < MIN(count, i + MOST_BETWEEN))
 			later++;
 		uint32_t next = fragment_of(cache, words[later]);
 		if (next)

@@ -1,6 +1,5 @@
-/* Which way branches go, learnt from samples of the rings. The log is a profile that costs the
- * program nothing more. It only guides the layout of traces, so a stale or torn sample is harmless.
- */
+/* Which way branches go, learnt from samples of the rings at no further cost to the program. The
+ * profile only guides the layout of traces, so a stale or torn sample is harmless. */
 #pragma once
 
 #include "server/translate/cache.h"
@@ -11,7 +10,7 @@ struct branch_counts {
 	address_t target; /* the likeliest */
 };
 
-/* A zeroed one is empty. */
+/* A zeroed profile is empty. */
 struct branch_profile {
 	struct map index; /* the address after a branch -> 1 + its place in `counts` */
 	VECTOR(struct branch_counts) counts;
@@ -19,13 +18,13 @@ struct branch_profile {
 };
 
 void profile_deinit(struct branch_profile *profile);
-/* Counts the branches in consecutive words of a log, and adds to `hot`. Returns how many of the
+/* Counts the branches in consecutive words of a ring, and adds to `hot`. Returns how many of the
  * words named fragments that could still be improved. */
 size_t profile_sample(struct branch_profile *profile, struct cache *cache, const uint32_t *words,
 		      size_t count);
 
-/* Each returns false if too little is known. A branch is named by the address after it, and
- * shares are from 0 to 1. */
+/* profile_bias and profile_target return false if too little is known. A branch is named by the
+ * address after it, and shares are from 0 to 1. */
 bool profile_bias(const struct branch_profile *profile, address_t branch, double *taken);
 bool profile_target(const struct branch_profile *profile, address_t branch, address_t *target,
 		    double *share);

@@ -25,7 +25,7 @@ struct program_code_page {
 };
 
 struct program_code {
-	int memory_fd; /* both are borrowed */
+	int memory_fd; /* the two descriptors are borrowed */
 	int maps_fd;
 	VECTOR(struct code_area) areas;
 	size_t last_area;
@@ -43,21 +43,23 @@ void program_code_deinit(struct program_code *program);
 void program_code_inherit(struct program_code *program, const struct program_code *parent,
 			  void (*lost)(void *context, struct range range), void *context);
 
-/* Comes before the reads for one translation. */
+/* Call this before the reads for each translation. */
 void program_code_begin(struct program_code *program);
 /* Returns false if the address cannot be executed. Only with `discover` does it read the memory map
  * to find an area that it does not know. */
 bool program_code_find(struct program_code *program, address_t address, bool discover,
 		       struct code_area *area);
-/* Room for INSN_MAX_BYTES from an address in the area, valid until the next call. Stores how many
- * of them are code. */
+/* Returns INSN_MAX_BYTES from an address in the area, which are valid until the next call. Stores
+ * how many of them are code. */
 const uint8_t *program_code_fetch(struct program_code *program, const struct code_area *area,
 				  address_t address, size_t *size);
 
-/* Until the slot is given another range, what the memory map says of this one is not relied on. */
+/* Says that a system call may be changing a range's mappings, so that code from there checks its
+ * own bytes. That lasts until the same `slot` is given another range. */
 void program_code_unsettle(struct program_code *program, size_t slot, struct range range);
+/* Whether any code has been read from a mapping in the range. */
 bool program_code_overlaps(const struct program_code *program, struct range range);
-/* The bytes there have changed. */
+/* The bytes in the range have changed. */
 void program_code_drop_bytes(struct program_code *program, struct range range);
-/* The mappings there have changed. */
+/* The mappings in the range have changed. */
 void program_code_drop_areas(struct program_code *program, struct range range);

@@ -18,10 +18,11 @@
 #define RINGS_TOP UINT64_C(0x555000000000)
 #define DEFAULT_BASE UINT64_C(0x555100000000)
 #define PROGRAMS_END UINT64_C(0x568000000000)
-/* Near enough for rip-relative operands to reach the program, and too far for a wild index. */
+/* The region lies near enough for rip-relative operands to reach the program, and too far for a
+ * wild index to reach the region. */
 #define DISTANCE_BELOW_PROGRAM (UINT64_C(1) << 30)
-/* For a program that has taken all of that. This is far from its heap and from its libraries. */
-#define SECOND_HOME UINT64_C(0x6f0000000000)
+/* If the program has taken all of those addresses, we go here, far from its heap and libraries. */
+#define FALLBACK_BASE UINT64_C(0x6f0000000000)
 #define PLACES_TO_TRY 64
 #define FIRST_CODE_BYTES (4 << 20)
 #define ADVICE_COLLAPSE 25
@@ -52,7 +53,7 @@ static struct error *claim(const struct shared_region *region, struct injector i
 {
 	for (int tries = 0; tries < (step ? 2 * PLACES_TO_TRY : 1); tries++, *address -= step) {
 		if (tries == PLACES_TO_TRY)
-			*address = align_down(SECOND_HOME, step);
+			*address = align_down(FALLBACK_BASE, step);
 		if (range_overlaps(range_sized(*address, MAX(size, step)), region->avoid))
 			continue;
 		uint64_t got;
@@ -70,6 +71,7 @@ static struct error *claim(const struct shared_region *region, struct injector i
 	return error_new("there is no room in its address space");
 }
 
+/* Keeps a mapping out of forked children and out of the kernel's cores. */
 static struct error *hide(struct injector injector, address_t address, uint64_t size)
 {
 	TRY(INJECT(injector, NULL, SYS_madvise, address, size, MADV_DONTFORK));
@@ -86,8 +88,8 @@ static struct error *size_file(int fd)
 	return ftruncate(fd, REGION_END) < 0 ? error_errno(errno, "cannot size the cache") : NULL;
 }
 
-/* Addresses of ours to map over, at which huge pages fit. MAP_FAILED makes that mapping fail too.
- */
+/* Reserves addresses in our own process at which huge pages fit. If this gives MAP_FAILED, the
+ * mapping that is then made over it fails too. */
 static void *reserve_aligned(size_t size)
 {
 	uint8_t *hole =
@@ -123,9 +125,9 @@ static struct error *map_views(struct shared_region *region, pid_t tid, uint64_t
 static struct error *map_file(struct shared_region *region, struct injector injector, uint64_t fd)
 {
 	TRY(map_views(region, thread_tid(injector.thread), fd));
-	TRY(INJECT(injector, NULL, SYS_mmap, region->base, REGION_CODE, PROT_READ | PROT_WRITE,
-		   MAP_SHARED | MAP_FIXED, fd));
-	return INJECT(injector, NULL, SYS_mmap, region->base + REGION_CODE,
+	TRY(INJECT(injector, NULL, SYS_mmap, region->base.value, REGION_CODE,
+		   PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd));
+	return INJECT(injector, NULL, SYS_mmap, region->base.value + REGION_CODE,
 		      region->end - REGION_CODE, PROT_READ | PROT_EXEC, MAP_SHARED | MAP_FIXED, fd,
 		      REGION_CODE);
 }
@@ -135,7 +137,7 @@ static struct error *map_file(struct shared_region *region, struct injector inje
 static struct error *share_file(struct shared_region *region, struct injector injector)
 {
 	uint64_t fd;
-	TRY(INJECT(injector, &fd, SYS_memfd_create, region->base, MFD_CLOEXEC));
+	TRY(INJECT(injector, &fd, SYS_memfd_create, region->base.value, MFD_CLOEXEC));
 	struct error *error = map_file(region, injector, fd);
 	error_free(INJECT(injector, NULL, SYS_close, fd));
 	return error;
@@ -152,21 +154,21 @@ static void drop_views(struct shared_region *region)
 
 static struct error *attach_segment(struct shared_region *region, struct injector injector, int id)
 {
-	TRY(INJECT(injector, NULL, SYS_munmap, region->base, region->end));
-	TRY(INJECT(injector, NULL, SYS_shmat, id, region->base, SHM_EXEC));
+	TRY(INJECT(injector, NULL, SYS_munmap, region->base.value, region->end));
+	TRY(INJECT(injector, NULL, SYS_shmat, id, region->base.value, SHM_EXEC));
 	if (region->end < REGION_END)
-		TRY(INJECT(injector, NULL, SYS_munmap, region->base + region->end,
+		TRY(INJECT(injector, NULL, SYS_munmap, region->base.value + region->end,
 			   REGION_END - region->end));
 	/* In another IPC namespace the id may name some other segment. */
 	uint64_t *token = (uint64_t *)(region->data + REGION_LOOKUP), seen = 0;
 	*token = __rdtsc();
-	process_read(thread_process(injector.thread), region->base + REGION_LOOKUP, &seen,
+	process_read(thread_process(injector.thread), region->base.value + REGION_LOOKUP, &seen,
 		     sizeof(seen));
 	if (seen != *token)
 		return error_new("it does not see our shared memory");
-	TRY(INJECT(injector, NULL, SYS_mprotect, region->base, REGION_CODE,
+	TRY(INJECT(injector, NULL, SYS_mprotect, region->base.value, REGION_CODE,
 		   PROT_READ | PROT_WRITE));
-	return INJECT(injector, NULL, SYS_mprotect, region->base + REGION_CODE,
+	return INJECT(injector, NULL, SYS_mprotect, region->base.value + REGION_CODE,
 		      region->end - REGION_CODE, PROT_READ | PROT_EXEC);
 }
 
@@ -190,7 +192,8 @@ static struct error *share(struct shared_region *region, struct injector injecto
 {
 	static const char name[] = "trstub";
 	struct space *space = process_space(thread_process(injector.thread));
-	if (!space || pwrite(space_memory_fd(space), name, sizeof(name), (off_t)region->base) < 0)
+	if (!space ||
+	    pwrite(space_memory_fd(space), name, sizeof(name), (off_t)region->base.value) < 0)
 		return error_errno(errno, "cannot write to its memory");
 	struct error *error = share_file(region, injector);
 	if (error) {
@@ -200,21 +203,22 @@ static struct error *share(struct shared_region *region, struct injector injecto
 		if (second)
 			return error;
 	}
-	return hide(injector, region->base, region->end);
+	return hide(injector, region->base.value, region->end);
 }
 
-struct error *region_create(struct shared_region *region, struct injector injector, address_t base,
-			    cache_offset end, uint64_t ring_bytes, struct range avoid)
+struct error *region_create(struct shared_region *region, struct injector injector,
+			    const struct shared_region *like, uint64_t ring_bytes,
+			    struct range avoid)
 {
 	*region = (struct shared_region){
-		.base = base ? base : preferred_base(injector.thread),
-		.end = end ? end : REGION_CODE + FIRST_CODE_BYTES,
+		.base.value = like ? like->base.value : preferred_base(injector.thread),
+		.end = like ? like->end : REGION_CODE + FIRST_CODE_BYTES,
 		.ring_bytes = ring_bytes,
 		.next_ring = align_down(RINGS_TOP, ring_bytes << 8),
 		.avoid = avoid,
 	};
-	TRY(claim(region, injector, &region->base, region->end,
-		  base ? 0 : 16 * (uint64_t)REGION_END, MAP_PRIVATE));
+	TRY(claim(region, injector, &region->base.value, region->end,
+		  like ? 0 : 16 * (uint64_t)REGION_END, MAP_PRIVATE));
 	struct error *error = share(region, injector);
 	if (error) {
 		region_unmap(region, injector);
@@ -223,9 +227,9 @@ struct error *region_create(struct shared_region *region, struct injector inject
 	return error;
 }
 
-static struct range ring_range(const struct shared_region *region, address_t ring)
+static struct range ring_range(const struct shared_region *region, cache_address ring)
 {
-	return range_sized(ring, region->ring_bytes + RING_OVERRUN);
+	return range_sized(ring.value, region->ring_bytes + RING_OVERRUN);
 }
 
 static void unmap(struct injector injector, struct range range)
@@ -235,12 +239,12 @@ static void unmap(struct injector injector, struct range range)
 
 void region_unmap(struct shared_region *region, struct injector injector)
 {
-	unmap(injector, range_sized(region->base, region->end));
+	unmap(injector, range_sized(region->base.value, region->end));
 	vector_each(slot, &region->slots) {
 		unmap(injector, ring_range(region, slot->ring));
-		if (slot->spare_ring)
+		if (slot->spare_ring.value)
 			unmap(injector, ring_range(region, slot->spare_ring));
-		if (slot->workspace)
+		if (slot->workspace.value)
 			unmap(injector, ring_range(region, slot->workspace));
 	}
 }
@@ -248,6 +252,9 @@ void region_unmap(struct shared_region *region, struct injector injector)
 void region_deinit(struct shared_region *region)
 {
 	drop_views(region);
+	vector_each(slot, &region->slots)
+		for (size_t i = 0; i < MAX_CLIENTS; i++)
+			free(slot->client_data[i]);
 	vector_deinit(&region->slots);
 	*region = (struct shared_region){0};
 }
@@ -255,7 +262,7 @@ void region_deinit(struct shared_region *region)
 struct error *region_grow_program(struct shared_region *region, struct injector injector,
 				  cache_offset end)
 {
-	return INJECT(injector, NULL, SYS_mremap, region->base + REGION_CODE,
+	return INJECT(injector, NULL, SYS_mremap, region->base.value + REGION_CODE,
 		      region->end - REGION_CODE, end - REGION_CODE);
 }
 
@@ -270,8 +277,8 @@ struct error *region_grow_view(struct shared_region *region, cache_offset end)
 	return NULL;
 }
 
-/* This works from Linux 6.1 on, whatever the setting for shared memory, given one page to start
- * from. */
+/* MADV_COLLAPSE works from Linux 6.1 on, whatever the setting for shared memory, provided that one
+ * page is present. */
 void region_make_huge(struct shared_region *region, cache_offset offset)
 {
 	volatile uint8_t *page =
@@ -296,17 +303,17 @@ static struct error *map_again(struct injector injector, address_t ring, uint64_
 
 /* Folding clears the eight address bits above the ring's size, so rings lie 256 sizes apart. */
 struct error *region_map_ring(struct shared_region *region, struct injector injector,
-			      address_t *ring)
+			      cache_address *ring)
 {
 	uint64_t size = region->ring_bytes;
 	if (region->slots.count == MAX_SLOTS)
 		return error_new("it has more than %d threads", MAX_SLOTS);
-	*ring = region->next_ring - (size << 8);
-	TRY(claim(region, injector, ring, size + RING_OVERRUN, size << 8, MAP_SHARED));
-	region->next_ring = *ring;
-	struct error *error = hide(injector, *ring, size + RING_OVERRUN);
+	ring->value = region->next_ring - (size << 8);
+	TRY(claim(region, injector, &ring->value, size + RING_OVERRUN, size << 8, MAP_SHARED));
+	region->next_ring = ring->value;
+	struct error *error = hide(injector, ring->value, size + RING_OVERRUN);
 	if (!error)
-		error = map_again(injector, *ring, size);
+		error = map_again(injector, ring->value, size);
 	if (error)
 		unmap(injector, ring_range(region, *ring));
 	return error;
@@ -314,15 +321,17 @@ struct error *region_map_ring(struct shared_region *region, struct injector inje
 
 bool region_overlaps(const struct shared_region *region, struct range range)
 {
-	if (range_overlaps(range, range_sized(region->base, region->end)))
+	if (range_overlaps(range, range_sized(region->base.value, region->end)))
 		return true;
-	if (range.begin >= SECOND_HOME + (region->ring_bytes << 8)) /* as most mappings are */
+	if (range.begin >=
+	    FALLBACK_BASE + (region->ring_bytes << 8)) /* Most mappings lie above every ring. */
 		return false;
 	vector_each(slot, &region->slots)
 		if (range_overlaps(range, ring_range(region, slot->ring)) ||
-		    (slot->spare_ring &&
+		    (slot->spare_ring.value &&
 		     range_overlaps(range, ring_range(region, slot->spare_ring))) ||
-		    (slot->workspace && range_overlaps(range, ring_range(region, slot->workspace))))
+		    (slot->workspace.value &&
+		     range_overlaps(range, ring_range(region, slot->workspace))))
 			return true;
 	return false;
 }

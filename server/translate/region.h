@@ -1,18 +1,21 @@
-/* The recorder's mappings in the program: the shared region of layout.h, and a ring for each seat.
+/* The translator's mappings in the program: the shared region of layout.h, and each slot's rings.
  *
  * They are made by system calls injected into a paused thread, lie where the program's own mappings
  * and the sanitizers' shadows do not, and are neither dumped nor inherited by a forked child. */
 #pragma once
 
-#include "server/probe/points/inline_layout.h"
 #include "server/translate/layout.h"
 #include "server/translate/seccomp_filters.h"
 
-/* A ring's start is mapped again after its end, so that the log pointer may run this far past the
+/* A ring's start is mapped again after its end, so that the ring pointer may run this far past the
  * end before it is folded back. No ring is smaller. */
 #define RING_OVERRUN (UINT64_C(1) << 20)
 
-/* The thread that makes the calls. */
+/* A chain of jumps that all go forwards inside one such window of the program appends less than
+ * RING_OVERRUN, and so needs no fold. Every loop has a jump that is not of this kind. */
+#define FOLD_WINDOW 0x10000
+
+/* The thread that makes the system calls, and the filters that they must pass. */
 struct injector {
 	struct thread *thread;
 	const struct seccomp_filters *filters;
@@ -20,39 +23,39 @@ struct injector {
 
 /* A context and a ring, which one thread uses at a time. */
 struct thread_slot {
-	address_t ring;
-	address_t
-		spare_ring; /* for a whole run: filled while `ring` is drained, and then swapped */
-	struct thread *thread; /* NULL if free */
+	cache_address ring;
+	cache_address
+		spare_ring; /* a ring that is drained is swapped with this one, unless it is 0 */
+	cache_address workspace; /* RING_OVERRUN bytes for a client that needs them, or 0 */
+	struct thread *thread;   /* NULL if the slot is free */
 	pid_t tid;
-	address_t collected; /* how far the ring has been copied to the thread's log */
-	uint64_t sampled;    /* a hash of the last sample, to tell whether the thread has moved */
-
-	address_t workspace; /* mapped as a ring is, if there are probes; else 0 */
-	uint32_t hits_taken; /* how far it has been read */
-	struct range readable[READABLE_RANGES]; /* as it has them */
+	uint64_t taken;   /* the bytes of the ring that clients have been given */
+	uint64_t sampled; /* a hash of the last sample, to tell whether the thread has moved */
+	void *client_data[MAX_CLIENTS]; /* each stays with the slot, and is freed with free */
 };
 
 struct shared_region {
-	address_t base;
-	uint8_t *data;    /* our view of all before REGION_CODE */
-	uint8_t *code;    /* and of the code, which moves when it grows */
+	cache_address base;
+	uint8_t *data;    /* our own mapping of all before REGION_CODE */
+	uint8_t *code;    /* our own mapping of the code, which moves when it grows */
 	cache_offset end; /* of what is mapped */
 	uint64_t ring_bytes;
-	address_t next_ring;
-	struct range avoid; /* which the program is about to map */
+	uint64_t next_ring; /* the next ring goes below this address */
+	struct range avoid; /* addresses that the program is about to map */
 	VECTOR(struct thread_slot) slots;
 };
 
-/* `base` is where it must go, or 0 to choose; `end` is how much to map at first, or 0 for a little.
+/* The region gets the address and the size of `like`, unless that is NULL.
  * After a failure there is nothing to undo. */
-struct error *region_create(struct shared_region *region, struct injector injector, address_t base,
-			    cache_offset end, uint64_t ring_bytes, struct range avoid) MUST_CHECK;
+struct error *region_create(struct shared_region *region, struct injector injector,
+			    const struct shared_region *like, uint64_t ring_bytes,
+			    struct range avoid) MUST_CHECK;
 /* Takes the mappings out of the program, as far as it can. */
 void region_unmap(struct shared_region *region, struct injector injector);
 void region_deinit(struct shared_region *region);
 
-/* Growing is in two parts, because our view may move and so needs the lock. */
+/* The region grows in two steps, because only the second needs the space's lock: our own mapping
+ * may move. */
 struct error *region_grow_program(struct shared_region *region, struct injector injector,
 				  cache_offset end) MUST_CHECK;
 struct error *region_grow_view(struct shared_region *region, cache_offset end) MUST_CHECK;
@@ -60,7 +63,7 @@ struct error *region_grow_view(struct shared_region *region, cache_offset end) M
 void region_make_huge(struct shared_region *region, cache_offset offset);
 /* Maps a ring, for the caller to add to `seats`. */
 struct error *region_map_ring(struct shared_region *region, struct injector injector,
-			      address_t *ring) MUST_CHECK;
+			      cache_address *ring) MUST_CHECK;
 bool region_overlaps(const struct shared_region *region, struct range range);
 
 static inline struct control_block *region_control(const struct shared_region *region)
@@ -79,6 +82,18 @@ static inline struct thread_context *region_context(const struct shared_region *
 	return (struct thread_context *)(region->data + context_offset(slot));
 }
 
+static inline struct thread_context *slot_context(const struct shared_region *region,
+						  const struct thread_slot *slot)
+{
+	return region_context(region, slot - region->slots.items);
+}
+
+static inline cache_address region_address(const struct shared_region *region, cache_offset offset)
+{
+	return cache_address_add(region->base, offset);
+}
+
+/* Where a place in the code is in our own mapping. */
 static inline uint8_t *region_code(const struct shared_region *region, cache_offset offset)
 {
 	return region->code + (offset - REGION_CODE);

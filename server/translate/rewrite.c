@@ -23,7 +23,8 @@ static bool uses_r11(const struct operation *operation)
 	return operation->info.reads_r11 || operation->info.writes_r11;
 }
 
-/* With room for whatever may be emitted before the instruction. */
+/* Whether a rip-relative operand reaches from here, even if more is emitted before the instruction.
+ */
 static bool operand_is_near(const struct emitter *emitter, const struct operation *operation)
 {
 	int32_t distance;
@@ -31,7 +32,8 @@ static bool operand_is_near(const struct emitter *emitter, const struct operatio
 	       emit_reaches(emitter, emitter->at + 64, operation->operand, &distance);
 }
 
-/* With the X bit set, the SIB byte would name an index. */
+/* Whether the operand can be an absolute 32-bit address. That needs a SIB byte, which would name an
+ * index if the instruction's X bit were set. */
 static bool operand_is_low(const struct operation *operation)
 {
 	return operation->operand <= INT32_MAX && !(operation->info.rex & 2) &&
@@ -52,6 +54,7 @@ static void emit_same_length(struct emitter *emitter, const struct operation *op
 	}
 }
 
+/* Runs an instruction that uses gs with the program's base in it, and then puts ours back. */
 static uint16_t emit_with_own_gs(struct emitter *emitter, const struct operation *operation)
 {
 	emit_mark(emitter, MARK_AT, operation->offset);

@@ -4,9 +4,9 @@
 
 #include "server/translate/emit.h"
 
-/* An instruction that is no branch. Returns the position just after its copy. */
+/* Emits an instruction that is not a branch. Returns the position just after its copy. */
 uint16_t rewrite_plain(struct emitter *emitter, const struct operation *operation);
 /* Loads the target of an indirect branch or a return into rax or rcx, which is spilled. */
 void rewrite_load_target(struct emitter *emitter, const struct operation *operation, unsigned reg);
-/* What a jump, call or return does to the stack, in one instruction at most. */
+/* Emits what a jump, call or return does to the stack, in one instruction at most. */
 void rewrite_finish_branch(struct emitter *emitter, const struct operation *operation);

@@ -1,166 +1,89 @@
 #include "server/translate/ring.h"
 
+#include <assert.h>
 #include <sys/uio.h>
 
-#include "server/record/logger.h"
-
 #define WORD sizeof(uint32_t)
-#define PIECE_WORDS 16384
 
 /* process_vm_readv is three times as fast, but is refused once the program has changed its user. */
-bool ring_read(const struct cache *cache, const struct thread_slot *slot, address_t address,
-	       void *bytes, size_t size)
+bool ring_read_bytes(const struct cache *cache, pid_t tid, cache_address address, void *bytes,
+		     size_t size)
 {
-	const struct iovec here = {bytes, size}, there = {(void *)(uintptr_t)address, size};
+	const struct iovec here = {bytes, size}, there = {(void *)(uintptr_t)address.value, size};
 	return !size ||
 	       (size > PAGE_BYTES &&
-		process_vm_readv(slot->tid, &here, 1, &there, 1, 0) == (ssize_t)size) ||
-	       pread(cache->program.memory_fd, bytes, size, (off_t)address) == (ssize_t)size;
+		process_vm_readv(tid, &here, 1, &there, 1, 0) == (ssize_t)size) ||
+	       pread(cache->program.memory_fd, bytes, size, (off_t)address.value) == (ssize_t)size;
 }
 
-static bool read_words(const struct cache *cache, const struct thread_slot *slot, uint64_t offset,
-		       uint32_t *words, size_t count)
+bool ring_read(const struct cache *cache, const struct ring_span *span, uint64_t from,
+	       uint32_t *words, size_t count)
 {
-	return ring_read(cache, slot, slot->ring + offset % cache->region.ring_bytes, words,
-			 count * WORD);
+	assert(count * WORD <= RING_OVERRUN);
+	return ring_read_bytes(cache, span->tid,
+			       cache_address_add(span->ring, from % cache->region.ring_bytes),
+			       words, count * WORD);
 }
 
 void ring_reset(const struct cache *cache, struct thread_slot *slot)
 {
 	const uint32_t zero = 0;
-	if (pwrite(cache->program.memory_fd, &zero, WORD, (off_t)slot->ring) < 0)
-		return; /* the process has just been killed */
+	if (pwrite(cache->program.memory_fd, &zero, WORD, (off_t)slot->ring.value) < 0)
+		return; /* The process has just been killed. */
 }
 
-address_t ring_rewind(struct thread_slot *slot)
+cache_address ring_rewind(struct thread_slot *slot)
 {
-	return slot->collected = slot->ring + WORD;
+	slot->taken = WORD;
+	return cache_address_add(slot->ring, WORD);
 }
 
-/* A sink must be given the words before the log can wrap. */
-static void append(const struct cache *cache, struct thread_slot *slot, const uint32_t *words,
-		   size_t count, address_t pc)
+static struct ring_span span_up_to(const struct cache *cache, const struct thread_slot *slot,
+				   cache_address pointer)
 {
-	struct block_log *log = logger_log(slot->thread);
-	do {
-		size_t piece = MIN(count, log->capacity / 2);
-		block_log_append(log, words, piece, pc);
-		sink_hand_over(slot->thread, &cache->space_paths->paths);
-		words += piece;
-		count -= piece;
-	} while (count);
+	uint64_t to = pointer.value - slot->ring.value;
+	bool damaged = to % WORD || to > cache->region.ring_bytes + RING_OVERRUN - SPILL_REACH;
+	return (struct ring_span){slot->ring, slot->tid, slot->taken, damaged ? slot->taken : to,
+				  .damaged = damaged};
 }
 
-/* `from` and `to` count bytes from the ring's start, and may lie on different laps. */
-static bool copy(const struct cache *cache, struct thread_slot *slot, uint64_t from, uint64_t to)
+struct ring_span ring_take(const struct cache *cache, struct thread_slot *slot)
 {
-	uint32_t words[PIECE_WORDS];
-	for (size_t count; from < to; from += count * WORD) {
-		count = MIN((to - from) / WORD, PIECE_WORDS);
-		if (!read_words(cache, slot, from, words, count))
-			return false;
-		append(cache, slot, words, count, logger_log(slot->thread)->pc);
-	}
-	return true;
+	assert(cache->options.drains_ring);
+	struct ring_span span =
+		span_up_to(cache, slot, slot_context(&cache->region, slot)->ring_pointer);
+	slot->taken = span.to = MAX(span.from, span.to);
+	return span;
 }
 
-static bool is_in_ring(const struct cache *cache, const struct thread_slot *slot, address_t log)
-{
-	return log % WORD == 0 &&
-	       log - slot->ring <= cache->region.ring_bytes + RING_OVERRUN - SPILL_REACH;
-}
-
-void ring_drain(const struct cache *cache, struct thread_slot *slot, address_t log)
-{
-	if (!is_in_ring(cache, slot, log) || log <= slot->collected)
-		return;
-	if (logger_log(slot->thread))
-		copy(cache, slot, slot->collected - slot->ring, log - slot->ring);
-	slot->collected = log;
-}
-
-address_t ring_renew(const struct cache *cache, struct thread_slot *slot, address_t log,
-		     struct thread_slot *full)
-{
-	if (slot->spare_ring) {
-		*full = *slot;
-		slot->ring = full->spare_ring;
-		slot->spare_ring = full->ring;
-	} else {
-		ring_drain(cache, slot, log);
-	}
-	return ring_rewind(slot);
-}
-
-/* Near the end, a spill may have put zero in the first word. */
-static bool has_wrapped(const struct cache *cache, const struct thread_slot *slot, uint64_t end)
+/* Near the ring's end, a spill may have put zero in the first word. */
+static bool has_wrapped(const struct cache *cache, const struct ring_span *span)
 {
 	uint32_t first = 0;
-	return !cache->options.whole &&
-	       (end + SPILL_REACH > cache->region.ring_bytes ||
-		!read_words(cache, slot, 0, &first, 1) || first || end < WORD);
+	return !cache->options.drains_ring &&
+	       (span->to + SPILL_REACH > cache->region.ring_bytes ||
+		!ring_read(cache, span, 0, &first, 1) || first || span->to < WORD);
 }
 
-static bool is_canonical(address_t address)
+struct ring_span ring_take_rest(const struct cache *cache, struct thread_slot *slot,
+				cache_address pointer)
 {
-	return address + (UINT64_C(1) << 47) < UINT64_C(1) << 48;
-}
-
-/* Copies the newest words, which are all that taking back a branch needs to see. */
-static bool finish(const struct cache *cache, struct thread_slot *slot, uint64_t from, uint64_t to,
-		   struct native_stop *stop, struct user_regs_struct *registers)
-{
-	uint32_t words[8 + 1];
-	size_t count = MIN((to - from) / WORD, ARRAY_SIZE(words) - 1);
-	uint64_t last = to - count * WORD;
-	struct block_log *log = logger_log(slot->thread);
-	if ((log && !copy(cache, slot, from, last)) ||
-	    !read_words(cache, slot, last, words, count)) {
-		if (log)
-			block_log_event(log, FLOW_GAP, FLOW_GAP_DAMAGED, registers->rip);
-		return false;
+	struct ring_span span = span_up_to(cache, slot, pointer);
+	span.wrapped = !span.damaged && has_wrapped(cache, &span);
+	if (span.wrapped) { /* Spills have overwritten the oldest words of the last lap. */
+		span.from = span.to + SPILL_REACH;
+		span.to += cache->region.ring_bytes;
 	}
-	bool undone = !is_canonical(registers->rip) &&
-		      native_undo_branch(cache, words, &count, registers, stop);
-	if (stop->closing != CLOSING_NONE)
-		words[count++] = block_log_leave_word(
-			stop->closing == CLOSING_AT ? stop->offset : BLOCK_LOG_WHOLE);
-	if (log)
-		append(cache, slot, words, count, registers->rip);
-	return undone;
-}
-
-bool ring_collect(const struct cache *cache, struct thread_slot *slot, struct native_stop *stop,
-		  struct user_regs_struct *registers)
-{
-	uint64_t size = cache->region.ring_bytes;
-	uint64_t from = slot->collected - slot->ring, to = stop->log - slot->ring;
-	struct block_log *log = logger_log(slot->thread);
-	if (!is_in_ring(cache, slot, stop->log)) {
-		if (log)
-			block_log_event(log, FLOW_GAP, FLOW_GAP_DAMAGED, registers->rip);
-		return false;
-	}
-	bool wrapped = has_wrapped(cache, slot, to);
-	if (wrapped) {
-		/* The oldest words have been spilled over. */
-		to += size;
-		from = to - MIN(size - SPILL_REACH, log ? log->capacity * WORD : size / 2);
-		if (log)
-			block_log_forget(log);
-	}
-	bool undone = finish(cache, slot, MIN(from, to), to, stop, registers);
-	if (wrapped)
-		ring_reset(cache, slot);
-	ring_rewind(slot);
-	return undone;
+	span.from = MIN(span.from, span.to);
+	return span;
 }
 
 size_t ring_sample(const struct cache *cache, struct thread_slot *slot, uint32_t *words,
 		   size_t count)
 {
 	/* The start is the part that every run between two stops fills. */
-	if (!read_words(cache, slot, WORD, words, count))
+	if (!ring_read_bytes(cache, slot->tid, cache_address_add(slot->ring, WORD), words,
+			     count * WORD))
 		return 0;
 	uint64_t hash = 0;
 	for (size_t i = 0; i < count; i += 7)

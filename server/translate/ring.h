@@ -1,31 +1,43 @@
-/* Moving what translated code has logged from a seat's ring into its thread's block log.
+/* A slot's ring, to which clients' code appends 32-bit words at r11.
  *
- * A thread starts at the ring's second word each time it enters the cache. The first word is zero
- * until the ring wraps, which is the only sign that it has. All of this needs the atlas's lock. */
+ * A thread starts at the ring's second word each time that it enters the cache. The first word is
+ * zero until the ring wraps, which is the only sign that it has, so no client may append a zero.
+ * Every function here needs the space's lock. */
 #pragma once
 
-#include "server/translate/native.h"
+#include "server/translate/cache.h"
 
-/* Reads from a seat's ring or workspace. It fails only if the process has just been killed. */
-bool ring_read(const struct cache *cache, const struct thread_slot *slot, address_t address,
-	       void *bytes, size_t size);
+/* Some words in a ring. `from` and `to` count bytes from its start, and may lie on different laps.
+ */
+struct ring_span {
+	cache_address ring;
+	pid_t tid;
+	uint64_t from;
+	uint64_t to;
+	bool wrapped; /* the words before `from` have been overwritten */
+	bool damaged; /* the ring pointer made no sense, and the span is empty */
+};
 
-/* Readies a ring that has wrapped or had another owner. */
+/* Reads from the thread's ring or workspace. It fails only if the process has just been killed. */
+bool ring_read_bytes(const struct cache *cache, pid_t tid, cache_address address, void *bytes,
+		     size_t size);
+/* Reads words of a span, starting `from` bytes into the ring; at most RING_OVERRUN bytes of them.
+ */
+bool ring_read(const struct cache *cache, const struct ring_span *span, uint64_t from,
+	       uint32_t *words, size_t count);
+
+/* Readies a ring that has wrapped, or that another thread has used. */
 void ring_reset(const struct cache *cache, struct thread_slot *slot);
-/* Returns the log pointer for a thread that enters the cache. */
-address_t ring_rewind(struct thread_slot *slot);
+/* Returns the ring pointer for a thread that enters the cache. */
+cache_address ring_rewind(struct thread_slot *slot);
 
-/* For a ring that never wraps: hands the words before `log` to the sink, while the thread runs. */
-void ring_drain(const struct cache *cache, struct thread_slot *slot, address_t log);
-/* For the same, when it is full. The thread may go on at the pointer that this returns. If it
- * stores a seat in `full`, that holds the words before `log`, to be drained before the lock is let
- * go. */
-address_t ring_renew(const struct cache *cache, struct thread_slot *slot, address_t log,
-		     struct thread_slot *full);
-/* For a thread that has stopped: ends its log at the pc in `registers`. It changes those if the
- * last branch has to be taken back, and then returns true. */
-bool ring_collect(const struct cache *cache, struct thread_slot *slot, struct native_stop *stop,
-		  struct user_regs_struct *registers);
+/* Takes the words that a running thread is known to have appended since they were last taken. That
+ * is all of them if it waits for the stub or in a system call. The ring must be one that is
+ * drained. */
+struct ring_span ring_take(const struct cache *cache, struct thread_slot *slot);
+/* Takes the words of a thread that has stopped, with this ring pointer. */
+struct ring_span ring_take_rest(const struct cache *cache, struct thread_slot *slot,
+				cache_address pointer);
 
 /* Reads some recent words of a running thread. Returns how many, or 0 if they are as last time. */
 size_t ring_sample(const struct cache *cache, struct thread_slot *slot, uint32_t *words,

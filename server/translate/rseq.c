@@ -2,7 +2,6 @@
 
 #include <sys/ptrace.h>
 
-#include "decoder/flow/block_log_record.h"
 #include "server/translate/rewrite.h"
 
 #define GET_RSEQ_CONFIGURATION 0x420f
@@ -11,7 +10,7 @@
 #define LONGEST_SECTION 4096
 #define LEAST_ADDRESS 0x400000
 
-/* struct rseq_cs */
+/* The kernel's struct rseq_cs. */
 struct rseq_descriptor {
 	uint32_t version;
 	uint32_t flags;
@@ -28,7 +27,8 @@ static const struct rseq_section *section_at(const struct cache *cache, address_
 	return NULL;
 }
 
-/* By a rip-relative lea, or as the 32-bit constant of a mov. */
+/* The address that an instruction loads, by a rip-relative lea or as the 32-bit constant of a mov.
+ */
 static address_t address_taken(const struct operation *operation)
 {
 	const struct insn_info *info = &operation->info;
@@ -89,7 +89,8 @@ void rseq_forget(struct cache *cache, struct range range)
 			vector_remove(&cache->sections, i);
 }
 
-/* The kernel may leave for the abort handler at any point, so these go where it can find them. */
+/* The kernel may leave for the abort handler at any point, so the registers that the guard uses
+ * are kept in the context, where the handler finds them. */
 static void move_registers(struct emitter *emitter, uint8_t opcode,
 			   const struct operation *operation)
 {
@@ -127,9 +128,10 @@ struct rseq_guard rseq_emit_guarded(struct emitter *emitter, const struct operat
 }
 
 void rseq_emit_abort(struct emitter *emitter, const struct operation *operation,
-		     const struct rseq_section *section, struct rseq_guard guard)
+		     const struct rseq_section *section, struct rseq_guard guard,
+		     uint8_t unfinished)
 {
-	address_t code = emitter->cache->region.base + emitter->fragment.code;
+	uint64_t code = region_address(&emitter->cache->region, emitter->draft.fragment.code).value;
 	while ((code + emit_position(emitter)) % DESCRIPTOR_ALIGNMENT)
 		EMIT(emitter, 0xcc);
 	emit_point_here(emitter, guard.descriptor_site);
@@ -142,18 +144,19 @@ void rseq_emit_abort(struct emitter *emitter, const struct operation *operation,
 	emit_number(emitter, section->signature, sizeof(section->signature));
 
 	emit_point_here(emitter, guard.abort_site);
+	emit_mark(emitter, MARK_AT, 0);
+	emitter->now.unfinished = unfinished;
 	mark_in_context(emitter, operation, true);
 	move_registers(emitter, LOAD, operation);
 	mark_in_context(emitter, operation, false);
-	uint32_t words[1 + RECORD_WORDS] = {block_log_leave_word(0)};
-	record_encode((struct record){.type = RECORD_ABORT, .value = operation->insn.address},
-		      words + 1);
-	emit_append_words(emitter, words, ARRAY_SIZE(words));
 }
 
-static address_t stand_in(const struct cache *cache, const struct thread_context *context)
+/* A thread that has registered no struct rseq writes to a field of its context instead. */
+static uint64_t stand_in(const struct cache *cache, const struct thread_context *context)
 {
-	return cache->region.base + ((const uint8_t *)&context->no_rseq - cache->region.data);
+	return region_address(&cache->region,
+			      (const uint8_t *)&context->no_rseq - cache->region.data)
+		.value;
 }
 
 void rseq_note_call(const struct cache *cache, struct thread_context *context, address_t area,
@@ -169,10 +172,10 @@ static void set_rseq_cs(const struct cache *cache, const struct thread_context *
 			address_t value)
 {
 	if (pwrite(cache->program.memory_fd, &value, sizeof(value), (off_t)context->rseq) < 0)
-		return; /* the process has just been killed */
+		return; /* The process has just been killed. */
 }
 
-/* A stop is a preemption. */
+/* A stop counts as a preemption, so a section that the thread was in is aborted. */
 void rseq_enter(const struct cache *cache, struct thread_context *context, pid_t tid, address_t pc)
 {
 	struct {
@@ -186,7 +189,8 @@ void rseq_enter(const struct cache *cache, struct thread_context *context, pid_t
 		set_rseq_cs(cache, context, 0);
 }
 
-/* Our descriptor may be gone by the time that the kernel looks. */
+/* The program's own descriptor goes back, since ours may be gone by the time that the kernel looks.
+ */
 void rseq_leave(const struct cache *cache, const struct thread_context *context, address_t pc)
 {
 	const struct rseq_section *section = section_at(cache, pc);

@@ -6,36 +6,42 @@
  * when it preempts a thread outside the section named there, so finding it clear means that the
  * thread has been preempted since the instruction before, and must abort too.
  *
- * A section is found when the instruction that takes its descriptor's address is translated. All of
- * this needs the atlas's lock. */
+ * A section is found when the instruction that takes its descriptor's address is translated. Every
+ * function here needs the space's lock. */
 #pragma once
 
 #include "server/translate/emit.h"
 
 /* Notes the section, if this instruction takes the address of a descriptor. */
 void rseq_discover(struct cache *cache, const struct operation *operation);
-/* The section in which the instruction must be guarded, or NULL. It then makes a path alone. */
+/* The section in which the instruction must be guarded, or NULL. A guarded instruction makes a path
+ * by itself. */
 const struct rseq_section *rseq_guards(const struct cache *cache,
 				       const struct operation *operation);
 /* Where a thread that was preempted at `pc` goes on. */
 address_t rseq_after_preemption(const struct cache *cache, address_t pc);
+/* Forgets the sections in a range that has been unmapped. */
 void rseq_forget(struct cache *cache, struct range range);
 
-/* Emits the instruction with its guard. Returns the descriptor, to pass to rseq_emit_abort. */
+/* What rseq_emit_abort needs to know of the guard before it. */
 struct rseq_guard {
 	uint8_t *descriptor_site;
 	uint8_t *abort_site;
 	uint16_t begin;
 	uint16_t end;
 };
-struct rseq_guard rseq_emit_guarded(struct emitter *emitter, const struct operation *operation);
-/* Emits the way out for an abort, up to where the thread stands at the section's handler. */
-void rseq_emit_abort(struct emitter *emitter, const struct operation *operation,
-		     const struct rseq_section *section, struct rseq_guard guard);
 
-/* The thread in this seat is about to call rseq with these arguments, from the cache. */
+/* Emits the instruction as a section of its own. */
+struct rseq_guard rseq_emit_guarded(struct emitter *emitter, const struct operation *operation);
+/* Emits the descriptor, and the handler that takes an aborted thread back to the instruction's
+ * start. `unfinished` is as in the mark before the instruction. */
+void rseq_emit_abort(struct emitter *emitter, const struct operation *operation,
+		     const struct rseq_section *section, struct rseq_guard guard,
+		     uint8_t unfinished);
+
+/* The context's thread is about to call rseq with these arguments, from the cache. */
 void rseq_note_call(const struct cache *cache, struct thread_context *context, address_t area,
 		    int flags);
-/* It is about to enter the cache at `pc`, or has left it there. */
+/* The context's thread is about to enter the cache at `pc`, or has left it there. */
 void rseq_enter(const struct cache *cache, struct thread_context *context, pid_t tid, address_t pc);
 void rseq_leave(const struct cache *cache, const struct thread_context *context, address_t pc);

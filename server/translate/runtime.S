@@ -35,7 +35,7 @@
 
 	.section .rodata
 
-/* An indirect branch found no landing. Its target is in rax; rcx and rax are in the ring. */
+/* An indirect branch found no fragment. Its target is in rax, and rcx and rax are spilled. */
 LABEL(runtime_lookup_miss)
 	mov	%rax, %gs:CONTEXT_TARGET
 	mov	SPILL_FIRST(%r11), %rcx
@@ -59,7 +59,7 @@ LABEL(runtime_rax_saved)
 	mov	SPILL_FIRST(%r11), %eax
 	mov	%eax, %gs:CONTEXT_REQUEST
 LABEL(runtime_all_saved)
-	cmpb	$0, %gs:CONTEXT_TIMED
+	cmpl	$0, %gs:CONTEXT_WAIT_WORD
 	je	.Lpost
 	rdtsc
 	shl	$32, %rdx
@@ -104,7 +104,7 @@ LABEL(runtime_all_saved)
 	xor	%r10d, %r10d
 	cmpb	$0, %gs:CONTEXT_WAITS_WITH_TIMEOUT
 	je	1f
-	lea	.Lpatience(%rip), %r10
+	lea	.Ltimeout(%rip), %r10
 1:	mov	$SYS_futex, %eax
 	syscall
 	jmp	.Lsleep
@@ -116,18 +116,18 @@ LABEL(runtime_all_saved)
 	jne	.Lspin_for_ever
 
 .Lanswered:
-	cmpb	$0, %gs:CONTEXT_TIMED
+	cmpl	$0, %gs:CONTEXT_WAIT_WORD
 	je	.Lrestore
 	rdtsc
 	shl	$32, %rdx
 	or	%rdx, %rax
 	sub	%gs:CONTEXT_ASKED_AT, %rax
 	movq	$0, %gs:CONTEXT_ASKED_AT
-	shr	$STALL_SHIFT, %rax
-	mov	$STALL_MOST, %edx
+	shr	$WAIT_SHIFT, %rax
+	mov	$WAIT_MOST, %edx
 	cmp	%rdx, %rax
 	cmova	%edx, %eax
-	or	$STALL_HEAD, %eax
+	or	%gs:CONTEXT_WAIT_WORD, %eax
 	mov	%gs:CONTEXT_RING_POINTER, %rdx
 	mov	%eax, (%rdx)
 	addq	$4, %gs:CONTEXT_RING_POINTER
@@ -155,7 +155,8 @@ LABEL(runtime_all_saved)
 	mov	%gs:CONTEXT_R11, %r11
 	jmp	*%gs:CONTEXT_TARGET
 
-/* Without gs, only the stack can hold the target. It is borrowed as a signal would borrow it. */
+/* Without gs, only the stack can hold the target. The code uses the stack below the red zone,
+ * as a signal handler would. */
 .Lgive_gs_back:
 	restore_all_but_r11
 	lea	-RED_ZONE(%rsp), %rsp
@@ -176,8 +177,8 @@ LABEL(runtime_all_saved)
 	pop	%r11
 	ret	$RED_ZONE
 
-/* How long a thread sleeps before it looks whether the stub is still there. */
-.Lpatience:
+/* A struct timespec: how long a thread sleeps before it looks whether the stub is still there. */
+.Ltimeout:
 	.quad	0, 100000000
 LABEL(runtime_end)
 

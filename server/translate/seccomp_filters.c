@@ -151,7 +151,7 @@ static uint32_t load(struct sock_filter insn, const struct seccomp_data *data,
 	return value;
 }
 
-/* Classic BPF only jumps forwards, so this ends. */
+/* Runs one filter. Classic BPF only jumps forwards, so the loop ends. */
 static uint32_t verdict(const struct seccomp_filters *filters, const struct seccomp_data *data)
 {
 	uint32_t a = 0, x = 0, memory[BPF_MEMWORDS] = {0};
@@ -160,7 +160,7 @@ static uint32_t verdict(const struct seccomp_filters *filters, const struct secc
 		uint32_t operand = BPF_SRC(insn.code) == BPF_X ? x : insn.k;
 		switch (BPF_CLASS(insn.code)) {
 		case BPF_LD:
-			if (loads_pc(insn)) /* our calls come from several places */
+			if (loads_pc(insn)) /* Our calls come from several places. */
 				return SECCOMP_RET_KILL_PROCESS;
 			a = load(insn, data, memory);
 			break;

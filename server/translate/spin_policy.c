@@ -55,7 +55,8 @@ static int core_of(pid_t tid)
 	return field ? (int)strtol(field, NULL, 10) : -1;
 }
 
-/* Two threads that wake each other in turn are kept on one core, where neither can spin. */
+/* The kernel keeps two threads that wake each other on one core, where neither can spin. This moves
+ * the calling thread to another. */
 static void move_away_from(pid_t tid)
 {
 	cpu_set_t allowed, others;
@@ -68,7 +69,8 @@ static void move_away_from(pid_t tid)
 	sched_setaffinity(0, sizeof(allowed), &allowed);
 }
 
-/* A quota or a set of allowed cores does not show in the count of tasks. */
+/* Stops spinning for a while if many requests were late. That catches a CPU quota or a set of
+ * allowed cores, neither of which shows in the count of running tasks. */
 static void note_lateness(struct spin_policy *policy, bool late, uint64_t now)
 {
 	policy->lateness =

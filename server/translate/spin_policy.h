@@ -2,8 +2,8 @@
  *
  * With a core to spare, spinning answers a request in well under a microsecond, and sleeping takes
  * tens. Without one, whoever spins keeps the other from running, and a program can take twenty
- * times as long. Two signs tell them apart: how many tasks the machine has running, and whether a
- * thread gives up spinning before the translator has even seen its request. */
+ * times as long. Two signs tell the cases apart: how many tasks the machine has running, and
+ * whether a thread gives up spinning before the translator has even seen its request. */
 #pragma once
 
 #include <sys/types.h>
@@ -17,7 +17,7 @@ struct spin_policy {
 	unsigned crowding; /* rises with each bad sign, and falls with each good one */
 	unsigned lateness;
 	uint64_t next_look; /* times are CLOCK_MONOTONIC ns */
-	uint64_t penalty;
+	uint64_t penalty; /* how long to go without spinning after the next run of late requests */
 };
 
 void spin_policy_init(struct spin_policy *policy);

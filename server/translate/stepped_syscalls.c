@@ -9,13 +9,12 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#include "server/probe/points/inline.h"
-#include "server/record/logger.h"
 #include "server/translate/translated_space.h"
 
 #define ARCH_ENABLE_SHADOW_STACK 0x5001
 
-/* A thread that was preempted in a fragment would run the rest of it, however much later. */
+/* Drops the range's fragments. Running threads are interrupted too, since one that was preempted
+ * inside a fragment would run the rest of it, however much later. */
 static void forget_range(struct translated_space *translated, struct range range)
 {
 	if (program_code_overlaps(&translated->cache.program, range))
@@ -23,14 +22,15 @@ static void forget_range(struct translated_space *translated, struct range range
 	cache_forget_mappings(&translated->cache, range);
 }
 
-/* This is done before the call, since another thread may map and run new code there the moment that
- * it is over, and again after, since one may have run the old code in between. */
+/* Forgets the code that a system call may change. That is needed before the call, since another
+ * thread may map and run new code there the moment that it is over, and again after it, since a
+ * thread may have run the old code in between. */
 static void forget_ranges(struct translated_space *translated,
 			  const struct translated_thread *state, bool over)
 {
 	struct range ranges[SYSCALL_MAX_RANGES];
 	size_t count = translated->worker ? syscall_ranges(&state->call, ranges) : 0;
-	WITH_PATHS_LOCKED(space_paths_of(translated->space));
+	WITH_LOCKED(&translated->lock);
 	if (count && state->slot != NO_SLOT)
 		syscall_expect(&translated->cache, state->slot, over ? NULL : &state->call);
 	for (size_t i = 0; i < count; i++)
@@ -53,7 +53,8 @@ static struct process *process_written_through(struct thread *thread, int fd)
 	return thread_process(owner ? owner : thread);
 }
 
-/* Such a write changes even read-only code, so from now on all of it checks its own bytes. */
+/* A write to /proc/PID/mem changes even read-only code. Once that file is open for writing, every
+ * fragment of the process checks its own bytes. */
 static void after_open(struct thread *thread)
 {
 	struct process *process =
@@ -65,12 +66,12 @@ static void after_open(struct thread *thread)
 	translated->code_written = true;
 	if (!translated->worker)
 		return;
-	WITH_PATHS_LOCKED(translated->cache.space_paths);
+	WITH_LOCKED(&translated->lock);
 	translated->cache.program.all_changing = true;
 	forget_range(translated, (struct range){0, UINT64_MAX});
 }
 
-/* The program wants the addresses that we are using, so move out. */
+/* Closes the cache if the program wants addresses that it is using. It opens again elsewhere. */
 static void make_way(struct translated_space *translated, const struct syscall *call)
 {
 	struct range ranges[SYSCALL_MAX_RANGES];
@@ -128,11 +129,11 @@ static void before_filter(struct translated_space *translated, struct thread *th
 {
 	struct translated_thread *state = translated_thread_of(thread);
 	state->next_filters = seccomp_extend(state->filters, thread_process(thread), program);
-	if (!program) /* strict mode also takes rdtsc away */
+	if (!program) /* Strict mode also takes rdtsc away. */
 		stop_using_tsc(translated);
 	if (thread_is_live(thread) && !allows_growth(state->next_filters))
 		translated_space_reserve(translated, thread, allows_threads(state->next_filters));
-	/* A filter may be put on every thread at once, so none may be using the mailbox. */
+	/* A filter may be put on every thread at once, so none may be waiting for the stub. */
 	if (thread_is_live(thread) && state->call.number == SYS_seccomp &&
 	    state->call.arguments[1] & SECCOMP_FILTER_FLAG_TSYNC) {
 		space_pause(translated->space);
@@ -146,7 +147,7 @@ static void before_filter(struct translated_space *translated, struct thread *th
 	}
 }
 
-/* NULL, or why no thread could run translated after this call. */
+/* Returns why no thread could run translated after this call, or NULL. */
 static const char *breaks_translation(const struct syscall *call)
 {
 	int option = (int)call->arguments[0];
@@ -160,8 +161,6 @@ static const char *breaks_translation(const struct syscall *call)
 
 bool stepped_syscall_will_step(struct thread *thread, const struct step *step)
 {
-	if (probe_intercepts(thread, step) || !logger_will_step(thread, step))
-		return false;
 	if (step->restart && !seccomp_allows(translated_thread_of(thread)->filters,
 					     SYS_restart_syscall, (const uint64_t[6]){0}))
 		thread_avoid_restart_syscall(thread);
@@ -173,7 +172,7 @@ bool stepped_syscall_will_step(struct thread *thread, const struct step *step)
 	if (syscall_stops_us(&call)) {
 		translated_space_give_up(translated, thread,
 					 error_new("it stops trstub with SIGSTOP"));
-		thread_yield(thread); /* or we are stopped with the other threads still paused */
+		thread_yield(thread); /* Otherwise we would stop with the other threads paused. */
 		return false;
 	}
 	state->call_space = translated;
@@ -194,8 +193,6 @@ bool stepped_syscall_will_step(struct thread *thread, const struct step *step)
 
 void stepped_syscall_returned(struct thread *thread)
 {
-	logger_returned(thread);
-	probe_returned(thread);
 	struct translated_thread *state = translated_thread_of(thread);
 	if (!state->call_space)
 		return;

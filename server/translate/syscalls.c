@@ -57,7 +57,7 @@ void syscalls_publish(struct cache *cache, const struct tracer_policy *policy)
 			policy->all_syscalls || policy->syscalls[number / 64] >> number % 64 & 1;
 		uint8_t interest =
 			number < ARRAY_SIZE(interests) ? interests[number] : INTEREST_NONE;
-		if (number == SYS_brk && cache->space_paths->points) /* see probe_will_call */
+		if (number == SYS_brk && cache->options.watches_brk)
 			interest = INTEREST_MEMORY;
 		table[number] = caught ? INTEREST_ALWAYS : interest;
 	}

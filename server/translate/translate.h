@@ -1,18 +1,17 @@
-/* Turning a planned path into a fragment. */
+/* Turning a planned path into a draft, and the draft into a fragment of the cache. */
 #pragma once
 
 #include "server/translate/plan.h"
 
-/* Working memory, too large for a stack, and what has been learnt of the program. */
+/* Working memory that is too large for a stack, and what has been learnt of the program's branches.
+ */
 struct fragment_builder;
 
 struct fragment_builder *builder_create(struct cache *cache);
 void builder_destroy(struct fragment_builder *builder);
 struct branch_profile *builder_profile(struct fragment_builder *builder);
 
-/* Adds a fragment to the cache, and returns it. Returns 0 if the cache has no room, or the first
- * instruction must run natively. Needs the atlas's lock. */
+/* Adds a fragment to the cache, and returns its index. Returns 0 if the cache has no room, or if
+ * the first instruction must run natively. This needs the space's lock. */
 uint32_t translate(struct fragment_builder *builder, address_t pc, bool indirect,
 		   enum plan_kind kind);
-/* The fragment that is there, or a new one, or 0. */
-uint32_t translate_needed(struct fragment_builder *builder, address_t pc, bool indirect);

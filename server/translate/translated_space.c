@@ -1,49 +1,48 @@
 #include "server/translate/translated_space.h"
 
 #include <asm/hwcap2.h>
+#include <assert.h>
 #include <sys/auxv.h>
 #include <x86intrin.h>
 
 #include "base/clock.h"
 #include "base/shortage.h"
-#include "server/record/logger.h"
-#include "server/translate/ring.h"
+#include "server/translate/client.h"
 
 #define SPARE_SLOTS 64
+/* A forked child always gets a copy of a cache this small, and of a larger one while all the caches
+ * together are within the budget. */
 #define SMALL_CACHE (512 << 10)
 #define CODE_BUDGET (64 << 20)
 #define SLOW_FILLING (UINT64_C(10) * NANOSECONDS_PER_SECOND)
 
 struct translated_space *translated_space_of(struct space *space)
 {
-	struct space_paths *space_paths = space_paths_of(space);
-	if (!space_paths->state) {
-		struct translated_space *translated = xcalloc(1, sizeof(*translated));
-		translated->space = space;
-		translated->ring_bytes = RING_OVERRUN;
-		space_paths->state = translated;
+	struct translated_space **translated = &space_layers(space)->translated;
+	if (!*translated) {
+		*translated = xcalloc(1, sizeof(**translated));
+		(*translated)->space = space;
+		(*translated)->ring_bytes = RING_OVERRUN;
+		pthread_mutex_init(&(*translated)->lock, NULL);
 	}
-	return space_paths->state;
+	return *translated;
 }
 
 struct translated_thread *translated_thread_of(struct thread *thread)
 {
-	struct thread_recording *recorded = thread_recording_of(thread);
-	if (!recorded->state) {
-		struct translated_thread *state = xcalloc(1, sizeof(*state));
-		state->slot = NO_SLOT;
-		recorded->state = state;
-	}
-	return recorded->state;
+	struct translated_thread **state = &thread_layers(thread)->translated;
+	if (!*state)
+		*state = xmemdup(&(struct translated_thread){.slot = NO_SLOT}, sizeof(**state));
+	return *state;
 }
 
-void translated_thread_destroy(struct thread *thread)
+void translated_thread_reset(struct thread *thread)
 {
 	struct translated_thread *state = translated_thread_of(thread);
+	assert(state->slot == NO_SLOT);
 	seccomp_release(state->filters);
 	seccomp_release(state->next_filters);
-	free(state);
-	thread_recording_of(thread)->state = NULL;
+	*state = (struct translated_thread){state->wanted_ring, NO_SLOT};
 }
 
 static struct injector injector_of(struct thread *thread)
@@ -58,16 +57,28 @@ static bool cpu_has_bmi2(void)
 }
 
 static struct emit_options options_for(const struct translated_space *translated,
-				       const struct thread *thread)
+				       const struct client_list *clients)
 {
-	const struct sink *sink = sink_of(thread);
-	return (struct emit_options){
+	struct emit_options options = {
 		.bmi2 = cpu_has_bmi2(),
 		.gs_instructions = getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE,
-		.stamps = !translated->no_tsc,
-		.whole = sink && sink->whole,
-		.timed_calls = sink && sink->timed_calls && !translated->no_tsc,
+		.has_tsc = !translated->no_tsc,
 	};
+	for (size_t i = 0; i < clients->count; i++) {
+		const struct client *client = clients->items[i];
+		assert(!options.needs_workspace || !client->needs_workspace);
+		options.drains_ring |= client->drains_ring;
+		options.needs_workspace |= client->needs_workspace;
+		options.watches_brk |= client->watches_brk;
+		options.wait_word |= options.has_tsc ? client->wait_word : 0;
+	}
+	return options;
+}
+
+static void announce_start(struct cache *cache, const struct cache *parent)
+{
+	clients_each(i, client, cache->clients, cache_started)
+		client->cache_started(cache, parent);
 }
 
 static void discard_cache(struct translated_space *translated)
@@ -83,27 +94,30 @@ static void discard_cache(struct translated_space *translated)
 }
 
 static struct error *open_cache(struct translated_space *translated, struct thread *thread,
-				struct cache *parent)
+				struct translated_space *parent)
 {
 	if (shortage_reached())
 		return error_new("out of %s", shortage_reached());
 	struct cache *cache = &translated->cache;
 	struct tracer *tracer = process_tracer(thread_process(thread));
-	cache->options = options_for(translated, thread);
-	uint64_t ring_bytes = cache->options.whole ? 2 * RING_OVERRUN : translated->ring_bytes;
-	TRY(region_create(&cache->region, injector_of(thread), parent ? parent->region.base : 0,
-			  parent ? parent->region.end : 0, ring_bytes, translated->avoid));
-	cache->space_paths = space_paths_of(translated->space);
+	cache->options = options_for(translated, clients_of(thread));
+	uint64_t ring_bytes =
+		cache->options.drains_ring ? 2 * RING_OVERRUN : translated->ring_bytes;
+	TRY(region_create(&cache->region, injector_of(thread),
+			  parent ? &parent->cache.region : NULL, ring_bytes, translated->avoid));
+	cache->space = translated->space;
+	cache->clients = clients_of(thread);
 	cache->breaks = &translated->breaks;
 	program_code_init(&cache->program, space_memory_fd(translated->space),
 			  space_maps_fd(translated->space));
 	cache->program.all_changing = translated->code_written;
 	if (parent) {
-		WITH_PATHS_LOCKED(parent->space_paths);
-		cache->space_paths->paths = path_table_copy(&parent->space_paths->paths);
-		cache_init_as_copy(cache, parent);
+		WITH_LOCKED(&parent->lock);
+		cache_init_as_copy(cache, &parent->cache);
+		announce_start(cache, &parent->cache);
 	} else {
 		cache_init(cache);
+		announce_start(cache, NULL);
 	}
 	translated->published = *tracer_policy(tracer);
 	syscalls_publish(cache, &translated->published);
@@ -111,8 +125,8 @@ static struct error *open_cache(struct translated_space *translated, struct thre
 	translated->room_made = translated->opened_nanoseconds = clock_nanoseconds();
 
 	translated->builder = builder_create(cache);
-	struct error *error =
-		translator_thread_start(tracer, cache, translated->builder, &translated->worker);
+	struct error *error = translator_thread_start(tracer, translated->builder, cache,
+						      &translated->lock, &translated->worker);
 	if (error) {
 		region_unmap(&cache->region, injector_of(thread));
 		discard_cache(translated);
@@ -122,7 +136,7 @@ static struct error *open_cache(struct translated_space *translated, struct thre
 
 static size_t code_bytes(struct translated_space *translated)
 {
-	WITH_PATHS_LOCKED(space_paths_of(translated->space));
+	WITH_LOCKED(&translated->lock);
 	return translated->worker ? translated->cache.free - REGION_CODE : 0;
 }
 
@@ -145,7 +159,7 @@ void translated_space_inherit(struct thread *child, struct translated_space *par
 	translated->avoid = parent->avoid;
 	translated->no_tsc = parent->no_tsc;
 	if (parent->worker && can_afford_copy(parent, process_tracer(thread_process(child))))
-		error_free(open_cache(translated, child, &parent->cache));
+		error_free(open_cache(translated, child, parent));
 }
 
 static struct error *add_slot(struct translated_space *translated, struct thread *thread)
@@ -153,15 +167,16 @@ static struct error *add_slot(struct translated_space *translated, struct thread
 	struct shared_region *region = &translated->cache.region;
 	struct thread_slot slot = {0};
 	TRY(region_map_ring(region, injector_of(thread), &slot.ring));
-	address_t spare = 0;
-	struct error *error = translated->cache.options.whole
+	cache_address spare = {0};
+	struct error *error = translated->cache.options.drains_ring
 				      ? region_map_ring(region, injector_of(thread), &spare)
 				      : NULL;
-	slot.spare_ring = error ? 0 : spare; /* without one, the thread waits for each drain */
+	if (!error) /* Without a spare ring, the thread waits for each drain. */
+		slot.spare_ring = spare;
 	error_free(error);
-	if (translated->cache.space_paths->points)
+	if (translated->cache.options.needs_workspace)
 		TRY(region_map_ring(region, injector_of(thread), &slot.workspace));
-	WITH_PATHS_LOCKED(translated->cache.space_paths);
+	WITH_LOCKED(&translated->lock);
 	vector_push(&region->slots, slot);
 	return NULL;
 }
@@ -175,17 +190,17 @@ static struct error *take_slot(struct translated_space *translated, struct threa
 	if (number == region->slots.count)
 		TRY(add_slot(translated, thread));
 
-	WITH_PATHS_LOCKED(translated->cache.space_paths);
+	WITH_LOCKED(&translated->lock);
 	struct thread_slot *slot = &region->slots.items[number];
 	slot->thread = thread;
 	slot->tid = thread_tid(thread);
 	ring_reset(&translated->cache, slot);
 	*region_context(region, number) = (struct thread_context){
-		.log = ring_rewind(slot),
-		.control = region->base + REGION_CONTROL,
+		.ring_pointer = ring_rewind(slot),
+		.control = region_address(region, REGION_CONTROL),
 		.slot = number,
 		.workspace = slot->workspace,
-		.timed = translated->cache.options.timed_calls,
+		.wait_word = translated->cache.options.wait_word,
 	};
 	translated_thread_of(thread)->slot = number;
 	return NULL;
@@ -196,7 +211,7 @@ void translated_space_release_slot(struct translated_space *translated, struct t
 	struct translated_thread *state = translated_thread_of(thread);
 	if (state->slot == NO_SLOT)
 		return;
-	WITH_PATHS_LOCKED(translated->cache.space_paths);
+	WITH_LOCKED(&translated->lock);
 	translated->cache.region.slots.items[state->slot].thread = NULL;
 	syscall_expect(&translated->cache, state->slot, NULL);
 	state->slot = NO_SLOT;
@@ -207,25 +222,25 @@ static struct error *grow(struct translated_space *translated, struct thread *th
 {
 	struct shared_region *region = &translated->cache.region;
 	TRY(region_grow_program(region, injector_of(thread), end));
-	WITH_PATHS_LOCKED(translated->cache.space_paths);
+	WITH_LOCKED(&translated->lock);
 	return region_grow_view(region, end);
 }
 
-/* Once every thread is out, the logs hold all the paths that still matter. */
 static void flush(struct translated_space *translated)
 {
 	space_pause(translated->space);
-	WITH_PATHS_LOCKED(translated->cache.space_paths);
+	WITH_LOCKED(&translated->lock);
+	for (struct thread *thread = NULL; (thread = space_next_thread(translated->space, thread));)
+		assert(!translated_thread_of(thread)->inside);
 	cache_flush(&translated->cache);
 	translator_thread_forget(translated->worker);
-	space_paths_sweep(translated->space);
+	announce_start(&translated->cache, NULL);
 }
 
 static bool needs_room(struct translated_space *translated)
 {
-	WITH_PATHS_LOCKED(translated->cache.space_paths);
-	return !cache_has_room(&translated->cache) ||
-	       space_paths_wants_sweep(translated->cache.space_paths);
+	WITH_LOCKED(&translated->lock);
+	return !cache_has_room(&translated->cache) || translated->cache.wants_flush;
 }
 
 /* A cache that is mostly dropped code, as a JIT leaves it, is better flushed than grown. So is one
@@ -234,13 +249,13 @@ static bool needs_room(struct translated_space *translated)
 static bool worth_growing(struct translated_space *translated)
 {
 	const struct cache *cache = &translated->cache;
-	WITH_PATHS_LOCKED(cache->space_paths);
+	WITH_LOCKED(&translated->lock);
 	if (clock_nanoseconds() - translated->room_made > SLOW_FILLING)
 		return false;
 	size_t live = 0;
 	vector_each(fragment, &cache->fragments)
 		live += fragment->live;
-	return cache->region.end < REGION_END && !space_paths_wants_sweep(cache->space_paths) &&
+	return cache->region.end < REGION_END && !cache->wants_flush &&
 	       2 * live > cache->fragments.count;
 }
 
@@ -268,7 +283,8 @@ bool translated_space_is_prepared(struct translated_space *translated, struct th
 struct error *translated_space_prepare(struct translated_space *translated, struct thread *thread)
 {
 	if (!translated->worker) {
-		/* No other thread may see the descriptor that this needs for a moment. */
+		/* Opening makes a descriptor in the program for a moment, which no thread may see.
+		 */
 		space_pause(translated->space);
 		TRY(open_cache(translated, thread, NULL));
 	}
@@ -293,6 +309,7 @@ void translated_space_reserve(struct translated_space *translated, struct thread
 	error_free(error);
 }
 
+/* Returns a thread that can make system calls for us, if possible one with no seccomp filter. */
 static struct thread *find_helper(const struct space *space)
 {
 	struct thread *helper = NULL;
@@ -328,7 +345,8 @@ void translated_space_give_up(struct translated_space *translated, struct thread
 	translated->given_up = true;
 	for (struct thread *thread = NULL;
 	     (thread = space_next_thread(translated->space, thread));) {
-		logger_lose_sight(thread);
+		clients_each(i, client, clients_of(thread), lost)
+			client->lost(thread);
 		thread_set_driven(thread, false);
 	}
 }
@@ -338,6 +356,7 @@ void translated_space_destroy(struct space *space)
 	struct translated_space *translated = translated_space_of(space);
 	discard_cache(translated);
 	map_deinit(&translated->breaks);
+	pthread_mutex_destroy(&translated->lock);
 	free(translated);
-	space_paths_destroy(space);
+	space_layers(space)->translated = NULL;
 }

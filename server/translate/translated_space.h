@@ -1,76 +1,91 @@
-/* The translator of one address space, and each thread's part in it.
+/* The translator's state for one address space and for each of its threads.
  *
- * While any thread of a space is recorded, all of them run translated: otherwise one could unmap or
- * change code unseen. The cache is opened when a thread first enters, and can be closed at any
- * stop. All of this runs on the tracer's thread, and takes the atlas's lock itself. */
+ * The cache is opened when a thread first enters it, and can be closed at any stop. These functions
+ * run on the tracer's thread, and take the space's lock themselves. */
 #pragma once
 
+#include "base/lock.h"
 #include "server/translate/syscalls.h"
 #include "server/translate/translator_thread.h"
 
 #define NO_SLOT UINT32_MAX
 
+struct translator {
+	struct client_list clients;
+};
+
 struct translated_space {
 	struct space *space;
-	struct map breaks;
+	/* The lock guards all that the translator's thread shares with the tracer's. */
+	pthread_mutex_t lock;
+	struct map breaks; /* the addresses of breakpoints */
 	uint64_t ring_bytes;
-	struct range avoid;   /* which the program took from us */
+	struct range avoid;   /* addresses that the program has taken from us */
 	bool no_tsc;          /* the program has made rdtsc fault */
 	bool calls_in_place;  /* a seccomp filter looks at the address of each system call */
-	bool code_written;    /* its memory has been opened for writing, through /proc */
-	const char *obstacle; /* why it must give up before any thread enters again */
-	bool driving;         /* its threads are steered, unless it has given up */
+	bool code_written;    /* the program's memory has been opened for writing, through /proc */
+	const char *obstacle; /* why the translator must give up before any thread enters again */
+	bool driving;         /* the space's threads are driven, unless `given_up` is set */
 	bool given_up;
 
-	/* While `mailbox` is not NULL: */
+	/* The cache is open while `worker` is not NULL, and only then do these fields hold. */
 	struct cache cache;
 	struct fragment_builder *builder;
 	struct translator_thread *worker;
-	struct tracer_policy published;
-	bool published_points;
+	struct tracer_policy published; /* what the cache's table of system calls was made from */
 	uint64_t opened_ticks; /* the TSC and the clock at one moment, to convert between them */
 	uint64_t opened_nanoseconds;
-	uint64_t room_made; /* the clock when it was last opened, grown or flushed */
+	uint64_t room_made; /* the clock when the cache was last opened, grown or flushed */
 };
 
 struct translated_thread {
+	uint64_t wanted_ring; /* what translator_start asked for, or 0 */
 	uint32_t slot;
 	uint64_t gs_base; /* the program's, while the thread is in the cache */
 	bool step_next;   /* the next instruction must run natively */
+	bool inside;      /* the thread is between cache_enter and cache_leave */
 	struct seccomp_filters *filters;
-	bool inside;                         /* between enter and leave */
-	struct translated_space *call_space; /* not NULL while it steps this system call there: */
+
+	/* While the thread steps a system call, these are the space in which it made the call, the
+	 * call, and the filters that it will have if the call succeeds. */
+	struct translated_space *call_space;
 	struct syscall call;
-	struct seccomp_filters *next_filters; /* if that succeeds */
+	struct seccomp_filters *next_filters;
 };
 
-/* Both are made on first use. */
+/* The state of a space or a thread is made on first use. */
 struct translated_space *translated_space_of(struct space *space);
 struct translated_thread *translated_thread_of(struct thread *thread);
 void translated_space_destroy(struct space *space);
-void translated_thread_destroy(struct thread *thread);
+/* Forgets all about a thread without a slot, except whether it is wanted. */
+void translated_thread_reset(struct thread *thread);
 
 static inline struct translated_space *translated_space_of_thread(const struct thread *thread)
 {
 	return translated_space_of(process_space(thread_process(thread)));
 }
 
-/* Gives a paused thread all that it needs to enter: the cache, room in it, and a seat. It may pause
- * the other threads. */
+static inline const struct client_list *clients_of(const struct thread *thread)
+{
+	return &tracer_layers(process_tracer(thread_process(thread)))->translator->clients;
+}
+
+/* Gives a paused thread all that it needs to enter: the cache, room in it, and a slot. This may
+ * pause the other threads. */
 struct error *translated_space_prepare(struct translated_space *translated, struct thread *thread)
 	MUST_CHECK;
 bool translated_space_is_prepared(struct translated_space *translated, struct thread *thread);
 /* Opens a forked child's cache as a copy of its parent's. If that fails, or would take too much
- * memory, it just starts cold. */
+ * memory, the child starts with an empty cache. */
 void translated_space_inherit(struct thread *child, struct translated_space *parent);
-/* Takes now what a seccomp filter is about to forbid asking for: room, and perhaps seats. */
+/* The program is about to install a seccomp filter that forbids the calls by which the cache grows.
+ * This maps a large cache beforehand, and with `slots`, spare slots for threads yet to come. */
 void translated_space_reserve(struct translated_space *translated, struct thread *thread,
 			      bool slots);
 void translated_space_release_slot(struct translated_space *translated, struct thread *thread);
 
-/* These pause every thread of the space. */
-/* Takes the cache out of the program. */
+/* Pauses every thread of the space, and takes the cache out of the program. */
 void translated_space_close(struct translated_space *translated);
-/* Closes it, and lets the threads run natively until the next exec, with a notice. */
+/* Closes the cache, prints `cause`, and lets the threads run natively until the next exec. */
 void translated_space_give_up(struct translated_space *translated, struct thread *thread,
 			      struct error *cause);

@@ -5,8 +5,8 @@
 #include <sys/syscall.h>
 
 #include "base/clock.h"
-#include "server/probe/points/inline.h"
-#include "server/translate/ring.h"
+#include "base/lock.h"
+#include "server/translate/client.h"
 #include "server/translate/rseq.h"
 #include "server/translate/spin_policy.h"
 #include "server/translate/syscalls.h"
@@ -14,8 +14,9 @@
 #define MILLISECOND UINT64_C(1000000)
 
 #define STACK_BYTES (512 << 10)
-/* Misses come in bursts, and waking a thread costs ten times what answering does. */
-#define PATIENCE MILLISECOND
+/* The translator spins this long after a request. Misses come in bursts, and waking a thread costs
+ * ten times what answering does. */
+#define SPIN_TIME MILLISECOND
 #define THREAD_SPINS 4000
 #define POLL_INTERVAL MILLISECOND
 
@@ -35,21 +36,21 @@ struct likely_target {
 
 struct translator_thread {
 	struct tracer *tracer;
+	pthread_mutex_t *lock;
 	struct cache *cache;
 	struct fragment_builder *builder;
 	struct control_block *control;
 	pthread_t thread;
-	struct robust_list_head held; /* what the kernel marks when that thread dies */
+	struct robust_list_head held; /* what the kernel marks when the thread dies */
 	struct robust_list owner;
 	sem_t holding;
 	_Atomic bool stopping;
 	_Atomic bool polling;
 	struct spin_policy policy;
-	bool core_wanted;        /* by the tracer's thread, for a stop, or by the sink's */
-	struct thread_slot full; /* a ring to drain once its thread has been answered */
-	address_t full_to;
+	bool core_wanted;      /* another thread of ours has work, so this one must not spin */
+	struct ring_span full; /* words to give the clients once their thread has been answered */
 
-	/* A stack that forgets its oldest. */
+	/* What to translate ahead: a stack that forgets its oldest elements. */
 	struct likely_target ahead[AHEAD_SLOTS];
 	unsigned ahead_top;
 	unsigned ahead_count;
@@ -72,15 +73,15 @@ static void push_guess(struct translator_thread *worker, struct likely_target gu
 	worker->ahead_count = MIN(worker->ahead_count + 1, AHEAD_SLOTS);
 }
 
-/* What was pushed last is translated first. */
+/* Notes where a new fragment leads, to be translated ahead. What is pushed last goes first. */
 static void guess_successors(struct translator_thread *worker, uint32_t index, unsigned depth)
 {
 	const struct cache *cache = worker->cache;
 	const struct fragment *fragment = cache_fragment(cache, index);
 	if (!worker->policy.spinning || depth >= AHEAD_DEPTH)
 		return;
-	if (fragment->call_end)
-		push_guess(worker, (struct likely_target){fragment->start + fragment->call_end,
+	if (fragment->ends_in_call)
+		push_guess(worker, (struct likely_target){fragment->start + fragment->path_size,
 							  true, depth});
 	for (uint32_t i = fragment->exit_count; i-- > 0;) {
 		const struct fragment_exit *exit = cache_exit(cache, fragment->first_exit + i);
@@ -89,7 +90,8 @@ static void guess_successors(struct translator_thread *worker, uint32_t index, u
 	}
 }
 
-static address_t answer_target(struct translator_thread *worker, address_t pc, bool indirect)
+/* Returns where a thread enters the fragment for an address, or 0 if there can be none. */
+static cache_offset way_into(struct translator_thread *worker, address_t pc, bool indirect)
 {
 	uint32_t index = cache_find(worker->cache, pc, indirect);
 	if (!index) {
@@ -97,52 +99,87 @@ static address_t answer_target(struct translator_thread *worker, address_t pc, b
 		if (index)
 			guess_successors(worker, index, 0);
 	}
-	return index ? cache_way_in(worker->cache, index) : 0;
+	const struct fragment *fragment = cache_fragment(worker->cache, index);
+	return index ? fragment->code + fragment->folding_entry : 0;
 }
 
-/* Where the thread is to go on, or 0 if it must be stopped. */
-static address_t answer(struct translator_thread *worker, struct thread_slot *slot,
-			struct thread_context *context)
+static void hand_over_output(struct translator_thread *worker, struct thread *thread)
+{
+	if (worker->full.from < worker->full.to)
+		clients_each(i, client, worker->cache->clients, take_output)
+			client->take_output(worker->cache, thread, worker->full);
+	worker->full = (struct ring_span){0};
+}
+
+/* With a spare ring, the thread can go on while the clients take the full one. */
+static void renew_ring(struct translator_thread *worker, struct thread_slot *slot)
+{
+	worker->full = ring_take(worker->cache, slot);
+	if (slot->spare_ring.value) {
+		slot->ring = slot->spare_ring;
+		slot->spare_ring = worker->full.ring;
+		worker->core_wanted = true;
+	} else {
+		hand_over_output(worker, slot->thread);
+	}
+	slot_context(&worker->cache->region, slot)->ring_pointer = ring_rewind(slot);
+}
+
+/* Returns where a thread that waits at an exit is to go on, or 0 if it must be stopped. */
+static cache_offset answer_exit(struct translator_thread *worker, struct thread_slot *slot,
+				struct fragment_exit exit, const struct syscall *call)
 {
 	struct cache *cache = worker->cache;
-	uint32_t request = context->request, number = slot - cache->region.slots.items;
-	syscall_expect(cache, number, NULL);
-	if (request == REQUEST_LOOKUP)
-		return answer_target(worker, context->target, true);
-	if (!request || request >= cache->exits.count)
-		return 0;
-
-	struct fragment_exit exit = *cache_exit(cache, request);
 	const struct fragment *fragment = cache_fragment(cache, exit.fragment);
-	struct syscall call = {(uint32_t)context->rax,
-			       {context->rdi, context->rsi, context->rdx, context->r10}};
 	switch (exit.kind) {
+	case EXIT_BRANCH:
+		return way_into(worker, exit.target, false);
 	case EXIT_SYSCALL:
-		if (!fragment->live || syscall_needs_step(cache, &call))
+		if (!fragment->live || syscall_needs_step(cache, call))
 			return 0;
-		if (call.number == SYS_rseq)
-			rseq_note_call(cache, context, context->rdi, (int)context->rdx);
-		syscall_expect(cache, number, &call);
-		probe_will_call(cache, &call);
-		return cache->region.base + fragment->code + fragment->cleared;
+		if (call->number == SYS_rseq)
+			rseq_note_call(cache, slot_context(&cache->region, slot),
+				       call->arguments[0], (int)call->arguments[2]);
+		syscall_expect(cache, slot - cache->region.slots.items, call);
+		return fragment->code + fragment->cleared;
 	case EXIT_EINTR:
 		return 0;
-	case EXIT_PROBE:
-		if (!probe_make_room(cache, slot))
-			return 0;
+	case EXIT_CLIENT:
 		worker->core_wanted = true;
 		break;
 	case EXIT_STALE:
 		cache_drop(cache, exit.fragment);
 		break;
 	case EXIT_FULL:
-		worker->full_to = context->log;
-		context->log = ring_renew(cache, slot, context->log, &worker->full);
+		renew_ring(worker, slot);
 		break;
-	default:
-		return answer_target(worker, exit.target, false);
 	}
-	return answer_target(worker, exit.target, fragment->indirect);
+	return way_into(worker, exit.target, fragment->indirect);
+}
+
+/* Returns where a waiting thread is to go on, or 0 if it must be stopped. */
+static cache_offset answer(struct translator_thread *worker, struct thread_slot *slot)
+{
+	struct cache *cache = worker->cache;
+	const struct thread_context *context = slot_context(&cache->region, slot);
+	uint32_t request = context->request;
+	struct syscall call = {(uint32_t)context->rax,
+			       {context->rdi, context->rsi, context->rdx, context->r10}};
+	bool at_exit = request && request < cache->exits.count;
+	struct fragment_exit exit = *cache_exit(cache, at_exit ? request : 0);
+	syscall_expect(cache, slot - cache->region.slots.items, NULL);
+
+	cache_offset place = 0;
+	if (at_exit)
+		place = answer_exit(worker, slot, exit, &call);
+	else if (request == REQUEST_LOOKUP)
+		place = way_into(worker, context->target, true);
+	clients_each(i, client, cache->clients, serve)
+		if (!client->serve(cache, slot,
+				   place && exit.kind == EXIT_CLIENT && exit.client == i,
+				   place && exit.kind == EXIT_SYSCALL ? &call : NULL))
+			place = 0;
+	return place;
 }
 
 static void serve_slot(struct translator_thread *worker, size_t number)
@@ -161,21 +198,19 @@ static void serve_slot(struct translator_thread *worker, size_t number)
 	if (worker->control->spins != spins)
 		worker->control->spins = spins;
 	worker->core_wanted = false;
-	context->answer = answer(worker, slot, context);
-	worker->core_wanted |= !context->answer || worker->full.thread;
-	probe_serving(slot);
-	if (!context->answer)
+	cache_offset place = answer(worker, slot);
+	worker->core_wanted |= !place;
+	context->answer = region_address(region, place);
+	if (!place)
 		tracer_interrupt_later(worker->tracer, slot->tid);
 	else if (atomic_exchange(&context->state, MAILBOX_ANSWERED) == MAILBOX_SLEEPING)
 		futex(&context->state, FUTEX_WAKE, 1, 0);
-	if (worker->full.thread)
-		ring_drain(worker->cache, &worker->full, worker->full_to);
-	worker->full.thread = NULL;
+	hand_over_output(worker, slot->thread);
 }
 
 static void serve_posted(struct translator_thread *worker)
 {
-	WITH_PATHS_LOCKED(worker->cache->space_paths);
+	WITH_LOCKED(worker->lock);
 	for (size_t word = 0; 64 * word < worker->cache->region.slots.count; word++) {
 		if (!atomic_load(&worker->control->posted[word]))
 			continue;
@@ -197,7 +232,7 @@ static void sample_rings(struct translator_thread *worker, uint64_t now)
 		seen += count;
 		improvable += profile_sample(builder_profile(worker->builder), cache, words, count);
 	}
-	/* Look less and less often while there is little left to gain. */
+	/* The samples come less and less often while there is little left to gain. */
 	if (improvable > seen / 16)
 		worker->sample_interval = MAX(worker->sample_interval / 4, SAMPLE_SOONEST);
 	else
@@ -235,7 +270,7 @@ static bool translate_ahead(struct translator_thread *worker)
 /* Does one short piece of work that no thread waits for. Returns false if there is none. */
 static bool work_unasked(struct translator_thread *worker, uint64_t now)
 {
-	WITH_PATHS_LOCKED(worker->cache->space_paths);
+	WITH_LOCKED(worker->lock);
 	if (now >= worker->next_sample) {
 		sample_rings(worker, now);
 		return true;
@@ -248,7 +283,7 @@ static void wait_for_bell(struct translator_thread *worker, uint32_t bell, uint6
 	struct control_block *control = worker->control;
 	uint64_t now = clock_nanoseconds();
 	bool spin = worker->policy.spinning && !worker->core_wanted;
-	for (; spin && now < last_request + PATIENCE; now = clock_nanoseconds()) {
+	for (; spin && now < last_request + SPIN_TIME; now = clock_nanoseconds()) {
 		for (int i = 0; i < 64; i++) {
 			if (atomic_load_explicit(&control->bell, memory_order_relaxed) != bell)
 				return;
@@ -262,8 +297,9 @@ static void wait_for_bell(struct translator_thread *worker, uint32_t bell, uint6
 	atomic_store(&control->asleep, 0);
 }
 
-/* However this thread ends, the kernel then sets FUTEX_OWNER_DIED in the word, which runtime.S
- * looks at. A robust pthread mutex would keep pointers of ours where the program can write. */
+/* Makes the control block's `owner` a robust futex of this thread's. However the thread ends, the
+ * kernel then sets FUTEX_OWNER_DIED in the word, which runtime.S looks at. A robust pthread mutex
+ * would keep pointers of ours where the program can write. */
 static void hold_owner_word(struct translator_thread *worker)
 {
 	_Atomic uint32_t *word = &worker->control->owner;
@@ -307,13 +343,14 @@ static void ring_bell(struct translator_thread *worker)
 	futex(&worker->control->bell, FUTEX_WAKE, 1, 0);
 }
 
-struct error *translator_thread_start(struct tracer *tracer, struct cache *cache,
-				      struct fragment_builder *builder,
+struct error *translator_thread_start(struct tracer *tracer, struct fragment_builder *builder,
+				      struct cache *cache, pthread_mutex_t *lock,
 				      struct translator_thread **result)
 {
 	struct translator_thread *worker = xmalloc(sizeof(*worker));
 	*worker = (struct translator_thread){
 		.tracer = tracer,
+		.lock = lock,
 		.cache = cache,
 		.builder = builder,
 		.control = region_control(&cache->region),

@@ -3,19 +3,21 @@
  * request that needs a stop is passed on to that one and never answered. */
 #pragma once
 
+#include <pthread.h>
+
 #include "server/translate/translate.h"
 
 struct translator_thread;
 
-struct error *translator_thread_start(struct tracer *tracer, struct cache *cache,
-				      struct fragment_builder *builder,
+/* The thread borrows the builder, the cache and the space's lock. */
+struct error *translator_thread_start(struct tracer *tracer, struct fragment_builder *builder,
+				      struct cache *cache, pthread_mutex_t *lock,
 				      struct translator_thread **worker) MUST_CHECK;
-/* Call this without the atlas's lock. */
+/* Call this without the lock. */
 void translator_thread_stop(struct translator_thread *worker);
 
-/* These need the lock. */
-
-/* Forgets the fragments that it had plans for, after a flush. */
+/* Forgets the fragments that the thread had plans for, after a flush. This needs the lock. */
 void translator_thread_forget(struct translator_thread *worker);
-/* Some thread cannot wake the translator, which must now look for itself. */
+/* Some thread of the program cannot call futex, so the translator must look for requests by itself.
+ */
 void translator_thread_poll_from_now(struct translator_thread *worker);

@@ -17,7 +17,7 @@
 #include "server/probe/points/interpret.h"
 #include "server/record/sink.h"
 #include "server/record/space_paths.h"
-#include "server/translate/profile.h"
+#include "server/translate/translator.h"
 
 #define FLAG_TRAP 0x100
 #define FLAG_RESUME 0x10000
@@ -78,19 +78,18 @@ static void visit(address_t place)
 
 /* Holds the translator back until the thread is about to sleep, so that it takes the longest way
  * through the mailbox. Returns false if the thread has been left waiting to be stopped. */
-static bool step_once(pid_t tid, const struct user_regs_struct *registers,
-		      struct space_paths *space_paths)
+static bool step_once(pid_t tid, const struct user_regs_struct *registers, pthread_mutex_t *lock)
 {
 	bool may_sleep = registers->rax == SYS_futex && registers->rsi == FUTEX_WAIT;
 	if (may_sleep)
-		space_paths_unlock(&space_paths);
+		pthread_mutex_unlock(lock);
 	__real_ptrace(PTRACE_SINGLESTEP, tid, 0, 0);
 	int status;
 	pid_t stopped;
 	while (!(stopped = waitpid(tid, &status, may_sleep ? WNOHANG : 0)) && !test.stop_wanted)
 		sched_yield();
 	if (may_sleep)
-		space_paths_lock(space_paths);
+		pthread_mutex_lock(lock);
 	CHECK(!stopped || (WIFSTOPPED(status) && WSTOPSIG(status) == SIGTRAP), "status %#x",
 	      status);
 	return stopped;
@@ -98,9 +97,8 @@ static bool step_once(pid_t tid, const struct user_regs_struct *registers,
 
 static bool creep(pid_t tid)
 {
-	struct space_paths *space_paths =
-		space_paths_of(process_space(thread_process(test.thread)));
-	WITH_PATHS_LOCKED(space_paths);
+	pthread_mutex_t *lock = translator_lock(process_space(thread_process(test.thread)));
+	WITH_LOCKED(lock);
 	test.stop_wanted = false;
 	while (!test.stop_wanted) {
 		struct user_regs_struct registers = raw_registers(tid);
@@ -109,7 +107,7 @@ static bool creep(pid_t tid)
 			thread_request_halt(test.thread);
 			break;
 		}
-		if (!step_once(tid, &registers, space_paths))
+		if (!step_once(tid, &registers, lock))
 			return false;
 	}
 	return true;
@@ -334,10 +332,9 @@ static void visit_everything(void)
 
 static bool has_trace(void)
 {
-	struct space_paths *space_paths =
-		space_paths_of(process_space(thread_process(test.thread)));
-	WITH_PATHS_LOCKED(space_paths);
-	vector_each(entry, &space_paths->paths.entries)
+	struct space_paths *paths = space_paths_of(process_space(thread_process(test.thread)));
+	WITH_LOCKED(&paths->lock);
+	vector_each(entry, &paths->table.entries)
 		if (entry->segment_count > 1)
 			return true;
 	return false;

@@ -1,4 +1,5 @@
-/* The stub's side of inline probes: a seat's workspace, and making each arrival count once. */
+/* The stub's side of inline probes: filling and emptying each slot's workspace, and making each
+ * arrival at a point count once, however the thread is stopped around it. */
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <x86intrin.h>
@@ -6,38 +7,67 @@
 #include "server/probe/points/inline.h"
 #include "server/process/proc.h"
 #include "server/record/logger.h"
-#include "server/translate/ring.h"
-#include "server/translate/translated_space.h"
 
-/* How many of a thread's frames go into its workspace. Below them is a sentinel that asks. */
+/* How many of a thread's frames go into its workspace. Below them is a sentinel, at which
+ * inline code asks for the stub. */
 #define LENT_FRAMES 256
 #define MAX_INTERRUPTED 64
-/* With more hits than this waiting for the tracer's thread, their own is stopped. */
+/* With more hits than this waiting for the tracer's thread, the thread that made them is stopped.
+ */
 #define MOST_GATHERED_BYTES (2 << 20)
 #define KEY_SLOTS (1 << KEY_BITS)
 
+/* What a workspace has at WORK_COMMITTED. */
 struct workspace_header {
 	uint32_t hits_end;
 	uint32_t top_frame;
 	uint64_t asks;
 };
 
-static bool load(const struct cache *cache, address_t address, void *bytes, size_t size)
+/* What the stub knows of a slot's workspace. */
+struct workspace_state {
+	uint32_t hits_taken;                    /* the offset up to which hits have been read */
+	struct range readable[READABLE_RANGES]; /* a copy of WORK_READABLE */
+};
+
+static const struct client client;
+
+static struct workspace_state *state_of(const struct cache *cache, struct thread_slot *slot)
 {
-	return pread(cache->program.memory_fd, bytes, size, (off_t)address) == (ssize_t)size;
+	void **state = &slot->client_data[client_index(cache, &client)];
+	if (!*state)
+		*state = xcalloc(1, sizeof(struct workspace_state));
+	return *state;
 }
 
-/* It fails only if the process has just been killed. */
-static bool store(const struct cache *cache, address_t address, const void *bytes, size_t size)
+static union probed_fragment places_in(const struct cache *cache, const struct fragment *fragment)
 {
-	return pwrite(cache->program.memory_fd, bytes, size, (off_t)address) == (ssize_t)size;
+	return (union probed_fragment){
+		fragment ? fragment->client_words[client_index(cache, &client)] : 0};
 }
 
-uint16_t probe_restore(const struct cache *cache, const struct thread_context *context,
-		       struct user_regs_struct *registers)
+/* load and store copy from and to a workspace. They fail only if the process has just been killed.
+ */
+static bool load(const struct cache *cache, const struct thread_slot *slot, uint32_t offset,
+		 void *bytes, size_t size)
+{
+	return ring_read_bytes(cache, slot->tid, cache_address_add(slot->workspace, offset), bytes,
+			       size);
+}
+
+static bool store(const struct cache *cache, const struct thread_slot *slot, uint32_t offset,
+		  const void *bytes, size_t size)
+{
+	return pwrite(cache->program.memory_fd, bytes, size,
+		      (off_t)(slot->workspace.value + offset)) == (ssize_t)size;
+}
+
+/* For a thread that stopped in the middle of a point. The translator has restored rax and rcx. */
+static void restore_registers(const struct cache *cache, const struct thread_slot *slot,
+			      struct user_regs_struct *registers)
 {
 	uint64_t saved[WORK_FLAGS / 8 + 1] = {0};
-	load(cache, context->workspace, saved, sizeof(saved));
+	load(cache, slot, WORK_REGISTERS, saved, sizeof(saved));
 	registers->rdx = saved[DWARF_RDX];
 	registers->rbx = saved[DWARF_RBX];
 	registers->rsi = saved[DWARF_RSI];
@@ -46,13 +76,14 @@ uint16_t probe_restore(const struct cache *cache, const struct thread_context *c
 	registers->r8 = saved[DWARF_R8];
 	registers->r9 = saved[DWARF_R9];
 	registers->r10 = saved[DWARF_R10];
-	return saved[WORK_FLAGS / 8];
+	native_restore_flags(registers, saved[WORK_FLAGS / 8]);
 }
 
+/* Adds the keys that the stub has met to the table that inline code reads. */
 static void publish_keys(struct cache *cache, struct probe_thread *probed)
 {
 	struct points *points = probed->points;
-	_Atomic uint64_t *table = (_Atomic uint64_t *)(cache->region.data + REGION_KEYS);
+	_Atomic uint64_t *table = (_Atomic uint64_t *)(cache->region.data + REGION_CLIENT);
 	if (points->keys_published &&
 	    (points->keys_are_stale || points->keys_published > KEY_SLOTS * 3 / 4)) {
 		for (size_t i = 0; i < KEY_SLOTS; i++)
@@ -88,26 +119,27 @@ static struct range readable_around(const struct buffer *maps, address_t address
 	return range_contains(run, address) ? run : (struct range){0};
 }
 
-static bool is_readable(const struct thread_slot *slot, address_t address)
+static bool is_readable(const struct range *readable, address_t address)
 {
 	for (size_t i = 0; i < READABLE_RANGES; i++)
-		if (range_contains(slot->readable[i], address))
+		if (range_contains(readable[i], address))
 			return true;
 	return false;
 }
 
-/* The newest range goes first, and pushes out one that is empty or overlaps it, or else the last.
- */
+/* Lets inline code read the mappings in which the stub has read for it. The newest range goes
+ * first, and pushes out one that is empty or overlaps it, or else the last. */
 static void learn_readable(const struct cache *cache, struct thread_slot *slot,
 			   struct probe_thread *probed)
 {
 	CLEANUP(buffer_deinit) struct buffer maps = {0};
+	struct range *all = state_of(cache, slot)->readable;
 	vector_each(address, &probed->readable) {
-		if (is_readable(slot, *address))
+		if (is_readable(all, *address))
 			continue;
 		if (!maps.size)
 			error_free(proc_read_maps(space_maps_fd(probed->points->space), &maps));
-		struct range range = readable_around(&maps, *address), *all = slot->readable;
+		struct range range = readable_around(&maps, *address);
 		size_t old = 0;
 		while (old < READABLE_RANGES - 1 && all[old].begin < all[old].end &&
 		       !range_overlaps(all[old], range))
@@ -116,8 +148,7 @@ static void learn_readable(const struct cache *cache, struct thread_slot *slot,
 		all[0] = range;
 	}
 	if (maps.size)
-		store(cache, slot->workspace + WORK_READABLE, slot->readable,
-		      sizeof(slot->readable));
+		store(cache, slot, WORK_READABLE, all, READABLE_RANGES * sizeof(*all));
 	probed->readable.count = 0;
 }
 
@@ -129,28 +160,29 @@ static struct range range_at_risk(const struct syscall *call, struct range given
 	return protects && call->arguments[2] & PROT_READ ? (struct range){0} : given;
 }
 
-void probe_will_call(const struct cache *cache, const struct syscall *call)
+/* A system call is about to be made, and may make memory unreadable. */
+static void forget_readable(const struct cache *cache, const struct syscall *call)
 {
 	struct range ranges[SYSCALL_MAX_RANGES];
-	size_t count = cache->space_paths->points ? syscall_ranges(call, ranges) : 0;
-	if (cache->space_paths->points && call->number == SYS_brk)
+	size_t count = syscall_ranges(call, ranges);
+	if (call->number == SYS_brk)
 		ranges[count++] = range_sized(align_up(call->arguments[0], PAGE_BYTES), 1);
 	for (size_t i = 0; i < count; i++) {
 		struct range gone = range_at_risk(call, ranges[i]);
 		vector_each(slot, &cache->region.slots) {
 			for (size_t j = 0; j < READABLE_RANGES; j++) {
-				struct range *range = &slot->readable[j];
+				struct range *range = &state_of(cache, slot)->readable[j];
 				if (!range_overlaps(*range, gone))
 					continue;
 				range->end = MAX(range->begin, gone.begin);
-				store(cache,
-				      slot->workspace + WORK_READABLE + j * sizeof(*range) + 8,
+				store(cache, slot, WORK_READABLE + j * sizeof(*range) + 8,
 				      &range->end, sizeof(range->end));
 			}
 		}
 	}
 }
 
+/* Empties the workspace, and moves the thread's innermost frames into it. */
 static void lend_frames(const struct cache *cache, struct thread_slot *slot,
 			struct probe_thread *probed)
 {
@@ -162,55 +194,48 @@ static void lend_frames(const struct cache *cache, struct thread_slot *slot,
 		memcpy(frames + 1, probed->frames.items + probed->frames.count,
 		       count * FRAME_BYTES);
 	struct workspace_header header = {WORK_HITS, WORK_FRAMES + count * FRAME_BYTES};
-	slot->hits_taken = WORK_HITS;
-	store(cache, slot->workspace + WORK_FRAMES, frames, (1 + count) * FRAME_BYTES);
-	store(cache, slot->workspace + WORK_COMMITTED, &header, sizeof(header));
+	state_of(cache, slot)->hits_taken = WORK_HITS;
+	store(cache, slot, WORK_FRAMES, frames, (1 + count) * FRAME_BYTES);
+	store(cache, slot, WORK_COMMITTED, &header, sizeof(header));
 }
 
-/* Views leave this time out of the call that it fell in. */
-static void log_wait(const struct cache *cache, struct probe_thread *probed)
+static bool entering(struct cache *cache, struct thread_slot *slot, const struct fragment *fragment,
+		     uint16_t *way_in)
 {
-	struct block_log *log = logger_log(probed->thread);
-	uint32_t word =
-		STALL_HEAD | MIN((__rdtsc() - probed->waiting_since) >> STALL_SHIFT, STALL_MOST);
-	if (log && probed->waiting_since && cache->options.timed_calls)
-		block_log_append(log, &word, 1, log->pc);
-	probed->waiting_since = 0;
-}
-
-address_t probe_enter(struct cache *cache, struct thread_slot *slot, uint32_t index)
-{
-	const struct fragment *fragment = cache_fragment(cache, index);
 	struct probe_thread *probed = probe_thread_of(slot->thread);
-	if (!probed) /* inline code would find no workspace ready */
-		return cache->space_paths->points ? 0 : cache_way_in(cache, index);
-	probed->own_code = range_sized(cache->region.base + REGION_CODE,
+	if (!probed) /* Inline code would find no workspace ready. */
+		return !space_layers(cache->space)->points;
+	probed->own_code = range_sized(region_address(&cache->region, REGION_CODE).value,
 				       runtime_offset(runtime_end) - REGION_CODE);
-	bool done = probed->done.pc == fragment->start && fragment->committed;
-	if (done && !fragment->past_probe)
-		return 0;
+	union probed_fragment places = places_in(cache, fragment);
+	if (probed->done.pc == fragment->start && places.committed) {
+		if (!places.past_probe)
+			return false;
+		*way_in = places.past_probe;
+	}
 	probed->done.pc = 0;
 	publish_keys(cache, probed);
 	learn_readable(cache, slot, probed);
 	lend_frames(cache, slot, probed);
-	log_wait(cache, probed);
-	return done ? cache->region.base + fragment->code + fragment->past_probe
-		    : cache_way_in(cache, index);
+	if (cache->options.wait_word) /* Views leave this time out of the call that it fell in. */
+		logger_stall(slot->thread, probed->waiting_since);
+	probed->waiting_since = 0;
+	return true;
 }
 
-/* Copies the hits that have not been seen yet to the prober's. */
+/* Copies the hits that have not been seen yet to `gathered`. */
 static struct workspace_header gather_hits(const struct cache *cache, struct thread_slot *slot,
 					   struct probe_thread *probed)
 {
 	struct workspace_header header = {0};
-	load(cache, slot->workspace + WORK_COMMITTED, &header, sizeof(header));
-	if (header.hits_end <= slot->hits_taken || header.hits_end > WORK_END)
+	load(cache, slot, WORK_COMMITTED, &header, sizeof(header));
+	if (header.hits_end <= state_of(cache, slot)->hits_taken || header.hits_end > WORK_END)
 		return header;
-	size_t size = header.hits_end - slot->hits_taken;
-	if (ring_read(cache, slot, slot->workspace + slot->hits_taken,
-		      buffer_reserve(&probed->gathered, size), size))
+	size_t size = header.hits_end - state_of(cache, slot)->hits_taken;
+	if (load(cache, slot, state_of(cache, slot)->hits_taken,
+		 buffer_reserve(&probed->gathered, size), size))
 		probed->gathered.size += size;
-	slot->hits_taken = header.hits_end;
+	state_of(cache, slot)->hits_taken = header.hits_end;
 	return header;
 }
 
@@ -222,106 +247,107 @@ static struct buffer claim_gathered(struct probe_thread *probed)
 	return hits;
 }
 
-bool probe_make_room(const struct cache *cache, struct thread_slot *slot)
+/* If inline code has asked for want of room, this sets its hits aside for the tracer's thread, and
+ * returns true. */
+static bool make_room(const struct cache *cache, struct thread_slot *slot,
+		      struct probe_thread *probed)
 {
-	struct probe_thread *probed = slot->workspace ? probe_thread_of(slot->thread) : NULL;
 	struct workspace_header header = {0};
 	if (!probed || probed->gathered.size >= MOST_GATHERED_BYTES ||
-	    !load(cache, slot->workspace + WORK_COMMITTED, &header, sizeof(header)) ||
+	    !load(cache, slot, WORK_COMMITTED, &header, sizeof(header)) ||
 	    header.hits_end <= WORK_HITS_LIMIT || header.hits_end > WORK_END)
 		return false;
 	header = (struct workspace_header){WORK_HITS, gather_hits(cache, slot, probed).top_frame};
-	slot->hits_taken = WORK_HITS;
-	store(cache, slot->workspace + WORK_COMMITTED, &header, sizeof(header));
+	state_of(cache, slot)->hits_taken = WORK_HITS;
+	store(cache, slot, WORK_COMMITTED, &header, sizeof(header));
 	probed->wants_drain = true;
-	kill(getpid(), SIGCHLD); /* which wakes the tracer */
+	kill(getpid(), SIGCHLD); /* The signal wakes the tracer's thread. */
 	return true;
 }
 
-bool probe_leave(const struct cache *cache, struct thread_slot *slot, address_t cache_pc,
-		 bool began, bool undone)
+static void left(struct cache *cache, struct thread_slot *slot, struct native_stop *stop)
 {
+	if (stop->unfinished & 1 << client_index(cache, &client))
+		restore_registers(cache, slot, stop->registers);
 	struct probe_thread *probed = probe_thread_of(slot->thread);
 	if (!probed)
-		return false;
+		return;
 	struct workspace_header header = gather_hits(cache, slot, probed);
 	CLEANUP(buffer_deinit) struct buffer hits = claim_gathered(probed);
 	probed->take(probed, hits.data, hits.size);
 	size_t count = (header.top_frame - WORK_FRAMES) / FRAME_BYTES;
 	if (count && header.top_frame > WORK_FRAMES && header.top_frame < WORK_FRAMES_END) {
 		vector_reserve(&probed->frames, count);
-		if (load(cache, slot->workspace + WORK_FRAMES + FRAME_BYTES,
+		if (load(cache, slot, WORK_FRAMES + FRAME_BYTES,
 			 probed->frames.items + probed->frames.count, count * FRAME_BYTES))
 			probed->frames.count += count;
 	}
-	cache_offset offset = cache_pc - cache->region.base;
-	uint32_t index =
-		offset >= runtime_offset(runtime_end) ? cache_fragment_at(cache, offset) : 0;
-	const struct fragment *fragment = index ? cache_fragment(cache, index) : NULL;
-	const struct user_regs_struct *registers = thread_registers(slot->thread);
-	if (undone ||
-	    (began && fragment && fragment->committed && registers->rip == fragment->start &&
-	     offset - fragment->code >= fragment->committed))
+	const struct user_regs_struct *registers = stop->registers;
+	uint16_t committed = places_in(cache, stop->fragment).committed;
+	if (stop->branch_undone || (committed && stop->position >= committed && !stop->offset &&
+				    registers->rip == stop->fragment->start))
 		probed->done = (struct arrival){registers->rip, registers->rsp};
-	return header.asks;
+	stop->step_next |= header.asks != 0;
 }
 
-void probe_serving(const struct thread_slot *slot)
+static bool serve(struct cache *cache, struct thread_slot *slot, bool asked,
+		  const struct syscall *call)
 {
-	struct probe_thread *probed = slot->workspace ? probe_thread_of(slot->thread) : NULL;
+	struct probe_thread *probed = probe_thread_of(slot->thread);
+	bool goes_on = !asked || make_room(cache, slot, probed);
+	if (call)
+		forget_readable(cache, call);
 	if (probed && probed->served)
 		probed->served(probed);
+	return goes_on;
 }
 
-static struct buffer claim_while_running(struct thread *thread)
+void probe_thread_drain(struct probe_thread *probed)
 {
-	struct cache *cache = &translated_space_of_thread(thread)->cache;
-	WITH_PATHS_LOCKED(cache->space_paths);
-	gather_hits(cache, &cache->region.slots.items[translated_thread_of(thread)->slot],
-		    probe_thread_of(thread));
-	return claim_gathered(probe_thread_of(thread));
-}
-
-void probe_drain(struct thread *thread)
-{
-	if (!thread_is_live(thread) || !translated_thread_of(thread)->inside)
+	struct thread_slot *slot =
+		probed->points->inlined ? translator_running_slot(probed->thread) : NULL;
+	if (!slot)
 		return;
-	CLEANUP(buffer_deinit) struct buffer hits = claim_while_running(thread);
-	probe_thread_of(thread)->take(probe_thread_of(thread), hits.data, hits.size);
+	pthread_mutex_lock(translator_lock(probed->points->space));
+	gather_hits(translator_cache(probed->points->space), slot, probed);
+	CLEANUP(buffer_deinit) struct buffer hits = claim_gathered(probed);
+	pthread_mutex_unlock(translator_lock(probed->points->space));
+	probed->take(probed, hits.data, hits.size);
 }
 
-bool probe_intercepts(struct thread *thread, const struct step *step)
+/* A thread that is about to step on a point whose routines have not run reports a breakpoint. */
+static bool will_step(struct thread *thread, const struct step *step)
 {
 	struct probe_thread *probed = probe_thread_of(thread);
 	if (!probed || step->restart)
-		return false;
+		return true;
 	if (probed->done.pc != step->insn.address &&
 	    points_at(probed->points, step->insn.address)) {
 		probed->waiting_since = __rdtsc();
 		thread_report_breakpoint(thread);
-		return true;
+		return false;
 	}
-	struct translated_space *translated = translated_space_of_thread(thread);
-	if (step->insn.class == INSN_SYSCALL && translated->worker) {
+	struct cache *cache = translator_cache(probed->points->space);
+	if (step->insn.class == INSN_SYSCALL && cache) {
 		struct syscall call = syscall_of(thread_registers(thread));
-		WITH_PATHS_LOCKED(translated->cache.space_paths);
-		probe_will_call(&translated->cache, &call);
+		WITH_LOCKED(translator_lock(cache->space));
+		forget_readable(cache, &call);
 	}
-	return false;
+	return true;
 }
 
-void probe_stepped(struct thread *thread, const struct step *step)
+static void on_stepped(struct thread *thread, const struct step *step)
 {
-	logger_stepped(thread, step);
+	(void)step;
 	if (probe_thread_of(thread))
 		probe_thread_of(thread)->done.pc = 0;
 }
 
-/* A handler that was left by a jump never comes back for its note, so a new one in its place on the
- * stack removes that. */
-void probe_entered_handler(struct thread *thread, int signal)
+/* Sets `done` aside until the handler returns. A handler that was left by a jump never comes back
+ * for its note, so a new handler in the same place on the stack removes that note. */
+static void on_entered_handler(struct thread *thread, int signal)
 {
-	logger_entered_handler(thread, signal);
+	(void)signal;
 	struct probe_thread *probed = probe_thread_of(thread);
 	if (!probed)
 		return;
@@ -335,7 +361,7 @@ void probe_entered_handler(struct thread *thread, int signal)
 	probed->done.pc = 0;
 }
 
-void probe_returned(struct thread *thread)
+static void on_returned(struct thread *thread)
 {
 	struct probe_thread *probed = probe_thread_of(thread);
 	if (!probed || !probed->interrupted.count || !thread_returned_elsewhere(thread))
@@ -349,4 +375,24 @@ void probe_returned(struct thread *thread)
 			return;
 		}
 	}
+}
+
+static const struct client client = {
+	.needs_workspace = true,
+	.watches_brk = true,
+	.limit_path = inline_limit_path,
+	.emit_entry = inline_emit_entry,
+	.entering = entering,
+	.left = left,
+	.serve = serve,
+	.will_step = will_step,
+};
+
+void inline_install(struct tracer *tracer)
+{
+	static const struct observer observer = {.stepped = on_stepped,
+						 .returned = on_returned,
+						 .entered_handler = on_entered_handler};
+	translator_add_client(tracer, &client);
+	tracer_observe(tracer, &observer);
 }

@@ -1,6 +1,6 @@
-/* From the routines at a point to machine code, mostly by copying probe_pieces.S. */
+/* Turning the routines at a point into machine code, mostly by copying pieces of inline_pieces.S.
+ */
 #include "server/probe/points/inline.h"
-#include "server/probe/points/inline_layout.h"
 
 #define CONDITION_EQUAL 4
 #define CONDITION_ABOVE 7
@@ -32,7 +32,7 @@ _Static_assert(NULL_REACH == 4096, "check");
 _Static_assert(SPAN_SHIFT == 48, "open_span");
 _Static_assert(COUNTED_CUT >> 32 == 1, "copy_string");
 
-/* For the operations that have no operand. */
+/* The pieces for each operation that has no operand. */
 static const uint8_t *const translations[UINT8_MAX + 1][3] = {
 	[OP_ADD] = {piece_add},
 	[OP_SUB] = {piece_subtract},
@@ -64,18 +64,13 @@ static const uint8_t *const translations[UINT8_MAX + 1][3] = {
 
 struct probe_assembler {
 	struct emitter *emitter;
-	cache_offset check; /* the subroutine */
+	cache_offset check; /* where piece_check is */
 	struct probe_binding binding;
 };
 
 static void put(struct emitter *emitter, const uint8_t *piece)
 {
 	emit_bytes(emitter, piece + 1, piece[0]);
-}
-
-static cache_offset here(const struct emitter *emitter)
-{
-	return emitter->fragment.code + emit_position(emitter);
 }
 
 /* lea rcx, [rip+SOMEWHERE], and then a piece. Returns the site, as emit_jump does. */
@@ -108,7 +103,8 @@ static void emit_register(const struct probe_assembler *self, unsigned number)
 		EMIT(emitter, 0x48, 0x8b, 0x43, WORK_REGISTERS + 8 * number);
 	else if (number == DWARF_RIP || number == REGISTER_BIAS)
 		emit_constant(emitter, REGISTER_RAX,
-			      number == DWARF_RIP ? emitter->fragment.start : self->binding.bias);
+			      number == DWARF_RIP ? emitter->draft.fragment.start
+						  : self->binding.bias);
 	else if (number < DWARF_XMM_END) /* movq rax, XMM */
 		EMIT(emitter, 0x66, xmm < 8 ? 0x48 : 0x4c, 0x0f, 0x7e, 0xc0 | (xmm & 7) << 3);
 	else
@@ -179,14 +175,14 @@ static uint8_t *emit_expression(const struct probe_assembler *self, const struct
 		uint64_t operand = 0;
 		for (size_t left = code_operand_size(opcode); left; left--)
 			operand = operand << 8 | code->data[at++];
-		*place = (struct bytecode_label){here(emitter), .target = operand};
+		*place = (struct bytecode_label){emit_here(emitter), .target = operand};
 		if (opcode == OP_IF_GOTO)
 			put(emitter, piece_pop_and_test);
 		if (opcode == OP_IF_GOTO || opcode == OP_GOTO)
 			place->jump = emit_jump(
 				emitter, opcode == OP_GOTO ? CONDITION_ALWAYS : CONDITION_NOT_EQUAL,
 				false);
-		else if (opcode != OP_END) /* which is always last */
+		else if (opcode != OP_END) /* OP_END is always last. */
 			emit_operation(self, opcode, operand);
 	}
 	for (const struct bytecode_label *place = places; place < places + code->size; place++)
@@ -286,7 +282,7 @@ static void emit_opener(const struct probe_assembler *self, const struct routine
 static void emit_closers(struct probe_assembler *self, const binding_list *bindings)
 {
 	struct emitter *emitter = self->emitter;
-	cache_offset again = here(emitter);
+	cache_offset again = emit_here(emitter);
 	put(emitter, piece_test_closing);
 	uint8_t *none = emit_jump(emitter, CONDITION_ABOVE, false);
 	vector_each(binding, bindings) {
@@ -294,7 +290,7 @@ static void emit_closers(struct probe_assembler *self, const binding_list *bindi
 			continue;
 		self->binding = *binding;
 		emit_constant(emitter, REGISTER_RAX,
-			      frame_key(binding->routine, emitter->fragment.start));
+			      frame_key(binding->routine, emitter->draft.fragment.start));
 		put(emitter, piece_test_key);
 		uint8_t *other = emit_jump(emitter, CONDITION_NOT_EQUAL, false);
 		if (binding->routine->at_return)
@@ -329,7 +325,9 @@ static size_t most_for_routine(const struct routine *routine)
 	return bytes;
 }
 
-/* A frame that opened where another has just closed would overwrite it before the commit. */
+/* Whether the routines fit in a fragment, and can run there. They cannot both close and open
+ * frames: a frame that opened where another has just closed would overwrite it before the commit.
+ */
 static bool can_be_inline(const struct cache *cache, const binding_list *bindings, bool *closes)
 {
 	size_t bytes = 0;
@@ -340,32 +338,41 @@ static bool can_be_inline(const struct cache *cache, const binding_list *binding
 		*closes |= binding->returning;
 		opens |= !binding->returning && routine->opens.size;
 	}
-	return bytes <= MOST_BYTES && !(opens && *closes) && cache->options.stamps;
-}
-
-static void set_probing(struct emitter *emitter, bool probing)
-{
-	emitter->now.state = (emitter->now.state & ~STATE_PROBING) | (probing ? STATE_PROBING : 0);
-	emit_mark(emitter, MARK_OUTSIDE, 0);
+	return bytes <= MOST_BYTES && !(opens && *closes) && cache->options.has_tsc;
 }
 
 static void emit_way_back(struct emitter *emitter)
 {
 	put(emitter, piece_restore);
-	set_probing(emitter, false);
+	emit_unfinished(emitter, false);
 	emit_restore_flags(emitter);
 	emit_restore(emitter);
 }
 
-uint8_t *probe_emit(struct emitter *emitter)
+/* A fragment may only start at a point. */
+size_t inline_limit_path(const struct cache *cache, const struct plan *plan)
 {
+	const struct points *points = space_layers(cache->space)->points;
+	size_t count = 1;
+	while (count < plan->count && !points_at(points, plan->operations[count].insn.address))
+		count++;
+	return count;
+}
+
+void inline_emit_entry(struct emitter *emitter)
+{
+	struct fragment *fragment = &emitter->draft.fragment;
 	const binding_list *bindings =
-		points_at(emitter->cache->space_paths->points, emitter->fragment.start);
+		points_at(space_layers(emitter->cache->space)->points, fragment->start);
+	if (!bindings)
+		return;
+	/* A way in past the probe would also pass any tests before it. */
+	bool follows_tests = emit_position(emitter) != fragment->entry;
 	struct probe_assembler self = {emitter};
 	emit_spill(emitter, REGISTER_RCX);
 	emit_save_flags(emitter);
 	put(emitter, piece_save);
-	set_probing(emitter, true);
+	emit_unfinished(emitter, true);
 	struct mark probing = emitter->now;
 	put(emitter, piece_start);
 	uint8_t *on_doubt = put_with_label(emitter, piece_on_doubt);
@@ -374,11 +381,11 @@ uint8_t *probe_emit(struct emitter *emitter)
 	emit_point_here(emitter, on_doubt);
 	put(emitter, piece_ask);
 	emit_way_back(emitter);
-	uint8_t *to_stub = emit_jump(emitter, CONDITION_ALWAYS, true);
+	emit_ask(emitter, EXIT_CLIENT);
 
 	emitter->now = probing;
-	set_probing(emitter, true);
-	self.check = here(emitter);
+	emit_unfinished(emitter, true);
+	self.check = emit_here(emitter);
 	put(emitter, piece_check);
 	emit_point_here(emitter, to_routines);
 	bool closes = false, fits = can_be_inline(emitter->cache, bindings, &closes);
@@ -393,8 +400,10 @@ uint8_t *probe_emit(struct emitter *emitter)
 										 binding->routine);
 	}
 	put(emitter, piece_commit);
-	emitter->fragment.committed = emit_position(emitter);
+	union probed_fragment places = {.committed = emit_position(emitter)};
 	emit_way_back(emitter);
-	emitter->fragment.past_probe = emit_position(emitter);
-	return to_stub;
+	places.past_probe = follows_tests ? 0 : emit_position(emitter);
+	fragment->client_words[emitter->client] = places.word;
+	/* A trace could take a probed call through its return before that has become a point. */
+	fragment->final = true;
 }

@@ -1,4 +1,4 @@
-/* A seat's workspace: the memory that inline probes use, as numbers that probe_pieces.S can use
+/* A slot's workspace: the memory that inline probes use, as numbers that inline_pieces.S can use
  * too.
  *
  * A point's code goes at the start of a fragment, before its path is logged. It saves the registers
@@ -30,6 +30,6 @@
 #define FRAME_KEY 8
 #define FRAME_FIRST_SLOT 16
 
-/* REGION_KEYS has the keys of frames whose return addresses are points, as an open hash table. */
+/* REGION_CLIENT has the keys of frames whose return addresses are points, as an open hash table. */
 #define KEY_BITS 15
 #define KEY_MULTIPLIER 0x9e3779b97f4a7c15

@@ -1,4 +1,4 @@
-/* The pieces that probe_emit.c copies to make a point's code. See probe_layout.h.
+/* The pieces that inline_emit.c copies to make a point's code. See inline_layout.h.
  *
  *	rbx  the workspace		rax  the top of the expression's stack; the rest is at rsp
  *	rdi  the end of the hits	rsi  the start of the hit being made
@@ -26,7 +26,7 @@ piece_\name:
 
 	.section .rodata
 
-/* rcx and rax are in the ring, and the flags in ax. */
+/* Saves the registers in the workspace. rcx and rax are spilled already, and the flags are in ax. */
 PIECE save
 	mov	%gs:CONTEXT_WORKSPACE, %rcx
 	mov	%eax, WORK_FLAGS(%rcx)
@@ -70,7 +70,7 @@ PIECE restore
 
 PIECE on_doubt
 	mov	%rcx, WORK_ON_DOUBT(%rbx)
-/* It starts an expression, with rcx as where to go if that faults. */
+/* This piece starts an expression, with rcx as where to go if that faults. */
 PIECE on_fault
 	mov	%rcx, WORK_ON_FAULT(%rbx)
 	lea	WORK_STACK(%rbx), %rsp
@@ -122,7 +122,7 @@ PIECE keep_null
 	movabs	$1 << 33, %rax
 	mov	%rax, (%rdi)
 	add	$8, %rdi
-/* These two copy up to edx bytes from rax, just after a check, and leave their head in r9. */
+/* copy_string and copy_bytes copy up to edx bytes from rax, just after a check, and leave their head in r9. */
 PIECE copy_string
 	mov	8(%rcx), %r10
 	sub	%rax, %r10
@@ -145,8 +145,8 @@ PIECE copy_bytes
 	inc	%r9d
 	cmp	%edx, %r9d
 	jb	1b
-/* From a span in rax and a limit in edx: its address, its head in r9, and in edx and r10 the size
- * to copy, which sets the flags. */
+/* Takes a span in rax and a limit in edx. Leaves the span's address in rax, its head in r9, and the
+ * size to copy in edx and r10, with the flags set by that size. */
 PIECE open_span
 	mov	%rax, %r10
 	shr	$48, %r10
@@ -198,14 +198,14 @@ PIECE begin_frame
 	imul	%rdx, %rcx
 	shr	$64 - KEY_BITS, %rcx
 	mov	%gs:CONTEXT_CONTROL, %r9
-1:	mov	REGION_KEYS - REGION_CONTROL(%r9, %rcx, 8), %r10
+1:	mov	REGION_CLIENT - REGION_CONTROL(%r9, %rcx, 8), %r10
 	test	%r10, %r10
 	DOUBT_IF z
 	inc	%ecx
 	and	$(1 << KEY_BITS) - 1, %ecx
 	cmp	%rdx, %r10
 	jne	1b
-/* These two go on from there. A frame may lie below the top one, or with it after a tail call. */
+/* test_opening and test_opening_once follow begin_frame. A frame may lie below the top one, or with it after a tail call. */
 PIECE test_opening
 	cmp	%rax, (%r8)
 	ja	1f

@@ -1,7 +1,6 @@
 #include "server/probe/points/points.h"
 
-#include "server/record/recorder.h"
-#include "server/record/space_paths.h"
+#include "server/probe/points/inline.h"
 
 static binding_list *list_in(const struct map_slot *slot)
 {
@@ -11,13 +10,13 @@ static binding_list *list_in(const struct map_slot *slot)
 static void lock(const struct points *points)
 {
 	if (points->inlined)
-		pthread_mutex_lock(&space_paths_of(points->space)->lock);
+		pthread_mutex_lock(translator_lock(points->space));
 }
 
 static void unlock(const struct points *points)
 {
 	if (points->inlined)
-		pthread_mutex_unlock(&space_paths_of(points->space)->lock);
+		pthread_mutex_unlock(translator_lock(points->space));
 }
 
 void points_init(struct points *points, struct space *space, bool inlined,
@@ -34,7 +33,7 @@ void points_init(struct points *points, struct space *space, bool inlined,
 	}
 	lock(points);
 	if (inlined)
-		space_paths_of(space)->points = points;
+		space_layers(space)->points = points;
 	unlock(points);
 }
 
@@ -49,7 +48,7 @@ void points_deinit(struct points *points)
 {
 	lock(points);
 	if (points->inlined)
-		space_paths_of(points->space)->points = NULL;
+		space_layers(points->space)->points = NULL;
 	unlock(points);
 	for (size_t i = 0; i < points->lists.capacity; i++)
 		destroy_list(list_in(&points->lists.slots[i]));
@@ -69,7 +68,7 @@ bool points_have(const struct points *points, address_t address, struct probe_bi
 void points_refresh(const struct points *points, struct process *process, address_t address)
 {
 	if (points->inlined)
-		soft_recorder.observer.memory_written(points->space, range_sized(address, 1));
+		translator_invalidate(points->space, range_sized(address, 1));
 	else if (points_at(points, address))
 		error_report(process_insert_breakpoint(process, OWNER_PROBES, BREAKPOINT_SOFTWARE,
 						       address, 1));
@@ -126,6 +125,8 @@ struct probe_thread *probe_thread_of(struct thread *thread)
 
 void probe_thread_attach(struct probe_thread *probed, struct thread *thread, struct points *points)
 {
+	if (points->inlined)
+		inline_install(process_tracer(thread_process(thread)));
 	probed->thread = thread;
 	probed->points = points;
 	probed->stack = thread_registers(thread)->rsp;
@@ -141,9 +142,4 @@ void probe_thread_detach(struct probe_thread *probed)
 	vector_deinit(&probed->keys);
 	buffer_deinit(&probed->gathered);
 	probed->done = (struct arrival){0};
-}
-
-void probe_thread_drain(struct probe_thread *probed)
-{
-	recording_drain_hits(probed->thread);
 }

@@ -1,34 +1,38 @@
-/* The probed addresses of one address space, and each thread's state between hits. This is all that
- * a recorder sees of probes.
+/* The probed addresses of one address space, which are its points, and each thread's state between
+ * hits.
  *
- * `soft` runs routines inline, and reports an EVENT_BREAKPOINT when they need the stub. Under the
- * other recorders each point is a real breakpoint. Either way, the stub then runs the whole point
- * itself. */
+ * Under a recorder that translates, routines run as inline code, and a thread reports an
+ * EVENT_BREAKPOINT only when they need the stub. Under the other recorders each point is a real
+ * breakpoint. Either way, the stub then runs the whole point itself. */
 #pragma once
 
 #include "base/map.h"
 #include "server/probe/compile/routine.h"
 #include "server/process/driver.h"
 
+/* A routine at one point. */
 struct probe_binding {
 	const struct routine *routine;
-	uint64_t bias;
+	uint64_t bias;  /* what the routine's file is loaded at, above its own addresses */
 	bool returning; /* calls that the routine opened return here */
 };
 
 typedef VECTOR(struct probe_binding) binding_list;
 
-/* Only the tracer's thread changes it, and with the atlas locked if it is `inlined`. */
+/* Only the tracer's thread changes the points, and holds the translator's lock if they are
+ * `inlined`. */
 struct points {
 	struct space *space;
 	bool inlined;
 	struct map lists; /* an address, to its binding_list */
 
-	/* About the recorder's table of keys whose return addresses are points. */
+	/* These two describe the table of frame keys that inline code reads; see inline_layout.h.
+	 */
 	size_t keys_published;
 	bool keys_are_stale;
 };
 
+/* One arrival of a thread at a point. */
 struct arrival {
 	address_t pc;
 	address_t sp;
@@ -40,20 +44,20 @@ struct probe_thread {
 	struct points *points;
 	/* Takes hits that inline code has made. The program can have overwritten them. */
 	void (*take)(struct probe_thread *probed, const uint8_t *hits, size_t size);
-	struct buffer gathered;   /* on their way to that; it needs the atlas's lock */
-	_Atomic bool wants_drain; /* they are many */
+	struct buffer gathered;   /* hits that wait for `take`, under the translator's lock */
+	_Atomic bool wants_drain; /* many hits wait */
 
-	/* Comes, on the translator's thread, as that answers the thread. May be NULL. */
+	/* The translator's thread calls this as it answers the thread. It may be NULL. */
 	void (*served)(struct probe_thread *probed);
-	struct range own_code; /* in which the thread waits for that */
+	struct range own_code; /* the code in which the thread waits for an answer */
 
 	VECTOR(struct frame) frames; /* the lowest on the stack is last */
-	address_t stack;             /* somewhere in the thread's own */
+	address_t stack;             /* an address in the thread's own stack */
 
 	/* The routines at `done.pc` have run, and its instruction has not yet. */
 	struct arrival done;
 	uint64_t waiting_since; /* the time at which the stub was given the point, or 0 */
-	VECTOR(struct arrival) interrupted; /* the same, when signal handlers began */
+	VECTOR(struct arrival) interrupted; /* what `done` was when signal handlers began */
 
 	/* What the stub's last run of a point found out, for inline code to know next time. */
 	VECTOR(address_t) readable;
@@ -74,7 +78,7 @@ void points_add(struct points *points, struct process *process, address_t addres
 		struct probe_binding binding);
 /* Drops all that has to do with code that has been unmapped. */
 void points_forget(struct points *points, struct process *process, struct range code);
-/* Has the recorder look again at a point whose routines have changed. */
+/* Brings a point's breakpoint or inline code up to date, after its routines have changed. */
 void points_refresh(const struct points *points, struct process *process, address_t address);
 
 /* NULL for a thread without probes. */

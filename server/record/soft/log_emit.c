@@ -1,0 +1,126 @@
+/* The code by which a fragment logs its path, how it left the path, and the time. */
+#include "server/record/soft/log_client.h"
+
+/* Whether an instruction is quick, as in struct insn_info. `framed` says that the path has copied
+ * rsp to rbp. Failing that, rbp is taken for a frame pointer if the operand lies below it, since
+ * the fields of a structure lie above a pointer to it. */
+static bool is_quick(const struct operation *operation, bool *framed)
+{
+	static const uint8_t set_frame[] = {0x48, 0x89, 0xe5}; /* mov rbp, rsp */
+	const struct insn_info *info = &operation->info;
+	*framed |= memcmp(operation->code, set_frame, sizeof(set_frame)) == 0;
+	if (!info->through_rbp || *framed)
+		return info->quick;
+	size_t width = operation->code[info->modrm_at] >> 6 == 1 ? 1 : 4;
+	return info->quick && operation->code[info->head + width - 1] & 0x80;
+}
+
+/* Reading the clock costs more than a small function does. So a trace goes on through calls and
+ * returns for as long as only quick instructions follow the first, and they share one time. A time
+ * belongs to its path's last instruction, so the trace ends at the last of them. */
+size_t log_limit_path(const struct cache *cache, const struct plan *plan)
+{
+	size_t first = 0, last = 0; /* counts of operations, up to and with a call or a return */
+	bool framed = false;
+	for (size_t count = 1; plan->kind == PLAN_TRACE && count <= plan->count; count++) {
+		const struct operation *operation = &plan->operations[count - 1];
+		bool quick = is_quick(operation, &framed);
+		if (operation_is_call_or_return(operation))
+			last = count;
+		if (first && (!quick || count - first >= BLOCK_LOG_UNTIMED_REACH))
+			break;
+		first = first ? first : last;
+	}
+	return last && log_times_calls(cache) ? last : plan->count;
+}
+
+/* Appends a TIME record. One for a system call has all 64 bits, which the translator has just read.
+ * Each word takes 24 bits of the time, by overlapping stores, and its tag is then written over the
+ * rest. */
+static void emit_time(struct emitter *emitter, bool for_syscall)
+{
+	const uint8_t head = record_head(RECORD_TIME) >> 24, more = RECORD_MORE >> 24;
+	emit_use_ring_pointer(emitter);
+	emit_spill(emitter, REGISTER_RDX);
+	emit_spill_rax(emitter);
+	if (for_syscall) {
+		/* mov eax, gs:[STAMP] ; mov edx, gs:[STAMP+4] */
+		EMIT(emitter, 0x65, LOAD, 0x04, 0x25, CONTEXT_STAMP, 0, 0, 0);
+		EMIT(emitter, 0x65, LOAD, 0x14, 0x25, CONTEXT_STAMP + 4, 0, 0, 0);
+		/* mov [r11+6], edx ; mov word [r11+10], MORE << 8 */
+		EMIT(emitter, 0x41, STORE, 0x53, 6, 0x66, 0x41, 0xc7, 0x43, 10, 0, more);
+	} else {
+		EMIT(emitter, 0x0f, 0x31); /* rdtsc */
+	}
+	/* mov [r11+1], eax ; mov [r11], eax ; mov [r11+5], dx */
+	EMIT(emitter, 0x41, STORE, 0x43, 1, 0x41, STORE, 0x03, 0x66, 0x41, STORE, 0x53, 5);
+	/* mov byte [r11+3], HEAD ; mov byte [r11+7], MORE */
+	EMIT(emitter, 0x41, 0xc6, 0x43, 3, head, 0x41, 0xc6, 0x43, 7, more);
+	emit_restore(emitter);
+	emit_restore_rax(emitter);
+	emit_advance(emitter, (for_syscall ? 3 : 2) * sizeof(uint32_t));
+}
+
+void log_emit_entry(struct emitter *emitter)
+{
+	struct fragment *fragment = &emitter->draft.fragment;
+	struct space_paths *paths = space_paths_of(emitter->cache->space);
+	WITH_LOCKED(&paths->lock);
+	fragment->tag = path_table_add(&paths->table, &emitter->plan->path);
+	emitter->cache->wants_flush |= space_paths_wants_sweep(paths);
+	emit_append(emitter, block_log_enter_word(fragment->tag, fragment->indirect));
+}
+
+void log_emit_instruction(struct emitter *emitter, const struct operation *operation)
+{
+	if (operation->insn.class == INSN_SYSCALL && emitter->cache->options.has_tsc)
+		emit_time(emitter, true);
+	else if (operation_is_call_or_return(operation) && !operation->followed &&
+		 log_times_calls(emitter->cache))
+		emit_time(emitter, false);
+}
+
+/* Whether a thread that leaves the path early, at `offset`, has passed a call or a return, which
+ * would otherwise go without a time. */
+static bool owes_time(const struct plan *plan, uint16_t offset)
+{
+	for (size_t i = 0; offset < plan->path.size && plan->operations[i].offset < offset; i++)
+		if (operation_is_call_or_return(&plan->operations[i]))
+			return true;
+	return false;
+}
+
+/* A reader takes the first way out that leads to the next path, so a later one must log a LEAVE. */
+static bool needs_leave(const struct draft *draft, const struct fragment_exit *exit)
+{
+	for (const struct fragment_exit *other = draft->exits; other < exit; other++)
+		if (other->kind == EXIT_BRANCH && other->target == exit->target)
+			return true;
+	return false;
+}
+
+/* The words are written first and then appended by one instruction, so that a stop finds all or
+ *none. mov dword [r11+N], WORD ... */
+static void emit_abort_record(struct emitter *emitter)
+{
+	uint32_t words[1 + RECORD_WORDS] = {block_log_leave_word(0)};
+	record_encode((struct record){.type = RECORD_ABORT, .value = emitter->plan->path.start},
+		      words + 1);
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
+		EMIT(emitter, 0x41, 0xc7, 0x43, i * sizeof(*words));
+		emit_number(emitter, words[i], sizeof(*words));
+	}
+	emit_advance(emitter, sizeof(words));
+}
+
+void log_emit_exit(struct emitter *emitter, struct way_out *way)
+{
+	if (log_times_calls(emitter->cache) && owes_time(emitter->plan, way->offset))
+		emit_time(emitter, false);
+	if (way->kind == WAY_ABORT)
+		emit_abort_record(emitter);
+	else if (way->kind == WAY_MISSED_GUESS)
+		way->word = block_log_leave_word(way->offset);
+	else if (needs_leave(&emitter->draft, way->exit))
+		emit_append(emitter, block_log_leave_word(way->offset));
+}

@@ -1,0 +1,94 @@
+/* What a client of the translator provides: a table of hooks, any of which may be NULL.
+ *
+ * A client adds code with the functions of emit.h. That code may append words to the thread's ring,
+ * use the client's word in the thread's context, and ask for the stub. A thread can be stopped at
+ * any instruction, so code whose effects must happen exactly once calls emit_unfinished, and the
+ * client's `left` hook then takes them back. Instructions that are stepped natively run no code of
+ * any client, which hears of them as an observer of the tracer.
+ *
+ * Clients nest. Hooks that come before the program's code runs are called for the newest client
+ * first, and `left` for the oldest first. Hooks that are given a cache, an emitter or a plan are
+ * called with the space's lock held, on the tracer's thread or on the translator's. */
+#pragma once
+
+#include "server/translate/emit.h"
+#include "server/translate/native.h"
+#include "server/translate/syscalls.h"
+
+/* A place where a thread leaves a fragment's path for another. */
+struct way_out {
+	enum {
+		WAY_BRANCH,       /* the program stands at `exit`'s target */
+		WAY_MISSED_GUESS, /* an indirect branch inside a trace is about to go elsewhere */
+		WAY_ABORT, /* the kernel has aborted a restartable sequence before the path ran */
+	} kind;
+	uint16_t offset; /* the bytes of the path that run on this way */
+	const struct fragment_exit *exit;
+	uint32_t word; /* for a missed guess, the hook may set a word to append after the branch */
+};
+
+struct client {
+	/* The ring never wraps: `take_output` empties it when it is half full. */
+	bool drains_ring;
+	/* Each slot gets a workspace, and the client may use REGION_CLIENT. One client at most. */
+	bool needs_workspace;
+	/* `serve` is told of brk, which the translator itself has no need to see. */
+	bool watches_brk;
+	/* Unless this is 0, a thread that has waited for the stub appends it to its ring, with the
+	 * time that it waited in the low bits; see WAIT_SHIFT. */
+	uint32_t wait_word;
+
+	/* Returns how many of the planned operations the path may keep, which is at least one. */
+	size_t (*limit_path)(const struct cache *cache, const struct plan *plan);
+	/* Emits code that runs each time that a thread enters the fragment, before its path. */
+	void (*emit_entry)(struct emitter *emitter);
+	/* May emit code that runs before an instruction, starting with emit_before_operation. */
+	void (*emit_instruction)(struct emitter *emitter, const struct operation *operation);
+	void (*emit_exit)(struct emitter *emitter, struct way_out *way);
+
+	/* The cache is new or has been flushed, and so is empty; or else it is a copy of
+	 * `parent`'s, in a forked child. No thread of the space is running. */
+	void (*cache_started)(struct cache *cache, const struct cache *parent);
+	/* A stopped thread is about to enter a fragment. The hook may move `way_in`, which counts
+	 * from the fragment's start. It returns false if the thread must take a native step
+	 * instead. */
+	bool (*entering)(struct cache *cache, struct thread_slot *slot,
+			 const struct fragment *fragment, uint16_t *way_in);
+	/* A thread has stopped, and has the program's own registers again. */
+	void (*left)(struct cache *cache, struct thread_slot *slot, struct native_stop *stop);
+	/* The translator is about to answer a thread that waits. `asked` says that the client's own
+	 * code asked, and the thread will then enter its fragment again. `call` is a system call
+	 * that the thread will make, or NULL. The hook returns false to have the thread stopped
+	 * instead. */
+	bool (*serve)(struct cache *cache, struct thread_slot *slot, bool asked,
+		      const struct syscall *call);
+	/* Takes the words in a running thread's ring; see `drains_ring`. */
+	void (*take_output)(struct cache *cache, struct thread *thread, struct ring_span span);
+	/* Returns the `tag` of the fragment that a word in the ring names, or 0. The translator
+	 * finds hot code by sampling the rings, so it builds traces only if some client has this
+	 * hook. */
+	uint32_t (*tag_of)(uint32_t word);
+
+	/* These two are called on the tracer's thread, and need not have the lock. */
+
+	/* As in struct driver. */
+	bool (*will_step)(struct thread *thread, const struct step *step);
+	/* The thread has run, or will run, in a way that no client can follow. */
+	void (*lost)(struct thread *thread);
+};
+
+/* Runs a statement with `each` set to each client that has a hook, newest first. `index` is the
+ * client's place in the list. */
+#define clients_each(index, each, clients, hook)                                                   \
+	for (size_t index = (clients)->count; index-- > 0;)                                        \
+		for (const struct client *each = (clients)->items[index]; each && each->hook;      \
+		     each = NULL)
+
+/* Which of the words for clients, in fragments, slots and contexts, is this client's. */
+static inline size_t client_index(const struct cache *cache, const struct client *client)
+{
+	size_t index = 0;
+	while (cache->clients->items[index] != client)
+		index++;
+	return index;
+}

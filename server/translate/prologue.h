@@ -1,0 +1,7 @@
+/* The translator's own code at the start of a fragment, which runs before any client's. */
+#pragma once
+
+#include "server/translate/emit.h"
+
+/* Emits the fragment's entries, and the tests that decide whether a thread may run its path. */
+void prologue_emit(struct emitter *emitter);

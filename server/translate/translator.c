@@ -1,0 +1,209 @@
+/* The translator as the tracer's driver and observer: it follows threads and address spaces as they
+ * come and go, and decides which of them run translated. */
+#include "server/translate/translator.h"
+
+#include <assert.h>
+#include <cpuid.h>
+
+#include "server/translate/enter_leave.h"
+#include "server/translate/stepped_syscalls.h"
+#include "server/translate/translated_space.h"
+
+struct error *translator_check(void)
+{
+	unsigned a, b, c, d;
+	if (!__get_cpuid(0x80000001, &a, &b, &c, &d) || !(c & bit_LAHF_LM))
+		return error_new("this CPU lacks lahf and sahf in 64-bit mode");
+	return NULL;
+}
+
+static bool any_thread_wanted(const struct space *space, const struct process *except)
+{
+	for (struct thread *thread = NULL; (thread = space_next_thread(space, thread));)
+		if (translated_thread_of(thread)->wanted_ring && thread_process(thread) != except)
+			return true;
+	return false;
+}
+
+static void drive_all(struct translated_space *translated, bool driven)
+{
+	space_pause(translated->space);
+	translated->driving = driven;
+	for (struct thread *thread = NULL;
+	     (thread = space_next_thread(translated->space, thread));) {
+		thread_set_driven(thread, driven);
+		translated_thread_reset(thread);
+		if (driven)
+			translated_thread_of(thread)->filters = seccomp_discover(thread);
+	}
+}
+
+bool translator_start(struct thread *thread, uint64_t ring_bytes)
+{
+	struct translated_space *translated = translated_space_of_thread(thread);
+	translated_thread_of(thread)->wanted_ring = ring_bytes;
+	if (translated->given_up)
+		return false;
+	if (ring_bytes > translated->ring_bytes) { /* Translated code has the size built in. */
+		translated->ring_bytes = ring_bytes;
+		translated_space_close(translated);
+	}
+	if (!translated->driving && thread_is_live(thread))
+		drive_all(translated, true);
+	return true;
+}
+
+void translator_stop(struct thread *thread)
+{
+	if (!thread_is_live(thread)) /* When a process ends, there is nothing to tidy in it. */
+		return;
+	struct translated_space *translated = translated_space_of_thread(thread);
+	translated_thread_of(thread)->wanted_ring = 0;
+	if (any_thread_wanted(translated->space, NULL))
+		return;
+	translated_space_close(translated);
+	drive_all(translated, false);
+	translated->given_up = false;
+}
+
+pthread_mutex_t *translator_lock(struct space *space)
+{
+	return &translated_space_of(space)->lock;
+}
+
+struct cache *translator_cache(struct space *space)
+{
+	struct translated_space *translated = translated_space_of(space);
+	return translated->worker ? &translated->cache : NULL;
+}
+
+struct thread_slot *translator_running_slot(struct thread *thread)
+{
+	if (!thread_is_live(thread) || !translated_thread_of(thread)->inside)
+		return NULL;
+	return &translated_space_of_thread(thread)
+			->cache.region.slots.items[translated_thread_of(thread)->slot];
+}
+
+void translator_invalidate(struct space *space, struct range range)
+{
+	struct translated_space *translated = translated_space_of(space);
+	WITH_LOCKED(&translated->lock);
+	if (translated->worker)
+		cache_invalidate(&translated->cache, range);
+}
+
+static bool owns(struct space *space, struct range range)
+{
+	const struct translated_space *translated = translated_space_of(space);
+	return translated->worker && region_overlaps(&translated->cache.region, range);
+}
+
+static void thread_created(struct thread *parent, struct thread *child)
+{
+	struct translated_space *elder = translated_space_of_thread(parent);
+	struct translated_space *translated = translated_space_of_thread(child);
+	const struct translated_thread *inherited = translated_thread_of(parent);
+	if (!elder->driving || elder->given_up || (translated != elder && !inherited->wanted_ring))
+		return;
+	translated_thread_of(child)->wanted_ring = inherited->wanted_ring;
+	translated_thread_of(child)->filters = seccomp_share(inherited->filters);
+	thread_set_driven(child, true);
+	translated->driving = true;
+	if (translated != elder)
+		translated_space_inherit(child, elder);
+}
+
+/* The old space outlives the exec if the thread is the child of a vfork. */
+static void executed(struct thread *thread)
+{
+	struct translated_thread *state = translated_thread_of(thread);
+	struct translated_space *translated = translated_space_of_thread(thread);
+	bool watched = state->call_space;
+	if (watched) {
+		translated->no_tsc = state->call_space->no_tsc;
+		translated_space_release_slot(state->call_space, thread);
+	}
+	state->call_space = NULL;
+	translated->driving = state->wanted_ring;
+	translated->ring_bytes = MAX(translated->ring_bytes, state->wanted_ring);
+	thread_set_driven(thread, translated->driving);
+	if (translated->driving && !watched) {
+		seccomp_release(state->filters);
+		state->filters = seccomp_discover(thread);
+	}
+}
+
+static void thread_gone(struct thread *thread)
+{
+	translated_space_release_slot(translated_space_of_thread(thread), thread);
+	translated_thread_reset(thread);
+	free(thread_layers(thread)->translated);
+	thread_layers(thread)->translated = NULL;
+}
+
+/* Another process that shares the memory may end before it could tidy up, so only the child of a
+ * vfork leaves the cache in place. Any thread that stays translated opens a new one. */
+static void releasing(struct process *process)
+{
+	if (!process_borrows_memory(process) || !any_thread_wanted(process_space(process), process))
+		translated_space_close(translated_space_of(process_space(process)));
+}
+
+/* No fragment covers a breakpoint, so nothing is dropped when GDB takes all of its breakpoints out
+ * at each stop and puts them back. */
+static void breakpoint_changed(struct space *space, address_t address)
+{
+	struct translated_space *translated = translated_space_of(space);
+	{
+		WITH_LOCKED(&translated->lock);
+		if (space_breaks_at(space, address))
+			map_put(&translated->breaks, address, true);
+		else
+			map_remove(&translated->breaks, address);
+	}
+	translator_invalidate(space, range_sized(address, 1));
+}
+
+static bool will_step(struct thread *thread, const struct step *step)
+{
+	clients_each(i, client, clients_of(thread), will_step)
+		if (!client->will_step(thread, step))
+			return false;
+	return stepped_syscall_will_step(thread, step);
+}
+
+struct translator *translator_create(struct tracer *tracer)
+{
+	static const struct driver driver = {cache_enter, cache_leave, will_step, owns};
+	static const struct observer observer = {
+		.thread_created = thread_created,
+		.executed = executed,
+		.thread_gone = thread_gone,
+		.releasing = releasing,
+		.space_gone = translated_space_destroy,
+		.memory_written = translator_invalidate,
+		.breakpoint_changed = breakpoint_changed,
+		.returned = stepped_syscall_returned,
+	};
+	tracer_set_driver(tracer, &driver);
+	tracer_observe(tracer, &observer);
+	return tracer_layers(tracer)->translator = xcalloc(1, sizeof(struct translator));
+}
+
+void translator_destroy(struct translator *translator)
+{
+	free(translator);
+}
+
+void translator_add_client(struct tracer *tracer, const struct client *client)
+{
+	struct client_list *clients = &tracer_layers(tracer)->translator->clients;
+	for (size_t i = 0; i < clients->count; i++)
+		if (clients->items[i] == client)
+			return;
+	assert(clients->count < MAX_CLIENTS);
+	for (struct process *process = NULL; (process = tracer_next_process(tracer, process));)
+		translated_space_close(translated_space_of(process_space(process)));
+	clients->items[clients->count++] = client;
+}

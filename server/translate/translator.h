@@ -1,0 +1,40 @@
+/* The binary translator: it runs a tracer's threads from a cache of translated code, to which its
+ * clients (client.h) add code of their own. With no client, the program just behaves as it does
+ * alone. docs/architecture.md describes the design.
+ *
+ * While any thread of an address space is to be translated, all of them run translated, since
+ * otherwise one could unmap or change code unseen. Call these functions on the tracer's thread. */
+#pragma once
+
+#include "base/lock.h"
+#include "server/translate/client.h"
+
+/* Returns NULL if the translator works on this CPU, and otherwise why it does not. */
+struct error *translator_check(void) MUST_CHECK;
+
+/* The translator becomes the tracer's driver, and one of its observers. Destroy the tracer first.
+ */
+struct translator *translator_create(struct tracer *tracer);
+void translator_destroy(struct translator *translator);
+
+/* Adds a client unless it is there already, and closes any cache that was made without it.
+ * The table must outlive the translator. */
+void translator_add_client(struct tracer *tracer, const struct client *client);
+
+/* Has a paused thread, and the threads and processes that it creates, run translated with a ring of
+ * at least `ring_bytes`, which is a power of two. Returns false if the translator has given up on
+ * the thread's address space. This may pause the other threads. */
+bool translator_start(struct thread *thread, uint64_t ring_bytes);
+/* Undoes translator_start. With the last such thread of a space, the cache leaves the program. */
+void translator_stop(struct thread *thread);
+
+/* Drops the fragments that have code from a range, so that clients are asked about it again. */
+void translator_invalidate(struct space *space, struct range range);
+
+/* The lock under which the hooks of clients run for this space. Never pause a thread while holding
+ * it. */
+pthread_mutex_t *translator_lock(struct space *space);
+/* Returns a space's cache, or NULL while it has none open. */
+struct cache *translator_cache(struct space *space);
+/* Returns the slot of a thread that is running in its cache, or NULL. */
+struct thread_slot *translator_running_slot(struct thread *thread);
