@@ -10,7 +10,7 @@
 #define MAX_STRING (1 << 20)
 
 /* Like the reader's, a failure is sticky: the loop checks once after each operation. */
-struct machine {
+struct agent_machine {
 	const struct agent_host *host;
 	struct reader code;
 	struct error *error;
@@ -28,12 +28,12 @@ void agent_read(struct reader *fields, struct buffer *code)
 		reader_fail(fields, "an expression is shorter than its length");
 }
 
-static void fail(struct machine *machine, const char *cause)
+static void fail(struct agent_machine *machine, const char *cause)
 {
 	reader_fail(&machine->code, cause);
 }
 
-static void push(struct machine *machine, uint64_t value)
+static void push(struct agent_machine *machine, uint64_t value)
 {
 	if (machine->depth < AGENT_MAX_STACK)
 		machine->stack[machine->depth++] = value;
@@ -42,7 +42,7 @@ static void push(struct machine *machine, uint64_t value)
 }
 
 /* The value `index` places below the top. */
-static uint64_t pick(struct machine *machine, size_t index)
+static uint64_t pick(struct agent_machine *machine, size_t index)
 {
 	if (index < machine->depth)
 		return machine->stack[machine->depth - 1 - index];
@@ -50,7 +50,7 @@ static uint64_t pick(struct machine *machine, size_t index)
 	return 0;
 }
 
-static uint64_t pop(struct machine *machine)
+static uint64_t pop(struct agent_machine *machine)
 {
 	uint64_t value = pick(machine, 0);
 	machine->depth -= machine->depth > 0;
@@ -58,12 +58,12 @@ static uint64_t pop(struct machine *machine)
 }
 
 /* Operands are big-endian. */
-static uint64_t operand(struct machine *machine, size_t size)
+static uint64_t operand(struct agent_machine *machine, size_t size)
 {
 	return __builtin_bswap64(reader_number(&machine->code, size)) >> (64 - 8 * size);
 }
 
-static uint64_t divide(struct machine *machine, enum opcode opcode, uint64_t a, uint64_t b)
+static uint64_t divide(struct agent_machine *machine, enum opcode opcode, uint64_t a, uint64_t b)
 {
 	if (b == 0) {
 		fail(machine, "divide by zero");
@@ -76,7 +76,7 @@ static uint64_t divide(struct machine *machine, enum opcode opcode, uint64_t a, 
 	return opcode == OP_DIV_SIGNED ? (int64_t)a / (int64_t)b : (int64_t)a % (int64_t)b;
 }
 
-static uint64_t combine(struct machine *machine, enum opcode opcode, uint64_t a, uint64_t b)
+static uint64_t combine(struct agent_machine *machine, enum opcode opcode, uint64_t a, uint64_t b)
 {
 	switch (opcode) {
 	case OP_ADD:
@@ -108,20 +108,20 @@ static uint64_t combine(struct machine *machine, enum opcode opcode, uint64_t a,
 	}
 }
 
-static void run_binary(struct machine *machine, enum opcode opcode)
+static void run_binary(struct agent_machine *machine, enum opcode opcode)
 {
 	uint64_t b = pop(machine);
 	uint64_t a = pop(machine);
 	push(machine, combine(machine, opcode, a, b));
 }
 
-static void run_not(struct machine *machine, enum opcode opcode)
+static void run_not(struct agent_machine *machine, enum opcode opcode)
 {
 	uint64_t value = pop(machine);
 	push(machine, opcode == OP_LOG_NOT ? !value : ~value);
 }
 
-static void run_extend(struct machine *machine, enum opcode opcode)
+static void run_extend(struct agent_machine *machine, enum opcode opcode)
 {
 	uint64_t bits = operand(machine, 1);
 	unsigned spare = 64 - MIN(MAX(bits, 1), 64);
@@ -130,12 +130,12 @@ static void run_extend(struct machine *machine, enum opcode opcode)
 	push(machine, bits ? value : 0);
 }
 
-static void run_constant(struct machine *machine, enum opcode opcode)
+static void run_constant(struct agent_machine *machine, enum opcode opcode)
 {
 	push(machine, operand(machine, (size_t)1 << (opcode - OP_CONST8)));
 }
 
-static void run_shuffle(struct machine *machine, enum opcode opcode)
+static void run_shuffle(struct agent_machine *machine, enum opcode opcode)
 {
 	if (opcode == OP_DUP || opcode == OP_PICK) {
 		push(machine, pick(machine, opcode == OP_PICK ? operand(machine, 1) : 0));
@@ -152,7 +152,7 @@ static void run_shuffle(struct machine *machine, enum opcode opcode)
 	push(machine, second);
 }
 
-static void run_jump(struct machine *machine, enum opcode opcode)
+static void run_jump(struct agent_machine *machine, enum opcode opcode)
 {
 	uint64_t target = operand(machine, 2);
 	if (opcode == OP_IF_GOTO && !pop(machine))
@@ -163,13 +163,13 @@ static void run_jump(struct machine *machine, enum opcode opcode)
 		fail(machine, "a jump leaves the code");
 }
 
-static void run_end(struct machine *machine, enum opcode opcode)
+static void run_end(struct agent_machine *machine, enum opcode opcode)
 {
 	(void)opcode;
 	machine->ended = true;
 }
 
-static void run_load(struct machine *machine, enum opcode opcode)
+static void run_load(struct agent_machine *machine, enum opcode opcode)
 {
 	const struct agent_host *host = machine->host;
 	address_t address = pop(machine);
@@ -181,7 +181,7 @@ static void run_load(struct machine *machine, enum opcode opcode)
 	push(machine, value);
 }
 
-static void run_register(struct machine *machine, enum opcode opcode)
+static void run_register(struct agent_machine *machine, enum opcode opcode)
 {
 	(void)opcode;
 	uint64_t value = 0;
@@ -190,7 +190,7 @@ static void run_register(struct machine *machine, enum opcode opcode)
 	push(machine, value);
 }
 
-static void run_variable(struct machine *machine, enum opcode opcode)
+static void run_variable(struct agent_machine *machine, enum opcode opcode)
 {
 	const struct agent_host *host = machine->host;
 	unsigned number = operand(machine, 2);
@@ -224,7 +224,7 @@ bool agent_read_string(const struct agent_host *host, address_t address, uint64_
 	return false;
 }
 
-static void run_collect(struct machine *machine, enum opcode opcode)
+static void run_collect(struct agent_machine *machine, enum opcode opcode)
 {
 	const struct agent_host *host = machine->host;
 	bool keeps = opcode == OP_TRACE_QUICK || opcode == OP_TRACE16;
@@ -243,7 +243,7 @@ static void run_collect(struct machine *machine, enum opcode opcode)
 }
 
 /* The top two values name a function and a channel. Like gdbserver, we always print ourselves. */
-static void run_printf(struct machine *machine, enum opcode opcode)
+static void run_printf(struct agent_machine *machine, enum opcode opcode)
 {
 	(void)opcode;
 	size_t count = operand(machine, 1);
@@ -263,7 +263,8 @@ static void run_printf(struct machine *machine, enum opcode opcode)
 }
 
 /* GDB defines floating-point operations too, and never sends them. */
-static void (*const operations[UINT8_MAX + 1])(struct machine *machine, enum opcode opcode) = {
+static void (*const operations[UINT8_MAX + 1])(struct agent_machine *machine,
+					       enum opcode opcode) = {
 	[OP_ADD... OP_RSH_UNSIGNED] = run_binary,
 	[OP_BIT_AND... OP_BIT_XOR] = run_binary,
 	[OP_EQUAL... OP_LESS_UNSIGNED] = run_binary,
@@ -287,7 +288,7 @@ static void (*const operations[UINT8_MAX + 1])(struct machine *machine, enum opc
 
 struct error *agent_run(const struct buffer *code, const struct agent_host *host, uint64_t *result)
 {
-	struct machine machine = {host, reader_over(code->data, code->size)};
+	struct agent_machine machine = {host, reader_over(code->data, code->size)};
 	for (int steps = 0; !machine.ended && !machine.error && !machine.code.failure; steps++) {
 		enum opcode opcode = reader_number(&machine.code, 1);
 		if (steps == AGENT_MAX_STEPS + host->extra_steps)

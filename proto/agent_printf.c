@@ -11,7 +11,7 @@
 #define MAX_STRING 65536
 #define MAX_OUTPUT (1 << 20)
 
-struct conversion {
+struct printf_conversion {
 	bool left, plus, space, alternate, zeros;
 	int width;
 	int precision; /* -1 if there is none */
@@ -52,9 +52,9 @@ static bool read_flag(struct reader *format, const char *text, bool *flag)
 	return found;
 }
 
-static struct conversion read_conversion(struct reader *format)
+static struct printf_conversion read_conversion(struct reader *format)
 {
-	struct conversion spec = {.precision = -1, .bits = 32};
+	struct printf_conversion spec = {.precision = -1, .bits = 32};
 	while (read_flag(format, "-", &spec.left) || read_flag(format, "+", &spec.plus) ||
 	       read_flag(format, " ", &spec.space) || read_flag(format, "#", &spec.alternate) ||
 	       read_flag(format, "0", &spec.zeros) || field_accept(format, "'"))
@@ -72,7 +72,8 @@ static struct conversion read_conversion(struct reader *format)
 	return spec;
 }
 
-static void format_integer(const struct conversion *spec, uint64_t value, struct buffer *text)
+static void format_integer(const struct printf_conversion *spec, uint64_t value,
+			   struct buffer *text)
 {
 	int spare = 64 - spec->bits;
 	bool is_signed = spec->letter == 'd' || spec->letter == 'i';
@@ -95,7 +96,8 @@ static void format_integer(const struct conversion *spec, uint64_t value, struct
 		buffer_printf(text, "%.*" PRIu64, digits, value);
 }
 
-static bool convert(const struct agent_host *host, const struct conversion *spec, uint64_t value)
+static bool convert(const struct agent_host *host, const struct printf_conversion *spec,
+		    uint64_t value)
 {
 	CLEANUP(buffer_deinit) struct buffer text = {0};
 	if (spec->letter && strchr("diuxXo", spec->letter))
@@ -132,7 +134,7 @@ struct error *agent_printf(const struct agent_host *host, struct reader format,
 					   byte == '\\' ? read_escape(&format) : byte);
 			continue;
 		}
-		struct conversion spec = read_conversion(&format);
+		struct printf_conversion spec = read_conversion(&format);
 		if (used == count)
 			reader_fail(&format, "too few arguments");
 		else if (!convert(host, &spec, arguments[used++]))

@@ -21,51 +21,51 @@ struct gdb_settings {
 	pid_t pid;
 };
 
-struct meeting {
+struct private_socket {
 	char *folder;
-	char *socket;
+	char *path;
 	int ready; /* the stub writes a byte here when GDB can connect */
 };
 
-static void meeting_deinit(struct meeting *meeting)
+static void private_socket_deinit(struct private_socket *socket)
 {
-	if (meeting->folder)
-		rmdir(meeting->folder);
-	free(meeting->folder);
-	free(meeting->socket);
+	if (socket->folder)
+		rmdir(socket->folder);
+	free(socket->folder);
+	free(socket->path);
 }
 
 /* GDB's `target` takes no quotes, and a socket's path is short. */
-static struct error *meeting_init(struct meeting *meeting)
+static struct error *private_socket_init(struct private_socket *socket)
 {
 	const char *base = temporary_folder();
 	if (base[0] != '/' || strlen(base) > 80 || strpbrk(base, ": \t\n"))
 		base = "/tmp";
-	meeting->folder = xasprintf("%s/trstub-XXXXXX", base);
-	if (!mkdtemp(meeting->folder))
+	socket->folder = xasprintf("%s/trstub-XXXXXX", base);
+	if (!mkdtemp(socket->folder))
 		return error_errno(
 			errno, "cannot make a folder for GDB's socket in %s (set TMPDIR)", base);
-	meeting->socket = xasprintf("%s/socket", meeting->folder);
+	socket->path = xasprintf("%s/socket", socket->folder);
 	return NULL;
 }
 
 static void announce(void *context)
 {
-	struct meeting *meeting = context;
-	write_fully(meeting->ready, "", 1);
-	close(meeting->ready);
+	struct private_socket *socket = context;
+	write_fully(socket->ready, "", 1);
+	close(socket->ready);
 }
 
-static struct error *be_stub(struct gdb_settings *settings, struct meeting *meeting,
-			     struct serve_subject subject)
+static struct error *run_stub(struct gdb_settings *settings, struct private_socket *socket,
+			      struct serve_subject subject)
 {
 	prctl(PR_SET_PDEATHSIG, SIGTERM); /* in case GDB ends without ever connecting */
 	struct server_options *server = &settings->serve.server;
 	server->once = server->quiet = server->shares_terminal = true;
 	server->multi = !subject.saved;
 	settings->serve.live.record = true;
-	AUTO_FREE char *comm = xasprintf("unix:%s", meeting->socket);
-	return serve(&settings->serve, comm, subject, announce, meeting);
+	AUTO_FREE char *comm = xasprintf("unix:%s", socket->path);
+	return serve(&settings->serve, comm, subject, announce, socket);
 }
 
 /* GDB stops recording with each process that ends, and `run` gives no chance to start again. The
@@ -102,17 +102,17 @@ static void add_command(word_list *words, const char *option, const char *comman
 	vector_push(words, xasprintf("%s%s", command, argument));
 }
 
-static void add_live_commands(word_list *words, const struct meeting *meeting)
+static void add_live_commands(word_list *words, const struct private_socket *socket)
 {
 	add_command(words, "-iex", "set sysroot", "");
-	add_command(words, "-ex", "target extended-remote ", meeting->socket);
+	add_command(words, "-ex", "target extended-remote ", socket->path);
 	add_command(words, "-ex", "record btrace", "");
 	add_command(words, "-ex", record_each_run, "");
 }
 
 /* With a sysroot GDB reads files through the stub, which knows where each of them is. GDB starts
  * replay by itself. */
-static void add_saved_commands(word_list *words, const struct meeting *meeting,
+static void add_saved_commands(word_list *words, const struct private_socket *socket,
 			       const struct saved_options *options, struct target *saved)
 {
 	CLEANUP(buffer_deinit) struct buffer folders = {0};
@@ -121,7 +121,7 @@ static void add_saved_commands(word_list *words, const struct meeting *meeting,
 		add_command(words, "-iex", "set sysroot", "");
 	if (folders.size)
 		add_command(words, "-iex", "set solib-search-path ", buffer_text(&folders));
-	add_command(words, "-ex", "target remote ", meeting->socket);
+	add_command(words, "-ex", "target remote ", socket->path);
 	if (saved_target_program(saved))
 		add_command(words, "-se", saved_target_program(saved), "");
 }
@@ -139,7 +139,7 @@ static void add_program(word_list *words, char *const *argv)
 /* The user's own commands come after ours, so they find GDB connected. Given the program's
  * arguments, GDB uses them again for `run`. */
 static struct error *become_gdb(const char *gdb, const struct gdb_settings *settings,
-				const struct meeting *meeting, char *const *options,
+				const struct private_socket *socket, char *const *options,
 				struct serve_subject subject)
 {
 	word_list words = {0};
@@ -148,9 +148,9 @@ static struct error *become_gdb(const char *gdb, const struct gdb_settings *sett
 	if (scripts)
 		add_command(&words, "-iex", "source ", scripts);
 	if (subject.saved)
-		add_saved_commands(&words, meeting, &settings->serve.saved, *subject.saved);
+		add_saved_commands(&words, socket, &settings->serve.saved, *subject.saved);
 	else
-		add_live_commands(&words, meeting);
+		add_live_commands(&words, socket);
 	for (; *options && options != subject.argv && !ends_options(*options); options++)
 		vector_push(&words, xstrdup(*options));
 	if (subject.argv)
@@ -190,24 +190,24 @@ static struct error *run_gdb(struct invocation *invocation)
 	AUTO_FREE char *gdb = NULL;
 	TRY(error_wrap(program_find(settings->gdb, NULL, &gdb),
 		       "cannot run %s (install GDB, or name one with --gdb)", settings->gdb));
-	CLEANUP(meeting_deinit) struct meeting meeting = {0};
-	TRY(meeting_init(&meeting));
+	CLEANUP(private_socket_deinit) struct private_socket socket = {0};
+	TRY(private_socket_init(&socket));
 	int ends[2];
 	if (pipe2(ends, O_CLOEXEC) < 0)
 		return error_errno(errno, "cannot make a pipe");
 	AUTO_CLOSE int waiting = ends[0];
-	meeting.ready = ends[1];
+	socket.ready = ends[1];
 	pid_t stub = fork();
 	if (stub == 0)
-		return be_stub(settings, &meeting,
-			       core ? (struct serve_subject){.saved = &saved} : subject);
+		return run_stub(settings, &socket,
+				core ? (struct serve_subject){.saved = &saved} : subject);
 	int cause = errno;
-	close(meeting.ready);
+	close(socket.ready);
 	if (stub < 0)
 		return error_errno(cause, "cannot fork");
 	char byte;
 	if (read(waiting, &byte, 1) == 1)
-		return become_gdb(gdb, settings, &meeting, invocation->operands, subject);
+		return become_gdb(gdb, settings, &socket, invocation->operands, subject);
 	waitpid(stub, NULL, 0); /* it has said why */
 	invocation->status = 1;
 	return NULL;

@@ -119,7 +119,7 @@ static struct error *connect_client(struct session *session, struct endpoint *en
 	struct error *error =
 		endpoint_connect(endpoint, listener, session->options.quiet, &connection);
 	link_init(&session->link, connection);
-	session->link.give_up = session->signal_fd;
+	session->link.abort_fd = session->signal_fd;
 	if (session_connected(session) && session->options.once)
 		endpoint_close(endpoint);
 	return error;

@@ -27,7 +27,7 @@ struct saved {
 	struct symbols *symbols;
 	const struct trace_image *image;
 	uint32_t epoch;
-	struct window window;
+	struct trace_window window;
 	bool has_memory;
 	VECTOR(struct saved_thread) threads; /* the one that took the signal is first */
 	struct map thread_by_tid;            /* to index + 1 */

@@ -7,7 +7,7 @@
 
 struct window_flow {
 	struct flow flow;
-	struct window window;
+	struct trace_window window;
 	struct trace_flow *inner;
 	uint64_t position; /* the latest time, or the instructions so far */
 	bool ended;
@@ -29,14 +29,14 @@ static struct error *parse_edge(const char *text, const struct trace *trace, boo
 	return NULL;
 }
 
-struct error *window_parse(const char *text, const struct trace *trace, struct window *window)
+struct error *window_parse(const char *text, const struct trace *trace, struct trace_window *window)
 {
 	const char *tilde = strchr(text, '~');
 	if (!tilde)
 		return usage_error("-r needs FROM~TO, such as 10ms~20ms, 1s~ or ~5ms");
 	if (trace->core)
 		return usage_error("-r is for trace files; a core's memory is that of its end");
-	*window = (struct window){{0, UINT64_MAX}, !text[strspn(text, "0123456789~")]};
+	*window = (struct trace_window){{0, UINT64_MAX}, !text[strspn(text, "0123456789~")]};
 	AUTO_FREE char *from = xasprintf("%.*s", (int)(tilde - text), text);
 	struct error *error =
 		parse_edge(from, trace, window->counts_instructions, &window->range.begin);
@@ -77,7 +77,7 @@ static void destroy(struct flow *flow)
 	free(self);
 }
 
-struct flow *window_open(struct window window, struct symbols *symbols,
+struct flow *window_open(struct trace_window window, struct symbols *symbols,
 			 const struct trace_thread *thread)
 {
 	size_t first = 0;
@@ -93,7 +93,7 @@ struct flow *window_open(struct window window, struct symbols *symbols,
 	return &self->flow;
 }
 
-struct window_end window_find_end(struct window window, struct symbols *symbols,
+struct window_end window_find_end(struct trace_window window, struct symbols *symbols,
 				  const struct trace_thread *thread)
 {
 	CLEANUP(flow_close) struct flow *flow = window_open(window, symbols, thread);

@@ -4,7 +4,7 @@
 
 #include "tests/fuzz/harness.h"
 
-struct world {
+struct fake_process {
 	struct bytes memory; /* at address 0 */
 	uint64_t variables[4];
 };
@@ -18,23 +18,23 @@ static bool read_register(void *context, unsigned number, uint64_t *value)
 
 static size_t read_memory(void *context, address_t address, void *bytes, size_t size)
 {
-	const struct world *world = context;
-	if (address >= world->memory.size)
+	const struct fake_process *process = context;
+	if (address >= process->memory.size)
 		return 0;
-	size = MIN(size, world->memory.size - address);
-	memcpy(bytes, world->memory.data + address, size);
+	size = MIN(size, process->memory.size - address);
+	memcpy(bytes, process->memory.data + address, size);
 	return size;
 }
 
 static uint64_t *variable(void *context, unsigned number)
 {
-	struct world *world = context;
-	return number < ARRAY_SIZE(world->variables) ? &world->variables[number] : NULL;
+	struct fake_process *process = context;
+	return number < ARRAY_SIZE(process->variables) ? &process->variables[number] : NULL;
 }
 
 static void collect_memory(void *context, address_t address, uint64_t size)
 {
-	((struct world *)context)->variables[0] += address + size;
+	((struct fake_process *)context)->variables[0] += address + size;
 }
 
 static void collect_variable(void *context, unsigned number, uint64_t value)
@@ -45,13 +45,13 @@ static void collect_variable(void *context, unsigned number, uint64_t value)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
 	const struct buffer code = {(uint8_t *)data, size};
-	struct world world = {{data, size}};
-	struct agent_host host = {&world, read_register, read_memory};
+	struct fake_process process = {{data, size}};
+	struct agent_host host = {&process, read_register, read_memory};
 	uint64_t result;
 	error_free(agent_run(&code, &host, &result));
 
 	CLEANUP(buffer_deinit) struct buffer output = {0};
-	host = (struct agent_host){&world,         read_register,    read_memory, variable,
+	host = (struct agent_host){&process,       read_register,    read_memory, variable,
 				   collect_memory, collect_variable, &output};
 	error_free(agent_run(&code, &host, NULL));
 

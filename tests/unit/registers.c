@@ -20,21 +20,21 @@ static const struct cpu cpus[] = {
 	{0x7, 832, 0, 0, 0, 0, 76},                    /* Haswell */
 };
 
-struct machine {
+struct cpu_state {
 	struct register_set set;
 	struct registers registers;
 };
 
-static void machine_deinit(struct machine *machine)
+static void cpu_state_deinit(struct cpu_state *machine)
 {
 	register_set_deinit(&machine->set);
 	registers_deinit(&machine->registers);
 }
 
 /* No two places that a register could be taken from hold the same bytes. */
-static void machine_init(struct machine *machine, const struct cpu *cpu, uint64_t in_use)
+static void cpu_state_init(struct cpu_state *machine, const struct cpu *cpu, uint64_t in_use)
 {
-	*machine = (struct machine){0};
+	*machine = (struct cpu_state){0};
 	struct buffer *area = &machine->registers.xstate;
 	area->data = buffer_reserve(area, cpu->size);
 	for (uint16_t word = 0; area->size < cpu->size; word++)
@@ -46,7 +46,7 @@ static void machine_init(struct machine *machine, const struct cpu *cpu, uint64_
 	register_set_init(&machine->set, &layout);
 }
 
-static size_t number_of(const struct machine *machine, const char *name)
+static size_t number_of(const struct cpu_state *machine, const char *name)
 {
 	for (size_t number = 0; number < machine->set.all.count; number++)
 		if (!strcmp(machine->set.all.items[number].name, name))
@@ -55,7 +55,8 @@ static size_t number_of(const struct machine *machine, const char *name)
 	return 0;
 }
 
-static void check_place(const struct machine *machine, const char *name, size_t offset, size_t size)
+static void check_place(const struct cpu_state *machine, const char *name, size_t offset,
+			size_t size)
 {
 	uint8_t value[REGISTER_MAX_SIZE];
 	size_t number = number_of(machine, name);
@@ -67,8 +68,8 @@ static void check_place(const struct machine *machine, const char *name, size_t 
 TEST(each_register_comes_from_its_vendors_offset)
 {
 	for (const struct cpu *cpu = cpus; cpu < cpus + ARRAY_SIZE(cpus); cpu++) {
-		CLEANUP(machine_deinit) struct machine machine;
-		machine_init(&machine, cpu, cpu->xcr0);
+		CLEANUP(cpu_state_deinit) struct cpu_state machine;
+		cpu_state_init(&machine, cpu, cpu->xcr0);
 		assert_int_equal(machine.set.all.count, cpu->registers);
 		check_place(&machine, "st7", 144, 10);
 		check_place(&machine, "xmm15", 400, 16);
@@ -87,8 +88,8 @@ TEST(each_register_comes_from_its_vendors_offset)
 
 TEST(an_unused_component_reads_as_zero_until_it_is_written)
 {
-	CLEANUP(machine_deinit) struct machine machine;
-	machine_init(&machine, &cpus[3], 0);
+	CLEANUP(cpu_state_deinit) struct cpu_state machine;
+	cpu_state_init(&machine, &cpus[3], 0);
 	const uint8_t zeros[REGISTER_MAX_SIZE] = {0};
 	uint8_t value[REGISTER_MAX_SIZE];
 	assert_true(registers_get(&machine.set, &machine.registers, number_of(&machine, "fctrl"),
@@ -105,7 +106,7 @@ TEST(an_unused_component_reads_as_zero_until_it_is_written)
 
 TEST(a_trace_that_kept_only_the_pc_has_no_other_register)
 {
-	CLEANUP(machine_deinit) struct machine machine = {.registers.known = GENERAL_BIT(rip)};
+	CLEANUP(cpu_state_deinit) struct cpu_state machine = {.registers.known = GENERAL_BIT(rip)};
 	register_set_init(&machine.set, &(struct xsave_layout){0});
 	const struct register_info *last = &machine.set.all.items[REGISTERS_UNDESCRIBED - 1];
 	assert_int_equal(last->position + last->size, 560);
@@ -120,9 +121,9 @@ int main(int argc, char **argv)
 {
 	(void)argv;
 	if (argc > 1) {
-		CLEANUP(machine_deinit) struct machine machine;
+		CLEANUP(cpu_state_deinit) struct cpu_state machine;
 		CLEANUP(buffer_deinit) struct buffer xml = {0};
-		machine_init(&machine, &cpus[0], 0);
+		cpu_state_init(&machine, &cpus[0], 0);
 		register_set_describe(&machine.set, &xml);
 		return write(STDOUT_FILENO, xml.data, xml.size) < 0;
 	}

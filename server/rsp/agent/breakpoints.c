@@ -8,26 +8,26 @@ static uint64_t key_of(enum breakpoint_kind kind, struct range range)
 	return range.begin << 8 | size << 3 | kind;
 }
 
-void site_free(struct site **site)
+void client_breakpoint_free(struct client_breakpoint **breakpoint)
 {
-	if (!*site)
+	if (!*breakpoint)
 		return;
-	expression_list_deinit(&(*site)->conditions);
-	expression_list_deinit(&(*site)->commands);
-	free(*site);
+	expression_list_deinit(&(*breakpoint)->conditions);
+	expression_list_deinit(&(*breakpoint)->commands);
+	free(*breakpoint);
 }
 
-static struct site *site_in(const struct map *sites, size_t slot)
+static struct client_breakpoint *breakpoint_in(const struct map *breakpoints, size_t slot)
 {
-	return (struct site *)sites->slots[slot].value;
+	return (struct client_breakpoint *)breakpoints->slots[slot].value;
 }
 
-static struct site *find(struct session *session, pid_t pid, enum breakpoint_kind kind,
-			 struct range range)
+static struct client_breakpoint *find(struct session *session, pid_t pid, enum breakpoint_kind kind,
+				      struct range range)
 {
-	struct site *site = (struct site *)map_get(
+	struct client_breakpoint *breakpoint = (struct client_breakpoint *)map_get(
 		&session_process_state(session, pid)->breakpoints, key_of(kind, range));
-	return site && site->range.begin == range.begin ? site : NULL;
+	return breakpoint && breakpoint->range.begin == range.begin ? breakpoint : NULL;
 }
 
 bool breakpoints_has(struct session *session, pid_t pid, enum breakpoint_kind kind,
@@ -37,10 +37,11 @@ bool breakpoints_has(struct session *session, pid_t pid, enum breakpoint_kind ki
 }
 
 /* A condition that cannot be judged is the client's to judge, and to explain. */
-static bool triggers(const struct site *site, const struct agent_host *host, bool *judged)
+static bool triggers(const struct client_breakpoint *breakpoint, const struct agent_host *host,
+		     bool *judged)
 {
 	*judged = true;
-	vector_each(code, &site->conditions) {
+	vector_each(code, &breakpoint->conditions) {
 		uint64_t value = 0;
 		struct error *error = agent_run(code, host, &value);
 		*judged = !error;
@@ -48,7 +49,7 @@ static bool triggers(const struct site *site, const struct agent_host *host, boo
 		if (value || !*judged)
 			return true;
 	}
-	return !site->conditions.count;
+	return !breakpoint->conditions.count;
 }
 
 /* With a breakpoint on an int3 of the program's, GDB skips that instruction, and we would run it.
@@ -61,20 +62,20 @@ static bool is_programs_own(struct session *session, const struct event *event)
 
 bool breakpoints_hit(struct session *session, const struct event *event)
 {
-	const struct site *site =
+	const struct client_breakpoint *breakpoint =
 		find(session, event->pid, event->breakpoint, range_sized(event->address, 1));
-	if (!site)
+	if (!breakpoint)
 		return true;
 	CLEANUP(evaluation_deinit) struct evaluation evaluation;
 	evaluation_init(&evaluation, session, event->pid, event->tid);
 	bool judged = false;
-	if (!triggers(site, &evaluation.host, &judged))
+	if (!triggers(breakpoint, &evaluation.host, &judged))
 		return is_programs_own(session, event);
-	if (!site->commands.count || !judged)
+	if (!breakpoint->commands.count || !judged)
 		return true;
 	CLEANUP(buffer_deinit) struct buffer output = {0};
 	evaluation.host.output = &output;
-	vector_each(code, &site->commands)
+	vector_each(code, &breakpoint->commands)
 		error_report(error_wrap(agent_run(code, &evaluation.host, NULL), "dprintf"));
 	console_write(session->console, &output);
 	return false;
@@ -83,8 +84,8 @@ bool breakpoints_hit(struct session *session, const struct event *event)
 bool breakpoints_persist(const struct process_state *process)
 {
 	for (size_t i = 0; i < process->breakpoints.capacity; i++)
-		if (site_in(&process->breakpoints, i) &&
-		    site_in(&process->breakpoints, i)->persists)
+		if (breakpoint_in(&process->breakpoints, i) &&
+		    breakpoint_in(&process->breakpoints, i)->persists)
 			return true;
 	return false;
 }
@@ -102,24 +103,25 @@ void breakpoints_inherit(struct process_state *child, const struct process_state
 {
 	breakpoints_forget(child);
 	for (size_t i = 0; i < parent->breakpoints.capacity; i++) {
-		const struct site *site = site_in(&parent->breakpoints, i);
-		if (!site || site->kind != BREAKPOINT_SOFTWARE)
+		const struct client_breakpoint *breakpoint = breakpoint_in(&parent->breakpoints, i);
+		if (!breakpoint || breakpoint->kind != BREAKPOINT_SOFTWARE)
 			continue;
-		struct site *copy = xcalloc(1, sizeof(*copy));
-		*copy = (struct site){site->kind, site->range};
-		copy_expressions(&copy->conditions, &site->conditions);
-		copy_expressions(&copy->commands, &site->commands);
-		map_put(&child->breakpoints, key_of(site->kind, site->range), (uintptr_t)copy);
+		struct client_breakpoint *copy = xcalloc(1, sizeof(*copy));
+		*copy = (struct client_breakpoint){breakpoint->kind, breakpoint->range};
+		copy_expressions(&copy->conditions, &breakpoint->conditions);
+		copy_expressions(&copy->commands, &breakpoint->commands);
+		map_put(&child->breakpoints, key_of(breakpoint->kind, breakpoint->range),
+			(uintptr_t)copy);
 	}
 }
 
 struct error *breakpoints_remove(struct session *session, pid_t pid, enum breakpoint_kind kind,
 				 struct range range)
 {
-	struct site *site = find(session, pid, kind, range);
-	if (site)
+	struct client_breakpoint *breakpoint = find(session, pid, kind, range);
+	if (breakpoint)
 		map_remove(&session_process_state(session, pid)->breakpoints, key_of(kind, range));
-	site_free(&site);
+	client_breakpoint_free(&breakpoint);
 	return session->target->run->set_breakpoint(session->target, pid, OWNER_DEBUGGER, kind,
 						    range, false);
 }
@@ -128,10 +130,10 @@ void breakpoints_withdraw(struct session *session, struct process_state *process
 {
 	struct map all = map_copy(&process->breakpoints);
 	for (size_t i = 0; i < all.capacity; i++) {
-		const struct site *site = site_in(&all, i);
-		if (site && !site->persists)
-			error_free(
-				breakpoints_remove(session, process->pid, site->kind, site->range));
+		const struct client_breakpoint *breakpoint = breakpoint_in(&all, i);
+		if (breakpoint && !breakpoint->persists)
+			error_free(breakpoints_remove(session, process->pid, breakpoint->kind,
+						      breakpoint->range));
 	}
 	map_deinit(&all);
 }
@@ -139,22 +141,25 @@ void breakpoints_withdraw(struct session *session, struct process_state *process
 void breakpoints_forget(struct process_state *process)
 {
 	for (size_t i = 0; i < process->breakpoints.capacity; i++) {
-		struct site *site = site_in(&process->breakpoints, i);
-		site_free(&site);
+		struct client_breakpoint *breakpoint = breakpoint_in(&process->breakpoints, i);
+		client_breakpoint_free(&breakpoint);
 	}
 	map_deinit(&process->breakpoints);
 	process->breakpoints = (struct map){0};
 }
 
-struct error *breakpoints_insert(struct session *session, pid_t pid, struct site **inserted)
+struct error *breakpoints_insert(struct session *session, pid_t pid,
+				 struct client_breakpoint **inserted)
 {
-	struct site *site = *inserted;
-	struct site *old = find(session, pid, site->kind, site->range);
-	if (!old || site->kind == BREAKPOINT_SOFTWARE) /* the code may have been mapped anew */
+	struct client_breakpoint *breakpoint = *inserted;
+	struct client_breakpoint *old = find(session, pid, breakpoint->kind, breakpoint->range);
+	if (!old ||
+	    breakpoint->kind == BREAKPOINT_SOFTWARE) /* the code may have been mapped anew */
 		TRY(session->target->run->set_breakpoint(session->target, pid, OWNER_DEBUGGER,
-							 site->kind, site->range, true));
-	map_put(&session_process_state(session, pid)->breakpoints, key_of(site->kind, site->range),
-		(uintptr_t)site);
+							 breakpoint->kind, breakpoint->range,
+							 true));
+	map_put(&session_process_state(session, pid)->breakpoints,
+		key_of(breakpoint->kind, breakpoint->range), (uintptr_t)breakpoint);
 	*inserted = old;
 	return NULL;
 }

@@ -3,7 +3,7 @@
 
 #include "server/rsp/agent/evaluation.h"
 
-struct site {
+struct client_breakpoint {
 	enum breakpoint_kind kind;
 	struct range range;
 	expression_list conditions; /* any that is true triggers it; none always does */
@@ -11,9 +11,9 @@ struct site {
 	bool persists;
 };
 
-void site_free(struct site **site);
-struct error *breakpoints_insert(struct session *session, pid_t pid, struct site **inserted)
-	MUST_CHECK;
+void client_breakpoint_free(struct client_breakpoint **breakpoint);
+struct error *breakpoints_insert(struct session *session, pid_t pid,
+				 struct client_breakpoint **inserted) MUST_CHECK;
 struct error *breakpoints_remove(struct session *session, pid_t pid, enum breakpoint_kind kind,
 				 struct range range) MUST_CHECK;
 

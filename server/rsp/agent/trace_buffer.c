@@ -70,7 +70,7 @@ bool trace_buffer_add(struct trace_buffer *buffer, uint16_t tracepoint, address_
 	return true;
 }
 
-static size_t subject_bytes(char kind)
+static size_t key_bytes(char kind)
 {
 	return kind == 'M' ? 8 : kind == 'V' ? 4 : 0;
 }
@@ -78,7 +78,7 @@ static size_t subject_bytes(char kind)
 void trace_block_append(struct buffer *blocks, const struct trace_block *block)
 {
 	buffer_append_byte(blocks, block->kind);
-	buffer_append(blocks, &block->subject, subject_bytes(block->kind));
+	buffer_append(blocks, &block->key, key_bytes(block->kind));
 	if (block->kind == 'M')
 		buffer_append(blocks, &(uint16_t){block->size}, sizeof(uint16_t));
 	buffer_append(blocks, block->bytes, block->size);
@@ -93,7 +93,7 @@ bool trace_block_next(const struct trace_buffer *buffer, struct reader *blocks,
 		      struct trace_block *block)
 {
 	block->kind = (char)reader_number(blocks, 1);
-	block->subject = reader_number(blocks, subject_bytes(block->kind));
+	block->key = reader_number(blocks, key_bytes(block->kind));
 	block->size = block->kind == 'M'   ? reader_number(blocks, 2)
 		      : block->kind == 'V' ? sizeof(uint64_t)
 					   : buffer->register_bytes;

@@ -28,8 +28,8 @@ struct trace_buffer {
 };
 
 struct trace_block {
-	char kind;        /* 'R' registers, 'M' memory or 'V' a variable */
-	uint64_t subject; /* the address, or the variable's number */
+	char kind;    /* 'R' registers, 'M' memory or 'V' a variable */
+	uint64_t key; /* the address, or the variable's number */
 	const uint8_t *bytes;
 	size_t size;
 };

@@ -4,7 +4,7 @@
 #include "server/rsp/agent/trace_state.h"
 
 /* A frame in the making. The evaluation is first, since hooks are given its address. */
-struct collection {
+struct frame_collection {
 	struct evaluation evaluation;
 	struct buffer blocks;
 };
@@ -12,7 +12,7 @@ struct collection {
 /* What cannot be read is left out, and GDB shows it as unavailable. */
 static void collect_memory(void *context, address_t address, uint64_t size)
 {
-	struct collection *collection = context;
+	struct frame_collection *collection = context;
 	const struct evaluation *evaluation = &collection->evaluation;
 	uint64_t capacity = evaluation->session->tracing->buffer.capacity;
 	AUTO_FREE uint8_t *bytes = xmalloc(MIN(size, UINT16_MAX) + 1);
@@ -27,12 +27,12 @@ static void collect_memory(void *context, address_t address, uint64_t size)
 
 static void collect_variable(void *context, unsigned number, uint64_t value)
 {
-	trace_block_append(&((struct collection *)context)->blocks,
+	trace_block_append(&((struct frame_collection *)context)->blocks,
 			   &(struct trace_block){'V', number, (uint8_t *)&value, sizeof(value)});
 }
 
 /* The block has one size, so it holds every register, whichever were asked for. */
-static void collect_registers(struct collection *collection)
+static void collect_registers(struct frame_collection *collection)
 {
 	const struct session *session = collection->evaluation.session;
 	const struct registers *registers = evaluation_registers(&collection->evaluation, true);
@@ -46,7 +46,7 @@ static void collect_registers(struct collection *collection)
 	trace_block_append(&collection->blocks, &(struct trace_block){'R', 0, bytes, size});
 }
 
-static struct error *perform(struct collection *collection, const struct trace_action *action)
+static struct error *perform(struct frame_collection *collection, const struct trace_action *action)
 {
 	const struct agent_host *host = &collection->evaluation.host;
 	if (action->kind == 'R') {
@@ -66,9 +66,9 @@ static struct error *perform(struct collection *collection, const struct trace_a
 }
 
 static void collect_frame(struct session *session, const struct event *event, address_t pc,
-			  struct tracepoint *point, const trace_action_list *actions)
+			  struct gdb_tracepoint *point, const trace_action_list *actions)
 {
-	struct collection collection = {0};
+	struct frame_collection collection = {0};
 	evaluation_init(&collection.evaluation, session, event->pid, event->tid);
 	collection.evaluation.host.collect_memory = collect_memory;
 	collection.evaluation.host.collect_variable = collect_variable;
@@ -80,14 +80,14 @@ static void collect_frame(struct session *session, const struct event *event, ad
 	else
 		tracing_stop(session, xstrdup("tfull:0"));
 	if (error)
-		stop_on_error(session, point->number, error);
+		tracing_stop_on_error(session, point->number, error);
 	error_free(error);
 	buffer_deinit(&collection.blocks);
 	evaluation_deinit(&collection.evaluation);
 }
 
 static bool condition_holds(struct session *session, const struct event *event,
-			    const struct tracepoint *point)
+			    const struct gdb_tracepoint *point)
 {
 	if (!point->condition.size)
 		return true;
@@ -97,27 +97,27 @@ static bool condition_holds(struct session *session, const struct event *event,
 	struct error *error = agent_run(&point->condition, &evaluation.host, &value);
 	bool holds = !error && value;
 	if (error)
-		stop_on_error(session, point->number, error);
+		tracing_stop_on_error(session, point->number, error);
 	error_free(error);
 	return holds;
 }
 
-static const struct tracepoint *if_passed(const struct tracepoint *point)
+static const struct gdb_tracepoint *if_passed(const struct gdb_tracepoint *point)
 {
 	return point->pass_count && point->hits >= point->pass_count ? point : NULL;
 }
 
 /* Returns a tracepoint that has reached its pass count, or NULL. So does the next. */
-static const struct tracepoint *collect_steps(struct session *session, const struct event *event,
-					      address_t pc)
+static const struct gdb_tracepoint *collect_steps(struct session *session,
+						  const struct event *event, address_t pc)
 {
 	struct tracing *tracing = session->tracing;
-	const struct tracepoint *passed = NULL;
+	const struct gdb_tracepoint *passed = NULL;
 	for (size_t i = 0; i < tracing->steppings.count; i++) {
 		struct trace_stepping *stepping = &tracing->steppings.items[i];
 		if (stepping->tid != event->tid)
 			continue;
-		struct tracepoint *point = &tracing->points.items[stepping->tracepoint];
+		struct gdb_tracepoint *point = &tracing->points.items[stepping->tracepoint];
 		if (!--stepping->left) {
 			vector_remove(&tracing->steppings, i);
 			i--;
@@ -128,11 +128,11 @@ static const struct tracepoint *collect_steps(struct session *session, const str
 	return passed;
 }
 
-static const struct tracepoint *collect_hits(struct session *session, const struct event *event,
-					     address_t pc)
+static const struct gdb_tracepoint *collect_hits(struct session *session, const struct event *event,
+						 address_t pc)
 {
 	struct tracing *tracing = session->tracing;
-	const struct tracepoint *passed = NULL;
+	const struct gdb_tracepoint *passed = NULL;
 	vector_each(point, &tracing->points) {
 		if (!point->installed || !point->enabled || point->pid != event->pid ||
 		    point->address != pc || !condition_holds(session, event, point))
@@ -152,9 +152,9 @@ static const struct tracepoint *collect_hits(struct session *session, const stru
 
 void tracing_arrive(struct session *session, const struct event *event, address_t pc)
 {
-	const struct tracepoint *stepped =
+	const struct gdb_tracepoint *stepped =
 		event->kind == EVENT_STEPPED ? collect_steps(session, event, pc) : NULL;
-	const struct tracepoint *passed = collect_hits(session, event, pc) ?: stepped;
+	const struct gdb_tracepoint *passed = collect_hits(session, event, pc) ?: stepped;
 	if (passed)
 		tracing_stop(session, xasprintf("tpasscount:%x", passed->number));
 }

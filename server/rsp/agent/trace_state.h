@@ -16,7 +16,7 @@ struct trace_action {
 typedef VECTOR(struct trace_action) trace_action_list;
 
 /* One location of a tracepoint. */
-struct tracepoint {
+struct gdb_tracepoint {
 	unsigned number;
 	address_t address;
 	pid_t pid;
@@ -56,7 +56,7 @@ enum trace_note {
 };
 
 struct tracing {
-	VECTOR(struct tracepoint) points;
+	VECTOR(struct gdb_tracepoint) points;
 	VECTOR(struct trace_variable) variables;
 	VECTOR(struct trace_stepping) steppings;
 	VECTOR(struct range) read_only; /* a frame shows these from the live process */
@@ -79,9 +79,9 @@ void tracing_reset(struct session *session);
 struct error *tracing_start(struct session *session) MUST_CHECK;
 /* Takes ownership of `reason`. */
 void tracing_stop(struct session *session, char *reason);
-struct error *tracing_install(struct session *session, struct tracepoint *point) MUST_CHECK;
-void tracepoint_deinit(struct tracepoint *point);
+struct error *tracing_install(struct session *session, struct gdb_tracepoint *point) MUST_CHECK;
+void tracepoint_deinit(struct gdb_tracepoint *point);
 
-void stop_on_error(struct session *session, unsigned tracepoint, const struct error *error);
-const struct trace_frame *chosen_frame(const struct tracing *tracing);
-struct reader chosen_blocks(const struct tracing *tracing);
+void tracing_stop_on_error(struct session *session, unsigned tracepoint, const struct error *error);
+const struct trace_frame *tracing_chosen_frame(const struct tracing *tracing);
+struct reader tracing_chosen_blocks(const struct tracing *tracing);

@@ -17,7 +17,7 @@ static void action_list_deinit(trace_action_list *actions)
 	vector_deinit(actions);
 }
 
-void tracepoint_deinit(struct tracepoint *point)
+void tracepoint_deinit(struct gdb_tracepoint *point)
 {
 	buffer_deinit(&point->condition);
 	action_list_deinit(&point->actions);
@@ -110,7 +110,7 @@ uint64_t *tracing_variable(struct tracing *tracing, unsigned number)
 	return NULL;
 }
 
-struct error *tracing_install(struct session *session, struct tracepoint *point)
+struct error *tracing_install(struct session *session, struct gdb_tracepoint *point)
 {
 	TRY(session->target->run->set_breakpoint(session->target, point->pid, OWNER_TRACEPOINTS,
 						 BREAKPOINT_SOFTWARE,
@@ -139,7 +139,7 @@ void tracing_stop(struct session *session, char *reason)
 	tracing->stop_reason = reason;
 }
 
-void stop_on_error(struct session *session, unsigned tracepoint, const struct error *error)
+void tracing_stop_on_error(struct session *session, unsigned tracepoint, const struct error *error)
 {
 	struct buffer reason = {0};
 	buffer_append_text(&reason, "terror:");
@@ -166,7 +166,7 @@ struct error *tracing_start(struct session *session)
 		point->hits = point->bytes_used = 0;
 		struct error *error = tracing_install(session, point);
 		if (error) {
-			stop_on_error(session, point->number, error);
+			tracing_stop_on_error(session, point->number, error);
 			return error;
 		}
 	}

@@ -31,7 +31,7 @@ static bool stands_at_tracepoint(struct session *session, const struct thread_st
 	return owners_at(session, state->pid, pc_of(session, state->tid)) == OWNER_TRACEPOINTS;
 }
 
-void sift_resume(struct session *session, const struct thread_state *state, int signal)
+void event_filter_resume(struct session *session, const struct thread_state *state, int signal)
 {
 	struct resume action = state->action;
 	action.signal = signal;
@@ -97,7 +97,7 @@ static bool is_clients_interrupt(struct session *session, const struct event *ev
 	return info.si_code == SI_KERNEL;
 }
 
-void sift_show_interrupt(struct session *session, struct event *event)
+void event_filter_show_interrupt(struct session *session, struct event *event)
 {
 	event->kind = EVENT_SIGNAL;
 	event->signal = SIGINT;
@@ -118,7 +118,7 @@ static bool wants_halt(struct session *session, const struct thread_state *state
 {
 	if (event->tid != session->interrupted_tid || !session->interrupted)
 		return state->halt_requested;
-	sift_show_interrupt(session, event);
+	event_filter_show_interrupt(session, event);
 	return true;
 }
 
@@ -127,7 +127,7 @@ static void note_child(struct session *session, const struct event *event)
 	const struct process_state *parent = session_process_state(session, event->pid);
 	struct process_state *child = session_process_state(session, event->child);
 	breakpoints_inherit(child, parent);
-	symbols_inherit(child, parent);
+	thread_db_inherit_symbols(child, parent);
 	if (event->kind == EVENT_FORK) /* A child is not traced, but a vfork's int3s are shared. */
 		session->target->run->clear_breakpoints(session->target, event->child,
 							OWNER_TRACEPOINTS);
@@ -180,7 +180,7 @@ static void release_child(struct session *session, const struct event *event)
 	}
 }
 
-bool sift_event(struct session *session, struct event *event)
+bool event_filter_apply(struct session *session, struct event *event)
 {
 	bool attended = !is_unattended(session, event->pid);
 	if (event->kind == EVENT_EXITED)
@@ -203,6 +203,6 @@ bool sift_event(struct session *session, struct event *event)
 		session->target->run->pass_breakpoint(session->target, event->tid);
 	if (event->tid == session->interrupted_tid)
 		session->interrupted_tid = 0; /* so that it is asked to halt again */
-	sift_resume(session, state, event->signal);
+	event_filter_resume(session, state, event->signal);
 	return false;
 }

@@ -5,8 +5,8 @@
 #include "server/rsp/session/session.h"
 
 /* Returns whether to report the event, which it may change. */
-bool sift_event(struct session *session, struct event *event);
+bool event_filter_apply(struct session *session, struct event *event);
 /* Turns the halt of a thread into the SIGINT that the client expects of Ctrl-C. */
-void sift_show_interrupt(struct session *session, struct event *event);
+void event_filter_show_interrupt(struct session *session, struct event *event);
 /* Resumes a thread with its state's action. */
-void sift_resume(struct session *session, const struct thread_state *state, int signal);
+void event_filter_resume(struct session *session, const struct thread_state *state, int signal);

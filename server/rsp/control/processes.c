@@ -21,7 +21,7 @@ void launch_settings_deinit(struct launch_settings *launch)
 	free(launch->directory);
 }
 
-struct error *launch_program(struct session *session)
+struct error *processes_launch(struct session *session)
 {
 	struct launch_settings *settings = &session->launch;
 	if (!settings->argv.count)
@@ -54,7 +54,7 @@ struct error *session_launch(struct session *session, char *const *argv)
 	string_list_clear(&session->launch.argv);
 	for (; *argv; argv++)
 		vector_push(&session->launch.argv, xstrdup(*argv));
-	return launch_program(session);
+	return processes_launch(session);
 }
 
 struct error *session_attach(struct session *session, pid_t pid)
@@ -70,7 +70,7 @@ void session_forget_program(struct session *session, pid_t pid)
 {
 	struct process_state *process = session_process_state(session, pid);
 	breakpoints_forget(process);
-	symbols_forget(process);
+	thread_db_forget_symbols(process);
 	tracing_process_gone(session, pid);
 	for (size_t i = 0; i < session->threads.capacity; i++) {
 		struct thread_state *state = (struct thread_state *)session->threads.slots[i].value;
@@ -103,9 +103,9 @@ static void forget(struct session *session, pid_t pid)
 	session->expecting = session->target->run->any_resumed(session->target);
 }
 
-void kill_process(struct session *session, pid_t pid)
+void processes_kill(struct session *session, pid_t pid)
 {
-	stops_discard(session, pid, kill_process);
+	stops_discard(session, pid, processes_kill);
 	session->target->launch->kill(session->target, pid);
 	forget(session, pid);
 }
@@ -122,9 +122,9 @@ static void pass_on_signal(struct session *session, const struct target_thread *
 					     &(struct resume){.signal = last->signal});
 }
 
-void detach_process(struct session *session, pid_t pid)
+void processes_detach(struct session *session, pid_t pid)
 {
-	stops_discard(session, pid, detach_process);
+	stops_discard(session, pid, processes_detach);
 	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
 	vector_each(thread, &threads)
 		if (thread->pid == pid)
@@ -140,24 +140,24 @@ void processes_release_all(struct session *session)
 		bool attached = session->target->launch->was_attached(session->target, thread.pid);
 		session_say(session, "%s process(es): %d", attached ? "Detaching" : "Killing",
 			    thread.pid);
-		(attached ? detach_process : kill_process)(session, thread.pid);
+		(attached ? processes_detach : processes_kill)(session, thread.pid);
 	}
 }
 
-void kill_all(struct session *session)
+void processes_kill_all(struct session *session)
 {
 	struct target_thread thread;
 	while (session_first_thread(session, &thread))
-		kill_process(session, thread.pid);
+		processes_kill(session, thread.pid);
 }
 
 /* The client believes that it has detached, and a later one can connect. */
-void leave_unattended(struct session *session, struct process_state *process)
+void processes_leave_unattended(struct session *session, struct process_state *process)
 {
 	session_say(session,
 		    "Tracepoints or dprintfs are at work, so staying attached to process %d",
 		    process->pid);
-	stops_discard(session, process->pid, detach_process);
+	stops_discard(session, process->pid, processes_detach);
 	breakpoints_withdraw(session, process);
 	process->unattended = true;
 	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);

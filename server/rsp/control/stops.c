@@ -9,7 +9,7 @@
 
 static void enqueue(struct session *session, const struct event *event)
 {
-	struct stop stop = {.event = *event};
+	struct queued_stop stop = {.event = *event};
 	stops_format(session, event, &stop.reply);
 	vector_push(&session->stops, stop);
 }
@@ -54,7 +54,7 @@ static void notify(struct session *session)
 	    !session->stops.count)
 		return;
 	session->client.notified = true;
-	const struct stop *stop = &session->stops.items[0];
+	const struct queued_stop *stop = &session->stops.items[0];
 	CLEANUP(buffer_deinit) struct buffer notification = {0};
 	buffer_append_text(&notification, "Stop:");
 	buffer_append(&notification, stop->reply.data, stop->reply.size);
@@ -97,7 +97,7 @@ static void handle_event(struct session *session, struct event *event)
 	if (session->options.debug.events)
 		session_log(session, "[stub] event %d of thread %d.%d, signal %d, status %#x",
 			    event->kind, event->pid, event->tid, event->signal, event->status);
-	bool wanted = sift_event(session, event);
+	bool wanted = event_filter_apply(session, event);
 	if (event->kind == EVENT_EXITED)
 		note_exit(session, event);
 	if (wanted)
@@ -140,7 +140,7 @@ static bool serve_interrupt(struct session *session)
 		    !session_first_thread(session, &thread))
 			return true;
 		struct event event = {EVENT_HALTED, thread.pid, thread.tid};
-		sift_show_interrupt(session, &event);
+		event_filter_show_interrupt(session, &event);
 		report(session, &event);
 	}
 	return true;
@@ -183,7 +183,7 @@ void stops_resume(struct session *session, const struct target_thread *thread,
 	state->action.clone_event = state->reports_clone;
 	state->halt_requested = false;
 	session->expecting = true;
-	sift_resume(session, state, action->signal);
+	event_filter_resume(session, state, action->signal);
 }
 
 void stops_await(struct session *session)
@@ -200,7 +200,7 @@ void stops_interrupt(struct session *session)
 }
 
 /* A new client hears of a signal, but not of a fork or a breakpoint that it knows nothing about. */
-static struct event standing_stop(struct session *session, const struct target_thread *thread)
+static struct event stop_for_new_client(struct session *session, const struct target_thread *thread)
 {
 	const struct event *last = session->ops->last_event(session->target, thread->tid);
 	struct event event = {EVENT_STEPPED, thread->pid, thread->tid};
@@ -213,7 +213,8 @@ static struct event standing_stop(struct session *session, const struct target_t
 	return event;
 }
 
-static const struct target_thread *most_telling(struct session *session, const thread_list *threads)
+static const struct target_thread *thread_to_report(struct session *session,
+						    const thread_list *threads)
 {
 	vector_each(thread, threads)
 		if (thread->tid == session->last_stopped)
@@ -226,7 +227,7 @@ static const struct target_thread *most_telling(struct session *session, const t
 	return threads->count ? threads->items : NULL;
 }
 
-static void give_first(struct session *session, struct buffer *reply)
+static void reply_with_first_stop(struct session *session, struct buffer *reply)
 {
 	session->client.notified = session->stops.count;
 	if (session->stops.count)
@@ -258,8 +259,9 @@ void stops_describe(struct session *session, struct buffer *reply)
 		session->target->run && session->target->run->any_resumed(session->target);
 	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
 	if (!session->client.non_stop) {
-		const struct target_thread *thread = most_telling(session, &threads);
-		struct event event = thread ? standing_stop(session, thread) : (struct event){0};
+		const struct target_thread *thread = thread_to_report(session, &threads);
+		struct event event =
+			thread ? stop_for_new_client(session, thread) : (struct event){0};
 		if (thread)
 			stops_format(session, &event, reply);
 		else
@@ -268,12 +270,12 @@ void stops_describe(struct session *session, struct buffer *reply)
 	}
 	pid_t last_stopped = session->last_stopped;
 	vector_each(thread, &threads) {
-		struct event event = standing_stop(session, thread);
+		struct event event = stop_for_new_client(session, thread);
 		if (!thread->resumed)
 			enqueue(session, &event);
 		session->last_stopped = last_stopped;
 	}
-	give_first(session, reply);
+	reply_with_first_stop(session, reply);
 	/* GDB 13 and 16 abort if they hold a second stop while they connect, so the client is
 	 * notified of the rest afterwards. */
 	session->client.connecting = session->stops.count;
@@ -285,10 +287,10 @@ void stops_acknowledge(struct session *session, struct buffer *reply)
 		dequeue(session, 0);
 	session->client.notified = false;
 	if (!session->client.connecting)
-		give_first(session, reply);
+		reply_with_first_stop(session, reply);
 }
 
-bool stops_hold(const struct session *session, const struct target_thread *thread)
+bool stops_include_thread(const struct session *session, const struct target_thread *thread)
 {
 	vector_each(stop, &session->stops)
 		if (stop->event.tid == thread->tid || stop->event.child == thread->tid)
@@ -296,7 +298,7 @@ bool stops_hold(const struct session *session, const struct target_thread *threa
 	return false;
 }
 
-bool stops_hold_exit(const struct session *session, pid_t pid)
+bool stops_include_exit(const struct session *session, pid_t pid)
 {
 	vector_each(stop, &session->stops)
 		if (stop->event.kind == EVENT_EXITED && stop->event.pid == pid)

@@ -21,9 +21,9 @@ void stops_acknowledge(struct session *session, struct buffer *reply);
 
 /* Whether a stop that the client has yet to take is the thread's, or announces its birth. The
  * client thinks that such a thread runs, so what it asks of running threads does not apply. */
-bool stops_hold(const struct session *session, const struct target_thread *thread);
+bool stops_include_thread(const struct session *session, const struct target_thread *thread);
 /* Whether the process has ended and the client does not know yet. */
-bool stops_hold_exit(const struct session *session, pid_t pid);
+bool stops_include_exit(const struct session *session, pid_t pid);
 /* Drops the stops of a process that the client kills or detaches from. `release` is called for each
  * forked child that only those stops knew of. */
 void stops_discard(struct session *session, pid_t pid,

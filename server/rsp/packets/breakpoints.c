@@ -3,22 +3,22 @@
 #include "server/rsp/packets/dispatch.h"
 
 /* Reads "KIND,ADDRESS,SIZE", then any conditions and commands. */
-static struct error *read_site(struct request *request, struct site *site)
+static struct error *read_breakpoint(struct request *request, struct client_breakpoint *breakpoint)
 {
 	struct reader *fields = request->fields;
 	uint64_t kind = field_hex(fields);
 	address_t address = field_hex_after(fields, ',');
-	site->range = range_sized(address, field_hex_after(fields, ','));
-	site->kind = MIN(kind, BREAKPOINT_ACCESS);
-	for (expression_list *list = &site->conditions;;) {
+	breakpoint->range = range_sized(address, field_hex_after(fields, ','));
+	breakpoint->kind = MIN(kind, BREAKPOINT_ACCESS);
+	for (expression_list *list = &breakpoint->conditions;;) {
 		if (field_accept(fields, "X")) {
 			struct buffer code = {0};
 			agent_read(fields, &code);
 			vector_push(list, code);
 		} else if (field_accept(fields, "cmds:")) {
-			site->persists = field_hex(fields);
+			breakpoint->persists = field_hex(fields);
 			field_expect(fields, ',');
-			list = &site->commands;
+			list = &breakpoint->commands;
 		} else if (!field_accept(fields, ";")) {
 			break;
 		}
@@ -32,14 +32,16 @@ static struct error *read_site(struct request *request, struct site *site)
 static struct error *change(struct request *request)
 {
 	struct session *session = request->session;
-	CLEANUP(site_free) struct site *site = xcalloc(1, sizeof(*site));
-	TRY(read_site(request, site));
+	CLEANUP(client_breakpoint_free)
+	struct client_breakpoint *breakpoint = xcalloc(1, sizeof(*breakpoint));
+	TRY(read_breakpoint(request, breakpoint));
 	if (request->unsupported || !session->target->run)
 		return NULL;
 	pid_t pid = 0;
 	TRY(session_process(session, &pid));
-	return request->variant == 'Z' ? breakpoints_insert(session, pid, &site)
-				       : breakpoints_remove(session, pid, site->kind, site->range);
+	return request->variant == 'Z'
+		       ? breakpoints_insert(session, pid, &breakpoint)
+		       : breakpoints_remove(session, pid, breakpoint->kind, breakpoint->range);
 }
 
 const struct packet breakpoint_packets[] = {

@@ -100,7 +100,7 @@ enum read_kind {
 	READ_DELTA
 };
 
-struct reading {
+struct btrace_read {
 	struct session *session;
 	struct thread_state *state;
 	enum read_kind kind;
@@ -109,7 +109,7 @@ struct reading {
 
 static size_t read_program(void *context, address_t address, void *bytes, size_t size)
 {
-	const struct reading *reading = context;
+	const struct btrace_read *reading = context;
 	struct session *session = reading->session;
 	return session_read_memory(session, reading->state->pid, address, bytes, size);
 }
@@ -169,7 +169,7 @@ static bool shorten(struct history *history)
 
 static struct error *write_history(void *context, struct history *history)
 {
-	const struct reading *reading = context;
+	const struct btrace_read *reading = context;
 	struct thread_state *state = reading->state;
 	if (reading->kind == READ_DELTA && !history->continues)
 		return error_new("Overflow.");
@@ -198,7 +198,7 @@ static struct error *read_trace(struct request *request)
 {
 	struct session *session = request->session;
 	struct buffer *xml = request->reply;
-	struct reading reading = {session, .xml = xml};
+	struct btrace_read reading = {session, .xml = xml};
 	if (field_is(request->fields, "new"))
 		reading.kind = READ_NEW;
 	else if (field_is(request->fields, "delta"))

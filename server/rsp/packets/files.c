@@ -64,7 +64,7 @@ static int open_path(const struct request *request, const char *path, int flags,
 				       flags | O_CLOEXEC, mode);
 }
 
-static struct error *choose_view(struct request *request)
+static struct error *choose_file_system(struct request *request)
 {
 	field_expect(request->fields, ':');
 	pid_t pid = field_thread_id(request->fields).tid;
@@ -184,7 +184,7 @@ static struct error *remove_file(struct request *request)
 }
 
 const struct packet file_packets[] = {
-	{"vFile:setfs", choose_view},
+	{"vFile:setfs", choose_file_system},
 	{"vFile:open", open_file},
 	{"vFile:close", close_file},
 	{"vFile:pread", read_file},

@@ -21,20 +21,20 @@ struct rendezvous {
 	address_t first, breakpoint, state, linker_base;
 };
 
-struct walk {
+struct library_walk {
 	struct session *session;
 	pid_t pid;
 	struct buffer *xml;
-	bool has_odd_name;
+	bool has_unprintable_name;
 	address_t namespace; /* its rendezvous */
 };
 
-static bool peek(const struct walk *walk, address_t address, void *bytes, size_t size)
+static bool peek(const struct library_walk *walk, address_t address, void *bytes, size_t size)
 {
 	return address && session_read_exactly(walk->session, walk->pid, address, bytes, size);
 }
 
-static address_t find_dynamic(const struct walk *walk)
+static address_t find_dynamic(const struct library_walk *walk)
 {
 	address_t headers = auxv_find(walk->session, walk->pid, AT_PHDR);
 	uint64_t count = auxv_find(walk->session, walk->pid, AT_PHNUM);
@@ -56,7 +56,7 @@ static address_t find_dynamic(const struct walk *walk)
 }
 
 /* Where the address of the rendezvous is put once the dynamic linker has started, or 0. */
-static address_t find_debug_slot(const struct walk *walk)
+static address_t find_debug_slot(const struct library_walk *walk)
 {
 	address_t dynamic = find_dynamic(walk);
 	Elf64_Dyn entry;
@@ -70,7 +70,7 @@ static address_t find_debug_slot(const struct walk *walk)
 	return 0;
 }
 
-static void append_entries(struct walk *walk, address_t address, address_t previous)
+static void append_entries(struct library_walk *walk, address_t address, address_t previous)
 {
 	struct link_entry entry;
 	for (size_t i = 0; i < MAX_ENTRIES && peek(walk, address, &entry, sizeof(entry)); i++) {
@@ -83,7 +83,7 @@ static void append_entries(struct walk *walk, address_t address, address_t previ
 		char name[PATH_MAX];
 		name[session_read_memory(walk->session, walk->pid, entry.name, name,
 					 sizeof(name) - 1)] = '\0';
-		walk->has_odd_name |= !is_printable(name);
+		walk->has_unprintable_name |= !is_printable(name);
 		/* GDB may open it without us, and wait for ever on a pipe that a core names. */
 		if (*name && (walk->session->target->launch || !irregular_file_kind(name))) {
 			buffer_append_text(walk->xml, "<library name=\"");
@@ -100,7 +100,7 @@ static void append_entries(struct walk *walk, address_t address, address_t previ
 
 /* The first entry of the first namespace is the program itself. From version 2 on, a rendezvous is
  * followed by the address of the next namespace's. */
-static void append_namespaces(struct walk *walk)
+static void append_namespaces(struct library_walk *walk)
 {
 	struct rendezvous rendezvous;
 	struct link_entry program;
@@ -124,7 +124,7 @@ static struct error *read_list(struct request *request)
 {
 	struct session *session = request->session;
 	struct buffer *xml = request->reply;
-	struct walk walk = {session, .xml = xml};
+	struct library_walk walk = {session, .xml = xml};
 	TRY(session_process(session, &walk.pid));
 	if (session->ops->list_libraries)
 		return session->ops->list_libraries(session->target, walk.pid, xml);
@@ -152,13 +152,14 @@ static struct error *read_list(struct request *request)
 		append_namespaces(&walk);
 	}
 	buffer_append_text(xml, "</library-list-svr4>");
-	return walk.has_odd_name ? error_new("XML cannot hold the name of a library") : NULL;
+	return walk.has_unprintable_name ? error_new("XML cannot hold the name of a library")
+					 : NULL;
 }
 
 /* LLDB asks this. Without an answer it takes main-lm for the slot, and finds no library. */
 static struct error *locate_debug_slot(struct request *request)
 {
-	struct walk walk = {request->session};
+	struct library_walk walk = {request->session};
 	TRY(session_process(walk.session, &walk.pid));
 	address_t slot = find_debug_slot(&walk);
 	buffer_printf(request->reply, "%" PRIx64, slot);

@@ -188,18 +188,18 @@ static void list_groups(struct buffer *xml)
 }
 
 /* A file of /proc, as lines of words. */
-struct lines {
+struct proc_lines {
 	struct buffer text;
 	char *rest;
 	const char *words[MAX_WORDS]; /* "" past the line's end */
 };
 
-static void lines_deinit(struct lines *lines)
+static void lines_deinit(struct proc_lines *lines)
 {
 	buffer_deinit(&lines->text);
 }
 
-static void lines_open(struct lines *lines, const char *path, bool has_heading)
+static void lines_open(struct proc_lines *lines, const char *path, bool has_heading)
 {
 	error_free(buffer_read_file(&lines->text, path));
 	lines->rest = buffer_text(&lines->text);
@@ -207,7 +207,7 @@ static void lines_open(struct lines *lines, const char *path, bool has_heading)
 		strsep(&lines->rest, "\n");
 }
 
-static bool lines_next(struct lines *lines, const char *separators)
+static bool lines_next(struct proc_lines *lines, const char *separators)
 {
 	char *line = strsep(&lines->rest, "\n");
 	if (!lines->rest)
@@ -240,7 +240,7 @@ static void list_sockets(struct buffer *xml)
 					    "/proc/net/udp6"};
 	for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
 		int family = i < 2 ? AF_INET : AF_INET6;
-		CLEANUP(lines_deinit) struct lines lines = {0};
+		CLEANUP(lines_deinit) struct proc_lines lines = {0};
 		for (lines_open(&lines, paths[i], true); lines_next(&lines, " :");) {
 			size_t state = strtoul(lines.words[5], NULL, 16);
 			buffer_append_text(xml, "<item>");
@@ -260,7 +260,7 @@ static void list_sockets(struct buffer *xml)
 /* A blank line ends each CPU's "name : value" lines. */
 static void list_cpus(struct buffer *xml)
 {
-	CLEANUP(lines_deinit) struct lines lines = {0};
+	CLEANUP(lines_deinit) struct proc_lines lines = {0};
 	bool inside = false;
 	for (lines_open(&lines, "/proc/cpuinfo", false); lines_next(&lines, "\t:");) {
 		bool blank = !*lines.words[0];
@@ -273,7 +273,7 @@ static void list_cpus(struct buffer *xml)
 	buffer_append_text(xml, inside ? "</item>" : "");
 }
 
-struct column {
+struct osdata_column {
 	const char *name;
 	int word;
 	void (*write)(struct buffer *xml, const char *name, long number); /* NULL: as it stands */
@@ -287,40 +287,40 @@ struct column {
 	}
 
 /* clang-format off */
-static const struct column memory_columns[] = {
+static const struct osdata_column memory_columns[] = {
 	{"key", 0}, {"shmid", 1}, {"permissions", 2}, {"size", 3},
 	{"creator command", 4, command_cell}, {"last op. command", 5, command_cell},
 	{"num attached", 6}, OWNERS(7), {"last shmat() time", 11, time_cell},
 	{"last shmdt() time", 12, time_cell}, {"last shmctl() time", 13, time_cell}, {0},
 };
 
-static const struct column semaphore_columns[] = {
+static const struct osdata_column semaphore_columns[] = {
 	{"key", 0}, {"semid", 1}, {"permissions", 2}, {"num semaphores", 3}, OWNERS(4),
 	{"last semop() time", 8, time_cell}, {"last semctl() time", 9, time_cell}, {0},
 };
 
-static const struct column queue_columns[] = {
+static const struct osdata_column queue_columns[] = {
 	{"key", 0}, {"msqid", 1}, {"permissions", 2}, {"num used bytes", 3}, {"num messages", 4},
 	{"last msgsnd() command", 5, command_cell}, {"last msgrcv() command", 6, command_cell},
 	OWNERS(7), {"last msgsnd() time", 11, time_cell}, {"last msgrcv() time", 12, time_cell},
 	{"last msgctl() time", 13, time_cell}, {0},
 };
 
-static const struct column module_columns[] = {
+static const struct osdata_column module_columns[] = {
 	{"name", 0}, {"size", 1}, {"num uses", 2}, {"dependencies", 3}, {"status", 4},
 	{"address", 5}, {0},
 };
 /* clang-format on */
 
 /* A table is made in one of three ways: whole, for each process, or from the lines of a file. */
-static const struct table {
+static const struct osdata_table {
 	const char *name;
 	const char *title;
 	const char *subject;
 	void (*list)(struct buffer *xml);
 	void (*describe)(struct session *session, long pid, struct buffer *xml);
 	const char *path;
-	const struct column *columns;
+	const struct osdata_column *columns;
 } tables[] = {
 	{"cpus", "CPUs", "cpus/cores on the system", list_cpus},
 	{"files", "File descriptors", "file descriptors", NULL, describe_files},
@@ -336,13 +336,13 @@ static const struct table {
 	{"threads", "Threads", "threads", NULL, describe_threads},
 };
 
-static void list_lines(const struct table *table, struct buffer *xml)
+static void list_lines(const struct osdata_table *table, struct buffer *xml)
 {
-	CLEANUP(lines_deinit) struct lines lines = {0};
+	CLEANUP(lines_deinit) struct proc_lines lines = {0};
 	lines_open(&lines, table->path, table->columns != module_columns);
 	while (lines_next(&lines, " ")) {
 		buffer_append_text(xml, "<item>");
-		for (const struct column *column = table->columns; column->name; column++) {
+		for (const struct osdata_column *column = table->columns; column->name; column++) {
 			const char *word = lines.words[column->word];
 			if (column->write)
 				column->write(xml, column->name, strtol(word, NULL, 10));
@@ -355,7 +355,8 @@ static void list_lines(const struct table *table, struct buffer *xml)
 
 static void list_tables(struct buffer *xml)
 {
-	for (const struct table *table = tables; table < tables + ARRAY_SIZE(tables); table++) {
+	for (const struct osdata_table *table = tables; table < tables + ARRAY_SIZE(tables);
+	     table++) {
 		AUTO_FREE char *description = xasprintf("Listing of all %s", table->subject);
 		buffer_append_text(xml, "<item>");
 		cell(xml, "Type", table->name);
@@ -368,7 +369,8 @@ static void list_tables(struct buffer *xml)
 static struct error *read_table(struct request *request)
 {
 	struct buffer *xml = request->reply;
-	const struct table *table = &(const struct table){"types", .list = list_tables};
+	const struct osdata_table *table =
+		&(const struct osdata_table){"types", .list = list_tables};
 	for (size_t i = 0; i < ARRAY_SIZE(tables); i++)
 		if (field_is(request->fields, tables[i].name))
 			table = &tables[i];

@@ -9,7 +9,7 @@
 #include "server/rsp/packets/dispatch.h"
 
 /* Older GDBs drop the text of these errors, so it goes to stderr as well. */
-static struct error *told(struct error *error)
+static struct error *also_print(struct error *error)
 {
 	if (error)
 		notice("%s", error->message);
@@ -28,7 +28,7 @@ static struct error *run(struct request *request)
 	TRY(field_end(request->fields));
 	if (!*argv.items[0]) {
 		if (!launch->argv.count)
-			return told(launch_program(session));
+			return also_print(processes_launch(session));
 		free(argv.items[0]);
 		argv.items[0] = xstrdup(launch->argv.items[0]);
 	}
@@ -36,7 +36,7 @@ static struct error *run(struct request *request)
 	launch->shell_arguments = NULL;
 	if (session->client.features.single_argument && argv.count == 2)
 		launch->shell_arguments = argv.items[--argv.count];
-	TRY(told(session_launch(session, string_list_terminated(&argv))));
+	TRY(also_print(session_launch(session, string_list_terminated(&argv))));
 	pid_t pid = session->client.general.pid;
 	stops_format(session, &(struct event){EVENT_STEPPED, pid, pid}, request->reply);
 	return NULL;
@@ -79,7 +79,7 @@ static struct error *attach(struct request *request)
 	struct session *session = request->session;
 	pid_t pid = 0;
 	TRY(read_pid(request, &pid));
-	TRY(told(session_attach(session, pid)));
+	TRY(also_print(session_attach(session, pid)));
 	struct target_thread first = {0};
 	TRY(session_thread(session, &first));
 	if (!session->client.non_stop) {
@@ -110,7 +110,7 @@ static struct error *read_known_pid(struct request *request, pid_t *pid)
 	struct target_thread thread;
 	TRY(read_pid(request, pid));
 	if (session_find_thread(session, (struct thread_id){*pid, ID_ANY}, &thread) ||
-	    stops_hold_exit(session, *pid))
+	    stops_include_exit(session, *pid))
 		return NULL;
 	if (!session->client.features.multiprocess)
 		return session_process(session, pid);
@@ -122,7 +122,7 @@ static struct error *kill_one(struct request *request)
 	pid_t pid = 0;
 	TRY(read_known_pid(request, &pid));
 	if (request->session->target->launch)
-		kill_process(request->session, pid);
+		processes_kill(request->session, pid);
 	finish_if_done(request->session);
 	return NULL;
 }
@@ -133,7 +133,7 @@ static struct error *kill_every(struct request *request)
 	struct session *session = request->session;
 	session_say(session, "Killing all inferiors");
 	if (session->target->launch)
-		kill_all(session);
+		processes_kill_all(session);
 	finish_if_done(session);
 	session->finished = session->done;
 	request->unanswered = !session->finished;
@@ -143,8 +143,8 @@ static struct error *kill_every(struct request *request)
 
 static struct error *restart(struct request *request)
 {
-	kill_all(request->session);
-	error_report(launch_program(request->session));
+	processes_kill_all(request->session);
+	error_report(processes_launch(request->session));
 	request->unanswered = true;
 	return NULL;
 }
@@ -157,10 +157,10 @@ static struct error *detach(struct request *request)
 	struct process_state *process = session_process_state(session, pid);
 	bool persists = tracing_persists(session->tracing, pid) || breakpoints_persist(process);
 	if (session->target->launch && persists) {
-		leave_unattended(session, process);
+		processes_leave_unattended(session, process);
 	} else if (session->target->launch) {
 		session_say(session, "Detaching from process %d", pid);
-		detach_process(session, pid);
+		processes_detach(session, pid);
 	}
 	finish_if_done(session);
 	return NULL;

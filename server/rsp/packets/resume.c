@@ -5,13 +5,13 @@
 #include "server/rsp/control/stops.h"
 #include "server/rsp/packets/dispatch.h"
 
-struct action {
+struct resume_action {
 	struct thread_id threads;
 	bool halt;
 	struct resume resume;
 };
 
-typedef VECTOR(struct action) action_list;
+typedef VECTOR(struct resume_action) action_list;
 
 static void action_list_deinit(action_list *actions)
 {
@@ -28,12 +28,12 @@ static int read_signal(struct reader *fields)
 }
 
 static void apply(struct session *session, const struct target_thread *thread,
-		  const struct action *action)
+		  const struct resume_action *action)
 {
 	if (action->halt && thread->resumed) {
 		session_thread_state(session, thread->pid, thread->tid)->halt_requested = true;
 		session->target->run->request_halt(session->target, thread->tid);
-	} else if (!action->halt && !thread->resumed && !stops_hold(session, thread)) {
+	} else if (!action->halt && !thread->resumed && !stops_include_thread(session, thread)) {
 		stops_resume(session, thread, &action->resume);
 	}
 }
@@ -50,7 +50,7 @@ static struct error *end_of_history(struct request *request)
 }
 
 /* Each thread takes the first action that names it. */
-static struct error *run(struct request *request, const struct action *actions, size_t count)
+static struct error *run(struct request *request, const struct resume_action *actions, size_t count)
 {
 	struct session *session = request->session;
 	if (!session->target->run)
@@ -62,7 +62,7 @@ static struct error *run(struct request *request, const struct action *actions, 
 		return error_new("there is no process to resume");
 	for (size_t i = 0; i < threads.count && !answer_ready; i++) {
 		const struct target_thread *thread = &threads.items[i];
-		const struct action *action = actions;
+		const struct resume_action *action = actions;
 		while (action < actions + count &&
 		       !thread_id_matches(action->threads, thread->pid, thread->tid))
 			action++;
@@ -74,9 +74,9 @@ static struct error *run(struct request *request, const struct action *actions, 
 	return NULL;
 }
 
-static struct action read_action(struct reader *fields)
+static struct resume_action read_action(struct reader *fields)
 {
-	struct action action = {.threads = {ID_ALL, ID_ALL}};
+	struct resume_action action = {.threads = {ID_ALL, ID_ALL}};
 	int letter = (int)reader_number(fields, 1);
 	action.halt = letter == 't';
 	action.resume.step = letter == 's' || letter == 'S' || letter == 'r';
@@ -123,8 +123,8 @@ static struct error *set_pc(struct session *session, pid_t tid, address_t pc)
 static struct error *resume_current(struct request *request)
 {
 	struct session *session = request->session;
-	struct action actions[2] = {{.resume.step = tolower(request->variant) == 's'},
-				    {.threads = {ID_ALL, ID_ALL}}};
+	struct resume_action actions[2] = {{.resume.step = tolower(request->variant) == 's'},
+					   {.threads = {ID_ALL, ID_ALL}}};
 	if (isupper(request->variant)) {
 		actions[0].resume.signal = read_signal(request->fields);
 		field_accept(request->fields, ";");

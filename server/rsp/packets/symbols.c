@@ -18,10 +18,10 @@ static struct error *exchange_symbols(struct request *request)
 	if (!session_find_thread(request->session, any, &thread))
 		return NULL;
 	struct process_state *process = session_process_state(request->session, thread.pid);
-	const char *question = thread_db_learn_symbol(request->session, process, name, address);
-	if (question) {
+	const char *wanted = thread_db_learn_symbol(request->session, process, name, address);
+	if (wanted) {
 		buffer_append_text(request->reply, "qSymbol:");
-		reply_hex_text(request->reply, question);
+		reply_hex_text(request->reply, wanted);
 	}
 	return NULL;
 }

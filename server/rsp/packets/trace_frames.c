@@ -5,14 +5,14 @@
 #include "server/rsp/packets/dispatch.h"
 
 /* Both ends are included. */
-struct search {
+struct frame_search {
 	bool by_tracepoint;
 	bool outside;
 	uint64_t low;
 	uint64_t high;
 };
 
-static int64_t find_next(const struct tracing *tracing, struct search search)
+static int64_t find_next(const struct tracing *tracing, struct frame_search search)
 {
 	const struct trace_frame *frame;
 	int64_t number = tracing->frame + 1;
@@ -28,7 +28,8 @@ static struct error *choose_frame(struct request *request)
 {
 	struct tracing *tracing = request->session->tracing;
 	struct reader *fields = request->fields;
-	struct search search = {field_accept(fields, ":tdp"), field_accept(fields, ":outside")};
+	struct frame_search search = {field_accept(fields, ":tdp"),
+				      field_accept(fields, ":outside")};
 	bool has_range = search.outside || field_accept(fields, ":range");
 	bool searches = search.by_tracepoint || has_range || field_accept(fields, ":pc");
 	search.low = field_accept(fields, ":-1") ? UINT64_MAX : field_hex_after(fields, ':');
@@ -51,9 +52,9 @@ static struct error *read_variable(struct request *request)
 	uint64_t number = field_hex_after(request->fields, ':');
 	TRY(field_end(request->fields));
 	const void *found = NULL;
-	struct reader blocks = chosen_blocks(tracing);
+	struct reader blocks = tracing_chosen_blocks(tracing);
 	for (struct trace_block block; trace_block_next(&tracing->buffer, &blocks, &block);)
-		if (block.kind == 'V' && block.subject == number)
+		if (block.kind == 'V' && block.key == number)
 			found = block.bytes;
 	if (tracing->frame < 0 && tracing->start_time)
 		found = tracing_variable(tracing, number);
@@ -69,16 +70,16 @@ static struct error *read_frame_info(struct request *request)
 {
 	struct buffer *xml = request->reply;
 	const struct tracing *tracing = request->session->tracing;
-	if (!chosen_frame(tracing))
+	if (!tracing_chosen_frame(tracing))
 		return error_new("no trace frame is chosen");
 	buffer_append_text(xml, "<traceframe-info>");
-	struct reader blocks = chosen_blocks(tracing);
+	struct reader blocks = tracing_chosen_blocks(tracing);
 	for (struct trace_block block; trace_block_next(&tracing->buffer, &blocks, &block);) {
 		if (block.kind == 'M')
 			buffer_printf(xml, "<memory start=\"0x%" PRIx64 "\" length=\"0x%zx\"/>",
-				      block.subject, block.size);
+				      block.key, block.size);
 		else if (block.kind == 'V')
-			buffer_printf(xml, "<tvar id=\"%" PRIu64 "\"/>", block.subject);
+			buffer_printf(xml, "<tvar id=\"%" PRIu64 "\"/>", block.key);
 	}
 	buffer_append_text(xml, "</traceframe-info>");
 	return NULL;

@@ -11,7 +11,7 @@ static char *text_since(const struct reader *fields, size_t begin)
 }
 
 /* Reads "NUMBER:ADDRESS". Several locations may have both the same; the newest is meant. */
-static struct tracepoint *read_point(struct request *request)
+static struct gdb_tracepoint *read_point(struct request *request)
 {
 	struct tracing *tracing = request->session->tracing;
 	uint64_t number = field_hex(request->fields);
@@ -51,7 +51,7 @@ static struct trace_action read_action(struct reader *fields)
 static struct error *define_actions(struct request *request)
 {
 	struct reader *fields = request->fields;
-	struct tracepoint *point = read_point(request);
+	struct gdb_tracepoint *point = read_point(request);
 	if (!point)
 		return unknown_point(request);
 	field_expect(fields, ':');
@@ -72,7 +72,7 @@ static struct error *define_actions(struct request *request)
 	return field_end(fields);
 }
 
-static struct error *read_definition(struct request *request, struct tracepoint *point)
+static struct error *read_definition(struct request *request, struct gdb_tracepoint *point)
 {
 	struct reader *fields = request->fields;
 	point->number = field_hex(fields);
@@ -99,7 +99,7 @@ static struct error *define_point(struct request *request)
 	field_expect(request->fields, ':');
 	if (field_accept(request->fields, "-"))
 		return define_actions(request);
-	struct tracepoint point = {0};
+	struct gdb_tracepoint point = {0};
 	struct error *error = read_definition(request, &point);
 	if (error)
 		tracepoint_deinit(&point);
@@ -113,7 +113,7 @@ static struct error *define_source(struct request *request)
 	struct reader *fields = request->fields;
 	field_expect(fields, ':');
 	size_t begin = fields->offset;
-	struct tracepoint *point = read_point(request);
+	struct gdb_tracepoint *point = read_point(request);
 	if (!point)
 		return unknown_point(request);
 	field_until(fields, "*}"); /* these could not be sent back */
@@ -159,7 +159,7 @@ static struct error *define_read_only(struct request *request)
 static struct error *set_enabled(struct request *request)
 {
 	field_expect(request->fields, ':');
-	struct tracepoint *point = read_point(request);
+	struct gdb_tracepoint *point = read_point(request);
 	if (!point)
 		return unknown_point(request);
 	TRY(field_end(request->fields));
@@ -257,7 +257,7 @@ static struct error *describe_run(struct request *request)
 static struct error *describe_point(struct request *request)
 {
 	field_expect(request->fields, ':');
-	const struct tracepoint *point = read_point(request);
+	const struct gdb_tracepoint *point = read_point(request);
 	TRY(field_end(request->fields));
 	buffer_printf(request->reply, "V%" PRIx64 ":%" PRIx64, point ? point->hits : 0,
 		      point ? point->bytes_used : 0);
@@ -277,7 +277,7 @@ static struct error *upload_points(struct request *request)
 	struct tracing *tracing = request->session->tracing;
 	string_list_clear(&tracing->upload);
 	for (size_t i = tracing->points.count; i--;) {
-		const struct tracepoint *point = &tracing->points.items[i];
+		const struct gdb_tracepoint *point = &tracing->points.items[i];
 		for (size_t line = point->definition.count; line--;)
 			vector_push(&tracing->upload, xstrdup(point->definition.items[line]));
 		vector_push(&tracing->upload,

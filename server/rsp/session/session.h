@@ -67,7 +67,7 @@ struct thread_state {
 	struct history_mark btrace_read; /* where the client's copy of the history ends */
 };
 
-struct symbol {
+struct client_symbol {
 	char *name;
 	address_t address; /* 0 if the client does not know it */
 };
@@ -76,13 +76,13 @@ struct process_state {
 	pid_t pid;
 	bool unattended; /* the client has detached, leaving tracepoints or dprintfs at work */
 	struct map breakpoints;
-	VECTOR(struct symbol) symbols; /* for libthread_db */
+	VECTOR(struct client_symbol) symbols; /* for libthread_db */
 	bool symbols_complete;
 	bool warned_of_thread_db;
 };
 
 /* A stop that the client has yet to take. */
-struct stop {
+struct queued_stop {
 	struct event event; /* EVENT_NONE says that nothing is left running */
 	struct buffer reply;
 };
@@ -113,7 +113,7 @@ struct session {
 	struct tracing *tracing;
 	struct thread_db *thread_db; /* NULL until it is loaded */
 	char *thread_db_path;
-	VECTOR(struct stop) stops;
+	VECTOR(struct queued_stop) stops;
 	pid_t last_stopped;    /* the thread of the last stop reply */
 	bool expecting;        /* in non-stop, the client believes that some thread runs */
 	bool interrupted;      /* a Ctrl-C has not been reported yet */

@@ -25,7 +25,8 @@ struct ps_prochandle {
 	const char *wanted; /* the first symbol that the client has not been asked for */
 };
 
-static const struct symbol *find_symbol(const struct process_state *process, const char *name)
+static const struct client_symbol *find_symbol(const struct process_state *process,
+					       const char *name)
 {
 	vector_each(symbol, &process->symbols)
 		if (!strcmp(symbol->name, name))
@@ -37,7 +38,7 @@ ps_err_e ps_pglobal_lookup(struct ps_prochandle *handle, const char *object, con
 			   psaddr_t *address)
 {
 	(void)object;
-	const struct symbol *symbol = find_symbol(handle->process, name);
+	const struct client_symbol *symbol = find_symbol(handle->process, name);
 	if (!symbol && !handle->wanted)
 		handle->wanted = name;
 	*address = (psaddr_t)(symbol ? symbol->address : 0);
@@ -143,8 +144,9 @@ static struct error *load(struct session *session)
 
 static struct error *mismatch(struct ps_prochandle *handle)
 {
-	const struct symbol *symbol = find_symbol(handle->process, "__nptl_version")
-					      ?: find_symbol(handle->process, "nptl_version");
+	const struct client_symbol *symbol =
+		find_symbol(handle->process, "__nptl_version")
+			?: find_symbol(handle->process, "nptl_version");
 	char version[16] = "";
 	if (symbol)
 		session_read_exactly(handle->session, handle->process->pid, symbol->address,
@@ -156,12 +158,12 @@ static struct error *mismatch(struct ps_prochandle *handle)
 			 version);
 }
 
-void symbols_inherit(struct process_state *child, const struct process_state *parent)
+void thread_db_inherit_symbols(struct process_state *child, const struct process_state *parent)
 {
-	symbols_forget(child);
+	thread_db_forget_symbols(child);
 	vector_each(symbol, &parent->symbols)
 		vector_push(&child->symbols,
-			    (struct symbol){xstrdup(symbol->name), symbol->address});
+			    (struct client_symbol){xstrdup(symbol->name), symbol->address});
 	child->symbols_complete = parent->symbols_complete;
 }
 
@@ -176,7 +178,7 @@ static void drop_symbols(struct process_state *process, bool all)
 	}
 }
 
-void symbols_forget(struct process_state *process)
+void thread_db_forget_symbols(struct process_state *process)
 {
 	drop_symbols(process, true);
 	vector_deinit(&process->symbols);
@@ -186,7 +188,7 @@ void symbols_forget(struct process_state *process)
 /* Returns a symbol to ask for, or NULL. Until the C library is there, which takes one question to
  * find out, the rest are not asked for. A library that does not match is no use, but the one that
  * the user names next will want the same symbols. */
-static const char *next_question(struct session *session, struct process_state *process)
+static const char *next_symbol_to_ask(struct session *session, struct process_state *process)
 {
 	struct error *error = load(session);
 	if (error) {
@@ -218,8 +220,8 @@ const char *thread_db_learn_symbol(struct session *session, struct process_state
 	if (!*name)
 		drop_symbols(process, false);
 	else if (!find_symbol(process, name))
-		vector_push(&process->symbols, (struct symbol){xstrdup(name), address});
-	return next_question(session, process);
+		vector_push(&process->symbols, (struct client_symbol){xstrdup(name), address});
+	return next_symbol_to_ask(session, process);
 }
 
 /* A static program has no link map, and is module 1. */

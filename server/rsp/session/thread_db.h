@@ -9,8 +9,8 @@
  */
 void thread_db_set_search_path(struct session *session, const char *path);
 
-void symbols_inherit(struct process_state *child, const struct process_state *parent);
-void symbols_forget(struct process_state *process);
+void thread_db_inherit_symbols(struct process_state *child, const struct process_state *parent);
+void thread_db_forget_symbols(struct process_state *process);
 
 const char *thread_db_learn_symbol(struct session *session, struct process_state *process,
 				   const char *name, address_t address);

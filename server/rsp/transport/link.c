@@ -7,7 +7,7 @@
 
 void link_init(struct link *link, struct connection connection)
 {
-	*link = (struct link){.connection = connection, .give_up = -1, .acknowledges = true};
+	*link = (struct link){.connection = connection, .abort_fd = -1, .acknowledges = true};
 }
 
 void link_deinit(struct link *link)
@@ -49,7 +49,7 @@ static ssize_t write_some(int fd, const void *bytes, size_t size)
 
 static void put(struct link *link, const void *bytes, size_t size)
 {
-	struct pollfd waits[] = {{link->connection.out, POLLOUT}, {link->give_up, POLLIN}};
+	struct pollfd waits[] = {{link->connection.out, POLLOUT}, {link->abort_fd, POLLIN}};
 	link->broken |= link->connection.out < 0;
 	for (size_t done = 0; done < size && !link->broken;) {
 		ssize_t written =

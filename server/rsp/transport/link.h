@@ -6,7 +6,7 @@
 
 struct link {
 	struct connection connection; /* `in` is -1 while there is no client */
-	int give_up; /* when this is readable, a write that waits breaks the link; may be -1 */
+	int abort_fd; /* when this is readable, a write that waits breaks the link; may be -1 */
 	bool acknowledges;
 	bool broken; /* the client has gone */
 	struct packet_scanner scanner;
