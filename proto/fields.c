@@ -86,6 +86,12 @@ char *field_hex_text(struct reader *reader)
 	return buffer_text(&text);
 }
 
+char *field_hex_text_after(struct reader *reader, char separator)
+{
+	field_expect(reader, separator);
+	return field_hex_text(reader);
+}
+
 void field_binary(struct reader *reader, struct buffer *bytes)
 {
 	while (reader_left(reader)) {

@@ -33,6 +33,7 @@ uint64_t field_hex_after(struct reader *reader, char separator);
 void field_hex_bytes(struct reader *reader, struct buffer *bytes, size_t limit);
 /* The same as a string, which the caller frees. Never NULL. */
 char *field_hex_text(struct reader *reader);
+char *field_hex_text_after(struct reader *reader, char separator);
 /* Appends the rest, with the '}' escapes undone. */
 void field_binary(struct reader *reader, struct buffer *bytes);
 /* TID, pPID or pPID.TID, where each may be 0 or -1. */

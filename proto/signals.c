@@ -1,7 +1,6 @@
 #include "proto/signals.h"
 
 #include <signal.h>
-#include <stdint.h>
 
 static const uint8_t classic[32] = {
 	[SIGHUP] = 1,
@@ -38,7 +37,6 @@ static const uint8_t classic[32] = {
 };
 
 enum {
-
 	GDB_REALTIME_33 = 45,
 	GDB_REALTIME_32 = 77,
 	GDB_REALTIME_64 = 78
@@ -55,10 +53,10 @@ int signal_to_gdb(int host)
 	return host == 64 ? GDB_REALTIME_64 : GDB_REALTIME_33 + host - 33;
 }
 
-int signal_from_gdb(int number)
+int signal_from_gdb(uint64_t number)
 {
 	for (int host = 0; host <= 64; host++)
-		if (signal_to_gdb(host) == number)
+		if ((uint64_t)signal_to_gdb(host) == number)
 			return host;
 	return -1;
 }

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "server/process/modules.h"
 #include "server/process/proc.h"
 #include "server/target/live_internal.h"
 
@@ -22,8 +23,7 @@ struct error *live_get_thread(struct target *target, pid_t tid, struct thread **
 static pid_t living_tid(struct target *target, pid_t pid)
 {
 	struct process *process = live_process(target, pid);
-	struct thread *thread = process ? process_next_thread(process, NULL) : NULL;
-	return thread ? thread_tid(thread) : pid;
+	return process ? process_live_tid(process) : pid;
 }
 
 static void destroy(struct target *target)

@@ -139,13 +139,19 @@ void tracing_stop(struct session *session, char *reason)
 	tracing->stop_reason = reason;
 }
 
-void tracing_stop_on_error(struct session *session, unsigned tracepoint, const struct error *error)
+static void stop_with_text(struct session *session, const char *kind, const char *text,
+			   unsigned number)
 {
 	struct buffer reason = {0};
-	buffer_append_text(&reason, "terror:");
-	reply_hex_text(&reason, error->message);
-	buffer_printf(&reason, ":%x", tracepoint);
+	buffer_printf(&reason, "%s:", kind);
+	reply_hex_text(&reason, text);
+	buffer_printf(&reason, ":%x", number);
 	tracing_stop(session, buffer_text(&reason));
+}
+
+void tracing_stop_on_error(struct session *session, unsigned tracepoint, const struct error *error)
+{
+	stop_with_text(session, "terror", error->message, tracepoint);
 }
 
 struct error *tracing_start(struct session *session)
@@ -181,13 +187,8 @@ void tracing_process_gone(struct session *session, pid_t pid)
 		point->installed &= point->pid != pid;
 		others |= point->installed;
 	}
-	if (!was_traced || others)
-		return;
-	struct buffer reason = {0};
-	buffer_append_text(&reason, "tstop:");
-	reply_hex_text(&reason, "the program is gone");
-	buffer_append_text(&reason, ":0");
-	tracing_stop(session, buffer_text(&reason));
+	if (was_traced && !others)
+		stop_with_text(session, "tstop", "the program is gone", 0);
 }
 
 void tracing_client_gone(struct session *session)

@@ -65,10 +65,7 @@ static bool wants_breakpoint(struct session *session, const struct event *event)
 	if (owners & OWNER_TRACEPOINTS)
 		tracing_arrive(session, event, event->address);
 	bool only_traced = owners == OWNER_TRACEPOINTS && event->breakpoint == BREAKPOINT_SOFTWARE;
-	bool wanted = !only_traced && breakpoints_hit(session, event);
-	if (!wanted)
-		session->target->run->pass_breakpoint(session->target, event->tid);
-	return wanted;
+	return !only_traced && breakpoints_hit(session, event);
 }
 
 /* One of our steps has collected at its end. If the client has a breakpoint there too, that is hit
@@ -81,10 +78,7 @@ static bool wants_breakpoint_after_step(struct session *session, struct event *e
 	event->kind = EVENT_BREAKPOINT;
 	event->breakpoint = BREAKPOINT_SOFTWARE;
 	event->address = pc;
-	if (breakpoints_hit(session, event))
-		return true;
-	session->target->run->pass_breakpoint(session->target, event->tid);
-	return false;
+	return breakpoints_hit(session, event);
 }
 
 /* The terminal sends Ctrl-C to GDB as well, and GDB then asks us for an interrupt. */
@@ -193,14 +187,15 @@ bool event_filter_apply(struct session *session, struct event *event)
 	}
 	bool wanted = is_wanted(session, state, event);
 	state = session_thread_state(session, event->pid, event->tid); /* exec prunes them */
+	/* A breakpoint that the client does not hear of must not stop the thread a second time. */
+	if (is_arrival(event) && (wanted ? !attended : event->kind == EVENT_BREAKPOINT))
+		session->target->run->pass_breakpoint(session->target, event->tid);
 	if (attended && (wanted || state->halt_requested)) {
 		event->kind = wanted ? event->kind : EVENT_HALTED;
 		state->halt_requested = false;
 		return true;
 	}
 	release_child(session, event);
-	if (wanted && is_arrival(event))
-		session->target->run->pass_breakpoint(session->target, event->tid);
 	if (event->tid == session->interrupted_tid)
 		session->interrupted_tid = 0; /* so that it is asked to halt again */
 	event_filter_resume(session, state, event->signal);

@@ -58,6 +58,3 @@ void packets_dispatch(struct session *session, const struct buffer *payload);
 
 /* Reads ":0" or ":1", and the end. */
 struct error *request_flag(struct request *request, bool *flag) MUST_CHECK;
-
-/* The value of an entry in the process's auxiliary vector, or 0. */
-uint64_t auxv_find(struct session *session, pid_t pid, uint64_t type);

@@ -7,8 +7,7 @@ static struct error *read_signal_set(struct reader *fields, uint64_t *result)
 	uint64_t set = 0;
 	field_expect(fields, ':');
 	while (reader_left(fields)) {
-		uint64_t number = field_hex(fields);
-		int signal = number > UINT8_MAX ? -1 : signal_from_gdb((int)number);
+		int signal = signal_from_gdb(field_hex(fields));
 		if (signal > 0)
 			set |= UINT64_C(1) << (signal - 1);
 		if (reader_left(fields))

@@ -41,12 +41,6 @@ static struct error *answer_data(struct request *request, const void *bytes, ssi
 	return NULL;
 }
 
-static char *read_path(struct request *request)
-{
-	field_expect(request->fields, ':');
-	return field_hex_text(request->fields);
-}
-
 /* Gives -1, on which every call fails with EBADF, for a descriptor that is not the client's. */
 static int read_descriptor(struct request *request)
 {
@@ -75,7 +69,7 @@ static struct error *choose_file_system(struct request *request)
 
 static struct error *open_file(struct request *request)
 {
-	AUTO_FREE char *path = read_path(request);
+	AUTO_FREE char *path = field_hex_text_after(request->fields, ':');
 	uint64_t wanted = field_hex_after(request->fields, ',');
 	mode_t mode = field_hex_after(request->fields, ',') & 0777;
 	TRY(field_end(request->fields));
@@ -152,7 +146,7 @@ static struct error *status_of_descriptor(struct request *request)
 
 static struct error *status_of_path(struct request *request)
 {
-	AUTO_FREE char *path = read_path(request);
+	AUTO_FREE char *path = field_hex_text_after(request->fields, ':');
 	TRY(field_end(request->fields));
 	AUTO_CLOSE int fd = open_path(request, path, O_PATH | request->variant, 0);
 	return fd < 0 ? answer(request, -1) : answer_status(request, fd);
@@ -160,7 +154,7 @@ static struct error *status_of_path(struct request *request)
 
 static struct error *read_link(struct request *request)
 {
-	AUTO_FREE char *path = read_path(request);
+	AUTO_FREE char *path = field_hex_text_after(request->fields, ':');
 	TRY(field_end(request->fields));
 	AUTO_CLOSE int fd = open_path(request, path, O_PATH | O_NOFOLLOW, 0);
 	if (fd < 0)
@@ -175,7 +169,7 @@ static struct error *read_link(struct request *request)
 
 static struct error *remove_file(struct request *request)
 {
-	AUTO_FREE char *path = read_path(request);
+	AUTO_FREE char *path = field_hex_text_after(request->fields, ':');
 	TRY(field_end(request->fields));
 	const char *name = basename(path);
 	AUTO_FREE char *folder = xasprintf("%.*s.", (int)(name - path), path);

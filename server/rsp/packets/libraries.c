@@ -5,6 +5,7 @@
 #include <limits.h>
 
 #include "base/printable.h"
+#include "decoder/format/elf_core.h"
 #include "decoder/format/source.h"
 #include "server/rsp/packets/dispatch.h"
 
@@ -36,8 +37,10 @@ static bool peek(const struct library_walk *walk, address_t address, void *bytes
 
 static address_t find_dynamic(const struct library_walk *walk)
 {
-	address_t headers = auxv_find(walk->session, walk->pid, AT_PHDR);
-	uint64_t count = auxv_find(walk->session, walk->pid, AT_PHNUM);
+	CLEANUP(buffer_deinit) struct buffer auxv = {0};
+	error_free(walk->session->ops->read_auxv(walk->session->target, walk->pid, &auxv));
+	address_t headers = auxv_get(bytes_of(&auxv), AT_PHDR);
+	uint64_t count = auxv_get(bytes_of(&auxv), AT_PHNUM);
 	address_t bias = 0;
 	address_t dynamic = 0;
 	bool placed = false;

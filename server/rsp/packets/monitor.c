@@ -162,8 +162,7 @@ static struct error *run_line(struct session *session, const char *line, struct 
 static struct error *monitor(struct request *request)
 {
 	struct session *session = request->session;
-	field_expect(request->fields, ',');
-	AUTO_FREE char *line = field_hex_text(request->fields);
+	AUTO_FREE char *line = field_hex_text_after(request->fields, ',');
 	TRY(field_end(request->fields));
 	CLEANUP(buffer_deinit) struct buffer text = {0};
 	struct error *error = run_line(session, line, &text);

@@ -1,21 +1,7 @@
 /* qXfer: documents that are read in pieces, and those about a process that need no file of their
  * own. */
-#include <elf.h>
 
 #include "server/rsp/packets/dispatch.h"
-
-uint64_t auxv_find(struct session *session, pid_t pid, uint64_t type)
-{
-	CLEANUP(buffer_deinit) struct buffer auxv = {0};
-	error_free(session->ops->read_auxv(session->target, pid, &auxv));
-	for (struct reader reader = reader_over(auxv.data, auxv.size); reader_left(&reader);) {
-		uint64_t found = reader_number(&reader, 8);
-		uint64_t value = reader_number(&reader, 8);
-		if (found == type)
-			return value;
-	}
-	return 0;
-}
 
 static struct error *read_auxv(struct request *request)
 {

@@ -22,8 +22,7 @@ static struct error *run(struct request *request)
 	struct launch_settings *launch = &session->launch;
 	CLEANUP(string_list_clear) string_list argv = {0};
 	do {
-		field_expect(request->fields, ';');
-		vector_push(&argv, field_hex_text(request->fields));
+		vector_push(&argv, field_hex_text_after(request->fields, ';'));
 	} while (reader_left(request->fields));
 	TRY(field_end(request->fields));
 	if (!*argv.items[0]) {
@@ -191,8 +190,7 @@ static struct error *change_variable(struct request *request)
 {
 	bool set = request->variant;
 	string_list *environment = &request->session->launch.environment;
-	field_expect(request->fields, ':');
-	AUTO_FREE char *text = field_hex_text(request->fields);
+	AUTO_FREE char *text = field_hex_text_after(request->fields, ':');
 	size_t length = strcspn(text, "=");
 	if (set && !text[length])
 		reader_fail(request->fields, "a variable has no value");
@@ -212,8 +210,7 @@ static struct error *change_variable(struct request *request)
 static struct error *set_directory(struct request *request)
 {
 	struct launch_settings *launch = &request->session->launch;
-	field_expect(request->fields, ':');
-	AUTO_FREE char *path = field_hex_text(request->fields);
+	AUTO_FREE char *path = field_hex_text_after(request->fields, ':');
 	TRY(field_end(request->fields));
 	free(launch->directory);
 	if (path[0] == '~' && (!path[1] || path[1] == '/') && getenv("HOME"))

@@ -21,7 +21,7 @@ static void action_list_deinit(action_list *actions)
 static int read_signal(struct reader *fields)
 {
 	uint64_t number = field_hex(fields);
-	int signal = number > UINT8_MAX ? -1 : signal_from_gdb((int)number);
+	int signal = signal_from_gdb(number);
 	if (signal < 0)
 		notice("Linux has no signal that GDB numbers %d; resuming without it", (int)number);
 	return MAX(signal, 0);

@@ -10,8 +10,7 @@ static struct error *exchange_symbols(struct request *request)
 	struct reader *fields = request->fields;
 	field_expect(fields, ':');
 	address_t address = reader_peek(fields) == ':' ? 0 : field_hex(fields);
-	field_expect(fields, ':');
-	AUTO_FREE char *name = field_hex_text(fields);
+	AUTO_FREE char *name = field_hex_text_after(fields, ':');
 	TRY(field_end(fields));
 	struct target_thread thread;
 	struct thread_id any = {request->session->client.general.pid, ID_ANY};

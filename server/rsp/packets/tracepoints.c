@@ -129,8 +129,7 @@ static struct error *define_variable(struct request *request)
 	unsigned number = field_hex_after(request->fields, ':');
 	uint64_t initial = field_hex_after(request->fields, ':');
 	field_hex_after(request->fields, ':'); /* whether it is ours, which its name says too */
-	field_expect(request->fields, ':');
-	AUTO_FREE char *name = field_hex_text(request->fields);
+	AUTO_FREE char *name = field_hex_text_after(request->fields, ':');
 	TRY(field_end(request->fields));
 	for (size_t i = tracing->variables.count; i--;) {
 		struct trace_variable *old = &tracing->variables.items[i];
