@@ -9,7 +9,8 @@
 
 #define MAX_STRING (1 << 20)
 
-/* Like the reader's, a failure is sticky: the loop checks once after each operation. */
+/* The state of a running expression. A failure is sticky, like the reader's, so agent_run checks
+ * for one only after each operation. */
 struct agent_machine {
 	const struct agent_host *host;
 	struct reader code;
@@ -41,7 +42,7 @@ static void push(struct agent_machine *machine, uint64_t value)
 		fail(machine, "stack overflow");
 }
 
-/* The value `index` places below the top. */
+/* Returns the value that lies `index` places below the top of the stack. */
 static uint64_t pick(struct agent_machine *machine, size_t index)
 {
 	if (index < machine->depth)
@@ -57,7 +58,7 @@ static uint64_t pop(struct agent_machine *machine)
 	return value;
 }
 
-/* Operands are big-endian. */
+/* Reads an operand of `size` bytes, which is big-endian. */
 static uint64_t operand(struct agent_machine *machine, size_t size)
 {
 	return __builtin_bswap64(reader_number(&machine->code, size)) >> (64 - 8 * size);
@@ -71,7 +72,7 @@ static uint64_t divide(struct agent_machine *machine, enum opcode opcode, uint64
 	}
 	if (opcode == OP_DIV_UNSIGNED || opcode == OP_REM_UNSIGNED)
 		return opcode == OP_DIV_UNSIGNED ? a / b : a % b;
-	if (b == UINT64_MAX) /* INT64_MIN / -1 traps */
+	if (b == UINT64_MAX) /* INT64_MIN / -1 would trap. */
 		return opcode == OP_DIV_SIGNED ? -a : 0;
 	return opcode == OP_DIV_SIGNED ? (int64_t)a / (int64_t)b : (int64_t)a % (int64_t)b;
 }
@@ -242,7 +243,8 @@ static void run_collect(struct agent_machine *machine, enum opcode opcode)
 	host->collect_memory(host->context, address, size);
 }
 
-/* The top two values name a function and a channel. Like gdbserver, we always print ourselves. */
+/* The top two values on the stack name a function and a channel. Like gdbserver, we ignore both and
+ * print the text ourselves. */
 static void run_printf(struct agent_machine *machine, enum opcode opcode)
 {
 	(void)opcode;
@@ -262,7 +264,7 @@ static void run_printf(struct agent_machine *machine, enum opcode opcode)
 				     arguments, count);
 }
 
-/* GDB defines floating-point operations too, and never sends them. */
+/* GDB also defines floating-point operations, but never sends them. */
 static void (*const operations[UINT8_MAX + 1])(struct agent_machine *machine,
 					       enum opcode opcode) = {
 	[OP_ADD... OP_RSH_UNSIGNED] = run_binary,

@@ -1,5 +1,6 @@
-/* GDB's agent expressions: the bytecode of breakpoint conditions, dprintf and tracepoint actions.
- * It comes from outside, so the stack, the steps and the output are all bounded. */
+/* Runs GDB's agent expressions: the bytecode of breakpoint conditions, dprintf and tracepoint
+ * actions. The bytecode comes from outside, so the stack, the steps and the output are all
+ * bounded. */
 #pragma once
 
 #include "base/address.h"
@@ -9,14 +10,15 @@
 #define AGENT_MAX_STACK 256
 #define AGENT_MAX_STEPS 100000
 
-/* What an expression runs against. An operation whose hook is NULL is an error. */
+/* The host is what an expression runs against. read_register and read_memory are required. An
+ * operation that needs another hook fails if that hook is NULL. */
 struct agent_host {
 	void *context;
 	/* Registers have the numbers of the target description. */
 	bool (*read_register)(void *context, unsigned number, uint64_t *value);
-	/* Returns how many bytes could be had. */
+	/* Returns how many bytes could be read. */
 	size_t (*read_memory)(void *context, address_t address, void *bytes, size_t size);
-	/* A trace state variable, or NULL if there is none of that number. */
+	/* Returns where a trace state variable is kept, or NULL if none has that number. */
 	uint64_t *(*variable)(void *context, unsigned number);
 	void (*collect_memory)(void *context, address_t address, uint64_t size);
 	void (*collect_variable)(void *context, unsigned number, uint64_t value);
@@ -27,8 +29,8 @@ struct agent_host {
 /* Reads "LENGTH,BYTES", which follows an X in a packet. */
 void agent_read(struct reader *fields, struct buffer *code);
 
-/* `result` may be NULL, and the stack may then end empty. An error's number is EFAULT if memory
- * could not be read. */
+/* Runs `code`, and gives the value on top of the stack. If `result` is NULL, the stack may end
+ * empty. An error's number is EFAULT if memory could not be read. */
 struct error *agent_run(const struct buffer *code, const struct agent_host *host, uint64_t *result)
 	MUST_CHECK;
 

@@ -1,5 +1,5 @@
-/* The printf of agent expressions. The format is never given to the C library: it is from outside.
- */
+/* Implements the printf of agent expressions. The format comes from outside, so it is never given
+ * to the C library. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -15,7 +15,7 @@ struct printf_conversion {
 	bool left, plus, space, alternate, zeros;
 	int width;
 	int precision; /* -1 if there is none */
-	int bits;
+	int bits;      /* the width of the argument */
 	int letter;
 };
 
@@ -96,6 +96,7 @@ static void format_integer(const struct printf_conversion *spec, uint64_t value,
 		buffer_printf(text, "%.*" PRIu64, digits, value);
 }
 
+/* Prints one argument. Returns false for a conversion that is not supported. */
 static bool convert(const struct agent_host *host, const struct printf_conversion *spec,
 		    uint64_t value)
 {

@@ -105,7 +105,7 @@ static pid_t id_part(struct reader *reader)
 	if (field_accept(reader, "-1"))
 		return ID_ALL;
 	uint64_t value = field_hex(reader);
-	if (value == UINT32_MAX || value == UINT64_MAX) /* how some clients print -1 */
+	if (value == UINT32_MAX || value == UINT64_MAX) /* Some clients print -1 unsigned. */
 		return ID_ALL;
 	if (value > INT_MAX)
 		reader_fail(reader, "a thread id is out of range");

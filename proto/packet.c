@@ -18,7 +18,8 @@ static enum packet_token finish(const struct packet_scanner *scanner, uint8_t by
 
 static enum packet_token scan_byte(struct packet_scanner *scanner, uint8_t byte)
 {
-	if (byte == '$') { /* never part of a payload, so a cut packet cannot swallow the next */
+	/* '$' is never part of a payload, so a packet that was cut cannot swallow the next. */
+	if (byte == '$') {
 		*scanner = (struct packet_scanner){SCAN_PAYLOAD, scanner->payload};
 		scanner->payload.size = 0;
 		return PACKET_INCOMPLETE;
@@ -68,8 +69,8 @@ char *packet_printable(const struct buffer *payload, size_t limit)
 	return buffer_text(&text);
 }
 
-/* How many more copies of bytes[0] to write as "*N". N is the count plus 29, and must be printable
- * and neither '#' nor '$'. */
+/* Returns how many more copies of bytes[0] to write as "*N". N is the count plus 29, and must be
+ * printable and neither '#' nor '$'. */
 static size_t repeats(const uint8_t *bytes, size_t size)
 {
 	size_t count = 0;

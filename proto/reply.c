@@ -47,7 +47,7 @@ void reply_error_text(struct buffer *reply, const char *text)
 		buffer_append_byte(reply, is_special(*text) ? '?' : *text);
 }
 
-/* The length of the character at `text` if it is UTF-8 that XML allows, or else 0. */
+/* Returns the length of the character at `text` if it is UTF-8 that XML allows, and otherwise 0. */
 static size_t xml_character_length(const uint8_t *text)
 {
 	static const uint32_t least[] = {0, 0x20, 0x80, 0x800, 0x10000};

@@ -37,6 +37,7 @@ static const uint8_t classic[32] = {
 };
 
 enum {
+	/* GDB numbers real-time signals 33 to 63 in a row, and has 32 and 64 elsewhere. */
 	GDB_REALTIME_33 = 45,
 	GDB_REALTIME_32 = 77,
 	GDB_REALTIME_64 = 78

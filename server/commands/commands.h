@@ -11,5 +11,5 @@ extern const struct command check_command;
 extern const struct command gdb_command;
 extern const struct command serve_command;
 
-/* --recorder, --size and --stats, over a struct recording_options. */
+/* The options --recorder, --size and --stats. Their offsets are into a struct recording_options. */
 extern const struct option_spec recorder_option_specs[];

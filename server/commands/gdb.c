@@ -1,5 +1,6 @@
-/* trstub gdb: this process becomes GDB, so that the shell sees GDB's status and job control works,
- * and a child of it serves over a private unix socket. The program shares their terminal. */
+/* Implements `trstub gdb`. This process becomes GDB, so that the shell sees GDB's status and job
+ * control works, and a child of it serves over a private unix socket. The program shares their
+ * terminal. */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -21,6 +22,7 @@ struct gdb_settings {
 	pid_t pid;
 };
 
+/* The socket on which GDB reaches the stub, in a folder that only the user can enter. */
 struct private_socket {
 	char *folder;
 	char *path;
@@ -35,7 +37,8 @@ static void private_socket_deinit(struct private_socket *socket)
 	free(socket->path);
 }
 
-/* GDB's `target` takes no quotes, and a socket's path is short. */
+/* Falls back to /tmp from an awkward temporary folder: GDB's `target` takes no quotes, and a
+ * socket's path must be short. */
 static struct error *private_socket_init(struct private_socket *socket)
 {
 	const char *base = temporary_folder();
@@ -59,7 +62,7 @@ static void announce(void *context)
 static struct error *run_stub(struct gdb_settings *settings, struct private_socket *socket,
 			      struct serve_subject subject)
 {
-	prctl(PR_SET_PDEATHSIG, SIGTERM); /* in case GDB ends without ever connecting */
+	prctl(PR_SET_PDEATHSIG, SIGTERM); /* GDB may end without ever connecting. */
 	struct server_options *server = &settings->serve.server;
 	server->once = server->quiet = server->shares_terminal = true;
 	server->multi = !subject.saved;
@@ -68,9 +71,10 @@ static struct error *run_stub(struct gdb_settings *settings, struct private_sock
 	return serve(&settings->serve, comm, subject, announce, socket);
 }
 
-/* GDB stops recording with each process that ends, and `run` gives no chance to start again. The
- * stub has recorded all along, so asking at the first stop loses nothing. Without Python this
- * command is refused, and the user types `record btrace`. */
+/* This GDB command starts recording again in each new process. GDB stops recording when a process
+ * ends, and `run` gives no chance to start again. The stub has recorded all along, so asking at the
+ * first stop loses nothing. A GDB without Python refuses the command, and the user types `record
+ * btrace`. */
 static const char record_each_run[] =
 	"python exec('''def trstub_record_each_run(event, seen={gdb.selected_inferior().pid}):\\n"
 	"  pid = gdb.selected_inferior().pid\\n"
@@ -84,7 +88,8 @@ static bool ends_options(const char *word)
 	return !strcmp(word, "--") || !strcmp(word, "--args");
 }
 
-/* The GDB commands, in a build tree or as installed. NULL if there are none. */
+/* Returns the path of trstub's GDB scripts, in a build tree or as installed, or NULL. The caller
+ * frees it. */
 static char *find_scripts(void)
 {
 	char *found = program_file_beside_us("gdb-scripts/" SCRIPTS)
@@ -94,7 +99,8 @@ static char *find_scripts(void)
 	return found;
 }
 
-/* GDB's argv, whose words are owned. */
+/* Appends two words to GDB's argv, which owns them: `option`, and `command` joined to
+ * `argument`. */
 static void add_command(word_list *words, const char *option, const char *command,
 			const char *argument)
 {
@@ -126,7 +132,8 @@ static void add_saved_commands(word_list *words, const struct private_socket *so
 		add_command(words, "-se", saved_target_program(saved), "");
 }
 
-/* GDB only reads the file, so for a script it gets the interpreter. The stub knows what to run. */
+/* GDB only reads the program's file, so for a script it is given the interpreter. The stub knows
+ * what to run. */
 static void add_program(word_list *words, char *const *argv)
 {
 	AUTO_FREE char *program = program_file_locate(argv[0]);
@@ -136,8 +143,8 @@ static void add_program(word_list *words, char *const *argv)
 		vector_push(words, xstrdup(*argv));
 }
 
-/* The user's own commands come after ours, so they find GDB connected. Given the program's
- * arguments, GDB uses them again for `run`. */
+/* Executes GDB, and returns only on failure. The user's own commands come after ours, so they find
+ * GDB connected. GDB is given the program's arguments so that `run` uses them again. */
 static struct error *become_gdb(const char *gdb, const struct gdb_settings *settings,
 				const struct private_socket *socket, char *const *options,
 				struct serve_subject subject)
@@ -208,7 +215,7 @@ static struct error *run_gdb(struct invocation *invocation)
 	char byte;
 	if (read(waiting, &byte, 1) == 1)
 		return become_gdb(gdb, settings, &socket, invocation->operands, subject);
-	waitpid(stub, NULL, 0); /* it has said why */
+	waitpid(stub, NULL, 0); /* The stub has said why it failed. */
 	invocation->status = 1;
 	return NULL;
 }

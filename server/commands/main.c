@@ -1,3 +1,4 @@
+/* The entry point of trstub, and its list of commands. */
 #include "server/commands/commands.h"
 
 static const struct command *const commands[] = {

@@ -1,4 +1,5 @@
-/* Serving GDB, for the command that waits for it and the one that starts it. */
+/* Serves GDB. Plain `trstub`, which waits for GDB, shares this code with `trstub gdb`, which starts
+ * it. */
 #pragma once
 
 #include "base/command.h"
@@ -16,16 +17,16 @@ struct serve_settings {
 	bool selftest;
 };
 
-/* What to serve: a program, a process, or under --multi nothing yet. */
+/* Says what to serve: a program, a process, a saved target, or under --multi nothing yet. */
 struct serve_subject {
 	char *const *argv;     /* or NULL */
 	pid_t pid;             /* or 0 */
-	struct target **saved; /* or NULL; serving takes the target from there */
+	struct target **saved; /* or NULL; serve takes the target, and leaves NULL */
 };
 
 typedef void serve_ready_fn(void *context);
 
-/* Opens the file that --core names, and suits the settings to it. */
+/* Opens the file that --core names, and adjusts the settings to it. */
 struct error *serve_open_saved(struct serve_settings *settings, struct target **target) MUST_CHECK;
 
 /* Serves on COMM until the last client has left. Calls `ready`, unless it is NULL, once a client
@@ -33,7 +34,8 @@ struct error *serve_open_saved(struct serve_settings *settings, struct target **
 struct error *serve(struct serve_settings *settings, const char *comm, struct serve_subject subject,
 		    serve_ready_fn *ready, void *context) MUST_CHECK;
 
-/* Which threads are recorded, and how programs are started, over a struct serve_settings. */
+/* The options that choose threads to record, a saved process, and how programs start. Their offsets
+ * are into a struct serve_settings. */
 extern const struct option_spec thread_option_specs[];
 extern const struct option_spec saved_option_specs[];
 extern const struct option_spec launch_option_specs[];

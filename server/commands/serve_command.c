@@ -1,4 +1,4 @@
-/* trstub with no command: gdbserver's command line. */
+/* Runs trstub when no command is named, with the command line of gdbserver. */
 #include <ctype.h>
 #include <stdio.h>
 
@@ -6,7 +6,8 @@
 #include "server/commands/commands.h"
 #include "server/commands/serve.h"
 
-/* Takes COMM off the operands. Only the forms that name a program may leave it out. */
+/* Reads COMM, and the program or process that follows it. COMM may be left out only before a
+ * program. */
 static struct error *read_operands(struct serve_settings *settings, char **words, const char **comm,
 				   struct serve_subject *subject)
 {
@@ -17,7 +18,8 @@ static struct error *read_operands(struct serve_settings *settings, char **words
 					  : "give a program, or a command");
 	*comm = named ? *words++ : "-";
 	settings->as_gdbserver = named;
-	if (named && *words && !strcmp(*words, "--attach")) { /* gdbserver's older order */
+	/* gdbserver's older syntax has --attach after COMM. */
+	if (named && *words && !strcmp(*words, "--attach")) {
 		settings->attach = true;
 		words++;
 	}
@@ -93,7 +95,7 @@ struct named_bits {
 	unsigned bits;
 };
 
-/* Takes a list with commas. */
+/* Adds to *bits the bits of each name in a list with commas. */
 static struct error *parse_names(const char *text, const struct named_bits *names, unsigned *bits)
 {
 	struct reader list = reader_over(text, strlen(text));

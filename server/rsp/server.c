@@ -1,4 +1,5 @@
-/* The loop: waits for the client, the target, the program's output and our own signals. */
+/* Creates and destroys a session, and runs its loop, which waits for the client, the target, the
+ * program's output and the stub's own signals. */
 #include "server/rsp/server.h"
 
 #include <errno.h>
@@ -27,11 +28,12 @@ static struct error *take_signals(struct session *session)
 		sigaddset(&ending, SIGQUIT);
 	}
 	struct sigaction hangup;
-	if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler == SIG_IGN) /* nohup */
+	/* Under nohup, SIGHUP stays ignored. */
+	if (sigaction(SIGHUP, NULL, &hangup) == 0 && hangup.sa_handler == SIG_IGN)
 		sigdelset(&ending, SIGHUP);
 	signal(SIGPIPE, SIG_IGN);
-	signal(SIGXFSZ, SIG_IGN); /* a core that grows too large is an error to report */
-	signal(SIGTTOU, SIG_IGN); /* we print while the program has the terminal */
+	signal(SIGXFSZ, SIG_IGN); /* A core that grows too large is an error to report. */
+	signal(SIGTTOU, SIG_IGN); /* We print while the program has the terminal. */
 	sigprocmask(SIG_BLOCK, &ending, NULL);
 	session->signal_fd = signalfd(-1, &ending, SFD_CLOEXEC | SFD_NONBLOCK);
 	return session->signal_fd < 0 ? error_errno(errno, "cannot watch for signals") : NULL;
@@ -63,6 +65,8 @@ struct error *session_create(struct target *target, struct console *console,
 	return error;
 }
 
+/* Undoes what a client had set up, apart from the tracepoints and dprintfs that it asked to leave
+ * at work. */
 static void session_reset_client(struct session *session)
 {
 	struct client *client = &session->client;
@@ -168,7 +172,7 @@ static void serve_packets(struct session *session)
 			return;
 		case PACKET_BAD_CHECKSUM:
 			complain_once(session, "wrong checksum");
-			if (!link->acknowledges) /* nothing would send it again */
+			if (!link->acknowledges) /* The client would not send the packet again. */
 				packets_dispatch(session, &link->scanner.payload);
 			break;
 		case PACKET_PAYLOAD:
@@ -193,6 +197,7 @@ static void serve_packets(struct session *session)
 }
 
 enum {
+	/* Indexes into the array that serve_once polls. */
 	WAIT_SIGNALS,
 	WAIT_TARGET,
 	WAIT_CLIENT,
@@ -227,7 +232,8 @@ static struct error *serve_once(struct session *session, struct endpoint *endpoi
 		console_collect(session->console);
 	if (waits[WAIT_CLIENT].revents)
 		serve_packets(session);
-	if (session->done && endpoint->kind == ENDPOINT_DEVICE) /* no hang-up would come */
+	/* A serial line gives no hang-up. */
+	if (session->done && endpoint->kind == ENDPOINT_DEVICE)
 		session->finished = true;
 	if (session->link.broken && !session->finished)
 		return disconnect_client(session, endpoint);

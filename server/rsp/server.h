@@ -1,5 +1,5 @@
-/* Serves a target to one client after another. This is all that the commands see of the protocol.
- */
+/* Serves a target to one client after another, over GDB's remote protocol. The folders below this
+ * one are, lowest first: transport, session, agent, control and packets. */
 #pragma once
 
 #include "server/rsp/session/options.h"
@@ -9,12 +9,13 @@
 
 struct session;
 
-/* Borrows all its arguments. Takes over the signals that ask us to end. */
+/* The session copies `options`, and borrows the target and the console. It takes over the signals
+ * that ask the stub to end. */
 struct error *session_create(struct target *target, struct console *console,
 			     const struct server_options *options, struct session **session)
 	MUST_CHECK;
-/* Kills the processes that were launched, and detaches from the rest. */
+/* Kills the processes that were launched, detaches from the others, and frees the session. */
 void session_destroy(struct session **session);
 
-/* Returns when there is no one left to serve. */
+/* Serves clients on `endpoint`, and returns when there is no one left to serve. */
 struct error *session_serve(struct session *session, struct endpoint *endpoint) MUST_CHECK;

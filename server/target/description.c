@@ -1,4 +1,5 @@
-/* target.xml. GDB knows the features and their registers by name; the types are what users see. */
+/* Writes target.xml, the target description. GDB knows the features and their registers by name,
+ * and the types decide how it shows the values to users. */
 #include "server/target/registers.h"
 
 static void describe_flags(struct buffer *xml, const char *id, const char *const *names,

@@ -1,3 +1,5 @@
+/* Creates the live target, and reads and writes its processes. The run, launch and record
+ * capabilities have a file each. */
 #include "server/target/live.h"
 
 #include <errno.h>
@@ -65,7 +67,8 @@ static bool find_thread(struct target *target, pid_t tid, struct target_thread *
 	return thread;
 }
 
-/* /proc/TID/stat would add up the times of the whole process, for each of its threads. */
+/* Reads /proc/TID/task/TID/stat, because /proc/TID/stat would add up the times of the whole process
+ * for each of its threads. */
 static struct thread_details describe_thread(struct target *target, pid_t tid)
 {
 	(void)target;
@@ -143,7 +146,8 @@ static struct error *read_executable(struct target *target, pid_t pid, struct bu
 	if (size < 0)
 		return error_errno(errno, "cannot read %s", link);
 	path->size += size;
-	/* As after an upgrade. The link itself still opens the file that runs. */
+	/* If the file has been deleted, as by an upgrade, the link itself still opens the program
+	 * that runs, so GDB gets the link's name. */
 	struct stat status;
 	if (stat(link, &status) == 0 && status.st_nlink == 0) {
 		path->size -= size;
@@ -162,7 +166,8 @@ static bool in_other_mount_namespace(pid_t tid)
 }
 
 /* A container's libraries are found under its root, and so are the targets of its absolute links.
- * /proc stays ours, because GDB asks for it by the process ids that we gave. */
+ * Paths under /proc stay the stub's own, because GDB names them by the process ids that we gave
+ * it. */
 static int open_file(struct target *target, pid_t pid, const char *path, int flags, mode_t mode)
 {
 	pid_t tid = pid ? living_tid(target, pid) : 0;

@@ -1,16 +1,22 @@
-/* The target that is made of running processes: a tracer, and the recording of its threads. */
+/* The live target: running processes under a tracer, and the recording of their threads. It has
+ * every capability in target.h. */
 #pragma once
 
 #include "server/target/target.h"
 
 struct live_options {
 	struct recording_options recording;
-	bool record;            /* each process from its first instruction, or from the attach */
-	const char *threads;    /* a glob for those to record, or NULL */
-	int stdio[3];           /* for launched programs; -1: ours */
-	bool own_process_group; /* for them; they then get the terminal while they run */
-	bool asks_shell;        /* if the first program is missing: scripts look for its answer */
+	bool record;         /* record each process from its start, or from the attach */
+	const char *threads; /* a glob for the threads to record, or NULL for all */
+	int stdio[3];        /* descriptors for launched programs; -1 for the stub's own */
+	/* Launched programs get a process group of their own, and have the terminal while they
+	 * run. */
+	bool own_process_group;
+	/* If the first program is missing, the shell is run anyway: scripts that were written for
+	 * gdbserver look for the shell's message. */
+	bool asks_shell;
 };
 
+/* Copies `options`, and borrows the strings in it. target_destroy frees the target. */
 struct error *live_target_create(const struct live_options *options, struct target **target)
 	MUST_CHECK;

@@ -1,4 +1,4 @@
-/* The state behind live.h. */
+/* The state of the live target, which the live*.c files share. */
 #pragma once
 
 #include "server/record/thread_choice.h"
@@ -12,9 +12,9 @@ struct live {
 	struct recording *recording;
 	struct core_trace *core_trace;
 	struct thread_choice *choice;
-	VECTOR(struct event) deferred; /* came from other processes during a launch */
-	pid_t newest;                  /* the last program launched */
-	pid_t has_terminal;            /* the process group that we gave it to, or 0 */
+	VECTOR(struct event) deferred; /* events of other processes that came during a launch */
+	pid_t newest;                  /* the last program launched, until the next resume */
+	pid_t has_terminal;            /* the process group that has the terminal from us, or 0 */
 };
 
 static inline struct live *live_of(struct target *target)

@@ -1,6 +1,8 @@
-/* Starting a program as gdbserver does: through a wrapper or a shell if asked, and with the
- * terminal. The shell is used only when it has something to do, since it changes the environment.
- */
+/* The live target's capability to start, attach to, kill and detach from processes.
+ *
+ * A program starts as under gdbserver: through a wrapper or a shell if asked, and with the
+ * terminal. The shell is used only when it has something to do, since it changes the
+ * environment. */
 #include <errno.h>
 #include <poll.h>
 #include <sys/stat.h>
@@ -54,6 +56,7 @@ static struct error *attach_process(struct target *target, pid_t pid)
 	return error;
 }
 
+/* Waits for an event of process `pid`, and keeps those of other processes for later. */
 static struct event next_event_of(struct live *live, pid_t pid)
 {
 	for (struct event event;;) {
@@ -66,7 +69,8 @@ static struct event next_event_of(struct live *live, pid_t pid)
 	}
 }
 
-/* Runs a shell or a wrapper to the end of the exec that starts the program. */
+/* Runs a shell or a wrapper through `execs` calls of exec, to the end of the one that starts the
+ * program. */
 static struct error *run_through(struct live *live, struct process *process, int execs)
 {
 	pid_t pid = process_pid(process);
@@ -94,7 +98,8 @@ static struct error *run_through(struct live *live, struct process *process, int
 	}
 }
 
-/* A bare name is looked for here before PATH, and a relative one is not moved by `set cwd`. */
+/* Returns the path to run. A bare name is looked for in the current folder before PATH, and a
+ * relative path does not follow GDB's `set cwd`. */
 static char *locate(const struct launch_request *launch)
 {
 	const char *name = launch->argv[0];
@@ -111,7 +116,7 @@ static char *shell_command(const struct launch_request *launch, const char *prog
 	struct buffer command = {0};
 	buffer_append_text(&command, "exec ");
 	for (char *const *word = launch->wrapper; word && *word; word++)
-		buffer_printf(&command, "%s ", *word); /* gdbserver leaves these to the shell */
+		buffer_printf(&command, "%s ", *word); /* unquoted, as under gdbserver */
 	shell_quote(&command, program);
 	for (char *const *word = launch->argv + 1; *word; word++) {
 		buffer_append_byte(&command, ' ');
@@ -122,7 +127,8 @@ static char *shell_command(const struct launch_request *launch, const char *prog
 	return buffer_text(&command);
 }
 
-/* `words` is a copy of the shell arguments, which this splits at spaces. */
+/* Builds the argv for a launch without a shell. `words` is a copy of the shell arguments, which
+ * this function splits at spaces and which argv then points into. */
 static void direct_command(const struct launch_request *launch, char *program, char *words,
 			   word_list *argv)
 {
@@ -137,6 +143,8 @@ static void direct_command(const struct launch_request *launch, char *program, c
 	vector_push(argv, NULL);
 }
 
+/* Decides whether to go through the shell. Fails if the program is missing, unless a wrapper may
+ * yet find it or the shell is to report that. */
 static struct error *choose_shell(const struct live *live, const struct launch_request *launch,
 				  const char *program, bool *shell)
 {
@@ -149,10 +157,10 @@ static struct error *choose_shell(const struct live *live, const struct launch_r
 	if (!error || error->number != ENOENT || !launch->with_shell || launch->directory ||
 	    !(live->options.asks_shell || launch->wrapper))
 		return error;
-	if (!launch->wrapper && !is_printable(program)) /* the shell would echo it raw */
+	if (!launch->wrapper && !is_printable(program)) /* The shell would echo the name raw. */
 		return error;
 	*shell = true;
-	if (launch->wrapper) /* which may have a PATH or a root of its own */
+	if (launch->wrapper) /* The wrapper may have a PATH or a root of its own. */
 		error_free(error);
 	else
 		error_report(error);
@@ -218,6 +226,7 @@ static bool was_attached(struct target *target, pid_t pid)
 	return process && process_was_attached(process);
 }
 
+/* Kills or detaches from a process and its guests. */
 static void release(struct target *target, pid_t pid, void (*how)(struct process *process))
 {
 	struct live *live = live_of(target);

@@ -1,4 +1,4 @@
-/* Saving a live process at the client's request. */
+/* The live target's capability to record threads, and to save a process at the client's request. */
 #include <errno.h>
 
 #include "base/printable.h"
@@ -15,7 +15,8 @@ static bool is_signalled(struct thread *thread, siginfo_t *info)
 	return !error;
 }
 
-/* About the thread that has stopped for a signal, if one has, and otherwise about `tid`. */
+/* Pauses the process and describes the moment to save. The snapshot is about the thread that has
+ * stopped for a signal, if there is one, and otherwise about `tid`. */
 static struct error *describe_snapshot(struct process *process, pid_t tid,
 				       struct snapshot *snapshot, siginfo_t *info)
 {

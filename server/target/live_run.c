@@ -20,8 +20,9 @@ static int event_fd(struct target *target)
 	return tracer_fd(live_of(target)->tracer);
 }
 
-/* A guest, which is a process shown as a thread of its host, is let go once it no longer shares the
- * host's memory. */
+/* Rewrites an event of a guest (see live_find_guest) as an event of a thread of its host. A guest
+ * is detached once it no longer shares the host's memory, which is when either of them exits or
+ * calls exec. */
 static void show_as_thread(struct live *live, struct event *event)
 {
 	pid_t host = event->host;
@@ -87,8 +88,8 @@ static void halt_all(struct target *target)
 	tracer_halt_all(live_of(target)->tracer);
 }
 
-/* A process that was killed from outside takes any breakpoint. GDB resumes only once they are all
- * in, and only a resume tells it of the death. */
+/* Any breakpoint succeeds in a process that was killed from outside. GDB resumes only once all its
+ * breakpoints are in, and only a resume tells it of the death. */
 static struct error *set_breakpoint(struct target *target, pid_t pid, enum breakpoint_owner owner,
 				    enum breakpoint_kind kind, struct range range, bool inserted)
 {

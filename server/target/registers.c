@@ -2,7 +2,8 @@
 
 #include <stdio.h>
 
-/* `count` registers named NAME<first>SUFFIX and onwards, or with no count just one named NAME. */
+/* Describes `count` registers that are named NAME<first>SUFFIX and onwards, and lie `stride` bytes
+ * apart. With a count of 0 it describes one register, named NAME. */
 struct register_run {
 	enum register_feature feature;
 	const char *name;
@@ -31,6 +32,7 @@ struct register_run {
 	}
 
 enum {
+	/* Offsets in the FXSAVE area. */
 	X87_STATUS = 2,
 	X87_TAGS = 4,
 	X87_OPCODE = 6,
@@ -71,7 +73,8 @@ static const struct register_run runs[] = {
 };
 /* clang-format on */
 
-/* GDB rejects a feature that lacks any of its registers, so each comes whole or not at all. */
+/* GDB rejects a feature that lacks any of its registers, so a feature is offered whole or not at
+ * all. */
 static bool has_feature(const struct xsave_layout *layout, enum register_feature feature)
 {
 	for (const struct register_run *run = runs; run < runs + ARRAY_SIZE(runs); run++)
@@ -135,8 +138,8 @@ static enum x87_tag classify(const uint8_t *value)
 	return exponent == 0x7fff || !(significand >> 63) ? TAG_SPECIAL : TAG_VALID;
 }
 
-/* FXSAVE keeps one bit of each two-bit tag. Tags go by physical register, and values by their place
- * on the stack. */
+/* Rebuilds the x87 tag word, since FXSAVE keeps only one bit of each two-bit tag. Tags are indexed
+ * by physical register, and values by their place on the stack. */
 static uint16_t expand_tags(const uint8_t *x87)
 {
 	unsigned top = x87[X87_STATUS + 1] >> 3 & 7;
@@ -161,6 +164,7 @@ static bool is_tag_word(const struct register_info *info)
 	return info->source == XSAVE_X87 && info->offset == X87_TAGS;
 }
 
+/* Returns where the register is stored, or NULL if the thread has no value for it. */
 static uint8_t *locate(const struct register_set *set, const struct registers *registers,
 		       const struct register_info *info)
 {

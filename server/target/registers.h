@@ -1,5 +1,6 @@
-/* GDB's x86-64 registers, over the two blocks in which Linux keeps them. Nothing here touches a
- * process, so it serves live threads and saved ones alike. */
+/* Maps GDB's x86-64 registers onto the two blocks in which Linux keeps them: struct
+ * user_regs_struct and the XSAVE area. Nothing here touches a process, so the code serves live
+ * threads and saved ones alike. */
 #pragma once
 
 #include <sys/user.h>
@@ -7,27 +8,30 @@
 #include "base/vector.h"
 #include "server/process/xsave.h"
 
+/* GDB's numbers for the registers that a stop reply carries. */
 enum {
 	REGISTER_RBP = 6,
 	REGISTER_RSP = 7,
 	REGISTER_RIP = 16
 };
 
-#define REGISTER_MAX_SIZE 32
-/* What GDB assumes of a stub that sends no description: up to gs_base, 560 bytes. */
+#define REGISTER_MAX_SIZE 32 /* bytes */
+/* If a stub sends no description, GDB assumes this many registers. They end with gs_base, and take
+ * 560 bytes. */
 #define REGISTERS_UNDESCRIBED 60
 
-/* The bit of `known` for a field of struct user_regs_struct. */
+/* Gives the bit in registers.known for a field of struct user_regs_struct. */
 #define GENERAL_BIT(field) (UINT32_C(1) << (offsetof(struct user_regs_struct, field) / 8))
 #define GENERAL_ALL UINT32_MAX
 
-/* One thread's values. */
+/* The register values of one thread. registers_deinit frees `xstate`. */
 struct registers {
 	struct user_regs_struct general;
 	uint32_t known;       /* which fields of `general` hold a value */
-	struct buffer xstate; /* through xsave_fill_unused; empty if not known */
+	struct buffer xstate; /* the XSAVE area, after xsave_fill_unused; empty if not known */
 };
 
+/* The groups of registers that a target description names. */
 enum register_feature {
 	FEATURE_CORE,
 	FEATURE_SSE,
@@ -41,12 +45,13 @@ enum register_feature {
 
 #define REGISTER_GENERAL (-1)
 
+/* Describes one register. Sizes and offsets are in bytes. */
 struct register_info {
 	char name[12];
 	enum register_feature feature;
-	const char *type;  /* in the description */
-	const char *group; /* or NULL */
-	uint16_t size;     /* in GDB */
+	const char *type;  /* its type in target.xml */
+	const char *group; /* its group in target.xml, or NULL */
+	uint16_t size;     /* as GDB sees it */
 	uint16_t position; /* in a `g` packet */
 	int source;        /* an xsave_component, or REGISTER_GENERAL */
 	uint16_t offset;   /* in the source */
@@ -65,7 +70,8 @@ void register_set_deinit(struct register_set *set);
 void register_set_describe(const struct register_set *set, struct buffer *xml);
 
 void registers_deinit(struct registers *registers);
-/* Both move the register's `size` bytes, and return false if the thread has no such value. */
+/* registers_get and registers_set copy the register's `size` bytes, and return false if the thread
+ * has no value for it. `number` must be below set->all.count. */
 bool registers_get(const struct register_set *set, const struct registers *registers, size_t number,
 		   uint8_t *value);
 bool registers_set(const struct register_set *set, struct registers *registers, size_t number,

@@ -1,3 +1,5 @@
+/* Opens a core or a trace file as a target, chooses the threads to show, and serves their registers
+ * and histories. */
 #include <errno.h>
 #include <stdio.h>
 
@@ -6,8 +8,10 @@
 #include "decoder/text/describe.h"
 #include "server/target/saved_internal.h"
 
-/* Of a trace file's history. GDB needs some seconds, and some 100 MB, for this much. */
+/* This many bytes of each thread's history are served from a trace file. GDB needs some seconds,
+ * and some 100 MB, to read that much. */
 #define DEFAULT_TAIL_BYTES (UINT64_C(1) << 20)
+/* The limits on what read_trace sends, from a trace file and from a core. */
 #define MAX_TRACE_FOR_SCRIPTS (UINT64_C(64) << 20)
 #define MAX_NOTE_FOR_SCRIPTS (UINT64_C(1) << 30)
 
@@ -201,7 +205,7 @@ static const struct target_ops saved_ops = {
 	.describe = describe,
 };
 
-/* The thread that GDB is to start in, or NULL. */
+/* Returns the thread that GDB is to start in, or NULL. */
 static const struct trace_thread *choose_first(const struct trace *trace, pid_t tid)
 {
 	if (!tid && trace->core && trace->core->threads.count)
@@ -227,7 +231,8 @@ static void add_thread(struct saved *saved, const struct trace_thread *thread, u
 		keep_thread(saved, added);
 }
 
-/* Of a whole run, only threads that lived to the end are shown: there may have been thousands. */
+/* Says whether a thread is shown beside `first`. Of a whole run, only the threads that lived to the
+ * end are, because there may have been thousands. */
 static bool belongs(const struct saved *saved, const struct trace_thread *thread,
 		    const struct trace_thread *first)
 {
@@ -238,6 +243,7 @@ static bool belongs(const struct saved *saved, const struct trace_thread *thread
 	return thread->image == saved->image && thread->pieces.count && outlived;
 }
 
+/* Says whether the file is a core with the thread's registers and some writable memory. */
 static bool holds_stack(const struct trace *trace, const struct trace_thread *thread)
 {
 	if (!trace->core || !thread->state)
@@ -272,7 +278,7 @@ static void add_if_in_window(struct saved *saved, const struct trace_thread *thr
 						 .stop = {.pid = thread->pid, .tid = thread->tid}});
 }
 
-/* The threads of one process that ran in the window. */
+/* Chooses the threads of `first`'s process that ran in the window. */
 static struct error *choose_window(struct saved *saved, const struct trace_thread *first,
 				   const char *text)
 {

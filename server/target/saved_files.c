@@ -1,4 +1,5 @@
-/* A saved process's memory and files, wherever those are to be had now. */
+/* Reads a saved process's memory and files: from the core where it holds them, and otherwise from
+ * the program and libraries on this machine. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -7,6 +8,7 @@
 #include "proto/reply.h"
 #include "server/target/saved_internal.h"
 
+/* Says whether the mapping was in place at the moment served. */
 static bool is_present(const struct saved *saved, const struct trace_mapping *mapping)
 {
 	return trace_image_mapping(saved->image, saved->epoch, mapping->range.begin) == mapping;
@@ -36,7 +38,8 @@ void saved_find_modules(struct saved *saved)
 	}
 }
 
-/* A trace file lists only code, but the rest of each file lies at a known distance from it. */
+/* Reads a module's read-only data. A trace file lists only the mappings of code, but the other
+ * segments of each file lie at a known distance from the code. */
 static size_t read_constants(const struct saved *saved, address_t address, void *bytes, size_t size)
 {
 	vector_each(loaded, &saved->modules) {
@@ -66,7 +69,8 @@ static size_t read_piece(struct saved *saved, address_t address, void *bytes, si
 {
 	const struct elf_core *core = saved->trace->core;
 	const struct core_segment *segment = core ? elf_core_segment(core, address) : NULL;
-	/* A file does not say what the program had written over it. */
+	/* Writable memory cannot come from a module's file, since the program may have changed
+	 * it. */
 	if (!saved->has_memory && segment && segment->flags & PF_W)
 		return 0;
 	size = segment ? MIN(size, segment->range.end - address) : size;
@@ -74,7 +78,7 @@ static size_t read_piece(struct saved *saved, address_t address, void *bytes, si
 		symbols_read(saved->symbols, saved->image, saved->epoch, address, bytes, size);
 	if (count || !core)
 		return count ? count : read_constants(saved, address, bytes, size);
-	/* Anonymous memory that was never written is not dumped. GDB too takes it for zeros. */
+	/* A core leaves out anonymous memory that was never written. GDB too reads it as zeros. */
 	if (!segment || !saved->has_memory || core->cut || is_file_backed(core, address))
 		return 0;
 	memset(bytes, 0, size);
@@ -125,7 +129,7 @@ void saved_target_library_folders(struct target *target, struct buffer *folders)
 	}
 }
 
-/* For when the dynamic linker's own list was not saved. */
+/* Lists the libraries from the mappings, for when the dynamic linker's own list was not saved. */
 struct error *saved_list_libraries(struct target *target, pid_t pid, struct buffer *xml)
 {
 	(void)pid;
@@ -156,7 +160,8 @@ static void append_mapping(struct buffer *text, struct range range, uint32_t fla
 		      flags & PF_X ? 'x' : '-', offset, name);
 }
 
-/* GDB finds the vDSO in this, and shows it for `info proc mappings`. */
+/* Appends the text of /proc/PID/maps. GDB finds the vDSO there, and shows the text for `info proc
+ * mappings`. */
 static void append_maps(const struct saved *saved, struct buffer *text)
 {
 	const struct elf_core *core = saved->trace->core;
@@ -184,7 +189,8 @@ static void append_maps(const struct saved *saved, struct buffer *text)
 	}
 }
 
-/* The pid may be another process's by now, so nothing comes from the real /proc. */
+/* Makes up a file of /proc/PID. The pid may be another process's by now, so nothing comes from the
+ * real /proc. */
 static int open_in_proc(const struct saved *saved, const char *name)
 {
 	CLEANUP(buffer_deinit) struct buffer text = {0};
@@ -201,7 +207,8 @@ static int open_in_proc(const struct saved *saved, const char *name)
 	return -1;
 }
 
-/* The dynamic linker knows a library by a link such as libz.so.1, and the kernel as libz.so.1.2. */
+/* Finds a module by its path or by the start of its name. The dynamic linker knows a library by a
+ * link such as libz.so.1, and the kernel knows it as libz.so.1.2. */
 static const struct module *find_module_named(const struct saved *saved, const char *path)
 {
 	const struct module *found = NULL;

@@ -1,4 +1,4 @@
-/* The state behind saved.h. */
+/* The state of the saved target, which saved.c and saved_files.c share. */
 #pragma once
 
 #include "base/map.h"
@@ -8,8 +8,8 @@
 
 struct saved_thread {
 	const struct trace_thread *trace;
-	address_t pc;
-	size_t first_piece;
+	address_t pc;       /* where the served history ends */
+	size_t first_piece; /* the first of trace->pieces that is served */
 	struct event stop;
 };
 
@@ -26,11 +26,11 @@ struct saved {
 	struct trace *trace;
 	struct symbols *symbols;
 	const struct trace_image *image;
-	uint32_t epoch;
+	uint32_t epoch; /* selects the image's mappings at the moment served */
 	struct trace_window window;
-	bool has_memory;
-	VECTOR(struct saved_thread) threads; /* the one that took the signal is first */
-	struct map thread_by_tid;            /* to index + 1 */
+	bool has_memory;                     /* whether the file holds writable memory */
+	VECTOR(struct saved_thread) threads; /* the thread that GDB starts in is first */
+	struct map thread_by_tid;            /* tid to index in `threads`, plus 1 */
 	VECTOR(struct saved_module) modules;
 	const struct module *program; /* or NULL */
 };
@@ -40,8 +40,9 @@ static inline struct saved *saved_of(struct target *target)
 	return CONTAINER_OF(target, struct saved, target);
 }
 
-/* saved_files.c; all but the first are target_ops. */
+/* Fills in saved->modules and saved->program. */
 void saved_find_modules(struct saved *saved);
+/* The functions below implement the target_ops of like names. */
 size_t saved_read_memory(struct target *target, pid_t pid, address_t address, void *bytes,
 			 size_t size);
 struct error *saved_read_executable(struct target *target, pid_t pid, struct buffer *path);

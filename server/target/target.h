@@ -16,6 +16,8 @@
 
 struct target;
 
+/* A thread is `resumed` from target_run.resume until an event of its own is handed out, or until
+ * halt_all. Otherwise it is halted, and its registers can be read. */
 struct target_thread {
 	pid_t pid;
 	pid_t tid;
@@ -29,39 +31,43 @@ struct thread_details {
 	int core;      /* -1 if not known */
 };
 
+/* The hooks that every target has. Only list_libraries may be NULL. */
 struct target_ops {
 	void (*destroy)(struct target *target);
 
-	/* Appends every thread, each process's together, oldest first. */
+	/* Appends every thread, oldest first, with the threads of each process together. */
 	void (*list_threads)(struct target *target, thread_list *threads);
 	bool (*find_thread)(struct target *target, pid_t tid, struct target_thread *thread);
 	struct thread_details (*describe_thread)(struct target *target, pid_t tid);
-	/* Why a halted thread stopped, or NULL. A new client is shown the first that has a reason.
-	 */
+	/* Returns the event that halted a thread, or NULL. A new client is shown the first thread
+	 * that has one. */
 	const struct event *(*last_event)(struct target *target, pid_t tid);
 
-	/* Fills `general` and `known`. */
+	/* Fills in registers->general and registers->known. */
 	struct error *(*read_general)(struct target *target, pid_t tid,
 				      struct registers *registers);
-	/* Leaves the buffer empty if the state was not saved. */
+	/* Replaces the buffer's contents with the XSAVE area, or empties it if none was saved. */
 	struct error *(*read_xstate)(struct target *target, pid_t tid, struct buffer *xstate);
 	struct error *(*read_siginfo)(struct target *target, pid_t tid, siginfo_t *info);
-	/* Returns how many bytes could be had. */
+	/* Returns how many bytes could be read. */
 	size_t (*read_memory)(struct target *target, pid_t pid, address_t address, void *bytes,
 			      size_t size);
-	/* These two append. */
+	/* read_auxv and read_executable append to their buffers. */
 	struct error *(*read_auxv)(struct target *target, pid_t pid, struct buffer *auxv);
 	struct error *(*read_executable)(struct target *target, pid_t pid, struct buffer *path);
-	/* Appends a <library-list-svr4>. If NULL, the dynamic linker's list is read from memory. */
+	/* Appends a <library-list-svr4> document. If this hook is NULL, the handler reads the
+	 * dynamic linker's list from the process's memory. */
 	struct error *(*list_libraries)(struct target *target, pid_t pid, struct buffer *xml);
-	/* open(2) for GDB's file requests, as process `pid` sees the path, or as we do if that is
-	 * 0. Returns -1 and sets errno on failure. GDB reads /proc/PID/... this way too. */
+	/* Does open(2) for GDB's file requests, as process `pid` sees the path, or as the stub does
+	 * if `pid` is 0. Returns -1 and sets errno on failure. GDB also reads /proc/PID/... this
+	 * way. */
 	int (*open_file)(struct target *target, pid_t pid, const char *path, int flags,
 			 mode_t mode);
 
-	/* In bytes; 0 if the thread has no history. */
+	/* Returns the size of the thread's history in bytes, or 0 if it has none. */
 	uint64_t (*history_size)(struct target *target, pid_t tid);
-	/* As recording_read. */
+	/* Lends the thread's history to `use`, as recording_read in server/record/recording.h
+	 * does. */
 	struct error *(*read_history)(struct target *target, pid_t tid,
 				      const struct history_mark *since, history_fn *use,
 				      void *context);
@@ -71,13 +77,14 @@ struct target_ops {
 	void (*describe)(struct target *target, struct buffer *text);
 };
 
+/* Describes a program to start. The target borrows every field for the length of the call. */
 struct launch_request {
 	char *const *argv;
 	const char *shell_arguments; /* text for the shell to put after argv, or NULL */
 	char *const *wrapper;        /* a command that execs its arguments, or NULL */
 	char *const *envp;
-	const char *directory; /* NULL: ours */
-	bool with_shell;
+	const char *directory; /* NULL for the stub's own */
+	bool with_shell;       /* whether a shell may be used */
 	bool no_randomization;
 };
 

@@ -50,7 +50,8 @@ struct error *window_parse(const char *text, const struct trace *trace, struct t
 	return error_wrap(error, "-r");
 }
 
-/* A block without a time of its own goes with the time before it. */
+/* Passes on the items inside the window. A block without a time of its own takes the latest time
+ * before it. */
 static bool next_item(struct flow *flow, struct flow_item *item)
 {
 	struct window_flow *self = CONTAINER_OF(flow, struct window_flow, flow);

@@ -1,5 +1,5 @@
-/* An agent expression, which also serves as the memory that it reads. It runs as a tracepoint's
- * action, and as a condition, which may neither collect nor print. */
+/* Fuzzes an agent expression, whose bytes also serve as the memory that it reads. It runs as a
+ * condition, which may neither collect nor print, and as a tracepoint's action. */
 #include "proto/agent.h"
 
 #include "tests/fuzz/harness.h"

@@ -1,6 +1,6 @@
-/* A core: its headers, its notes, and the memory that views and the server follow. The first byte
- * chooses the view. The checksums of our chunks are mended, so that those may disagree with the
- * notes. */
+/* Fuzzes a core: its headers, its notes, and the memory that views and the server follow. The first
+ * byte chooses the view. The checksums of our chunks are mended, so that a changed chunk is still
+ * read and may disagree with the notes. */
 #include "tests/fuzz/harness.h"
 
 static void mend_checksums(uint8_t *at, const uint8_t *end)

@@ -10,6 +10,7 @@
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
 struct error *__real_open_regular_file(const char *path, int *fd);
+/* The wrappers keep an input from choosing the files that are read or written. */
 struct error *__wrap_open_regular_file(const char *path, int *fd);
 struct error *__real_session_open_log(struct session *session, const char *path);
 struct error *__wrap_session_open_log(struct session *session, const char *path);
@@ -43,7 +44,7 @@ int fuzz_trview(const char *command, const char *file, const char *text)
 	return program_run(&trview_program, (char *const *)words, NULL);
 }
 
-/* A reply is one whole packet, of no more than the size that we announce. */
+/* Checks that a reply is one whole packet, of no more than the size that the stub announces. */
 static void check_reply(const struct buffer *frame)
 {
 	struct packet_scanner scanner = {0};
@@ -61,7 +62,7 @@ void fuzz_serve(struct target *target, struct bytes stream)
 	CLEANUP(session_destroy) struct session *session = NULL;
 	const struct server_options options = {.auto_record = true, .quiet = true};
 	REQUIRE(!error_report(session_create(target, &console, &options, &session)));
-	sigprocmask(SIG_SETMASK, &mask, NULL); /* so that Ctrl-C still ends the fuzzer */
+	sigprocmask(SIG_SETMASK, &mask, NULL); /* Ctrl-C must still end the fuzzer. */
 
 	struct link *link = &session->link;
 	int null = open("/dev/null", O_RDWR | O_CLOEXEC);
@@ -75,7 +76,8 @@ void fuzz_serve(struct target *target, struct bytes stream)
 	}
 }
 
-/* What GDB asks as it connects and goes back. The paths are /proc/1/maps and /proc/1/cmdline. */
+/* GDB sends these packets as it connects and goes back. The paths in hexadecimal are /proc/1/maps
+ * and /proc/1/cmdline. */
 #define CONNECTING                                                                                 \
 	"$qSupported:multiprocess+;xmlRegisters=i386#..$qXfer:features:read:target.xml:0,fff#.."   \
 	"$?#..$qXfer:threads:read::0,fff#..$qXfer:exec-file:read::0,fff#..$g#..$p40#.."            \
@@ -97,7 +99,7 @@ static void serve_file(const char *path, const char *window, const char *format)
 	fuzz_serve(target, (struct bytes){(const uint8_t *)stream, strlen(stream)});
 }
 
-/* The corpus chooses these by number, so add only at the end. */
+/* The corpus chooses a view by its index, so add new ones only at the end. */
 static const char *const views[] = {
 	"info FILE",
 	"info --json FILE",

@@ -1,5 +1,6 @@
-/* What the libFuzzer targets share. They run in the folder that seeds.py prepares: whatever file an
- * input names is looked for in modules/ there, by its last component, and nowhere else. */
+/* Declares what the libFuzzer targets share. They run in the folder that seeds.py prepares. Any
+ * file that an input names is looked for in modules/ there, by its last component, and nowhere
+ * else. */
 #pragma once
 
 #include "decoder/format/chunk.h"
@@ -11,7 +12,7 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
-/* For what must hold whatever the input. */
+/* Aborts unless a condition holds that no input should be able to break. */
 #define REQUIRE(condition) ((condition) ? (void)0 : abort())
 
 /* Runs trview with the words of `command`, in which FILE stands for `file` and TEXT for `text`.

@@ -1,3 +1,4 @@
+/* Tests the interpreter of agent expressions, and its printf. */
 #include "proto/agent.h"
 
 #include <stdio.h>

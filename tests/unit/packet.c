@@ -1,3 +1,5 @@
+/* Tests the framing and the fields of packets, and their dispatch to a target that has only some
+ * capabilities. */
 #include "proto/packet.h"
 
 #include <fcntl.h>

@@ -1,5 +1,5 @@
-/* XSAVE areas of CPUs that the test may not be running on. The offsets are those that CPUID leaf
- * 0xd gives on them. */
+/* Tests the register layout on the XSAVE areas of CPUs that the test may not be running on. The
+ * offsets are those that CPUID leaf 0xd gives on those CPUs. */
 #include "server/target/registers.h"
 
 #include "tests/unit/unit.h"
@@ -31,7 +31,7 @@ static void cpu_state_deinit(struct cpu_state *machine)
 	registers_deinit(&machine->registers);
 }
 
-/* No two places that a register could be taken from hold the same bytes. */
+/* Fills the area so that no two places from which a register could be taken hold the same bytes. */
 static void cpu_state_init(struct cpu_state *machine, const struct cpu *cpu, uint64_t in_use)
 {
 	*machine = (struct cpu_state){0};

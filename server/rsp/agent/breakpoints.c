@@ -1,7 +1,8 @@
 #include "server/rsp/agent/breakpoints.h"
 
-/* Watchpoints of several sizes may start at one address. Only program addresses, of at most 56
- * bits, and the vsyscall page can be inserted, so keys are distinct. */
+/* The key includes the size, because watchpoints of several sizes may start at one address. Keys
+ * are distinct, since only program addresses, of at most 56 bits, and the vsyscall page can take a
+ * breakpoint. */
 static uint64_t key_of(enum breakpoint_kind kind, struct range range)
 {
 	uint64_t size = kind <= BREAKPOINT_HARDWARE ? 0 : (range.end - range.begin) % 32;
@@ -36,7 +37,8 @@ bool breakpoints_has(struct session *session, pid_t pid, enum breakpoint_kind ki
 	return find(session, pid, kind, range_sized(address, 1));
 }
 
-/* A condition that cannot be judged is the client's to judge, and to explain. */
+/* A condition that cannot be evaluated triggers the breakpoint and clears *judged. The client then
+ * evaluates the condition itself, and explains the failure. */
 static bool triggers(const struct client_breakpoint *breakpoint, const struct agent_host *host,
 		     bool *judged)
 {
@@ -52,8 +54,8 @@ static bool triggers(const struct client_breakpoint *breakpoint, const struct ag
 	return !breakpoint->conditions.count;
 }
 
-/* With a breakpoint on an int3 of the program's, GDB skips that instruction, and we would run it.
- */
+/* Says whether the breakpoint lies on an int3 of the program's own. Such a hit is always reported,
+ * because GDB skips that instruction and we would run it. */
 static bool is_programs_own(struct session *session, const struct event *event)
 {
 	uint8_t byte = 0;
@@ -153,8 +155,8 @@ struct error *breakpoints_insert(struct session *session, pid_t pid,
 {
 	struct client_breakpoint *breakpoint = *inserted;
 	struct client_breakpoint *old = find(session, pid, breakpoint->kind, breakpoint->range);
-	if (!old ||
-	    breakpoint->kind == BREAKPOINT_SOFTWARE) /* the code may have been mapped anew */
+	/* A software breakpoint is inserted again, because the code may have been mapped anew. */
+	if (!old || breakpoint->kind == BREAKPOINT_SOFTWARE)
 		TRY(session->target->run->set_breakpoint(session->target, pid, OWNER_DEBUGGER,
 							 breakpoint->kind, breakpoint->range,
 							 true));

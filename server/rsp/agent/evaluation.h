@@ -8,7 +8,7 @@ typedef VECTOR(struct buffer) expression_list;
 
 void expression_list_deinit(expression_list *expressions);
 
-/* The context of `host`. It must not move once initialised. */
+/* An evaluation is the context of its own `host`, so it must not move once initialised. */
 struct evaluation {
 	struct agent_host host;
 	struct session *session;
@@ -17,8 +17,10 @@ struct evaluation {
 	struct registers registers; /* read when first needed */
 };
 
-/* The host can read, and reach trace state variables. It can neither collect nor print. */
+/* Sets up a host that can read registers, memory and trace state variables. To let it collect or
+ * print, the caller fills in more of evaluation->host. */
 void evaluation_init(struct evaluation *evaluation, struct session *session, pid_t pid, pid_t tid);
 void evaluation_deinit(struct evaluation *evaluation);
-/* Reads what it has not read yet. */
+/* Returns the thread's registers, with the XSAVE area if `extended`. Each block is read only
+ * once. */
 const struct registers *evaluation_registers(struct evaluation *evaluation, bool extended);

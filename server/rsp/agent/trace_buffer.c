@@ -34,7 +34,8 @@ struct reader trace_buffer_contents(const struct trace_buffer *buffer)
 			   buffer->bytes.size - skipped);
 }
 
-/* Done only once half of the bytes are dead, so that it costs little for each frame. */
+/* Frees the dropped frames, but only once they take half of the bytes, so that the cost for each
+ * frame is small. */
 static void compact(struct trace_buffer *buffer)
 {
 	size_t skipped = dropped_bytes(buffer);

@@ -1,15 +1,16 @@
-/* Collecting at tracepoints. */
+/* Collects trace frames when a thread comes to a tracepoint, or steps on from one. */
 #include <errno.h>
 
 #include "server/rsp/agent/trace_state.h"
 
-/* A frame in the making. The evaluation is first, since hooks are given its address. */
+/* A frame that is being collected. The evaluation must be the first field, because the hooks are
+ * given its address. */
 struct frame_collection {
 	struct evaluation evaluation;
 	struct buffer blocks;
 };
 
-/* What cannot be read is left out, and GDB shows it as unavailable. */
+/* Memory that cannot be read is left out, and GDB shows it as unavailable. */
 static void collect_memory(void *context, address_t address, uint64_t size)
 {
 	struct frame_collection *collection = context;
@@ -31,7 +32,7 @@ static void collect_variable(void *context, unsigned number, uint64_t value)
 			   &(struct trace_block){'V', number, (uint8_t *)&value, sizeof(value)});
 }
 
-/* The block has one size, so it holds every register, whichever were asked for. */
+/* An R block has a fixed size, so it holds every register, whichever were asked for. */
 static void collect_registers(struct frame_collection *collection)
 {
 	const struct session *session = collection->evaluation.session;
@@ -58,7 +59,7 @@ static struct error *perform(struct frame_collection *collection, const struct t
 		collect_memory(collection, base + action->offset, action->size);
 	} else {
 		struct error *error = agent_run(&action->code, host, NULL);
-		if (error && error->number != EFAULT) /* a null pointer is no reason to stop */
+		if (error && error->number != EFAULT) /* A null pointer is no reason to stop. */
 			return error;
 		error_free(error);
 	}
@@ -107,7 +108,8 @@ static const struct gdb_tracepoint *if_passed(const struct gdb_tracepoint *point
 	return point->pass_count && point->hits >= point->pass_count ? point : NULL;
 }
 
-/* Returns a tracepoint that has reached its pass count, or NULL. So does the next. */
+/* Collects the `while-stepping` frames of a thread. Returns a tracepoint that has reached its pass
+ * count, or NULL. */
 static const struct gdb_tracepoint *collect_steps(struct session *session,
 						  const struct event *event, address_t pc)
 {
@@ -128,6 +130,8 @@ static const struct gdb_tracepoint *collect_steps(struct session *session,
 	return passed;
 }
 
+/* Collects a frame for each tracepoint at `pc`. Returns one that has reached its pass count, or
+ * NULL. */
 static const struct gdb_tracepoint *collect_hits(struct session *session, const struct event *event,
 						 address_t pc)
 {

@@ -1,4 +1,4 @@
-/* Reading the trace frame that the client has chosen. */
+/* Reads memory and registers from the trace frame that the client has chosen. */
 #include "server/rsp/agent/trace_state.h"
 
 const struct trace_frame *tracing_chosen_frame(const struct tracing *tracing)

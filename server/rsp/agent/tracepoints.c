@@ -1,4 +1,4 @@
-/* A trace run: planting tracepoints, and collecting at them. */
+/* Starts and ends a trace run, and inserts and removes the tracepoints' breakpoints. */
 #include <sys/time.h>
 
 #include "server/rsp/agent/trace_state.h"
@@ -139,6 +139,7 @@ void tracing_stop(struct session *session, char *reason)
 	tracing->stop_reason = reason;
 }
 
+/* Ends the run with a reason of qTStatus's form KIND:TEXT:NUMBER. */
 static void stop_with_text(struct session *session, const char *kind, const char *text,
 			   unsigned number)
 {

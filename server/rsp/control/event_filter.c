@@ -15,14 +15,15 @@ static unsigned owners_at(struct session *session, pid_t pid, address_t address)
 	return session->target->run->breakpoint_owners(session->target, pid, address);
 }
 
-/* Whether the event says that a thread has come to an instruction, which it has yet to run. */
+/* Says whether the event is that of a thread coming to an instruction, which it has yet to run. */
 static bool is_arrival(const struct event *event)
 {
 	return event->kind == EVENT_STEPPED ||
 	       (event->kind == EVENT_BREAKPOINT && event->breakpoint <= BREAKPOINT_HARDWARE);
 }
 
-/* The client takes its own breakpoints out to step past them, but knows nothing of our int3s. */
+/* Says whether the thread has come to an int3 that only tracepoints own. The client
+ * removes its own breakpoints to step past them, but knows nothing of such an int3. */
 static bool stands_at_tracepoint(struct session *session, const struct thread_state *state)
 {
 	const struct event *last = session->ops->last_event(session->target, state->tid);
@@ -44,7 +45,8 @@ void event_filter_resume(struct session *session, const struct thread_state *sta
 	session->target->run->resume(session->target, state->tid, &action);
 }
 
-/* A step may be one of ours, for `while-stepping`, or one that a tracepoint cut short. */
+/* A step that the client did not ask for is ours, for `while-stepping`. Ours may also end inside
+ * the range through which the client is stepping. */
 static bool wants_step(struct session *session, const struct thread_state *state,
 		       const struct event *event)
 {
@@ -59,6 +61,7 @@ static bool wants_step(struct session *session, const struct thread_state *state
 	       breakpoints_has(session, event->pid, BREAKPOINT_HARDWARE, pc);
 }
 
+/* The owners are read before collecting, which may end the run and remove the tracepoints. */
 static bool wants_breakpoint(struct session *session, const struct event *event)
 {
 	unsigned owners = owners_at(session, event->pid, event->address);
@@ -68,8 +71,8 @@ static bool wants_breakpoint(struct session *session, const struct event *event)
 	return !only_traced && breakpoints_hit(session, event);
 }
 
-/* One of our steps has collected at its end. If the client has a breakpoint there too, that is hit
- * now, and not by a second arrival. */
+/* Tracepoints have already collected at the end of a step. If the client has a breakpoint there
+ * too, the step becomes a hit of it, since a second arrival would collect again. */
 static bool wants_breakpoint_after_step(struct session *session, struct event *event)
 {
 	address_t pc = pc_of(session, event->tid);
@@ -81,7 +84,8 @@ static bool wants_breakpoint_after_step(struct session *session, struct event *e
 	return breakpoints_hit(session, event);
 }
 
-/* The terminal sends Ctrl-C to GDB as well, and GDB then asks us for an interrupt. */
+/* Says whether a SIGINT came from a terminal that GDB shares. GDB gets the same Ctrl-C and asks us
+ * for an interrupt, so the signal itself is dropped. */
 static bool is_clients_interrupt(struct session *session, const struct event *event)
 {
 	siginfo_t info = {0};
@@ -100,7 +104,8 @@ void event_filter_show_interrupt(struct session *session, struct event *event)
 		return;
 	siginfo_t info = {0};
 	error_free(session->ops->read_siginfo(session->target, event->tid, &info));
-	if (info.si_signo != SIGSTOP || info.si_pid != getpid()) /* it holds a real signal too */
+	/* A thread that also holds a real signal keeps that signal's siginfo. */
+	if (info.si_signo != SIGSTOP || info.si_pid != getpid())
 		return;
 	info.si_signo = SIGINT;
 	info.si_code = SI_USER;
@@ -122,7 +127,8 @@ static void note_child(struct session *session, const struct event *event)
 	struct process_state *child = session_process_state(session, event->child);
 	breakpoints_inherit(child, parent);
 	thread_db_inherit_symbols(child, parent);
-	if (event->kind == EVENT_FORK) /* A child is not traced, but a vfork's int3s are shared. */
+	/* A child is not traced, but the int3s in a vfork child are its parent's, and must stay. */
+	if (event->kind == EVENT_FORK)
 		session->target->run->clear_breakpoints(session->target, event->child,
 							OWNER_TRACEPOINTS);
 }
@@ -157,13 +163,14 @@ static bool is_wanted(struct session *session, const struct thread_state *state,
 	}
 }
 
-/* With no one to ask, the program runs as it would alone. */
+/* Says whether the process has no client to report to. It then runs as it would alone. */
 static bool is_unattended(struct session *session, pid_t pid)
 {
 	return session_process_state(session, pid)->unattended ||
 	       (!session_connected(session) && tracing_persists(session->tracing, pid));
 }
 
+/* Lets go of the thread or process that an unreported event has created. */
 static void release_child(struct session *session, const struct event *event)
 {
 	if (event->kind == EVENT_CLONE) {
@@ -186,7 +193,8 @@ bool event_filter_apply(struct session *session, struct event *event)
 		return attended && wanted;
 	}
 	bool wanted = is_wanted(session, state, event);
-	state = session_thread_state(session, event->pid, event->tid); /* exec prunes them */
+	/* An exec may have freed the thread's state. */
+	state = session_thread_state(session, event->pid, event->tid);
 	/* A breakpoint that the client does not hear of must not stop the thread a second time. */
 	if (is_arrival(event) && (wanted ? !attended : event->kind == EVENT_BREAKPOINT))
 		session->target->run->pass_breakpoint(session->target, event->tid);
@@ -197,7 +205,7 @@ bool event_filter_apply(struct session *session, struct event *event)
 	}
 	release_child(session, event);
 	if (event->tid == session->interrupted_tid)
-		session->interrupted_tid = 0; /* so that it is asked to halt again */
+		session->interrupted_tid = 0; /* The interrupt must ask for a halt again. */
 	event_filter_resume(session, state, event->signal);
 	return false;
 }

@@ -110,7 +110,8 @@ void processes_kill(struct session *session, pid_t pid)
 	forget(session, pid);
 }
 
-/* A thread that stopped for a signal gets it now, if the user lets the program have that one. */
+/* A thread that stopped for a signal gets it on detaching, if the user lets the program have that
+ * signal. Until the client says which, only SIGINT and SIGTRAP are withheld. */
 static void pass_on_signal(struct session *session, const struct target_thread *thread)
 {
 	const struct event *last = session->ops->last_event(session->target, thread->tid);
@@ -151,7 +152,6 @@ void processes_kill_all(struct session *session)
 		processes_kill(session, thread.pid);
 }
 
-/* The client believes that it has detached, and a later one can connect. */
 void processes_leave_unattended(struct session *session, struct process_state *process)
 {
 	session_say(session,

@@ -1,4 +1,4 @@
-/* The text of a stop reply. */
+/* Writes the text of a stop reply. */
 #include <inttypes.h>
 #include <sys/wait.h>
 
@@ -75,7 +75,7 @@ static void format_reason(struct session *session, const struct event *event, st
 	}
 }
 
-/* With these GDB can tell where a thread is, and most stops need no `g`. */
+/* With rbp, rsp and rip in the reply GDB can tell where a thread is, and most stops need no `g`. */
 static void format_registers(struct session *session, pid_t tid, struct buffer *reply)
 {
 	static const int numbers[] = {REGISTER_RBP, REGISTER_RSP, REGISTER_RIP};

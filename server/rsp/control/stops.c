@@ -28,6 +28,7 @@ void stops_clear(struct session *session)
 	session->client.notified = false;
 }
 
+/* Sends the program's output, which is allowed only while an all-stop client waits. */
 static void send_output(struct session *session)
 {
 	struct buffer *held = &session->console->held;
@@ -116,8 +117,9 @@ static bool find_resumed(struct session *session, struct target_thread *found)
 	return false;
 }
 
-/* Ctrl-C halts a thread and is shown as SIGINT. A real signal would never stop a program that
- * blocks it or takes it in sigwait. Like a real one, it stays pending behind other stops. */
+/* Ctrl-C halts a thread, and is shown as SIGINT. A real signal would never stop a program that
+ * blocks it or takes it in sigwait. Like a real signal, the interrupt stays pending behind other
+ * stops. Returns whether anything was done. */
 static bool serve_interrupt(struct session *session)
 {
 	struct target_thread thread;
@@ -134,8 +136,8 @@ static bool serve_interrupt(struct session *session)
 		session->target->run->request_halt(session->target, thread.tid);
 	} else {
 		session->target->run->halt_all(session->target);
-		/* It may have ended meanwhile. If all have, their process's exit is reported
-		 * instead. */
+		/* The thread may have ended meanwhile. If all threads have, their process's exit is
+		 * reported instead. */
 		if (!session->ops->find_thread(session->target, thread.tid, &thread) &&
 		    !session_first_thread(session, &thread))
 			return true;
@@ -213,6 +215,7 @@ static struct event stop_for_new_client(struct session *session, const struct ta
 	return event;
 }
 
+/* Prefers the thread of the last stop reply, then one that stopped for an event of its own. */
 static const struct target_thread *thread_to_report(struct session *session,
 						    const thread_list *threads)
 {
@@ -235,8 +238,8 @@ static void reply_with_first_stop(struct session *session, struct buffer *reply)
 			      session->stops.items[0].reply.size);
 }
 
-/* As under gdbserver, the first client of an attached process finds one thread stopped in non-stop.
- */
+/* Resumes all threads but the first in non-stop. As under gdbserver, the first client of an
+ * attached process then finds one thread stopped. */
 static void resume_unseen(struct session *session)
 {
 	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
@@ -277,7 +280,7 @@ void stops_describe(struct session *session, struct buffer *reply)
 	}
 	reply_with_first_stop(session, reply);
 	/* GDB 13 and 16 abort if they hold a second stop while they connect, so the client is
-	 * notified of the rest afterwards. */
+	 * notified of the other stops afterwards. */
 	session->client.connecting = session->stops.count;
 }
 
@@ -309,7 +312,7 @@ bool stops_include_exit(const struct session *session, pid_t pid)
 void stops_discard(struct session *session, pid_t pid,
 		   void (*release)(struct session *session, pid_t child))
 {
-	/* One that the client has been told of stays, since its vStopped is yet to come. */
+	/* A stop that the client has been notified of stays, since its vStopped is yet to come. */
 	for (size_t i = session->client.notified; i < session->stops.count;) {
 		struct event event = session->stops.items[i].event;
 		if (event.pid != pid) {

@@ -23,12 +23,14 @@ static struct error *read_breakpoint(struct request *request, struct client_brea
 			break;
 		}
 	}
-	/* Told that there are no read watchpoints, GDB makes do with an access watchpoint. */
+	/* When read watchpoints are unsupported, GDB makes do with an access watchpoint. */
 	request->unsupported = kind > BREAKPOINT_ACCESS || kind == BREAKPOINT_READ;
 	return field_end(fields);
 }
 
-/* GDB inserts a breakpoint again to change its conditions. */
+/* Serves Z and z. GDB inserts a breakpoint again to change its conditions. On a target that cannot
+ * run, both packets succeed and do nothing, since GDB keeps its own breakpoints for going through a
+ * history. */
 static struct error *change(struct request *request)
 {
 	struct session *session = request->session;

@@ -1,4 +1,4 @@
-/* Branch tracing: GDB's `record btrace`, in either of its formats, from any recorder.
+/* Packets for GDB's `record btrace`, in either of its formats and from any recorder.
  *
  * A thread may be recorded before the client asks: from its birth, or because of --record. The
  * client sees nothing of that until it enables the thread, and then gets the whole history. */
@@ -18,9 +18,9 @@ static const struct {
 	[BTRACE_BTS] = {"bts", 0x10000},
 };
 
-/* GDB decodes all of a history after each run, at about a million instructions a second and 43
- * bytes for each. A recorder's default can hold tens of millions, so unless the user asks it gets
- * less. */
+/* GDB decodes all of a history after each run, at about a million instructions a second and with 43
+ * bytes of memory for each. A recorder's default size can hold tens of millions, so GDB gets only
+ * this many unless the user has chosen a size. */
 #define DEFAULT_INSTRUCTIONS 1000000
 
 static struct error *current_state(struct session *session, struct thread_state **state)
@@ -50,7 +50,8 @@ static struct error *disable(struct request *request)
 	struct session *session = request->session;
 	struct thread_state *state = NULL;
 	struct error *error = current_state(session, &state);
-	if (error) { /* a thread that has exited is not recorded, which is all that was asked */
+	/* A thread that has exited is not recorded, which is all that was asked. */
+	if (error) {
 		error_free(error);
 		return NULL;
 	}
@@ -94,6 +95,8 @@ static struct error *read_configuration(struct request *request)
 	return NULL;
 }
 
+/* The annexes of qXfer:btrace:read: the whole history, the whole history if it has changed, or only
+ * what ran since the last read. */
 enum read_kind {
 	READ_ALL,
 	READ_NEW,
@@ -114,7 +117,8 @@ static size_t read_program(void *context, address_t address, void *bytes, size_t
 	return session_read_memory(session, reading->state->pid, address, bytes, size);
 }
 
-/* No <cpu>: GDB's libipt fails the whole decode for an Intel model that it does not know. */
+/* The document names no <cpu>, because GDB's libipt fails the whole decode for an Intel model that
+ * it does not know. */
 static struct error *write_pt(struct flow *flow, struct buffer *xml)
 {
 	CLEANUP(buffer_deinit) struct buffer packets = {0};
@@ -152,7 +156,8 @@ static struct error *write_bts(struct flow *flow, bool delta, struct buffer *xml
 	return delta && !joins ? error_new("The history does not continue the last read.") : NULL;
 }
 
-/* Returns whether anything was left out. The CPU's own packets can be cut only at a PSB. */
+/* Keeps the newest DEFAULT_INSTRUCTIONS of a history, and returns whether anything was left out.
+ * The CPU's own packets can be cut only at a PSB. */
 static bool shorten(struct history *history)
 {
 	uint64_t total;
@@ -210,7 +215,8 @@ static struct error *read_trace(struct request *request)
 	bool recorded = session->ops->history_size(session->target, state->tid);
 	if (reading.kind == READ_DELTA && (state->btrace == BTRACE_PT || !recorded))
 		return error_new("No delta.");
-	if (reading.kind == READ_NEW && !recorded) /* or GDB would keep a history that we dropped */
+	/* After an empty answer, GDB would keep a history that we have dropped. */
+	if (reading.kind == READ_NEW && !recorded)
 		return error_new("The thread is not recorded.");
 	buffer_append_text(xml, "<btrace version=\"1.0\">");
 	if (recorded)

@@ -13,7 +13,7 @@ static const struct packet *const families[] = {
 
 #define FEATURE(name) offsetof(struct client_features, name)
 
-/* What a client may offer, and whether it must hear the same back. */
+/* The features that a client may offer, and whether the stub must offer each one back. */
 static const struct {
 	const char *name;
 	size_t offset;
@@ -28,7 +28,7 @@ static const struct {
 	{"no-resumed+", FEATURE(no_resumed), true},
 	{"error-message+", FEATURE(error_text), true},
 	{"single-inf-arg+", FEATURE(single_argument), true},
-	{"xmlRegisters=", FEATURE(xml), false}, /* a GDB without expat leaves it out */
+	{"xmlRegisters=", FEATURE(xml), false}, /* A GDB without expat leaves it out. */
 };
 
 static bool is_served(const struct session *session, const struct packet *packet)
@@ -126,7 +126,8 @@ static struct error *serve_document(struct request *request, const struct packet
 	return NULL;
 }
 
-/* Takes the name off `fields`. A name of several letters must end where the packet's does. */
+/* Returns the packet's row, or NULL if it is not served, and takes the name off `fields`. A name of
+ * several letters must be followed by a separator or by the end of the packet. */
 static const struct packet *find(const struct session *session, struct reader *fields)
 {
 	int first = reader_peek(fields);

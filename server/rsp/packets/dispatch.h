@@ -1,8 +1,11 @@
-/* The packet table. Each family of packets has a file, and lists its rows there. */
+/* The packet table, and the request that a handler is given. Each family of packets has a file in
+ * this folder, and lists its rows there. */
 #pragma once
 
 #include "server/rsp/session/session.h"
 
+/* A handler reads all its fields and calls field_end before it acts. If it returns an error, the
+ * client gets an error reply in place of `reply`. */
 struct request {
 	struct session *session;
 	struct reader *fields; /* what follows the packet's name */
@@ -13,8 +16,7 @@ struct request {
 };
 
 enum packet_flag {
-	/* Without the capability that it needs, a packet is not offered and gets the empty reply.
-	 */
+	/* A packet whose capability the target lacks is not offered, and gets the empty reply. */
 	PACKET_NEEDS_RUN = 1 << 0,
 	PACKET_NEEDS_WRITE = 1 << 1,
 	PACKET_NEEDS_LAUNCH = 1 << 2,
@@ -33,7 +35,7 @@ struct packet {
 	struct error *(*handle)(struct request *request);
 	unsigned flags;
 	const char *offers;   /* what it adds to qSupported, or NULL */
-	unsigned disabled_by; /* of enum disabled_packet */
+	unsigned disabled_by; /* a set of enum disabled_packet */
 	int variant;          /* tells apart the rows that share a handler */
 };
 
@@ -54,7 +56,8 @@ extern const struct packet thread_packets[];
 extern const struct packet trace_frame_packets[];
 extern const struct packet trace_packets[];
 
+/* Runs the handler for a packet's payload, and sends the reply. */
 void packets_dispatch(struct session *session, const struct buffer *payload);
 
-/* Reads ":0" or ":1", and the end. */
+/* Reads ":0" or ":1", which must end the packet. */
 struct error *request_flag(struct request *request, bool *flag) MUST_CHECK;

@@ -1,7 +1,8 @@
-/* Packets that choose which events are reported. */
+/* Packets that choose which signals, system calls and thread events are reported. */
 #include "proto/signals.h"
 #include "server/rsp/packets/dispatch.h"
 
+/* Reads a list of GDB's signal numbers into a set, in which bit N-1 is Linux's signal N. */
 static struct error *read_signal_set(struct reader *fields, uint64_t *result)
 {
 	uint64_t set = 0;

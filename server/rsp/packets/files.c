@@ -1,5 +1,6 @@
-/* vFile: the client's access to our files. Flags, error numbers and struct stat have the protocol's
- * own values and layout. A client can reach only the descriptors that it opened. */
+/* The vFile packets, which give the client access to the stub's files. Flags, error numbers and
+ * struct stat have the protocol's own values and layout. A client can reach only the descriptors
+ * that it opened. */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -9,7 +10,8 @@
 
 #define MAX_DATA (PACKET_MAX_SIZE - 32)
 
-/* The protocol has these of Linux's numbers, and one of its own. */
+/* The protocol shares the listed error numbers with Linux. It has its own for ENAMETOOLONG, and
+ * 9999 for an unknown error. */
 static int protocol_errno(int number)
 {
 	static const int shared[] = {EPERM,  ENOENT, EINTR,  EBADF,   EACCES, EFAULT,
@@ -21,7 +23,7 @@ static int protocol_errno(int number)
 	return number == ENAMETOOLONG ? 91 : 9999;
 }
 
-/* A negative result is a failure, with its cause in errno. */
+/* Replies with a call's result. A negative result is a failure, with its cause in errno. */
 static struct error *answer(struct request *request, ssize_t result)
 {
 	if (result < 0)
@@ -41,7 +43,7 @@ static struct error *answer_data(struct request *request, const void *bytes, ssi
 	return NULL;
 }
 
-/* Gives -1, on which every call fails with EBADF, for a descriptor that is not the client's. */
+/* Returns -1, on which every call fails with EBADF, for a descriptor that is not the client's. */
 static int read_descriptor(struct request *request)
 {
 	uint64_t number = field_hex_after(request->fields, ':');
@@ -163,7 +165,7 @@ static struct error *read_link(struct request *request)
 	ssize_t size = readlinkat(fd, "", target, sizeof(target));
 	struct stat status;
 	if (size < 0 && fstat(fd, &status) == 0 && !S_ISLNK(status.st_mode))
-		errno = EINVAL; /* as readlink itself would say */
+		errno = EINVAL; /* This is what readlink itself would say. */
 	return answer_data(request, target, size);
 }
 

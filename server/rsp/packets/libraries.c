@@ -1,5 +1,5 @@
-/* The shared libraries of a process, from the dynamic linker's lists in its memory. That memory may
- * be corrupt, so every walk is bounded. */
+/* Packets that list a process's shared libraries, from the dynamic linker's lists in its memory.
+ * That memory may be corrupt, so every walk is bounded. */
 #include <elf.h>
 #include <inttypes.h>
 #include <limits.h>
@@ -12,7 +12,8 @@
 #define MAX_ENTRIES 65536
 #define MAX_NAMESPACES 256
 
-/* struct link_map and struct r_debug of <link.h>, with addresses as numbers. */
+/* link_entry and rendezvous have the layouts of struct link_map and struct r_debug in <link.h>,
+ * with addresses as numbers. */
 struct link_entry {
 	address_t bias, name, dynamic, next, previous;
 };
@@ -27,7 +28,7 @@ struct library_walk {
 	pid_t pid;
 	struct buffer *xml;
 	bool has_unprintable_name;
-	address_t namespace; /* its rendezvous */
+	address_t namespace; /* the address of the current namespace's rendezvous */
 };
 
 static bool peek(const struct library_walk *walk, address_t address, void *bytes, size_t size)
@@ -35,6 +36,7 @@ static bool peek(const struct library_walk *walk, address_t address, void *bytes
 	return address && session_read_exactly(walk->session, walk->pid, address, bytes, size);
 }
 
+/* Returns the address of the program's dynamic section, or 0. */
 static address_t find_dynamic(const struct library_walk *walk)
 {
 	CLEANUP(buffer_deinit) struct buffer auxv = {0};
@@ -58,7 +60,8 @@ static address_t find_dynamic(const struct library_walk *walk)
 	return placed && dynamic ? bias + dynamic : 0;
 }
 
-/* Where the address of the rendezvous is put once the dynamic linker has started, or 0. */
+/* Returns the address of the DT_DEBUG slot, or 0. The dynamic linker puts the address of the
+ * rendezvous there once it has started. */
 static address_t find_debug_slot(const struct library_walk *walk)
 {
 	address_t dynamic = find_dynamic(walk);
@@ -87,7 +90,8 @@ static void append_entries(struct library_walk *walk, address_t address, address
 		name[session_read_memory(walk->session, walk->pid, entry.name, name,
 					 sizeof(name) - 1)] = '\0';
 		walk->has_unprintable_name |= !is_printable(name);
-		/* GDB may open it without us, and wait for ever on a pipe that a core names. */
+		/* GDB may open the file without us, and would wait for ever on a pipe. Names are
+		 * trusted only from a real process of this machine, and not from a core. */
 		if (*name && (walk->session->target->launch || !irregular_file_kind(name))) {
 			buffer_append_text(walk->xml, "<library name=\"");
 			reply_xml_text(walk->xml, name);
@@ -143,8 +147,9 @@ static struct error *read_list(struct request *request)
 			walk.namespace = field_hex(&item);
 		field_accept(request->fields, ";");
 	}
-	/* On an error GDB looks by itself, through symbols, which finds the list of a static
-	 * program that calls dlopen and of one that was started as an argument of ld.so. */
+	/* After an error GDB looks for the list by itself, through symbols. That finds the list of
+	 * a static program that calls dlopen, and of a program that was started as an argument of
+	 * ld.so. */
 	if (!start && !peek(&walk, find_debug_slot(&walk), &walk.namespace, sizeof(address_t)))
 		return error_new("the program has no DT_DEBUG entry");
 	buffer_append_text(xml, "<library-list-svr4 version=\"1.0\"");
@@ -159,7 +164,8 @@ static struct error *read_list(struct request *request)
 					 : NULL;
 }
 
-/* LLDB asks this. Without an answer it takes main-lm for the slot, and finds no library. */
+/* LLDB asks for the DT_DEBUG slot. Without an answer it takes main-lm for the slot, and finds no
+ * library. */
 static struct error *locate_debug_slot(struct request *request)
 {
 	struct library_walk walk = {request->session};

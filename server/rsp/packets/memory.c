@@ -11,7 +11,7 @@ static struct error *unreadable(address_t address)
 	return error_new("cannot read memory at 0x%" PRIx64, address);
 }
 
-/* From the current process, or from the trace frame that the client has chosen. */
+/* Reads from the current process, or from the trace frame that the client has chosen. */
 static size_t read_some(struct session *session, address_t address, void *bytes, size_t size)
 {
 	if (tracing_shows_frame(session))
@@ -65,7 +65,7 @@ static struct error *write_bytes(struct request *request)
 	if (bytes.size != size)
 		reader_fail(request->fields, "the data's length is not the one given");
 	TRY(field_end(request->fields));
-	if (!size) /* GDB's test of whether X is served */
+	if (!size) /* GDB tests for X with a write of no bytes. */
 		return NULL;
 	pid_t pid = 0;
 	TRY(session_process(session, &pid));
@@ -84,7 +84,7 @@ static struct error *search(struct request *request)
 		reader_fail(request->fields, "the pattern is empty");
 	TRY(field_end(request->fields));
 
-	/* Windows overlap by all but one byte of the pattern. */
+	/* Successive reads overlap by all but one byte of the pattern. */
 	AUTO_FREE uint8_t *window = xmalloc(CHUNK_BYTES + pattern.size);
 	for (; left >= pattern.size; address += CHUNK_BYTES, left -= MIN(left, CHUNK_BYTES)) {
 		size_t wanted = MIN(left, CHUNK_BYTES + pattern.size - 1);
@@ -94,7 +94,8 @@ static struct error *search(struct request *request)
 			buffer_printf(request->reply, "1,%" PRIx64, address + (match - window));
 			return NULL;
 		}
-		if (got < wanted) { /* as GDB does by itself; an error would fail the command */
+		/* GDB's own search also warns and stops. An error would fail the command. */
+		if (got < wanted) {
 			notice("warning: Unable to access target memory at 0x%" PRIx64
 			       ", halting search.",
 			       address + got);
@@ -105,7 +106,7 @@ static struct error *search(struct request *request)
 	return NULL;
 }
 
-/* CRC-32 with the high bit first and no final inversion, so not zlib's. */
+/* GDB's CRC-32 takes the high bit first and has no final inversion, so zlib's does not serve. */
 static struct error *checksum(struct request *request)
 {
 	address_t address = field_hex_after(request->fields, ':');

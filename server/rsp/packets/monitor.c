@@ -1,4 +1,4 @@
-/* `monitor` commands: ours, and gdbserver's with its answers. */
+/* The `monitor` commands: trstub's own, and gdbserver's with the answers that gdbserver gives. */
 #include "base/options.h"
 #include "server/rsp/packets/dispatch.h"
 #include "server/rsp/session/thread_db.h"
@@ -11,8 +11,8 @@ struct monitor_call {
 
 struct monitor_command {
 	const char *name;
-	const char *arguments; /* for help; NULL if it takes none */
-	const char *help;
+	const char *arguments; /* as help shows them; NULL if the command takes none */
+	const char *help;      /* NULL to leave the command out of the help */
 	struct error *(*run)(const struct monitor_call *call);
 };
 
@@ -65,7 +65,7 @@ static struct error *set_switch(bool *value, const char *what, const char *word,
 	return NULL;
 }
 
-/* Newer gdbservers put a component before the switch. */
+/* Newer gdbservers take the name of a component before on or off. */
 static struct error *set_debug(const struct monitor_call *call)
 {
 	struct debug_options *debug = &call->session->options.debug;
@@ -121,7 +121,7 @@ static const struct monitor_command commands[] = {
 	{"record", "on|off TID", "record a thread, or stop; TID may be a name, a glob or all",
 	 pick_threads},
 	{"core", "[FILE]", "save the process with its history, where the stub runs", save_core},
-	/* GDB's testsuite, and scripts like it, know a gdbserver by these first two words. */
+	/* GDB's testsuite, and scripts like it, know a gdbserver by the words "Quit GDBserver". */
 	{"exit", NULL, "Quit GDBserver (trstub): kill what it launched, and detach from the rest",
 	 finish},
 	{"set libthread-db-search-path", "[FOLDER:...]",
@@ -166,9 +166,10 @@ static struct error *monitor(struct request *request)
 	TRY(field_end(request->fields));
 	CLEANUP(buffer_deinit) struct buffer text = {0};
 	struct error *error = run_line(session, line, &text);
+	/* An older client gets the message as output. A newer one adds its own full stop. */
 	if (error && !session->client.features.error_text)
 		buffer_printf(&text, "%s\n", error->message);
-	else if (error && error->message[strlen(error->message) - 1] == '.') /* GDB adds its own */
+	else if (error && error->message[strlen(error->message) - 1] == '.')
 		error->message[strlen(error->message) - 1] = '\0';
 	session_send_output(session, text.data, text.size);
 	return error;

@@ -1,6 +1,5 @@
-/* qXfer: documents that are read in pieces, and those about a process that need no file of their
- * own. */
-
+/* The qXfer objects of a process that need no file of their own: its auxiliary vector, the path of
+ * its program, a thread's siginfo, and its history in trstub's trace format. */
 #include "server/rsp/packets/dispatch.h"
 
 static struct error *read_auxv(struct request *request)
@@ -69,7 +68,7 @@ const struct packet object_packets[] = {
 	{"qXfer:siginfo:read", read_siginfo, PACKET_DOCUMENT | PACKET_NOT_KEPT,
 	 "qXfer:siginfo:read+"},
 	{"qXfer:siginfo:write", write_siginfo, PACKET_NEEDS_WRITE, "qXfer:siginfo:write+"},
-	/* Our own GDB scripts read this. */
+	/* trstub's own GDB scripts read this object. */
 	{"qXfer:trstub-trace:read", read_trace, PACKET_DOCUMENT | PACKET_ERROR_TEXT},
 	{0},
 };

@@ -1,5 +1,5 @@
-/* `info os`: tables about the machine, read from /proc. The columns are those that GDB shows of its
- * own machine, since front ends look for them by name. */
+/* Serves GDB's `info os`: tables about the machine, read from /proc. The columns are those that GDB
+ * shows for its own machine, since front ends look for them by name. */
 #include <arpa/inet.h>
 #include <glob.h>
 #include <grp.h>
@@ -95,7 +95,8 @@ static void sort_numbers(number_list *numbers)
 		qsort(numbers->items, numbers->count, sizeof(long), compare_numbers);
 }
 
-/* The numbered entries of /proc/PID/FOLDER, or of /proc itself if `folder` is NULL, in order. */
+/* Lists, in order, the numbered entries of /proc/PID/FOLDER, or of /proc itself if `folder` is
+ * NULL. */
 static number_list list_numbered(long pid, const char *folder)
 {
 	AUTO_FREE char *pattern =
@@ -164,7 +165,8 @@ static void describe_files(struct session *session, long pid, struct buffer *xml
 	}
 }
 
-/* Sorted by group, with its leader first. */
+/* Lists processes by group, with each group's leader first. A sort key is the group above the pid,
+ * or above 0 for the leader. */
 static void list_groups(struct buffer *xml)
 {
 	CLEANUP(number_list_deinit) number_list keys = list_numbered(0, NULL);
@@ -187,7 +189,7 @@ static void list_groups(struct buffer *xml)
 	}
 }
 
-/* A file of /proc, as lines of words. */
+/* Reads a file of /proc as lines of words. */
 struct proc_lines {
 	struct buffer text;
 	char *rest;
@@ -275,8 +277,9 @@ static void list_cpus(struct buffer *xml)
 
 struct osdata_column {
 	const char *name;
-	int word;
-	void (*write)(struct buffer *xml, const char *name, long number); /* NULL: as it stands */
+	int word; /* which word of the line holds the value */
+	/* Writes the word as a number of some kind. If NULL, the word is copied. */
+	void (*write)(struct buffer *xml, const char *name, long number);
 };
 
 #define OWNERS(first)                                                                              \
@@ -312,7 +315,8 @@ static const struct osdata_column module_columns[] = {
 };
 /* clang-format on */
 
-/* A table is made in one of three ways: whole, for each process, or from the lines of a file. */
+/* A table is made in one of three ways: whole by `list`, for each process by `describe`, or from
+ * the lines of the file at `path`. */
 static const struct osdata_table {
 	const char *name;
 	const char *title;
@@ -375,7 +379,7 @@ static struct error *read_table(struct request *request)
 		if (field_is(request->fields, tables[i].name))
 			table = &tables[i];
 	if (reader_left(request->fields) && !field_is(request->fields, table->name))
-		return NULL; /* GDB explains an empty answer */
+		return NULL; /* GDB explains an empty answer to the user. */
 	buffer_printf(xml, "<osdata type=\"%s\">", table->name);
 	if (table->list) {
 		table->list(xml);

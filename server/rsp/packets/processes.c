@@ -8,7 +8,7 @@
 #include "server/rsp/control/stops.h"
 #include "server/rsp/packets/dispatch.h"
 
-/* Older GDBs drop the text of these errors, so it goes to stderr as well. */
+/* Older GDBs drop the text of an error from vRun or vAttach, so the text goes to stderr as well. */
 static struct error *also_print(struct error *error)
 {
 	if (error)
@@ -61,7 +61,7 @@ static struct error *describe_program(struct request *request)
 	return NULL;
 }
 
-/* Reads ";PID" if it is there, or else takes the current process. */
+/* Reads ";PID" if it is there, and otherwise takes the current process. */
 static struct error *read_pid(struct request *request, pid_t *pid)
 {
 	if (!reader_left(request->fields))
@@ -94,7 +94,8 @@ static struct error *attach(struct request *request)
 	return NULL;
 }
 
-/* The client may have more to say, so it is left to hang up first. */
+/* Marks the session as done if nothing is left to serve. The client may have more to say, so the
+ * stub waits for it to hang up. */
 static void finish_if_done(struct session *session)
 {
 	if (!session->target->launch || (!session->client.extended && !session->options.multi &&
@@ -102,7 +103,8 @@ static void finish_if_done(struct session *session)
 		session->done = true;
 }
 
-/* A client without the multiprocess extensions makes a process id up. */
+/* Reads the id of a process that is being debugged. A client without the multiprocess extensions
+ * makes an id up, and means the current process. */
 static struct error *read_known_pid(struct request *request, pid_t *pid)
 {
 	struct session *session = request->session;
@@ -126,7 +128,7 @@ static struct error *kill_one(struct request *request)
 	return NULL;
 }
 
-/* GDB expects no answer, but LLDB waits for one. */
+/* GDB expects no answer to `k`, but LLDB waits for one, so one is sent if the session ends. */
 static struct error *kill_every(struct request *request)
 {
 	struct session *session = request->session;

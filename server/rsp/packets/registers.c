@@ -2,6 +2,7 @@
 #include "server/rsp/agent/tracepoints.h"
 #include "server/rsp/packets/dispatch.h"
 
+/* Reads the current thread's registers, unless a trace frame stands in for the thread. */
 static struct error *fetch(struct session *session, bool extended, pid_t *tid,
 			   struct registers *registers)
 {
@@ -60,8 +61,8 @@ static struct error *read_one(struct request *request)
 	return NULL;
 }
 
-/* Writes the values that follow, from register `first` on. A block that has not changed is left
- * alone. */
+/* Writes the values in the packet to the registers from `first` up to at most `limit`. The general
+ * registers and the XSAVE area are each written only if they have changed. */
 static struct error *write_from(struct request *request, size_t first, size_t limit)
 {
 	struct session *session = request->session;
@@ -111,7 +112,8 @@ static struct error *read_description(struct request *request)
 	struct session *session = request->session;
 	if (!field_is(request->fields, "target.xml"))
 		return error_new("the only description is target.xml");
-	if (!session_has_processes(session)) /* or GDB would hold the user to x86-64 already */
+	/* A description with no process would hold the user to x86-64 before any is chosen. */
+	if (!session_has_processes(session))
 		return error_new("there is no process");
 	register_set_describe(&session->registers, request->reply);
 	session->client.described = true;

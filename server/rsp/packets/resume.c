@@ -1,4 +1,4 @@
-/* Packets that resume and stop threads, and those that choose which events are reported. */
+/* Packets that resume and stop threads, and that ask why they stopped. */
 #include <ctype.h>
 
 #include "proto/signals.h"
@@ -38,7 +38,8 @@ static void apply(struct session *session, const struct target_thread *thread,
 	}
 }
 
-/* GDB replays by itself; it resumes a saved target only at the end of the history. */
+/* Answers a resume of a target that cannot run. GDB goes through a history by itself, and resumes
+ * the target only at the history's end. */
 static struct error *end_of_history(struct request *request)
 {
 	struct target_thread thread = {0};
@@ -49,7 +50,8 @@ static struct error *end_of_history(struct request *request)
 	return NULL;
 }
 
-/* Each thread takes the first action that names it. */
+/* Gives each thread the first action that names it. In all-stop, a stop that is already queued is
+ * the answer, and no thread moves. */
 static struct error *run(struct request *request, const struct resume_action *actions, size_t count)
 {
 	struct session *session = request->session;
@@ -119,7 +121,8 @@ static struct error *set_pc(struct session *session, pid_t tid, address_t pc)
 	return session->target->write->general(session->target, tid, &registers.general);
 }
 
-/* c, C, s and S. If Hc names a thread, it alone runs; otherwise the rest continue. */
+/* Serves c, C, s and S. If Hc names a thread, that thread alone runs. Otherwise the action is for
+ * the current thread, and the other threads continue. */
 static struct error *resume_current(struct request *request)
 {
 	struct session *session = request->session;
@@ -149,7 +152,8 @@ static struct error *interrupt(struct request *request)
 	return NULL;
 }
 
-/* GDB chooses between all-stop and non-stop before this, and keeps to it. */
+/* GDB chooses between all-stop and non-stop before it sends `?`, and keeps to its choice, so this
+ * is when the console can start to use `O` packets. */
 static struct error *describe_stop(struct request *request)
 {
 	struct session *session = request->session;

@@ -4,7 +4,8 @@
 #include "server/rsp/packets/dispatch.h"
 #include "server/rsp/session/thread_db.h"
 
-/* "::" offers to look symbols up, after each file that the client loads. The rest are answers. */
+/* With "qSymbol::" the client offers to look symbols up, as it does after each file that it loads.
+ * Any other qSymbol answers our last question. */
 static struct error *exchange_symbols(struct request *request)
 {
 	struct reader *fields = request->fields;
@@ -38,7 +39,7 @@ static struct error *find_variable(struct request *request)
 		return error_new("thread %d is running or has exited", id.tid);
 	address_t address = 0;
 	struct error *error = thread_db_locate(session, &thread, link_map, offset, &address);
-	if (error) /* GDB says only that it failed */
+	if (error) /* GDB tells the user only that the request failed. */
 		notice("%s", error->message);
 	buffer_printf(request->reply, "%" PRIx64, address);
 	return error;

@@ -21,7 +21,8 @@ static struct error *choose_thread(struct request *request)
 		*chosen = (struct thread_id){thread.pid, thread.tid};
 	} else if (purpose == 'c' || !session_find_thread(session, *chosen, &thread) ||
 		   !thread_id_matches(id, thread.pid, thread.tid)) {
-		*chosen = id; /* otherwise "any thread" may as well be the one we have */
+		/* "Any thread" keeps the current thread, if that one matches. */
+		*chosen = id;
 	}
 	return NULL;
 }
@@ -73,8 +74,8 @@ static struct error *list_first(struct request *request)
 	return list_more(request);
 }
 
-/* On x86-64 a pthread_t is the thread pointer, in every C library. Only the first thread's changes,
- * from 0, as the program starts. */
+/* Returns the thread's pthread_t, which on x86-64 is the thread pointer in every C library. The
+ * value can be kept: only the first thread's changes, from 0, as the program starts. */
 static address_t handle_of(struct session *session, const struct target_thread *thread)
 {
 	struct thread_state *state = session_thread_state(session, thread->pid, thread->tid);
@@ -113,7 +114,8 @@ static struct error *read_thread_list(struct request *request)
 	return NULL;
 }
 
-/* Only a client that cannot read the XML list needs this, to show names. */
+/* Serves qThreadExtraInfo, which only a client that cannot read the XML list needs in order to show
+ * names. */
 static struct error *describe_thread(struct request *request)
 {
 	struct session *session = request->session;
@@ -129,7 +131,7 @@ static struct error *describe_thread(struct request *request)
 	return NULL;
 }
 
-/* ";OPTIONS[:THREAD]"..., where a later item overrides an earlier one. */
+/* Reads any number of ";OPTIONS[:THREAD]", where a later item overrides an earlier one. */
 static struct error *set_options(struct request *request)
 {
 	enum {

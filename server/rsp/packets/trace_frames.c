@@ -1,10 +1,11 @@
-/* Looking at what tracepoints have collected: `tfind`, `tdump` and `tsave`. */
+/* Packets that show what tracepoints have collected, for `tfind`, `tdump` and `tsave`. */
 #include <inttypes.h>
 
 #include "server/rsp/agent/trace_state.h"
 #include "server/rsp/packets/dispatch.h"
 
-/* Both ends are included. */
+/* Looks for a frame whose pc, or tracepoint number, is inside or outside a range. The range
+ * includes both `low` and `high`. */
 struct frame_search {
 	bool by_tracepoint;
 	bool outside;

@@ -4,13 +4,14 @@
 #include "server/rsp/agent/trace_state.h"
 #include "server/rsp/packets/dispatch.h"
 
-/* What the reader has passed since `begin`. */
+/* Returns a copy of the text that the reader has passed since offset `begin`. */
 static char *text_since(const struct reader *fields, size_t begin)
 {
 	return xasprintf("%.*s", (int)(fields->offset - begin), (const char *)fields->data + begin);
 }
 
-/* Reads "NUMBER:ADDRESS". Several locations may have both the same; the newest is meant. */
+/* Reads "NUMBER:ADDRESS", and returns that tracepoint or NULL. If several locations match, the
+ * newest is meant. */
 static struct gdb_tracepoint *read_point(struct request *request)
 {
 	struct tracing *tracing = request->session->tracing;
@@ -116,7 +117,7 @@ static struct error *define_source(struct request *request)
 	struct gdb_tracepoint *point = read_point(request);
 	if (!point)
 		return unknown_point(request);
-	field_until(fields, "*}"); /* these could not be sent back */
+	field_until(fields, "*}"); /* A reply could not hold these characters. */
 	TRY(field_end(fields));
 	AUTO_FREE char *text = text_since(fields, begin);
 	vector_push(&point->definition, xasprintf("Z%s", text));
@@ -128,7 +129,8 @@ static struct error *define_variable(struct request *request)
 	struct tracing *tracing = request->session->tracing;
 	unsigned number = field_hex_after(request->fields, ':');
 	uint64_t initial = field_hex_after(request->fields, ':');
-	field_hex_after(request->fields, ':'); /* whether it is ours, which its name says too */
+	/* The next field says whether the variable is built in, which its name says too. */
+	field_hex_after(request->fields, ':');
 	AUTO_FREE char *name = field_hex_text_after(request->fields, ':');
 	TRY(field_end(request->fields));
 	for (size_t i = tracing->variables.count; i--;) {
@@ -300,7 +302,7 @@ static struct error *upload_variables(struct request *request)
 	return upload_next(request);
 }
 
-/* An int3 fits any instruction. */
+/* Says that a fast tracepoint needs an instruction of only one byte, since an int3 fits any. */
 static struct error *shortest_instruction(struct request *request)
 {
 	buffer_append_byte(request->reply, '1');

@@ -1,4 +1,4 @@
-/* The debug log. */
+/* Writes the session's debug log, which --debug and `monitor set debug` turn on. */
 #include <errno.h>
 #include <fcntl.h>
 #include <time.h>
@@ -31,7 +31,7 @@ void session_log_packet(const struct session *session, const char *verb,
 
 struct error *session_open_log(struct session *session, const char *path)
 {
-	/* The packets in it hold the program's memory. */
+	/* The file is private, because logged packets hold the program's memory. */
 	int fd = path && *path ? open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600) : -1;
 	FILE *log = fd < 0 ? NULL : fdopen(fd, "w");
 	if (path && *path && !log)

@@ -10,7 +10,8 @@ void session_say(const struct session *session, const char *format, ...)
 	buffer_vprintf(&text, format, arguments);
 	va_end(arguments);
 	buffer_append_byte(&text, '\n');
-	if (session->console->holding && session->client.waiting) /* after the program's output */
+	/* Through the console, the message comes after the program's output. */
+	if (session->console->holding && session->client.waiting)
 		console_write(session->console, &text);
 	else
 		fputs(buffer_text(&text), stderr);
@@ -190,7 +191,7 @@ void session_update_policy(struct session *session)
 	struct tracer_policy *policy = session->target->run->policy(session->target);
 	policy->fork_events = client->features.fork_events;
 	policy->vfork_events = client->features.vfork_events;
-	policy->exec_events = true; /* we have state to drop, whether or not the client asks */
+	policy->exec_events = true; /* We have state to drop, even if the client does not ask. */
 	policy->thread_events = client->thread_events || client->thread_options;
 }
 

@@ -7,7 +7,8 @@
 
 #define LIBRARY "libthread_db.so.1"
 
-/* Loaded at run time, because it must be the one that came with the program's C library. */
+/* The library is loaded at run time, because it must be the one that came with the program's C
+ * library. */
 struct thread_db {
 	void *handle;
 	__typeof__(td_ta_new) *open;
@@ -18,7 +19,8 @@ struct thread_db {
 	__typeof__(td_symbol_list) *list_symbols;
 };
 
-/* What the library hands back to the ps_ functions, which it finds among our dynamic symbols. */
+/* The library passes this handle back to the ps_ functions below, which it finds among our dynamic
+ * symbols. */
 struct ps_prochandle {
 	struct session *session;
 	struct process_state *process;
@@ -73,7 +75,8 @@ pid_t ps_getpid(struct ps_prochandle *handle)
 	return handle->process->pid;
 }
 
-/* The library does not load without these, and nothing that we ask of it calls them. */
+/* The library does not load without the functions that REFUSED defines, though nothing that we ask
+ * of it calls them. */
 #define REFUSED(name, ...)                                                                         \
 	ps_err_e name(struct ps_prochandle *handle __attribute__((unused)), __VA_ARGS__)           \
 	{                                                                                          \
@@ -167,7 +170,7 @@ void thread_db_inherit_symbols(struct process_state *child, const struct process
 	child->symbols_complete = parent->symbols_complete;
 }
 
-/* With `all` false, only those that the client did not know. */
+/* Drops every symbol, or, if `all` is false, only those that the client did not know. */
 static void drop_symbols(struct process_state *process, bool all)
 {
 	for (size_t i = process->symbols.count; i--;) {
@@ -185,14 +188,14 @@ void thread_db_forget_symbols(struct process_state *process)
 	process->symbols_complete = process->warned_of_thread_db = false;
 }
 
-/* Returns a symbol to ask for, or NULL. Until the C library is there, which takes one question to
- * find out, the rest are not asked for. A library that does not match is no use, but the one that
- * the user names next will want the same symbols. */
+/* Returns a symbol to ask for, or NULL. One question tells whether the C library is loaded, and no
+ * others are asked until it is. The symbols are fetched even for a libthread_db that does not
+ * match, because the one that the user names next will want the same. */
 static const char *next_symbol_to_ask(struct session *session, struct process_state *process)
 {
 	struct error *error = load(session);
 	if (error) {
-		error_free(error); /* it is told when a variable is asked for */
+		error_free(error); /* The user is told on asking for a variable. */
 		return NULL;
 	}
 	const struct thread_db *db = session->thread_db;
@@ -224,7 +227,7 @@ const char *thread_db_learn_symbol(struct session *session, struct process_state
 	return next_symbol_to_ask(session, process);
 }
 
-/* A static program has no link map, and is module 1. */
+/* A static program has no link map, and its storage is that of module 1. */
 struct error *thread_db_locate(struct session *session, const struct target_thread *owner,
 			       address_t link_map, uint64_t offset, address_t *address)
 {

@@ -17,8 +17,8 @@ static pid_t peer_of(int fd)
 	return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? peer.pid : 0;
 }
 
-/* GDB makes two socket pairs for a pipe command. A shell's 2>FILE leaves one, and inetd gives the
- * same socket twice. */
+/* Returns the pid of the GDB that reads our stderr, or 0. GDB makes two socket pairs for a pipe
+ * command. A shell's 2>FILE leaves only one, and inetd gives the same socket twice. */
 static pid_t client_behind_stderr(void)
 {
 	struct stat protocol;
@@ -49,8 +49,9 @@ void console_deinit(struct console *console)
 	buffer_deinit(&console->held);
 }
 
-/* Our notices cannot wait for the program to run again, so they go straight to GDB's own stderr if
- * that can be opened anew. A regular file cannot: GDB would write over them. */
+/* Returns the descriptor that replaces stderr. Our notices cannot wait for the program to run
+ * again, so they go straight to GDB's own stderr if that can be opened anew. A regular file will
+ * not do, because GDB would write over them. */
 static int open_notices(struct console *console)
 {
 	AUTO_FREE char *path = xasprintf("/proc/%d/fd/2", console->client);
@@ -62,8 +63,8 @@ static int open_notices(struct console *console)
 		cleanup_close(&fd);
 	}
 	int ends[2];
-	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) <
-	    0) /* we are its only reader, and must not block */
+	/* We are this pipe's only reader, so writing to it must not block. */
+	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) < 0)
 		return -1;
 	console->notices_end = ends[0];
 	return ends[1];
@@ -88,7 +89,8 @@ bool console_has_room(const struct console *console)
 	return console->held.size < HELD_LIMIT;
 }
 
-/* One read empties the pipe, and a program that never stops writing cannot keep us here. */
+/* Reads only once: that empties the pipe, and a program that never stops writing cannot keep us
+ * here. */
 static void collect_from(struct console *console, int fd)
 {
 	ssize_t got = fd < 0 ? 0 : read(fd, buffer_reserve(&console->held, PIPE_BYTES), PIPE_BYTES);

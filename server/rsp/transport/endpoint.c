@@ -63,7 +63,7 @@ static int listen_on(struct endpoint *endpoint, union socket_address address, so
 		return errno;
 	const int on = 1;
 	setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
-	address.v4.sin_port = htons(endpoint->port); /* IPv6 keeps it in the same place */
+	address.v4.sin_port = htons(endpoint->port); /* IPv6 keeps the port in the same place. */
 	if (bind(fd, &address.any, size) < 0 || listen(fd, 1) < 0 ||
 	    getsockname(fd, &address.any, &size) < 0) {
 		int number = errno;
@@ -75,8 +75,8 @@ static int listen_on(struct endpoint *endpoint, union socket_address address, so
 	return 0;
 }
 
-/* The first words are gdbserver's: GDB's testsuite, like many scripts, tries another port when it
- * sees them. */
+/* The message starts with gdbserver's words, because GDB's testsuite, like many scripts, tries
+ * another port when it sees them. */
 static struct error *cannot_bind(int number, const char *name)
 {
 	const char *advice = "Give an address of this machine, or none for loopback";
@@ -105,7 +105,8 @@ static struct error *listen_on_all(struct endpoint *endpoint, const struct addri
 		union socket_address address = {0};
 		memcpy(&address, entry->ai_addr, MIN(entry->ai_addrlen, sizeof(address)));
 		number = listen_on(endpoint, address, entry->ai_addrlen);
-		if (number == EADDRINUSE) /* or the client might reach the other program */
+		/* Every address must be free, or the client might reach the other program. */
+		if (number == EADDRINUSE)
 			return cannot_bind(number, name);
 		exposed |= !number && !is_loopback(&address);
 	}
@@ -156,7 +157,8 @@ static struct error *open_tcp(struct endpoint *endpoint, const char *name)
 	return error;
 }
 
-/* A socket that a dead stub left behind. A datagram probe tells, and is no client to a live one. */
+/* Says whether the path is a socket that a dead stub left behind. The test connects a datagram
+ * socket, which a live stub does not take for a client. */
 static bool is_stale(const union socket_address *address)
 {
 	struct stat status;
@@ -178,7 +180,7 @@ static struct error *open_unix(struct endpoint *endpoint, const char *path)
 	if (fd < 0)
 		return error_errno(errno, "cannot create a socket");
 	endpoint->listeners[endpoint->listener_count++] = fd;
-	fchmod(fd, 0600); /* bind gives the file this mode */
+	fchmod(fd, 0600); /* bind gives the socket's file this mode. */
 	if (bind(fd, &address.any, sizeof(address.local)) < 0)
 		return cannot_bind(errno, path);
 	endpoint->path = xstrdup(path);
@@ -260,7 +262,7 @@ static struct error *connect_device(const char *path, struct connection *connect
 	struct termios mode;
 	if (tcgetattr(connection->in, &mode) < 0)
 		return error_new("%s is not a serial line or a pty", path);
-	cfmakeraw(&mode); /* the speed stays as stty set it */
+	cfmakeraw(&mode); /* The speed stays as stty set it. */
 	mode.c_cflag |= CLOCAL | CREAD;
 	tcsetattr(connection->in, TCSANOW, &mode);
 	connection->out = fcntl(connection->in, F_DUPFD_CLOEXEC, 3);

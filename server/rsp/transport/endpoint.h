@@ -1,4 +1,5 @@
-/* COMM, the place where clients reach us: stdio, TCP, a unix socket or a serial line. */
+/* An endpoint is the place where clients reach the stub, which the command line calls COMM: stdio,
+ * TCP, a unix socket or a serial line. */
 #pragma once
 
 #include "base/error.h"
@@ -20,21 +21,23 @@ struct endpoint {
 	size_t listener_count;
 };
 
+/* The descriptors from which a client's bytes are read, and to which replies are written. */
 struct connection {
 	int in;
 	int out;
 };
 
-/* Whether a word of the command line is a COMM, and so not a program. */
+/* Says whether a word of the command line is a COMM, and so not a program. */
 bool endpoint_is_named(const char *word);
-/* Takes the address, so that one in use is found out before any program starts. */
+/* Binds the address at once, so that one in use is found out before any program starts. */
 struct error *endpoint_open(struct endpoint *endpoint, const char *name) MUST_CHECK;
-/* Also removes a unix socket. May be called twice. */
+/* Closes the listeners, and removes a unix socket's file. It is safe to call this twice. */
 void endpoint_close(struct endpoint *endpoint);
 
 /* Prints the line that scripts wait for before they connect. */
 void endpoint_announce(const struct endpoint *endpoint);
-/* Takes a client from a listener that is readable, or, on an endpoint with no listeners, opens the
- * line itself. Leaves `in` at -1 if the client has already gone. The caller closes both. */
+/* Accepts a client from the listener with that index, which must be readable. On an endpoint with
+ * no listeners it opens stdio or the serial line. connection->in stays -1 if the client has already
+ * gone. The caller closes both descriptors. */
 struct error *endpoint_connect(struct endpoint *endpoint, size_t listener, bool quiet,
 			       struct connection *connection) MUST_CHECK;

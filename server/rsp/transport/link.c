@@ -35,7 +35,8 @@ bool write_fully(int fd, const void *bytes, size_t size)
 	return true;
 }
 
-/* The descriptor may be shared with other processes, so it cannot be made non-blocking. */
+/* Writes without blocking. The descriptor may be shared with other processes, so it cannot be made
+ * non-blocking. */
 static ssize_t write_some(int fd, const void *bytes, size_t size)
 {
 	ssize_t written = send(fd, bytes, size, MSG_DONTWAIT);

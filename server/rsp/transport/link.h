@@ -1,4 +1,4 @@
-/* One client's connection, as packets. Writes block; reads do not. */
+/* A link turns one client's connection into packets. Writes block, and reads do not. */
 #pragma once
 
 #include "proto/packet.h"
@@ -6,25 +6,30 @@
 
 struct link {
 	struct connection connection; /* `in` is -1 while there is no client */
-	int abort_fd; /* when this is readable, a write that waits breaks the link; may be -1 */
-	bool acknowledges;
-	bool broken; /* the client has gone */
+	/* When this descriptor is readable, a write that would wait breaks the link. It may be
+	 * -1. */
+	int abort_fd;
+	bool acknowledges; /* false after QStartNoAckMode */
+	bool broken;       /* the client has gone */
 	struct packet_scanner scanner;
 	struct buffer input;
-	size_t scanned;
+	size_t scanned;           /* bytes of `input` that the scanner has taken */
 	struct buffer last_reply; /* framed, in case the client asks for it again */
-	struct buffer frame;
+	struct buffer frame;      /* the last notification, framed */
 };
 
 /* Takes ownership of the descriptors. */
 void link_init(struct link *link, struct connection connection);
 void link_deinit(struct link *link);
 
-/* Call when `in` is readable, and then link_next until it gives PACKET_INCOMPLETE. */
+/* Reads from the connection, which must be readable. Call link_next afterwards until it returns
+ * PACKET_INCOMPLETE. */
 void link_fill(struct link *link);
-/* Deals with acknowledgements itself. The payload is in the scanner. */
+/* Returns the next token, and sends any acknowledgement or repeated reply that it calls for. A
+ * packet's payload is in link->scanner. */
 enum packet_token link_next(struct link *link);
 
+/* link_send sends a reply, and link_notify a notification. A failure sets link->broken. */
 void link_send(struct link *link, const struct buffer *payload);
 void link_notify(struct link *link, const struct buffer *payload);
 
