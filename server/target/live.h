@@ -2,6 +2,7 @@
  * every capability in target.h. */
 #pragma once
 
+#include "server/record/recording.h"
 #include "server/target/target.h"
 
 struct live_options {

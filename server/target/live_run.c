@@ -90,7 +90,7 @@ static void halt_all(struct target *target)
 
 /* Any breakpoint succeeds in a process that was killed from outside. GDB resumes only once all its
  * breakpoints are in, and only a resume tells it of the death. */
-static struct error *set_breakpoint(struct target *target, pid_t pid, enum breakpoint_owner owner,
+static struct error *set_breakpoint(struct target *target, pid_t pid, unsigned owner,
 				    enum breakpoint_kind kind, struct range range, bool inserted)
 {
 	struct process *process = live_process(target, pid);
@@ -100,7 +100,7 @@ static struct error *set_breakpoint(struct target *target, pid_t pid, enum break
 		process, owner, kind, range.begin, range.end - range.begin);
 }
 
-static void clear_breakpoints(struct target *target, pid_t pid, enum breakpoint_owner owner)
+static void clear_breakpoints(struct target *target, pid_t pid, unsigned owner)
 {
 	struct process *process = live_process(target, pid);
 	if (process && process_next_thread(process, NULL))

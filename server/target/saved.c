@@ -6,6 +6,7 @@
 #include "base/printable.h"
 #include "base/units.h"
 #include "decoder/text/describe.h"
+#include "server/record/recording.h"
 #include "server/target/saved_internal.h"
 
 /* This many bytes of each thread's history are served from a trace file. GDB needs some seconds,

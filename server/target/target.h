@@ -11,10 +11,15 @@
  *   record  `record btrace` gives the history that there is, which outlasts `record stop` */
 #pragma once
 
-#include "server/record/recording.h"
+#include <signal.h>
+
+#include "server/process/event.h"
 #include "server/target/registers.h"
 
+struct history;
+struct history_mark;
 struct target;
+struct tracer_policy;
 
 /* A thread is `resumed` from target_run.resume until an event of its own is handed out, or until
  * halt_all. Otherwise it is halted, and its registers can be read. */
@@ -69,7 +74,8 @@ struct target_ops {
 	/* Lends the thread's history to `use`, as recording_read in server/record/recording.h
 	 * does. */
 	struct error *(*read_history)(struct target *target, pid_t tid,
-				      const struct history_mark *since, history_fn *use,
+				      const struct history_mark *since,
+				      struct error *(*use)(void *context, struct history *history),
 				      void *context);
 	/* Appends a trace with the history of the process's threads, as a core holds one. */
 	struct error *(*read_trace)(struct target *target, pid_t pid, struct buffer *trace);
@@ -102,12 +108,13 @@ struct target_run {
 	void (*pass_breakpoint)(struct target *target, pid_t tid);
 	void (*request_halt)(struct target *target, pid_t tid);
 	void (*halt_all)(struct target *target);
-	/* Inserts or removes one owner's breakpoint, and leaves any other owner's in place. */
-	struct error *(*set_breakpoint)(struct target *target, pid_t pid,
-					enum breakpoint_owner owner, enum breakpoint_kind kind,
-					struct range range, bool inserted);
+	/* Inserts or removes one owner's breakpoint, and leaves any other owner's in place. An
+	 * owner is one bit of enum breakpoint_owner. */
+	struct error *(*set_breakpoint)(struct target *target, pid_t pid, unsigned owner,
+					enum breakpoint_kind kind, struct range range,
+					bool inserted);
 	/* Removes all the software breakpoints of one owner. */
-	void (*clear_breakpoints)(struct target *target, pid_t pid, enum breakpoint_owner owner);
+	void (*clear_breakpoints)(struct target *target, pid_t pid, unsigned owner);
 	/* Returns the set of owners that have a software breakpoint at an address. */
 	unsigned (*breakpoint_owners)(struct target *target, pid_t pid, address_t address);
 };

@@ -179,7 +179,7 @@ static void halt_all(struct target *target)
 	RUNNABLE(target)->resumed = false;
 }
 
-static struct error *set_breakpoint(struct target *target, pid_t pid, enum breakpoint_owner owner,
+static struct error *set_breakpoint(struct target *target, pid_t pid, unsigned owner,
 				    enum breakpoint_kind kind, struct range range, bool inserted)
 {
 	(void)pid, (void)owner, (void)kind, (void)range;

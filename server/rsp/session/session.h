@@ -8,6 +8,7 @@
 #include "base/map.h"
 #include "proto/fields.h"
 #include "proto/reply.h"
+#include "server/record/recording.h"
 #include "server/rsp/session/options.h"
 #include "server/rsp/transport/console.h"
 #include "server/rsp/transport/link.h"
