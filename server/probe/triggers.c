@@ -11,7 +11,7 @@
 #include "server/probe/probe_space.h"
 
 /* A call that --slower-than is timing. */
-struct timed_call {
+struct watched_call {
 	pid_t pid;
 	pid_t tid;
 	address_t sp; /* where the return address is */
@@ -25,7 +25,7 @@ struct triggers {
 	struct tracer *tracer;
 	struct snapshot_taker *taker;
 	struct map spaces; /* a pid, to its struct probe_space */
-	VECTOR(struct timed_call) calls;
+	VECTOR(struct watched_call) calls;
 	bool ended; /* no trigger will fire again */
 };
 
@@ -135,10 +135,10 @@ static void start_timing(struct triggers *triggers, struct points *points, struc
 	address_t sp = thread_registers(thread)->rsp;
 	uint64_t now = clock_nanoseconds();
 	uint64_t limit = MIN(binding.routine->probe->limit_nanoseconds, UINT64_MAX - now);
-	struct timed_call call = {process_pid(process), thread_tid(thread), sp,
-				  word_at(thread, sp),  now + limit,        binding.routine};
+	struct watched_call call = {process_pid(process), thread_tid(thread), sp,
+				    word_at(thread, sp),  now + limit,        binding.routine};
 	for (size_t i = triggers->calls.count; i-- > 0;) {
-		const struct timed_call *outer = &triggers->calls.items[i];
+		const struct watched_call *outer = &triggers->calls.items[i];
 		if (outer->tid != call.tid || outer->routine != call.routine)
 			continue;
 		if (outer->sp > sp && word_at(thread, outer->sp) == outer->return_address)
@@ -193,7 +193,7 @@ void triggers_handle(struct triggers *triggers, const struct event *event)
 
 /* A call that a longjmp or an exception has left is still listed, so the stack has the last word.
  */
-static void save_if_open(struct triggers *triggers, const struct timed_call *call)
+static void save_if_open(struct triggers *triggers, const struct watched_call *call)
 {
 	struct thread *thread = tracer_find_thread(triggers->tracer, call->tid);
 	if (thread)
