@@ -163,16 +163,6 @@ static struct error *compile_location(struct routine_builder *self, struct scope
 	return compile_at(self, scope, empty);
 }
 
-/* Returns the file's map for -A or -R, or NULL for other probes. A call has one hit for its
- * arguments and one for its result, however many options name the function. */
-static struct map *registry_of(const struct routine_builder *self)
-{
-	enum site_kind kind = self->probe->kind;
-	return kind == SITE_ARGUMENTS ? &self->file->arguments
-	       : kind == SITE_RESULT  ? &self->file->results
-				      : NULL;
-}
-
 static struct error *extend_arguments(struct routine_builder *self, struct routine *routine)
 {
 	if (self->probe->automatic || self->probe->kind != SITE_ARGUMENTS)
@@ -200,8 +190,11 @@ struct error *build_routines(routine_list *all, struct probed_file *file, struct
 		build_trigger(&self);
 		return NULL;
 	}
-	struct map *registry = registry_of(&self);
-	if (registry && map_get(registry, location->function))
+	/* A call has one hit for its arguments and one for its result, however many options name
+	 * the function. */
+	bool merges = probe->kind == SITE_ARGUMENTS || probe->kind == SITE_RESULT;
+	struct map *registry = probe->kind == SITE_ARGUMENTS ? &file->arguments : &file->results;
+	if (merges && map_get(registry, location->function))
 		return extend_arguments(&self,
 					(void *)(uintptr_t)map_get(registry, location->function));
 	size_t before = all->count;
@@ -226,7 +219,7 @@ struct error *build_routines(routine_list *all, struct probed_file *file, struct
 	if (self.compiler.needs.entry)
 		self.placed->entry = argument_saver(&self);
 	place_routine(file, self.placed);
-	if (registry)
+	if (merges)
 		map_put(registry, location->function, (uintptr_t)self.reporter);
 	return NULL;
 }

@@ -1,5 +1,6 @@
 /* Follows threads and address spaces as they come and go, as an observer of the recording, and
  * takes the tracer's events that are for probes. */
+#include <assert.h>
 #include <inttypes.h>
 
 #include "base/clock.h"
@@ -54,6 +55,7 @@ static void enter_space(struct hit_collector *collector, struct thread *thread,
 
 static void leave_space(struct hit_collector *collector)
 {
+	assert(collector); /* Every recorded thread has one. */
 	struct probe_space *space = collector->space;
 	collector_flush(collector);
 	collector_clear(collector);
