@@ -58,5 +58,5 @@ void options_describe(const struct option_group *groups, struct buffer *text);
 
 /* Appends `left` and then `right` in a second column, wrapped to 80 columns. */
 void options_describe_row(struct buffer *text, const char *left, const char *right, size_t column);
-/* Whether `typed` is likely to be a slip for `name`. */
+/* Returns whether `typed` is likely to be a slip for `name`. */
 bool options_resemble(const char *typed, const char *name);

@@ -3,12 +3,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <malloc.h>
-#include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 
-#include "base/util.h"
+#include "base/lock.h"
 
 /* A block of the reserve is small enough to come from the heap. A block that malloc maps separately
  * goes back to the kernel when it is freed, and may not be had again. Only the blocks' headers are
@@ -53,7 +52,7 @@ static void widen_headroom(size_t bytes)
 
 bool shortage_prepare(void)
 {
-	pthread_mutex_lock(&reserve.lock);
+	WITH_LOCKED(&reserve.lock);
 	for (void *block;
 	     reserve.block_count < ARRAY_SIZE(reserve.blocks) && (block = malloc(BLOCK_BYTES));)
 		reserve.blocks[reserve.block_count++] = block;
@@ -61,9 +60,7 @@ bool shortage_prepare(void)
 		     (fd = open("/", O_PATH | O_CLOEXEC)) >= 0;)
 		reserve.fds[reserve.fd_count++] = fd;
 	widen_headroom(LEAST_HEADROOM);
-	bool whole = reserve.headroom_bytes && reserve.block_count == ARRAY_SIZE(reserve.blocks);
-	pthread_mutex_unlock(&reserve.lock);
-	return whole;
+	return reserve.headroom_bytes && reserve.block_count == ARRAY_SIZE(reserve.blocks);
 }
 
 static void drop_headroom(void)
@@ -87,17 +84,16 @@ static size_t most_headroom(void)
  * then about to double as well. So the headroom is four times the largest block. */
 void shortage_note_large(size_t size)
 {
-	pthread_mutex_lock(&reserve.lock);
+	WITH_LOCKED(&reserve.lock);
 	if (reserve.block_count && size > reserve.headroom_bytes / 4)
 		widen_headroom(4 * MIN(size, most_headroom() / 4));
-	pthread_mutex_unlock(&reserve.lock);
 }
 
 /* Frees both the memory and the descriptors, because detaching from a process takes some of each.
  * The result is true also if another thread ran out, and spent the reserve, a moment ago. */
 static bool spend(const char *what)
 {
-	pthread_mutex_lock(&reserve.lock);
+	WITH_LOCKED(&reserve.lock);
 	if (reserve.block_count || reserve.fd_count) {
 		drop_headroom();
 		mallopt(M_TRIM_THRESHOLD, -1);
@@ -108,7 +104,6 @@ static bool spend(const char *what)
 		reserve.reached = what;
 		kill(getpid(), SIGCHLD);
 	}
-	pthread_mutex_unlock(&reserve.lock);
 	return reserve.reached;
 }
 

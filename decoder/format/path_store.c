@@ -1,7 +1,6 @@
 #include "decoder/format/path_store.h"
 
-#include <pthread.h>
-
+#include "base/lock.h"
 #include "base/map.h"
 #include "decoder/format/varint.h"
 
@@ -141,7 +140,7 @@ static void drop_idle_tables(struct path_store *store)
 
 const struct path_table *path_store_take(struct path_store *store, uint32_t table)
 {
-	pthread_mutex_lock(&store->lock);
+	WITH_LOCKED(&store->lock);
 	struct stored_table *stored = table_of(store, table);
 	if (!stored->loaded) {
 		if (store->loaded_bytes > KEPT_BYTES)
@@ -153,14 +152,12 @@ const struct path_table *path_store_take(struct path_store *store, uint32_t tabl
 		stored->loaded = true;
 	}
 	stored->holders++;
-	pthread_mutex_unlock(&store->lock);
 	return &stored->table;
 }
 
 void path_store_release(const struct path_table *table)
 {
 	struct stored_table *stored = CONTAINER_OF(table, struct stored_table, table);
-	pthread_mutex_lock(&stored->store->lock);
+	WITH_LOCKED(&stored->store->lock);
 	stored->holders--;
-	pthread_mutex_unlock(&stored->store->lock);
 }

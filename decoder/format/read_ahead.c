@@ -1,8 +1,8 @@
 #include "decoder/format/read_ahead.h"
 
-#include <pthread.h>
 #include <sched.h>
 
+#include "base/lock.h"
 #include "decoder/format/path_store.h"
 
 #define BATCH_ITEMS 4096
@@ -64,7 +64,7 @@ static void *produce(void *context)
 	struct flow_item carried;
 	for (bool more = flow_next(&self->inner->flow, &carried); more;) {
 		more = fill(self->inner, &self->batches[self->filled % BATCHES], &carried);
-		pthread_mutex_lock(&self->lock);
+		WITH_LOCKED(&self->lock);
 		self->filled++;
 		self->finished = !more;
 		/* Each side wakes the other only when it has several batches' work for it. */
@@ -73,7 +73,6 @@ static void *produce(void *context)
 		while (more && !self->closing && self->filled - self->emptied == BATCHES)
 			pthread_cond_wait(&self->changed, &self->lock);
 		more &= !self->closing;
-		pthread_mutex_unlock(&self->lock);
 	}
 	return NULL;
 }

@@ -2,7 +2,6 @@
 
 #include <assert.h>
 #include <errno.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <x86intrin.h>
@@ -10,6 +9,7 @@
 #include <zstd.h>
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/vector.h"
 
 /* This many nanoseconds are enough to measure the counter's rate to a few parts in ten thousand. */
@@ -125,7 +125,7 @@ static size_t job_memory(const struct write_job *job)
 static void *run_queue(void *context)
 {
 	struct trace_writer *writer = context;
-	pthread_mutex_lock(&writer->lock);
+	WITH_LOCKED(&writer->lock);
 	while (writer->queue.count || !writer->finishing) {
 		if (!writer->queue.count) {
 			pthread_cond_wait(&writer->changed, &writer->lock);
@@ -139,7 +139,6 @@ static void *run_queue(void *context)
 		run_job(writer, &job);
 		pthread_mutex_lock(&writer->lock);
 	}
-	pthread_mutex_unlock(&writer->lock);
 	return NULL;
 }
 
@@ -153,13 +152,12 @@ static void submit(struct trace_writer *writer, const struct chunk *chunk, struc
 		run_job(writer, &job);
 		return;
 	}
-	pthread_mutex_lock(&writer->lock);
+	WITH_LOCKED(&writer->lock);
 	while (writer->queued_bytes > QUEUE_MAX_BYTES)
 		pthread_cond_wait(&writer->changed, &writer->lock);
 	vector_push(&writer->queue, job);
 	writer->queued_bytes += job_memory(&job);
 	pthread_cond_broadcast(&writer->changed);
-	pthread_mutex_unlock(&writer->lock);
 }
 
 /* Reads the clocks at one moment. It takes the tightest of a few tries, since we may lose the CPU

@@ -1,7 +1,8 @@
 #include "server/save/run/run_output.h"
 
-#include <pthread.h>
 #include <signal.h>
+
+#include "base/lock.h"
 
 /* A batch is full at this many bytes of history. The tracer handles no stops while it filters a
  * batch, so the size bounds how long the program waits. */
@@ -20,19 +21,6 @@ struct run_output {
 	bool filtering;
 	pthread_cond_t filtered;
 };
-
-static struct run_output *lock(struct run_output *output)
-{
-	pthread_mutex_lock(&output->lock);
-	return output;
-}
-
-static void unlock(struct run_output **output)
-{
-	pthread_mutex_unlock(&(*output)->lock);
-}
-
-#define WITH_LOCKED(output) CLEANUP(unlock) struct run_output *locked_ = lock(output)
 
 struct run_output *run_output_create(int fd, const struct record_filter_rules *rules)
 {
@@ -81,7 +69,7 @@ static void count_for_filter(struct run_output *output, size_t size)
 void run_output_words(struct run_output *output, struct thread_stream *stream,
 		      const struct path_table *table, const uint32_t *words, size_t count)
 {
-	WITH_LOCKED(output);
+	WITH_LOCKED(&output->lock);
 	if (output->muted)
 		return;
 	count_for_filter(output, count * sizeof(*words));
@@ -90,7 +78,7 @@ void run_output_words(struct run_output *output, struct thread_stream *stream,
 
 void run_output_sweeping(struct run_output *output, const struct path_table *table)
 {
-	WITH_LOCKED(output);
+	WITH_LOCKED(&output->lock);
 	vector_each(stream, &output->streams)
 		if ((*stream)->table == table)
 			thread_stream_write_held(*stream, table);
@@ -99,7 +87,7 @@ void run_output_sweeping(struct run_output *output, const struct path_table *tab
 
 void run_output_piece(struct run_output *output, const struct chunk *chunk)
 {
-	WITH_LOCKED(output);
+	WITH_LOCKED(&output->lock);
 	if (output->muted && chunk->type != CHUNK_MAP)
 		return;
 	count_for_filter(output, chunk->body.size + 1);
@@ -112,7 +100,7 @@ void run_output_piece(struct run_output *output, const struct chunk *chunk)
 static void describe(void *context, const struct chunk *chunk)
 {
 	struct run_output *output = context;
-	WITH_LOCKED(output);
+	WITH_LOCKED(&output->lock);
 	if (output->filter)
 		record_filter_describe(output->filter, chunk);
 	else
@@ -126,7 +114,7 @@ struct chunk_sink run_output_descriptions(struct run_output *output)
 
 void run_output_mute(struct run_output *output, bool muted)
 {
-	WITH_LOCKED(output);
+	WITH_LOCKED(&output->lock);
 	vector_each(stream, &output->streams)
 		if (output->muted && !muted)
 			thread_stream_gap(*stream);
@@ -137,14 +125,14 @@ struct thread_stream *run_output_open_stream(struct run_output *output, pid_t ti
 {
 	struct thread_stream *stream = xmalloc(sizeof(*stream));
 	*stream = (struct thread_stream){&output->set, tid};
-	WITH_LOCKED(output);
+	WITH_LOCKED(&output->lock);
 	vector_push(&output->streams, stream);
 	return stream;
 }
 
 bool run_output_has_pending(struct run_output *output, const struct thread_stream *stream)
 {
-	WITH_LOCKED(output);
+	WITH_LOCKED(&output->lock);
 	return stream->pending;
 }
 
@@ -152,13 +140,13 @@ bool run_output_is_full(struct run_output *output)
 {
 	if (!output->filter)
 		return false;
-	WITH_LOCKED(output);
+	WITH_LOCKED(&output->lock);
 	return output->batch_bytes >= BATCH_BYTES;
 }
 
 static struct buffer take_batch(struct run_output *output)
 {
-	WITH_LOCKED(output);
+	WITH_LOCKED(&output->lock);
 	if (!output->batch_bytes)
 		return (struct buffer){0};
 	vector_each(stream, &output->streams)
@@ -181,21 +169,21 @@ void run_output_filter_batch(struct run_output *output)
 	if (!batch.size)
 		return;
 	record_filter_take(output->filter, bytes_of(&batch));
-	WITH_LOCKED(output);
+	WITH_LOCKED(&output->lock);
 	output->filtering = false;
 	pthread_cond_broadcast(&output->filtered);
 }
 
 void run_output_flush_stream(struct run_output *output, struct thread_stream *stream)
 {
-	WITH_LOCKED(output);
+	WITH_LOCKED(&output->lock);
 	thread_stream_flush(stream);
 }
 
 void run_output_exec_stream(struct run_output *output, struct thread_stream *stream)
 {
 	run_output_filter_batch(output);
-	WITH_LOCKED(output);
+	WITH_LOCKED(&output->lock);
 	thread_stream_exec(stream);
 	if (output->filter) /* the filter hears of the exec from the CHUNK_PROCESS */
 		stream->held.count = 0;
@@ -204,7 +192,7 @@ void run_output_exec_stream(struct run_output *output, struct thread_stream *str
 void run_output_close_stream(struct run_output *output, struct thread_stream *stream)
 {
 	run_output_filter_batch(output);
-	WITH_LOCKED(output);
+	WITH_LOCKED(&output->lock);
 	thread_stream_deinit(stream);
 	vector_each(each, &output->streams) {
 		if (*each == stream) {
