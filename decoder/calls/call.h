@@ -69,7 +69,6 @@ struct call_event {
 			const struct call *call;
 			/* The rest is for CALL_LEAVE. */
 			enum call_end end;
-			bool recursive; /* a call with the same label is around it */
 			uint64_t start_time;
 			struct cost total;
 			struct cost self; /* the total, less that of the calls shown inside */
@@ -97,6 +96,15 @@ static inline void cost_add(struct cost *sum, struct cost more)
 {
 	sum->ticks += more.ticks;
 	sum->instructions += more.instructions;
+}
+
+/* Returns where the called function is declared, unless it is inlined or the system's. */
+static inline struct source_line call_declaration(const struct call *call)
+{
+	const struct function *function = call->function;
+	return function && !call->inlined && !function->module->system
+		       ? debug_info_declaration(function->module, function->range.begin)
+		       : (struct source_line){0};
 }
 
 /* The source line from which a call was made. */

@@ -182,7 +182,6 @@ static void take_enter(struct call_filter *filter, const struct call_event *even
 	frame->depth = parent->depth + frame->candidate;
 	frame->depth_left -= frame->candidate;
 	frame->outer = frame->candidate ? filter->frames.count : parent->outer;
-	state->open += frame->candidate;
 	if (frame->candidate && filter->range == RANGE_INSIDE && !decides_at_end(rules))
 		give_enters(filter, frame->outer);
 }
@@ -193,7 +192,6 @@ static void take_leave(struct call_filter *filter, struct call_event *event)
 	struct filter_frame *frame = top(filter);
 	if (frame->candidate) {
 		struct label_state *state = &filter->labels.items[frame->call.label->id];
-		event->recursive = --state->open;
 		event->total = cost_since(event->at.spent, frame->start.spent);
 		if (!frame->shown && filter->range != RANGE_BEFORE &&
 		    event->total.ticks >= rules->least.ticks &&

@@ -42,7 +42,6 @@ struct filter_frame {
 };
 
 struct label_state {
-	uint32_t open; /* candidates with this label */
 	bool known;
 	bool only;
 	bool never;

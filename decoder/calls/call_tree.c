@@ -12,7 +12,8 @@ void call_tree_deinit(struct call_tree *tree)
 	map_deinit(&tree->children);
 }
 
-uint32_t call_tree_child(struct call_tree *tree, uint32_t parent, const struct call *call)
+/* Returns the child of a node for a call, and adds the child if it is new. */
+static uint32_t call_tree_child(struct call_tree *tree, uint32_t parent, const struct call *call)
 {
 	uint64_t key = (uint64_t)parent << 32 | call->label->id;
 	uint32_t child = map_get(&tree->children, key);
@@ -55,14 +56,15 @@ void call_tree_graft(struct call_tree *tree, uint32_t to, const struct call_tree
 		     uint32_t from)
 {
 	const struct call_node *nodes = other->nodes.items;
-	for (uint32_t index = nodes[from].first_child; index; index = nodes[index].next_sibling) {
-		uint32_t child = call_tree_child(tree, to, &nodes[index].call);
-		tree->nodes.items[child].calls += nodes[index].calls;
-		cost_add(&tree->nodes.items[child].total, nodes[index].total);
+	if (from) {
 		if (!to)
-			cost_add(&tree->nodes.items[0].total, nodes[index].total);
-		call_tree_graft(tree, child, other, index);
+			cost_add(&tree->nodes.items[0].total, nodes[from].total);
+		to = call_tree_child(tree, to, &nodes[from].call);
+		tree->nodes.items[to].calls += nodes[from].calls;
+		cost_add(&tree->nodes.items[to].total, nodes[from].total);
 	}
+	for (uint32_t child = nodes[from].first_child; child; child = nodes[child].next_sibling)
+		call_tree_graft(tree, to, other, child);
 }
 
 struct cost call_tree_self(const struct call_tree *tree, uint32_t node)

@@ -29,9 +29,8 @@ void call_tree_init(struct call_tree *tree);
 void call_tree_deinit(struct call_tree *tree);
 /* A sink, whose context is the tree. */
 void call_tree_take(void *context, struct call_event *event);
-/* Adds all below `from` in `other` to what is below `to`. */
+/* Merges the node `from` of `other`, with all below it, into the children of `to`. If `from` is the
+ * root, its children are merged. */
 void call_tree_graft(struct call_tree *tree, uint32_t to, const struct call_tree *other,
 		     uint32_t from);
-/* The child for a call, which is added if it is new. */
-uint32_t call_tree_child(struct call_tree *tree, uint32_t parent, const struct call *call);
 struct cost call_tree_self(const struct call_tree *tree, uint32_t node);

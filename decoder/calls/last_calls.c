@@ -188,7 +188,6 @@ static void take(void *context, struct call_event *event)
 		adopt(builder, innermost(builder), gap);
 	} else if (event->kind == CALL_SYSCALL) {
 		add_stamp(builder, event->at.time);
-		builder->result->last_syscall = event->at.time;
 	} else if (event->kind == CALL_STOP) {
 		take_stop(builder, event);
 	}

@@ -34,7 +34,6 @@ struct last_calls {
 	address_t pc;
 	struct place place; /* of the pc */
 	uint64_t instructions;
-	uint64_t last_syscall; /* its time, or 0 */
 };
 
 /* Keeps the open calls, and about `limit` lines of finished ones. */

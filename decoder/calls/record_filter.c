@@ -141,13 +141,6 @@ void record_filter_describe(struct record_filter *sieve, const struct chunk *chu
 	}
 }
 
-static size_t read_code(void *context, const struct trace_image *image, uint32_t epoch,
-			address_t address, void *bytes, size_t size)
-{
-	const struct lane *lane = context;
-	return symbols_read(lane->sieve->symbols, image, epoch, address, bytes, size);
-}
-
 /* Accounts for what has happened between the last batch and one that starts at `pc`. */
 static void join(struct lane *lane, bool executed, address_t pc)
 {
@@ -171,7 +164,8 @@ static void sift(struct lane *lane, struct trace_flow *cursor)
 		call_stack_set_image(&lane->stack, lane->image, lane->image->epoch);
 	lane->maps_version = lane->sieve->maps_version;
 	/* A batch describes no process. */
-	trace_flow_use_memory(cursor, (struct trace_memory){read_code, NULL, lane, lane->image});
+	trace_flow_use_memory(cursor, (struct trace_memory){symbols_read_for_flow, NULL,
+							    lane->sieve->symbols, lane->image});
 	lane->clock.stalled = &cursor->stalled;
 
 	struct flow_item item;

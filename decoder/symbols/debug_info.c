@@ -90,8 +90,11 @@ static struct debug_info *load(struct module *module)
 	return debug;
 }
 
-static struct unit *find_unit(struct debug_info *debug, uint64_t address)
+/* Returns the unit that holds one of the file's addresses, or NULL. */
+static struct unit *find_unit(struct module *module, uint64_t address)
 {
+	const struct debug_info *debug = load(module);
+	address += debug->bias;
 	size_t after = COUNT_UP_TO(&debug->ranges, address);
 	const struct unit_range *found = after ? &debug->ranges.items[after - 1] : NULL;
 	return found && range_contains(found->range, address) ? &debug->units.items[found->unit]
@@ -108,9 +111,8 @@ static struct source_line line_of(const struct unit *unit, Dwarf_Line *row)
 
 struct source_line debug_info_line(struct module *module, uint64_t address)
 {
-	struct debug_info *debug = load(module);
-	struct unit *unit = find_unit(debug, address + debug->bias);
-	return unit ? line_of(unit, dwarf_getsrc_die(&unit->die, address + debug->bias))
+	struct unit *unit = find_unit(module, address);
+	return unit ? line_of(unit, dwarf_getsrc_die(&unit->die, address + module->debug->bias))
 		    : (struct source_line){0};
 }
 
@@ -235,28 +237,26 @@ static void scan_unit(struct debug_info *debug, struct unit *unit)
 
 const struct inline_site *debug_info_inline(struct module *module, uint64_t address, uint64_t *end)
 {
-	struct debug_info *debug = load(module);
-	struct unit *unit = find_unit(debug, address + debug->bias);
+	struct unit *unit = find_unit(module, address);
 	*end = UINT64_MAX;
 	if (!unit)
 		return NULL;
-	scan_unit(debug, unit);
-	size_t after = COUNT_UP_TO(&unit->inlines, address + debug->bias);
+	scan_unit(module->debug, unit);
+	size_t after = COUNT_UP_TO(&unit->inlines, address + module->debug->bias);
 	if (after < unit->inlines.count)
-		*end = unit->inlines.items[after].range.begin - debug->bias;
+		*end = unit->inlines.items[after].range.begin - module->debug->bias;
 	return after ? unit->inlines.items[after - 1].site : NULL;
 }
 
 struct source_line debug_info_declaration(struct module *module, uint64_t address)
 {
-	struct debug_info *debug = load(module);
-	struct unit *unit = find_unit(debug, address + debug->bias);
+	struct unit *unit = find_unit(module, address);
 	if (!unit)
 		return (struct source_line){0};
-	scan_unit(debug, unit);
-	size_t after = COUNT_UP_TO(&unit->declarations, address + debug->bias);
+	scan_unit(module->debug, unit);
+	size_t after = COUNT_UP_TO(&unit->declarations, address + module->debug->bias);
 	const struct declaration *found = after ? &unit->declarations.items[after - 1] : NULL;
-	return found && found->address == address + debug->bias && found->line.file
+	return found && found->address == address + module->debug->bias && found->line.file
 		       ? found->line
 		       : debug_info_line(module, address);
 }

@@ -81,14 +81,14 @@ static const char *relocation_name(struct module *module, const GElf_Shdr *heade
 
 static void add_imports(struct module *module, const candidates *symbols)
 {
-	GElf_Shdr header;
-	for (Elf_Scn *section = NULL; (section = elf_nextscn(module->elf, section));) {
-		if (!gelf_getshdr(section, &header) || header.sh_type != SHT_RELA)
+	for (struct module_section section = {0}; module_next_section(module, &section);) {
+		if (section.header.sh_type != SHT_RELA)
 			continue;
-		Elf_Data *data = elf_getdata(section, NULL);
+		Elf_Data *data = elf_getdata(section.handle, NULL);
 		GElf_Rela relocation;
 		for (int i = 0; gelf_getrela(data, i, &relocation); i++) {
-			const char *name = relocation_name(module, &header, &relocation, symbols);
+			const char *name =
+				relocation_name(module, &section.header, &relocation, symbols);
 			if (!name || !*name)
 				continue;
 			functions_make(module, name, FUNCTION_STUB);
@@ -127,21 +127,6 @@ static void add_plt(struct module *module, const GElf_Shdr *header, candidates *
 	}
 }
 
-static void add_stubs(struct module *module, candidates *found)
-{
-	size_t names;
-	GElf_Shdr header;
-	if (elf_getshdrstrndx(module->elf, &names) != 0)
-		return;
-	for (Elf_Scn *section = NULL; (section = elf_nextscn(module->elf, section));) {
-		const char *name = gelf_getshdr(section, &header)
-					   ? elf_strptr(module->elf, names, header.sh_name)
-					   : NULL;
-		if (name && (!strncmp(name, ".plt", 4) || !strcmp(name, ".iplt")))
-			add_plt(module, &header, found);
-	}
-}
-
 static void add_recognised(void *context, uint64_t address, const char *name)
 {
 	candidates *found = context;
@@ -170,11 +155,6 @@ static int compare_candidates(const void *left, const void *right)
 	return a->symbol && b->symbol ? strcmp(a->symbol, b->symbol) : 0;
 }
 
-static uint64_t end_of_code(const struct module *module, uint64_t address)
-{
-	return address + module_bytes(module, address).size;
-}
-
 static void choose_functions(struct module *module, const candidates *found)
 {
 	struct function *last = NULL;
@@ -197,7 +177,7 @@ static void choose_functions(struct module *module, const candidates *found)
 					  .roles = candidate->roles};
 	}
 	if (last && last->range.begin == last->range.end)
-		last->range.end = end_of_code(module, last->range.begin);
+		last->range.end += module_bytes(module, last->range.begin).size;
 }
 
 static void join_cold_parts(struct module *module)
@@ -232,7 +212,9 @@ void functions_load(struct module *module)
 	add_symbols(module, &found);
 	SORT_VECTOR(&found, compare_candidates);
 	add_imports(module, &found);
-	add_stubs(module, &found);
+	for (struct module_section section = {0}; module_next_section(module, &section);)
+		if (!strncmp(section.name, ".plt", 4) || !strcmp(section.name, ".iplt"))
+			add_plt(module, &section.header, &found);
 	add_unnamed(module, &found);
 	SORT_VECTOR(&found, compare_candidates);
 	choose_functions(module, &found);

@@ -215,6 +215,17 @@ bool module_next_unit(struct module *module, Dwarf *dwarf, struct module_unit *u
 	return true;
 }
 
+bool module_next_section(const struct module *module, struct module_section *section)
+{
+	size_t names = 0;
+	elf_getshdrstrndx(module->elf, &names);
+	section->handle = elf_nextscn(module->elf, section->handle);
+	if (!gelf_getshdr(section->handle, &section->header))
+		return false;
+	section->name = elf_strptr(module->elf, names, section->header.sh_name) ?: "";
+	return true;
+}
+
 void module_close(struct module *module)
 {
 	if (module->expanded) {

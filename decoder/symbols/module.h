@@ -84,6 +84,12 @@ struct module_unit {
 	Dwarf_Die body; /* has the rest: the same, unless the DWARF is split */
 };
 
+struct module_section {
+	Elf_Scn *handle;
+	GElf_Shdr header;
+	const char *name; /* empty if it cannot be read */
+};
+
 /* Whether a path names the dynamic loader of glibc or musl. */
 bool path_is_loader(const char *path);
 /* Whether a path names one of the system's libraries: a shared object under /lib, /lib64, /usr/lib
@@ -100,6 +106,8 @@ void module_close(struct module *module);
 Dwarf *module_dwarf(struct module *module, uint64_t *bias);
 /* Steps through the units of that, starting from a zeroed one. */
 bool module_next_unit(struct module *module, Dwarf *dwarf, struct module_unit *unit);
+/* Steps through the sections of the module's file, starting from a zeroed `section`. */
+bool module_next_section(const struct module *module, struct module_section *section);
 
 /* What to subtract from an address in a mapping of the module to get the file's own. */
 uint64_t module_bias(const struct module *module, const struct trace_mapping *mapping);

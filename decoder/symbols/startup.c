@@ -81,21 +81,15 @@ void startup_find(const struct module *module,
 {
 	const struct finder self = {module, take, context};
 	GElf_Ehdr header;
-	size_t names;
 	if (gelf_getehdr(module->elf, &header) && header.e_entry) {
 		take(context, header.e_entry, "_start");
 		find_main(&self, header.e_entry);
 	}
-	for (Elf_Scn *section = NULL; !elf_getshdrstrndx(module->elf, &names) &&
-				      (section = elf_nextscn(module->elf, section));) {
-		GElf_Shdr about;
-		const char *name = gelf_getshdr(section, &about)
-					   ? elf_strptr(module->elf, names, about.sh_name)
-					   : NULL;
-		if (name && (!strcmp(name, ".init") || !strcmp(name, ".fini")))
-			take(context, about.sh_addr, name[1] == 'i' ? "_init" : "_fini");
-		else if (name &&
-			 (about.sh_type == SHT_INIT_ARRAY || about.sh_type == SHT_FINI_ARRAY))
-			find_first_entry(&self, about.sh_addr);
+	for (struct module_section section = {0}; module_next_section(module, &section);) {
+		const GElf_Shdr *about = &section.header;
+		if (!strcmp(section.name, ".init") || !strcmp(section.name, ".fini"))
+			take(context, about->sh_addr, section.name[1] == 'i' ? "_init" : "_fini");
+		else if (about->sh_type == SHT_INIT_ARRAY || about->sh_type == SHT_FINI_ARRAY)
+			find_first_entry(&self, about->sh_addr);
 	}
 }

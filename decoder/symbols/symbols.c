@@ -22,6 +22,16 @@ struct symbols {
 	bool told_of_missing_code;
 };
 
+static void unlock(pthread_mutex_t **lock)
+{
+	pthread_mutex_unlock(*lock);
+}
+
+/* Holds the lock of a struct symbols to the end of the enclosing block. */
+#define HOLD_LOCK(symbols)                                                                         \
+	CLEANUP(unlock)                                                                            \
+	pthread_mutex_t *held = (pthread_mutex_lock(&(symbols)->lock), &(symbols)->lock)
+
 static struct module *add_module(struct symbols *symbols, const char *path, struct bytes build_id)
 {
 	struct module *module = xmalloc(sizeof(*module));
@@ -158,27 +168,25 @@ static struct module *find_module(struct symbols *symbols, const struct trace_im
 struct module *symbols_module(struct symbols *symbols, const struct trace_image *image,
 			      const struct trace_mapping *mapping)
 {
-	pthread_mutex_lock(&symbols->lock);
-	struct module *module = find_module(symbols, image, mapping);
-	pthread_mutex_unlock(&symbols->lock);
-	return module;
+	HOLD_LOCK(symbols);
+	return find_module(symbols, image, mapping);
 }
 
 struct place symbols_place(struct symbols *symbols, const struct trace_image *image, uint32_t epoch,
 			   address_t address)
 {
 	const struct trace_mapping *mapping = trace_image_mapping(image, epoch, address);
-	pthread_mutex_lock(&symbols->lock);
+	HOLD_LOCK(symbols);
 	struct place place = {.module = find_module(symbols, image, mapping), .mapped = mapping};
 	if (mapping && place.module->index) {
 		place.bias = module_bias(place.module, mapping);
 		place.function = functions_find(place.module, address - place.bias);
 	}
-	pthread_mutex_unlock(&symbols->lock);
 	if (place.function) {
 		struct range range = place.function->range;
-		place.range = (struct range){MAX(range.begin + place.bias, mapping->range.begin),
-					     MIN(range.end + place.bias, mapping->range.end)};
+		place.range = range_intersection(
+			(struct range){range.begin + place.bias, range.end + place.bias},
+			mapping->range);
 		if (place.function->parent)
 			place.function = place.function->parent;
 	}
@@ -190,10 +198,8 @@ struct function *symbols_function(struct symbols *symbols, const struct place *p
 {
 	if (place->function)
 		return place->function;
-	pthread_mutex_lock(&symbols->lock);
-	struct function *function = functions_unknown(place->module, address - place->bias);
-	pthread_mutex_unlock(&symbols->lock);
-	return function;
+	HOLD_LOCK(symbols);
+	return functions_unknown(place->module, address - place->bias);
 }
 
 struct function *symbols_function_at(struct symbols *symbols, struct module *module,
@@ -208,10 +214,8 @@ struct function *symbols_function_at(struct symbols *symbols, struct module *mod
 
 const struct label *symbols_label_text(struct symbols *symbols, const char *text)
 {
-	pthread_mutex_lock(&symbols->lock);
-	const struct label *label = label_set_add(&symbols->labels, text);
-	pthread_mutex_unlock(&symbols->lock);
-	return label;
+	HOLD_LOCK(symbols);
+	return label_set_add(&symbols->labels, text);
 }
 
 void symbols_forget_mappings(struct symbols *symbols)
@@ -222,18 +226,14 @@ void symbols_forget_mappings(struct symbols *symbols)
 
 struct function *symbols_import(struct symbols *symbols, struct module *module, uint64_t slot)
 {
-	pthread_mutex_lock(&symbols->lock);
-	struct function *function = functions_import(module, slot);
-	pthread_mutex_unlock(&symbols->lock);
-	return function;
+	HOLD_LOCK(symbols);
+	return functions_import(module, slot);
 }
 
 struct function *symbols_event(struct symbols *symbols, const char *name)
 {
-	pthread_mutex_lock(&symbols->lock);
-	struct function *function = functions_make(symbols->modules.items[0], name, FUNCTION_EVENT);
-	pthread_mutex_unlock(&symbols->lock);
-	return function;
+	HOLD_LOCK(symbols);
+	return functions_make(symbols->modules.items[0], name, FUNCTION_EVENT);
 }
 
 static char *name_function(const struct function *function, enum demangle mode)
@@ -250,7 +250,7 @@ static char *name_function(const struct function *function, enum demangle mode)
 
 const struct label *symbols_label(struct symbols *symbols, struct function *function)
 {
-	pthread_mutex_lock(&symbols->lock);
+	HOLD_LOCK(symbols);
 	const struct label **label = &function->labels[symbols->mode];
 	if (!*label) {
 		AUTO_FREE char *name = name_function(function, symbols->mode);
@@ -259,9 +259,7 @@ const struct label *symbols_label(struct symbols *symbols, struct function *func
 		if (function->symbol)
 			function->roles |= function_roles(function->symbol);
 	}
-	const struct label *found = *label;
-	pthread_mutex_unlock(&symbols->lock);
-	return found;
+	return *label;
 }
 
 static size_t copy_from(struct bytes source, uint64_t offset, void *bytes, size_t size)
@@ -332,16 +330,15 @@ size_t symbols_read(struct symbols *symbols, const struct trace_image *image, ui
 		    address_t address, void *bytes, size_t size)
 {
 	size_t done = 0;
-	pthread_mutex_lock(&symbols->lock);
+	HOLD_LOCK(symbols);
 	for (size_t count = 1; count && done < size; done += count)
 		count = read_piece(symbols, image, epoch, address + done, (char *)bytes + done,
 				   size - done);
-	pthread_mutex_unlock(&symbols->lock);
 	return done;
 }
 
-static size_t read_for_flow(void *context, const struct trace_image *image, uint32_t epoch,
-			    address_t address, void *bytes, size_t size)
+size_t symbols_read_for_flow(void *context, const struct trace_image *image, uint32_t epoch,
+			     address_t address, void *bytes, size_t size)
 {
 	return symbols_read(context, image, epoch, address, bytes, size);
 }
@@ -360,7 +357,7 @@ struct trace_flow *symbols_open_flow(struct symbols *symbols, const struct trace
 				     size_t first)
 {
 	struct trace_flow *flow = trace_flow_open(symbols->trace, thread, first);
-	trace_flow_use_memory(flow,
-			      (struct trace_memory){read_for_flow, tell_of_missing_code, symbols});
+	trace_flow_use_memory(
+		flow, (struct trace_memory){symbols_read_for_flow, tell_of_missing_code, symbols});
 	return flow;
 }

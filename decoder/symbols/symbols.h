@@ -58,6 +58,9 @@ struct module *symbols_module(struct symbols *symbols, const struct trace_image 
  * be had. */
 size_t symbols_read(struct symbols *symbols, const struct trace_image *image, uint32_t epoch,
 		    address_t address, void *bytes, size_t size);
+/* Does as symbols_read, in the form that a struct trace_memory takes. */
+size_t symbols_read_for_flow(void *context, const struct trace_image *image, uint32_t epoch,
+			     address_t address, void *bytes, size_t size);
 
 /* trace_flow_open, with the code that PT and BTS need to decode. */
 struct trace_flow *symbols_open_flow(struct symbols *symbols, const struct trace_thread *thread,

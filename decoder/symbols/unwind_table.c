@@ -4,6 +4,7 @@
 
 #include <dwarf.h>
 
+#include "base/sorted.h"
 #include "decoder/format/varint.h"
 
 #define HEADER_BYTES 12
@@ -106,24 +107,10 @@ static struct description read_description(const struct module *module, size_t i
 
 static struct range frame_section(const struct module *module)
 {
-	size_t names;
-	GElf_Shdr header;
-	if (elf_getshdrstrndx(module->elf, &names) != 0)
-		return (struct range){0};
-	for (Elf_Scn *section = NULL; (section = elf_nextscn(module->elf, section));) {
-		const char *name = gelf_getshdr(section, &header)
-					   ? elf_strptr(module->elf, names, header.sh_name)
-					   : NULL;
-		if (name && strcmp(name, ".eh_frame") == 0)
-			return range_sized(header.sh_addr, header.sh_size);
-	}
+	for (struct module_section section = {0}; module_next_section(module, &section);)
+		if (!strcmp(section.name, ".eh_frame"))
+			return range_sized(section.header.sh_addr, section.header.sh_size);
 	return (struct range){0};
-}
-
-static int compare_entries(const void *left, const void *right)
-{
-	const struct frame_entry *a = left, *b = right;
-	return (a->begin > b->begin) - (a->begin < b->begin);
 }
 
 void unwind_table_index(struct module *module)
@@ -142,9 +129,7 @@ void unwind_table_index(struct module *module)
 			vector_push(&module->frame_index, (struct frame_entry){begin, at});
 		at += 4 + length;
 	}
-	if (module->frame_index.count)
-		qsort(module->frame_index.items, module->frame_index.count,
-		      sizeof(struct frame_entry), compare_entries);
+	SORT_BY_ADDRESS(&module->frame_index);
 }
 
 size_t unwind_table_count(const struct module *module)

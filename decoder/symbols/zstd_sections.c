@@ -11,7 +11,6 @@
 #define COMPRESSION_ZSTD 2 /* ELFCOMPRESS_ZSTD, which older headers lack */
 #define MAX_EXPANDED (UINT64_C(8) << 30)
 #define MAX_RATIO 256 /* of all that is expanded, to the file */
-#define STEP (1 << 16)
 
 struct copy {
 	int fd;
@@ -34,20 +33,11 @@ static bool append(struct copy *copy, const void *bytes, size_t size)
 	return true;
 }
 
-static bool append_expanded(struct copy *copy, const uint8_t *packed, size_t size)
+static bool append_expanded(struct copy *copy, struct bytes packed, uint64_t size)
 {
-	ZSTD_DCtx *context = ZSTD_createDCtx();
-	AUTO_FREE void *bytes = xmalloc(STEP);
-	ZSTD_inBuffer in = {packed, size};
-	bool good = context;
-	for (bool more = true; good && more;) {
-		ZSTD_outBuffer out = {bytes, STEP};
-		good = !ZSTD_isError(ZSTD_decompressStream(context, &out, &in)) &&
-		       append(copy, bytes, out.pos);
-		more = in.pos < in.size || out.pos == out.size;
-	}
-	ZSTD_freeDCtx(context);
-	return good;
+	AUTO_FREE void *bytes = size <= copy->limit ? malloc(size + 1) : NULL;
+	return bytes && ZSTD_decompress(bytes, size, packed.data, packed.size) == size &&
+	       append(copy, bytes, size);
 }
 
 static bool is_zstd(Elf_Scn *section, struct bytes file, GElf_Shdr *header, GElf_Chdr *packing)
@@ -72,9 +62,9 @@ static bool expand(Elf *elf, struct bytes file, uint64_t headers, struct copy *c
 				return false;
 		}
 		uint64_t begin = copy->size = align_up(copy->size, sizeof(uint64_t));
-		if (!append_expanded(copy, file.data + header.sh_offset + sizeof(packing),
-				     header.sh_size - sizeof(packing)) ||
-		    copy->size - begin != packing.ch_size)
+		struct bytes packed = {file.data + header.sh_offset + sizeof(packing),
+				       header.sh_size - sizeof(packing)};
+		if (!append_expanded(copy, packed, packing.ch_size))
 			return false;
 		header.sh_flags &= ~(uint64_t)SHF_COMPRESSED;
 		header.sh_offset = begin;

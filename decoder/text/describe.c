@@ -130,6 +130,18 @@ const char *describe_gap(enum flow_gap gap)
 	return words[gap];
 }
 
+void describe_event(struct buffer *text, const struct call_event *event)
+{
+	if (event->kind == CALL_GAP) {
+		buffer_printf(text, "gap: %s", describe_gap(event->item->gap));
+	} else if (event->kind == CALL_EXEC) {
+		buffer_append_text(text, "exec: ");
+		describe_command(text, event->image);
+	} else {
+		describe_signal(text, event->thread);
+	}
+}
+
 void describe_duration(struct buffer *text, uint64_t nanoseconds)
 {
 	static const char *const units[] = {"us", "ms", " s"};

@@ -12,7 +12,6 @@
 struct settings {
 	struct view_options view;
 	bool intel;
-	bool json;
 };
 
 struct annotator {
@@ -67,10 +66,9 @@ static void write_note(struct annotator *self, const struct function *function,
 }
 
 static void write_insn(struct annotator *self, const struct function *function,
-		       const struct insn *insn, const char *assembly)
+		       const struct insn *insn, const char *assembly,
+		       const struct covered_insn *covered)
 {
-	const struct covered_insn *covered =
-		coverage_at(&self->coverage, function->module, insn->address);
 	const struct terminal *terminal = self->view->terminal;
 	struct source_line line = debug_info_line(function->module, insn->address);
 	struct buffer *text = &self->json.text;
@@ -95,10 +93,9 @@ static void write_insn(struct annotator *self, const struct function *function,
 }
 
 static void put_insn(struct annotator *self, const struct function *function,
-		     const struct insn *insn, const char *assembly)
+		     const struct insn *insn, const char *assembly,
+		     const struct covered_insn *covered)
 {
-	const struct covered_insn *covered =
-		coverage_at(&self->coverage, function->module, insn->address);
 	struct source_line line = debug_info_line(function->module, insn->address);
 	struct json *json = &self->json;
 	json_open(json, NULL, '{');
@@ -128,7 +125,9 @@ static void annotate_part(struct annotator *self, const struct function *part)
 			insn = (struct insn){address, .length = 1};
 		assembly.size = 0;
 		disassembler_append(&self->disassembler, &assembly, address, code);
-		(self->as_json ? put_insn : write_insn)(self, part, &insn, buffer_text(&assembly));
+		(self->as_json ? put_insn
+			       : write_insn)(self, part, &insn, buffer_text(&assembly),
+					     coverage_at(&self->coverage, part->module, address));
 	}
 }
 
@@ -199,7 +198,7 @@ static struct error *show(struct view *view, const void *context)
 					    "inlined, and "
 					    "`trview report` lists those that ran",
 					    view->trace->name, view->operand);
-	struct annotator self = {view, settings->json};
+	struct annotator self = {view, settings->view.json};
 	disassembler_init(&self.disassembler, settings->intel);
 	gather_coverage(view, &self.coverage);
 	if (self.as_json) {
@@ -222,15 +221,12 @@ static struct error *show(struct view *view, const void *context)
 	return NULL;
 }
 
-static struct error *run(struct invocation *invocation)
-{
-	return view_run(invocation, VIEW_HISTORY | VIEW_BLOCKS | VIEW_NEEDS_OPERAND, show);
-}
+VIEW_DEFINE_RUN(run, VIEW_HISTORY | VIEW_BLOCKS | VIEW_NEEDS_OPERAND, show)
 
 static const struct option_spec specs[] = {
 	{"intel", 0, NULL, option_set, offsetof(struct settings, intel),
 	 "Intel syntax, and not AT&T"},
-	{"json", 0, NULL, option_set, offsetof(struct settings, json), "write JSON"},
+	VIEW_JSON_OPTION,
 	{0},
 };
 
@@ -239,9 +235,7 @@ const struct command annotate_command = {
 	.usage = "[OPTION...] [FILE] FUNC",
 	.summary = "each instruction of a function, with its count and source line",
 	.details = "Of the filters, -F, -N and -r choose what is counted.",
-	.groups =
-		(const struct option_group[]){
-			{"Options", specs}, VIEW_FILTER_GROUP, VIEW_FILE_GROUP, {0}},
+	.groups = VIEW_GROUPS(specs),
 	.settings_size = sizeof(struct settings),
 	.run = run,
 };

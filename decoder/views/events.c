@@ -1,7 +1,6 @@
 /* trview events: the hits of probes and kernel events, one by one or counted by key. */
 #include <errno.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <sys/stat.h>
 
 #include "decoder/views/commands.h"
@@ -17,7 +16,6 @@ struct events_settings {
 	const char *keys;
 	const char *sums;
 	bool follow;
-	bool json;
 	struct progress *progress;
 };
 
@@ -134,11 +132,9 @@ static void hit_to_json(struct lister *self, const struct hit *hit, uint64_t nan
 
 static void list_hit(struct lister *self, const struct hit *hit, struct note *note)
 {
-	const struct trace *trace = self->view->trace;
-	uint64_t ns =
-		trace_nanoseconds(trace, hit->raw->time - MIN(trace->start_time, hit->raw->time));
-	struct buffer *text = self->settings->json ? &self->json.text : &self->text;
-	if (self->settings->json) {
+	uint64_t ns = view_elapsed(self->view, hit->raw->time);
+	struct buffer *text = self->settings->view.json ? &self->json.text : &self->text;
+	if (self->settings->view.json) {
 		hit_to_json(self, hit, ns, note);
 	} else {
 		buffer_printf(text, "%5" PRIu64 ".%06" PRIu64 " [%7d]  ", ns / 1000000000,
@@ -208,7 +204,7 @@ static struct error *check_events(const struct view *view, const struct events_s
 			"-F and -N need the times of calls, which %s lacks; to choose hits by "
 			"their place, name it after the file",
 			trace->name);
-	if (!trace->sites.count && trace->complete && !settings->json)
+	if (!trace->sites.count && trace->complete && !settings->view.json)
 		notice("%s has no hits; record with --probe, -A, -R, -E or --leaks", trace->name);
 	bool may_grow = settings->follow && !trace->complete;
 	return settings->keys && trace->sites.count && !may_grow
@@ -226,7 +222,7 @@ static struct error *show_events(struct view *view, const void *context)
 	bool walks =
 		view->rules.only.count || view->rules.never.count ||
 		(histogram ? histogram_needs_stacks(histogram) : has_kernel_lists(view->trace));
-	if (!histogram && settings->json)
+	if (!histogram && settings->view.json)
 		json_open(&self.json, NULL, '[');
 	else if (!histogram && !progress->started && view->trace->sites.count)
 		buffer_append_text(&self.text, "#       TIME      TID   EVENT\n");
@@ -237,8 +233,8 @@ static struct error *show_events(struct view *view, const void *context)
 	if (histogram && progress->started) /* on a terminal, in place of the last one */
 		buffer_append_text(&self.text, isatty(STDOUT_FILENO) ? "\033[H\033[J" : "\n");
 	if (histogram)
-		histogram_write(histogram, &self.text, settings->json);
-	else if (settings->json)
+		histogram_write(histogram, &self.text, settings->view.json);
+	else if (settings->view.json)
 		json_close(&self.json, ']');
 	view_flush(view, &self.json.text);
 	view_flush(view, &self.text);
@@ -266,17 +262,11 @@ static bool keep_news(struct trace *trace, struct progress *progress)
 	return any;
 }
 
-static bool is_interrupted(void)
-{
-	sigset_t pending;
-	return sigpending(&pending) == 0 && sigismember(&pending, SIGINT);
-}
-
 /* The file may not be there yet, and is read anew each time: only its chunks' headers are. */
 static struct error *follow(struct invocation *invocation, const struct events_settings *settings)
 {
 	const char *path = invocation->count ? invocation->operands[0] : VIEW_DEFAULT_FILE;
-	for (bool told = false; !settings->progress->stopped && !is_interrupted();
+	for (bool told = false; !settings->progress->stopped && !terminal_interrupted();
 	     usleep(FOLLOW_MICROSECONDS)) {
 		struct stat status;
 		if (stat(path, &status) == 0 ? status.st_size < TRACE_HEADER_BYTES
@@ -332,12 +322,9 @@ static const struct option_spec specs[] = {
 	{"sum", 0, "FIELD,...", option_text, FIELD(sums),
 	 "with --hist: what to add up; by default the other numbers"},
 	{"follow", 0, NULL, option_set, FIELD(follow), "go on reading while the program runs"},
-	{"json", 0, NULL, option_set, FIELD(json), "write JSON"},
+	VIEW_JSON_OPTION,
 	{0},
 };
-
-static const struct option_group groups[] = {
-	{"Options", specs}, VIEW_FILTER_GROUP, VIEW_FILE_GROUP, {0}};
 
 const struct command events_command = {
 	.name = "events",
@@ -346,7 +333,7 @@ const struct command events_command = {
 	.details =
 		"One line for each hit, with its time in seconds, its thread, its place and its\n"
 		"values. PLACE is a name or a pattern. -F and -N choose by the calls around a hit.",
-	.groups = groups,
+	.groups = VIEW_GROUPS(specs),
 	.order = OPTIONS_ANYWHERE,
 	.settings_size = sizeof(struct events_settings),
 	.run = run_events,

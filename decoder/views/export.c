@@ -96,9 +96,7 @@ const struct command export_command = {
 		   "  lcov        lines, branches and functions, for genhtml\n"
 		   "  callgrind   instructions, for callgrind_annotate and KCachegrind\n"
 		   "  perf        perf.data with Intel PT, for perf script and perf report",
-	.groups =
-		(const struct option_group[]){
-			{"Options", specs}, VIEW_FILTER_GROUP, VIEW_FILE_GROUP, {0}},
+	.groups = VIEW_GROUPS(specs),
 	.settings_size = sizeof(struct settings),
 	.run = run,
 };

@@ -92,19 +92,11 @@ static void put_file(struct profile *self, const char *key, struct source_line l
 	put_name(self, key, path);
 }
 
-static struct source_line declaration_of(const struct call *call)
-{
-	const struct function *function = call->function;
-	return function && !function->module->system
-		       ? debug_info_declaration(function->module, function->range.begin)
-		       : (struct source_line){0};
-}
-
 /* Names the function that the next costs are in, or that the next call is to. */
 static struct source_line put_function(struct profile *self, uint32_t index, bool called)
 {
 	const struct call *call = &self->functions.items[index].call;
-	struct source_line line = declaration_of(call);
+	struct source_line line = call_declaration(call);
 	put_name(self, called ? "cob" : "ob", index ? call->function->module->name : "???");
 	put_file(self, called ? "cfi" : "fl", line);
 	put_name(self, called ? "cfn" : "fn", index ? call->label->text : OUTSIDE);

@@ -34,14 +34,7 @@ static void put_name(struct json *json, const struct trace_thread *thread, const
 static void put_remark(struct json *json, const struct call_event *event)
 {
 	CLEANUP(buffer_deinit) struct buffer name = {0};
-	if (event->kind == CALL_GAP) {
-		buffer_printf(&name, "gap: %s", describe_gap(event->item->gap));
-	} else if (event->kind == CALL_EXEC) {
-		buffer_append_text(&name, "exec: ");
-		describe_command(&name, event->image);
-	} else {
-		describe_signal(&name, event->thread);
-	}
+	describe_event(&name, event);
 	json_text(json, "name", buffer_text(&name));
 	json_text(json, "s", "t");
 }
@@ -77,14 +70,13 @@ static void put_call(struct json *json, const struct call_event *event)
 static void take(void *context, struct call_event *event)
 {
 	struct exporter *self = context;
-	const struct trace *trace = self->view->trace;
 	struct json *json = &self->json;
 	if (event->kind == CALL_SYSCALL ||
 	    (event->kind == CALL_HIT && hit_is_bookkeeping(event->hit)) ||
 	    (event->kind == CALL_STOP && !event->thread->signal.number))
 		return;
-	uint64_t time = event->at.time - MIN(event->at.time, trace->start_time);
-	time = self->view->timed ? trace_nanoseconds(trace, time) : event->at.spent.instructions;
+	uint64_t time = self->view->timed ? view_elapsed(self->view, event->at.time)
+					  : event->at.spent.instructions;
 	open_event(json,
 		   event->kind == CALL_ENTER   ? "B"
 		   : event->kind == CALL_LEAVE ? "E"

@@ -66,9 +66,9 @@ static void append_node(const struct view *view, struct buffer *text, const stru
 	buffer_append_text(text, " [label=\"");
 	append_quoted(text, row->call.label->text);
 	buffer_append_text(text, "\\ntotal ");
-	view_append_amount(view, text, view_amount(view, view_measure(view, row->total)));
+	view_append_cost(view, text, row->total);
 	buffer_append_text(text, "\\nself ");
-	view_append_amount(view, text, view_amount(view, view_measure(view, row->self)));
+	view_append_cost(view, text, row->self);
 	buffer_printf(text, "\", fillcolor=\"%s %.3f 1\"];\n",
 		      row->call.function->module->system ? "0.56" : "0.07",
 		      0.08 + 0.62 * (double)view_measure(view, row->self) / (double)peak);

@@ -141,8 +141,7 @@ static void draw_frame(struct flames *self, uint32_t index, double x, unsigned d
 	buffer_append_text(text, "\"><title>");
 	append_escaped(text, name, SIZE_MAX);
 	buffer_append_text(text, ": ");
-	view_append_amount(self->view, text,
-			   view_amount(self->view, view_measure(self->view, node->total)));
+	view_append_cost(self->view, text, node->total);
 	buffer_printf(text, "%s, %.2f%%, calls: %" PRIu64 "</title>",
 		      self->view->timed ? "" : " instructions", 100 * share, node->calls);
 	buffer_printf(text,

@@ -2,17 +2,15 @@
  * leave it. perf then decodes every thread against its process's last mappings, and from files
  * alone. So only each process's last program is written, and other code becomes a gap. */
 #include <errno.h>
-#include <linux/perf_event.h>
 #include <sys/mman.h>
 
 #include "decoder/flow/gdb_trace.h"
+#include "decoder/import/perf_file.h"
 #include "decoder/views/export.h"
 
 #define EVENT_ID 1
 #define PT_PMU_TYPE 8 /* any number that the kernel does not fix */
 #define ATTR_BYTES 128
-#define RECORD_AUXTRACE_INFO 70
-#define RECORD_AUXTRACE 71
 #define AUXTRACE_INTEL_PT 1
 /* Items in one AUXTRACE record, which is built in memory. */
 #define SLICE_ITEMS (UINT64_C(1) << 22)
@@ -84,7 +82,8 @@ static void write_pt_info(FILE *out)
 	/* The PMU, no conversion of times, and the bits of the config that mean tsc and noretcomp.
 	 */
 	const uint64_t info[] = {AUXTRACE_INTEL_PT, PT_PMU_TYPE, 0, 1, 0, 0, 0x400, 0x800, 0, 0, 0};
-	struct perf_event_header header = {RECORD_AUXTRACE_INFO, 0, sizeof(header) + sizeof(info)};
+	struct perf_event_header header = {PERF_FILE_AUXTRACE_INFO, 0,
+					   sizeof(header) + sizeof(info)};
 	fwrite(&header, sizeof(header), 1, out);
 	fwrite(info, sizeof(info), 1, out);
 }
@@ -200,7 +199,7 @@ static struct error *write_thread(const struct view *view, FILE *out,
 		TRY(pt_write(checked, &packets));
 		while (packets.size % 8)
 			buffer_append_byte(&packets, 0); /* PAD */
-		struct auxtrace_record record = {{RECORD_AUXTRACE, 0, sizeof(record)},
+		struct auxtrace_record record = {{PERF_FILE_AUXTRACE, 0, sizeof(record)},
 						 packets.size,
 						 offset,
 						 offset,
@@ -213,8 +212,12 @@ static struct error *write_thread(const struct view *view, FILE *out,
 	return NULL;
 }
 
-static struct error *write_file(const struct view *view, FILE *out)
+struct error *export_perf(struct view *view)
 {
+	FILE *out = view->out;
+	if (ftello(out) != 0)
+		return error_new(
+			"perf.data cannot go to a pipe, since its header is written last; use -o");
 	CLEANUP(map_deinit) struct map mapped = {0};
 	write_head(out, 0);
 	write_pt_info(out);
@@ -238,12 +241,4 @@ static struct error *write_file(const struct view *view, FILE *out)
 		return error_errno(errno, "cannot write perf.data");
 	write_head(out, size - sizeof(struct file_head));
 	return NULL;
-}
-
-struct error *export_perf(struct view *view)
-{
-	if (ftello(view->out) != 0)
-		return error_new(
-			"perf.data cannot go to a pipe, since its header is written last; use -o");
-	return write_file(view, view->out);
 }

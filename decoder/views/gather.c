@@ -2,23 +2,14 @@
 
 #include <sys/mman.h>
 
-/* Gives each worker one of `count` contexts, which lie `size` bytes apart. */
-static void read_into(const struct view *view, void (*take)(void *, struct call_event *),
-		      void *contexts, size_t count, size_t size)
-{
-	AUTO_FREE struct call_sink *sinks = xcalloc(count, sizeof(*sinks));
-	for (size_t i = 0; i < count; i++)
-		sinks[i] = (struct call_sink){take, (char *)contexts + i * size};
-	view_read_calls_parallel(view, sinks, count, take == coverage_take);
-}
-
 void gather_totals(const struct view *view, struct totals *totals)
 {
 	size_t count = view_worker_count(view);
 	AUTO_FREE struct totals *parts = xcalloc(count, sizeof(*parts));
 	for (size_t i = 0; i < count; i++)
 		parts[i] = *totals;
-	read_into(view, totals_take, parts, count, sizeof(*parts));
+	view_read_calls_parallel(view, (struct call_sink){totals_take, parts}, sizeof(*parts),
+				 count, false);
 	*totals = parts[0];
 	for (size_t i = 1; i < count; i++) {
 		totals_merge(totals, &parts[i]);
@@ -36,7 +27,8 @@ void gather_tree(const struct view *view, struct call_tree *tree)
 	} *parts = xcalloc(count, sizeof(*parts));
 	for (size_t i = 0; i < count; i++)
 		call_tree_init(&parts[i].tree);
-	read_into(view, call_tree_take, parts, count, sizeof(*parts));
+	view_read_calls_parallel(view, (struct call_sink){call_tree_take, parts}, sizeof(*parts),
+				 count, false);
 	*tree = parts[0].tree;
 	for (size_t i = 1; i < count; i++) {
 		call_tree_graft(tree, 0, &parts[i].tree, 0);
@@ -48,7 +40,8 @@ void gather_coverage(const struct view *view, struct coverage *coverage)
 {
 	size_t count = view_worker_count(view);
 	AUTO_FREE struct coverage *parts = xcalloc(count, sizeof(*parts));
-	read_into(view, coverage_take, parts, count, sizeof(*parts));
+	view_read_calls_parallel(view, (struct call_sink){coverage_take, parts}, sizeof(*parts),
+				 count, true);
 	coverage_finish(parts, count);
 	*coverage = parts[0];
 	for (size_t i = 1; i < count; i++)

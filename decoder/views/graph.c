@@ -10,7 +10,6 @@ struct settings {
 	struct view_options view;
 	const char *fields;
 	const char *sort;
-	bool json;
 };
 
 enum {
@@ -225,19 +224,6 @@ static void find_calls(const struct call_tree *tree, uint32_t node, const patter
 	}
 }
 
-static void merge_calls(struct call_tree *merged, const struct call_tree *tree,
-			const node_list *found)
-{
-	vector_each(node, found) {
-		const struct call_node *from = &tree->nodes.items[*node];
-		uint32_t to = call_tree_child(merged, 0, &from->call);
-		merged->nodes.items[to].calls += from->calls;
-		cost_add(&merged->nodes.items[to].total, from->total);
-		cost_add(&merged->nodes.items[0].total, from->total);
-		call_tree_graft(merged, to, tree, *node);
-	}
-}
-
 static void draw_heading(struct drawing *drawing)
 {
 	struct buffer *text = &drawing->json.text;
@@ -255,7 +241,8 @@ static void draw(struct drawing *drawing, node_list *found, bool as_json)
 {
 	CLEANUP(call_tree_deinit) struct call_tree merged;
 	call_tree_init(&merged);
-	merge_calls(&merged, drawing->tree, found);
+	vector_each(node, found)
+		call_tree_graft(&merged, 0, drawing->tree, *node);
 	unsigned order = drawing->order;
 	drawing->order = order == COLUMNS ? TOTAL : order;
 	sort_nodes(drawing, found);
@@ -302,17 +289,14 @@ static struct error *show(struct view *view, const void *context)
 	find_calls(&tree, 0, &view->named, &found);
 	if (view->operand && !found.count)
 		return view_no_calls(view, name);
-	draw(&drawing, &found, settings->json);
+	draw(&drawing, &found, settings->view.json);
 	vector_deinit(&found);
 	buffer_deinit(&drawing.branches);
 	json_deinit(&drawing.json);
 	return NULL;
 }
 
-static struct error *run(struct invocation *invocation)
-{
-	return view_run(invocation, VIEW_HISTORY | VIEW_OPERAND, show);
-}
+VIEW_DEFINE_RUN(run, VIEW_HISTORY | VIEW_OPERAND, show)
 
 static const struct option_spec specs[] = {
 	{"output-fields", 'f', "COLUMN,...", option_text, offsetof(struct settings, fields),
@@ -320,7 +304,7 @@ static const struct option_spec specs[] = {
 	 "calls"},
 	{"sort", 's', "COLUMN", option_text, offsetof(struct settings, sort),
 	 "sort callees by this, and not by their first call"},
-	{"json", 0, NULL, option_set, offsetof(struct settings, json), "write JSON"},
+	VIEW_JSON_OPTION,
 	{0},
 };
 
@@ -328,9 +312,7 @@ const struct command graph_command = {
 	.name = "graph",
 	.usage = "[OPTION...] [FILE] [FUNC]",
 	.summary = "calls merged by path; with FUNC, its callers and callees",
-	.groups =
-		(const struct option_group[]){
-			{"Options", specs}, VIEW_FILTER_GROUP, VIEW_FILE_GROUP, {0}},
+	.groups = VIEW_GROUPS(specs),
 	.settings_size = sizeof(struct settings),
 	.run = run,
 };

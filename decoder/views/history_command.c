@@ -31,10 +31,7 @@ static struct error *show(struct view *view, const void *context)
 	return NULL;
 }
 
-static struct error *run(struct invocation *invocation)
-{
-	return view_run(invocation, VIEW_HISTORY | VIEW_SOME_CALLS, show);
-}
+VIEW_DEFINE_RUN(run, VIEW_HISTORY | VIEW_SOME_CALLS, show)
 
 static const struct option_spec specs[] = {
 	{"lines", 'n', "N", option_count, offsetof(struct settings, lines),
@@ -56,9 +53,7 @@ const struct command history_command = {
 		   "`>` marks those that are still open. Repeats of a call are one line with a\n"
 		   "count, such as x12, in the place of the last of them; {...} stands for\n"
 		   "calls left out inside one.",
-	.groups =
-		(const struct option_group[]){
-			{"Options", specs}, VIEW_FILTER_GROUP, VIEW_FILE_GROUP, {0}},
+	.groups = VIEW_GROUPS(specs),
 	.settings_size = sizeof(struct settings),
 	.run = run,
 };

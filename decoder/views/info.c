@@ -6,14 +6,8 @@
 #include "base/printable.h"
 #include "base/units.h"
 #include "decoder/text/describe.h"
-#include "decoder/views/census.h"
 #include "decoder/views/commands.h"
 #include "decoder/views/json.h"
-
-struct settings {
-	struct view_options view;
-	bool json;
-};
 
 /* The same facts go out as lines of text or as JSON. */
 struct sheet {
@@ -149,9 +143,7 @@ static void put_file(struct sheet *sheet, const struct trace *trace)
 		 recording->timed_calls ? "at calls and returns" : "none for calls");
 	put_text(sheet, "reason", recording->reason);
 	put_text(sheet, sheet->as_json ? "left_out" : "left out", recording->left_out);
-	if (*recording->threads)
-		put_text(sheet, sheet->as_json ? "only_threads" : "only threads",
-			 recording->threads);
+	put_text(sheet, sheet->as_json ? "only_threads" : "only threads", recording->threads);
 	put_times(sheet, trace);
 }
 
@@ -172,6 +164,35 @@ static void put_process(struct sheet *sheet, const struct trace_image *image)
 		put_value(sheet, "exit");
 	}
 	close_part(sheet, '}');
+}
+
+struct census {
+	uint64_t instructions;
+	uint64_t gaps;
+	uint64_t gaps_by_kind[FLOW_GAP_DAMAGED + 1];
+};
+
+/* Counts a thread's instructions and gaps in one pass over its flow. */
+static struct census census_take(const struct view *view, const struct trace_thread *thread)
+{
+	struct census census = {0};
+	struct trace_flow *cursor = symbols_open_flow(view->symbols, thread, 0);
+	CLEANUP(flow_close) struct flow *flow = &cursor->flow;
+	struct flow_item item;
+	for (uint64_t i = 1; flow_next(flow, &item); i++) {
+		if (item.kind == FLOW_BLOCK)
+			census.instructions += item.count;
+		if (item.kind == FLOW_GAP) {
+			census.gaps++;
+			census.gaps_by_kind[item.gap]++;
+		}
+		if (i % VIEW_BATCH)
+			continue;
+		terminal_show_progress(view->terminal, cursor->next_piece, thread->pieces.count);
+		if (!view_goes_on(view))
+			break;
+	}
+	return census;
 }
 
 static void put_thread(struct sheet *sheet, const struct trace_thread *thread)
@@ -262,7 +283,8 @@ static void put_modules(struct sheet *sheet)
 
 static struct error *show(struct view *view, const void *settings)
 {
-	struct sheet sheet = {view, ((const struct settings *)settings)->json};
+	(void)settings;
+	struct sheet sheet = {view, view->options->json};
 	open_part(&sheet, NULL, '{');
 	put_file(&sheet, view->trace);
 	open_part(&sheet, "processes", '[');
@@ -282,13 +304,10 @@ static struct error *show(struct view *view, const void *settings)
 	return NULL;
 }
 
-static struct error *run(struct invocation *invocation)
-{
-	return view_run(invocation, 0, show);
-}
+VIEW_DEFINE_RUN(run, 0, show)
 
 static const struct option_spec specs[] = {
-	{"json", 0, NULL, option_set, offsetof(struct settings, json), "write JSON"},
+	VIEW_JSON_OPTION,
 	{0},
 };
 
@@ -297,6 +316,6 @@ const struct command info_command = {
 	.usage = "[OPTION...] [FILE]",
 	.summary = "command line, exit, recorder, threads, modules and gaps",
 	.groups = (const struct option_group[]){{"Options", specs}, VIEW_FILE_GROUP, {0}},
-	.settings_size = sizeof(struct settings),
+	.settings_size = sizeof(struct view_options),
 	.run = run,
 };

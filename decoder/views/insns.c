@@ -143,10 +143,7 @@ static struct error *show(struct view *view, const void *settings)
 	return NULL;
 }
 
-static struct error *run(struct invocation *invocation)
-{
-	return view_run(invocation, VIEW_HISTORY | VIEW_SOME_CALLS | VIEW_BLOCKS, show);
-}
+VIEW_DEFINE_RUN(run, VIEW_HISTORY | VIEW_SOME_CALLS | VIEW_BLOCKS, show)
 
 static const struct option_spec specs[] = {
 	{"last", 'n', "N", option_count, offsetof(struct settings, last),
@@ -162,9 +159,7 @@ const struct command insns_command = {
 	.usage = "[OPTION...] [FILE]",
 	.summary = "the instructions that each thread ran, with source lines",
 	.details = "Of the filters, -F, -N and -r choose among instructions.",
-	.groups =
-		(const struct option_group[]){
-			{"Options", specs}, VIEW_FILTER_GROUP, VIEW_FILE_GROUP, {0}},
+	.groups = VIEW_GROUPS(specs),
 	.settings_size = sizeof(struct settings),
 	.run = run,
 };

@@ -8,11 +8,6 @@
 #include "decoder/views/hit_walk.h"
 #include "decoder/views/json.h"
 
-struct leaks_settings {
-	struct view_options view;
-	bool json;
-};
-
 /* Blocks from one call stack, or releases from one. */
 struct group {
 	const struct trace_image *image; /* at whose end they were left; NULL for releases */
@@ -240,7 +235,7 @@ static void write_json(const struct accounts *self, struct json *json)
 
 static struct error *show_leaks(struct view *view, const void *context)
 {
-	const struct leaks_settings *settings = context;
+	const struct view_options *options = context;
 	const struct trace *trace = view->trace;
 	if (!trace_has_sites(trace, ALLOCATION_KINDS))
 		return error_new("%s has no allocations; record with --leaks malloc:free",
@@ -255,7 +250,7 @@ static struct error *show_leaks(struct view *view, const void *context)
 		hit_walk(view, ALLOCATION_KINDS, take_stack, &self);
 	SORT_VECTOR(&self.groups, compare_groups);
 	CLEANUP(json_deinit) struct json json = {0};
-	if (settings->json)
+	if (options->json)
 		write_json(&self, &json);
 	else
 		write_text(&self, &json.text);
@@ -272,18 +267,12 @@ static struct error *show_leaks(struct view *view, const void *context)
 	return NULL;
 }
 
-static struct error *run_leaks(struct invocation *invocation)
-{
-	return view_run(invocation, VIEW_HISTORY | VIEW_SOME_CALLS, show_leaks);
-}
+VIEW_DEFINE_RUN(run_leaks, VIEW_HISTORY | VIEW_SOME_CALLS, show_leaks)
 
 static const struct option_spec specs[] = {
-	{"json", 0, NULL, option_set, offsetof(struct leaks_settings, json), "write JSON"},
+	VIEW_JSON_OPTION,
 	{0},
 };
-
-static const struct option_group groups[] = {
-	{"Options", specs}, VIEW_FILTER_GROUP, VIEW_FILE_GROUP, {0}};
 
 const struct command leaks_command = {
 	.name = "leaks",
@@ -291,8 +280,8 @@ const struct command leaks_command = {
 	.summary = "what was never released, by call stack",
 	.details = "For a trace from 'trstub record --leaks malloc:free', or any other pair. The\n"
 		   "largest group comes first. Releases with no matching allocation come last.",
-	.groups = groups,
+	.groups = VIEW_GROUPS(specs),
 	.order = OPTIONS_ANYWHERE,
-	.settings_size = sizeof(struct leaks_settings),
+	.settings_size = sizeof(struct view_options),
 	.run = run_leaks,
 };

@@ -56,9 +56,7 @@ static struct error *list_blocks(struct view *view, const struct trace_piece *pi
 	CLEANUP(stored_blocks_deinit) struct stored_blocks blocks = {0};
 	TRY(stored_blocks_read(&blocks, view->trace, piece));
 	const struct path_table *table = path_store_take(view->trace->paths, piece->history.table);
-	const struct block_log log = {.words = blocks.words.items,
-				      .allocated = power_of_two_ceiling(blocks.words.count),
-				      .position = blocks.words.count};
+	const struct block_log log = block_log_over(blocks.words.items, blocks.words.count, 0);
 	for (size_t i = 0; i < blocks.words.count && !ferror(view->out); ++*count) {
 		fprintf(view->out, "%08zx  ", i * sizeof(uint32_t));
 		if (log.words[i] < RECORD_HEAD)
@@ -112,10 +110,7 @@ static struct error *show(struct view *view, const void *settings)
 	return NULL;
 }
 
-static struct error *run(struct invocation *invocation)
-{
-	return view_run(invocation, VIEW_HISTORY | VIEW_BLOCKS, show);
-}
+VIEW_DEFINE_RUN(run, VIEW_HISTORY | VIEW_BLOCKS, show)
 
 const struct command packets_command = {
 	.name = "packets",

@@ -53,7 +53,7 @@ static void note_unfinished(struct player *player, struct strand *strand,
 	if (++strand->unfinished_count > MAX_OPEN_SHOWN)
 		return;
 	CLEANUP(buffer_deinit) struct buffer amount = {0};
-	view_append_amount(view, &amount, view_amount(view, view_measure(view, event->total)));
+	view_append_cost(view, &amount, event->total);
 	buffer_printf(&strand->unfinished, " %10s [%u] %s\n", buffer_text(&amount), event->depth,
 		      event->call->label->text);
 }
@@ -208,10 +208,7 @@ static struct error *show(struct view *view, const void *settings)
 	return error;
 }
 
-static struct error *run(struct invocation *invocation)
-{
-	return view_run(invocation, VIEW_HISTORY, show);
-}
+VIEW_DEFINE_RUN(run, VIEW_HISTORY, show)
 
 static const struct option_spec specs[] = {
 	{"output-fields", 'f', "COLUMN,...", option_text, offsetof(struct settings, fields),
@@ -230,9 +227,7 @@ const struct command replay_command = {
 	.summary = "the call tree, in the order of time",
 	.details =
 		"Where calls have no times, it shows their instructions, one thread after another.",
-	.groups =
-		(const struct option_group[]){
-			{"Options", specs}, VIEW_FILTER_GROUP, VIEW_FILE_GROUP, {0}},
+	.groups = VIEW_GROUPS(specs),
 	.settings_size = sizeof(struct settings),
 	.run = run,
 };

@@ -84,7 +84,7 @@ static void fill_cell(struct replay_lines *lines, unsigned column, const struct 
 	uint64_t time = event->at.time;
 	const struct function *function = event->kind <= CALL_LEAVE ? event->call->function : NULL;
 	if (column == DURATION && leave) {
-		view_append_amount(view, cell, view_amount(view, view_measure(view, leave->total)));
+		view_append_cost(view, cell, leave->total);
 	} else if (column == TID) {
 		buffer_printf(cell, "[%7d]", event->thread->tid);
 	} else if (column == ADDRESS && function) {
@@ -97,8 +97,7 @@ static void fill_cell(struct replay_lines *lines, unsigned column, const struct 
 		describe_duration(cell,
 				  trace_nanoseconds(trace, time - MIN(time, lines->last_time)));
 	} else if (column == ELAPSED) {
-		describe_duration(cell,
-				  trace_nanoseconds(trace, time - MIN(time, trace->start_time)));
+		describe_duration(cell, view_elapsed(view, time));
 	} else if (column == INSTRUCTIONS && leave) {
 		buffer_printf(cell, "%" PRIu64, leave->total.instructions);
 	} else if (column == MODULE && function) {
@@ -181,13 +180,8 @@ static void add_comment(struct replay_lines *lines, const struct call_event *eve
 						 : "");
 	} else if (event->kind == CALL_HIT) {
 		buffer_append_text(text, event->values);
-	} else if (event->kind == CALL_GAP) {
-		buffer_printf(text, "gap: %s", describe_gap(event->item->gap));
-	} else if (event->kind == CALL_EXEC) {
-		buffer_append_text(text, "exec: ");
-		describe_command(text, event->image);
 	} else {
-		describe_signal(text, event->thread);
+		describe_event(text, event);
 	}
 	close_comment(lines);
 }

@@ -19,7 +19,6 @@ struct settings {
 	bool percent;
 	bool average_total;
 	bool average_self;
-	bool json;
 };
 
 struct layout {
@@ -284,17 +283,14 @@ static struct error *show(struct view *view, const void *context)
 		qsort_r(rows.items, rows.count, sizeof(*rows.items), compare_rows, &layout);
 	report_rows shown = {rows.items,
 			     settings->top ? MIN(settings->top, rows.count) : rows.count};
-	if (settings->json)
+	if (settings->view.json)
 		write_json(&layout, &shown);
 	else
 		write_text(&layout, &shown);
 	return NULL;
 }
 
-static struct error *run(struct invocation *invocation)
-{
-	return view_run(invocation, VIEW_HISTORY, show);
-}
+VIEW_DEFINE_RUN(run, VIEW_HISTORY, show)
 
 #define AT(field) offsetof(struct settings, field)
 
@@ -310,7 +306,7 @@ static const struct option_spec specs[] = {
 	{"avg-total", 0, NULL, option_set, AT(average_total),
 	 "average, least and most of the total"},
 	{"avg-self", 0, NULL, option_set, AT(average_self), "the same for the self time"},
-	{"json", 0, NULL, option_set, AT(json), "write JSON"},
+	VIEW_JSON_OPTION,
 	{0},
 };
 
@@ -321,9 +317,7 @@ const struct command report_command = {
 	.details =
 		"A recursive call's time counts once in the total. Where calls have no times, the\n"
 		"numbers are instructions.",
-	.groups =
-		(const struct option_group[]){
-			{"Options", specs}, VIEW_FILTER_GROUP, VIEW_FILE_GROUP, {0}},
+	.groups = VIEW_GROUPS(specs),
 	.settings_size = sizeof(struct settings),
 	.run = run,
 };

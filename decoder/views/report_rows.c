@@ -18,11 +18,8 @@ static void fill_spread(const struct view *view, int64_t *values, struct cost su
 
 static char *declaration_of(const struct call *call)
 {
-	const struct function *function = call->function;
 	struct buffer text = {0};
-	if (!call->inlined && !function->module->system)
-		source_line_append(&text,
-				   debug_info_declaration(function->module, function->range.begin));
+	source_line_append(&text, call_declaration(call));
 	return text.size ? buffer_text(&text) : NULL;
 }
 
@@ -53,22 +50,18 @@ static struct report_row row_of_total(const struct view *view, const struct tota
 	return row;
 }
 
-/* The row with this name, which it takes. `index` maps the hashes of names to rows. */
-static struct report_row *row_named(report_rows *rows, struct map *index, char *name)
+/* The row with this name, which it takes. `index` numbers the names of the rows. */
+static struct report_row *row_named(report_rows *rows, struct label_set *index, char *name)
 {
-	uint64_t hash = map_hash_bytes(name, strlen(name));
-	for (uint64_t found; rows->count && (found = map_get(index, hash)); hash++) {
-		if (!strcmp(rows->items[found - 1].name, name)) {
-			free(name);
-			return &rows->items[found - 1];
-		}
-	}
-	vector_push(rows, (struct report_row){name});
-	map_put(index, hash, rows->count);
-	return &rows->items[rows->count - 1];
+	uint32_t id = label_set_add(index, name)->id;
+	if (id < rows->count)
+		free(name);
+	else
+		vector_push(rows, (struct report_row){name});
+	return &rows->items[id];
 }
 
-static void add_line(report_rows *rows, struct map *index, const struct view *view,
+static void add_line(report_rows *rows, struct label_set *index, const struct view *view,
 		     const struct covered_insn *insn)
 {
 	struct module *module = insn->at.module;
@@ -89,7 +82,7 @@ static void add_line(report_rows *rows, struct map *index, const struct view *vi
 static void read_lines(report_rows *rows, const struct view *view)
 {
 	CLEANUP(coverage_deinit) struct coverage coverage;
-	CLEANUP(map_deinit) struct map index = {0};
+	CLEANUP(label_set_deinit) struct label_set index = {0};
 	gather_coverage(view, &coverage);
 	vector_each(insn, &coverage.insns)
 		add_line(rows, &index, view, insn);
@@ -100,22 +93,20 @@ static void read_lines(report_rows *rows, const struct view *view)
 void report_rows_read(report_rows *rows, const struct view *view, enum report_key key,
 		      uint32_t wanted)
 {
-	static const enum totals_key keys[] = {[REPORT_BY_FUNCTION] = TOTALS_BY_FUNCTION,
-					       [REPORT_BY_MODULE] = TOTALS_BY_MODULE,
-					       [REPORT_BY_THREAD] = TOTALS_BY_THREAD};
 	if (key == REPORT_BY_LINE) {
 		read_lines(rows, view);
 		return;
 	}
 	CLEANUP(totals_deinit)
-	struct totals totals = {keys[key], view->timed, wanted & REPORT_QUANTILES};
+	struct totals totals = {(enum totals_key)key, view->timed, wanted & REPORT_QUANTILES};
 	gather_totals(view, &totals);
 	vector_each(total, &totals.rows)
 		if (total->calls)
 			vector_push(rows, row_of_total(view, total, key));
 }
 
-static void add_side(report_rows *changes, struct map *index, report_rows *side, bool is_before)
+static void add_side(report_rows *changes, struct label_set *index, report_rows *side,
+		     bool is_before)
 {
 	vector_each(row, side) {
 		struct report_row *change = row_named(changes, index, row->name);
@@ -132,7 +123,7 @@ static void add_side(report_rows *changes, struct map *index, report_rows *side,
 
 void report_rows_diff(report_rows *rows, report_rows *later)
 {
-	CLEANUP(map_deinit) struct map index = {0};
+	CLEANUP(label_set_deinit) struct label_set index = {0};
 	report_rows changes = {0};
 	add_side(&changes, &index, rows, true);
 	add_side(&changes, &index, later, false);

@@ -1,6 +1,7 @@
 /* The rows of `trview report`, before they are sorted and written. */
 #pragma once
 
+#include "decoder/calls/totals.h"
 #include "decoder/views/columns.h"
 #include "decoder/views/view.h"
 
@@ -30,9 +31,9 @@ enum report_column {
 	 COLUMN_BIT(REPORT_SELF_MEDIAN) | COLUMN_BIT(REPORT_SELF_P99))
 
 enum report_key {
-	REPORT_BY_FUNCTION,
-	REPORT_BY_MODULE,
-	REPORT_BY_THREAD,
+	REPORT_BY_FUNCTION = TOTALS_BY_FUNCTION,
+	REPORT_BY_MODULE = TOTALS_BY_MODULE,
+	REPORT_BY_THREAD = TOTALS_BY_THREAD,
 	REPORT_BY_LINE
 };
 

@@ -66,11 +66,15 @@ struct error *terminal_close(struct terminal *terminal, struct error *error)
 	return error;
 }
 
-bool terminal_goes_on(struct terminal *terminal)
+bool terminal_interrupted(void)
 {
 	sigset_t pending;
-	if (sigpending(&pending) == 0 && sigismember(&pending, SIGINT))
-		terminal->cancelled = true;
+	return sigpending(&pending) == 0 && sigismember(&pending, SIGINT);
+}
+
+bool terminal_goes_on(struct terminal *terminal)
+{
+	terminal->cancelled |= terminal_interrupted();
 	return !terminal->cancelled && !ferror(terminal->out);
 }
 

@@ -31,6 +31,9 @@ struct error *terminal_open(struct terminal *terminal, const char *color, bool m
 /* Waits for the pager. Returns `error`, or else why the output could not be written. */
 struct error *terminal_close(struct terminal *terminal, struct error *error) MUST_CHECK;
 
+/* Whether a SIGINT is blocked and pending. */
+bool terminal_interrupted(void);
+/* Returns false once the user has cancelled, or the output cannot be written. */
 bool terminal_goes_on(struct terminal *terminal);
 void terminal_show_progress(struct terminal *terminal, size_t done, size_t total);
 void terminal_clear_progress(struct terminal *terminal);

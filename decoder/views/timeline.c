@@ -5,6 +5,7 @@
 #include "base/printable.h"
 #include "base/sorted.h"
 #include "decoder/calls/call_hits.h"
+#include "decoder/calls/stored_calls.h"
 #include "decoder/text/describe.h"
 #include "decoder/views/commands.h"
 #include "decoder/views/json.h"
@@ -22,7 +23,6 @@ struct settings {
 	struct view_options view;
 	const char *axis;
 	uint64_t width;
-	bool json;
 };
 
 struct activity {
@@ -97,7 +97,7 @@ static void take(void *context, struct call_event *event)
 		activity->marks[MIN((size_t)slice_at(self, event->at.time), SLICES - 1)] = true;
 		activity->hits++;
 	}
-	if (event->thread->pieces.count && event->thread->pieces.items[0].type == CHUNK_CALLS) {
+	if (thread_has_stored_calls(event->thread)) {
 		/* Calls that were stored without their blocks still say how much ran. */
 		uint64_t ran = event->at.spent.instructions;
 		activity->pending = ran - MIN(ran, activity->instructions);
@@ -142,12 +142,6 @@ static void fill_chart(const struct timeline *self, const struct activity *activ
 		spread(cells, self->width, self->edges[i], self->edges[i + 1], activity->slices[i]);
 }
 
-static uint64_t since_start(const struct timeline *self, uint64_t time)
-{
-	const struct trace *trace = self->view->trace;
-	return trace_nanoseconds(trace, time - MIN(time, trace->start_time));
-}
-
 static pid_t parent_of(const struct trace_thread *thread)
 {
 	const struct trace_image *image = thread->image;
@@ -178,8 +172,8 @@ static void append_row(const struct timeline *self, struct buffer *text,
 	CLEANUP(buffer_deinit) struct buffer first = {0};
 	CLEANUP(buffer_deinit) struct buffer last = {0};
 	if (activity->slices) {
-		describe_duration(&first, since_start(self, activity->first));
-		describe_duration(&last, since_start(self, activity->last));
+		describe_duration(&first, view_elapsed(self->view, activity->first));
+		describe_duration(&last, view_elapsed(self->view, activity->last));
 	}
 	buffer_printf(text, "%7d %7d %7d %13" PRIu64 " %11s %11s |", thread->pid, thread->tid,
 		      parent_of(thread), activity->instructions, buffer_text(&first),
@@ -234,7 +228,7 @@ static void write_text(const struct timeline *self, float *cells, bool by_instru
 	if (by_instructions)
 		buffer_printf(&scale, "%" PRIu64 " insns", instructions);
 	else
-		describe_duration(&scale, since_start(self, self->span.end));
+		describe_duration(&scale, view_elapsed(self->view, self->span.end));
 	buffer_printf(&text, "%7s %7s %7s %13s %11s %11s |%*s| NAMES\n", "PID", "TID", "PARENT",
 		      "INSTRUCTIONS", "FIRST", "LAST", (int)self->width, buffer_text(&scale));
 	vector_each(thread, &view->threads) {
@@ -261,8 +255,8 @@ static void write_json(const struct timeline *self, float *cells)
 			json_text(&json, NULL, *name);
 		json_close(&json, ']');
 		json_number(&json, "instructions", activity->instructions);
-		json_number(&json, "first_ns", since_start(self, activity->first));
-		json_number(&json, "last_ns", since_start(self, activity->last));
+		json_number(&json, "first_ns", view_elapsed(self->view, activity->first));
+		json_number(&json, "last_ns", view_elapsed(self->view, activity->last));
 		json_number(&json, "hits", activity->hits);
 		json_number(&json, "off_cpu_ns",
 			    trace_nanoseconds(self->view->trace, activity->off_cpu));
@@ -287,16 +281,6 @@ static int compare_threads(const void *left, const void *right)
 				: (a->index > b->index) - (a->index < b->index);
 }
 
-static void read_activity(struct timeline *self)
-{
-	const struct view *view = self->view;
-	size_t count = view_worker_count(view);
-	AUTO_FREE struct call_sink *sinks = xcalloc(count, sizeof(*sinks));
-	for (size_t i = 0; i < count; i++)
-		sinks[i] = (struct call_sink){take, self};
-	view_read_calls_parallel(view, sinks, count, true);
-}
-
 static struct error *show(struct view *view, const void *context)
 {
 	const struct settings *settings = context;
@@ -319,12 +303,13 @@ static struct error *show(struct view *view, const void *context)
 					    MIN(view->rules.times.end, trace->end_time)};
 	self->span.begin = MIN(self->span.begin, UINT64_MAX - 1);
 	self->span.end = MAX(self->span.end, self->span.begin + 1);
-	read_activity(self);
+	view_read_calls_parallel(view, (struct call_sink){take, self}, 0, view_worker_count(view),
+				 true);
 	place_slices(self, by_instructions);
 	SORT_VECTOR(&view->threads, compare_threads);
 	AUTO_FREE float *cells = xcalloc(self->width, sizeof(*cells));
 	setlocale(LC_CTYPE, "");
-	if (view_goes_on(view) && settings->json)
+	if (view_goes_on(view) && settings->view.json)
 		write_json(self, cells);
 	else if (view_goes_on(view))
 		write_text(self, cells, by_instructions);
@@ -333,16 +318,13 @@ static struct error *show(struct view *view, const void *context)
 	return NULL;
 }
 
-static struct error *run(struct invocation *invocation)
-{
-	return view_run(invocation, VIEW_HISTORY, show);
-}
+VIEW_DEFINE_RUN(run, VIEW_HISTORY, show)
 
 static const struct option_spec specs[] = {
 	{"axis", 0, "WHAT", option_text, offsetof(struct settings, axis),
 	 "chart along time, or along the instructions of all threads together"},
 	{"width", 'w', "N", option_count, offsetof(struct settings, width), "a chart of N columns"},
-	{"json", 0, NULL, option_set, offsetof(struct settings, json), "write JSON"},
+	VIEW_JSON_OPTION,
 	{0},
 };
 
@@ -351,9 +333,7 @@ const struct command timeline_command = {
 	.usage = "[OPTION...] [FILE]",
 	.summary = "which thread ran when, and how densely",
 	.details = "A taller bar means more instructions. Of the filters, -F, -N and -r apply.",
-	.groups =
-		(const struct option_group[]){
-			{"Options", specs}, VIEW_FILTER_GROUP, VIEW_FILE_GROUP, {0}},
+	.groups = VIEW_GROUPS(specs),
 	.settings_size = sizeof(struct settings),
 	.run = run,
 };

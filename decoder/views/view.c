@@ -262,15 +262,13 @@ static void note_idle_filters(const struct view *view)
 	const struct call_rules *rules = &view->rules;
 	const pattern_list *lists[] = {&rules->only, &rules->never, &rules->callers,
 				       &rules->hidden};
-	const word_list *typed[] = {&view->options->only, &view->options->never,
-				    &view->options->callers, &view->options->hidden};
 	static const char letters[] = "FNCH";
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
-		for (size_t j = 0; j < typed[i]->count; j++)
-			if (!lists[i]->items[j]->matched)
-				notice("-%c '%s' matches no function that ran; "
-				       "`trview report` lists them",
-				       letters[i], typed[i]->items[j]);
+		vector_each(pattern, lists[i])
+			if (!(*pattern)->matched)
+				notice("-%c '%s' matches no function that ran; `trview report` "
+				       "lists them",
+				       letters[i], (*pattern)->text);
 }
 
 struct error *view_run(struct invocation *invocation, unsigned needs, view_fn *show)
@@ -329,6 +327,16 @@ void view_append_amount(const struct view *view, struct buffer *text, uint64_t a
 		buffer_printf(text, "%" PRIu64, amount);
 }
 
+void view_append_cost(const struct view *view, struct buffer *text, struct cost cost)
+{
+	view_append_amount(view, text, view_amount(view, view_measure(view, cost)));
+}
+
+uint64_t view_elapsed(const struct view *view, uint64_t time)
+{
+	return trace_nanoseconds(view->trace, time - MIN(time, view->trace->start_time));
+}
+
 struct error *view_need_blocks(const struct view *view)
 {
 	vector_each(thread, &view->threads)
@@ -341,11 +349,10 @@ struct error *view_need_blocks(const struct view *view)
 
 struct error *view_no_calls(const struct view *view, const char *name)
 {
-	struct error *failure = view_check_patterns(view);
-	return failure ? failure
-		       : error_new("%s has no call of '%s'; `trview report` lists the functions "
-				   "that ran",
-				   view->trace->name, name);
+	return view_check_patterns(view)
+		       ?: error_new("%s has no call of '%s'; `trview report` lists the functions "
+				    "that ran",
+				    view->trace->name, name);
 }
 
 char *view_program_name(const struct view *view)

@@ -18,6 +18,7 @@ struct view_options {
 	const char *color;
 	bool no_pager;
 	word_list tids;
+	bool json; /* for the commands that list VIEW_JSON_OPTION */
 
 	word_list only;
 	word_list never;
@@ -42,6 +43,14 @@ extern const struct option_spec view_filter_specs[];
 #define VIEW_FILTER_GROUP                                                                          \
 	{                                                                                          \
 		"Filters", view_filter_specs, 0                                                    \
+	}
+
+/* The groups of a command that has options of its own and takes the filters. */
+#define VIEW_GROUPS(specs)                                                                         \
+	((const struct option_group[]){{"Options", specs}, VIEW_FILTER_GROUP, VIEW_FILE_GROUP, {0}})
+#define VIEW_JSON_OPTION                                                                           \
+	{                                                                                          \
+		"json", 0, NULL, option_set, offsetof(struct view_options, json), "write JSON"     \
 	}
 
 /* An open file. The shell keeps one from command to command, as the invocation's context. */
@@ -83,6 +92,12 @@ typedef struct error *view_fn(struct view *view, const void *settings);
 
 /* Opens the file, applies the options, and calls `show`. */
 struct error *view_run(struct invocation *invocation, unsigned needs, view_fn *show) MUST_CHECK;
+/* Defines a command's `run` function, for a command that has nothing to do before view_run. */
+#define VIEW_DEFINE_RUN(name, needs, show)                                                         \
+	static struct error *name(struct invocation *invocation)                                   \
+	{                                                                                          \
+		return view_run(invocation, needs, show);                                          \
+	}
 /* The same options over another file, writing where `view` does. End it with view_deinit. */
 struct error *view_init_like(struct view *other, const struct view *view,
 			     const struct view_file *file) MUST_CHECK;
@@ -106,12 +121,15 @@ static inline uint64_t view_measure(const struct view *view, struct cost cost)
 /* A measure in nanoseconds or instructions, and that as text. */
 uint64_t view_amount(const struct view *view, uint64_t measure);
 void view_append_amount(const struct view *view, struct buffer *text, uint64_t amount);
+void view_append_cost(const struct view *view, struct buffer *text, struct cost cost);
+/* Converts a time stamp to nanoseconds since the start of the trace. */
+uint64_t view_elapsed(const struct view *view, uint64_t time);
 
 /* Gives the sink the calls of each chosen thread in turn. */
 void view_read_calls(const struct view *view, struct call_sink sink, bool blocks);
 /* Shares the threads out among `count` workers, each with a sink of its own. */
-void view_read_calls_parallel(const struct view *view, const struct call_sink *sinks, size_t count,
-			      bool blocks);
+void view_read_calls_parallel(const struct view *view, struct call_sink sink, size_t stride,
+			      size_t count, bool blocks);
 /* How many workers are worth having. */
 size_t view_worker_count(const struct view *view);
 

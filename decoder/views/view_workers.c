@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 
+#include "base/clock.h"
 #include "decoder/views/view.h"
 
 #define MAX_WORKERS 16
@@ -62,11 +63,9 @@ static void await_worker(struct worker *worker)
 {
 	struct work *work = worker->work;
 	for (;;) {
-		struct timespec until;
-		clock_gettime(CLOCK_REALTIME, &until);
-		until.tv_nsec += 100000000;
-		until.tv_sec += until.tv_nsec / 1000000000;
-		until.tv_nsec %= 1000000000;
+		uint64_t end = clock_read(CLOCK_REALTIME) + NANOSECONDS_PER_SECOND / 10;
+		struct timespec until = {(time_t)(end / NANOSECONDS_PER_SECOND),
+					 (long)(end % NANOSECONDS_PER_SECOND)};
 		if (pthread_timedjoin_np(worker->thread, NULL, &until) == 0)
 			return;
 		terminal_show_progress(work->view->terminal, work->pieces_done, work->pieces);
@@ -74,15 +73,16 @@ static void await_worker(struct worker *worker)
 	}
 }
 
-void view_read_calls_parallel(const struct view *view, const struct call_sink *sinks, size_t count,
-			      bool blocks)
+void view_read_calls_parallel(const struct view *view, struct call_sink sink, size_t stride,
+			      size_t count, bool blocks)
 {
 	struct work work = {view, blocks};
 	vector_each(thread, &view->threads)
 		work.pieces += (*thread)->pieces.count;
 	AUTO_FREE struct worker *workers = xcalloc(count, sizeof(*workers));
 	for (size_t i = 0; i < count; i++) {
-		workers[i] = (struct worker){&work, sinks[i], .leads = i == 0};
+		workers[i] = (struct worker){
+			&work, {sink.take, (char *)sink.context + i * stride}, .leads = i == 0};
 		if (i > 0)
 			workers[i].running =
 				!pthread_create(&workers[i].thread, NULL, run_worker, &workers[i]);
@@ -96,7 +96,7 @@ void view_read_calls_parallel(const struct view *view, const struct call_sink *s
 
 void view_read_calls(const struct view *view, struct call_sink sink, bool blocks)
 {
-	view_read_calls_parallel(view, &sink, 1, blocks);
+	view_read_calls_parallel(view, sink, 0, 1, blocks);
 }
 
 size_t view_worker_count(const struct view *view)
