@@ -3,7 +3,7 @@
 #include "decoder/calls/call_hits.h"
 #include "decoder/calls/stored_calls.h"
 #include "decoder/format/read_ahead.h"
-#include "decoder/symbols/real_stack.h"
+#include "decoder/symbols/core_stack.h"
 
 /* How much of a whole run is searched for the calls that were open at its start. */
 #define SEARCH_ITEMS (UINT64_C(1) << 24)

@@ -5,12 +5,12 @@ libdecoder_a_SOURCES += \
 	decoder/calls/call_hits.c decoder/calls/call_hits.h \
 	decoder/calls/call_queue.c decoder/calls/call_queue.h \
 	decoder/calls/call_reader.c decoder/calls/call_reader.h \
-	decoder/calls/record_filter.c decoder/calls/record_filter.h \
-	decoder/calls/stored_calls.c decoder/calls/stored_calls.h \
 	decoder/calls/call_stack.c decoder/calls/call_stack.h \
 	decoder/calls/call_tree.c decoder/calls/call_tree.h \
 	decoder/calls/coverage.c decoder/calls/coverage.h \
 	decoder/calls/extended_regex.c decoder/calls/extended_regex.h \
 	decoder/calls/last_calls.c decoder/calls/last_calls.h \
 	decoder/calls/pattern.c decoder/calls/pattern.h \
+	decoder/calls/record_filter.c decoder/calls/record_filter.h \
+	decoder/calls/stored_calls.c decoder/calls/stored_calls.h \
 	decoder/calls/totals.c decoder/calls/totals.h

@@ -1,4 +1,5 @@
 libdecoder_a_SOURCES += \
+	decoder/symbols/core_stack.c decoder/symbols/core_stack.h \
 	decoder/symbols/debug_info.c decoder/symbols/debug_info.h \
 	decoder/symbols/demangle.c decoder/symbols/demangle.h \
 	decoder/symbols/elf_symbols.c decoder/symbols/elf_symbols.h \
@@ -6,7 +7,6 @@ libdecoder_a_SOURCES += \
 	decoder/symbols/label.c decoder/symbols/label.h \
 	decoder/symbols/libdw_open.c decoder/symbols/libdw_open.h \
 	decoder/symbols/module.c decoder/symbols/module.h \
-	decoder/symbols/real_stack.c decoder/symbols/real_stack.h \
 	decoder/symbols/roles.c \
 	decoder/symbols/stack_walk.c decoder/symbols/stack_walk.h \
 	decoder/symbols/startup.c decoder/symbols/startup.h \

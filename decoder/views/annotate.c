@@ -3,9 +3,9 @@
 #include "base/printable.h"
 #include "decoder/symbols/functions.h"
 #include "decoder/views/commands.h"
+#include "decoder/views/common/gather.h"
 #include "decoder/views/disassembly.h"
-#include "decoder/views/gather.h"
-#include "decoder/views/json.h"
+#include "decoder/views/output/json.h"
 
 #define NOTE_COLUMN 40
 

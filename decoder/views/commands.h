@@ -1,7 +1,7 @@
 /* The commands of trview, each in the file of its name. */
 #pragma once
 
-#include "decoder/views/view.h"
+#include "decoder/views/common/view.h"
 
 extern const struct command annotate_command;
 extern const struct command events_command;

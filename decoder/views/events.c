@@ -5,7 +5,7 @@
 
 #include "decoder/views/commands.h"
 #include "decoder/views/histogram.h"
-#include "decoder/views/json.h"
+#include "decoder/views/output/json.h"
 
 #define FOLLOW_MICROSECONDS 100000
 #define FLUSH_BYTES 65536

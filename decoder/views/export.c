@@ -1,9 +1,9 @@
-#include "decoder/views/export.h"
+#include "decoder/export/formats.h"
 
 #include <sys/stat.h>
 
 #include "decoder/views/commands.h"
-#include "decoder/views/result_file.h"
+#include "decoder/views/output/result_file.h"
 
 struct settings {
 	struct view_options view;

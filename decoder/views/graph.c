@@ -1,10 +1,10 @@
 #include <inttypes.h>
 
 #include "base/printable.h"
-#include "decoder/views/columns.h"
 #include "decoder/views/commands.h"
-#include "decoder/views/gather.h"
-#include "decoder/views/json.h"
+#include "decoder/views/common/gather.h"
+#include "decoder/views/output/columns.h"
+#include "decoder/views/output/json.h"
 
 struct settings {
 	struct view_options view;

@@ -5,7 +5,7 @@
 
 #include "base/printable.h"
 #include "base/sorted.h"
-#include "decoder/views/json.h"
+#include "decoder/views/output/json.h"
 
 #define MAX_COLUMNS 8
 #define BAR_WIDTH 30

@@ -1,6 +1,6 @@
 #include "decoder/views/hit_walk.h"
 
-#include "decoder/views/json.h"
+#include "decoder/views/output/json.h"
 
 struct walk {
 	const struct view *view;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "decoder/hits/hit_text.h"
-#include "decoder/views/view.h"
+#include "decoder/views/common/view.h"
 
 #define WALK_RECENT_CALLS 256
 

@@ -4,7 +4,7 @@
 
 #include "decoder/import/import.h"
 #include "decoder/views/commands.h"
-#include "decoder/views/result_file.h"
+#include "decoder/views/output/result_file.h"
 
 struct import_settings {
 	const char *raw;

@@ -7,7 +7,7 @@
 #include "base/units.h"
 #include "decoder/text/describe.h"
 #include "decoder/views/commands.h"
-#include "decoder/views/json.h"
+#include "decoder/views/output/json.h"
 
 /* The same facts go out as lines of text or as JSON. */
 struct sheet {

@@ -6,7 +6,7 @@
 #include "decoder/hits/allocations.h"
 #include "decoder/views/commands.h"
 #include "decoder/views/hit_walk.h"
-#include "decoder/views/json.h"
+#include "decoder/views/output/json.h"
 
 /* Blocks from one call stack, or releases from one. */
 struct group {

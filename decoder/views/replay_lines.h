@@ -1,8 +1,8 @@
 /* The lines of `trview replay`. */
 #pragma once
 
-#include "decoder/views/columns.h"
-#include "decoder/views/view.h"
+#include "decoder/views/common/view.h"
+#include "decoder/views/output/columns.h"
 
 struct replay_lines {
 	const struct view *view;

@@ -2,7 +2,7 @@
 
 #include "base/printable.h"
 #include "decoder/views/commands.h"
-#include "decoder/views/json.h"
+#include "decoder/views/output/json.h"
 #include "decoder/views/report_rows.h"
 
 #define WIDTH 10

@@ -1,7 +1,7 @@
 #include "decoder/views/report_rows.h"
 
 #include "decoder/text/describe.h"
-#include "decoder/views/gather.h"
+#include "decoder/views/common/gather.h"
 
 static void fill_spread(const struct view *view, int64_t *values, struct cost sum,
 			const struct spread *spread, uint64_t calls)

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "decoder/calls/totals.h"
-#include "decoder/views/columns.h"
-#include "decoder/views/view.h"
+#include "decoder/views/common/view.h"
+#include "decoder/views/output/columns.h"
 
 /* In the order in which they are shown. Each spread has the same five columns after it. */
 enum report_column {

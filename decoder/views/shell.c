@@ -7,7 +7,7 @@
 #include "base/printable.h"
 #include "decoder/symbols/functions.h"
 #include "decoder/views/commands.h"
-#include "decoder/views/gather.h"
+#include "decoder/views/common/gather.h"
 
 #include <readline/history.h>
 #include <readline/readline.h>

@@ -8,7 +8,7 @@
 #include "decoder/calls/stored_calls.h"
 #include "decoder/text/describe.h"
 #include "decoder/views/commands.h"
-#include "decoder/views/json.h"
+#include "decoder/views/output/json.h"
 
 /* The run is cut into this many slices of time, from which the chart's columns are made. */
 #define SLICES 2048

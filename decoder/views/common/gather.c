@@ -1,4 +1,4 @@
-#include "decoder/views/gather.h"
+#include "decoder/views/common/gather.h"
 
 #include <sys/mman.h>
 

@@ -1,4 +1,4 @@
-#include "decoder/views/view.h"
+#include "decoder/views/common/view.h"
 
 #include <fnmatch.h>
 #include <inttypes.h>

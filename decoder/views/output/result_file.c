@@ -1,4 +1,4 @@
-#include "decoder/views/result_file.h"
+#include "decoder/views/output/result_file.h"
 
 #include <errno.h>
 #include <fcntl.h>

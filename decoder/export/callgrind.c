@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "decoder/calls/coverage.h"
-#include "decoder/views/export.h"
+#include "decoder/export/formats.h"
 
 #define OUTSIDE "[outside any call]"
 

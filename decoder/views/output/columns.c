@@ -1,4 +1,4 @@
-#include "decoder/views/columns.h"
+#include "decoder/views/output/columns.h"
 
 #include "base/command.h"
 

@@ -5,9 +5,9 @@
 
 #include "base/printable.h"
 #include "base/sorted.h"
+#include "decoder/export/formats.h"
 #include "decoder/symbols/functions.h"
-#include "decoder/views/export.h"
-#include "decoder/views/gather.h"
+#include "decoder/views/common/gather.h"
 
 enum fact_kind {
 	FACT_FUNCTION,

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 
 #include "decoder/calls/totals.h"
-#include "decoder/views/export.h"
+#include "decoder/export/formats.h"
 
 struct edge {
 	uint32_t caller;

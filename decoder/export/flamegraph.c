@@ -2,8 +2,8 @@
  * search. Names appear only as escaped text, never inside the script. */
 #include <inttypes.h>
 
-#include "decoder/views/export.h"
-#include "decoder/views/gather.h"
+#include "decoder/export/formats.h"
+#include "decoder/views/common/gather.h"
 
 #define WIDTH 1200
 #define MARGIN 10

@@ -4,7 +4,7 @@
 #include "decoder/calls/call_tree.h"
 #include "decoder/calls/coverage.h"
 #include "decoder/calls/totals.h"
-#include "decoder/views/view.h"
+#include "decoder/views/common/view.h"
 
 /* `totals` comes with its first three fields set. */
 void gather_totals(const struct view *view, struct totals *totals);

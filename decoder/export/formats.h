@@ -1,7 +1,7 @@
 /* The formats of `trview export`. Each writes to view->out. */
 #pragma once
 
-#include "decoder/views/view.h"
+#include "decoder/views/common/view.h"
 
 typedef struct error *export_fn(struct view *view);
 

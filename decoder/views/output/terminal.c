@@ -1,4 +1,4 @@
-#include "decoder/views/terminal.h"
+#include "decoder/views/output/terminal.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -5,7 +5,7 @@
 
 #include "base/command.h"
 #include "decoder/calls/call_reader.h"
-#include "decoder/views/terminal.h"
+#include "decoder/views/output/terminal.h"
 
 #define VIEW_DEFAULT_FILE "trstub.trace"
 /* How many items of flow a view reads between looks at view_goes_on. */

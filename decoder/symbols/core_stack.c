@@ -1,4 +1,4 @@
-#include "decoder/symbols/real_stack.h"
+#include "decoder/symbols/core_stack.h"
 
 #include "decoder/symbols/stack_walk.h"
 

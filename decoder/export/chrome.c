@@ -2,10 +2,10 @@
 #include <inttypes.h>
 
 #include "decoder/calls/call_hits.h"
+#include "decoder/export/formats.h"
 #include "decoder/hits/hit_text.h"
 #include "decoder/text/describe.h"
-#include "decoder/views/export.h"
-#include "decoder/views/json.h"
+#include "decoder/views/output/json.h"
 
 #define FLUSH_BYTES 65536
 

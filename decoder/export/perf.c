@@ -4,9 +4,9 @@
 #include <errno.h>
 #include <sys/mman.h>
 
+#include "decoder/export/formats.h"
 #include "decoder/flow/gdb_trace.h"
 #include "decoder/import/perf_file.h"
-#include "decoder/views/export.h"
 
 #define EVENT_ID 1
 #define PT_PMU_TYPE 8 /* any number that the kernel does not fix */

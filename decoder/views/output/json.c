@@ -1,4 +1,4 @@
-#include "decoder/views/json.h"
+#include "decoder/views/output/json.h"
 
 #include <inttypes.h>
 

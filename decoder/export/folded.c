@@ -1,8 +1,8 @@
 /* A line for each stack: its names joined by semicolons, and its self cost. */
 #include <inttypes.h>
 
-#include "decoder/views/export.h"
-#include "decoder/views/gather.h"
+#include "decoder/export/formats.h"
+#include "decoder/views/common/gather.h"
 
 static void write_below(const struct view *view, const struct call_tree *tree, uint32_t parent,
 			struct buffer *stack)

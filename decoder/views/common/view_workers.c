@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 
 #include "base/clock.h"
-#include "decoder/views/view.h"
+#include "decoder/views/common/view.h"
 
 #define MAX_WORKERS 16
 
