@@ -113,24 +113,25 @@ static void ignore(void *context, struct call_event *event)
 
 /* Calls that the history never returns to are still on the core's stack. That is believed only if
  * it agrees with all that the history knows, as a smashed one does not. */
-static void add_real_callers(const struct call_source *source, struct call_stack *stack)
+static void add_core_callers(const struct call_source *source, struct call_stack *stack)
 {
-	real_frames real = real_stack_unwind(source->symbols, source->thread);
+	core_frames unwound = core_stack_unwind(source->symbols, source->thread);
 	size_t next = 0;
 	bool agrees = true;
 	for (size_t i = stack->frames.count; agrees && i-- > 0;) {
 		const struct call_frame *frame = &stack->frames.items[i];
 		if (frame->call.start == CALL_HANDLER)
-			agrees = next < real.count && real.items[next++].interrupted;
+			agrees = next < unwound.count && unwound.items[next++].interrupted;
 		else if (frame->return_address)
-			agrees =
-				next < real.count && real.items[next++].pc == frame->return_address;
+			agrees = next < unwound.count &&
+				 unwound.items[next++].pc == frame->return_address;
 		else
 			agrees = frame->base != i || i == 0;
 	}
-	for (; agrees && next < real.count; next++)
-		vector_push(&stack->outer, real.items[next].pc + real.items[next].interrupted);
-	vector_deinit(&real);
+	for (; agrees && next < unwound.count; next++)
+		vector_push(&stack->outer,
+			    unwound.items[next].pc + unwound.items[next].interrupted);
+	vector_deinit(&unwound);
 }
 
 /* History that starts in the middle of a run shows its outer calls only by returning to them. */
@@ -148,7 +149,7 @@ static void search_outer_calls(const struct call_source *source, struct call_sta
 			call_stack_begin(stack, NULL, 0, item.begin);
 		const struct core_thread *state = source->thread->state;
 		if (item.kind == FLOW_END && state && state->registers.rip == item.begin)
-			add_real_callers(source, stack);
+			add_core_callers(source, stack);
 		call_stack_take(stack, &item);
 	}
 }

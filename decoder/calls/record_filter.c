@@ -9,8 +9,8 @@
 #define SYSCALL_BYTES 2
 
 /* One thread's way from flow to the file. */
-struct lane {
-	struct record_filter *sieve;
+struct filtered_thread {
+	struct record_filter *owner;
 	const struct trace_thread *thread;
 	const struct trace_image *image;
 	uint64_t maps_version;
@@ -32,181 +32,181 @@ struct record_filter {
 	struct buffer bodies; /* the trace's source */
 	struct symbols *symbols;
 	uint64_t maps_version;
-	VECTOR(struct lane *) lanes;
+	VECTOR(struct filtered_thread *) threads;
 };
 
 struct record_filter *record_filter_create(struct trace_writer *out,
 					   const struct record_filter_rules *rules)
 {
-	struct record_filter *sieve = xcalloc(1, sizeof(*sieve));
-	sieve->out = out;
-	sieve->given = rules;
-	sieve->rules = rules->calls;
+	struct record_filter *filter = xcalloc(1, sizeof(*filter));
+	filter->out = out;
+	filter->given = rules;
+	filter->rules = rules->calls;
 	const uint32_t version = TRACE_VERSION;
-	buffer_append(&sieve->bodies, TRACE_MAGIC, TRACE_MAGIC_BYTES);
-	buffer_append(&sieve->bodies, &version, sizeof(version));
-	error_free(trace_open_memory("the trace", sieve->bodies.data, sieve->bodies.size,
-				     &sieve->trace));
-	sieve->index.trace = sieve->trace;
-	sieve->symbols = symbols_create(sieve->trace, NULL);
-	return sieve;
+	buffer_append(&filter->bodies, TRACE_MAGIC, TRACE_MAGIC_BYTES);
+	buffer_append(&filter->bodies, &version, sizeof(version));
+	error_free(trace_open_memory("the trace", filter->bodies.data, filter->bodies.size,
+				     &filter->trace));
+	filter->index.trace = filter->trace;
+	filter->symbols = symbols_create(filter->trace, NULL);
+	return filter;
 }
 
-const struct chunk_recording *record_filter_recording(const struct record_filter *sieve)
+const struct chunk_recording *record_filter_recording(const struct record_filter *filter)
 {
-	return &sieve->trace->recording;
+	return &filter->trace->recording;
 }
 
-static struct lane *open_lane(struct record_filter *sieve, pid_t tid)
+static struct filtered_thread *open_thread(struct record_filter *filter, pid_t tid)
 {
-	vector_each(lane, &sieve->lanes)
-		if ((*lane)->thread->tid == tid)
-			return *lane;
-	const struct trace_thread *thread = trace_find_thread(sieve->trace, tid);
+	vector_each(self, &filter->threads)
+		if ((*self)->thread->tid == tid)
+			return *self;
+	const struct trace_thread *thread = trace_find_thread(filter->trace, tid);
 	if (!thread)
 		return NULL;
-	const struct chunk_recording *recording = &sieve->trace->recording;
-	struct lane *lane = xmalloc(sizeof(*lane));
-	*lane = (struct lane){sieve,
-			      thread,
-			      thread->image,
-			      .stack = {sieve->symbols, &lane->clock},
-			      .clock = {.sink = {call_filter_take, &lane->filter},
-					.interpolates = recording->timed_calls,
-					.dates_early = true,
-					.stamp_cost = recording->stamp_cost,
-					.stalled = &lane->no_stall,
-					.now = {thread->start_time}},
-			      .packer = {sieve->out, tid}};
-	call_filter_init(&lane->filter, &sieve->rules, thread,
-			 (struct call_sink){call_packer_take, &lane->packer});
-	vector_push(&sieve->lanes, lane);
-	return lane;
+	const struct chunk_recording *recording = &filter->trace->recording;
+	struct filtered_thread *self = xmalloc(sizeof(*self));
+	*self = (struct filtered_thread){filter,
+					 thread,
+					 thread->image,
+					 .stack = {filter->symbols, &self->clock},
+					 .clock = {.sink = {call_filter_take, &self->filter},
+						   .interpolates = recording->timed_calls,
+						   .dates_early = true,
+						   .stamp_cost = recording->stamp_cost,
+						   .stalled = &self->no_stall,
+						   .now = {thread->start_time}},
+					 .packer = {filter->out, tid}};
+	call_filter_init(&self->filter, &filter->rules, thread,
+			 (struct call_sink){call_packer_take, &self->packer});
+	vector_push(&filter->threads, self);
+	return self;
 }
 
-static void close_lane(struct record_filter *sieve, size_t index, uint64_t time)
+static void close_thread(struct record_filter *filter, size_t index, uint64_t time)
 {
-	struct lane *lane = sieve->lanes.items[index];
-	lane->clock.end_time = time;
-	if (lane->started)
-		call_stack_take(&lane->stack, &(struct flow_item){FLOW_END, lane->pc, lane->pc});
-	call_packer_close(&lane->packer);
-	call_stack_deinit(&lane->stack);
-	call_clock_deinit(&lane->clock);
-	call_filter_deinit(&lane->filter);
-	free(lane);
-	vector_remove(&sieve->lanes, index);
+	struct filtered_thread *self = filter->threads.items[index];
+	self->clock.end_time = time;
+	if (self->started)
+		call_stack_take(&self->stack, &(struct flow_item){FLOW_END, self->pc, self->pc});
+	call_packer_close(&self->packer);
+	call_stack_deinit(&self->stack);
+	call_clock_deinit(&self->clock);
+	call_filter_deinit(&self->filter);
+	free(self);
+	vector_remove(&filter->threads, index);
 }
 
-static void close_lanes_ended_by(struct record_filter *sieve, const struct chunk *chunk)
+static void close_threads_ended_by(struct record_filter *filter, const struct chunk *chunk)
 {
-	for (size_t i = sieve->lanes.count; i-- > 0;) {
-		const struct trace_thread *thread = sieve->lanes.items[i]->thread;
+	for (size_t i = filter->threads.count; i-- > 0;) {
+		const struct trace_thread *thread = filter->threads.items[i]->thread;
 		if (chunk->type == CHUNK_THREAD_END && thread->tid == chunk->thread.tid)
-			close_lane(sieve, i, chunk->thread.time);
+			close_thread(filter, i, chunk->thread.time);
 		else if (chunk->type == CHUNK_PROCESS_END && thread->pid == chunk->process_end.pid)
-			close_lane(sieve, i, chunk->process_end.time);
+			close_thread(filter, i, chunk->process_end.time);
 	}
 }
 
-static struct stored_body keep_body(struct record_filter *sieve, struct bytes body)
+static struct stored_body keep_body(struct record_filter *filter, struct bytes body)
 {
-	struct stored_body stored = {sieve->bodies.size,
+	struct stored_body stored = {filter->bodies.size,
 				     {.stored_size = body.size,
 				      .body_size = body.size,
 				      .body_checksum = chunk_body_checksum(body)}};
 	if (body.size)
-		buffer_append(&sieve->bodies, body.data, body.size);
-	sieve->trace->source = source_over(sieve->bodies.data, sieve->bodies.size);
+		buffer_append(&filter->bodies, body.data, body.size);
+	filter->trace->source = source_over(filter->bodies.data, filter->bodies.size);
 	return stored;
 }
 
-void record_filter_describe(struct record_filter *sieve, const struct chunk *chunk)
+void record_filter_describe(struct record_filter *filter, const struct chunk *chunk)
 {
-	close_lanes_ended_by(sieve, chunk);
-	trace_write(sieve->out, chunk);
+	close_threads_ended_by(filter, chunk);
+	trace_write(filter->out, chunk);
 
 	/* The trace needs a copy of the chunk's texts. */
 	struct buffer fields = {0};
 	struct chunk copy;
 	chunk_encode_fields(chunk, &fields);
-	vector_push(&sieve->trace->memory, fields.data);
+	vector_push(&filter->trace->memory, fields.data);
 	if (error_report(chunk_decode_fields(&copy, chunk->type, bytes_of(&fields))))
 		return;
-	struct stored_body body = keep_body(sieve, chunk->body);
-	trace_index_add(&sieve->index, &copy, &body);
+	struct stored_body body = keep_body(filter, chunk->body);
+	trace_index_add(&filter->index, &copy, &body);
 	if (chunk->type == CHUNK_MAP || chunk->type == CHUNK_UNMAP) {
-		symbols_forget_mappings(sieve->symbols);
-		sieve->maps_version++;
+		symbols_forget_mappings(filter->symbols);
+		filter->maps_version++;
 	}
 }
 
 /* Accounts for what has happened between the last batch and one that starts at `pc`. */
-static void join(struct lane *lane, bool executed, address_t pc)
+static void join_batches(struct filtered_thread *self, bool executed, address_t pc)
 {
-	const struct trace_thread *thread = lane->thread;
-	if (!lane->started)
-		call_stack_begin(&lane->stack, thread->stack.items, thread->stack.count, pc);
+	const struct trace_thread *thread = self->thread;
+	if (!self->started)
+		call_stack_begin(&self->stack, thread->stack.items, thread->stack.count, pc);
 	else if (executed)
-		call_stack_take(&lane->stack, &(struct flow_item){FLOW_EXEC, lane->pc, pc});
-	else if (pc != lane->pc && pc != lane->pc - SYSCALL_BYTES)
-		call_stack_take(&lane->stack, &(struct flow_item){FLOW_GAP, lane->pc, pc,
+		call_stack_take(&self->stack, &(struct flow_item){FLOW_EXEC, self->pc, pc});
+	else if (pc != self->pc && pc != self->pc - SYSCALL_BYTES)
+		call_stack_take(&self->stack, &(struct flow_item){FLOW_GAP, self->pc, pc,
 								  .gap = FLOW_GAP_OVERFLOW});
-	lane->started = true;
+	self->started = true;
 }
 
-static void sift(struct lane *lane, struct trace_flow *cursor)
+static void filter_flow(struct filtered_thread *self, struct trace_flow *cursor)
 {
-	bool executed = lane->image->next;
-	while (lane->image->next)
-		lane->image = lane->image->next;
-	if (lane->stack.image != lane->image || lane->maps_version != lane->sieve->maps_version)
-		call_stack_set_image(&lane->stack, lane->image, lane->image->epoch);
-	lane->maps_version = lane->sieve->maps_version;
+	bool executed = self->image->next;
+	while (self->image->next)
+		self->image = self->image->next;
+	if (self->stack.image != self->image || self->maps_version != self->owner->maps_version)
+		call_stack_set_image(&self->stack, self->image, self->image->epoch);
+	self->maps_version = self->owner->maps_version;
 	/* A batch describes no process. */
 	trace_flow_use_memory(cursor, (struct trace_memory){symbols_read_for_flow, NULL,
-							    lane->sieve->symbols, lane->image});
-	lane->clock.stalled = &cursor->stalled;
+							    self->owner->symbols, self->image});
+	self->clock.stalled = &cursor->stalled;
 
 	struct flow_item item;
 	flow_next(&cursor->flow, &item);
-	join(lane, executed, item.begin);
+	join_batches(self, executed, item.begin);
 	for (; item.kind != FLOW_END; flow_next(&cursor->flow, &item))
-		call_stack_take(&lane->stack, &item);
-	lane->pc = item.begin;
+		call_stack_take(&self->stack, &item);
+	self->pc = item.begin;
 	/* The next batch counts its stalls from zero. */
-	lane->clock.stamp_stalled -= cursor->stalled;
-	lane->clock.stalled = &lane->no_stall;
-	call_packer_flush(&lane->packer);
+	self->clock.stamp_stalled -= cursor->stalled;
+	self->clock.stalled = &self->no_stall;
+	call_packer_flush(&self->packer);
 }
 
-void record_filter_take(struct record_filter *sieve, struct bytes batch)
+void record_filter_take(struct record_filter *filter, struct bytes batch)
 {
 	CLEANUP(trace_close) struct trace *trace = NULL;
 	if (error_report(trace_open_memory("the history", batch.data, batch.size, &trace)))
 		return;
-	sieve->rules.least.ticks =
-		MIN((unsigned __int128)sieve->given->least_nanoseconds *
+	filter->rules.least.ticks =
+		MIN((unsigned __int128)filter->given->least_nanoseconds *
 			    trace->clock.ticks_per_second / NANOSECONDS_PER_SECOND,
 		    INT64_MAX);
 	vector_each(thread, &trace->threads) {
-		struct lane *lane = open_lane(sieve, (*thread)->tid);
-		if (!lane)
+		struct filtered_thread *self = open_thread(filter, (*thread)->tid);
+		if (!self)
 			continue;
 		struct trace_flow *cursor = trace_flow_open(trace, *thread, 0);
 		CLEANUP(flow_close) struct flow *flow = &cursor->flow;
-		sift(lane, cursor);
+		filter_flow(self, cursor);
 	}
 }
 
-void record_filter_finish(struct record_filter *sieve)
+void record_filter_finish(struct record_filter *filter)
 {
-	while (sieve->lanes.count)
-		close_lane(sieve, sieve->lanes.count - 1, trace_now());
-	vector_deinit(&sieve->lanes);
-	symbols_destroy(&sieve->symbols);
-	trace_index_deinit(&sieve->index);
-	trace_close(&sieve->trace);
-	buffer_deinit(&sieve->bodies);
-	free(sieve);
+	while (filter->threads.count)
+		close_thread(filter, filter->threads.count - 1, trace_now());
+	vector_deinit(&filter->threads);
+	symbols_destroy(&filter->symbols);
+	trace_index_deinit(&filter->index);
+	trace_close(&filter->trace);
+	buffer_deinit(&filter->bodies);
+	free(filter);
 }

@@ -17,11 +17,11 @@ struct record_filter;
 struct record_filter *record_filter_create(struct trace_writer *out,
 					   const struct record_filter_rules *rules);
 /* Ends every thread's calls, and frees the sieve. */
-void record_filter_finish(struct record_filter *sieve);
+void record_filter_finish(struct record_filter *filter);
 
 /* Takes each chunk other than history, and writes it out. The order is that of any trace, except
  * that a mapping must precede the batch that first runs in it. */
-void record_filter_describe(struct record_filter *sieve, const struct chunk *chunk);
-const struct chunk_recording *record_filter_recording(const struct record_filter *sieve);
+void record_filter_describe(struct record_filter *filter, const struct chunk *chunk);
+const struct chunk_recording *record_filter_recording(const struct record_filter *filter);
 /* `batch` is a whole trace that holds the next history of any threads, with no exec in it. */
-void record_filter_take(struct record_filter *sieve, struct bytes batch);
+void record_filter_take(struct record_filter *filter, struct bytes batch);

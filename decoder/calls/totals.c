@@ -20,33 +20,34 @@ static uint64_t bucket_middle(unsigned bucket)
 	return least + ((UINT64_C(1) << shift) >> 1);
 }
 
-static void spread_add(struct spread *spread, uint64_t value)
+static void distribution_add(struct distribution *distribution, uint64_t value)
 {
-	spread->sum += value;
-	spread->least = MIN(spread->least, value);
-	spread->most = MAX(spread->most, value);
-	if (spread->buckets)
-		spread->buckets[bucket_of(value)]++;
+	distribution->sum += value;
+	distribution->least = MIN(distribution->least, value);
+	distribution->most = MAX(distribution->most, value);
+	if (distribution->buckets)
+		distribution->buckets[bucket_of(value)]++;
 }
 
-static void spread_merge(struct spread *spread, const struct spread *more)
+static void distribution_merge(struct distribution *distribution, const struct distribution *more)
 {
-	spread->sum += more->sum;
-	spread->least = MIN(spread->least, more->least);
-	spread->most = MAX(spread->most, more->most);
+	distribution->sum += more->sum;
+	distribution->least = MIN(distribution->least, more->least);
+	distribution->most = MAX(distribution->most, more->most);
 	for (unsigned i = 0; more->buckets && i < BUCKETS; i++)
 		if (more->buckets[i])
-			spread->buckets[i] += more->buckets[i];
+			distribution->buckets[i] += more->buckets[i];
 }
 
-uint64_t spread_quantile(const struct spread *spread, uint64_t calls, unsigned percent)
+uint64_t distribution_quantile(const struct distribution *distribution, uint64_t calls,
+			       unsigned percent)
 {
 	uint64_t rank = (calls * percent + 99) / 100;
 	uint64_t seen = 0;
-	for (unsigned i = 0; spread->buckets && i < BUCKETS && rank < calls; i++)
-		if ((seen += spread->buckets[i]) >= rank)
-			return MIN(MAX(bucket_middle(i), spread->least), spread->most);
-	return spread->most;
+	for (unsigned i = 0; distribution->buckets && i < BUCKETS && rank < calls; i++)
+		if ((seen += distribution->buckets[i]) >= rank)
+			return MIN(MAX(bucket_middle(i), distribution->least), distribution->most);
+	return distribution->most;
 }
 
 static void start_row(const struct totals *totals, struct total *row, const struct call *call,
@@ -86,8 +87,10 @@ __attribute__((flatten)) void totals_take(void *context, struct call_event *even
 	if (--row->open == 0)
 		cost_add(&row->total, event->total);
 	cost_add(&row->self, event->self);
-	spread_add(&row->totals, totals->timed ? event->total.ticks : event->total.instructions);
-	spread_add(&row->selves, totals->timed ? event->self.ticks : event->self.instructions);
+	distribution_add(&row->totals,
+			 totals->timed ? event->total.ticks : event->total.instructions);
+	distribution_add(&row->selves,
+			 totals->timed ? event->self.ticks : event->self.instructions);
 }
 
 void totals_merge(struct totals *totals, const struct totals *more)
@@ -101,8 +104,8 @@ void totals_merge(struct totals *totals, const struct totals *more)
 		row->calls += other->calls;
 		cost_add(&row->total, other->total);
 		cost_add(&row->self, other->self);
-		spread_merge(&row->totals, &other->totals);
-		spread_merge(&row->selves, &other->selves);
+		distribution_merge(&row->totals, &other->totals);
+		distribution_merge(&row->selves, &other->selves);
 	}
 }
 

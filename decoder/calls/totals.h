@@ -10,7 +10,7 @@ enum totals_key {
 };
 
 /* How the calls' measures are spread. */
-struct spread {
+struct distribution {
 	uint64_t sum;
 	uint64_t least;
 	uint64_t most;
@@ -24,8 +24,8 @@ struct total {
 	const struct trace_thread *thread;
 	struct cost total; /* without those inside another of the same row */
 	struct cost self;
-	struct spread totals;
-	struct spread selves;
+	struct distribution totals;
+	struct distribution selves;
 };
 
 /* Set the first three fields of a zeroed one. */
@@ -42,4 +42,5 @@ void totals_merge(struct totals *totals, const struct totals *more);
 void totals_deinit(struct totals *totals);
 
 /* The measure that `percent` of the calls do not exceed: exact below 128, and within 1% above. */
-uint64_t spread_quantile(const struct spread *spread, uint64_t calls, unsigned percent);
+uint64_t distribution_quantile(const struct distribution *distribution, uint64_t calls,
+			       unsigned percent);

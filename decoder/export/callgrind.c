@@ -7,12 +7,12 @@
 
 #define OUTSIDE "[outside any call]"
 
-struct profiled {
+struct callgrind_function {
 	struct call call; /* one of its calls */
 	uint64_t without_line;
 };
 
-struct arc {
+struct callgrind_arc {
 	uint32_t caller;
 	uint32_t callee;
 	struct call call;
@@ -20,18 +20,18 @@ struct arc {
 	uint64_t inclusive;
 };
 
-struct profile {
+struct callgrind_profile {
 	const struct view *view;
 	struct coverage coverage;
-	VECTOR(struct profiled) functions; /* the first is OUTSIDE */
+	VECTOR(struct callgrind_function) functions; /* the first is OUTSIDE */
 	struct map function_index;
-	VECTOR(struct arc) arcs;
+	VECTOR(struct callgrind_arc) arcs;
 	struct map arc_index;
 	VECTOR(uint32_t) stack;
 	struct label_set names;
 };
 
-static void take_enter(struct profile *self, const struct call *call)
+static void take_enter(struct callgrind_profile *self, const struct call *call)
 {
 	/* One function of a library can be called by several names. */
 	uint64_t key =
@@ -39,13 +39,13 @@ static void take_enter(struct profile *self, const struct call *call)
 	uint32_t index = map_get(&self->function_index, key);
 	if (!index) {
 		index = self->functions.count;
-		vector_push(&self->functions, (struct profiled){*call});
+		vector_push(&self->functions, (struct callgrind_function){*call});
 		map_put(&self->function_index, key, index);
 	}
 	vector_push(&self->stack, index);
 }
 
-static void take_leave(struct profile *self, const struct call_event *event)
+static void take_leave(struct callgrind_profile *self, const struct call_event *event)
 {
 	uint32_t callee = self->stack.items[--self->stack.count];
 	uint32_t caller = self->stack.items[self->stack.count - 1];
@@ -53,7 +53,7 @@ static void take_leave(struct profile *self, const struct call_event *event)
 	uint64_t key = map_hash_bytes(parts, sizeof(parts));
 	uint64_t index = map_get(&self->arc_index, key);
 	if (!index) {
-		vector_push(&self->arcs, (struct arc){caller, callee, *event->call});
+		vector_push(&self->arcs, (struct callgrind_arc){caller, callee, *event->call});
 		map_put(&self->arc_index, key, index = self->arcs.count);
 	}
 	self->arcs.items[index - 1].calls++;
@@ -62,13 +62,13 @@ static void take_leave(struct profile *self, const struct call_event *event)
 
 static void take(void *context, struct call_event *event)
 {
-	struct profile *self = context;
+	struct callgrind_profile *self = context;
 	if (event->kind == CALL_ENTER) {
 		take_enter(self, event->call);
 	} else if (event->kind == CALL_LEAVE) {
 		take_leave(self, event);
 	} else if (event->kind == CALL_BLOCK) {
-		struct profiled *around =
+		struct callgrind_function *around =
 			&self->functions.items[self->stack.items[self->stack.count - 1]];
 		const struct function *function = event->place->function;
 		if (function && function == around->call.function && !function->module->system)
@@ -80,20 +80,20 @@ static void take(void *context, struct call_event *event)
 
 /* Each name has a number, which also keeps one that starts with a bracket from being taken for
  * that. */
-static void put_name(struct profile *self, const char *key, const char *name)
+static void put_name(struct callgrind_profile *self, const char *key, const char *name)
 {
 	fprintf(self->view->out, "%s=(%" PRIu32 ") %s\n", key,
 		label_set_add(&self->names, name)->id + 1, name);
 }
 
-static void put_file(struct profile *self, const char *key, struct source_line line)
+static void put_file(struct callgrind_profile *self, const char *key, struct source_line line)
 {
 	AUTO_FREE char *path = line.file ? source_line_path(line) : xstrdup("???");
 	put_name(self, key, path);
 }
 
 /* Names the function that the next costs are in, or that the next call is to. */
-static struct source_line put_function(struct profile *self, uint32_t index, bool called)
+static struct source_line put_function(struct callgrind_profile *self, uint32_t index, bool called)
 {
 	const struct call *call = &self->functions.items[index].call;
 	struct source_line line = call_declaration(call);
@@ -103,7 +103,7 @@ static struct source_line put_function(struct profile *self, uint32_t index, boo
 	return line;
 }
 
-static void write_lines(struct profile *self)
+static void write_lines(struct callgrind_profile *self)
 {
 	const struct function *function = NULL;
 	const char *file = NULL;
@@ -125,7 +125,7 @@ static void write_lines(struct profile *self)
 	}
 }
 
-static void write_arc(struct profile *self, const struct arc *arc)
+static void write_arc(struct callgrind_profile *self, const struct callgrind_arc *arc)
 {
 	const struct function *caller = self->functions.items[arc->caller].call.function;
 	struct source_line from = put_function(self, arc->caller, false);
@@ -138,7 +138,7 @@ static void write_arc(struct profile *self, const struct arc *arc)
 		line, arc->inclusive);
 }
 
-static void write_profile(struct profile *self)
+static void write_profile(struct callgrind_profile *self)
 {
 	FILE *out = self->view->out;
 	uint64_t total = 0;
@@ -163,10 +163,10 @@ static void write_profile(struct profile *self)
 
 struct error *export_callgrind(struct view *view)
 {
-	struct profile self = {view};
+	struct callgrind_profile self = {view};
 	/* The format has its own way with inlined code, which keeps it in the real function. */
 	view->rules.inlines = false;
-	vector_push(&self.functions, (struct profiled){0});
+	vector_push(&self.functions, (struct callgrind_function){0});
 	vector_push(&self.stack, 0);
 	view_read_calls(view, (struct call_sink){take, &self}, true);
 	coverage_finish(&self.coverage, 1);

@@ -9,7 +9,7 @@
 
 #define FLUSH_BYTES 65536
 
-struct exporter {
+struct chrome_writer {
 	const struct view *view;
 	struct json json;
 };
@@ -39,7 +39,7 @@ static void put_remark(struct json *json, const struct call_event *event)
 	json_text(json, "s", "t");
 }
 
-static void put_hit(struct exporter *self, const struct hit *hit)
+static void put_hit(struct chrome_writer *self, const struct hit *hit)
 {
 	struct json *json = &self->json;
 	struct hit_value values[SITE_MAX_FIELDS];
@@ -69,7 +69,7 @@ static void put_call(struct json *json, const struct call_event *event)
 
 static void take(void *context, struct call_event *event)
 {
-	struct exporter *self = context;
+	struct chrome_writer *self = context;
 	struct json *json = &self->json;
 	if (event->kind == CALL_SYSCALL ||
 	    (event->kind == CALL_HIT && hit_is_bookkeeping(event->hit)) ||
@@ -96,7 +96,7 @@ static void take(void *context, struct call_event *event)
 
 struct error *export_chrome(struct view *view)
 {
-	struct exporter self = {view};
+	struct chrome_writer self = {view};
 	CLEANUP(map_deinit) struct map named = {0};
 	json_open(&self.json, NULL, '{');
 	json_text(&self.json, "displayTimeUnit", "ns");

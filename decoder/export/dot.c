@@ -4,22 +4,22 @@
 #include "decoder/calls/totals.h"
 #include "decoder/export/formats.h"
 
-struct edge {
+struct dot_edge {
 	uint32_t caller;
 	uint32_t callee;
 	uint64_t calls;
 };
 
-struct graph {
+struct dot_graph {
 	struct totals totals;
 	VECTOR(uint32_t) stack; /* of labels */
-	VECTOR(struct edge) edges;
+	VECTOR(struct dot_edge) edges;
 	struct map edge_index;
 };
 
 static void take(void *context, struct call_event *event)
 {
-	struct graph *graph = context;
+	struct dot_graph *graph = context;
 	totals_take(&graph->totals, event);
 	if (event->kind != CALL_ENTER)
 		return;
@@ -32,7 +32,7 @@ static void take(void *context, struct call_event *event)
 	uint64_t key = (uint64_t)caller << 32 | callee;
 	uint64_t index = map_get(&graph->edge_index, key);
 	if (!index) {
-		vector_push(&graph->edges, (struct edge){caller, callee});
+		vector_push(&graph->edges, (struct dot_edge){caller, callee});
 		map_put(&graph->edge_index, key, index = graph->edges.count);
 	}
 	graph->edges.items[index - 1].calls++;
@@ -74,7 +74,7 @@ static void append_node(const struct view *view, struct buffer *text, const stru
 		      0.08 + 0.62 * (double)view_measure(view, row->self) / (double)peak);
 }
 
-static void write_graph(const struct view *view, const struct graph *graph)
+static void write_graph(const struct view *view, const struct dot_graph *graph)
 {
 	const struct total *rows = graph->totals.rows.items;
 	CLEANUP(buffer_deinit) struct buffer text = {0};
@@ -104,7 +104,7 @@ static void write_graph(const struct view *view, const struct graph *graph)
 
 struct error *export_dot(struct view *view)
 {
-	struct graph graph = {.totals = {TOTALS_BY_FUNCTION, view->timed}};
+	struct dot_graph graph = {.totals = {TOTALS_BY_FUNCTION, view->timed}};
 	view_read_calls(view, (struct call_sink){take, &graph}, false);
 	if (view_goes_on(view))
 		write_graph(view, &graph);

@@ -80,7 +80,7 @@ static const char style[] = "text { font: 12px monospace; }\n"
 			    "#reset { display: none; }\n"
 			    "#title { font-size: 16px; }\n";
 
-struct flames {
+struct flame_graph {
 	const struct view *view;
 	const struct call_tree *tree;
 	double whole;
@@ -99,14 +99,14 @@ static void append_escaped(struct buffer *text, const char *words, size_t limit)
 	}
 }
 
-static double share_of(const struct flames *self, uint32_t node)
+static double share_of(const struct flame_graph *self, uint32_t node)
 {
 	return node ? (double)view_measure(self->view, self->tree->nodes.items[node].total) /
 			       self->whole
 		    : 1;
 }
 
-static unsigned depth_below(const struct flames *self, uint32_t parent)
+static unsigned depth_below(const struct flame_graph *self, uint32_t parent)
 {
 	const struct call_node *nodes = self->tree->nodes.items;
 	unsigned deepest = 0;
@@ -126,7 +126,7 @@ static void append_color(struct buffer *text, const struct call *call, const cha
 	buffer_printf(text, "hsl(%u,80%%,%u%%)", hue, 64 + (unsigned)(hash >> 8) % 12);
 }
 
-static void draw_frame(struct flames *self, uint32_t index, double x, unsigned depth)
+static void draw_frame(struct flame_graph *self, uint32_t index, double x, unsigned depth)
 {
 	const struct call_node *node = &self->tree->nodes.items[index];
 	const char *name = index ? node->call.label->text : "all";
@@ -166,7 +166,7 @@ static void draw_frame(struct flames *self, uint32_t index, double x, unsigned d
 	}
 }
 
-static void draw_page(struct flames *self)
+static void draw_page(struct flame_graph *self)
 {
 	struct buffer *text = &self->text;
 	AUTO_FREE char *program = view_program_name(self->view);
@@ -199,8 +199,8 @@ struct error *export_flamegraph(struct view *view)
 {
 	CLEANUP(call_tree_deinit) struct call_tree tree;
 	gather_tree(view, &tree);
-	struct flames self = {view, &tree,
-			      (double)MAX(view_measure(view, tree.nodes.items[0].total), 1)};
+	struct flame_graph self = {view, &tree,
+				   (double)MAX(view_measure(view, tree.nodes.items[0].total), 1)};
 	self.height = TOP + (depth_below(&self, 0) + 1) * ROW + 30;
 	if (view_goes_on(view))
 		draw_page(&self);

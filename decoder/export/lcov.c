@@ -15,7 +15,7 @@ enum fact_kind {
 	FACT_LINE
 }; /* in the order of the file */
 
-struct fact {
+struct lcov_fact {
 	const struct label *file;
 	enum fact_kind kind;
 	int line;
@@ -25,19 +25,19 @@ struct fact {
 	uint64_t taken;
 };
 
-struct collector {
+struct lcov_collector {
 	const struct view *view;
 	struct coverage coverage;
 	struct module *module;
 	struct label_set files;
 	struct map file_by_name; /* libdw's pointer to a name, to a label's id + 1 */
-	VECTOR(struct fact) facts;
+	VECTOR(struct lcov_fact) facts;
 };
 
 /* NULL for a file that is left out. */
-static const struct label *file_of(struct collector *self, struct source_line line)
+static const struct label *file_of(struct lcov_collector *self, struct source_line line)
 {
-	if (!line.file || (source_is_systems(line.file) && !self->view->options->nest_libcall))
+	if (!line.file || (source_is_system(line.file) && !self->view->options->nest_libcall))
 		return NULL;
 	if (!map_get(&self->file_by_name, (uintptr_t)line.file)) {
 		AUTO_FREE char *path = source_line_path(line);
@@ -50,12 +50,12 @@ static const struct label *file_of(struct collector *self, struct source_line li
 
 static void add_line(void *context, struct range code, struct source_line line, bool is_statement)
 {
-	struct collector *self = context;
+	struct lcov_collector *self = context;
 	const struct function *function = functions_find(self->module, code.begin);
 	const struct label *file = file_of(self, line);
 	if (!function || !file || (code.begin >= code.end && !is_statement))
 		return;
-	struct fact fact = {
+	struct lcov_fact fact = {
 		file,       FACT_LINE,
 		line.line,  function->parent ? function->parent : function,
 		code.begin, coverage_at(&self->coverage, self->module, code.begin)->count};
@@ -68,13 +68,13 @@ static void add_line(void *context, struct range code, struct source_line line, 
 		fact.count = MAX(fact.count, covered->count);
 		if (insn.class == INSN_CONDITIONAL)
 			vector_push(&self->facts,
-				    (struct fact){file, FACT_BRANCH, line.line, fact.function, at,
-						  covered->count, covered->taken});
+				    (struct lcov_fact){file, FACT_BRANCH, line.line, fact.function,
+						       at, covered->count, covered->taken});
 	}
 	vector_push(&self->facts, fact);
 }
 
-static void add_module(struct collector *self, struct module *module)
+static void add_module(struct lcov_collector *self, struct module *module)
 {
 	self->module = module;
 	functions_load(module);
@@ -86,17 +86,17 @@ static void add_module(struct collector *self, struct module *module)
 		struct source_line line = debug_info_declaration(module, entry);
 		const struct label *file = file_of(self, line);
 		if (file)
-			vector_push(
-				&self->facts,
-				(struct fact){file, FACT_FUNCTION, line.line, function, entry,
-					      coverage_at(&self->coverage, module, entry)->count});
+			vector_push(&self->facts,
+				    (struct lcov_fact){
+					    file, FACT_FUNCTION, line.line, function, entry,
+					    coverage_at(&self->coverage, module, entry)->count});
 	}
 }
 
 static int compare_facts(const void *left, const void *right)
 {
-	const struct fact *a = left;
-	const struct fact *b = right;
+	const struct lcov_fact *a = left;
+	const struct lcov_fact *b = right;
 	if (a->file != b->file)
 		return strcmp(a->file->text, b->file->text);
 	if (a->kind != b->kind || a->line != b->line)
@@ -109,35 +109,35 @@ static int compare_facts(const void *left, const void *right)
 			       : sorted_compare(&a->address, &b->address);
 }
 
-struct tally {
+struct lcov_summary {
 	size_t found;
 	size_t hit;
 };
 
-static void count_in(struct tally *tally, uint64_t count)
+static void count_in(struct lcov_summary *summary, uint64_t count)
 {
-	tally->found++;
-	tally->hit += count > 0;
+	summary->found++;
+	summary->hit += count > 0;
 }
 
 /* Writes the facts of one kind about one line. */
-static void write_line(FILE *out, const struct fact *first, const struct fact *end,
-		       struct tally *tally)
+static void write_line(FILE *out, const struct lcov_fact *first, const struct lcov_fact *end,
+		       struct lcov_summary *summary)
 {
 	uint64_t sum = 0;
 	uint64_t busiest = 0;
-	for (const struct fact *fact = first; fact < end; fact++) {
+	for (const struct lcov_fact *fact = first; fact < end; fact++) {
 		if (fact->kind == FACT_FUNCTION) {
 			AUTO_FREE char *name = printable(fact->function->symbol);
 			fprintf(out, "FN:%d,%s\nFNDA:%" PRIu64 ",%s\n", fact->line, name,
 				fact->count, name);
-			count_in(tally, fact->count);
+			count_in(summary, fact->count);
 		}
 		for (int way = 0; fact->kind == FACT_BRANCH && way < 2; way++) {
 			uint64_t count = way ? fact->taken : fact->count - fact->taken;
 			fprintf(out, "BRDA:%d,0,%td,", fact->line, 2 * (fact - first) + way);
 			fprintf(out, fact->count ? "%" PRIu64 "\n" : "-\n", count);
-			count_in(tally, count);
+			count_in(summary, count);
 		}
 		busiest = MAX(busiest, fact->count);
 		if (fact + 1 == end || fact[1].function != fact->function) {
@@ -147,28 +147,29 @@ static void write_line(FILE *out, const struct fact *first, const struct fact *e
 	}
 	if (first->kind == FACT_LINE) {
 		fprintf(out, "DA:%d,%" PRIu64 "\n", first->line, sum);
-		count_in(tally, sum);
+		count_in(summary, sum);
 	}
 }
 
 /* Returns the first fact about the next file. */
-static const struct fact *write_file(FILE *out, const struct fact *fact, const struct fact *end)
+static const struct lcov_fact *write_file(FILE *out, const struct lcov_fact *fact,
+					  const struct lcov_fact *end)
 {
 	static const char *const totals[] = {
 		[FACT_FUNCTION] = "FN", [FACT_BRANCH] = "BR", [FACT_LINE] = "L"};
 	const struct label *file = fact->file;
 	fprintf(out, "TN:\nSF:%s\n", file->text);
 	for (enum fact_kind kind = FACT_FUNCTION; kind <= FACT_LINE; kind++) {
-		struct tally tally = {0};
+		struct lcov_summary summary = {0};
 		while (fact < end && fact->file == file && fact->kind == kind) {
-			const struct fact *first = fact;
+			const struct lcov_fact *first = fact;
 			while (fact < end && fact->file == file && fact->kind == kind &&
 			       fact->line == first->line)
 				fact++;
-			write_line(out, first, fact, &tally);
+			write_line(out, first, fact, &summary);
 		}
-		fprintf(out, "%sF:%zu\n%sH:%zu\n", totals[kind], tally.found, totals[kind],
-			tally.hit);
+		fprintf(out, "%sF:%zu\n%sH:%zu\n", totals[kind], summary.found, totals[kind],
+			summary.hit);
 	}
 	fputs("end_of_record\n", out);
 	return fact;
@@ -176,7 +177,7 @@ static const struct fact *write_file(FILE *out, const struct fact *fact, const s
 
 struct error *export_lcov(struct view *view)
 {
-	struct collector self = {view};
+	struct lcov_collector self = {view};
 	gather_coverage(view, &self.coverage);
 	module_list modules = gather_modules(view->symbols);
 	vector_each(module, &modules)
@@ -184,7 +185,8 @@ struct error *export_lcov(struct view *view)
 			add_module(&self, *module);
 	SORT_VECTOR(&self.facts, compare_facts);
 	size_t count = self.facts.count;
-	for (const struct fact *fact = self.facts.items; count && fact < self.facts.items + count;)
+	for (const struct lcov_fact *fact = self.facts.items;
+	     count && fact < self.facts.items + count;)
 		fact = write_file(view->out, fact, self.facts.items + count);
 	vector_deinit(&modules);
 	vector_deinit(&self.facts);

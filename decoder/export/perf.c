@@ -15,22 +15,22 @@
 /* Items in one AUXTRACE record, which is built in memory. */
 #define SLICE_ITEMS (UINT64_C(1) << 22)
 
-struct section {
+struct perf_section {
 	uint64_t offset;
 	uint64_t size;
 };
 
-struct file_head {
+struct perf_file_head {
 	char magic[8];
 	uint64_t header_size;
 	uint64_t attr_size;
-	struct section attrs;
-	struct section data;
-	struct section event_types;
+	struct perf_section attrs;
+	struct perf_section data;
+	struct perf_section event_types;
 	uint64_t features[4];
 	uint64_t id;
 	uint8_t attr[ATTR_BYTES];
-	struct section ids;
+	struct perf_section ids;
 };
 
 struct auxtrace_record {
@@ -45,7 +45,7 @@ struct auxtrace_record {
 };
 
 /* The next stretch of a thread's history, as a flow that ends by itself. */
-struct slice {
+struct flow_slice {
 	struct flow flow;
 	struct trace_flow *whole;
 	const struct view *view;
@@ -65,14 +65,15 @@ static void write_head(FILE *out, uint64_t data_size)
 				       .exclude_kernel = 1,
 				       .exclude_hv = 1,
 				       .sample_id_all = 1};
-	struct file_head head = {
+	struct perf_file_head head = {
 		.magic = {'P', 'E', 'R', 'F', 'I', 'L', 'E', '2'},
-		.header_size = offsetof(struct file_head, id),
-		.attr_size = ATTR_BYTES + sizeof(struct section),
-		.attrs = {offsetof(struct file_head, attr), ATTR_BYTES + sizeof(struct section)},
+		.header_size = offsetof(struct perf_file_head, id),
+		.attr_size = ATTR_BYTES + sizeof(struct perf_section),
+		.attrs = {offsetof(struct perf_file_head, attr),
+			  ATTR_BYTES + sizeof(struct perf_section)},
 		.data = {sizeof(head), data_size},
 		.id = EVENT_ID,
-		.ids = {offsetof(struct file_head, id), sizeof(head.id)}};
+		.ids = {offsetof(struct perf_file_head, id), sizeof(head.id)}};
 	memcpy(head.attr, &attr, MIN(sizeof(attr), ATTR_BYTES));
 	fwrite(&head, sizeof(head), 1, out);
 }
@@ -141,7 +142,7 @@ static void write_mappings(const struct view *view, FILE *out, const struct trac
 /* Memory as perf will see it. */
 static size_t read_code(void *context, address_t address, void *bytes, size_t size)
 {
-	const struct slice *slice = context;
+	const struct flow_slice *slice = context;
 	const struct trace_image *image = slice->image;
 	for (size_t i = image->mappings.count; i-- > 0;) {
 		const struct trace_mapping *mapping = &image->mappings.items[i];
@@ -159,7 +160,7 @@ static size_t read_code(void *context, address_t address, void *bytes, size_t si
 
 static bool slice_next(struct flow *flow, struct flow_item *item)
 {
-	struct slice *slice = CONTAINER_OF(flow, struct slice, flow);
+	struct flow_slice *slice = CONTAINER_OF(flow, struct flow_slice, flow);
 	if (slice->ended)
 		return false;
 	if (!slice->left--)
@@ -179,10 +180,10 @@ static void slice_destroy(struct flow *flow)
 static struct error *write_thread(const struct view *view, FILE *out,
 				  const struct trace_thread *thread)
 {
-	struct slice slice = {{slice_next, slice_destroy},
-			      symbols_open_flow(view->symbols, thread, 0),
-			      view,
-			      thread->image};
+	struct flow_slice slice = {{slice_next, slice_destroy},
+				   symbols_open_flow(view->symbols, thread, 0),
+				   view,
+				   thread->image};
 	CLEANUP(flow_close) struct flow *whole = &slice.whole->flow;
 	CLEANUP(buffer_deinit) struct buffer packets = {0};
 	bool earlier = thread->pieces.items[0].image != thread->image ||
@@ -239,6 +240,6 @@ struct error *export_perf(struct view *view)
 	off_t size = ftello(out);
 	if (fflush(out) != 0 || fseeko(out, 0, SEEK_SET) != 0)
 		return error_errno(errno, "cannot write perf.data");
-	write_head(out, size - sizeof(struct file_head));
+	write_head(out, size - sizeof(struct perf_file_head));
 	return NULL;
 }

@@ -9,7 +9,7 @@ struct core_walk {
 	const struct trace_image *image;
 	struct stack_walker walker;
 	bool interrupted; /* The last frame was a signal's trampoline, so the next made no call. */
-	real_frames frames;
+	core_frames frames;
 };
 
 static size_t read_core(void *symbols, address_t address, void *bytes, size_t size)
@@ -57,17 +57,17 @@ static bool prepare_frame(struct core_walk *self, address_t address)
 static bool take_frame(void *context, address_t pc)
 {
 	struct core_walk *self = context;
-	real_frames *frames = &self->frames;
+	core_frames *frames = &self->frames;
 	bool interrupted = self->interrupted;
 	if (!interrupted && !trace_image_mapping(self->image, self->image->epoch, pc - 1))
 		return false;
 	if (interrupted && frames->count && !frames->items[frames->count - 1].interrupted)
 		frames->count--;
-	vector_push(frames, (struct real_frame){pc, interrupted});
+	vector_push(frames, (struct core_frame){pc, interrupted});
 	return frames->count < MAX_FRAMES && prepare_frame(self, pc - !interrupted);
 }
 
-real_frames real_stack_unwind(struct symbols *symbols, const struct trace_thread *thread)
+core_frames core_stack_unwind(struct symbols *symbols, const struct trace_thread *thread)
 {
 	static const Dwfl_Callbacks files = {find_elf, stack_walk_no_debuginfo};
 	struct core_walk self = {symbols, thread->image, {dwfl_begin(&files), read_core, symbols}};

@@ -3,12 +3,12 @@
 
 #include "decoder/symbols/symbols.h"
 
-struct real_frame {
+struct core_frame {
 	address_t pc;     /* a return address, unless it is interrupted */
 	bool interrupted; /* by a signal, whose trampoline is left out */
 };
 
-typedef VECTOR(struct real_frame) real_frames;
+typedef VECTOR(struct core_frame) core_frames;
 
 /* The callers of a thread of a core, innermost first, as far as they can be found. */
-real_frames real_stack_unwind(struct symbols *symbols, const struct trace_thread *thread);
+core_frames core_stack_unwind(struct symbols *symbols, const struct trace_thread *thread);

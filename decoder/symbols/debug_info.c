@@ -9,26 +9,26 @@
 #define MAX_NESTING 256
 
 /* Code that belongs to an inlined copy; once flattened, from `range.begin` to the next one. */
-struct stretch {
+struct inline_range {
 	struct range range;
 	const struct inline_site *site;
 };
 
-typedef VECTOR(struct stretch) stretches;
+typedef VECTOR(struct inline_range) inline_ranges;
 
-struct declaration {
+struct function_declaration {
 	uint64_t address;
 	struct source_line line;
 };
 
-struct unit {
+struct debug_unit {
 	Dwarf_Die die;      /* has the lines */
 	Dwarf_Die contents; /* the same, unless the DWARF is split */
 	const char *directory;
 	bool scanned;
-	stretches inlines;
+	inline_ranges inlines;
 	VECTOR(struct inline_site *) sites;
-	VECTOR(struct declaration) declarations;
+	VECTOR(struct function_declaration) declarations;
 };
 
 struct unit_range {
@@ -39,7 +39,7 @@ struct unit_range {
 struct debug_info {
 	struct module *module;
 	uint64_t bias; /* from the file's addresses to the DWARF's */
-	VECTOR(struct unit) units;
+	VECTOR(struct debug_unit) units;
 	VECTOR(struct unit_range) ranges;
 };
 
@@ -62,7 +62,7 @@ static void index_units(struct debug_info *debug, Dwarf *dwarf)
 	for (struct module_unit next = {0}; module_next_unit(debug->module, dwarf, &next);) {
 		if (next.type != DW_UT_compile && next.type != DW_UT_skeleton)
 			continue;
-		struct unit unit = {next.top, next.body};
+		struct debug_unit unit = {next.top, next.body};
 		unit.directory = text_attribute(&unit.die, DW_AT_comp_dir);
 		struct range range;
 		Dwarf_Addr base;
@@ -91,7 +91,7 @@ static struct debug_info *load(struct module *module)
 }
 
 /* Returns the unit that holds one of the file's addresses, or NULL. */
-static struct unit *find_unit(struct module *module, uint64_t address)
+static struct debug_unit *find_unit(struct module *module, uint64_t address)
 {
 	const struct debug_info *debug = load(module);
 	address += debug->bias;
@@ -101,7 +101,7 @@ static struct unit *find_unit(struct module *module, uint64_t address)
 							      : NULL;
 }
 
-static struct source_line line_of(const struct unit *unit, Dwarf_Line *row)
+static struct source_line line_of(const struct debug_unit *unit, Dwarf_Line *row)
 {
 	struct source_line line = {.directory = unit->directory};
 	if (row && dwarf_lineno(row, &line.line) == 0 && line.line > 0)
@@ -111,14 +111,14 @@ static struct source_line line_of(const struct unit *unit, Dwarf_Line *row)
 
 struct source_line debug_info_line(struct module *module, uint64_t address)
 {
-	struct unit *unit = find_unit(module, address);
+	struct debug_unit *unit = find_unit(module, address);
 	return unit ? line_of(unit, dwarf_getsrc_die(&unit->die, address + module->debug->bias))
 		    : (struct source_line){0};
 }
 
 /* dwarf_decl_file refuses file 0, which DWARF 5 allows. */
-static struct source_line line_attributes(const struct unit *unit, Dwarf_Die *die, int file_name,
-					  int line_name)
+static struct source_line line_attributes(const struct debug_unit *unit, Dwarf_Die *die,
+					  int file_name, int line_name)
 {
 	struct source_line line = {.directory = unit->directory,
 				   .line = (int)number_attribute(die, line_name)};
@@ -132,14 +132,14 @@ static struct source_line line_attributes(const struct unit *unit, Dwarf_Die *di
 	return line;
 }
 
-bool source_is_systems(const char *file)
+bool source_is_system(const char *file)
 {
 	return file && (strstr(file, "/usr/include/") || strstr(file, "/include/c++/") ||
 			strstr(file, "/usr/lib/") || !strncmp(file, "/rustc/", 7) ||
 			!strncmp(file, "/usr/src/rustc-", 15));
 }
 
-static const struct inline_site *add_site(struct debug_info *debug, struct unit *unit,
+static const struct inline_site *add_site(struct debug_info *debug, struct debug_unit *unit,
 					  Dwarf_Die *die, const struct inline_site *parent)
 {
 	const char *name = text_attribute(die, DW_AT_linkage_name);
@@ -147,8 +147,8 @@ static const struct inline_site *add_site(struct debug_info *debug, struct unit 
 		name = text_attribute(die, DW_AT_name);
 	if (!name)
 		return parent;
-	bool system = source_is_systems(
-		line_attributes(unit, die, DW_AT_decl_file, DW_AT_decl_line).file);
+	bool system =
+		source_is_system(line_attributes(unit, die, DW_AT_decl_file, DW_AT_decl_line).file);
 	struct inline_site *site = xmalloc(sizeof(*site));
 	*site = (struct inline_site){
 		.parent = parent,
@@ -160,22 +160,22 @@ static const struct inline_site *add_site(struct debug_info *debug, struct unit 
 	Dwarf_Addr base;
 	for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &range.begin, &range.end)) > 0;)
 		if (range.begin < range.end)
-			vector_push(&unit->inlines, (struct stretch){range, site});
+			vector_push(&unit->inlines, (struct inline_range){range, site});
 	return site;
 }
 
-static void add_declaration(struct unit *unit, Dwarf_Die *die)
+static void add_declaration(struct debug_unit *unit, Dwarf_Die *die)
 {
 	struct range range;
 	Dwarf_Addr base;
 	for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &range.begin, &range.end)) > 0;)
 		vector_push(&unit->declarations,
-			    (struct declaration){
+			    (struct function_declaration){
 				    range.begin,
 				    line_attributes(unit, die, DW_AT_decl_file, DW_AT_decl_line)});
 }
 
-static void scan_children(struct debug_info *debug, struct unit *unit, Dwarf_Die *parent,
+static void scan_children(struct debug_info *debug, struct debug_unit *unit, Dwarf_Die *parent,
 			  const struct inline_site *site, unsigned nesting)
 {
 	Dwarf_Die die;
@@ -194,42 +194,42 @@ static void scan_children(struct debug_info *debug, struct unit *unit, Dwarf_Die
 	} while (dwarf_siblingof(&die, &die) == 0);
 }
 
-static int compare_stretches(const void *left, const void *right)
+static int compare_inline_ranges(const void *left, const void *right)
 {
-	const struct stretch *a = left;
-	const struct stretch *b = right;
+	const struct inline_range *a = left;
+	const struct inline_range *b = right;
 	int order = sorted_compare(left, right);
 	return order ? order : (int)a->site->depth - (int)b->site->depth;
 }
 
 /* Ends the open stretches that do not reach past `address`. */
-static void close_stretches(stretches *open, stretches *flat, uint64_t address)
+static void close_inline_ranges(inline_ranges *open, inline_ranges *flat, uint64_t address)
 {
 	while (open->count && open->items[open->count - 1].range.end <= address) {
 		uint64_t end = open->items[--open->count].range.end;
 		end = MAX(end, flat->items[flat->count - 1].range.begin);
-		vector_push(flat, (struct stretch){range_sized(end, 0),
-						   open->count ? open->items[open->count - 1].site
-							       : NULL});
+		vector_push(flat, (struct inline_range){
+					  range_sized(end, 0),
+					  open->count ? open->items[open->count - 1].site : NULL});
 	}
 }
 
-static void scan_unit(struct debug_info *debug, struct unit *unit)
+static void scan_unit(struct debug_info *debug, struct debug_unit *unit)
 {
 	if (unit->scanned)
 		return;
 	unit->scanned = true;
 	scan_children(debug, unit, &unit->contents, NULL, 0);
 	SORT_BY_ADDRESS(&unit->declarations);
-	SORT_VECTOR(&unit->inlines, compare_stretches);
-	stretches open = {0};
-	stretches flat = {0};
-	vector_each(stretch, &unit->inlines) {
-		close_stretches(&open, &flat, stretch->range.begin);
-		vector_push(&open, *stretch);
-		vector_push(&flat, *stretch);
+	SORT_VECTOR(&unit->inlines, compare_inline_ranges);
+	inline_ranges open = {0};
+	inline_ranges flat = {0};
+	vector_each(inlined, &unit->inlines) {
+		close_inline_ranges(&open, &flat, inlined->range.begin);
+		vector_push(&open, *inlined);
+		vector_push(&flat, *inlined);
 	}
-	close_stretches(&open, &flat, UINT64_MAX);
+	close_inline_ranges(&open, &flat, UINT64_MAX);
 	vector_deinit(&open);
 	vector_deinit(&unit->inlines);
 	unit->inlines = flat;
@@ -237,7 +237,7 @@ static void scan_unit(struct debug_info *debug, struct unit *unit)
 
 const struct inline_site *debug_info_inline(struct module *module, uint64_t address, uint64_t *end)
 {
-	struct unit *unit = find_unit(module, address);
+	struct debug_unit *unit = find_unit(module, address);
 	*end = UINT64_MAX;
 	if (!unit)
 		return NULL;
@@ -250,18 +250,19 @@ const struct inline_site *debug_info_inline(struct module *module, uint64_t addr
 
 struct source_line debug_info_declaration(struct module *module, uint64_t address)
 {
-	struct unit *unit = find_unit(module, address);
+	struct debug_unit *unit = find_unit(module, address);
 	if (!unit)
 		return (struct source_line){0};
 	scan_unit(module->debug, unit);
 	size_t after = COUNT_UP_TO(&unit->declarations, address + module->debug->bias);
-	const struct declaration *found = after ? &unit->declarations.items[after - 1] : NULL;
+	const struct function_declaration *found =
+		after ? &unit->declarations.items[after - 1] : NULL;
 	return found && found->address == address + module->debug->bias && found->line.file
 		       ? found->line
 		       : debug_info_line(module, address);
 }
 
-static void visit_unit(const struct debug_info *debug, struct unit *unit, line_visitor *visit,
+static void visit_unit(const struct debug_info *debug, struct debug_unit *unit, line_visitor *visit,
 		       void *context)
 {
 	Dwarf_Lines *rows;

@@ -37,4 +37,4 @@ char *source_line_path(struct source_line line);
 /* Appends "name.c:12", or nothing if it is unknown. */
 void source_line_append(struct buffer *text, struct source_line line);
 /* Whether a file is one of the system's headers, or of a language's own library. */
-bool source_is_systems(const char *file);
+bool source_is_system(const char *file);

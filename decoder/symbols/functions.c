@@ -10,14 +10,14 @@
 #define JUMP_BYTES 6
 
 /* Several may start at one address, and the lowest rank names the function there. */
-struct candidate {
+struct function_candidate {
 	struct range range; /* empty if the size is not known */
 	const char *symbol;
 	unsigned rank;
 	unsigned roles;
 };
 
-typedef VECTOR(struct candidate) candidates;
+typedef VECTOR(struct function_candidate) candidates;
 
 #define RANK_UNNAMED UINT32_MAX
 
@@ -53,8 +53,8 @@ static void add_symbols(struct module *module, candidates *found)
 		if (!symbol.is_function)
 			continue;
 		const char *name = without_version(module, symbol.text);
-		vector_push(found,
-			    (struct candidate){symbol.range, name, rank_symbol(name, &symbol)});
+		vector_push(found, (struct function_candidate){symbol.range, name,
+							       rank_symbol(name, &symbol)});
 	}
 }
 
@@ -121,16 +121,17 @@ static void add_plt(struct module *module, const GElf_Shdr *header, candidates *
 			import = find_import(module, header->sh_addr + (jump - code.data) +
 							     JUMP_BYTES + displacement);
 		}
-		vector_push(found,
-			    (struct candidate){range_sized(header->sh_addr + at, size),
-					       import ? import->symbol : NULL, 0, FUNCTION_STUB});
+		vector_push(found, (struct function_candidate){
+					   range_sized(header->sh_addr + at, size),
+					   import ? import->symbol : NULL, 0, FUNCTION_STUB});
 	}
 }
 
 static void add_recognised(void *context, uint64_t address, const char *name)
 {
 	candidates *found = context;
-	vector_push(found, (struct candidate){range_sized(address, 0), name, RANK_UNNAMED - 1});
+	vector_push(found,
+		    (struct function_candidate){range_sized(address, 0), name, RANK_UNNAMED - 1});
 }
 
 static void add_unnamed(struct module *module, candidates *found)
@@ -138,7 +139,7 @@ static void add_unnamed(struct module *module, candidates *found)
 	for (size_t i = 0, count = unwind_table_count(module); i < count; i++) {
 		struct range range = unwind_table_range(module, i);
 		if (range.begin < range.end)
-			vector_push(found, (struct candidate){range, NULL, RANK_UNNAMED});
+			vector_push(found, (struct function_candidate){range, NULL, RANK_UNNAMED});
 	}
 	if (!module->system)
 		startup_find(module, add_recognised, found);
@@ -146,8 +147,8 @@ static void add_unnamed(struct module *module, candidates *found)
 
 static int compare_candidates(const void *left, const void *right)
 {
-	const struct candidate *a = left;
-	const struct candidate *b = right;
+	const struct function_candidate *a = left;
+	const struct function_candidate *b = right;
 	if (a->range.begin != b->range.begin)
 		return sorted_compare(left, right);
 	if (a->rank != b->rank)

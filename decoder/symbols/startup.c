@@ -9,26 +9,26 @@
 #define LOAD_BYTES 7
 #define TEST_FLAG "\x80\x3d" /* cmp byte [rip+N], N */
 
-struct finder {
+struct startup_finder {
 	const struct module *module;
 	void (*take)(void *context, uint64_t address, const char *name);
 	void *context;
 };
 
-static bool starts_with(const struct finder *self, uint64_t address, const char *bytes)
+static bool starts_with(const struct startup_finder *self, uint64_t address, const char *bytes)
 {
 	struct bytes code = module_bytes(self->module, address);
 	return code.size >= strlen(bytes) && !memcmp(code.data, bytes, strlen(bytes));
 }
 
-static bool decode(const struct finder *self, uint64_t address, struct insn *insn)
+static bool decode(const struct startup_finder *self, uint64_t address, struct insn *insn)
 {
 	struct bytes code = module_bytes(self->module, address);
 	return code.size && insn_decode(insn, address, code.data, code.size);
 }
 
 /* _start passes it as the first argument of its only call, and then halts. */
-static void find_main(const struct finder *self, uint64_t at)
+static void find_main(const struct startup_finder *self, uint64_t at)
 {
 	uint64_t argument = 0;
 	struct insn insn;
@@ -49,7 +49,7 @@ static void find_main(const struct finder *self, uint64_t at)
 }
 
 /* The first entry of .init_array or .fini_array, and the code that it leads to. */
-static void find_first_entry(const struct finder *self, uint64_t array)
+static void find_first_entry(const struct startup_finder *self, uint64_t array)
 {
 	struct bytes bytes = module_bytes(self->module, array);
 	uint64_t entry = 0;
@@ -79,7 +79,7 @@ static void find_first_entry(const struct finder *self, uint64_t array)
 void startup_find(const struct module *module,
 		  void (*take)(void *context, uint64_t address, const char *name), void *context)
 {
-	const struct finder self = {module, take, context};
+	const struct startup_finder self = {module, take, context};
 	GElf_Ehdr header;
 	if (gelf_getehdr(module->elf, &header) && header.e_entry) {
 		take(context, header.e_entry, "_start");

@@ -11,23 +11,23 @@
 #define ENTRY_BYTES 8
 
 /* A reader that knows its address. */
-struct cursor {
+struct eh_reader {
 	struct reader reader;
 	uint64_t start;
 };
 
-struct description {
+struct frame_description {
 	struct range range;
 	uint64_t language_data;
 };
 
-static struct cursor cursor_at(const struct module *module, uint64_t address)
+static struct eh_reader cursor_at(const struct module *module, uint64_t address)
 {
 	struct bytes bytes = module_bytes(module, address);
-	return (struct cursor){reader_over(bytes.data, bytes.size), address};
+	return (struct eh_reader){reader_over(bytes.data, bytes.size), address};
 }
 
-static uint64_t read_encoded(struct cursor *cursor, unsigned encoding)
+static uint64_t read_encoded(struct eh_reader *cursor, unsigned encoding)
 {
 	uint64_t here = cursor->start + cursor->reader.offset;
 	uint64_t value = 0;
@@ -53,7 +53,7 @@ static uint64_t read_encoded(struct cursor *cursor, unsigned encoding)
 }
 
 /* Finds how a CIE's descriptions encode their addresses and their language data. */
-static void read_encodings(struct cursor cie, unsigned *addresses, unsigned *data)
+static void read_encodings(struct eh_reader cie, unsigned *addresses, unsigned *data)
 {
 	reader_bytes(&cie.reader, 9); /* length, id and version */
 	struct reader letters = cie.reader;
@@ -81,27 +81,27 @@ static uint64_t header_address(const struct module *module)
 	return 0;
 }
 
-static struct description description_at(const struct module *module, uint64_t address)
+static struct frame_description description_at(const struct module *module, uint64_t address)
 {
-	struct cursor fde = cursor_at(module, address);
+	struct eh_reader fde = cursor_at(module, address);
 	reader_bytes(&fde.reader, 4);
 	unsigned addresses = DW_EH_PE_absptr;
 	unsigned data = DW_EH_PE_omit;
 	read_encodings(cursor_at(module, fde.start + 4 - reader_number(&fde.reader, 4)), &addresses,
 		       &data);
 	uint64_t begin = read_encoded(&fde, addresses);
-	struct description found = {range_sized(begin, read_encoded(&fde, addresses & 0xf))};
+	struct frame_description found = {range_sized(begin, read_encoded(&fde, addresses & 0xf))};
 	if (data != DW_EH_PE_omit && varint_read(&fde.reader))
 		found.language_data = read_encoded(&fde, data);
-	return fde.reader.failure ? (struct description){0} : found;
+	return fde.reader.failure ? (struct frame_description){0} : found;
 }
 
-static struct description read_description(const struct module *module, size_t index)
+static struct frame_description read_description(const struct module *module, size_t index)
 {
 	if (module->frame_index.count)
 		return description_at(module, module->frame_index.items[index].description);
 	uint64_t header = header_address(module);
-	struct cursor entry = cursor_at(module, header + HEADER_BYTES + index * ENTRY_BYTES + 4);
+	struct eh_reader entry = cursor_at(module, header + HEADER_BYTES + index * ENTRY_BYTES + 4);
 	return description_at(module, header + read_encoded(&entry, DW_EH_PE_sdata4));
 }
 
@@ -117,7 +117,7 @@ void unwind_table_index(struct module *module)
 {
 	struct range section = header_address(module) ? (struct range){0} : frame_section(module);
 	for (uint64_t at = section.begin; range_contains(section, at);) {
-		struct cursor entry = cursor_at(module, at);
+		struct eh_reader entry = cursor_at(module, at);
 		uint64_t length = reader_number(&entry.reader, 4);
 		if (!length)
 			break;
@@ -137,7 +137,7 @@ size_t unwind_table_count(const struct module *module)
 	if (module->frame_index.count)
 		return module->frame_index.count;
 	uint64_t address = header_address(module);
-	struct cursor header = cursor_at(module, address);
+	struct eh_reader header = cursor_at(module, address);
 	/* Version 1, and the encodings that every linker uses. */
 	if (!address || reader_number(&header.reader, 4) != 0x3b031b01)
 		return 0;
@@ -151,11 +151,11 @@ struct range unwind_table_range(const struct module *module, size_t index)
 	return read_description(module, index).range;
 }
 
-static struct description find_description(const struct module *module, uint64_t address)
+static struct frame_description find_description(const struct module *module, uint64_t address)
 {
 	for (size_t low = 0, high = unwind_table_count(module); low < high;) {
 		size_t middle = low + (high - low) / 2;
-		struct description found = read_description(module, middle);
+		struct frame_description found = read_description(module, middle);
 		if (range_contains(found.range, address))
 			return found;
 		if (address < found.range.begin)
@@ -163,7 +163,7 @@ static struct description find_description(const struct module *module, uint64_t
 		else
 			low = middle + 1;
 	}
-	return (struct description){0};
+	return (struct frame_description){0};
 }
 
 bool unwind_table_has_landing_pads(const struct module *module, uint64_t address)
@@ -173,10 +173,10 @@ bool unwind_table_has_landing_pads(const struct module *module, uint64_t address
 
 uint64_t unwind_table_landing_pad(const struct module *module, uint64_t call)
 {
-	struct description found = find_description(module, call);
+	struct frame_description found = find_description(module, call);
 	if (!found.language_data)
 		return 0;
-	struct cursor data = cursor_at(module, found.language_data);
+	struct eh_reader data = cursor_at(module, found.language_data);
 	unsigned encoding = reader_number(&data.reader, 1);
 	uint64_t pads =
 		encoding == DW_EH_PE_omit ? found.range.begin : read_encoded(&data, encoding);

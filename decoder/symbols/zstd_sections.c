@@ -12,13 +12,13 @@
 #define MAX_EXPANDED (UINT64_C(8) << 30)
 #define MAX_RATIO 256 /* of all that is expanded, to the file */
 
-struct copy {
+struct expanded_file {
 	int fd;
 	uint64_t size;
 	uint64_t limit;
 };
 
-static bool append(struct copy *copy, const void *bytes, size_t size)
+static bool append(struct expanded_file *copy, const void *bytes, size_t size)
 {
 	for (size_t done = 0; done < size;) {
 		ssize_t count = copy->size + size - done > copy->limit
@@ -33,7 +33,7 @@ static bool append(struct copy *copy, const void *bytes, size_t size)
 	return true;
 }
 
-static bool append_expanded(struct copy *copy, struct bytes packed, uint64_t size)
+static bool append_expanded(struct expanded_file *copy, struct bytes packed, uint64_t size)
 {
 	AUTO_FREE void *bytes = size <= copy->limit ? malloc(size + 1) : NULL;
 	return bytes && ZSTD_decompress(bytes, size, packed.data, packed.size) == size &&
@@ -49,7 +49,7 @@ static bool is_zstd(Elf_Scn *section, struct bytes file, GElf_Shdr *header, GElf
 }
 
 /* Each section goes at the end of the copy, and its header is made to point there. */
-static bool expand(Elf *elf, struct bytes file, uint64_t headers, struct copy *copy)
+static bool expand(Elf *elf, struct bytes file, uint64_t headers, struct expanded_file *copy)
 {
 	GElf_Shdr header;
 	GElf_Chdr packing;
@@ -83,7 +83,7 @@ int zstd_sections_expand(const char *path)
 	error_free(open_regular_file(path, &fd));
 	Elf *elf = fd < 0 ? NULL : elf_begin(fd, ELF_C_READ_MMAP, NULL);
 	struct bytes file = {0};
-	struct copy copy = {.fd = -1};
+	struct expanded_file copy = {.fd = -1};
 	GElf_Ehdr header;
 	if (elf && gelf_getehdr(elf, &header) && header.e_ident[EI_CLASS] == ELFCLASS64 &&
 	    header.e_ident[EI_DATA] == ELFDATA2LSB) {

@@ -87,7 +87,7 @@ static void write_line(struct buffer *text, const struct last_call *line)
 	buffer_append_byte(text, '\n');
 }
 
-static bool is_programs(const struct call *call)
+static bool is_program_code(const struct call *call)
 {
 	const struct function *function = call->function;
 	return function->module->index && !function->module->system &&
@@ -98,7 +98,7 @@ static bool is_programs(const struct call *call)
 static size_t program_depth(const struct last_calls *calls)
 {
 	size_t depth = calls->stack.count;
-	while (depth && !is_programs(&calls->stack.items[depth - 1]))
+	while (depth && !is_program_code(&calls->stack.items[depth - 1]))
 		depth--;
 	return depth;
 }

@@ -9,7 +9,7 @@
 
 #define NOTE_COLUMN 40
 
-struct settings {
+struct annotate_settings {
 	struct view_options view;
 	bool intel;
 };
@@ -189,7 +189,7 @@ static void find_functions(const struct view *view, function_list *found)
 
 static struct error *show(struct view *view, const void *context)
 {
-	const struct settings *settings = context;
+	const struct annotate_settings *settings = context;
 	function_list found = {0};
 	find_functions(view, &found);
 	if (!found.count)
@@ -224,7 +224,7 @@ static struct error *show(struct view *view, const void *context)
 VIEW_DEFINE_RUN(run, VIEW_HISTORY | VIEW_BLOCKS | VIEW_NEEDS_OPERAND, show)
 
 static const struct option_spec specs[] = {
-	{"intel", 0, NULL, option_set, offsetof(struct settings, intel),
+	{"intel", 0, NULL, option_set, offsetof(struct annotate_settings, intel),
 	 "Intel syntax, and not AT&T"},
 	VIEW_JSON_OPTION,
 	{0},
@@ -236,6 +236,6 @@ const struct command annotate_command = {
 	.summary = "each instruction of a function, with its count and source line",
 	.details = "Of the filters, -F, -N and -r choose what is counted.",
 	.groups = VIEW_GROUPS(specs),
-	.settings_size = sizeof(struct settings),
+	.settings_size = sizeof(struct annotate_settings),
 	.run = run,
 };

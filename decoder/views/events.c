@@ -16,47 +16,47 @@ struct events_settings {
 	const char *keys;
 	const char *sums;
 	bool follow;
-	struct progress *progress;
+	struct follow_progress *progress;
 };
 
 /* What lasts from one reading of a growing file to the next. */
-struct progress {
+struct follow_progress {
 	struct histogram *histogram;
 	VECTOR(size_t) pieces; /* how many of each thread's have been shown */
 	bool started;
 	bool stopped;
 };
 
-struct lister {
+struct event_lister {
 	const struct view *view;
 	const struct events_settings *settings;
-	struct map notes; /* from the history: a hit's key, to its struct note */
+	struct map notes; /* from the history: a hit's key, to its struct hit_note */
 	struct buffer text;
 	struct json json;
 };
 
 /* Lines that go under a hit. */
-struct note {
+struct hit_note {
 	struct buffer stack;
 	struct buffer history;
 };
 
-static void note_deinit(struct note *note)
+static void note_deinit(struct hit_note *note)
 {
 	buffer_deinit(&note->stack);
 	buffer_deinit(&note->history);
 }
 
-static bool is_chosen(const struct lister *self, const struct hit *hit)
+static bool is_chosen(const struct event_lister *self, const struct hit *hit)
 {
 	return !self->view->named.count ||
 	       pattern_list_matches(&self->view->named, hit->site->about.name);
 }
 
-static struct note make_note(struct symbols *symbols, const struct hit *hit,
-			     const struct hit_context *around)
+static struct hit_note make_note(struct symbols *symbols, const struct hit *hit,
+				 const struct hit_context *around)
 {
-	struct note note = {0};
+	struct hit_note note = {0};
 	struct hit_value values[SITE_MAX_FIELDS];
 	hit_values(hit->site, hit->raw, values);
 	for (size_t i = 0; i < hit->site->fields.count; i++) {
@@ -76,14 +76,14 @@ static uint64_t key_of(const struct hit *hit)
 static void take_from_history(void *context, const struct hit *hit,
 			      const struct hit_context *around)
 {
-	struct lister *self = context;
+	struct event_lister *self = context;
 	struct histogram *histogram = self->settings->progress->histogram;
 	if (!is_chosen(self, hit))
 		return;
 	if (histogram) {
 		histogram_add(histogram, self->view->symbols, hit, around);
 	} else if (!map_get(&self->notes, key_of(hit))) {
-		struct note note = make_note(self->view->symbols, hit, around);
+		struct hit_note note = make_note(self->view->symbols, hit, around);
 		map_put(&self->notes, key_of(hit), (uintptr_t)xmemdup(&note, sizeof(note)));
 	}
 }
@@ -109,8 +109,8 @@ static void value_to_json(struct json *json, struct symbols *symbols, const stru
 			  value->known && format == FORMAT_STRING && !is_text ? NULL : shown);
 }
 
-static void hit_to_json(struct lister *self, const struct hit *hit, uint64_t nanoseconds,
-			struct note *note)
+static void hit_to_json(struct event_lister *self, const struct hit *hit, uint64_t nanoseconds,
+			struct hit_note *note)
 {
 	struct json *json = &self->json;
 	struct hit_value values[SITE_MAX_FIELDS];
@@ -130,7 +130,7 @@ static void hit_to_json(struct lister *self, const struct hit *hit, uint64_t nan
 	json_close(json, '}');
 }
 
-static void list_hit(struct lister *self, const struct hit *hit, struct note *note)
+static void list_hit(struct event_lister *self, const struct hit *hit, struct hit_note *note)
 {
 	uint64_t ns = view_elapsed(self->view, hit->raw->time);
 	struct buffer *text = self->settings->view.json ? &self->json.text : &self->text;
@@ -148,7 +148,7 @@ static void list_hit(struct lister *self, const struct hit *hit, struct note *no
 		view_flush(self->view, text);
 }
 
-static void read_in_order(struct lister *self, bool walked)
+static void read_in_order(struct event_lister *self, bool walked)
 {
 	const struct view *view = self->view;
 	struct histogram *histogram = self->settings->progress->histogram;
@@ -159,7 +159,7 @@ static void read_in_order(struct lister *self, bool walked)
 	for (const struct hit *hit; (hit = hit_reader_peek(reader)); hit_reader_skip(reader)) {
 		if (++count % VIEW_BATCH == 0 && !view_goes_on(view))
 			return;
-		struct note *noted =
+		struct hit_note *noted =
 			walked ? (void *)(uintptr_t)map_get(&self->notes, key_of(hit)) : NULL;
 		if (walked ? !noted : !is_chosen(self, hit) || !hit_is_in_range(view, hit))
 			continue;
@@ -168,7 +168,8 @@ static void read_in_order(struct lister *self, bool walked)
 			continue;
 		}
 		CLEANUP(note_deinit)
-		struct note own = noted ? (struct note){0} : make_note(view->symbols, hit, NULL);
+		struct hit_note own =
+			noted ? (struct hit_note){0} : make_note(view->symbols, hit, NULL);
 		list_hit(self, hit, noted ? noted : &own);
 	}
 }
@@ -184,10 +185,10 @@ static bool has_kernel_lists(const struct trace *trace)
 	return false;
 }
 
-static void lister_deinit(struct lister *self)
+static void lister_deinit(struct event_lister *self)
 {
 	for (size_t i = 0; i < self->notes.capacity; i++) {
-		AUTO_FREE struct note *note = (void *)(uintptr_t)self->notes.slots[i].value;
+		AUTO_FREE struct hit_note *note = (void *)(uintptr_t)self->notes.slots[i].value;
 		if (note)
 			note_deinit(note);
 	}
@@ -215,9 +216,9 @@ static struct error *check_events(const struct view *view, const struct events_s
 static struct error *show_events(struct view *view, const void *context)
 {
 	const struct events_settings *settings = context;
-	struct progress *progress = settings->progress;
+	struct follow_progress *progress = settings->progress;
 	struct histogram *histogram = progress->histogram;
-	CLEANUP(lister_deinit) struct lister self = {view, settings};
+	CLEANUP(lister_deinit) struct event_lister self = {view, settings};
 	TRY(check_events(view, settings));
 	bool walks =
 		view->rules.only.count || view->rules.never.count ||
@@ -244,7 +245,7 @@ static struct error *show_events(struct view *view, const void *context)
 }
 
 /* Takes what has been shown out of the trace. Returns whether anything is left. */
-static bool keep_news(struct trace *trace, struct progress *progress)
+static bool keep_unseen_hits(struct trace *trace, struct follow_progress *progress)
 {
 	bool any = false;
 	for (size_t i = 0; i < trace->threads.count; i++) {
@@ -283,7 +284,7 @@ static struct error *follow(struct invocation *invocation, const struct events_s
 		file.symbols = symbols_create(file.trace, settings->view.sysroot);
 		struct invocation once = *invocation;
 		once.context = &file;
-		if (keep_news(file.trace, settings->progress) ||
+		if (keep_unseen_hits(file.trace, settings->progress) ||
 		    (file.trace->complete && !settings->progress->started))
 			TRY(view_run(&once,
 				     VIEW_HISTORY | VIEW_OPERAND | VIEW_SOME_CALLS | VIEW_NO_PAGER,
@@ -297,7 +298,7 @@ static struct error *follow(struct invocation *invocation, const struct events_s
 static struct error *run_events(struct invocation *invocation)
 {
 	struct events_settings *settings = invocation->settings;
-	struct progress progress = {0};
+	struct follow_progress progress = {0};
 	settings->progress = &progress;
 	if (settings->sums && !settings->keys)
 		return usage_error("--sum goes with --hist");

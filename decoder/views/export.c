@@ -5,13 +5,13 @@
 #include "decoder/views/commands.h"
 #include "decoder/views/output/result_file.h"
 
-struct settings {
+struct export_settings {
 	struct view_options view;
 	const char *format;
 	const char *output;
 };
 
-static const struct format {
+static const struct export_format {
 	const char *name;
 	const char *suffix; /* of a file that implies it */
 	export_fn *write;
@@ -29,10 +29,10 @@ static const struct format {
 
 #define FORMAT_NAMES "chrome, folded, flamegraph, dot, lcov, callgrind or perf"
 
-static const struct format *find_format(const struct settings *settings)
+static const struct export_format *find_format(const struct export_settings *settings)
 {
 	const char *suffix = settings->output ? strrchr(settings->output, '.') : NULL;
-	for (const struct format *format = formats; format < formats + ARRAY_SIZE(formats);
+	for (const struct export_format *format = formats; format < formats + ARRAY_SIZE(formats);
 	     format++)
 		if (settings->format ? !strcmp(format->name, settings->format)
 				     : suffix && !strcmp(format->suffix, suffix))
@@ -40,7 +40,8 @@ static const struct format *find_format(const struct settings *settings)
 	return NULL;
 }
 
-static struct error *write_file(struct view *view, const struct format *format, const char *path)
+static struct error *write_file(struct view *view, const struct export_format *format,
+				const char *path)
 {
 	struct stat status;
 	struct stat input;
@@ -58,8 +59,8 @@ static struct error *write_file(struct view *view, const struct format *format, 
 
 static struct error *show(struct view *view, const void *context)
 {
-	const struct settings *settings = context;
-	const struct format *format = find_format(settings);
+	const struct export_settings *settings = context;
+	const struct export_format *format = find_format(settings);
 	if (!format)
 		return usage_error("--format takes " FORMAT_NAMES);
 	if (format->needs_blocks)
@@ -73,14 +74,15 @@ static struct error *show(struct view *view, const void *context)
 
 static struct error *run(struct invocation *invocation)
 {
-	const struct format *format = find_format(invocation->settings);
+	const struct export_format *format = find_format(invocation->settings);
 	unsigned needs = format && format->binary ? VIEW_SOME_CALLS : 0; /* PT is not filtered */
 	return view_run(invocation, VIEW_HISTORY | VIEW_NO_PAGER | needs, show);
 }
 
 static const struct option_spec specs[] = {
-	{"format", 0, "FORMAT", option_text, offsetof(struct settings, format), FORMAT_NAMES},
-	{"output", 'o', "OUT", option_text, offsetof(struct settings, output),
+	{"format", 0, "FORMAT", option_text, offsetof(struct export_settings, format),
+	 FORMAT_NAMES},
+	{"output", 'o', "OUT", option_text, offsetof(struct export_settings, output),
 	 "write to OUT, and not to stdout"},
 	{0},
 };
@@ -97,6 +99,6 @@ const struct command export_command = {
 		   "  callgrind   instructions, for callgrind_annotate and KCachegrind\n"
 		   "  perf        perf.data with Intel PT, for perf script and perf report",
 	.groups = VIEW_GROUPS(specs),
-	.settings_size = sizeof(struct settings),
+	.settings_size = sizeof(struct export_settings),
 	.run = run,
 };

@@ -6,7 +6,7 @@
 #include "decoder/views/output/columns.h"
 #include "decoder/views/output/json.h"
 
-struct settings {
+struct graph_settings {
 	struct view_options view;
 	const char *fields;
 	const char *sort;
@@ -34,7 +34,7 @@ static const struct column columns[] = {
 
 typedef VECTOR(uint32_t) node_list;
 
-struct drawing {
+struct graph_drawing {
 	const struct view *view;
 	uint32_t chosen;
 	unsigned order; /* a column, or COLUMNS for the order of first calls */
@@ -44,17 +44,17 @@ struct drawing {
 	struct json json;       /* its text serves the other form too */
 };
 
-static const struct call_node *node_at(const struct drawing *drawing, uint32_t node)
+static const struct call_node *node_at(const struct graph_drawing *drawing, uint32_t node)
 {
 	return &drawing->tree->nodes.items[node];
 }
 
-static const char *name_of(const struct drawing *drawing, uint32_t node)
+static const char *name_of(const struct graph_drawing *drawing, uint32_t node)
 {
 	return node ? node_at(drawing, node)->call.label->text : drawing->root_name;
 }
 
-static uint64_t value_of(const struct drawing *drawing, uint32_t node, unsigned column)
+static uint64_t value_of(const struct graph_drawing *drawing, uint32_t node, unsigned column)
 {
 	const struct view *view = drawing->view;
 	const struct call_node *at = node_at(drawing, node);
@@ -70,7 +70,7 @@ static uint64_t value_of(const struct drawing *drawing, uint32_t node, unsigned 
 
 static int compare_nodes(const void *left, const void *right, void *context)
 {
-	const struct drawing *drawing = context;
+	const struct graph_drawing *drawing = context;
 	uint32_t a = *(const uint32_t *)left;
 	uint32_t b = *(const uint32_t *)right;
 	uint64_t first = value_of(drawing, a, drawing->order);
@@ -78,13 +78,13 @@ static int compare_nodes(const void *left, const void *right, void *context)
 	return first != second ? (first < second) - (first > second) : (a > b) - (a < b);
 }
 
-static void sort_nodes(struct drawing *drawing, node_list *nodes)
+static void sort_nodes(struct graph_drawing *drawing, node_list *nodes)
 {
 	if (drawing->order != COLUMNS && nodes->count)
 		qsort_r(nodes->items, nodes->count, sizeof(*nodes->items), compare_nodes, drawing);
 }
 
-static node_list children_of(struct drawing *drawing, uint32_t node)
+static node_list children_of(struct graph_drawing *drawing, uint32_t node)
 {
 	node_list children = {0};
 	for (uint32_t child = node_at(drawing, node)->first_child; child;
@@ -95,7 +95,7 @@ static node_list children_of(struct drawing *drawing, uint32_t node)
 }
 
 /* `node` is NULL for a line between two calls. */
-static void start_line(struct drawing *drawing, const uint32_t *node)
+static void start_line(struct graph_drawing *drawing, const uint32_t *node)
 {
 	struct buffer *text = &drawing->json.text;
 	CLEANUP(buffer_deinit) struct buffer cell = {0};
@@ -117,7 +117,8 @@ static void start_line(struct drawing *drawing, const uint32_t *node)
 }
 
 /* An only child goes straight below its parent; several hang from a line. */
-static void draw_node(struct drawing *drawing, uint32_t node, const char *hook, const char *below)
+static void draw_node(struct graph_drawing *drawing, uint32_t node, const char *hook,
+		      const char *below)
 {
 	struct buffer *text = &drawing->json.text;
 	start_line(drawing, &node);
@@ -150,7 +151,7 @@ static void draw_node(struct drawing *drawing, uint32_t node, const char *hook, 
 	drawing->branches.size = depth;
 }
 
-static void put_node(struct drawing *drawing, const char *key, uint32_t node)
+static void put_node(struct graph_drawing *drawing, const char *key, uint32_t node)
 {
 	struct json *json = &drawing->json;
 	json_open(json, key, '{');
@@ -169,7 +170,7 @@ static void put_node(struct drawing *drawing, const char *key, uint32_t node)
 }
 
 /* Returns the node's depth. */
-static unsigned write_path(struct drawing *drawing, uint32_t node, bool as_json)
+static unsigned write_path(struct graph_drawing *drawing, uint32_t node, bool as_json)
 {
 	uint32_t parent = node_at(drawing, node)->parent;
 	unsigned depth = parent ? write_path(drawing, parent, as_json) + 1 : 0;
@@ -180,7 +181,7 @@ static unsigned write_path(struct drawing *drawing, uint32_t node, bool as_json)
 	return depth;
 }
 
-static void draw_callers(struct drawing *drawing, const node_list *found)
+static void draw_callers(struct graph_drawing *drawing, const node_list *found)
 {
 	struct buffer *text = &drawing->json.text;
 	buffer_append_text(text, "=============== BACKTRACE ===============\n");
@@ -195,7 +196,7 @@ static void draw_callers(struct drawing *drawing, const node_list *found)
 	}
 }
 
-static void put_callers(struct drawing *drawing, const node_list *found)
+static void put_callers(struct graph_drawing *drawing, const node_list *found)
 {
 	struct json *json = &drawing->json;
 	json_open(json, "callers", '[');
@@ -224,7 +225,7 @@ static void find_calls(const struct call_tree *tree, uint32_t node, const patter
 	}
 }
 
-static void draw_heading(struct drawing *drawing)
+static void draw_heading(struct graph_drawing *drawing)
 {
 	struct buffer *text = &drawing->json.text;
 	buffer_append_text(text, "========== FUNCTION CALL GRAPH ==========\n");
@@ -237,7 +238,7 @@ static void draw_heading(struct drawing *drawing)
 	text->data[start] = '#';
 }
 
-static void draw(struct drawing *drawing, node_list *found, bool as_json)
+static void draw(struct graph_drawing *drawing, node_list *found, bool as_json)
 {
 	CLEANUP(call_tree_deinit) struct call_tree merged;
 	call_tree_init(&merged);
@@ -274,9 +275,9 @@ static void draw(struct drawing *drawing, node_list *found, bool as_json)
 
 static struct error *show(struct view *view, const void *context)
 {
-	const struct settings *settings = context;
+	const struct graph_settings *settings = context;
 	AUTO_FREE char *name = view->operand ? printable(view->operand) : view_program_name(view);
-	struct drawing drawing = {view, COLUMN_BIT(TOTAL), COLUMNS, .root_name = name};
+	struct graph_drawing drawing = {view, COLUMN_BIT(TOTAL), COLUMNS, .root_name = name};
 	TRY(columns_choose(columns, settings->fields, &drawing.chosen));
 	if (settings->sort)
 		TRY(columns_find(columns, settings->sort, &drawing.order));
@@ -299,10 +300,10 @@ static struct error *show(struct view *view, const void *context)
 VIEW_DEFINE_RUN(run, VIEW_HISTORY | VIEW_OPERAND, show)
 
 static const struct option_spec specs[] = {
-	{"output-fields", 'f', "COLUMN,...", option_text, offsetof(struct settings, fields),
+	{"output-fields", 'f', "COLUMN,...", option_text, offsetof(struct graph_settings, fields),
 	 "the columns, or with + more of them, or none: total, self, insns, addr, module and "
 	 "calls"},
-	{"sort", 's', "COLUMN", option_text, offsetof(struct settings, sort),
+	{"sort", 's', "COLUMN", option_text, offsetof(struct graph_settings, sort),
 	 "sort callees by this, and not by their first call"},
 	VIEW_JSON_OPTION,
 	{0},
@@ -313,6 +314,6 @@ const struct command graph_command = {
 	.usage = "[OPTION...] [FILE] [FUNC]",
 	.summary = "calls merged by path; with FUNC, its callers and callees",
 	.groups = VIEW_GROUPS(specs),
-	.settings_size = sizeof(struct settings),
+	.settings_size = sizeof(struct graph_settings),
 	.run = run,
 };

@@ -11,20 +11,20 @@
 #define BAR_WIDTH 30
 #define LOG2_SUFFIX ".log2"
 
-enum key_kind {
+enum histogram_key_kind {
 	KEY_FIELD,
 	KEY_THREAD,
 	KEY_PLACE,
 	KEY_STACK,
 };
 
-struct key {
+struct histogram_key {
 	char *name;
-	enum key_kind kind; /* unless the hit has a field of that name */
+	enum histogram_key_kind kind; /* unless the hit has a field of that name */
 	bool log2;
 };
 
-struct row {
+struct histogram_row {
 	char *cells[MAX_COLUMNS];
 	int64_t bucket; /* of the first key that has them, for the order */
 	uint64_t count;
@@ -32,24 +32,24 @@ struct row {
 };
 
 struct histogram {
-	VECTOR(struct key) keys;
+	VECTOR(struct histogram_key) keys;
 	VECTOR(char *) sums;
 	bool sums_are_given;
-	VECTOR(struct row) rows;
+	VECTOR(struct histogram_row) rows;
 	struct map by_hash; /* to the index + 1 */
 	struct map stacks;  /* a hash, to the text */
 };
 
-static struct key read_key(char *word)
+static struct histogram_key read_key(char *word)
 {
-	static const struct key builtins[] = {{"thread", KEY_THREAD}, {"tid", KEY_THREAD},
-					      {"place", KEY_PLACE},   {"event", KEY_PLACE},
-					      {"stack", KEY_STACK},   {"stacktrace", KEY_STACK}};
+	static const struct histogram_key builtins[] = {
+		{"thread", KEY_THREAD}, {"tid", KEY_THREAD},  {"place", KEY_PLACE},
+		{"event", KEY_PLACE},   {"stack", KEY_STACK}, {"stacktrace", KEY_STACK}};
 	size_t length = strlen(word), suffix = strlen(LOG2_SUFFIX);
 	bool log2 = length > suffix && strchr(".:", word[length - suffix]) &&
 		    !strcmp(word + length - suffix + 1, &LOG2_SUFFIX[1]);
-	struct key key = {xasprintf("%.*s", (int)(log2 ? length - suffix : length), word),
-			  KEY_FIELD, log2};
+	struct histogram_key key = {xasprintf("%.*s", (int)(log2 ? length - suffix : length), word),
+				    KEY_FIELD, log2};
 	for (size_t i = 0; i < ARRAY_SIZE(builtins); i++)
 		if (!strcmp(word, builtins[i].name))
 			key.kind = builtins[i].kind;
@@ -213,12 +213,12 @@ static void choose_sums(struct histogram *self, const struct hit *hit,
 }
 
 /* `cells` holds a text for each key. */
-static struct row *row_for(struct histogram *self, struct buffer *cells, int64_t bucket)
+static struct histogram_row *row_for(struct histogram *self, struct buffer *cells, int64_t bucket)
 {
 	const char *cell = buffer_text(cells);
 	uint64_t hash = map_hash_bytes(cell, cells->size);
 	if (!map_get(&self->by_hash, hash)) {
-		struct row row = {.bucket = bucket};
+		struct histogram_row row = {.bucket = bucket};
 		for (size_t i = 0; i < self->keys.count; i++, cell += strlen(cell) + 1)
 			row.cells[i] = xstrdup(cell);
 		vector_push(&self->rows, row);
@@ -252,7 +252,7 @@ void histogram_add(struct histogram *self, struct symbols *symbols, const struct
 	}
 	if (!self->sums_are_given)
 		choose_sums(self, hit, values);
-	struct row *row = row_for(self, &cells, bucket);
+	struct histogram_row *row = row_for(self, &cells, bucket);
 	row->count += hit->site->about.kind == SITE_COUNT && hit->raw->word_count
 			      ? hit->raw->words[0]
 			      : 1;
@@ -265,7 +265,7 @@ void histogram_add(struct histogram *self, struct symbols *symbols, const struct
 
 static int compare_rows(const void *left, const void *right)
 {
-	const struct row *a = left, *b = right;
+	const struct histogram_row *a = left, *b = right;
 	if (a->bucket != b->bucket)
 		return a->bucket < b->bucket ? -1 : 1;
 	if (a->count != b->count)
@@ -305,8 +305,8 @@ static int sum_width(const char *name)
 	return (int)MAX(strlen(name) + strlen("sum()"), 12);
 }
 
-static void write_row(const struct histogram *self, struct buffer *text, const struct row *row,
-		      const int *widths, uint64_t most)
+static void write_row(const struct histogram *self, struct buffer *text,
+		      const struct histogram_row *row, const int *widths, uint64_t most)
 {
 	static const char bar[BAR_WIDTH] = {[0 ... BAR_WIDTH - 1] = '#'};
 	for (size_t i = 0; i < self->keys.count; i++)

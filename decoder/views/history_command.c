@@ -1,7 +1,7 @@
 #include "decoder/text/history.h"
 #include "decoder/views/commands.h"
 
-struct settings {
+struct history_settings {
 	struct view_options view;
 	uint64_t lines;
 	bool merge;
@@ -11,7 +11,7 @@ struct settings {
 
 static struct error *show(struct view *view, const void *context)
 {
-	const struct settings *settings = context;
+	const struct history_settings *settings = context;
 	struct history_options options = {&view->rules, settings->lines, settings->no_inlines};
 	CLEANUP(buffer_deinit) struct buffer text = {0};
 	if (settings->merge) {
@@ -34,13 +34,13 @@ static struct error *show(struct view *view, const void *context)
 VIEW_DEFINE_RUN(run, VIEW_HISTORY | VIEW_SOME_CALLS, show)
 
 static const struct option_spec specs[] = {
-	{"lines", 'n', "N", option_count, offsetof(struct settings, lines),
+	{"lines", 'n', "N", option_count, offsetof(struct history_settings, lines),
 	 "about N lines of finished calls for each thread (default 30)"},
-	{"merge", 0, NULL, option_set, offsetof(struct settings, merge),
+	{"merge", 0, NULL, option_set, offsetof(struct history_settings, merge),
 	 "interleave the threads, by the times of their system calls"},
-	{"no-inlines", 0, NULL, option_set, offsetof(struct settings, no_inlines),
+	{"no-inlines", 0, NULL, option_set, offsetof(struct history_settings, no_inlines),
 	 "leave out inlined functions"},
-	{"backtrace", 0, NULL, option_set, offsetof(struct settings, backtrace),
+	{"backtrace", 0, NULL, option_set, offsetof(struct history_settings, backtrace),
 	 "also list each thread's stack, rebuilt from its history"},
 	{0},
 };
@@ -54,6 +54,6 @@ const struct command history_command = {
 		   "count, such as x12, in the place of the last of them; {...} stands for\n"
 		   "calls left out inside one.",
 	.groups = VIEW_GROUPS(specs),
-	.settings_size = sizeof(struct settings),
+	.settings_size = sizeof(struct history_settings),
 	.run = run,
 };

@@ -2,7 +2,7 @@
 
 #include "decoder/views/output/json.h"
 
-struct walk {
+struct hit_walker {
 	const struct view *view;
 	struct hit_reader *reader;
 	hit_visitor *visit;
@@ -28,7 +28,7 @@ static bool is_under(const struct hit_context *around, const pattern_list *patte
 	return false;
 }
 
-static void visit_until(struct walk *walk, uint64_t time)
+static void visit_until(struct hit_walker *walk, uint64_t time)
 {
 	const struct call_rules *rules = &walk->view->rules;
 	for (const struct hit *hit; (hit = hit_reader_peek(walk->reader)) && hit->raw->time < time;
@@ -40,7 +40,7 @@ static void visit_until(struct walk *walk, uint64_t time)
 
 static void take_call(void *context, struct call_event *event)
 {
-	struct walk *walk = context;
+	struct hit_walker *walk = context;
 	struct hit_context *around = &walk->around;
 	visit_until(walk, event->kind == CALL_STOP ? UINT64_MAX : event->at.time);
 	if (event->kind == CALL_ENTER) {
@@ -59,8 +59,8 @@ void hit_walk(const struct view *view, uint32_t kinds, hit_visitor *visit, void 
 					.inlines = view->rules.inlines};
 	one.threads.count = 1;
 	vector_each(thread, &view->threads) {
-		struct walk walk = {view, hit_reader_open(view->trace, thread, 1, kinds), visit,
-				    context};
+		struct hit_walker walk = {view, hit_reader_open(view->trace, thread, 1, kinds),
+					  visit, context};
 		one.threads.items = thread;
 		if (view->trace->recording.timed_calls && hit_reader_peek(walk.reader))
 			view_read_calls(&one, (struct call_sink){take_call, &walk}, false);

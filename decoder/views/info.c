@@ -10,76 +10,76 @@
 #include "decoder/views/output/json.h"
 
 /* The same facts go out as lines of text or as JSON. */
-struct sheet {
+struct info_writer {
 	struct view *view;
 	bool as_json;
 	struct json json;
 	struct buffer value; /* of the next fact */
 };
 
-static void put_heading(struct sheet *sheet, const char *key)
+static void put_heading(struct info_writer *info, const char *key)
 {
-	buffer_printf(&sheet->json.text, "%*s%-*s ", sheet->json.depth > 1 ? 2 : 0, "",
-		      sheet->json.depth > 1 ? 12 : 14, key);
+	buffer_printf(&info->json.text, "%*s%-*s ", info->json.depth > 1 ? 2 : 0, "",
+		      info->json.depth > 1 ? 12 : 14, key);
 }
 
 /* Gives out the value that has been built, unless it is empty. */
-static void put_value(struct sheet *sheet, const char *key)
+static void put_value(struct info_writer *info, const char *key)
 {
-	if (sheet->value.size && sheet->as_json) {
-		json_text(&sheet->json, key, buffer_text(&sheet->value));
-	} else if (sheet->value.size) {
-		put_heading(sheet, key);
-		printable_append(&sheet->json.text, buffer_text(&sheet->value));
-		buffer_append_byte(&sheet->json.text, '\n');
+	if (info->value.size && info->as_json) {
+		json_text(&info->json, key, buffer_text(&info->value));
+	} else if (info->value.size) {
+		put_heading(info, key);
+		printable_append(&info->json.text, buffer_text(&info->value));
+		buffer_append_byte(&info->json.text, '\n');
 	}
-	sheet->value.size = 0;
+	info->value.size = 0;
 }
 
-static void put_text(struct sheet *sheet, const char *key, const char *text)
+static void put_text(struct info_writer *info, const char *key, const char *text)
 {
-	buffer_append_text(&sheet->value, text);
-	put_value(sheet, key);
+	buffer_append_text(&info->value, text);
+	put_value(info, key);
 }
 
-static void put_number(struct sheet *sheet, const char *key, uint64_t number)
+static void put_number(struct info_writer *info, const char *key, uint64_t number)
 {
-	if (sheet->as_json) {
-		json_number(&sheet->json, key, number);
+	if (info->as_json) {
+		json_number(&info->json, key, number);
 		return;
 	}
-	buffer_printf(&sheet->value, "%" PRIu64, number);
-	put_value(sheet, key);
+	buffer_printf(&info->value, "%" PRIu64, number);
+	put_value(info, key);
 }
 
-static void open_part(struct sheet *sheet, const char *key, char bracket)
+static void open_part(struct info_writer *info, const char *key, char bracket)
 {
-	if (sheet->as_json)
-		json_open(&sheet->json, key, bracket);
+	if (info->as_json)
+		json_open(&info->json, key, bracket);
 	else
-		sheet->json.depth++;
+		info->json.depth++;
 }
 
-static void close_part(struct sheet *sheet, char bracket)
+static void close_part(struct info_writer *info, char bracket)
 {
-	if (sheet->as_json)
-		json_close(&sheet->json, bracket);
+	if (info->as_json)
+		json_close(&info->json, bracket);
 	else
-		sheet->json.depth--;
-	view_flush(sheet->view, &sheet->json.text);
+		info->json.depth--;
+	view_flush(info->view, &info->json.text);
 }
 
 /* Starts an element of a list, which in text is a paragraph under its name. */
-static void open_item(struct sheet *sheet, const char *kind, const char *key, pid_t id)
+static void open_item(struct info_writer *info, const char *kind, const char *key, pid_t id)
 {
-	open_part(sheet, NULL, '{');
-	if (sheet->as_json)
-		json_number(&sheet->json, key, id);
+	open_part(info, NULL, '{');
+	if (info->as_json)
+		json_number(&info->json, key, id);
 	else
-		buffer_printf(&sheet->json.text, "\n%s %d\n", kind, id);
+		buffer_printf(&info->json.text, "\n%s %d\n", kind, id);
 }
 
-static void put_times(struct sheet *sheet, const struct trace *trace)
+static void put_times(struct info_writer *info, const struct trace *trace)
 {
 	if (!trace->clock.time)
 		return;
@@ -88,12 +88,12 @@ static void put_times(struct sheet *sheet, const struct trace *trace)
 	struct tm parts;
 	char date[64];
 	if (localtime_r(&seconds, &parts) && strftime(date, sizeof(date), "%F %T %z", &parts))
-		put_text(sheet, "saved", date);
-	if (sheet->as_json) {
-		put_number(sheet, "duration_ns", span);
+		put_text(info, "saved", date);
+	if (info->as_json) {
+		put_number(info, "duration_ns", span);
 	} else if (trace->recording.whole) {
-		describe_duration(&sheet->value, span);
-		put_value(sheet, "duration");
+		describe_duration(&info->value, span);
+		put_value(info, "duration");
 	}
 }
 
@@ -110,81 +110,81 @@ static int fatal_signal(const struct trace *trace)
 		       : 0;
 }
 
-static void put_file(struct sheet *sheet, const struct trace *trace)
+static void put_file(struct info_writer *info, const struct trace *trace)
 {
 	const struct chunk_recording *recording = &trace->recording;
-	put_text(sheet, "file", trace->name);
-	put_text(sheet, "kind",
+	put_text(info, "file", trace->name);
+	put_text(info, "kind",
 		 !trace->version    ? "plain core, with no history"
 		 : trace->core      ? "core, with each thread's last instructions"
 		 : recording->whole ? "trace of a whole run"
 				    : "trace of each thread's last instructions, with no memory");
-	if (sheet->as_json) {
-		put_number(sheet, "bytes", trace->source.size);
-		json_flag(&sheet->json, "cut", !trace->complete || fatal_signal(trace));
+	if (info->as_json) {
+		put_number(info, "bytes", trace->source.size);
+		json_flag(&info->json, "cut", !trace->complete || fatal_signal(trace));
 	} else {
-		put_text(sheet, "size", units_format_size(trace->source.size).text);
+		put_text(info, "size", units_format_size(trace->source.size).text);
 	}
 	if (!trace->complete) {
-		buffer_append_text(&sheet->value, "cut short: it reads up to the cut");
+		buffer_append_text(&info->value, "cut short: it reads up to the cut");
 	} else if (fatal_signal(trace)) {
-		buffer_append_text(&sheet->value, "cut short by ");
-		describe_signal_name(&sheet->value, fatal_signal(trace));
-		buffer_append_text(&sheet->value, ": it reads up to that point");
+		buffer_append_text(&info->value, "cut short by ");
+		describe_signal_name(&info->value, fatal_signal(trace));
+		buffer_append_text(&info->value, ": it reads up to that point");
 	}
-	put_value(sheet, "state");
-	put_text(sheet, "damage", trace->problems.count ? trace->problems.items[0] : "");
+	put_value(info, "state");
+	put_text(info, "damage", trace->problems.count ? trace->problems.items[0] : "");
 	if (!trace->version)
 		return;
-	put_number(sheet, "format", trace->version);
-	put_text(sheet, "writer", recording->writer);
-	put_text(sheet, "recorder", recording->recorder);
-	put_text(sheet, "times",
-		 recording->timed_calls ? "at calls and returns" : "none for calls");
-	put_text(sheet, "reason", recording->reason);
-	put_text(sheet, sheet->as_json ? "left_out" : "left out", recording->left_out);
-	put_text(sheet, sheet->as_json ? "only_threads" : "only threads", recording->threads);
-	put_times(sheet, trace);
+	put_number(info, "format", trace->version);
+	put_text(info, "writer", recording->writer);
+	put_text(info, "recorder", recording->recorder);
+	put_text(info, "times", recording->timed_calls ? "at calls and returns" : "none for calls");
+	put_text(info, "reason", recording->reason);
+	put_text(info, info->as_json ? "left_out" : "left out", recording->left_out);
+	put_text(info, info->as_json ? "only_threads" : "only threads", recording->threads);
+	put_times(info, trace);
 }
 
-static void put_process(struct sheet *sheet, const struct trace_image *image)
+static void put_process(struct info_writer *info, const struct trace_image *image)
 {
 	static const char *const origins[] = {"launched", "attached to", "forked", "exec"};
 	const struct chunk_process *process = &image->process;
-	open_item(sheet, "process", "pid", process->pid);
-	describe_command(&sheet->value, image);
-	put_value(sheet, "command");
-	put_text(sheet, "program", process->program);
+	open_item(info, "process", "pid", process->pid);
+	describe_command(&info->value, image);
+	put_value(info, "command");
+	put_text(info, "program", process->program);
 	if (process->parent)
-		put_number(sheet, "parent", process->parent);
-	if (sheet->view->trace->version) {
-		put_text(sheet, "start",
+		put_number(info, "parent", process->parent);
+	if (info->view->trace->version) {
+		put_text(info, "start",
 			 process->origin < ARRAY_SIZE(origins) ? origins[process->origin] : "");
-		describe_end(&sheet->value, image);
-		put_value(sheet, "exit");
+		describe_end(&info->value, image);
+		put_value(info, "exit");
 	}
-	close_part(sheet, '}');
+	close_part(info, '}');
 }
 
-struct census {
+struct flow_counts {
 	uint64_t instructions;
 	uint64_t gaps;
 	uint64_t gaps_by_kind[FLOW_GAP_DAMAGED + 1];
 };
 
 /* Counts a thread's instructions and gaps in one pass over its flow. */
-static struct census census_take(const struct view *view, const struct trace_thread *thread)
+static struct flow_counts flow_counts_read(const struct view *view,
+					   const struct trace_thread *thread)
 {
-	struct census census = {0};
+	struct flow_counts counts = {0};
 	struct trace_flow *cursor = symbols_open_flow(view->symbols, thread, 0);
 	CLEANUP(flow_close) struct flow *flow = &cursor->flow;
 	struct flow_item item;
 	for (uint64_t i = 1; flow_next(flow, &item); i++) {
 		if (item.kind == FLOW_BLOCK)
-			census.instructions += item.count;
+			counts.instructions += item.count;
 		if (item.kind == FLOW_GAP) {
-			census.gaps++;
-			census.gaps_by_kind[item.gap]++;
+			counts.gaps++;
+			counts.gaps_by_kind[item.gap]++;
 		}
 		if (i % VIEW_BATCH)
 			continue;
@@ -192,37 +192,37 @@ static struct census census_take(const struct view *view, const struct trace_thr
 		if (!view_goes_on(view))
 			break;
 	}
-	return census;
+	return counts;
 }
 
-static void put_thread(struct sheet *sheet, const struct trace_thread *thread)
+static void put_thread(struct info_writer *info, const struct trace_thread *thread)
 {
-	struct census census = census_take(sheet->view, thread);
-	open_item(sheet, "thread", "tid", thread->tid);
+	struct flow_counts counts = flow_counts_read(info->view, thread);
+	open_item(info, "thread", "tid", thread->tid);
 	vector_each(name, &thread->names)
-		buffer_printf(&sheet->value, "%s%s", sheet->value.size ? ", then " : "", *name);
-	put_value(sheet, "name");
-	put_number(sheet, "pid", thread->pid);
+		buffer_printf(&info->value, "%s%s", info->value.size ? ", then " : "", *name);
+	put_value(info, "name");
+	put_number(info, "pid", thread->pid);
 	if (thread->signal.number)
-		describe_signal(&sheet->value, thread);
-	put_value(sheet, "signal");
+		describe_signal(&info->value, thread);
+	put_value(info, "signal");
 	if (thread->state)
-		buffer_printf(&sheet->value, "0x%llx", thread->state->registers.rip);
-	put_value(sheet, "pc");
-	if (sheet->view->trace->version && !*sheet->view->trace->recording.left_out) {
-		put_number(sheet, "instructions", census.instructions);
-		put_number(sheet, "gaps", census.gaps);
+		buffer_printf(&info->value, "0x%llx", thread->state->registers.rip);
+	put_value(info, "pc");
+	if (info->view->trace->version && !*info->view->trace->recording.left_out) {
+		put_number(info, "instructions", counts.instructions);
+		put_number(info, "gaps", counts.gaps);
 	}
-	for (size_t gap = 0; gap < ARRAY_SIZE(census.gaps_by_kind); gap++)
-		if (census.gaps_by_kind[gap])
-			buffer_printf(&sheet->value, "%s%s (%" PRIu64 ")",
-				      sheet->value.size ? "; " : "", describe_gap(gap),
-				      census.gaps_by_kind[gap]);
-	put_value(sheet, "because");
-	close_part(sheet, '}');
+	for (size_t gap = 0; gap < ARRAY_SIZE(counts.gaps_by_kind); gap++)
+		if (counts.gaps_by_kind[gap])
+			buffer_printf(&info->value, "%s%s (%" PRIu64 ")",
+				      info->value.size ? "; " : "", describe_gap(gap),
+				      counts.gaps_by_kind[gap]);
+	put_value(info, "because");
+	close_part(info, '}');
 }
 
-static void put_module(struct sheet *sheet, struct module *module,
+static void put_module(struct info_writer *info, struct module *module,
 		       const struct trace_mapping *mapping)
 {
 	static const char *const states[] = {[MODULE_FOUND] = "found",
@@ -233,18 +233,18 @@ static void put_module(struct sheet *sheet, struct module *module,
 	char id[2 * 64 + 1] = "";
 	for (size_t i = 0; i < MIN(module->build_id.size, sizeof(id) / 2); i++)
 		snprintf(id + 2 * i, 3, "%02x", module->build_id.data[i]);
-	if (sheet->as_json) {
-		json_open(&sheet->json, NULL, '{');
-		put_text(sheet, "path", module->path);
-		put_text(sheet, "build_id", id);
-		put_number(sheet, "address", mapping->range.begin);
-		put_text(sheet, "state", states[module->state]);
-		put_text(sheet, "file", module->file ? module->file : "");
-		json_flag(&sheet->json, "unloaded", unloaded);
-		json_close(&sheet->json, '}');
+	if (info->as_json) {
+		json_open(&info->json, NULL, '{');
+		put_text(info, "path", module->path);
+		put_text(info, "build_id", id);
+		put_number(info, "address", mapping->range.begin);
+		put_text(info, "state", states[module->state]);
+		put_text(info, "file", module->file ? module->file : "");
+		json_flag(&info->json, "unloaded", unloaded);
+		json_close(&info->json, '}');
 		return;
 	}
-	struct buffer *text = &sheet->json.text;
+	struct buffer *text = &info->json.text;
 	buffer_printf(text, "  0x%012" PRIx64 " %-40s ", mapping->range.begin, *id ? id : "-");
 	printable_append(text, module->path);
 	if (module->state != MODULE_FOUND)
@@ -261,21 +261,21 @@ static bool repeats_another(const struct trace_image *image, const struct trace_
 	return other && !other->dated && strcmp(other->path, mapping->path) == 0;
 }
 
-static void put_modules(struct sheet *sheet)
+static void put_modules(struct info_writer *info)
 {
 	CLEANUP(map_deinit) struct map listed = {0};
-	if (!sheet->as_json)
-		buffer_append_text(&sheet->json.text, "\nmodules\n");
-	vector_each(image, &sheet->view->trace->images) {
+	if (!info->as_json)
+		buffer_append_text(&info->json.text, "\nmodules\n");
+	vector_each(image, &info->view->trace->images) {
 		/* Newest first, so that a library that was loaded again counts as loaded. */
 		for (size_t i = (*image)->mappings.count; i-- > 0;) {
 			const struct trace_mapping *mapping = &(*image)->mappings.items[i];
 			if (!(mapping->protection & PROT_EXEC) || repeats_another(*image, mapping))
 				continue;
 			struct module *module =
-				symbols_module(sheet->view->symbols, *image, mapping);
+				symbols_module(info->view->symbols, *image, mapping);
 			if (module->index && !map_get(&listed, module->index))
-				put_module(sheet, module, mapping);
+				put_module(info, module, mapping);
 			map_put(&listed, module->index, 1);
 		}
 	}
@@ -284,23 +284,23 @@ static void put_modules(struct sheet *sheet)
 static struct error *show(struct view *view, const void *settings)
 {
 	(void)settings;
-	struct sheet sheet = {view, view->options->json};
-	open_part(&sheet, NULL, '{');
-	put_file(&sheet, view->trace);
-	open_part(&sheet, "processes", '[');
+	struct info_writer info = {view, view->options->json};
+	open_part(&info, NULL, '{');
+	put_file(&info, view->trace);
+	open_part(&info, "processes", '[');
 	vector_each(image, &view->trace->images)
-		put_process(&sheet, *image);
-	close_part(&sheet, ']');
-	open_part(&sheet, "threads", '[');
+		put_process(&info, *image);
+	close_part(&info, ']');
+	open_part(&info, "threads", '[');
 	for (size_t i = 0; i < view->threads.count && view_goes_on(view); i++)
-		put_thread(&sheet, view->threads.items[i]);
-	close_part(&sheet, ']');
-	open_part(&sheet, "modules", '[');
-	put_modules(&sheet);
-	close_part(&sheet, ']');
-	close_part(&sheet, '}');
-	json_deinit(&sheet.json);
-	buffer_deinit(&sheet.value);
+		put_thread(&info, view->threads.items[i]);
+	close_part(&info, ']');
+	open_part(&info, "modules", '[');
+	put_modules(&info);
+	close_part(&info, ']');
+	close_part(&info, '}');
+	json_deinit(&info.json);
+	buffer_deinit(&info.value);
 	return NULL;
 }
 

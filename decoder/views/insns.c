@@ -6,16 +6,16 @@
 
 #define TEXT_COLUMN 58
 
-struct settings {
+struct insns_settings {
 	struct view_options view;
 	uint64_t last;
 	bool intel;
 	bool no_source;
 };
 
-struct lister {
+struct insn_lister {
 	struct view *view;
-	const struct settings *settings;
+	const struct insns_settings *settings;
 	struct disassembler disassembler;
 	struct buffer text;
 	uint64_t skip;   /* instructions before the first to show */
@@ -25,7 +25,7 @@ struct lister {
 	bool counting;
 };
 
-static void list_source(struct lister *self, const struct place *place, address_t address)
+static void list_source(struct insn_lister *self, const struct place *place, address_t address)
 {
 	struct source_line line = debug_info_line(place->module, address - place->bias);
 	if (line.file && (line.file != self->line.file || line.line != self->line.line)) {
@@ -37,7 +37,7 @@ static void list_source(struct lister *self, const struct place *place, address_
 	self->line = line;
 }
 
-static void list_location(struct lister *self, const struct place *place, address_t address)
+static void list_location(struct insn_lister *self, const struct place *place, address_t address)
 {
 	buffer_printf(&self->text, "0x%012" PRIx64 " ", address);
 	struct function *function = place->function;
@@ -51,7 +51,7 @@ static void list_location(struct lister *self, const struct place *place, addres
 			      address - place->bias);
 }
 
-static void list_block(struct lister *self, const struct call_event *event)
+static void list_block(struct insn_lister *self, const struct call_event *event)
 {
 	const struct flow_item *block = event->item;
 	const struct module *module = event->place->module;
@@ -83,7 +83,7 @@ static void list_block(struct lister *self, const struct call_event *event)
 
 static void take(void *context, struct call_event *event)
 {
-	struct lister *self = context;
+	struct insn_lister *self = context;
 	if (event->kind == CALL_BLOCK &&
 	    (self->counting || self->number + event->item->count <= self->skip)) {
 		self->number += event->item->count;
@@ -111,7 +111,7 @@ static void take(void *context, struct call_event *event)
 	view_flush(self->view, &self->text);
 }
 
-static void read_thread(struct lister *self, const struct trace_thread *thread)
+static void read_thread(struct insn_lister *self, const struct trace_thread *thread)
 {
 	struct view *view = self->view;
 	struct call_source source = {view->symbols, thread, &view->rules, .blocks = true};
@@ -124,7 +124,7 @@ static void read_thread(struct lister *self, const struct trace_thread *thread)
 
 static struct error *show(struct view *view, const void *settings)
 {
-	struct lister self = {view, settings};
+	struct insn_lister self = {view, settings};
 	disassembler_init(&self.disassembler, self.settings->intel);
 	for (size_t i = 0; i < view->threads.count && view_goes_on(view); i++) {
 		const struct trace_thread *thread = view->threads.items[i];
@@ -146,11 +146,12 @@ static struct error *show(struct view *view, const void *settings)
 VIEW_DEFINE_RUN(run, VIEW_HISTORY | VIEW_SOME_CALLS | VIEW_BLOCKS, show)
 
 static const struct option_spec specs[] = {
-	{"last", 'n', "N", option_count, offsetof(struct settings, last),
+	{"last", 'n', "N", option_count, offsetof(struct insns_settings, last),
 	 "only the last N instructions of each thread"},
-	{"intel", 0, NULL, option_set, offsetof(struct settings, intel),
+	{"intel", 0, NULL, option_set, offsetof(struct insns_settings, intel),
 	 "Intel syntax, and not AT&T"},
-	{"no-source", 0, NULL, option_set, offsetof(struct settings, no_source), "no source lines"},
+	{"no-source", 0, NULL, option_set, offsetof(struct insns_settings, no_source),
+	 "no source lines"},
 	{0},
 };
 
@@ -160,6 +161,6 @@ const struct command insns_command = {
 	.summary = "the instructions that each thread ran, with source lines",
 	.details = "Of the filters, -F, -N and -r choose among instructions.",
 	.groups = VIEW_GROUPS(specs),
-	.settings_size = sizeof(struct settings),
+	.settings_size = sizeof(struct insns_settings),
 	.run = run,
 };

@@ -9,7 +9,7 @@
 #include "decoder/views/output/json.h"
 
 /* Blocks from one call stack, or releases from one. */
-struct group {
+struct leak_group {
 	const struct trace_image *image; /* at whose end they were left; NULL for releases */
 	const struct hit_site *site;
 	char *stack;
@@ -20,33 +20,33 @@ struct group {
 };
 
 /* A hit whose stack is wanted. A block that a fork has copied is wanted for each process. */
-struct want {
+struct wanted_stack {
 	const struct trace_image *image;
 	struct misdeed about;
 	address_t caller;
 	size_t next; /* the index + 1 of another for the same hit */
 };
 
-struct accounts {
+struct leak_report {
 	const struct view *view;
-	struct allocations *ledgers; /* by image */
-	VECTOR(struct want) wants;
+	struct allocations *allocations; /* by image */
+	VECTOR(struct wanted_stack) wants;
 	struct map wanted; /* a hit's key, to the index + 1 */
-	VECTOR(struct group) groups;
+	VECTOR(struct leak_group) groups;
 	struct map by_stack;
 };
 
-static void want(struct accounts *self, const struct trace_image *image, struct misdeed about,
-		 struct deed deed)
+static void want_stack(struct leak_report *self, const struct trace_image *image,
+		       struct misdeed about, struct deed deed)
 {
 	uint64_t key = hit_key(deed.tid, deed.time, deed.site);
 	vector_push(&self->wants,
-		    (struct want){image, about, deed.caller, map_get(&self->wanted, key)});
+		    (struct wanted_stack){image, about, deed.caller, map_get(&self->wanted, key)});
 	map_put(&self->wanted, key, self->wants.count);
 }
 
 /* A child that has allocated or released anything starts with what its parent had at the fork. */
-static void inherit(struct accounts *self, const struct trace_image *child)
+static void inherit(struct leak_report *self, const struct trace_image *child)
 {
 	const struct trace_image *parent = NULL;
 	for (size_t i = 0; i < child->index; i++)
@@ -57,10 +57,11 @@ static void inherit(struct accounts *self, const struct trace_image *child)
 		vector_each(piece, &(*thread)->hits)
 			has_hits |= piece->image == child;
 	if (parent && has_hits && child->process.origin == PROCESS_FORKED)
-		self->ledgers[child->index] = allocations_copy(&self->ledgers[parent->index]);
+		self->allocations[child->index] =
+			allocations_copy(&self->allocations[parent->index]);
 }
 
-static void balance(struct accounts *self)
+static void match_allocations(struct leak_report *self)
 {
 	const struct view *view = self->view;
 	const struct trace *trace = view->trace;
@@ -68,30 +69,31 @@ static void balance(struct accounts *self)
 	struct hit_reader *reader =
 		hit_reader_open(trace, (const struct trace_thread *const *)trace->threads.items,
 				trace->threads.count, ALLOCATION_KINDS);
-	size_t born = 0;
+	size_t started = 0;
 	for (const struct hit *hit; (hit = hit_reader_peek(reader)); hit_reader_skip(reader)) {
-		for (; born < trace->images.count &&
-		       trace->images.items[born]->process.time <= hit->raw->time;
-		     born++)
-			if (!self->ledgers[born].blocks.count)
-				inherit(self, trace->images.items[born]);
+		for (; started < trace->images.count &&
+		       trace->images.items[started]->process.time <= hit->raw->time;
+		     started++)
+			if (!self->allocations[started].blocks.count)
+				inherit(self, trace->images.items[started]);
 		struct misdeed misdeed;
-		if (allocations_take(&self->ledgers[hit->image->index], hit->site, hit->raw,
+		if (allocations_take(&self->allocations[hit->image->index], hit->site, hit->raw,
 				     hit->thread->tid, hit->image, &misdeed))
-			want(self, NULL, misdeed, misdeed.release);
+			want_stack(self, NULL, misdeed, misdeed.release);
 	}
 	/* What a program leaves behind at an exec is no leak. */
 	vector_each(image, &trace->images)
-		vector_each(block, &self->ledgers[(*image)->index].blocks)
+		vector_each(block, &self->allocations[(*image)->index].blocks)
 			if (block_is_live(block) && !(*image)->next)
-				want(self, *image, (struct misdeed){*block}, block->allocation);
+				want_stack(self, *image, (struct misdeed){*block},
+					   block->allocation);
 }
 
 static void take_stack(void *context, const struct hit *hit, const struct hit_context *around)
 {
-	struct accounts *self = context;
+	struct leak_report *self = context;
 	size_t next = map_get(&self->wanted, hit_key(hit->thread->tid, hit->raw->time, hit->site));
-	for (const struct want *wanted; next; next = wanted->next) {
+	for (const struct wanted_stack *wanted; next; next = wanted->next) {
 		wanted = &self->wants.items[next - 1];
 		const struct block *block = &wanted->about.before;
 		const uint64_t parts[] = {hit_stack_hash(around), wanted->caller,
@@ -101,12 +103,12 @@ static void take_stack(void *context, const struct hit *hit, const struct hit_co
 		if (!map_get(&self->by_stack, hash)) {
 			struct buffer stack = {0};
 			hit_append_stack(&stack, self->view->symbols, hit, around, wanted->caller);
-			vector_push(&self->groups,
-				    (struct group){wanted->image, hit->site, buffer_text(&stack),
-						   .first = wanted->about});
+			vector_push(&self->groups, (struct leak_group){wanted->image, hit->site,
+								       buffer_text(&stack),
+								       .first = wanted->about});
 			map_put(&self->by_stack, hash, self->groups.count);
 		}
-		struct group *group = &self->groups.items[map_get(&self->by_stack, hash) - 1];
+		struct leak_group *group = &self->groups.items[map_get(&self->by_stack, hash) - 1];
 		group->count++;
 		group->bytes += block->size;
 		group->has_bytes |= block->has_size;
@@ -115,7 +117,7 @@ static void take_stack(void *context, const struct hit *hit, const struct hit_co
 
 static int compare_groups(const void *left, const void *right)
 {
-	const struct group *a = left, *b = right;
+	const struct leak_group *a = left, *b = right;
 	size_t first = a->image ? a->image->index : SIZE_MAX,
 	       second = b->image ? b->image->index : SIZE_MAX;
 	if (first != second)
@@ -127,7 +129,7 @@ static int compare_groups(const void *left, const void *right)
 	return strcmp(a->stack, b->stack);
 }
 
-static void append_amount(struct buffer *text, const struct group *group)
+static void append_amount(struct buffer *text, const struct leak_group *group)
 {
 	if (group->has_bytes || !group->count)
 		buffer_printf(text, "%" PRIu64 " %s in ", group->bytes,
@@ -135,9 +137,9 @@ static void append_amount(struct buffer *text, const struct group *group)
 	buffer_printf(text, "%" PRIu64 " %s", group->count, group->count == 1 ? "block" : "blocks");
 }
 
-static struct group total_of(const struct accounts *self, const struct trace_image *image)
+static struct leak_group total_of(const struct leak_report *self, const struct trace_image *image)
 {
-	struct group total = {0};
+	struct leak_group total = {0};
 	vector_each(group, &self->groups) {
 		if (group->image && (!image || group->image == image)) {
 			total.count += group->count;
@@ -148,8 +150,8 @@ static struct group total_of(const struct accounts *self, const struct trace_ima
 	return total;
 }
 
-static void append_deed(const struct accounts *self, struct buffer *text, const char *what,
-			const struct deed *deed)
+static void append_allocator_call(const struct leak_report *self, struct buffer *text,
+				  const char *what, const struct deed *deed)
 {
 	const struct trace_image *image = deed->origin;
 	buffer_printf(text, "  %s by ", what);
@@ -160,8 +162,8 @@ static void append_deed(const struct accounts *self, struct buffer *text, const 
 	buffer_append_byte(text, '\n');
 }
 
-static void append_group(const struct accounts *self, struct buffer *text,
-			 const struct group *group)
+static void append_group(const struct leak_report *self, struct buffer *text,
+			 const struct leak_group *group)
 {
 	const struct block *block = &group->first.before;
 	if (group->image)
@@ -177,19 +179,19 @@ static void append_group(const struct accounts *self, struct buffer *text,
 	buffer_append_byte(text, '\n');
 	lines_indent(text, group->stack, "    at ");
 	if (!group->image && block->allocation.site) {
-		append_deed(self, text, "allocated", &block->allocation);
-		append_deed(self, text, "first released", &block->release);
+		append_allocator_call(self, text, "allocated", &block->allocation);
+		append_allocator_call(self, text, "first released", &block->release);
 	}
 	buffer_append_byte(text, '\n');
 }
 
-static void write_text(const struct accounts *self, struct buffer *text)
+static void write_text(const struct leak_report *self, struct buffer *text)
 {
 	const struct trace_image *image = NULL;
 	bool several = self->view->trace->images.count > 1;
 	vector_each(group, &self->groups) {
 		if (several && group->image && group->image != image) {
-			struct group total = total_of(self, group->image);
+			struct leak_group total = total_of(self, group->image);
 			buffer_printf(text, "process %d, ", group->image->process.pid);
 			printable_append(text, group->image->process.program);
 			buffer_append_text(text, ": ");
@@ -199,15 +201,15 @@ static void write_text(const struct accounts *self, struct buffer *text)
 		image = group->image;
 		append_group(self, text, group);
 	}
-	struct group total = total_of(self, NULL);
+	struct leak_group total = total_of(self, NULL);
 	buffer_append_text(text, "never released: ");
 	append_amount(text, &total);
 	buffer_append_byte(text, '\n');
 }
 
-static void write_json(const struct accounts *self, struct json *json)
+static void write_json(const struct leak_report *self, struct json *json)
 {
-	struct group total = total_of(self, NULL);
+	struct leak_group total = total_of(self, NULL);
 	json_open(json, NULL, '{');
 	json_number(json, "blocks", total.count);
 	json_number(json, "bytes", total.bytes);
@@ -244,8 +246,9 @@ static struct error *show_leaks(struct view *view, const void *context)
 	    (trace->images.count && trace->images.items[0]->process.origin == PROCESS_ATTACHED))
 		notice("%s holds only part of the run: earlier allocations are not in it",
 		       trace->name);
-	struct accounts self = {view, xcalloc(trace->images.count + 1, sizeof(struct allocations))};
-	balance(&self);
+	struct leak_report self = {view,
+				   xcalloc(trace->images.count + 1, sizeof(struct allocations))};
+	match_allocations(&self);
 	if (self.wants.count)
 		hit_walk(view, ALLOCATION_KINDS, take_stack, &self);
 	SORT_VECTOR(&self.groups, compare_groups);
@@ -256,10 +259,10 @@ static struct error *show_leaks(struct view *view, const void *context)
 		write_text(&self, &json.text);
 	view_flush(view, &json.text);
 	for (size_t i = 0; i < trace->images.count; i++)
-		allocations_deinit(&self.ledgers[i]);
+		allocations_deinit(&self.allocations[i]);
 	vector_each(group, &self.groups)
 		free(group->stack);
-	free(self.ledgers);
+	free(self.allocations);
 	vector_deinit(&self.wants);
 	vector_deinit(&self.groups);
 	map_deinit(&self.wanted);

@@ -6,14 +6,14 @@
 #define MAX_OPEN_SHOWN 100
 #define FILLS_BETWEEN_CHECKS 64
 
-struct settings {
+struct replay_settings {
 	struct view_options view;
 	const char *fields;
 	const char *slowest;
 	bool no_merge;
 };
 
-struct strand {
+struct replay_cursor {
 	uint64_t time; /* of its next event; until it is opened, no later than that */
 	const struct trace_thread *thread;
 	bool opened;
@@ -22,9 +22,9 @@ struct strand {
 	size_t unfinished_count;
 };
 
-struct player {
+struct replay_player {
 	struct view *view;
-	const struct settings *settings;
+	const struct replay_settings *settings;
 	struct replay_lines lines;
 	struct buffer ending; /* each thread's unfinished calls */
 	uint64_t fills;
@@ -32,112 +32,112 @@ struct player {
 };
 
 /* The strand's next event, with the one after it also at hand; NULL at the end. */
-static const struct call_event *peek(struct player *player, struct strand *strand)
+static const struct call_event *peek(struct replay_player *player, struct replay_cursor *cursor)
 {
 	struct view *view = player->view;
-	if (!strand->opened)
-		call_queue_init(&strand->queue,
-				&(struct call_source){view->symbols, strand->thread, &view->rules,
+	if (!cursor->opened)
+		call_queue_init(&cursor->queue,
+				&(struct call_source){view->symbols, cursor->thread, &view->rules,
 						      .values = true});
-	strand->opened = true;
-	while (!player->stopped && call_queue_fill(&strand->queue, 2))
+	cursor->opened = true;
+	while (!player->stopped && call_queue_fill(&cursor->queue, 2))
 		if (++player->fills % FILLS_BETWEEN_CHECKS == 0)
 			player->stopped = !view_goes_on(view);
-	return player->stopped ? NULL : call_queue_peek(&strand->queue, 0);
+	return player->stopped ? NULL : call_queue_peek(&cursor->queue, 0);
 }
 
-static void note_unfinished(struct player *player, struct strand *strand,
+static void note_unfinished(struct replay_player *player, struct replay_cursor *cursor,
 			    const struct call_event *event)
 {
 	const struct view *view = player->view;
-	if (++strand->unfinished_count > MAX_OPEN_SHOWN)
+	if (++cursor->unfinished_count > MAX_OPEN_SHOWN)
 		return;
 	CLEANUP(buffer_deinit) struct buffer amount = {0};
 	view_append_cost(view, &amount, event->total);
-	buffer_printf(&strand->unfinished, " %10s [%u] %s\n", buffer_text(&amount), event->depth,
+	buffer_printf(&cursor->unfinished, " %10s [%u] %s\n", buffer_text(&amount), event->depth,
 		      event->call->label->text);
 }
 
 /* Shows the next event, and returns how many calls are open after it. */
-static uint32_t play(struct player *player, struct strand *strand)
+static uint32_t play(struct replay_player *player, struct replay_cursor *cursor)
 {
-	const struct call_event *event = call_queue_peek(&strand->queue, 0);
-	const struct call_event *leave = call_queue_peek(&strand->queue, 1);
+	const struct call_event *event = call_queue_peek(&cursor->queue, 0);
+	const struct call_event *leave = call_queue_peek(&cursor->queue, 1);
 	if (event->kind != CALL_ENTER || !leave || leave->kind != CALL_LEAVE ||
 	    leave->end == CALL_UNFINISHED ||
 	    (player->settings->no_merge && !(event->call->function->roles & FUNCTION_EVENT)))
 		leave = NULL;
 	if (event->kind == CALL_LEAVE && event->end == CALL_UNFINISHED)
-		note_unfinished(player, strand, event);
+		note_unfinished(player, cursor, event);
 	else if (event->kind != CALL_STOP || event->thread->signal.number)
 		replay_lines_add(&player->lines, event, leave);
-	call_queue_drop(&strand->queue, leave ? 2 : 1);
+	call_queue_drop(&cursor->queue, leave ? 2 : 1);
 	return event->depth + (event->kind == CALL_ENTER && !leave);
 }
 
-static void end_strand(struct player *player, struct strand *strand)
+static void end_cursor(struct replay_player *player, struct replay_cursor *cursor)
 {
 	struct buffer *text = &player->ending;
-	if (strand->unfinished_count) {
+	if (cursor->unfinished_count) {
 		buffer_append_text(text, "\n# still open in ");
-		describe_thread(text, strand->thread);
-		if (strand->thread->signal.number) {
+		describe_thread(text, cursor->thread);
+		if (cursor->thread->signal.number) {
 			buffer_append_text(text, ", which took ");
-			describe_signal_name(text, strand->thread->signal.number);
+			describe_signal_name(text, cursor->thread->signal.number);
 		}
-		buffer_printf(text, ":\n%s", buffer_text(&strand->unfinished));
+		buffer_printf(text, ":\n%s", buffer_text(&cursor->unfinished));
 	}
-	if (strand->unfinished_count > MAX_OPEN_SHOWN)
-		buffer_printf(text, " and %zu more\n", strand->unfinished_count - MAX_OPEN_SHOWN);
-	buffer_deinit(&strand->unfinished);
-	call_queue_deinit(&strand->queue);
+	if (cursor->unfinished_count > MAX_OPEN_SHOWN)
+		buffer_printf(text, " and %zu more\n", cursor->unfinished_count - MAX_OPEN_SHOWN);
+	buffer_deinit(&cursor->unfinished);
+	call_queue_deinit(&cursor->queue);
 }
 
-typedef VECTOR(struct strand *) strand_list;
+typedef VECTOR(struct replay_cursor *) cursor_list;
 
 /* Keeps the list with the earliest strand last. */
-static void insert_strand(strand_list *strands, struct strand *strand)
+static void insert_cursor(cursor_list *cursors, struct replay_cursor *cursor)
 {
-	size_t place = strands->count;
-	vector_push(strands, strand);
-	for (; place > 0 && strands->items[place - 1]->time <= strand->time; place--)
-		strands->items[place] = strands->items[place - 1];
-	strands->items[place] = strand;
+	size_t place = cursors->count;
+	vector_push(cursors, cursor);
+	for (; place > 0 && cursors->items[place - 1]->time <= cursor->time; place--)
+		cursors->items[place] = cursors->items[place - 1];
+	cursors->items[place] = cursor;
 }
 
 /* Without times, the threads follow one another. */
-static void play_all(struct player *player)
+static void play_all(struct replay_player *player)
 {
 	const struct view *view = player->view;
-	AUTO_FREE struct strand *all = xcalloc(view->threads.count + 1, sizeof(*all));
-	strand_list strands = {0};
+	AUTO_FREE struct replay_cursor *all = xcalloc(view->threads.count + 1, sizeof(*all));
+	cursor_list cursors = {0};
 	for (size_t i = 0; i < view->threads.count; i++) {
 		const struct trace_thread *thread = view->threads.items[i];
-		all[i] = (struct strand){
+		all[i] = (struct replay_cursor){
 			view->timed ? thread->start_time : thread->signal.number != 0, thread};
 		if (thread->pieces.count || thread->has_stack)
-			insert_strand(&strands, &all[i]);
+			insert_cursor(&cursors, &all[i]);
 	}
-	while (strands.count) {
-		struct strand *strand = strands.items[--strands.count];
-		uint64_t until = strands.count && view->timed
-					 ? strands.items[strands.count - 1]->time
+	while (cursors.count) {
+		struct replay_cursor *cursor = cursors.items[--cursors.count];
+		uint64_t until = cursors.count && view->timed
+					 ? cursors.items[cursors.count - 1]->time
 					 : UINT64_MAX;
 		const struct call_event *event;
-		while ((event = peek(player, strand)) && event->at.time <= until)
-			play(player, strand);
+		while ((event = peek(player, cursor)) && event->at.time <= until)
+			play(player, cursor);
 		if (event) {
-			strand->time = event->at.time;
-			insert_strand(&strands, strand);
+			cursor->time = event->at.time;
+			insert_cursor(&cursors, cursor);
 		} else {
-			end_strand(player, strand);
+			end_cursor(player, cursor);
 		}
 	}
-	vector_deinit(&strands);
+	vector_deinit(&cursors);
 }
 
 /* A call is known again by its thread, its depth and the instruction at which it began. */
-struct slowest {
+struct slowest_call {
 	const struct view *view;
 	struct map verdicts; /* by label: 1 for no, and 2 for a match */
 	const struct trace_thread *thread;
@@ -148,7 +148,7 @@ struct slowest {
 
 static void find_slowest(void *context, struct call_event *event)
 {
-	struct slowest *slowest = context;
+	struct slowest_call *slowest = context;
 	if (event->kind != CALL_LEAVE)
 		return;
 	uint64_t measure = view_measure(slowest->view, event->total);
@@ -166,11 +166,11 @@ static void find_slowest(void *context, struct call_event *event)
 	slowest->depth = event->depth;
 }
 
-static struct error *play_slowest(struct player *player)
+static struct error *play_slowest(struct replay_player *player)
 {
 	struct view *view = player->view;
 	const char *name = player->settings->slowest;
-	struct slowest slowest = {view};
+	struct slowest_call slowest = {view};
 	TRY(pattern_list_add(&view->named, name));
 	if (!view->rules.only.count)
 		TRY(pattern_list_add(&view->rules.only, name));
@@ -180,22 +180,22 @@ static struct error *play_slowest(struct player *player)
 		player->lines.text.size = 0;
 		return view_goes_on(view) ? view_no_calls(view, name) : NULL;
 	}
-	struct strand strand = {.thread = slowest.thread};
+	struct replay_cursor cursor = {.thread = slowest.thread};
 	player->lines.base_depth = slowest.depth;
 	const struct call_event *event;
-	while ((event = peek(player, &strand)) &&
+	while ((event = peek(player, &cursor)) &&
 	       (event->kind != CALL_ENTER || event->depth != slowest.depth ||
 		event->at.spent.instructions != slowest.start))
-		call_queue_drop(&strand.queue, 1);
-	while (peek(player, &strand) && play(player, &strand) > slowest.depth)
+		call_queue_drop(&cursor.queue, 1);
+	while (peek(player, &cursor) && play(player, &cursor) > slowest.depth)
 		;
-	end_strand(player, &strand);
+	end_cursor(player, &cursor);
 	return NULL;
 }
 
 static struct error *show(struct view *view, const void *settings)
 {
-	struct player player = {view, settings};
+	struct replay_player player = {view, settings};
 	TRY(replay_lines_init(&player.lines, view, player.settings->fields));
 	struct error *error = NULL;
 	if (player.settings->slowest)
@@ -211,12 +211,12 @@ static struct error *show(struct view *view, const void *settings)
 VIEW_DEFINE_RUN(run, VIEW_HISTORY, show)
 
 static const struct option_spec specs[] = {
-	{"output-fields", 'f', "COLUMN,...", option_text, offsetof(struct settings, fields),
+	{"output-fields", 'f', "COLUMN,...", option_text, offsetof(struct replay_settings, fields),
 	 "the columns, or with + more of them, or none: duration, tid, addr, time, delta, elapsed, "
 	 "insns, module and task"},
-	{"slowest", 0, "FUNC", option_text, offsetof(struct settings, slowest),
+	{"slowest", 0, "FUNC", option_text, offsetof(struct replay_settings, slowest),
 	 "only the slowest call of FUNC"},
-	{"no-merge", 0, NULL, option_set, offsetof(struct settings, no_merge),
+	{"no-merge", 0, NULL, option_set, offsetof(struct replay_settings, no_merge),
 	 "two lines even for a call with nothing inside it"},
 	{0},
 };
@@ -228,6 +228,6 @@ const struct command replay_command = {
 	.details =
 		"Where calls have no times, it shows their instructions, one thread after another.",
 	.groups = VIEW_GROUPS(specs),
-	.settings_size = sizeof(struct settings),
+	.settings_size = sizeof(struct replay_settings),
 	.run = run,
 };

@@ -9,7 +9,7 @@
 #define RULE "===================="
 #define SORT_BY_NAME REPORT_COLUMNS
 
-struct settings {
+struct report_settings {
 	struct view_options view;
 	const char *fields;
 	const char *sort;
@@ -21,9 +21,9 @@ struct settings {
 	bool average_self;
 };
 
-struct layout {
+struct report_layout {
 	const struct view *view;
-	const struct settings *settings;
+	const struct report_settings *settings;
 	enum report_key key;
 	uint32_t chosen;
 	unsigned order[REPORT_COLUMNS + 1];
@@ -61,12 +61,12 @@ static const struct {
 	[REPORT_BY_LINE] = {"line", "Line"},
 };
 
-static bool shows(const struct layout *layout, unsigned column)
+static bool shows(const struct report_layout *layout, unsigned column)
 {
 	return layout->chosen & COLUMN_BIT(column);
 }
 
-static struct error *choose_key(struct layout *layout)
+static struct error *choose_key(struct report_layout *layout)
 {
 	const char *by = layout->settings->by ? layout->settings->by : "function";
 	for (layout->key = 0; layout->key < ARRAY_SIZE(keys); layout->key++)
@@ -75,7 +75,7 @@ static struct error *choose_key(struct layout *layout)
 	return usage_error("--by takes function, line, module or thread, and not '%s'", by);
 }
 
-static struct error *choose_order(struct layout *layout)
+static struct error *choose_order(struct report_layout *layout)
 {
 	AUTO_FREE char *copy = layout->settings->sort ? xstrdup(layout->settings->sort) : NULL;
 	for (char *rest = copy, *name;
@@ -95,9 +95,9 @@ static struct error *choose_order(struct layout *layout)
 	return NULL;
 }
 
-static struct error *choose_layout(struct layout *layout)
+static struct error *choose_layout(struct report_layout *layout)
 {
-	const struct settings *settings = layout->settings;
+	const struct report_settings *settings = layout->settings;
 	const uint32_t spread = COLUMN_BIT(1) | COLUMN_BIT(2) | COLUMN_BIT(3);
 	const uint32_t of_lines = COLUMN_BIT(REPORT_INSTRUCTIONS) | COLUMN_BIT(REPORT_CALLS);
 	TRY(choose_key(layout));
@@ -122,7 +122,7 @@ static struct error *choose_layout(struct layout *layout)
 
 static int compare_rows(const void *left, const void *right, void *context)
 {
-	const struct layout *layout = context;
+	const struct report_layout *layout = context;
 	const struct report_row *a = left;
 	const struct report_row *b = right;
 	for (size_t i = 0; i < layout->order_count && layout->order[i] != SORT_BY_NAME; i++) {
@@ -134,7 +134,7 @@ static int compare_rows(const void *left, const void *right, void *context)
 	return strcmp(a->name, b->name);
 }
 
-static void append_cell(const struct layout *layout, struct buffer *text,
+static void append_cell(const struct report_layout *layout, struct buffer *text,
 			const struct report_row *row, unsigned column)
 {
 	int64_t value = row->values[column];
@@ -154,7 +154,7 @@ static void append_cell(const struct layout *layout, struct buffer *text,
 		buffer_printf(text, "%lld", llabs(value));
 }
 
-static void measure_columns(struct layout *layout, const report_rows *rows)
+static void measure_columns(struct report_layout *layout, const report_rows *rows)
 {
 	CLEANUP(buffer_deinit) struct buffer cell = {0};
 	for (unsigned column = 0; column < REPORT_COLUMNS; column++) {
@@ -166,7 +166,7 @@ static void measure_columns(struct layout *layout, const report_rows *rows)
 	}
 }
 
-static void write_heading(const struct layout *layout, struct buffer *text)
+static void write_heading(const struct report_layout *layout, struct buffer *text)
 {
 	for (unsigned column = 0; column < REPORT_COLUMNS; column++) {
 		const char *heading = column_heading(&columns[column], layout->view->timed);
@@ -182,7 +182,7 @@ static void write_heading(const struct layout *layout, struct buffer *text)
 	buffer_append_text(text, "  " RULE "\n");
 }
 
-static void write_row(const struct layout *layout, struct buffer *text,
+static void write_row(const struct report_layout *layout, struct buffer *text,
 		      const struct report_row *row)
 {
 	CLEANUP(buffer_deinit) struct buffer cell = {0};
@@ -205,7 +205,7 @@ static void write_row(const struct layout *layout, struct buffer *text,
 	buffer_append_byte(text, '\n');
 }
 
-static void write_text(struct layout *layout, const report_rows *rows)
+static void write_text(struct report_layout *layout, const report_rows *rows)
 {
 	const struct view *view = layout->view;
 	CLEANUP(buffer_deinit) struct buffer text = {0};
@@ -223,14 +223,15 @@ static void write_text(struct layout *layout, const report_rows *rows)
 	view_flush(view, &text);
 }
 
-static void write_json_values(const struct layout *layout, struct json *json, const int64_t *values)
+static void write_json_values(const struct report_layout *layout, struct json *json,
+			      const int64_t *values)
 {
 	for (unsigned column = 0; column < REPORT_COLUMNS; column++)
 		if (shows(layout, column))
 			json_format(json, columns[column].name, "%" PRId64, values[column]);
 }
 
-static void write_json(const struct layout *layout, const report_rows *rows)
+static void write_json(const struct report_layout *layout, const report_rows *rows)
 {
 	CLEANUP(json_deinit) struct json json = {0};
 	json_open(&json, NULL, '{');
@@ -259,8 +260,8 @@ static void write_json(const struct layout *layout, const report_rows *rows)
 
 static struct error *show(struct view *view, const void *context)
 {
-	const struct settings *settings = context;
-	struct layout layout = {view, settings};
+	const struct report_settings *settings = context;
+	struct report_layout layout = {view, settings};
 	TRY(choose_layout(&layout));
 	CLEANUP(view_file_close) struct view_file file = {0};
 	CLEANUP(view_deinit) struct view later = {0};
@@ -292,7 +293,7 @@ static struct error *show(struct view *view, const void *context)
 
 VIEW_DEFINE_RUN(run, VIEW_HISTORY, show)
 
-#define AT(field) offsetof(struct settings, field)
+#define AT(field) offsetof(struct report_settings, field)
 
 static const struct option_spec specs[] = {
 	{"output-fields", 'f', "COLUMN,...", option_text, AT(fields),
@@ -318,6 +319,6 @@ const struct command report_command = {
 		"A recursive call's time counts once in the total. Where calls have no times, the\n"
 		"numbers are instructions.",
 	.groups = VIEW_GROUPS(specs),
-	.settings_size = sizeof(struct settings),
+	.settings_size = sizeof(struct report_settings),
 	.run = run,
 };

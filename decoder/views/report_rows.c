@@ -3,15 +3,15 @@
 #include "decoder/text/describe.h"
 #include "decoder/views/common/gather.h"
 
-static void fill_spread(const struct view *view, int64_t *values, struct cost sum,
-			const struct spread *spread, uint64_t calls)
+static void fill_distribution(const struct view *view, int64_t *values, struct cost sum,
+			      const struct distribution *distribution, uint64_t calls)
 {
 	const uint64_t measures[] = {view_measure(view, sum),
-				     spread->sum / calls,
-				     spread->least,
-				     spread->most,
-				     spread_quantile(spread, calls, 50),
-				     spread_quantile(spread, calls, 99)};
+				     distribution->sum / calls,
+				     distribution->least,
+				     distribution->most,
+				     distribution_quantile(distribution, calls, 50),
+				     distribution_quantile(distribution, calls, 99)};
 	for (size_t i = 0; i < ARRAY_SIZE(measures); i++)
 		values[i] = (int64_t)view_amount(view, measures[i]);
 }
@@ -42,8 +42,10 @@ static struct report_row row_of_total(const struct view *view, const struct tota
 				(int64_t)(function->range.end - function->range.begin);
 	}
 	row.name = buffer_text(&name);
-	fill_spread(view, row.values + REPORT_TOTAL, total->total, &total->totals, total->calls);
-	fill_spread(view, row.values + REPORT_SELF, total->self, &total->selves, total->calls);
+	fill_distribution(view, row.values + REPORT_TOTAL, total->total, &total->totals,
+			  total->calls);
+	fill_distribution(view, row.values + REPORT_SELF, total->self, &total->selves,
+			  total->calls);
 	row.values[REPORT_INSTRUCTIONS] = (int64_t)total->total.instructions;
 	row.values[REPORT_SELF_INSTRUCTIONS] = (int64_t)total->self.instructions;
 	row.values[REPORT_CALLS] = (int64_t)total->calls;

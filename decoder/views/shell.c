@@ -250,7 +250,7 @@ static char *prompt(struct shell *shell, int interrupts)
 	return shell->line;
 }
 
-static void converse(struct shell *shell)
+static void read_terminal(struct shell *shell)
 {
 	sigset_t interrupt;
 	sigemptyset(&interrupt);
@@ -314,7 +314,7 @@ static struct error *run(struct invocation *invocation)
 		keep_option(&shell.reading, "tid", *tid);
 	if (options->no_pager)
 		vector_push(&shell.reading, xstrdup("--no-pager"));
-	(shell.interactive ? converse : read_script)(&shell);
+	(shell.interactive ? read_terminal : read_script)(&shell);
 	invocation->status = shell.interactive ? 0 : shell.status;
 	view_file_close(&shell.file);
 	free_words(&shell.reading);

@@ -19,13 +19,13 @@
 /* What follows a system call is taken to have run no slower than this; the rest was waiting. */
 #define MAX_TICKS_PER_INSTRUCTION 16
 
-struct settings {
+struct timeline_settings {
 	struct view_options view;
 	const char *axis;
 	uint64_t width;
 };
 
-struct activity {
+struct thread_activity {
 	uint64_t instructions;
 	uint64_t first;
 	uint64_t last;
@@ -40,7 +40,7 @@ struct activity {
 struct timeline {
 	const struct view *view;
 	struct range span;
-	struct activity *threads; /* by index */
+	struct thread_activity *threads; /* by index */
 	size_t width;
 	double edges[SLICES + 1]; /* where each slice starts in the chart, in columns */
 };
@@ -53,7 +53,7 @@ static double slice_at(const struct timeline *self, uint64_t time)
 }
 
 /* Shares `amount` out among the cells from `from` to `to`. */
-static void spread(float *cells, size_t count, double from, double to, double amount)
+static void share_out(float *cells, size_t count, double from, double to, double amount)
 {
 	size_t first = MIN((size_t)from, count - 1);
 	if (to <= (double)first + 1 || first + 1 == count) {
@@ -65,8 +65,8 @@ static void spread(float *cells, size_t count, double from, double to, double am
 				    (to - from));
 }
 
-static void settle(const struct timeline *self, struct activity *activity, uint64_t from,
-		   uint64_t to)
+static void place_pending(const struct timeline *self, struct thread_activity *activity,
+			  uint64_t from, uint64_t to)
 {
 	if (!activity->pending)
 		return;
@@ -77,8 +77,8 @@ static void settle(const struct timeline *self, struct activity *activity, uint6
 		activity->slices = xcalloc(SLICES, sizeof(*activity->slices));
 		activity->first = from;
 	}
-	spread(activity->slices, SLICES, slice_at(self, from), slice_at(self, to),
-	       (double)activity->pending);
+	share_out(activity->slices, SLICES, slice_at(self, from), slice_at(self, to),
+		  (double)activity->pending);
 	activity->last = to;
 	activity->instructions += activity->pending;
 	activity->pending = 0;
@@ -87,10 +87,11 @@ static void settle(const struct timeline *self, struct activity *activity, uint6
 static void take(void *context, struct call_event *event)
 {
 	const struct timeline *self = context;
-	struct activity *activity = &self->threads[event->thread->index];
+	struct thread_activity *activity = &self->threads[event->thread->index];
 	if (event->kind == CALL_STOP)
-		settle(self, activity, activity->last ? activity->last : event->thread->start_time,
-		       event->at.time);
+		place_pending(self, activity,
+			      activity->last ? activity->last : event->thread->start_time,
+			      event->at.time);
 	if (event->kind == CALL_LEAVE && event->call->function->roles & FUNCTION_EVENT)
 		activity->off_cpu += event->total.ticks;
 	if (event->kind == CALL_HIT && !hit_is_bookkeeping(event->hit)) {
@@ -101,8 +102,9 @@ static void take(void *context, struct call_event *event)
 		/* Calls that were stored without their blocks still say how much ran. */
 		uint64_t ran = event->at.spent.instructions;
 		activity->pending = ran - MIN(ran, activity->instructions);
-		settle(self, activity, activity->last ? activity->last : event->thread->start_time,
-		       event->at.time);
+		place_pending(self, activity,
+			      activity->last ? activity->last : event->thread->start_time,
+			      event->at.time);
 	}
 	if (event->kind != CALL_BLOCK)
 		return;
@@ -116,7 +118,7 @@ static void take(void *context, struct call_event *event)
 	if (block->time &&
 	    (syscall || activity->in_kernel ||
 	     block->time - activity->last > (self->span.end - self->span.begin) / SLICES / 4)) {
-		settle(self, activity, from, block->time);
+		place_pending(self, activity, from, block->time);
 		activity->in_kernel = syscall;
 	}
 }
@@ -135,11 +137,13 @@ static void place_slices(struct timeline *self, bool by_instructions)
 		self->edges[i] = self->edges[i] / self->edges[SLICES] * (double)self->width;
 }
 
-static void fill_chart(const struct timeline *self, const struct activity *activity, float *cells)
+static void fill_chart(const struct timeline *self, const struct thread_activity *activity,
+		       float *cells)
 {
 	memset(cells, 0, self->width * sizeof(*cells));
 	for (size_t i = 0; activity->slices && i < SLICES; i++)
-		spread(cells, self->width, self->edges[i], self->edges[i + 1], activity->slices[i]);
+		share_out(cells, self->width, self->edges[i], self->edges[i + 1],
+			  activity->slices[i]);
 }
 
 static pid_t parent_of(const struct trace_thread *thread)
@@ -151,7 +155,7 @@ static pid_t parent_of(const struct trace_thread *thread)
 }
 
 static void append_chart(const struct timeline *self, struct buffer *text,
-			 const struct activity *activity, const float *cells, float peak)
+			 const struct thread_activity *activity, const float *cells, float peak)
 {
 	static const char *const bars[] = {"·", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
 	static const char *const plain[] = {"_", ".", ":", "-", "=", "+", "*", "#", "@"};
@@ -168,7 +172,7 @@ static void append_chart(const struct timeline *self, struct buffer *text,
 static void append_row(const struct timeline *self, struct buffer *text,
 		       const struct trace_thread *thread, float *cells, float peak)
 {
-	const struct activity *activity = &self->threads[thread->index];
+	const struct thread_activity *activity = &self->threads[thread->index];
 	CLEANUP(buffer_deinit) struct buffer first = {0};
 	CLEANUP(buffer_deinit) struct buffer last = {0};
 	if (activity->slices) {
@@ -192,7 +196,7 @@ static void append_row(const struct timeline *self, struct buffer *text,
 
 /* A line under a thread's row, if it has anything to say. */
 static void append_marks(const struct timeline *self, struct buffer *text,
-			 const struct activity *activity)
+			 const struct thread_activity *activity)
 {
 	if (!activity->hits && !activity->off_cpu)
 		return;
@@ -245,7 +249,7 @@ static void write_json(const struct timeline *self, float *cells)
 	json_open(&json, "threads", '[');
 	vector_each(each, &self->view->threads) {
 		const struct trace_thread *thread = *each;
-		const struct activity *activity = &self->threads[thread->index];
+		const struct thread_activity *activity = &self->threads[thread->index];
 		json_open(&json, NULL, '{');
 		json_number(&json, "pid", thread->pid);
 		json_number(&json, "tid", thread->tid);
@@ -283,7 +287,7 @@ static int compare_threads(const void *left, const void *right)
 
 static struct error *show(struct view *view, const void *context)
 {
-	const struct settings *settings = context;
+	const struct timeline_settings *settings = context;
 	const struct trace *trace = view->trace;
 	bool by_instructions = settings->axis && !strcmp(settings->axis, "instructions");
 	if (settings->axis && !by_instructions && strcmp(settings->axis, "time") != 0)
@@ -292,7 +296,8 @@ static struct error *show(struct view *view, const void *context)
 	size_t room =
 		view->terminal->columns - MIN(view->terminal->columns, TABLE_WIDTH + NAME_ROOM);
 	AUTO_FREE struct timeline *self = xcalloc(1, sizeof(*self));
-	AUTO_FREE struct activity *threads = xcalloc(trace->threads.count + 1, sizeof(*threads));
+	AUTO_FREE struct thread_activity *threads =
+		xcalloc(trace->threads.count + 1, sizeof(*threads));
 	*self = (struct timeline){
 		view,
 		{trace->start_time, trace->end_time},
@@ -321,9 +326,10 @@ static struct error *show(struct view *view, const void *context)
 VIEW_DEFINE_RUN(run, VIEW_HISTORY, show)
 
 static const struct option_spec specs[] = {
-	{"axis", 0, "WHAT", option_text, offsetof(struct settings, axis),
+	{"axis", 0, "WHAT", option_text, offsetof(struct timeline_settings, axis),
 	 "chart along time, or along the instructions of all threads together"},
-	{"width", 'w', "N", option_count, offsetof(struct settings, width), "a chart of N columns"},
+	{"width", 'w', "N", option_count, offsetof(struct timeline_settings, width),
+	 "a chart of N columns"},
 	VIEW_JSON_OPTION,
 	{0},
 };
@@ -334,6 +340,6 @@ const struct command timeline_command = {
 	.summary = "which thread ran when, and how densely",
 	.details = "A taller bar means more instructions. Of the filters, -F, -N and -r apply.",
 	.groups = VIEW_GROUPS(specs),
-	.settings_size = sizeof(struct settings),
+	.settings_size = sizeof(struct timeline_settings),
 	.run = run,
 };

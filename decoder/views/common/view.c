@@ -84,16 +84,16 @@ static bool thread_matches(const struct trace_thread *thread, const char *word)
 static char *mark_threads(const struct view *view, const char *list, bool *chosen)
 {
 	AUTO_FREE char *copy = xstrdup(list);
-	char *idle = NULL;
+	char *unmatched = NULL;
 	for (char *rest = copy, *word; (word = strsep(&rest, ","));) {
 		bool found = false;
 		vector_each(thread, &view->trace->threads)
 			if (thread_matches(*thread, word))
 				found = chosen[(*thread)->index] = true;
-		if (!found && !idle)
-			idle = xstrdup(word);
+		if (!found && !unmatched)
+			unmatched = xstrdup(word);
 	}
-	return idle;
+	return unmatched;
 }
 
 /* `record --threads` records every thread at first, in case it takes a name that matches. */
@@ -104,17 +104,17 @@ static struct error *choose_threads(struct view *view)
 	AUTO_FREE bool *chosen = xcalloc(trace->threads.count + 1, sizeof(*chosen));
 	memset(chosen, !tids->count && !*trace->recording.threads, trace->threads.count);
 	if (!tids->count && *trace->recording.threads) {
-		AUTO_FREE char *idle = mark_threads(view, trace->recording.threads, chosen);
-		if (idle)
+		AUTO_FREE char *unmatched = mark_threads(view, trace->recording.threads, chosen);
+		if (unmatched)
 			notice("no thread matched '%s' of --threads; --tid '*' shows how each "
 			       "began",
-			       idle);
+			       unmatched);
 	}
 	vector_each(list, tids) {
-		AUTO_FREE char *idle = mark_threads(view, *list, chosen);
-		if (idle)
+		AUTO_FREE char *unmatched = mark_threads(view, *list, chosen);
+		if (unmatched)
 			return error_new("%s has no thread '%s'; `trview info` lists them",
-					 trace->name, idle);
+					 trace->name, unmatched);
 	}
 	const struct trace_thread *first = trace_signalled_thread(trace);
 	if (first && chosen[first->index])
@@ -257,7 +257,7 @@ struct error *view_check_patterns(const struct view *view)
 }
 
 /* An empty view would not say why it is empty. */
-static void note_idle_filters(const struct view *view)
+static void note_unmatched_filters(const struct view *view)
 {
 	const struct call_rules *rules = &view->rules;
 	const pattern_list *lists[] = {&rules->only, &rules->never, &rules->callers,
@@ -302,7 +302,7 @@ struct error *view_run(struct invocation *invocation, unsigned needs, view_fn *s
 	bool whole = !error && view_goes_on(&view) && !(needs & VIEW_SOME_CALLS);
 	TRY(terminal_close(&terminal, error));
 	if (whole)
-		note_idle_filters(&view);
+		note_unmatched_filters(&view);
 	return NULL;
 }
 

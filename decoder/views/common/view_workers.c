@@ -8,7 +8,7 @@
 
 #define MAX_WORKERS 16
 
-struct work {
+struct view_work {
 	const struct view *view;
 	bool blocks;
 	size_t pieces;
@@ -17,17 +17,17 @@ struct work {
 	atomic_bool stopped;
 };
 
-struct worker {
-	struct work *work;
+struct view_worker {
+	struct view_work *work;
 	struct call_sink sink;
 	bool leads; /* it alone deals with the terminal */
 	bool running;
 	pthread_t thread;
 };
 
-static void read_thread(struct worker *worker, const struct trace_thread *thread)
+static void read_thread(struct view_worker *worker, const struct trace_thread *thread)
 {
-	struct work *work = worker->work;
+	struct view_work *work = worker->work;
 	const struct view *view = work->view;
 	struct call_source source = {view->symbols,          thread,
 				     &view->rules,           .blocks = work->blocks,
@@ -49,8 +49,8 @@ static void read_thread(struct worker *worker, const struct trace_thread *thread
 
 static void *run_worker(void *context)
 {
-	struct worker *worker = context;
-	struct work *work = worker->work;
+	struct view_worker *worker = context;
+	struct view_work *work = worker->work;
 	for (size_t i; !work->stopped && (i = work->next_thread++) < work->view->threads.count;)
 		if (work->view->threads.items[i]->pieces.count ||
 		    work->view->threads.items[i]->has_stack)
@@ -59,9 +59,9 @@ static void *run_worker(void *context)
 }
 
 /* Keeps the terminal alive while another worker finishes. */
-static void await_worker(struct worker *worker)
+static void await_worker(struct view_worker *worker)
 {
-	struct work *work = worker->work;
+	struct view_work *work = worker->work;
 	for (;;) {
 		uint64_t end = clock_read(CLOCK_REALTIME) + NANOSECONDS_PER_SECOND / 10;
 		struct timespec until = {(time_t)(end / NANOSECONDS_PER_SECOND),
@@ -76,12 +76,12 @@ static void await_worker(struct worker *worker)
 void view_read_calls_parallel(const struct view *view, struct call_sink sink, size_t stride,
 			      size_t count, bool blocks)
 {
-	struct work work = {view, blocks};
+	struct view_work work = {view, blocks};
 	vector_each(thread, &view->threads)
 		work.pieces += (*thread)->pieces.count;
-	AUTO_FREE struct worker *workers = xcalloc(count, sizeof(*workers));
+	AUTO_FREE struct view_worker *workers = xcalloc(count, sizeof(*workers));
 	for (size_t i = 0; i < count; i++) {
-		workers[i] = (struct worker){
+		workers[i] = (struct view_worker){
 			&work, {sink.take, (char *)sink.context + i * stride}, .leads = i == 0};
 		if (i > 0)
 			workers[i].running =
