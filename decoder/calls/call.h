@@ -1,6 +1,6 @@
-/* Calls as a stream of events, which is what every view reads. Flow goes through three stages, each
- * a sink for the one before: call_stack finds the calls, call_clock times them, and call_filter
- * chooses those to show. call_reader.h puts them together. */
+/* Every view reads calls as a stream of events, which this header defines. Flow goes through three
+ * stages, each a sink for the one before: call_stack finds the calls, call_clock times them, and
+ * call_filter chooses those to show. call_reader.h puts the stages together. */
 #pragma once
 
 #include "decoder/flow/flow.h"
@@ -9,13 +9,14 @@
 
 struct hit;
 
+/* A call_start says how control came into a function. */
 enum call_start {
 	CALL_CALLED,
-	CALL_TAIL,          /* by a jump; it nests in the function that jumped */
-	CALL_INLINED,       /* `inlined` says where */
-	CALL_HANDLER,       /* for `signal` */
+	CALL_TAIL,          /* by a jump; the call nests in the function that jumped */
+	CALL_INLINED,       /* as the inlined copy that call.inlined describes */
+	CALL_HANDLER,       /* as the handler of call.signal */
 	CALL_EARLIER,       /* before the history begins, or in a gap */
-	CALL_JUMPED_INTO,   /* in its middle */
+	CALL_JUMPED_INTO,   /* by a jump into the middle of the function */
 	CALL_RETURNED_INTO, /* by a return that should have gone elsewhere */
 };
 
@@ -35,14 +36,15 @@ struct call {
 	bool through_stub;
 };
 
-/* What a thread has spent. `ticks` leaves out the recorder's own time. */
+/* A cost is what a thread has spent. `ticks` is in the unit of the trace's time stamps, and leaves
+ * out the recorder's own time. */
 struct cost {
 	uint64_t ticks;
 	uint64_t instructions;
 };
 
 struct moment {
-	uint64_t time; /* as in chunks; the latest known, or an estimate between two */
+	uint64_t time; /* a time stamp: the latest known, or an estimate between two */
 	struct cost spent;
 };
 
@@ -59,7 +61,7 @@ enum call_event_kind {
 
 struct call_event {
 	enum call_event_kind kind;
-	uint32_t depth; /* how many shown calls are around it */
+	uint32_t depth; /* how many shown calls are around the event */
 	struct moment at;
 	const struct trace_thread *thread;
 	const char *values; /* on request, a call's arguments or its result as text; or NULL */
@@ -67,7 +69,7 @@ struct call_event {
 		const struct hit *hit;
 		struct {
 			const struct call *call;
-			/* The rest is for CALL_LEAVE. */
+			/* The fields from `end` to `self` are set only for CALL_LEAVE. */
 			enum call_end end;
 			uint64_t start_time;
 			struct cost total;
@@ -81,7 +83,8 @@ struct call_event {
 	};
 };
 
-/* The event, and what it points to, last until the sink returns. A sink may change the event. */
+/* A sink takes events. An event, and what it points to, last until the sink returns. A sink may
+ * change the event. */
 struct call_sink {
 	void (*take)(void *context, struct call_event *event);
 	void *context;
@@ -107,7 +110,7 @@ static inline struct source_line call_declaration(const struct call *call)
 		       : (struct source_line){0};
 }
 
-/* The source line from which a call was made. */
+/* Returns the source line from which a call was made. */
 static inline struct source_line call_line(const struct call *call)
 {
 	if (call->inlined)

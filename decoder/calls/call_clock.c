@@ -3,7 +3,8 @@
 #include "decoder/flow/block_log.h"
 
 #define MAX_WAITING 4096
-/* The most that a quick instruction takes, and that the counter of any CPU moves in one step. */
+/* QUICK_TICKS is the most that a quick instruction takes, and CLOCK_GRAIN the most that the counter
+ * of any CPU moves in one step. */
 #define QUICK_TICKS 2
 #define CLOCK_GRAIN 48
 
@@ -30,13 +31,13 @@ static uint64_t part_of(uint64_t whole, double share)
 	return MIN(whole, (uint64_t)((double)whole * share));
 }
 
-/* How much of the time since the stamp before had passed when an event came. */
+/* Returns the share of the time between two stamps that had passed when a waiting event came. */
 static double share_before(const struct call_clock *clock, const struct waiting_event *waiting,
 			   uint64_t ticks)
 {
 	uint64_t span = clock->now.spent.instructions - clock->stamp_instructions;
 	uint64_t after = clock->now.spent.instructions - waiting->instructions;
-	if (clock->in_kernel || !span) /* the time went on waiting in the system call */
+	if (clock->in_kernel || !span) /* The time went on waiting in the system call. */
 		return 1;
 	double share = (double)(span - after) / (double)span;
 	bool by_jump = waiting->kind == CALL_ENTER ? waiting->call.start != CALL_CALLED
@@ -49,7 +50,7 @@ static double share_before(const struct call_clock *clock, const struct waiting_
 	return MAX(share, 1 - (double)most / (double)ticks);
 }
 
-/* `before` has the times of the stamp before the waiting events. */
+/* Passes on the waiting events. `before` has the times of the stamp before them. */
 static void release(struct call_clock *clock, struct moment before)
 {
 	const struct moment *now = &clock->now;

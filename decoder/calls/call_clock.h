@@ -1,9 +1,9 @@
-/* Gives each event its moment.
+/* The clock is the stage that gives each call event its moment.
  *
- * Calls and returns have time stamps, unless one comes a few quick instructions later; tail calls
- * and signals have none. Such an event waits for the next stamp, and gets a time between the two in
- * proportion to the instructions that ran. The time that the recorder took is left out of what the
- * thread has spent. */
+ * A call or a return has a time stamp, unless another stamp comes a few quick instructions later.
+ * Tail calls and signals have none. An event with no stamp waits for the next stamp, and gets a
+ * time between the two in proportion to the instructions that ran. The time that the recorder took
+ * is left out of what the thread has spent. */
 #pragma once
 
 #include "decoder/calls/call.h"
@@ -15,10 +15,14 @@ struct waiting_event {
 	uint64_t instructions;
 };
 
+/* The user sets the fields up to `end_time`, and the starting time in `now`. All times are in
+ * ticks. */
 struct call_clock {
 	struct call_sink sink;
+	/* If `interpolates` is false, an event with no stamp takes the latest time and does not
+	 * wait. */
 	bool interpolates;
-	bool dates_early; /* an event with no stamp gets the one before, as its hits do */
+	bool dates_early; /* An event with no stamp gets the stamp before, as its hits do. */
 	uint64_t stamp_cost;
 	const uint64_t *stalled; /* the flow's count of ticks in the recorder */
 	uint64_t end_time;       /* of the thread */
@@ -28,20 +32,23 @@ struct call_clock {
 	uint64_t stamp_instructions;
 	uint64_t stamp_stalled;
 	uint64_t debt;  /* the recorder's time that the last interval was too short to cover */
-	bool starting;  /* the time up to the first stamp went on setting the recorder up */
-	bool in_kernel; /* the latest stamp was at a system call */
+	bool starting;  /* The time up to the first stamp went on setting the recorder up. */
+	bool in_kernel; /* The latest stamp was at a system call. */
 	VECTOR(struct waiting_event) waiting;
 };
 
 void call_clock_deinit(struct call_clock *clock);
+/* Moves the clock on to a time stamp, and passes on the events that waited for it. */
 void call_clock_stamp(struct call_clock *clock, uint64_t time, bool in_kernel);
-/* Moves on to the thread's end. */
+/* Moves the clock on to the thread's end. */
 void call_clock_finish(struct call_clock *clock);
-/* For all but CALL_ENTER and CALL_LEAVE. */
+/* Passes on an event other than CALL_ENTER and CALL_LEAVE, at the present moment. */
 void call_clock_give(struct call_clock *clock, struct call_event *event);
+/* Passes on a CALL_ENTER or a CALL_LEAVE, now or at the next stamp. */
 void call_clock_give_call(struct call_clock *clock, enum call_event_kind kind,
 			  const struct call *call, enum call_end end);
 
+/* Counts the instructions of a block, and takes its time stamp if it has one. */
 static inline void call_clock_run(struct call_clock *clock, const struct flow_item *block)
 {
 	clock->now.spent.instructions += block->count;

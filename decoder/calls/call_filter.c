@@ -56,7 +56,8 @@ static struct label_state *label_state(struct call_filter *filter, const struct 
 		       : learn_label(filter, label);
 }
 
-/* The moment at which an edge of the range was passed, between the latest event and `now`. */
+/* Returns the moment at which an edge of the range was passed, between the latest event and
+ * `now`. */
 static struct moment edge_moment(const struct call_filter *filter, struct moment now, bool at_end)
 {
 	const struct call_rules *rules = filter->rules;
@@ -73,6 +74,8 @@ static struct moment edge_moment(const struct call_filter *filter, struct moment
 	return moment;
 }
 
+/* Gives the CALL_ENTER events that were held back, outermost first, up to the frame whose index + 1
+ * is `outer`. */
 static void give_enters(struct call_filter *filter, uint32_t outer)
 {
 	struct filter_frame *frames = filter->frames.items;
@@ -99,6 +102,7 @@ static struct filter_frame *top(const struct call_filter *filter)
 	return &filter->frames.items[filter->frames.count - 1];
 }
 
+/* Whether the rules can tell only at the end of a call that it is to be shown. */
 static bool decides_at_end(const struct call_rules *rules)
 {
 	return rules->least.ticks || rules->least.instructions || rules->callers.count;
@@ -136,7 +140,8 @@ static bool is_linked_in_library(const struct call *call)
 	       strcmp(call->label->text, "main") != 0;
 }
 
-/* Whether the kind of code that a call is in lets it be shown. */
+/* Returns whether the kind of code that a call is in lets it be shown, and sets `*program` if that
+ * code is the user's own. */
 static bool admits(const struct call_rules *rules, const struct filter_frame *parent,
 		   const struct call *call, bool *program)
 {
@@ -217,7 +222,7 @@ static bool passes(const struct call_filter *filter, const struct call_event *ev
 	const struct filter_frame *frame = top(filter);
 	if (event->kind == CALL_STOP)
 		return true;
-	/* What the kernel does for the loader is hidden with it. */
+	/* Kernel events that the loader causes are hidden, as the loader is. */
 	if (event->kind == CALL_HIT && event->hit->site->about.kind >= SITE_KERNEL &&
 	    !frame->outer && filter->frames.count > 1 &&
 	    filter->frames.items[1].call.function->module->loader)

@@ -1,22 +1,23 @@
-/* Chooses the calls to show, and gives each its depth, total and self cost.
+/* The filter is the stage that chooses the calls to show, and gives each its depth, total and self
+ * cost.
  *
- * By default that is the user's program: the loader and the code around main are hidden, and a call
- * into a system library is one leaf, under which only callbacks into the program appear. A call
- * that is known to qualify only when it ends has its CALL_ENTER held back until then. */
+ * By default it shows the user's program: the loader and the code around main are hidden, and a
+ * call into a system library is one leaf, under which only callbacks into the program appear. A
+ * call that is known to qualify only when it ends has its CALL_ENTER held back until then. */
 #pragma once
 
 #include "decoder/calls/call.h"
 #include "decoder/calls/pattern.h"
 
-/* A zeroed one is the default. */
+/* The rules own their patterns. Zeroed rules give the default. */
 struct call_rules {
-	pattern_list only;    /* these and what they call */
-	pattern_list never;   /* neither these nor what they call */
-	pattern_list callers; /* only these and the calls that lead to them */
-	pattern_list hidden;  /* not these, but what they call */
+	pattern_list only;    /* -F: only the matching functions and what they call */
+	pattern_list never;   /* -N: neither the matching functions nor what they call */
+	pattern_list callers; /* -C: only the matching functions and their callers */
+	pattern_list hidden;  /* -H: not the matching functions, but what they call */
 	uint64_t depth;       /* levels, counted afresh under each of `only`; 0 for all */
 	struct cost least;
-	struct range times;        /* as in chunks; empty for all */
+	struct range times;        /* time stamps; empty for all */
 	struct range instructions; /* of the thread; empty for all */
 	bool no_libcall;
 	bool nest_libcall;
@@ -26,6 +27,7 @@ struct call_rules {
 
 void call_rules_deinit(struct call_rules *rules);
 
+/* The filter has a frame for each open call, shown or not. */
 struct filter_frame {
 	struct call call;
 	struct moment start;
@@ -34,13 +36,14 @@ struct filter_frame {
 	uint32_t depth;    /* how many candidates there are, up to and with this frame */
 	uint32_t depth_left;
 	uint32_t outer; /* the index + 1 of the nearest candidate, which may be this frame */
-	bool candidate; /* it is shown, or will be if it qualifies */
+	bool candidate; /* The call is shown, or will be if it qualifies. */
 	bool shown;
-	bool chosen;   /* it is under one of `only` */
-	bool excluded; /* it is under one of `never` */
-	bool program;  /* it is the user's code */
+	bool chosen;   /* The call is under one that `only` matches. */
+	bool excluded; /* The call is under one that `never` matches. */
+	bool program;  /* The call is in the user's own code. */
 };
 
+/* A label_state remembers which lists of patterns match a label. */
 struct label_state {
 	bool known;
 	bool only;
@@ -61,11 +64,12 @@ struct call_filter {
 		RANGE_AFTER
 	} range;
 	bool has_range;
-	struct moment latest; /* once after the range, its end */
+	struct moment latest; /* of the latest event; past the range, the range's end */
 };
 
+/* The filter borrows `rules`. */
 void call_filter_init(struct call_filter *filter, const struct call_rules *rules,
 		      const struct trace_thread *thread, struct call_sink sink);
 void call_filter_deinit(struct call_filter *filter);
-/* A sink, whose context is the filter. */
+/* call_filter_take is a sink, whose context is the filter. */
 void call_filter_take(void *context, struct call_event *event);

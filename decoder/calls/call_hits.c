@@ -10,16 +10,19 @@ struct call_hits {
 	struct symbols *symbols;
 	const struct call_clock *clock;
 	struct call_sink sink;
+	/* `others` reads the hits that are not arguments, results or counts. */
 	struct hit_reader *others;
-	bool stored; /* the calls were filtered while recording */
+	bool stored; /* The calls were filtered while recording. */
 	struct moment latest;
-	struct call off_cpu[2]; /* by whether it was pre-empted */
+	struct call off_cpu[2]; /* by whether the thread was pre-empted */
 
 	struct hit_reader *values[2]; /* for CALL_ENTER and CALL_LEAVE; NULL if not wanted */
 	struct buffer text;
 	struct map probed; /* a hash of a function and a kind, to 2 if it has such a site, or 1 */
-	uint64_t floor;    /* no hit from before this time can belong to a call still to come */
-	uint32_t loader_depth; /* binding a name comes between a stub's hit and its call */
+	uint64_t floor;    /* No hit from before this time can belong to a call still to come. */
+	/* How many calls deep the loader is in binding a name, which it does between a stub's hit
+	 * and its call. */
+	uint32_t loader_depth;
 	/* A call waits for the next event, whose time says whether a hit can be its own. */
 	bool holding;
 	struct call_event held;
@@ -129,6 +132,7 @@ static const char *take_hit(struct call_hits *self, struct hit_reader *reader)
 	return buffer_text(&self->text);
 }
 
+/* Returns the values of the held call if the next hit is the call's own, or else NULL. */
 static const char *take_by_order(struct call_hits *self, struct hit_reader *reader)
 {
 	const struct hit *hit;
@@ -157,8 +161,9 @@ static bool is_probed(struct call_hits *self, const struct call_event *event)
 	return map_get(&self->probed, key) - 1;
 }
 
-/* Among the hits of calls that were left out, the held one's is the first of its function after its
- * time. A hit in a stub is the last before that, if the name had to be bound in between. */
+/* Among the hits of calls that were left out, the hit of the held call is the first of its function
+ * after its time. A hit in a stub is the last before that time, if the name had to be bound in
+ * between. */
 static const char *take_by_time(struct call_hits *self, struct hit_reader *reader, uint64_t next)
 {
 	const struct call_event *event = &self->held;
@@ -178,7 +183,7 @@ static const char *take_by_time(struct call_hits *self, struct hit_reader *reade
 	return early;
 }
 
-/* `next` is the time of the event after the one held. */
+/* Passes on the held event with its values. `next` is the time of the event after it. */
 static void release(struct call_hits *self, uint64_t next)
 {
 	struct call_event *event = &self->held;

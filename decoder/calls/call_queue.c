@@ -38,7 +38,7 @@ void call_queue_init(struct call_queue *queue, const struct call_source *source)
 				     .source = *source};
 }
 
-/* Frees those that were dropped. */
+/* Frees the events that were dropped. */
 static void compact(struct call_queue *queue)
 {
 	for (size_t i = 0; i < queue->next; i++)

@@ -1,10 +1,11 @@
-/* A thread's calls for a reader that asks for one event at a time, and may look ahead. */
+/* A queue of a thread's call events, for a reader that asks for one at a time and may look
+ * ahead. */
 #pragma once
 
 #include "decoder/calls/call_reader.h"
 
-/* An event with copies of what it pointed to. CALL_BLOCK and CALL_SYSCALL are not queued. If values
- * are asked for, a CALL_HIT has its text as those, and no `hit`. */
+/* A queued call is an event with copies of what it pointed to. CALL_BLOCK and CALL_SYSCALL are not
+ * queued. If values are asked for, a CALL_HIT has its text in `values`, and no `hit`. */
 struct queued_call {
 	struct call_event event;
 	struct call call;
@@ -13,7 +14,7 @@ struct queued_call {
 };
 
 struct call_queue {
-	struct call_reader *reader; /* NULL once it has ended */
+	struct call_reader *reader; /* NULL once the history has ended */
 	VECTOR(struct queued_call) events;
 	size_t next;
 	struct call_source source;
@@ -23,9 +24,9 @@ struct call_queue {
 void call_queue_init(struct call_queue *queue, const struct call_source *source);
 void call_queue_deinit(struct call_queue *queue);
 
-/* Reads a little more if fewer than `count` events wait. Returns false once that is no longer
- * needed: they are there, or the history has ended. */
+/* Reads a little more if fewer than `count` events wait. Returns false once no more reading is
+ * needed, because the events are there or the history has ended. */
 bool call_queue_fill(struct call_queue *queue, size_t count);
-/* A waiting event, or NULL. It lasts until the next fill. */
+/* Returns a waiting event, or NULL. The event lasts until the next call_queue_fill. */
 const struct call_event *call_queue_peek(struct call_queue *queue, size_t index);
 void call_queue_drop(struct call_queue *queue, size_t count);

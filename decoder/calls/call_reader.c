@@ -5,7 +5,7 @@
 #include "decoder/format/read_ahead.h"
 #include "decoder/symbols/core_stack.h"
 
-/* How much of a whole run is searched for the calls that were open at its start. */
+/* At most this many items of flow are searched for the calls that were open at the start. */
 #define SEARCH_ITEMS (UINT64_C(1) << 24)
 
 struct call_reader {
@@ -16,7 +16,7 @@ struct call_reader {
 	struct call_hits *hits;
 	struct call_filter filter;
 	bool started;
-	struct call_unpacker stored; /* in use if it has a thread */
+	struct call_unpacker stored; /* in use if stored.thread is set */
 	struct call_rules stored_rules;
 };
 
@@ -74,8 +74,8 @@ struct call_reader *call_reader_open(const struct call_source *source, struct ca
 	if (thread_has_stored_calls(source->thread)) {
 		reader->stored =
 			(struct call_unpacker){source->thread, &reader->stack, reader->clock.sink};
-		/* Whatever was stored has been admitted once, under callers that may not have been.
-		 */
+		/* Each stored call has passed a filter once, and the callers that let it pass may
+		 * not have been stored. */
 		reader->stored_rules = *rules;
 		reader->stored_rules.nest_libcall = true;
 		reader->filter.rules = &reader->stored_rules;
@@ -111,8 +111,8 @@ static void ignore(void *context, struct call_event *event)
 	(void)event;
 }
 
-/* Calls that the history never returns to are still on the core's stack. That is believed only if
- * it agrees with all that the history knows, as a smashed one does not. */
+/* Calls that the history never returns to are still on the core's stack. That stack is believed
+ * only if it agrees with all that the history knows, which a smashed stack does not. */
 static void add_core_callers(const struct call_source *source, struct call_stack *stack)
 {
 	core_frames unwound = core_stack_unwind(source->symbols, source->thread);

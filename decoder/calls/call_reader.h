@@ -1,5 +1,6 @@
-/* The calls of one thread of a trace. Readers of different threads may run in parallel, unless they
- * follow inlined functions or the trace is a core. */
+/* Reads the calls of one thread of a trace, through the stages that call.h describes. Readers of
+ * different threads may run in parallel, unless they follow inlined functions or the trace is a
+ * core. */
 #pragma once
 
 #include "decoder/calls/call_filter.h"
@@ -11,17 +12,18 @@ struct call_source {
 	const struct trace_thread *thread;
 	const struct call_rules *rules; /* borrowed */
 	size_t first_piece;
-	bool blocks;     /* give CALL_BLOCK; times between stamps are then not estimated */
-	bool values;     /* give calls their arguments and results; not together with blocks */
-	bool read_ahead; /* it may use a second CPU */
+	bool blocks;     /* Give CALL_BLOCK events, and estimate no times between stamps. */
+	bool values;     /* Give calls their arguments and results. This excludes `blocks`. */
+	bool read_ahead; /* The reader may use a second CPU. */
 };
 
 struct call_reader;
 
 struct call_reader *call_reader_open(const struct call_source *source, struct call_sink sink);
 void call_reader_close(struct call_reader **reader);
-/* Reads about `items` more of the flow, and gives the sink their events. False at the end. */
+/* Reads about `items` more of the flow, and gives the sink their events. Returns false at the
+ * end. */
 bool call_reader_advance(struct call_reader *reader, size_t items);
-/* Every open call, shown or not. Inside the sink it is right only for CALL_STOP. */
+/* Returns every open call, shown or not. Inside the sink, the stack is right only for CALL_STOP. */
 const struct call_stack *call_reader_stack(const struct call_reader *reader);
 const struct trace_flow *call_reader_flow(const struct call_reader *reader);

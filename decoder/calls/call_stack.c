@@ -2,12 +2,13 @@
 
 #include "decoder/symbols/unwind_table.h"
 
-/* Twice what an 8 MiB stack can hold. Deeper calls count towards the deepest frame. */
+/* MAX_FRAMES is twice what an 8 MiB stack can hold. Deeper calls count towards the deepest
+ * frame. */
 #define MAX_FRAMES (UINT32_C(1) << 20)
-/* How far down a stray return or jump looks for its frame. An unwinder's jump has no limit. */
+/* A stray return or jump looks this far down for its frame. An unwinder's jump has no limit. */
 #define SEARCH_FRAMES 256
 #define NOT_FOUND SIZE_MAX
-/* Keeps a function out of the loop over blocks, into which all else is inlined. */
+/* RARE keeps a function out of the loop over blocks, into which all else is inlined. */
 #define RARE __attribute__((noinline))
 
 void call_stack_deinit(struct call_stack *stack)
@@ -26,7 +27,7 @@ void call_stack_set_image(struct call_stack *stack, const struct trace_image *im
 	map_deinit(&stack->target_index);
 }
 
-/* The result lasts until the next call. */
+/* The result lasts until the next call of find_target. */
 static struct call_target *find_target(struct call_stack *stack, address_t address)
 {
 	uint64_t index = map_get(&stack->target_index, address);
@@ -161,7 +162,7 @@ static void name_by_slot(struct call_stack *stack, const struct flow_item *item,
 
 static void take_call(struct call_stack *stack, const struct flow_item *item)
 {
-	/* This one only wants its own address. */
+	/* A call to the next instruction only wants its own address. */
 	if (item->next == item->end && range_contains(stack->here.range, item->next))
 		return;
 	struct call_target *target = find_target(stack, item->next);
@@ -220,7 +221,7 @@ static bool catches(const struct call_stack *stack, size_t index, const struct p
 			address - place->bias);
 }
 
-/* The open frame that control goes on in. */
+/* Returns the index of the open frame in which control goes on, or NOT_FOUND. */
 static size_t find_frame(const struct call_stack *stack, const struct place *place,
 			 address_t address, bool unwinding)
 {
@@ -240,7 +241,8 @@ static size_t find_frame(const struct call_stack *stack, const struct place *pla
 	return innermost;
 }
 
-/* Control goes on in the middle of a function. If that is not open, it is opened with `start`. */
+/* Control goes on in the middle of a function. If the function is not open, it is opened with
+ * `start`. */
 static RARE void resume(struct call_stack *stack, address_t address, enum call_start start,
 			struct code_address site)
 {
@@ -288,7 +290,8 @@ static void enter_by_jump(struct call_stack *stack, struct call call)
 	announce(stack, push(stack, &call));
 }
 
-/* The top frame is a stub's, which has jumped. It stays silent until it reaches what it names. */
+/* Handles a jump out of the stub in the top frame. The frame stays silent until control reaches the
+ * function that the stub names. */
 static void leave_stub(struct call_stack *stack, struct call call)
 {
 	struct call_frame *frame = top(stack);
@@ -359,7 +362,7 @@ static RARE void return_from_handler(struct call_stack *stack, address_t trampol
 	stack->here = target->place;
 }
 
-/* A return to somewhere other than after the innermost call. */
+/* Handles a return to somewhere other than after the innermost call. */
 static RARE void return_elsewhere(struct call_stack *stack, const struct flow_item *item)
 {
 	for (size_t i = stack->frames.count; i-- > search_floor(stack);) {

@@ -9,22 +9,23 @@
 
 struct call_frame {
 	struct call call;
-	struct place caller;      /* where its return leads */
-	address_t return_address; /* 0 if its call was not seen */
-	address_t setjmp_return;  /* of its latest call to setjmp */
+	struct place caller;      /* where the return leads */
+	address_t return_address; /* 0 if the call was not seen */
+	address_t setjmp_return;  /* of the frame's latest call to setjmp */
 	uint32_t base; /* the frame that was really called, below tail and inlined ones */
 	uint32_t real; /* the nearest frame that is not inlined */
 	uint16_t roles;
+	/* A silent frame has no events. */
 	bool silent;
-	bool named; /* it began in a function with a symbol, as most stubs are */
+	bool named; /* The frame began in a function with a symbol, as most stubs are. */
 };
 
-/* What is at an address that a branch has led to. */
+/* A call_target caches what is at an address that a branch has led to. */
 struct call_target {
 	struct place place;
-	struct function *function; /* NULL until it is needed, if the place has none */
+	struct function *function; /* NULL until needed, if the place has none */
 	const struct label *label;
-	uint64_t slot; /* of the GOT, through which it was last reached; and that slot's name */
+	uint64_t slot; /* the slot of the GOT through which the target was last reached */
 	const struct label *slot_label;
 };
 
@@ -34,21 +35,23 @@ enum call_inlines {
 	INLINES_ALL
 };
 
+/* The user sets the first four fields, and zeroes the others. */
 struct call_stack {
 	struct symbols *symbols;
 	struct call_clock *clock;
 	enum call_inlines inlines;
-	bool blocks; /* give CALL_BLOCK */
+	bool blocks; /* Give CALL_BLOCK events. */
 
 	const struct trace_image *image;
 	uint32_t epoch;
 	struct place here;
 	VECTOR(struct call_frame) frames;
 	uint64_t beyond_limit; /* open calls that have no frame */
-	bool quiet;            /* it is not to say, or has said, that there are such calls */
+	bool quiet;            /* Print no notice about such calls. */
 	struct map target_index;
 	VECTOR(struct call_target) targets;
-	VECTOR(address_t) outer; /* where it has returned to from the oldest known call, in order */
+	/* Where the thread has returned to from the oldest known call, in order. */
+	VECTOR(address_t) outer;
 };
 
 void call_stack_deinit(struct call_stack *stack);

@@ -1,5 +1,5 @@
-/* How often each instruction ran, and each conditional branch was taken. Memory follows the amount
- * of code that ran. */
+/* Counts how often each instruction ran, and how often each conditional branch was taken. Memory
+ * follows the amount of code that ran. */
 #pragma once
 
 #include "decoder/calls/call.h"
@@ -8,7 +8,7 @@ struct covered_block {
 	struct code_address start;
 	struct function *function;
 	uint32_t size;
-	uint32_t code;       /* its offset in `code` */
+	uint32_t code;       /* the offset of the block's bytes in coverage.code */
 	uint32_t same_start; /* index + 1 of another block from this address */
 	uint64_t count;
 	uint64_t taken;
@@ -21,7 +21,7 @@ struct covered_insn {
 	uint64_t taken;
 };
 
-/* A zeroed one is empty. */
+/* A zeroed coverage is empty. */
 struct coverage {
 	VECTOR(struct covered_block) blocks;
 	struct buffer code;
@@ -30,11 +30,11 @@ struct coverage {
 	struct map by_address;
 };
 
-/* A sink for CALL_BLOCK, whose context is the coverage. */
+/* coverage_take is a sink for CALL_BLOCK, whose context is the coverage. */
 void coverage_take(void *context, struct call_event *event);
-/* Turns the blocks of `parts`, of which the coverage is the first, into its instructions. */
+/* Counts the blocks of all `count` parts towards the instructions of parts[0]. */
 void coverage_finish(struct coverage *parts, size_t count);
-/* Never NULL: the counts of an instruction that did not run are 0. */
+/* Never returns NULL: the counts of an instruction that did not run are 0. */
 const struct covered_insn *coverage_at(const struct coverage *coverage, const struct module *module,
 				       uint64_t address);
 void coverage_deinit(struct coverage *coverage);

@@ -2,7 +2,7 @@
 
 #include "base/sorted.h"
 
-/* How much history is read, from its end. */
+/* This much stored history is read, from its end. */
 #define TAIL_BYTES (UINT64_C(16) << 20)
 #define MIN_SUBTREE_LINES 6
 #define MIN_RECURSION 3
@@ -10,15 +10,16 @@
 
 struct folded_call {
 	struct last_call line;
+	/* Calls have the same shape if they have the same site and the same calls inside. */
 	uint64_t shape;
 	uint64_t serial;
-	size_t size; /* lines, its own included; set once it is finished */
+	size_t size; /* in lines, its own included; set once the call is finished */
 	bool lost_children;
 	VECTOR(struct folded_call *) children; /* finished ones, oldest first */
 };
 
 struct call_stamp {
-	uint64_t serial; /* calls before this one began before `time` */
+	uint64_t serial; /* Calls with a lower serial began before `time`. */
 	uint64_t time;
 };
 
@@ -65,6 +66,7 @@ static void drop_oldest_child(struct folded_call *node)
 	node->lost_children = true;
 }
 
+/* Adds a finished call to its parent, and folds into it an earlier call of the same shape. */
 static void adopt(const struct call_folder *folder, struct folded_call *parent,
 		  struct folded_call *child)
 {
@@ -107,6 +109,8 @@ static void prune(struct folded_call *node, size_t levels)
 	}
 }
 
+/* Works out the shape of a call that has finished, and prunes the call to the room that it may
+ * take. */
 static void complete(const struct call_folder *folder, struct folded_call *node)
 {
 	uint64_t inside = 0;

@@ -1,9 +1,10 @@
 /* The last calls of a thread, folded so that they fit on a screen.
  *
  * Among the calls that one function made, those with the same site and the same calls inside are
- * one entry with a count, placed where the last of them ran. That folds any loop, and keeps the odd
- * lap. A function that calls itself is one entry. Of the open calls, only the first and last turns
- * of a recursion are kept. A finished call that is still too large loses its deepest levels. */
+ * one entry with a count, placed where the last of them ran. That folds any loop, and keeps an
+ * iteration that differs from the others. A function that calls itself is one entry. Of the open
+ * calls, only the first and last turns of a recursion are kept. A finished call that is still too
+ * large loses its deepest levels. */
 #pragma once
 
 #include "decoder/calls/call_reader.h"
@@ -11,8 +12,8 @@
 enum last_call_kind {
 	LAST_CALL,
 	LAST_GAP,
-	LAST_EARLIER,   /* finished calls are left out here */
-	LAST_RECURSION, /* `count` open calls are left out here */
+	LAST_EARLIER,   /* Finished calls are left out here. */
+	LAST_RECURSION, /* `count` open calls are left out here. */
 };
 
 struct last_call {
@@ -21,11 +22,11 @@ struct last_call {
 	enum flow_gap gap;
 	uint32_t depth;
 	uint64_t count;
-	uint32_t recursion; /* how many levels of itself were inside it */
+	uint32_t recursion; /* how many levels of the same function were inside the call */
 	bool open;
 	bool unwound;
-	bool pruned;   /* calls inside it are left out */
-	uint64_t time; /* of the next stamp after it began, or of the end */
+	bool pruned;   /* Calls inside this one are left out. */
+	uint64_t time; /* of the next stamp after the call began, or of the end */
 };
 
 struct last_calls {
@@ -36,7 +37,8 @@ struct last_calls {
 	uint64_t instructions;
 };
 
-/* Keeps the open calls, and about `limit` lines of finished ones. */
+/* Reads the end of a thread's history, and keeps the open calls and about `limit` lines of finished
+ * ones. The caller ends `calls` with last_calls_deinit. */
 void last_calls_read(struct last_calls *calls, struct symbols *symbols,
 		     const struct trace_thread *thread, const struct call_rules *rules,
 		     size_t limit);

@@ -6,8 +6,8 @@
 #include "base/command.h"
 #include "decoder/calls/extended_regex.h"
 
-/* In `parse_*` the star is a glob's: as a regular expression it would match all that holds "parse".
- */
+/* In `parse_*` the star is a glob's. As a regular expression, the text would match every name that
+ * holds "parse". */
 static bool looks_like_regex(const char *text)
 {
 	return !strstr(text, "operator") &&

@@ -8,11 +8,12 @@
 /* The kernel moves a thread back by this much to restart a system call. */
 #define SYSCALL_BYTES 2
 
-/* One thread's way from flow to the file. */
+/* A filtered_thread holds the stages that take one thread's flow to the file. */
 struct filtered_thread {
 	struct record_filter *owner;
 	const struct trace_thread *thread;
 	const struct trace_image *image;
+	/* maps_version tells when the places that the call stack has cached are out of date. */
 	uint64_t maps_version;
 	struct call_stack stack;
 	struct call_clock clock;
@@ -27,7 +28,7 @@ struct record_filter {
 	struct trace_writer *out;
 	const struct record_filter_rules *given;
 	struct call_rules rules; /* shares the patterns of `given` */
-	struct trace *trace;     /* of the descriptions so far */
+	struct trace *trace;     /* of the chunks other than history, so far */
 	struct trace_index index;
 	struct buffer bodies; /* the trace's source */
 	struct symbols *symbols;
@@ -163,7 +164,7 @@ static void filter_flow(struct filtered_thread *self, struct trace_flow *cursor)
 	if (self->stack.image != self->image || self->maps_version != self->owner->maps_version)
 		call_stack_set_image(&self->stack, self->image, self->image->epoch);
 	self->maps_version = self->owner->maps_version;
-	/* A batch describes no process. */
+	/* A batch describes no process, so code is read through the filter's own trace. */
 	trace_flow_use_memory(cursor, (struct trace_memory){symbols_read_for_flow, NULL,
 							    self->owner->symbols, self->image});
 	self->clock.stalled = &cursor->stalled;

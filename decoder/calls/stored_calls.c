@@ -49,6 +49,8 @@ static uint64_t hash_call(const struct call *call)
 	return hash;
 }
 
+/* A shape is a function with the site and the manner of a call to it. This returns the shape's
+ * number in the chunk, and writes the shape at its first use. */
 static uint64_t number_shape(struct call_packer *packer, const struct call *call)
 {
 	uint64_t hash = hash_call(call);
@@ -70,7 +72,8 @@ static uint64_t number_shape(struct call_packer *packer, const struct call *call
 	return number;
 }
 
-/* A call that qualified late has an earlier moment than a gap inside it, so these may wrap. */
+/* A call that qualified late has an earlier moment than a gap inside it, so the differences may
+ * wrap. */
 static void put_event(struct call_packer *packer, enum stored_record record, uint64_t detail,
 		      struct moment at)
 {

@@ -1,5 +1,5 @@
-/* Calls as a trace stores them when it was filtered while recording: CHUNK_CALLS, in place of the
- * thread's history. docs/format.md specifies the bytes. */
+/* Writes and reads CHUNK_CALLS, which a trace that was filtered while recording has in place of
+ * each thread's history. docs/format.md specifies the bytes. */
 #pragma once
 
 #include "base/reader.h"
@@ -11,13 +11,13 @@ static inline bool thread_has_stored_calls(const struct trace_thread *thread)
 	return thread->pieces.count && thread->pieces.items[0].type == CHUNK_CALLS;
 }
 
-/* Set the first two fields, and zero the rest. */
+/* A packer writes one thread's calls. Set the first two fields, and zero the others. */
 struct call_packer {
 	struct trace_writer *writer;
 	pid_t tid;
 	struct buffer body;
 	struct map modules; /* a module's index, to its number in this chunk */
-	struct map shapes;  /* a hash of a call, to the same */
+	struct map shapes;  /* a hash of a call, to its number in this chunk */
 	struct moment latest;
 	uint64_t first_time;
 	address_t pc;
@@ -25,14 +25,15 @@ struct call_packer {
 	struct moment stop;
 };
 
-/* A sink, whose context is the packer. It goes behind a call_filter. */
+/* call_packer_take is a sink, whose context is the packer. It takes its events from a
+ * call_filter. */
 void call_packer_take(void *context, struct call_event *event);
 void call_packer_flush(struct call_packer *packer);
-/* Flushes, and frees. */
+/* Writes what is left, and frees the packer's memory. */
 void call_packer_close(struct call_packer *packer);
 
-/* Gives a sink the events of a thread's CHUNK_CALLS, as call_clock gives those of its flow, and
- * keeps the open calls in `stack`. Set the first three fields, and zero the rest. */
+/* An unpacker gives a sink the events of a thread's CHUNK_CALLS, as call_clock gives those of its
+ * flow, and keeps the open calls in `stack`. Set the first three fields, and zero the rest. */
 struct call_unpacker {
 	const struct trace_thread *thread;
 	struct call_stack *stack;
@@ -48,6 +49,6 @@ struct call_unpacker {
 	bool ended;
 };
 
-/* Reads about `count` more records. False at the end. */
+/* Reads about `count` more records. Returns false at the end. */
 bool call_unpacker_advance(struct call_unpacker *unpacker, size_t count);
 void call_unpacker_deinit(struct call_unpacker *unpacker);

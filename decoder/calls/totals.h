@@ -1,4 +1,5 @@
-/* Sums over calls, for each function, module or thread. Memory follows the number of those. */
+/* Sums the costs of calls for each function, module or thread. Memory follows the number of
+ * rows. */
 #pragma once
 
 #include "decoder/calls/call.h"
@@ -9,7 +10,7 @@ enum totals_key {
 	TOTALS_BY_THREAD
 };
 
-/* How the calls' measures are spread. */
+/* A distribution summarises the measures of a row's calls. */
 struct distribution {
 	uint64_t sum;
 	uint64_t least;
@@ -20,27 +21,28 @@ struct distribution {
 struct total {
 	uint64_t calls;
 	uint32_t open;
-	struct call call; /* one of them */
+	struct call call; /* one of the row's calls */
 	const struct trace_thread *thread;
-	struct cost total; /* without those inside another of the same row */
+	struct cost total; /* without the calls that are inside another of the same row */
 	struct cost self;
 	struct distribution totals;
 	struct distribution selves;
 };
 
-/* Set the first three fields of a zeroed one. */
+/* Set the first three fields, and zero the others. */
 struct totals {
 	enum totals_key key;
-	bool timed; /* spreads are of ticks, and not of instructions */
+	bool timed; /* Distributions are of ticks, and not of instructions. */
 	bool quantiles;
-	VECTOR(struct total) rows; /* by the key's index; those with no calls are unused */
+	VECTOR(struct total) rows; /* by the key's index; a row with no calls is unused */
 };
 
-/* A sink, whose context is the totals. */
+/* totals_take is a sink, whose context is the totals. */
 void totals_take(void *context, struct call_event *event);
 void totals_merge(struct totals *totals, const struct totals *more);
 void totals_deinit(struct totals *totals);
 
-/* The measure that `percent` of the calls do not exceed: exact below 128, and within 1% above. */
+/* Returns the measure that `percent` of the calls do not exceed. It is exact below 128, and within
+ * 1% above. */
 uint64_t distribution_quantile(const struct distribution *distribution, uint64_t calls,
 			       unsigned percent);

@@ -1,5 +1,6 @@
-/* Callgrind's profile, with one event: instructions. Code that no shown call stands for counts,
- * with no line, towards the shown call around it, so the sum is every instruction that ran. */
+/* Writes Callgrind's profile, with one event: instructions. Code that no shown call stands for
+ * counts, with no line, towards the shown call around it, so the sum is every instruction that
+ * ran. */
 #include <inttypes.h>
 
 #include "decoder/calls/coverage.h"
@@ -8,7 +9,7 @@
 #define OUTSIDE "[outside any call]"
 
 struct callgrind_function {
-	struct call call; /* one of its calls */
+	struct call call; /* one of the function's calls */
 	uint64_t without_line;
 };
 
@@ -78,8 +79,8 @@ static void take(void *context, struct call_event *event)
 	}
 }
 
-/* Each name has a number, which also keeps one that starts with a bracket from being taken for
- * that. */
+/* Each name gets a number in brackets, which also keeps a name that starts with a bracket from
+ * being read as such a number. */
 static void put_name(struct callgrind_profile *self, const char *key, const char *name)
 {
 	fprintf(self->view->out, "%s=(%" PRIu32 ") %s\n", key,

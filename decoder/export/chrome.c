@@ -1,4 +1,5 @@
-/* The Trace Event format. Where calls have no times, an instruction is drawn as a nanosecond. */
+/* Writes the Trace Event format of Perfetto and Chrome. Where calls have no times, an instruction
+ * is drawn as a nanosecond. */
 #include <inttypes.h>
 
 #include "decoder/calls/call_hits.h"

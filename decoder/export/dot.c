@@ -1,4 +1,4 @@
-/* The call graph for Graphviz: a node for each function, and counts on the edges. */
+/* Writes the call graph for Graphviz: a node for each function, and counts on the edges. */
 #include <inttypes.h>
 
 #include "decoder/calls/totals.h"
@@ -12,7 +12,7 @@ struct dot_edge {
 
 struct dot_graph {
 	struct totals totals;
-	VECTOR(uint32_t) stack; /* of labels */
+	VECTOR(uint32_t) stack; /* the ids of the labels of the open calls */
 	VECTOR(struct dot_edge) edges;
 	struct map edge_index;
 };

@@ -1,5 +1,5 @@
-/* A flame graph as one SVG file. It is drawn in full without its script, which adds zoom and
- * search. Names appear only as escaped text, never inside the script. */
+/* Writes a flame graph as one SVG file. The graph is drawn in full without its script, which adds
+ * zoom and search. Names appear only as escaped text, never inside the script. */
 #include <inttypes.h>
 
 #include "decoder/export/formats.h"
@@ -14,7 +14,7 @@
 /* Frames narrower than this share of the whole are left out: even zoomed, few would be seen. */
 #define LEAST_SHARE 0.00002
 
-/* It follows a line that defines margin, inner and letter. */
+/* The script follows a line that defines margin, inner and letter. */
 static const char script[] =
 	"const get = id => document.getElementById(id);\n"
 	"const frames = [...document.querySelectorAll('g.frame')].map(g => ({\n"

@@ -1,4 +1,4 @@
-/* A line for each stack: its names joined by semicolons, and its self cost. */
+/* Writes a line for each stack: its names joined by semicolons, and its self cost. */
 #include <inttypes.h>
 
 #include "decoder/export/formats.h"

@@ -1,4 +1,4 @@
-/* The formats of `trview export`. Each writes to view->out. */
+/* The formats of `trview export`. Each function writes one format to view->out. */
 #pragma once
 
 #include "decoder/views/common/view.h"

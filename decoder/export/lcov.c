@@ -1,6 +1,6 @@
-/* lcov's tracefile. Every line, conditional branch and function that the debug information knows is
- * listed, whether or not it ran. A line's count is that of its busiest instruction, summed over the
- * functions that hold a copy of it. */
+/* Writes lcov's tracefile. Every line, conditional branch and function that the debug information
+ * knows is listed, whether or not it ran. A line's count is that of its busiest instruction, summed
+ * over the functions that hold a copy of it. */
 #include <inttypes.h>
 
 #include "base/printable.h"
@@ -34,7 +34,7 @@ struct lcov_collector {
 	VECTOR(struct lcov_fact) facts;
 };
 
-/* NULL for a file that is left out. */
+/* Returns the label of a line's file, or NULL for a file that is left out. */
 static const struct label *file_of(struct lcov_collector *self, struct source_line line)
 {
 	if (!line.file || (source_is_system(line.file) && !self->view->options->nest_libcall))
@@ -151,7 +151,7 @@ static void write_line(FILE *out, const struct lcov_fact *first, const struct lc
 	}
 }
 
-/* Returns the first fact about the next file. */
+/* Writes the record of one source file, and returns the first fact about the next. */
 static const struct lcov_fact *write_file(FILE *out, const struct lcov_fact *fact,
 					  const struct lcov_fact *end)
 {

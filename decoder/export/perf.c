@@ -1,6 +1,7 @@
-/* perf.data holding Intel PT, as `perf record --per-thread -e intel_pt//u` without times would
- * leave it. perf then decodes every thread against its process's last mappings, and from files
- * alone. So only each process's last program is written, and other code becomes a gap. */
+/* Writes a perf.data that holds Intel PT, as `perf record --per-thread -e intel_pt//u` without
+ * times would leave it. perf then decodes every thread against its process's last mappings, and
+ * from files alone. So only each process's last program is written, and other code becomes a
+ * gap. */
 #include <errno.h>
 #include <sys/mman.h>
 
@@ -12,7 +13,7 @@
 #define PT_PMU_TYPE 8 /* any number that the kernel does not fix */
 #define ATTR_BYTES 128
 #define AUXTRACE_INTEL_PT 1
-/* Items in one AUXTRACE record, which is built in memory. */
+/* One AUXTRACE record, which is built in memory, holds at most this many items of flow. */
 #define SLICE_ITEMS (UINT64_C(1) << 22)
 
 struct perf_section {
@@ -44,7 +45,7 @@ struct auxtrace_record {
 	uint32_t reserved;
 };
 
-/* The next stretch of a thread's history, as a flow that ends by itself. */
+/* A flow_slice presents the next part of a thread's history as a flow that ends by itself. */
 struct flow_slice {
 	struct flow flow;
 	struct trace_flow *whole;
@@ -80,8 +81,8 @@ static void write_head(FILE *out, uint64_t data_size)
 
 static void write_pt_info(FILE *out)
 {
-	/* The PMU, no conversion of times, and the bits of the config that mean tsc and noretcomp.
-	 */
+	/* The record gives the PMU, no conversion of times, and the bits of the config that mean
+	 * tsc and noretcomp. */
 	const uint64_t info[] = {AUXTRACE_INTEL_PT, PT_PMU_TYPE, 0, 1, 0, 0, 0x400, 0x800, 0, 0, 0};
 	struct perf_event_header header = {PERF_FILE_AUXTRACE_INFO, 0,
 					   sizeof(header) + sizeof(info)};
@@ -89,7 +90,8 @@ static void write_pt_info(FILE *out)
 	fwrite(info, sizeof(info), 1, out);
 }
 
-/* A record of the ids, some fields, a name, and the ids again with the event's. */
+/* Writes a record of the pid and tid, some fields, a name, and then the ids again with the
+ * event's. */
 static void write_named(FILE *out, uint32_t type, const struct trace_thread *thread,
 			struct bytes fields, const char *name)
 {
@@ -109,7 +111,7 @@ static void write_named(FILE *out, uint32_t type, const struct trace_thread *thr
 	fwrite(ids, sizeof(ids), 1, out);
 }
 
-/* Whether no later mapping has taken any of its addresses. */
+/* Whether no later mapping has taken any of the addresses of `mapping`. */
 static bool is_last_there(const struct trace_image *image, const struct trace_mapping *mapping)
 {
 	for (const struct trace_mapping *later = mapping + 1;
@@ -139,7 +141,7 @@ static void write_mappings(const struct view *view, FILE *out, const struct trac
 	}
 }
 
-/* Memory as perf will see it. */
+/* Reads memory as perf will see it. */
 static size_t read_code(void *context, address_t address, void *bytes, size_t size)
 {
 	const struct flow_slice *slice = context;

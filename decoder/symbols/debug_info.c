@@ -8,7 +8,8 @@
 
 #define MAX_NESTING 256
 
-/* Code that belongs to an inlined copy; once flattened, from `range.begin` to the next one. */
+/* An inline_range is code that belongs to an inlined copy. Once a unit's ranges are flattened, each
+ * holds from `range.begin` to the start of the next. */
 struct inline_range {
 	struct range range;
 	const struct inline_site *site;
@@ -22,8 +23,8 @@ struct function_declaration {
 };
 
 struct debug_unit {
-	Dwarf_Die die;      /* has the lines */
-	Dwarf_Die contents; /* the same, unless the DWARF is split */
+	Dwarf_Die die;      /* the entry that has the lines */
+	Dwarf_Die contents; /* the entry that has the functions; `die`, unless the DWARF is split */
 	const char *directory;
 	bool scanned;
 	inline_ranges inlines;
@@ -202,7 +203,7 @@ static int compare_inline_ranges(const void *left, const void *right)
 	return order ? order : (int)a->site->depth - (int)b->site->depth;
 }
 
-/* Ends the open stretches that do not reach past `address`. */
+/* Ends the open ranges that do not reach past `address`. */
 static void close_inline_ranges(inline_ranges *open, inline_ranges *flat, uint64_t address)
 {
 	while (open->count && open->items[open->count - 1].range.end <= address) {
@@ -214,6 +215,8 @@ static void close_inline_ranges(inline_ranges *open, inline_ranges *flat, uint64
 	}
 }
 
+/* Finds a unit's functions and inlined copies, and flattens the nested ranges of the copies so that
+ * an address leads to the innermost. */
 static void scan_unit(struct debug_info *debug, struct debug_unit *unit)
 {
 	if (unit->scanned)

@@ -1,5 +1,5 @@
 /* Source lines and inlined functions, from a module's DWARF. Addresses are the file's own. Each
- * unit is read when it is first needed. One thread at a time may use these. */
+ * unit is read when it is first needed. Only one thread at a time may call these functions. */
 #pragma once
 
 #include "decoder/symbols/module.h"
@@ -10,21 +10,22 @@ struct source_line {
 	int line;
 };
 
-/* One inlined copy of a function. */
+/* An inline_site is one inlined copy of a function. The module owns it. */
 struct inline_site {
-	const struct inline_site *parent; /* NULL if it is directly in a real function */
+	const struct inline_site *parent; /* NULL if the copy is directly in a real function */
 	struct function *function;
 	struct source_line call;
 	uint32_t depth; /* from 1 */
 };
 
 struct source_line debug_info_line(struct module *module, uint64_t address);
-/* Where the function at an address is declared, or else the line of that address. */
+/* Returns where the function at an address is declared, or else the line of that address. */
 struct source_line debug_info_declaration(struct module *module, uint64_t address);
-/* The innermost inlined copy at an address, or NULL. The answer holds up to `*end`. */
+/* Returns the innermost inlined copy at an address, or NULL. The answer holds up to `*end`. */
 const struct inline_site *debug_info_inline(struct module *module, uint64_t address, uint64_t *end);
 
-/* Calls `visit` for each stretch of code that the line tables give to one line. */
+/* debug_info_visit_lines calls `visit` for each range of code that the line tables give to one
+ * line. */
 typedef void line_visitor(void *context, struct range code, struct source_line line,
 			  bool is_statement);
 void debug_info_visit_lines(struct module *module, line_visitor *visit, void *context);
@@ -32,9 +33,9 @@ void debug_info_visit_lines(struct module *module, line_visitor *visit, void *co
 bool debug_info_present(struct module *module);
 void debug_info_close(struct module *module);
 
-/* The file's whole path, printable, which the caller frees. */
+/* Returns the whole path of a line's file, printable. The caller frees it. */
 char *source_line_path(struct source_line line);
-/* Appends "name.c:12", or nothing if it is unknown. */
+/* Appends "name.c:12", or nothing if the line is unknown. */
 void source_line_append(struct buffer *text, struct source_line line);
 /* Whether a file is one of the system's headers, or of a language's own library. */
 bool source_is_system(const char *file);

@@ -9,7 +9,7 @@
 #define HAVE_DECL_BASENAME 1
 #include <libiberty/demangle.h>
 
-/* The length of an operator's name whose brackets are not those of a template, or 0. */
+/* Returns the length of an operator's name whose brackets are not those of a template, or 0. */
 static size_t operator_length(const char *text)
 {
 	static const char *const operators[] = {
@@ -22,7 +22,7 @@ static size_t operator_length(const char *text)
 	return 0;
 }
 
-/* Just past the bracket that closes the one at `text`. */
+/* Returns the position just past the bracket that closes the one at `text`. */
 static const char *skip_brackets(const char *text)
 {
 	int depth = 0;
@@ -38,8 +38,8 @@ static const char *skip_brackets(const char *text)
 	return text;
 }
 
-/* Drops the brackets that follow a name. Those that start one stay: (anonymous namespace), and
- * Rust's <Type as Trait>. */
+/* Drops the brackets that follow a name. Brackets that start a name stay: (anonymous namespace),
+ * and Rust's <Type as Trait>. */
 static void shorten(char *name)
 {
 	char *out = name;

@@ -1,4 +1,4 @@
-/* The names of C++ and Rust functions. */
+/* Turns the symbols of C++ and Rust functions into the names that their source has. */
 #pragma once
 
 enum demangle {
@@ -8,5 +8,6 @@ enum demangle {
 	DEMANGLE_MODES,
 };
 
-/* A C++ or Rust symbol as its source has it, and any other as it is. The caller frees it. */
+/* Returns a C++ or Rust symbol as its source has it, and any other symbol as it is. The caller
+ * frees the result. */
 char *demangle(const char *symbol, enum demangle mode);

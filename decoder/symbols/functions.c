@@ -9,7 +9,8 @@
 #define JUMP_THROUGH_SLOT "\xff\x25" /* jmp *DISPLACEMENT(%rip) */
 #define JUMP_BYTES 6
 
-/* Several may start at one address, and the lowest rank names the function there. */
+/* A candidate is a possible function. Several may start at one address, and the one of lowest rank
+ * names the function there. */
 struct function_candidate {
 	struct range range; /* empty if the size is not known */
 	const char *symbol;
@@ -79,6 +80,7 @@ static const char *relocation_name(struct module *module, const GElf_Shdr *heade
 	return elf_strptr(module->elf, table_header.sh_link, symbol.st_name);
 }
 
+/* Makes a stub for each slot of the GOT that a relocation names. */
 static void add_imports(struct module *module, const candidates *symbols)
 {
 	for (struct module_section section = {0}; module_next_section(module, &section);) {
@@ -156,6 +158,8 @@ static int compare_candidates(const void *left, const void *right)
 	return a->symbol && b->symbol ? strcmp(a->symbol, b->symbol) : 0;
 }
 
+/* Fills module->functions from sorted candidates. A function with no size ends where the next
+ * begins. */
 static void choose_functions(struct module *module, const candidates *found)
 {
 	struct function *last = NULL;

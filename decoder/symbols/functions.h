@@ -1,4 +1,4 @@
-/* The functions of a module: from its symbols, its PLT and, where it is stripped, its unwind
+/* Finds the functions of a module from its symbols, its PLT and, where it is stripped, its unwind
  * tables. */
 #pragma once
 
@@ -6,14 +6,14 @@
 
 /* Fills module->functions, if that has not been done. */
 void functions_load(struct module *module);
-/* The function that holds an address, or NULL. */
+/* Returns the function that holds an address, or NULL. */
 struct function *functions_find(struct module *module, uint64_t address);
-/* A function to stand for code at an address that is in none. */
+/* Returns a FUNCTION_UNKNOWN to stand for code at an address that is in no function. */
 struct function *functions_unknown(struct module *module, uint64_t address);
-/* A stub with the name of what a slot of the GOT leads to, or NULL. */
+/* Returns a stub with the name of what a slot of the GOT leads to, or NULL. */
 struct function *functions_import(struct module *module, uint64_t slot);
-/* A function outside the table, which lasts as long as the module. */
+/* Makes a function outside module->functions, which lasts as long as the module. */
 struct function *functions_make(struct module *module, const char *symbol, unsigned roles);
 
-/* The roles that a function has by its name. */
+/* Returns the bits of enum function_role that a function has by its name. */
 unsigned function_roles(const char *symbol);

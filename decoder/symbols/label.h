@@ -10,12 +10,12 @@ struct label {
 	char text[];
 };
 
-/* A zeroed one is empty. */
+/* A set owns its labels. A zeroed set is empty. */
 struct label_set {
 	VECTOR(struct label *) labels;
 	struct map by_hash;
 };
 
-/* The label with this text, which is added if it is new. */
+/* Returns the label with this text, and adds the label if it is new. */
 const struct label *label_set_add(struct label_set *set, const char *text);
 void label_set_deinit(struct label_set *set);

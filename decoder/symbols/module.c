@@ -51,7 +51,7 @@ static bool has_build_id(int fd, struct bytes wanted)
 	return same;
 }
 
-/* Takes `path`. Keeps in `cause` the most telling reason for failure. */
+/* Frees `path`, and keeps in `cause` the most telling reason for a failure. */
 static bool try_file(struct module *module, char *path, struct error **cause)
 {
 	AUTO_FREE char *owned = path;
@@ -256,7 +256,7 @@ uint64_t module_bias(const struct module *module, const struct trace_mapping *ma
 	struct range mapped =
 		range_sized(mapping->offset, mapping->range.end - mapping->range.begin);
 	uint64_t bias = mapping->range.begin - mapping->offset;
-	/* Segments can share a page of the file, and it is code that is wanted. */
+	/* Segments can share a page of the file, and then the segment with code is wanted. */
 	const GElf_Phdr *best = NULL;
 	vector_each(segment, &module->segments)
 		if (segment->p_type == PT_LOAD &&

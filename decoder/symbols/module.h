@@ -1,5 +1,5 @@
-/* A program or a library that a trace names, and its functions. Addresses here are the file's own,
- * as in its symbol table. Nothing here is locked: symbols.h is the way in from several threads. */
+/* A module is a program or a library, with its functions. Addresses here are the file's own, as in
+ * its symbol table. Nothing here is locked: several threads must go through symbols.h. */
 #pragma once
 
 #include <elfutils/libdwfl.h>
@@ -13,7 +13,7 @@
 enum module_state {
 	MODULE_FOUND,
 	MODULE_MISSING,
-	MODULE_DIFFERS, /* a file of its name has another build id */
+	MODULE_DIFFERS, /* A file of the module's name has another build id. */
 	MODULE_NO_FILE, /* generated code, or no code at all */
 };
 
@@ -22,23 +22,24 @@ enum function_role {
 	FUNCTION_STARTUP = 1 << 1, /* what the compiler links in around main */
 	FUNCTION_RUNTIME =
 		1 << 2, /* of a language's library or a sanitizer, wherever it is linked */
-	FUNCTION_SETJMP = 1 << 3,       /* returns more than once */
-	FUNCTION_UNWINDS = 1 << 4,      /* leaves by a jump to an outer frame */
-	FUNCTION_UNKNOWN = 1 << 5,      /* nothing says where it starts or ends */
-	FUNCTION_WITHHELD = 1 << 6,     /* stands for all of a module that differs */
+	FUNCTION_SETJMP = 1 << 3,       /* a function that returns more than once */
+	FUNCTION_UNWINDS = 1 << 4,      /* a function that leaves by a jump to an outer frame */
+	FUNCTION_UNKNOWN = 1 << 5,      /* code whose start and end nothing gives */
+	FUNCTION_WITHHELD = 1 << 6,     /* all the code of a module that differs */
 	FUNCTION_EVENT = 1 << 7,        /* no code, but time that a thread spent in another way */
-	FUNCTION_RUST_LIBRARY = 1 << 8, /* which is linked into every Rust program */
+	FUNCTION_RUST_LIBRARY = 1 << 8, /* of the library that every Rust program has */
 };
 
 struct function {
 	struct range range;
 	struct module *module;
-	const char *symbol;      /* NULL if it has none */
+	const char *symbol;      /* NULL if the function has none */
 	struct function *parent; /* of a part that the compiler moved away, such as main.cold */
 	unsigned roles;
 	const struct label *labels[DEMANGLE_MODES]; /* filled by symbols_label */
 };
 
+/* A frame_entry leads from the start of a function to its FDE in .eh_frame. */
 struct frame_entry {
 	uint64_t begin; /* of the code */
 	uint64_t description;
@@ -47,7 +48,7 @@ struct frame_entry {
 struct module {
 	size_t index;
 	const char *path; /* as the trace has it */
-	char *name;       /* the last part of that, printable */
+	char *name;       /* the last part of the path, printable; the module owns it */
 	struct bytes build_id;
 	bool system; /* one of the system's libraries */
 	bool loader;
@@ -59,19 +60,19 @@ struct module {
 	Elf *elf;
 	uint64_t elf_bias; /* what libdwfl adds to the file's addresses */
 	VECTOR(GElf_Phdr) segments;
-	VECTOR(struct frame_entry) frame_index; /* in place of an .eh_frame_hdr that it lacks */
+	VECTOR(struct frame_entry) frame_index; /* for a file with no .eh_frame_hdr */
 	struct bytes image;                     /* the whole file */
-	int fd;                                 /* until libdwfl takes it */
+	int fd;                                 /* of the file, until libdwfl takes it */
 	char *debug_path;
 	Dwfl_Callbacks callbacks;
-	Dwarf *expanded; /* in place of libdwfl's, if its sections are zstd */
+	Dwarf *expanded; /* in place of libdwfl's DWARF, if the sections are zstd */
 	int expanded_fd;
 	bool told_of_missing_split;
 
 	bool has_functions;
 	VECTOR(struct function) functions; /* by address */
 	struct map imports;                /* a slot of the GOT, to a function in `made` */
-	struct map unknown;                /* an address, to the same */
+	struct map unknown;                /* an address, to a function in `made` */
 	VECTOR(struct function *) made;
 	VECTOR(char *) texts;
 	struct debug_info *debug;
@@ -80,8 +81,8 @@ struct module {
 struct module_unit {
 	Dwarf_CU *handle;
 	uint8_t type;
-	Dwarf_Die top;  /* has the addresses and the lines */
-	Dwarf_Die body; /* has the rest: the same, unless the DWARF is split */
+	Dwarf_Die top;  /* the entry with the addresses and the lines */
+	Dwarf_Die body; /* the entry with all else; `top`, unless the DWARF is split */
 };
 
 struct module_section {
@@ -97,19 +98,21 @@ bool path_is_loader(const char *path);
 bool path_is_system_library(const char *path);
 
 /* Finds the module's file: under `sysroot`, at its path, by its build id, or from debuginfod.
- * `contents`, if not empty, is the file. Sets the state, and returns why it is not found. */
+ * `contents`, if not empty, is the file. The caller has set `path`, `name` and any `build_id`, and
+ * calls module_close even after a failure. This sets the state, and fails if the file is not
+ * found. */
 struct error *module_open(struct module *module, const char *sysroot, struct bytes contents)
 	MUST_CHECK;
 void module_close(struct module *module);
-/* The debug information, from the file or a separate one, or NULL. `bias` is to its addresses what
- * `elf_bias` is to the file's. */
+/* Returns the debug information, from the file or a separate one, or NULL. `bias` is to its
+ * addresses what `elf_bias` is to the file's. */
 Dwarf *module_dwarf(struct module *module, uint64_t *bias);
-/* Steps through the units of that, starting from a zeroed one. */
+/* Steps through the units of the result of module_dwarf, starting from a zeroed `unit`. */
 bool module_next_unit(struct module *module, Dwarf *dwarf, struct module_unit *unit);
 /* Steps through the sections of the module's file, starting from a zeroed `section`. */
 bool module_next_section(const struct module *module, struct module_section *section);
 
-/* What to subtract from an address in a mapping of the module to get the file's own. */
+/* Returns what to subtract from an address in a mapping of the module to get the file's own. */
 uint64_t module_bias(const struct module *module, const struct trace_mapping *mapping);
-/* The file's bytes from an address to the end of its segment; empty if there are none. */
+/* Returns the file's bytes from an address to the end of its segment, which may be none. */
 struct bytes module_bytes(const struct module *module, uint64_t address);

@@ -1,3 +1,5 @@
+/* Tells from the name of a function what role it has, such as start-up code or a language's
+ * runtime. */
 #include <fnmatch.h>
 
 #include "decoder/symbols/functions.h"
@@ -16,15 +18,16 @@ static const struct {
 	{FUNCTION_UNWINDS, NAMES("longjmp", "_longjmp", "siglongjmp", "__longjmp*",
 				 "____longjmp_chk", "__libc_*longjmp", "_Unwind_RaiseException",
 				 "_Unwind_Resume*", "_Unwind_ForcedUnwind")},
-	/* How a program dies, in case the C library is linked in. */
+	/* A program dies through these functions, which are in it if the C library is linked
+	 * statically. */
 	{FUNCTION_RUNTIME, NAMES("abort", "raise", "gsignal", "__assert_fail", "__stack_chk_fail",
 				 "__chk_fail", "__fortify_fail", "malloc_printerr",
 				 "__libc_message", "_Unwind_*", "__cxa_*", "__gxx_personality_v0")},
-	/* Sanitizers. */
+	/* The sanitizers link their runtimes into the program. */
 	{FUNCTION_RUNTIME,
 	 NAMES("__[almt]san_*", "__ubsan_*", "__sanitizer_*", "__interceptor_*", "___interceptor_*",
 	       "_Z*6__[almt]san*", "_Z*7__ubsan*", "_Z*11__sanitizer*", "_Z*14__interception*")},
-	/* C++: std:: and its abbreviations. */
+	/* These are the mangled names of C++'s std:: and its abbreviations. */
 	{FUNCTION_RUNTIME, NAMES("_ZS[ta]*", "_ZNS[tabsiod]*", "_ZNKS[tabsiod]*", "_ZZNSt*",
 				 "_ZN9__gnu_cxx*", "_ZNK9__gnu_cxx*", "_ZN10__cxxabiv1*")},
 };
@@ -65,7 +68,8 @@ static bool is_rust_runtime(const char *symbol)
 unsigned function_roles(const char *symbol)
 {
 	unsigned found = is_rust_runtime(symbol) ? FUNCTION_RUNTIME | FUNCTION_RUST_LIBRARY : 0;
-	/* This one calls main, or a thread's closure, which may be inlined into it. */
+	/* __rust_begin_short_backtrace calls main or a thread's closure, which may be inlined into
+	 * it. */
 	if (strstr(symbol, "__rust_begin_short_backtrace"))
 		found &= ~FUNCTION_RUST_LIBRARY;
 	for (size_t i = 0; i < ARRAY_SIZE(roles); i++)

@@ -27,7 +27,7 @@ static bool decode(const struct startup_finder *self, uint64_t address, struct i
 	return code.size && insn_decode(insn, address, code.data, code.size);
 }
 
-/* _start passes it as the first argument of its only call, and then halts. */
+/* _start passes main as the first argument of its only call, and then halts. */
 static void find_main(const struct startup_finder *self, uint64_t at)
 {
 	uint64_t argument = 0;
@@ -48,7 +48,7 @@ static void find_main(const struct startup_finder *self, uint64_t at)
 	}
 }
 
-/* The first entry of .init_array or .fini_array, and the code that it leads to. */
+/* Recognises the code that the first entry of .init_array or .fini_array leads to. */
 static void find_first_entry(const struct startup_finder *self, uint64_t array)
 {
 	struct bytes bytes = module_bytes(self->module, array);
@@ -59,7 +59,7 @@ static void find_first_entry(const struct startup_finder *self, uint64_t array)
 	struct insn insn;
 	if (!entry || !decode(self, at, &insn))
 		return;
-	/* GCC puts all four of these within a few bytes of each other. */
+	/* GCC puts the four functions that are named below within a few bytes of each other. */
 	if (insn.class == INSN_JUMP && entry - insn.target <= 0x100) {
 		self->take(self->context, entry, "frame_dummy");
 		self->take(self->context, insn.target, "register_tm_clones");
@@ -69,7 +69,7 @@ static void find_first_entry(const struct startup_finder *self, uint64_t array)
 			insn.class != INSN_RETURN;
 	     i++, at += insn.length) {
 		if (insn.class == INSN_CALL && entry - insn.target <= 0x100 &&
-		    starts_with(self, insn_end(&insn), "\xc6\x05")) { /* which sets the flag */
+		    starts_with(self, insn_end(&insn), "\xc6\x05")) { /* a mov that sets the flag */
 			self->take(self->context, entry, "__do_global_dtors_aux");
 			self->take(self->context, insn.target, "deregister_tm_clones");
 		}

@@ -1,4 +1,4 @@
-/* `main`, and the code that the compiler links in around it, found in a file with no symbols. */
+/* Finds `main`, and the code that the compiler links in around it, in a file with no symbols. */
 #pragma once
 
 #include "decoder/symbols/module.h"

@@ -14,7 +14,7 @@ struct symbols {
 	char *sysroot;
 	enum demangle mode;
 	pthread_mutex_t lock;
-	VECTOR(struct module *) modules; /* the first stands for all that no file holds */
+	VECTOR(struct module *) modules; /* the first stands for all code that no file holds */
 	struct map by_mapping;           /* a mapping's address in memory, to index + 1 */
 	struct label_set labels;
 	const struct trace_mapping *cached; /* whose contents were read last */
@@ -49,7 +49,8 @@ struct symbols *symbols_create(const struct trace *trace, const char *sysroot)
 {
 	struct symbols *symbols = xcalloc(1, sizeof(*symbols));
 	symbols->trace = trace;
-	symbols->sysroot = sysroot ? realpath(sysroot, NULL) : NULL; /* libdwfl needs it absolute */
+	/* Libdwfl needs an absolute path. */
+	symbols->sysroot = sysroot ? realpath(sysroot, NULL) : NULL;
 	pthread_mutex_init(&symbols->lock, NULL);
 	add_module(symbols, "[anonymous]", (struct bytes){0});
 	return symbols;
@@ -96,8 +97,8 @@ static struct bytes mapping_contents(struct symbols *symbols, const struct trace
 	return bytes_of(&symbols->contents);
 }
 
-/* With no build id, only its date says that a file is not the one that ran. A copy has a new one.
- */
+/* With no build id, only its date says that a file is not the one that ran. A mere copy also has a
+ * new date, so this only warns. */
 static void warn_if_newer(const struct module *module, const struct trace *trace)
 {
 	struct stat status;
@@ -270,8 +271,8 @@ static size_t copy_from(struct bytes source, uint64_t offset, void *bytes, size_
 	return size;
 }
 
-/* A trace need only list code, but a core lists every mapped file. The build id of one is that of
- * its code. */
+/* A trace need only list code, but a core lists every mapped file. Such a file has the build id of
+ * the mapping of its code, which is put in `*code`. */
 static bool find_core_file(const struct elf_core *core, const struct trace_image *image,
 			   address_t address, struct trace_mapping *found,
 			   const struct trace_mapping **code)

@@ -1,7 +1,8 @@
-/* From the addresses of a trace to modules, functions and names. A module is opened when it is
- * first needed; if its file is missing or differs, a notice says so, once.
+/* Leads from the addresses of a trace to modules, functions and names. A module is opened when it
+ * is first needed; if its file is missing or differs, a notice says so, once.
  *
- * These may be called from several threads. What they return lasts until symbols_destroy. */
+ * These functions may be called from several threads. What they return lasts until
+ * symbols_destroy. */
 #pragma once
 
 #include "decoder/format/trace_flow.h"
@@ -9,17 +10,19 @@
 
 struct symbols;
 
-/* What is at an address. */
+/* A place describes what is at an address of a process. */
 struct place {
 	struct range
-		range; /* around it, the addresses that are in the same piece of the function */
+		/* `range` holds the addresses around it that are in the same piece of the
+		 * function. */
+		range;
 	uint64_t bias; /* to subtract from an address to get the module's own */
 	struct module *module;
 	struct function *function; /* NULL if the address is in no known one */
 	bool mapped;
 };
 
-/* An address that means the same in every process. */
+/* A code_address is an address in a module's file, and so means the same in every process. */
 struct code_address {
 	struct module *module; /* NULL for none */
 	uint64_t address;
@@ -33,23 +36,24 @@ void symbols_set_demangle(struct symbols *symbols, enum demangle mode);
 
 struct place symbols_place(struct symbols *symbols, const struct trace_image *image, uint32_t epoch,
 			   address_t address);
-/* The place's function, or else one made to stand for `address`. */
+/* Returns the place's function, or else one made to stand for `address`. */
 struct function *symbols_function(struct symbols *symbols, const struct place *place,
 				  address_t address);
-/* The same for an address that is the module's own. */
+/* Does as symbols_function, for an address that is the module's own. */
 struct function *symbols_function_at(struct symbols *symbols, struct module *module,
 				     uint64_t address);
-/* A stub with the name of what a slot of the module's GOT leads to, or NULL. */
+/* Returns a stub with the name of what a slot of the module's GOT leads to, or NULL. */
 struct function *symbols_import(struct symbols *symbols, struct module *module, uint64_t slot);
-/* A FUNCTION_EVENT. `name` is a constant. */
+/* Makes a function with the role FUNCTION_EVENT. `name` must be a constant. */
 struct function *symbols_event(struct symbols *symbols, const char *name);
-/* The function's name, printable. A function's roles are complete once it has had a label. */
+/* Returns the function's name, printable. A function's roles are complete once it has had a
+ * label. */
 const struct label *symbols_label(struct symbols *symbols, struct function *function);
-/* The label with this printable text. */
+/* Returns the label with this printable text. */
 const struct label *symbols_label_text(struct symbols *symbols, const char *text);
-/* For a trace that is still being built, after its mappings have changed. */
+/* A user that is still building the trace calls this after the mappings have changed. */
 void symbols_forget_mappings(struct symbols *symbols);
-/* The module that a mapping holds, opened. */
+/* Returns the module that a mapping holds, opened. */
 struct module *symbols_module(struct symbols *symbols, const struct trace_image *image,
 			      const struct trace_mapping *mapping);
 
@@ -62,6 +66,6 @@ size_t symbols_read(struct symbols *symbols, const struct trace_image *image, ui
 size_t symbols_read_for_flow(void *context, const struct trace_image *image, uint32_t epoch,
 			     address_t address, void *bytes, size_t size);
 
-/* trace_flow_open, with the code that PT and BTS need to decode. */
+/* Does as trace_flow_open, and gives the flow the code that PT and BTS need for decoding. */
 struct trace_flow *symbols_open_flow(struct symbols *symbols, const struct trace_thread *thread,
 				     size_t first);

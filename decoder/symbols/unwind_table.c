@@ -10,7 +10,7 @@
 #define HEADER_BYTES 12
 #define ENTRY_BYTES 8
 
-/* A reader that knows its address. */
+/* An eh_reader is a reader that knows its address, which pc-relative values need. */
 struct eh_reader {
 	struct reader reader;
 	uint64_t start;
@@ -138,7 +138,7 @@ size_t unwind_table_count(const struct module *module)
 		return module->frame_index.count;
 	uint64_t address = header_address(module);
 	struct eh_reader header = cursor_at(module, address);
-	/* Version 1, and the encodings that every linker uses. */
+	/* The header must have version 1, and the encodings that every linker uses. */
 	if (!address || reader_number(&header.reader, 4) != 0x3b031b01)
 		return 0;
 	reader_bytes(&header.reader, 4);

@@ -48,7 +48,7 @@ static bool is_zstd(Elf_Scn *section, struct bytes file, GElf_Shdr *header, GElf
 	       packing->ch_type == COMPRESSION_ZSTD;
 }
 
-/* Each section goes at the end of the copy, and its header is made to point there. */
+/* Each expanded section goes at the end of the copy, and its header is made to point there. */
 static bool expand(Elf *elf, struct bytes file, uint64_t headers, struct expanded_file *copy)
 {
 	GElf_Shdr header;

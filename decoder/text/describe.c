@@ -11,7 +11,7 @@
 static const struct {
 	int number;
 	int code;
-	const char *cause; /* the address follows */
+	const char *cause; /* The address is written after it. */
 } causes[] = {
 	{SIGSEGV, SEGV_MAPERR, "nothing is mapped at"},
 	{SIGSEGV, SEGV_ACCERR, "no permission for the access to"},
@@ -35,7 +35,7 @@ void describe_signal_name(struct buffer *text, int number)
 	else if (number)
 		buffer_printf(text, "signal %d", number);
 	else
-		buffer_append_text(text, "a signal"); /* PT does not say which */
+		buffer_append_text(text, "a signal"); /* PT does not say which signal. */
 }
 
 static bool overflows_stack(const struct trace_thread *thread)

@@ -94,7 +94,7 @@ static bool is_program_code(const struct call *call)
 	       !(function->roles & (FUNCTION_RUNTIME | FUNCTION_STARTUP | FUNCTION_STUB));
 }
 
-/* How many of the open calls there are, up to the innermost of the program's own. */
+/* Returns how many of the open calls there are, up to the innermost of the program's own. */
 static size_t program_depth(const struct last_calls *calls)
 {
 	size_t depth = calls->stack.count;
@@ -118,7 +118,8 @@ static void write_position(struct buffer *text, const struct last_calls *calls, 
 	source_line_append(text, line);
 }
 
-/* The program's innermost function with its line, and what that called. */
+/* Appends the program's innermost function with its line, and at most `names` of the calls that are
+ * open inside it. */
 static void write_innermost(struct buffer *text, const struct last_calls *calls, size_t names)
 {
 	size_t depth = program_depth(calls);

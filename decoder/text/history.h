@@ -1,5 +1,5 @@
-/* The last calls of threads as text: `trview history`, the crash report and GDB's `trstub history`.
- * Each function appends whole lines. */
+/* Writes the last calls of threads as text, for `trview history`, the crash report and GDB's
+ * `trstub history`. Each function appends whole lines. */
 #pragma once
 
 #include "decoder/calls/last_calls.h"
@@ -12,19 +12,22 @@ struct history_options {
 	bool no_inlines;
 };
 
-/* A heading, with the thread's signal if it took one; its last calls; and where it stands. */
+/* Writes a heading, with the thread's signal if it took one; then its last calls; and then where it
+ * stands. */
 void history_write_thread(struct buffer *text, struct symbols *symbols,
 			  const struct trace_thread *thread, const struct history_options *options);
-/* One line: where in the program the thread is, and what it waits in. */
+/* Writes one line that says where in the program the thread is, and what it waits in. */
 void history_write_whereabouts(struct buffer *text, struct symbols *symbols,
 			       const struct trace_thread *thread);
-/* The crash report: the signalled thread, or else the first, in full, and then the whereabouts of
- * the others that are alive. */
+/* Writes the crash report: the signalled thread, or else the first, in full, and then the
+ * whereabouts of the others that are alive. */
 void history_write_report(struct buffer *text, struct symbols *symbols);
-/* The last calls of several threads, in the order that the times of their system calls give. */
+/* Writes the last calls of several threads, in the order that the times of their system calls
+ * give. */
 void history_write_merged(struct buffer *text, struct symbols *symbols,
 			  const struct trace_thread *const *threads, size_t count,
 			  const struct history_options *options);
-/* The open calls, innermost first, as a debugger lists them. */
+/* Writes the open calls, innermost first, as a debugger lists them. Unless `limit` is 0, frames in
+ * the middle are left out so that `limit` remain. */
 void history_write_backtrace(struct buffer *text, struct symbols *symbols,
 			     const struct trace_thread *thread, size_t limit);

@@ -1,3 +1,4 @@
+/* trview annotate: each instruction of a function, with its count and its source line. */
 #include <inttypes.h>
 
 #include "base/printable.h"
@@ -19,7 +20,7 @@ struct annotator {
 	bool as_json;
 	struct disassembler disassembler;
 	struct coverage coverage;
-	struct json json; /* its text serves the other form too */
+	struct json json; /* json.text also holds the output when that is plain text. */
 	struct source_line line;
 	const char *source_file; /* whose text is in `source` */
 	struct buffer source;

@@ -1,4 +1,4 @@
-/* The commands of trview, each in the file of its name. */
+/* The commands of trview. Each is defined in the file of its name. */
 #pragma once
 
 #include "decoder/views/common/view.h"

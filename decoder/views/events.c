@@ -19,10 +19,10 @@ struct events_settings {
 	struct follow_progress *progress;
 };
 
-/* What lasts from one reading of a growing file to the next. */
+/* A follow_progress lasts from one reading of a growing file to the next. */
 struct follow_progress {
 	struct histogram *histogram;
-	VECTOR(size_t) pieces; /* how many of each thread's have been shown */
+	VECTOR(size_t) pieces; /* how many pieces of each thread's hits have been shown */
 	bool started;
 	bool stopped;
 };
@@ -30,12 +30,12 @@ struct follow_progress {
 struct event_lister {
 	const struct view *view;
 	const struct events_settings *settings;
-	struct map notes; /* from the history: a hit's key, to its struct hit_note */
+	struct map notes; /* a hit's key, to its struct hit_note from the history */
 	struct buffer text;
 	struct json json;
 };
 
-/* Lines that go under a hit. */
+/* A hit_note holds the lines that go under a hit. */
 struct hit_note {
 	struct buffer stack;
 	struct buffer history;
@@ -174,7 +174,8 @@ static void read_in_order(struct event_lister *self, bool walked)
 	}
 }
 
-/* The stub cannot stop a thread at a kernel event, so their stacks come from the history. */
+/* The stub cannot stop a thread at a kernel event, so the stacks of such events come from the
+ * history. */
 static bool has_kernel_lists(const struct trace *trace)
 {
 	vector_each(site, &trace->sites)
@@ -231,7 +232,7 @@ static struct error *show_events(struct view *view, const void *context)
 		hit_walk(view, ALL_SITE_KINDS, take_from_history, &self);
 	if (!walks || !histogram)
 		read_in_order(&self, walks);
-	if (histogram && progress->started) /* on a terminal, in place of the last one */
+	if (histogram && progress->started) /* On a terminal, it replaces the last table. */
 		buffer_append_text(&self.text, isatty(STDOUT_FILENO) ? "\033[H\033[J" : "\n");
 	if (histogram)
 		histogram_write(histogram, &self.text, settings->view.json);
@@ -263,7 +264,8 @@ static bool keep_unseen_hits(struct trace *trace, struct follow_progress *progre
 	return any;
 }
 
-/* The file may not be there yet, and is read anew each time: only its chunks' headers are. */
+/* Shows the hits of a file as it grows. The file may not be there yet. It is opened anew each time,
+ * which reads only the headers of its chunks. */
 static struct error *follow(struct invocation *invocation, const struct events_settings *settings)
 {
 	const char *path = invocation->count ? invocation->operands[0] : VIEW_DEFAULT_FILE;

@@ -1,3 +1,4 @@
+/* trview export: chooses a format and a file, and runs the exporter from decoder/export. */
 #include "decoder/export/formats.h"
 
 #include <sys/stat.h>
@@ -13,7 +14,7 @@ struct export_settings {
 
 static const struct export_format {
 	const char *name;
-	const char *suffix; /* of a file that implies it */
+	const char *suffix; /* of an output file that implies the format */
 	export_fn *write;
 	bool needs_blocks;
 	bool binary;
@@ -75,7 +76,7 @@ static struct error *show(struct view *view, const void *context)
 static struct error *run(struct invocation *invocation)
 {
 	const struct export_format *format = find_format(invocation->settings);
-	unsigned needs = format && format->binary ? VIEW_SOME_CALLS : 0; /* PT is not filtered */
+	unsigned needs = format && format->binary ? VIEW_SOME_CALLS : 0; /* PT is not filtered. */
 	return view_run(invocation, VIEW_HISTORY | VIEW_NO_PAGER | needs, show);
 }
 

@@ -1,3 +1,4 @@
+/* trview graph: calls merged by path, drawn as a tree or written as JSON. */
 #include <inttypes.h>
 
 #include "base/printable.h"
@@ -41,7 +42,7 @@ struct graph_drawing {
 	const struct call_tree *tree;
 	const char *root_name;
 	struct buffer branches; /* what stands before a name at this depth */
-	struct json json;       /* its text serves the other form too */
+	struct json json;       /* json.text also holds the output when that is plain text. */
 };
 
 static const struct call_node *node_at(const struct graph_drawing *drawing, uint32_t node)
@@ -169,7 +170,7 @@ static void put_node(struct graph_drawing *drawing, const char *key, uint32_t no
 	view_flush(drawing->view, &json->text);
 }
 
-/* Returns the node's depth. */
+/* Writes the names from the outermost call down to a node, and returns the node's depth. */
 static unsigned write_path(struct graph_drawing *drawing, uint32_t node, bool as_json)
 {
 	uint32_t parent = node_at(drawing, node)->parent;
@@ -212,7 +213,7 @@ static void put_callers(struct graph_drawing *drawing, const node_list *found)
 	json_close(json, ']');
 }
 
-/* The outermost calls that match. */
+/* Finds the outermost calls below a node that match. */
 static void find_calls(const struct call_tree *tree, uint32_t node, const pattern_list *pattern,
 		       node_list *found)
 {

@@ -26,7 +26,7 @@ struct histogram_key {
 
 struct histogram_row {
 	char *cells[MAX_COLUMNS];
-	int64_t bucket; /* of the first key that has them, for the order */
+	int64_t bucket; /* from the keys that have buckets, to sort by */
 	uint64_t count;
 	int64_t sums[MAX_COLUMNS];
 };
@@ -37,7 +37,7 @@ struct histogram {
 	bool sums_are_given;
 	VECTOR(struct histogram_row) rows;
 	struct map by_hash; /* to the index + 1 */
-	struct map stacks;  /* a hash, to the text */
+	struct map stacks;  /* the hash of a stack, to its text */
 };
 
 static struct histogram_key read_key(char *word)
@@ -147,7 +147,7 @@ static bool is_integer(const struct hit_value *value)
 	       value->field->format != FORMAT_FLOAT;
 }
 
-/* Returns the bucket's place in the order. */
+/* Appends the power-of-two bucket of a value, and returns the bucket's place in the order. */
 static int64_t append_bucket(struct buffer *text, const struct hit_value *value)
 {
 	enum field_format format = value->field->format;
@@ -180,7 +180,7 @@ static void append_stack(struct histogram *self, struct buffer *text, struct sym
 		map_put(&self->stacks, hash, (uintptr_t)xstrdup(buffer_text(text) + start));
 }
 
-/* As prev_pid does. Adding those up means nothing. */
+/* Whether a field identifies something, as prev_pid does. A sum of such fields means nothing. */
 static bool names_an_identity(const char *name)
 {
 	static const char *const words[] = {"id",  "pid", "tid",  "uid",   "gid",  "fd",
@@ -212,7 +212,7 @@ static void choose_sums(struct histogram *self, const struct hit *hit,
 	}
 }
 
-/* `cells` holds a text for each key. */
+/* Finds or adds a row. `cells` holds a text for each key, each with a NUL after it. */
 static struct histogram_row *row_for(struct histogram *self, struct buffer *cells, int64_t bucket)
 {
 	const char *cell = buffer_text(cells);

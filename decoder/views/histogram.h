@@ -1,5 +1,5 @@
-/* Counts and sums of hits, by key. Rows hold text, so they outlast the trace that they came from.
- */
+/* Counts hits and sums their fields, by key. Rows hold text, so they outlast the trace that they
+ * came from. */
 #pragma once
 
 #include "decoder/views/hit_walk.h"

@@ -1,3 +1,4 @@
+/* trview history: the last calls of each thread, as decoder/text/history.h writes them. */
 #include "decoder/text/history.h"
 #include "decoder/views/commands.h"
 

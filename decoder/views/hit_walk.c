@@ -95,7 +95,8 @@ static address_t address_in(const struct hit_value *value, size_t index)
 	return address;
 }
 
-/* It ends at main, or at what a thread started in. */
+/* Appends the hit's own stacktrace, out to main or to the function that the thread started in.
+ * Returns false if the hit has none. */
 static bool append_unwound(struct buffer *text, struct symbols *symbols, const struct hit *hit)
 {
 	struct hit_value values[SITE_MAX_FIELDS];
@@ -130,7 +131,8 @@ void hit_append_stack(struct buffer *text, struct symbols *symbols, const struct
 		hit_append_place(text, symbols, hit, caller, true);
 		buffer_append_byte(text, '\n');
 		struct place place = symbols_place(symbols, hit->image, hit->epoch, caller - 1);
-		/* A release is seen inside the function that does it. */
+		/* The hit of a release comes inside the releasing function, so the calls from
+		 * `caller`'s function inwards are left out. */
 		for (size_t i = count; place.function && i-- > 0 && count - i <= 2;) {
 			if (around->stack.items[i].label ==
 			    symbols_label(symbols, place.function)) {

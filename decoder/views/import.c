@@ -86,7 +86,7 @@ static struct error *run(struct invocation *invocation)
 	CLEANUP(buffer_deinit) struct buffer trace = {0};
 	struct trace_writer *writer = trace_writer_to_buffer(&trace);
 	struct error *error = convert(settings, writer);
-	error_free(trace_writer_finish(writer)); /* a buffer cannot fail */
+	error_free(trace_writer_finish(writer)); /* Writing to a buffer cannot fail. */
 	return error ? error : save(settings->output, &trace);
 }
 

@@ -1,3 +1,4 @@
+/* trview info: what a file holds, with its processes, threads and modules. */
 #include <inttypes.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -9,7 +10,7 @@
 #include "decoder/views/commands.h"
 #include "decoder/views/output/json.h"
 
-/* The same facts go out as lines of text or as JSON. */
+/* An info_writer writes the same facts as lines of text or as JSON. */
 struct info_writer {
 	struct view *view;
 	bool as_json;
@@ -23,7 +24,7 @@ static void put_heading(struct info_writer *info, const char *key)
 		      info->json.depth > 1 ? 12 : 14, key);
 }
 
-/* Gives out the value that has been built, unless it is empty. */
+/* Writes the value that has been built, unless it is empty. */
 static void put_value(struct info_writer *info, const char *key)
 {
 	if (info->value.size && info->as_json) {
@@ -97,7 +98,7 @@ static void put_times(struct info_writer *info, const struct trace *trace)
 	}
 }
 
-/* The signal that ended a whole run, or 0. */
+/* Returns the signal that ended a whole run, or 0. */
 static int fatal_signal(const struct trace *trace)
 {
 	if (!trace->recording.whole || !trace->images.count)
@@ -252,7 +253,8 @@ static void put_module(struct info_writer *info, struct module *module,
 	buffer_append_text(text, unloaded ? " (unloaded)\n" : "\n");
 }
 
-/* A dated mapping does not say whether it is still there, and an ordinary one does. */
+/* Whether an ordinary mapping repeats a dated one. Only the ordinary mapping says whether the file
+ * is still mapped. */
 static bool repeats_another(const struct trace_image *image, const struct trace_mapping *mapping)
 {
 	const struct trace_mapping *other =
@@ -267,7 +269,8 @@ static void put_modules(struct info_writer *info)
 	if (!info->as_json)
 		buffer_append_text(&info->json.text, "\nmodules\n");
 	vector_each(image, &info->view->trace->images) {
-		/* Newest first, so that a library that was loaded again counts as loaded. */
+		/* The newest mapping comes first, so that a library that was loaded again counts as
+		 * loaded. */
 		for (size_t i = (*image)->mappings.count; i-- > 0;) {
 			const struct trace_mapping *mapping = &(*image)->mappings.items[i];
 			if (!(mapping->protection & PROT_EXEC) || repeats_another(*image, mapping))

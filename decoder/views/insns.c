@@ -1,3 +1,4 @@
+/* trview insns: the instructions that each thread ran, with their source lines. */
 #include <inttypes.h>
 
 #include "decoder/text/describe.h"
@@ -19,9 +20,10 @@ struct insn_lister {
 	struct disassembler disassembler;
 	struct buffer text;
 	uint64_t skip;   /* instructions before the first to show */
-	uint64_t number; /* of the next that passes the filters */
+	uint64_t number; /* of the next instruction that passes the filters */
 	struct source_line line;
-	const struct module *withheld; /* the gap that was shown last */
+	const struct module *withheld; /* the module whose gap was shown last */
+	/* With -n, a first pass only counts the instructions. */
 	bool counting;
 };
 

@@ -8,9 +8,9 @@
 #include "decoder/views/hit_walk.h"
 #include "decoder/views/output/json.h"
 
-/* Blocks from one call stack, or releases from one. */
+/* A group holds the leaked blocks, or the bad releases, of one call stack. */
 struct leak_group {
-	const struct trace_image *image; /* at whose end they were left; NULL for releases */
+	const struct trace_image *image; /* at whose end the blocks were left; NULL for releases */
 	const struct hit_site *site;
 	char *stack;
 	uint64_t count;
@@ -19,7 +19,8 @@ struct leak_group {
 	struct misdeed first;
 };
 
-/* A hit whose stack is wanted. A block that a fork has copied is wanted for each process. */
+/* A wanted_stack names a hit whose stack is wanted. A block that a fork has copied is wanted for
+ * each process. */
 struct wanted_stack {
 	const struct trace_image *image;
 	struct misdeed about;
@@ -61,6 +62,7 @@ static void inherit(struct leak_report *self, const struct trace_image *child)
 			allocations_copy(&self->allocations[parent->index]);
 }
 
+/* Pairs releases with allocations, and notes the hits whose stacks the report needs. */
 static void match_allocations(struct leak_report *self)
 {
 	const struct view *view = self->view;

@@ -1,3 +1,4 @@
+/* The entry point of trview. */
 #include "decoder/views/commands.h"
 
 int main(int argc, char **argv)

@@ -1,3 +1,4 @@
+/* trview packets: a recorder's raw stream, with a line for each word, packet or record. */
 #include <inttypes.h>
 
 #include "decoder/flow/block_log_record.h"
@@ -16,7 +17,7 @@ static void list_enter(FILE *out, const struct path_table *table, uint32_t word)
 	fputs(word & 1 ? ", after a whole path\n" : "\n", out);
 }
 
-/* Returns how many words it takes. */
+/* Lists the record at a word of a block log, and returns how many words the record takes. */
 static size_t list_record(FILE *out, const struct block_log *log, size_t index)
 {
 	static const char *const names[] = {

@@ -1,3 +1,4 @@
+/* trview replay: the calls of all threads, merged in the order of time. */
 #include "decoder/calls/call_queue.h"
 #include "decoder/text/describe.h"
 #include "decoder/views/commands.h"
@@ -13,8 +14,9 @@ struct replay_settings {
 	bool no_merge;
 };
 
+/* A cursor is the position that the replay has reached in one thread. */
 struct replay_cursor {
-	uint64_t time; /* of its next event; until it is opened, no later than that */
+	uint64_t time; /* of the next event; until the cursor is opened, no later than that */
 	const struct trace_thread *thread;
 	bool opened;
 	struct call_queue queue;
@@ -31,7 +33,7 @@ struct replay_player {
 	bool stopped;
 };
 
-/* The strand's next event, with the one after it also at hand; NULL at the end. */
+/* Returns the cursor's next event, or NULL at the end. The event after it is queued too. */
 static const struct call_event *peek(struct replay_player *player, struct replay_cursor *cursor)
 {
 	struct view *view = player->view;
@@ -95,7 +97,7 @@ static void end_cursor(struct replay_player *player, struct replay_cursor *curso
 
 typedef VECTOR(struct replay_cursor *) cursor_list;
 
-/* Keeps the list with the earliest strand last. */
+/* Keeps the list in order, with the earliest cursor last. */
 static void insert_cursor(cursor_list *cursors, struct replay_cursor *cursor)
 {
 	size_t place = cursors->count;

@@ -1,4 +1,4 @@
-/* The lines of `trview replay`. */
+/* Formats the lines of `trview replay`. */
 #pragma once
 
 #include "decoder/views/common/view.h"
@@ -7,7 +7,7 @@
 struct replay_lines {
 	const struct view *view;
 	uint32_t chosen;
-	uint32_t base_depth; /* taken from every depth */
+	uint32_t base_depth; /* subtracted from every depth */
 	uint64_t last_time;
 	struct buffer text; /* not yet written */
 	struct buffer cell;
@@ -19,6 +19,7 @@ struct error *replay_lines_init(struct replay_lines *lines, const struct view *v
 /* Writes what is left. */
 void replay_lines_deinit(struct replay_lines *lines);
 
-/* One event, or with `leave` a call that has nothing inside it. */
+/* Adds the line of one event. With `leave`, the line is of a whole call that has nothing inside
+ * it. */
 void replay_lines_add(struct replay_lines *lines, const struct call_event *event,
 		      const struct call_event *leave);

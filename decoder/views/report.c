@@ -1,3 +1,4 @@
+/* trview report: chooses the columns and the order of a table of costs, and writes the table. */
 #include <inttypes.h>
 
 #include "base/printable.h"

@@ -52,7 +52,8 @@ static struct report_row row_of_total(const struct view *view, const struct tota
 	return row;
 }
 
-/* The row with this name, which it takes. `index` numbers the names of the rows. */
+/* Finds or adds the row with a name, and takes ownership of `name`. `index` numbers the names of
+ * the rows. */
 static struct report_row *row_named(report_rows *rows, struct label_set *index, char *name)
 {
 	uint32_t id = label_set_add(index, name)->id;

@@ -5,7 +5,8 @@
 #include "decoder/views/common/view.h"
 #include "decoder/views/output/columns.h"
 
-/* In the order in which they are shown. Each spread has the same five columns after it. */
+/* The columns are in the order in which they are shown. REPORT_TOTAL and REPORT_SELF each have the
+ * same five columns after them. */
 enum report_column {
 	REPORT_TOTAL,
 	REPORT_TOTAL_AVERAGE,
@@ -19,7 +20,7 @@ enum report_column {
 	REPORT_SELF_MOST,
 	REPORT_SELF_MEDIAN,
 	REPORT_SELF_P99,
-	REPORT_INSTRUCTIONS, /* from here on they are counts, even in a timed trace */
+	REPORT_INSTRUCTIONS, /* From here on the columns are counts, even in a timed trace. */
 	REPORT_SELF_INSTRUCTIONS,
 	REPORT_SIZE,
 	REPORT_CALLS,
@@ -51,6 +52,6 @@ typedef VECTOR(struct report_row) report_rows;
  * how often it ran. */
 void report_rows_read(report_rows *rows, const struct view *view, enum report_key key,
 		      uint32_t wanted);
-/* Leaves in `rows` what has changed in `later`, whose rows are matched by name. */
+/* Leaves in `rows` what has changed in `later`, and frees `later`. Rows are matched by name. */
 void report_rows_diff(report_rows *rows, report_rows *later);
 void report_rows_deinit(report_rows *rows);

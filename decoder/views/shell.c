@@ -1,4 +1,5 @@
-/* A prompt over the commands, with the file kept open and filters that persist. */
+/* The shell of trview: a prompt over the commands, with the file kept open and filters that
+ * persist. */
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
@@ -34,7 +35,7 @@ struct shell {
 	owned_words matches; /* of the word being completed */
 };
 
-/* readline's callbacks take no context. */
+/* readline's callbacks take no context, so they find the shell here. */
 static struct shell *active;
 
 static void free_words(owned_words *words)
@@ -228,7 +229,7 @@ static bool take_interrupt(int interrupts)
 	return read(interrupts, &info, sizeof(info)) > 0;
 }
 
-/* NULL at the end of the input. Ctrl-C drops what has been typed. */
+/* Returns the next line, or NULL at the end of the input. Ctrl-C drops what has been typed. */
 static char *prompt(struct shell *shell, int interrupts)
 {
 	take_interrupt(interrupts);

@@ -1,3 +1,4 @@
+/* trview timeline: a chart of which thread ran when, and how densely. */
 #include <inttypes.h>
 #include <langinfo.h>
 #include <locale.h>
@@ -16,7 +17,8 @@
 #define TABLE_WIDTH 66
 #define NAME_ROOM 20
 #define LEVELS 8
-/* What follows a system call is taken to have run no slower than this; the rest was waiting. */
+/* What follows a system call is taken to have run no slower than this; the rest of the time was
+ * spent waiting. */
 #define MAX_TICKS_PER_INSTRUCTION 16
 
 struct timeline_settings {
@@ -32,7 +34,7 @@ struct thread_activity {
 	uint64_t pending; /* instructions since the last stamp */
 	bool in_kernel;
 	float *slices;
-	bool marks[SLICES]; /* where it has hits */
+	bool marks[SLICES]; /* the slices in which the thread has hits */
 	uint64_t hits;
 	uint64_t off_cpu; /* in ticks */
 };
@@ -65,6 +67,7 @@ static void share_out(float *cells, size_t count, double from, double to, double
 				    (to - from));
 }
 
+/* Shares a thread's pending instructions out among the slices between two time stamps. */
 static void place_pending(const struct timeline *self, struct thread_activity *activity,
 			  uint64_t from, uint64_t to)
 {
@@ -194,7 +197,7 @@ static void append_row(const struct timeline *self, struct buffer *text,
 	buffer_append_byte(text, '\n');
 }
 
-/* A line under a thread's row, if it has anything to say. */
+/* Appends a line under a thread's row, if the thread has hits or was off its CPU. */
 static void append_marks(const struct timeline *self, struct buffer *text,
 			 const struct thread_activity *activity)
 {

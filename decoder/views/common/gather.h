@@ -1,4 +1,5 @@
-/* Sums over all of a view's threads, read in parallel. */
+/* Sums the calls of all of a view's threads, which are read in parallel. The caller frees each
+ * result. */
 #pragma once
 
 #include "decoder/calls/call_tree.h"
@@ -13,5 +14,6 @@ void gather_coverage(const struct view *view, struct coverage *coverage);
 
 typedef VECTOR(struct module *) module_list;
 
-/* Every module that any process has mapped as code, whether or not it ran. */
+/* Returns every module that any process has mapped as code and whose file is found, whether or not
+ * it ran. */
 module_list gather_modules(struct symbols *symbols);

@@ -80,7 +80,8 @@ static bool thread_matches(const struct trace_thread *thread, const char *word)
 	return !strcmp(word, id);
 }
 
-/* Returns a word that matches no thread, which the caller frees; or NULL. */
+/* Marks the threads that a list with commas chooses. Returns the first word that matches no thread,
+ * which the caller frees, or NULL. */
 static char *mark_threads(const struct view *view, const char *list, bool *chosen)
 {
 	AUTO_FREE char *copy = xstrdup(list);
@@ -125,7 +126,7 @@ static struct error *choose_threads(struct view *view)
 	return NULL;
 }
 
-/* A time in ticks, or a plain number of instructions. */
+/* Reads a time, which it converts to ticks, or a plain number of instructions. */
 static struct error *parse_cost(const struct view *view, const char *text, struct cost *cost)
 {
 	*cost = (struct cost){0};
@@ -256,7 +257,7 @@ struct error *view_check_patterns(const struct view *view)
 	return pattern_list_check(&rules->only) ?: pattern_list_check(&rules->never) ?: pattern_list_check(&rules->callers) ?: pattern_list_check(&rules->hidden) ?: pattern_list_check(&view->named);
 }
 
-/* An empty view would not say why it is empty. */
+/* Names each filter that matched nothing, since an empty view would not say why it is empty. */
 static void note_unmatched_filters(const struct view *view)
 {
 	const struct call_rules *rules = &view->rules;

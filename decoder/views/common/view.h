@@ -1,4 +1,5 @@
-/* What every trview command shares: its file, the filters, the chosen threads and its output. */
+/* A view is what every trview command and exporter works on: its file, the filters, the chosen
+ * threads and its output. */
 #pragma once
 
 #include <stdio.h>
@@ -8,10 +9,10 @@
 #include "decoder/views/output/terminal.h"
 
 #define VIEW_DEFAULT_FILE "trstub.trace"
-/* How many items of flow a view reads between looks at view_goes_on. */
+/* A view reads this many items of flow between calls of view_goes_on. */
 #define VIEW_BATCH 65536
 
-/* The first member of each command's settings. */
+/* A view_options must be the first member of each command's settings. */
 struct view_options {
 	const char *sysroot;
 	const char *demangle;
@@ -45,7 +46,7 @@ extern const struct option_spec view_filter_specs[];
 		"Filters", view_filter_specs, 0                                                    \
 	}
 
-/* The groups of a command that has options of its own and takes the filters. */
+/* VIEW_GROUPS lists the groups of a command that has options of its own and takes the filters. */
 #define VIEW_GROUPS(specs)                                                                         \
 	((const struct option_group[]){{"Options", specs}, VIEW_FILTER_GROUP, VIEW_FILE_GROUP, {0}})
 #define VIEW_JSON_OPTION                                                                           \
@@ -53,7 +54,8 @@ extern const struct option_spec view_filter_specs[];
 		"json", 0, NULL, option_set, offsetof(struct view_options, json), "write JSON"     \
 	}
 
-/* An open file. The shell keeps one from command to command, as the invocation's context. */
+/* A view_file is an open trace or core. The shell keeps one from command to command, as the
+ * invocation's context. */
 struct view_file {
 	struct trace *trace;
 	struct symbols *symbols;
@@ -69,25 +71,26 @@ struct view {
 	const struct trace *trace;
 	struct symbols *symbols;
 	struct call_rules rules;
-	VECTOR(const struct trace_thread *) threads; /* those chosen; the signalled one is first */
-	bool timed;                                  /* costs are times, and not instructions */
-	bool values;         /* the calls that it reads have their arguments and results */
-	const char *operand; /* the one after the file, or NULL */
+	VECTOR(const struct trace_thread *) threads; /* those chosen, the signalled one first */
+	bool timed;                                  /* Costs are times, and not instructions. */
+	bool values;         /* Calls are read with their arguments and results. */
+	const char *operand; /* the operand after the file, or NULL */
 	pattern_list named;  /* the operand as a pattern; empty if there is none */
 	struct terminal *terminal;
 	FILE *out;
 };
 
+/* A command gives view_run a set of these flags. */
 enum view_needs {
-	VIEW_HISTORY = 1 << 0, /* a plain core will not do */
-	VIEW_OPERAND = 1 << 1, /* it takes a function after the file */
+	VIEW_HISTORY = 1 << 0, /* A plain core will not do. */
+	VIEW_OPERAND = 1 << 1, /* The command takes a function after the file. */
 	VIEW_NEEDS_OPERAND = 3 << 1,
 	VIEW_NO_PAGER = 1 << 3,
-	VIEW_BLOCKS = 1 << 4,     /* see view_need_blocks */
-	VIEW_SOME_CALLS = 1 << 5, /* it may not meet every function that ran */
+	VIEW_BLOCKS = 1 << 4,     /* The command needs instructions; see view_need_blocks. */
+	VIEW_SOME_CALLS = 1 << 5, /* The command may not meet every function that ran. */
 };
 
-/* `settings` are the command's own. */
+/* A view_fn writes a command's output. `settings` are the command's own. */
 typedef struct error *view_fn(struct view *view, const void *settings);
 
 /* Opens the file, applies the options, and calls `show`. */
@@ -98,12 +101,13 @@ struct error *view_run(struct invocation *invocation, unsigned needs, view_fn *s
 	{                                                                                          \
 		return view_run(invocation, needs, show);                                          \
 	}
-/* The same options over another file, writing where `view` does. End it with view_deinit. */
+/* Starts a view of another file, with the options and the output of `view`. Call view_deinit after
+ * a failure too. */
 struct error *view_init_like(struct view *other, const struct view *view,
 			     const struct view_file *file) MUST_CHECK;
 void view_deinit(struct view *view);
 
-/* False once the output is closed or the user has cancelled. */
+/* Returns false once the output is closed or the user has cancelled. */
 static inline bool view_goes_on(const struct view *view)
 {
 	return terminal_goes_on(view->terminal);
@@ -112,13 +116,13 @@ static inline bool view_goes_on(const struct view *view)
 /* Writes the text and empties it. */
 void view_flush(const struct view *view, struct buffer *text);
 
-/* Ticks, or instructions in a trace whose calls have no times. */
+/* Returns the measure of a cost: ticks, or instructions in a trace whose calls have no times. */
 static inline uint64_t view_measure(const struct view *view, struct cost cost)
 {
 	return view->timed ? cost.ticks : cost.instructions;
 }
 
-/* A measure in nanoseconds or instructions, and that as text. */
+/* Converts a measure to an amount, which is in nanoseconds or instructions. */
 uint64_t view_amount(const struct view *view, uint64_t measure);
 void view_append_amount(const struct view *view, struct buffer *text, uint64_t amount);
 void view_append_cost(const struct view *view, struct buffer *text, struct cost cost);
@@ -127,18 +131,19 @@ uint64_t view_elapsed(const struct view *view, uint64_t time);
 
 /* Gives the sink the calls of each chosen thread in turn. */
 void view_read_calls(const struct view *view, struct call_sink sink, bool blocks);
-/* Shares the threads out among `count` workers, each with a sink of its own. */
+/* Shares the threads out among `count` workers. The context of each worker's sink lies `stride`
+ * bytes after that of the one before. */
 void view_read_calls_parallel(const struct view *view, struct call_sink sink, size_t stride,
 			      size_t count, bool blocks);
-/* How many workers are worth having. */
+/* Returns how many workers are worth having. */
 size_t view_worker_count(const struct view *view);
 
 /* Fails for a trace that was filtered while it was recorded, and so holds calls alone. */
 struct error *view_need_blocks(const struct view *view) MUST_CHECK;
 /* Fails if a filter or the operand has reached a limit of matching. */
 struct error *view_check_patterns(const struct view *view) MUST_CHECK;
-/* The error for a function that the user named and that never ran. */
+/* Returns the error for a function that the user named and that never ran. */
 struct error *view_no_calls(const struct view *view, const char *name)
 	__attribute__((returns_nonnull));
-/* The name of the first program, printable. The caller frees it. */
+/* Returns the name of the first program, printable. The caller frees it. */
 char *view_program_name(const struct view *view);

@@ -20,7 +20,7 @@ struct view_work {
 struct view_worker {
 	struct view_work *work;
 	struct call_sink sink;
-	bool leads; /* it alone deals with the terminal */
+	bool leads; /* Only the leading worker deals with the terminal. */
 	bool running;
 	pthread_t thread;
 };
@@ -58,7 +58,7 @@ static void *run_worker(void *context)
 	return NULL;
 }
 
-/* Keeps the terminal alive while another worker finishes. */
+/* Shows progress and watches for Ctrl-C while another worker finishes. */
 static void await_worker(struct view_worker *worker)
 {
 	struct view_work *work = worker->work;

@@ -4,9 +4,9 @@
 #include "base/buffer.h"
 
 struct column {
-	const char *name; /* NULL ends a table, which has at most 32 rows */
+	const char *name; /* NULL ends a table, which has at most 32 rows. */
 	const char *heading;
-	const char *untimed_heading; /* if it differs where instructions stand for time */
+	const char *untimed_heading; /* the heading where instructions stand for time, or NULL */
 	const char *alias;
 };
 

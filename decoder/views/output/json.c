@@ -4,7 +4,7 @@
 
 #include "base/printable.h"
 
-/* Deeper values share a line. */
+/* Values that are deeper than this share a line. */
 #define LINE_DEPTH 2
 
 static void append_string(struct buffer *out, const char *text)

@@ -11,7 +11,7 @@
 struct error *result_file_open(struct result_file *file, const char *path)
 {
 	*file = (struct result_file){.path = path, .staged.fd = -1};
-	signal(SIGXFSZ, SIG_IGN); /* a file that grows too large is an error to report */
+	signal(SIGXFSZ, SIG_IGN); /* A file that grows too large is an error to report. */
 	AUTO_FREE char *folder = xasprintf("%.*s", (int)(basename(path) - path), path);
 	struct stat status;
 	int fd = -1;

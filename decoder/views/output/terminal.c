@@ -41,7 +41,7 @@ struct error *terminal_open(struct terminal *terminal, const char *color, bool m
 	TRY(choose_color(terminal, color, capable));
 	fflush(stdout);
 	terminal->paged = capable && may_page;
-	/* A stream of our own, so that a closed pipe leaves no error on stdout. */
+	/* The view gets a stream of its own, so that a closed pipe leaves no error on stdout. */
 	terminal->out = terminal->paged ? popen(PAGER_COMMAND, "we")
 					: fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "w");
 	signal(SIGPIPE, SIG_IGN);

@@ -1,5 +1,6 @@
-/* Where a view's output goes: colour, a pager and progress on a terminal, and a quiet end when the
- * reader has gone. A caller that blocks SIGINT, as the shell does, makes Ctrl-C cancel the view. */
+/* The output of a view. On a terminal it has colour, a pager and a line of progress, and it ends
+ * quietly when the reader has gone. A caller that blocks SIGINT, as the shell does, makes Ctrl-C
+ * cancel the view. */
 #pragma once
 
 #include <stdio.h>
