@@ -11,14 +11,12 @@
 #include "base/vector.h"
 
 #define MAX_COMPILED_BYTES (8 << 20)
-#define MAX_MATCH_STEPS 10000000
-#define MAX_MATCH_DEPTH 250000
-#define MAX_MATCH_KIB (64 << 10)
+/* Each expression starts with the limits of a match: steps, depth of backtracking, and KiB. */
+#define MATCH_LIMITS "(*LIMIT_MATCH=10000000)(*LIMIT_DEPTH=250000)(*LIMIT_HEAP=65536)"
 #define NO_ATOM SIZE_MAX
 
 struct extended_regex {
 	pcre2_code *code;
-	pcre2_match_context *limits;
 	bool multibyte;
 };
 
@@ -204,21 +202,14 @@ static struct error *compile_perl(const char *perl, bool multibyte, struct exten
 	pcre2_general_context_free(memory);
 	if (!code)
 		return error_from_pcre2(failure);
-	pcre2_match_context *limits = pcre2_match_context_create(NULL);
-	if (!limits) {
-		pcre2_code_free(code);
-		return error_from_pcre2(PCRE2_ERROR_NOMEMORY);
-	}
-	pcre2_set_match_limit(limits, MAX_MATCH_STEPS);
-	pcre2_set_depth_limit(limits, MAX_MATCH_DEPTH);
-	pcre2_set_heap_limit(limits, MAX_MATCH_KIB);
-	*regex = xmemdup(&(struct extended_regex){code, limits, multibyte}, sizeof(**regex));
+	*regex = xmemdup(&(struct extended_regex){code, multibyte}, sizeof(**regex));
 	return NULL;
 }
 
 struct error *extended_regex_compile(const char *text, struct extended_regex **regex)
 {
 	struct regex_rewriter rewriter = {text, MB_CUR_MAX > 1, .atom = NO_ATOM};
+	buffer_append_text(&rewriter.perl, MATCH_LIMITS);
 	struct error *error = NULL;
 	while (!error && *rewriter.next)
 		error = rewrite_token(&rewriter);
@@ -231,10 +222,8 @@ struct error *extended_regex_compile(const char *text, struct extended_regex **r
 
 void extended_regex_free(struct extended_regex *regex)
 {
-	if (!regex)
-		return;
-	pcre2_code_free(regex->code);
-	pcre2_match_context_free(regex->limits);
+	if (regex)
+		pcre2_code_free(regex->code);
 	free(regex);
 }
 
@@ -243,8 +232,7 @@ struct error *extended_regex_match(const struct extended_regex *regex, const cha
 {
 	AUTO_FREE uint32_t *wide = widen(subject, regex->multibyte);
 	pcre2_match_data *data = pcre2_match_data_create(1, NULL);
-	int result =
-		pcre2_match(regex->code, wide, PCRE2_ZERO_TERMINATED, 0, 0, data, regex->limits);
+	int result = pcre2_match(regex->code, wide, PCRE2_ZERO_TERMINATED, 0, 0, data, NULL);
 	pcre2_match_data_free(data);
 	*matches = result >= 0;
 	return *matches || result == PCRE2_ERROR_NOMATCH ? NULL : error_from_pcre2(result);
