@@ -6,6 +6,7 @@
 
 #include "decoder/views/commands.h"
 #include "server/rsp/packets/dispatch.h"
+#include "server/rsp/server.h"
 #include "server/target/saved.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's names */
