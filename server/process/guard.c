@@ -16,14 +16,14 @@
 #define SEIZE_PAUSE_MICROSECONDS 500
 
 /* In the order in which they are undone. An int3 takes no waiting. */
-enum item_kind {
+enum guard_entry_kind {
 	ITEM_INT3,
 	ITEM_DEBUG_REGISTERS,
 	ITEM_BLOCKED,
 	ITEM_KINDS
 };
 
-struct item {
+struct guard_entry {
 	_Atomic pid_t pid; /* 0 if the item is free */
 	uint8_t kind;
 	uint8_t original;
@@ -31,19 +31,19 @@ struct item {
 };
 
 /* In memory that the two processes share. */
-struct list {
+struct guard_list {
 	_Atomic uint32_t count;
-	struct item items[MAX_ITEMS];
+	struct guard_entry items[MAX_ITEMS];
 };
 
 struct guard {
-	struct list *list;
+	struct guard_list *list;
 	int lifeline; /* a pipe that is never written */
 	VECTOR(guard_item) unused;
 };
 
 /* Returns false if the thread has no memory, as a leader that has exited does not. */
-static bool restore_byte(pid_t tid, const struct item *item)
+static bool restore_byte(pid_t tid, const struct guard_entry *item)
 {
 	AUTO_CLOSE int fd = proc_open(tid, "mem", O_RDWR);
 	uint8_t byte;
@@ -52,7 +52,7 @@ static bool restore_byte(pid_t tid, const struct item *item)
 	return byte != INT3 || pwrite(fd, &item->original, 1, (off_t)item->value) == 1;
 }
 
-static void mend_thread(pid_t tid, const struct item *item)
+static void repair_thread(pid_t tid, const struct guard_entry *item)
 {
 	for (int attempt = 0; trace(PTRACE_SEIZE, tid, 0, 0) < 0; attempt++) {
 		if (errno != EPERM || attempt == SEIZE_ATTEMPTS || proc_state(tid) == 'Z')
@@ -76,10 +76,10 @@ static void mend_thread(pid_t tid, const struct item *item)
 	trace(PTRACE_DETACH, tid, 0, signal);
 }
 
-static void undo(const struct item *item)
+static void undo(const struct guard_entry *item)
 {
 	if (item->kind == ITEM_BLOCKED) {
-		mend_thread(item->pid, item);
+		repair_thread(item->pid, item);
 		return;
 	}
 	int fd = proc_open(item->pid, "task", O_RDONLY | O_DIRECTORY);
@@ -87,7 +87,7 @@ static void undo(const struct item *item)
 	for (struct dirent *entry; threads && (entry = readdir(threads));) {
 		pid_t tid = (pid_t)strtol(entry->d_name, NULL, 10);
 		if (tid > 0 && item->kind != ITEM_INT3)
-			mend_thread(tid, item);
+			repair_thread(tid, item);
 		else if (tid > 0 && restore_byte(tid, item))
 			break;
 	}
@@ -96,7 +96,7 @@ static void undo(const struct item *item)
 }
 
 /* It leaves our session and our name, so that a kill of the job, or `pkill trstub`, spares it. */
-static void stand_guard(const struct list *list, int lifeline)
+static void run_guard(const struct guard_list *list, int lifeline)
 {
 	setsid();
 	prctl(PR_SET_NAME, "tr-guard");
@@ -107,21 +107,21 @@ static void stand_guard(const struct list *list, int lifeline)
 	for (char byte; read(STDIN_FILENO, &byte, 1) < 0 && errno == EINTR;)
 		;
 	for (int kind = 0; kind < ITEM_KINDS; kind++)
-		for (const struct item *item = list->items; item < list->items + list->count;
+		for (const struct guard_entry *item = list->items; item < list->items + list->count;
 		     item++)
 			if (item->pid && item->kind == kind)
 				undo(item);
 }
 
 /* It must not be our child: the tracer waits for any child, and must learn when there is none. */
-static bool start(const struct list *list, int ends[2])
+static bool start(const struct guard_list *list, int ends[2])
 {
 	pid_t middle = getpid() == 1 ? -1 : fork();
 	if (middle == 0) {
 		close(ends[1]);
 		pid_t guard = fork();
 		if (guard == 0)
-			stand_guard(list, ends[0]);
+			run_guard(list, ends[0]);
 		_exit(guard < 0);
 	}
 	int status;
@@ -135,7 +135,7 @@ struct guard *guard_create(void)
 		return NULL;
 	struct guard *guard = xcalloc(1, sizeof(*guard));
 	guard->lifeline = ends[1];
-	guard->list = mmap(NULL, sizeof(struct list), PROT_READ | PROT_WRITE,
+	guard->list = mmap(NULL, sizeof(struct guard_list), PROT_READ | PROT_WRITE,
 			   MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	bool started = guard->list != MAP_FAILED && start(guard->list, ends);
 	close(ends[0]);
@@ -151,21 +151,21 @@ void guard_destroy(struct guard *guard)
 		return;
 	if (guard->list != MAP_FAILED) {
 		guard->list->count = 0;
-		munmap(guard->list, sizeof(struct list));
+		munmap(guard->list, sizeof(struct guard_list));
 	}
 	close(guard->lifeline);
 	vector_deinit(&guard->unused);
 	free(guard);
 }
 
-static guard_item add(struct guard *guard, pid_t pid, enum item_kind kind, uint64_t value,
+static guard_item add(struct guard *guard, pid_t pid, enum guard_entry_kind kind, uint64_t value,
 		      uint8_t original)
 {
 	if (!guard || (!guard->unused.count && guard->list->count == MAX_ITEMS))
 		return 0;
 	guard_item number = guard->unused.count ? guard->unused.items[--guard->unused.count]
 						: ++guard->list->count;
-	struct item *item = &guard->list->items[number - 1];
+	struct guard_entry *item = &guard->list->items[number - 1];
 	item->kind = kind;
 	item->value = value;
 	item->original = original;

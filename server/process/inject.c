@@ -110,7 +110,7 @@ static struct error *call(struct thread *thread, bool at_entry, uint64_t *result
 	return NULL;
 }
 
-address_t thread_lend(struct thread *thread, const void *bytes, size_t size)
+address_t thread_write_scratch(struct thread *thread, const void *bytes, size_t size)
 {
 	address_t copy = align_down(thread_registers(thread)->rsp - RED_ZONE - size, 16);
 	int fd = thread->process->space->memory_fd;
@@ -119,8 +119,8 @@ address_t thread_lend(struct thread *thread, const void *bytes, size_t size)
 
 bool thread_can_inject(const struct thread *thread)
 {
-	return thread->life == LIFE_ALIVE && thread->motion == MOTION_NONE &&
-	       thread->place != PLACE_VFORK && thread->place != PLACE_EXIT;
+	return thread->stage == THREAD_ALIVE && thread->motion == MOTION_NONE &&
+	       thread->stopped_at != STOPPED_AT_VFORK && thread->stopped_at != STOPPED_AT_EXIT;
 }
 
 struct error *thread_inject(struct thread *thread, uint64_t *result, long number,
@@ -129,12 +129,12 @@ struct error *thread_inject(struct thread *thread, uint64_t *result, long number
 	if (!thread_can_inject(thread))
 		return error_errno(EBUSY, "thread %d cannot make a system call now", thread->tid);
 	TRY(find_syscall_site(thread->process->space));
-	if (thread->place == PLACE_INSIDE)
+	if (thread->stopped_at == STOPPED_AT_EVENT)
 		TRY(advance(thread, false));
-	bool at_entry = thread->place == PLACE_ENTRY;
+	bool at_entry = thread->stopped_at == STOPPED_AT_ENTRY;
 	struct user_regs_struct saved =
 		at_entry ? restart_take_back(thread) : *thread_registers(thread);
-	thread->place = PLACE_RETURN;
+	thread->stopped_at = STOPPED_AT_RETURN;
 	uint64_t mask = thread_signal_mask(thread);
 	thread_set_signal_mask(thread, UINT64_MAX);
 
@@ -142,7 +142,7 @@ struct error *thread_inject(struct thread *thread, uint64_t *result, long number
 	/* A restart, and a job-control stop, take effect only from where signals are delivered. */
 	if ((restart_is_code(saved.rax) || thread->job_stopped) && thread->motion == MOTION_NONE) {
 		error_free(advance(thread, true));
-		thread->place = PLACE_TRAP;
+		thread->stopped_at = STOPPED_AT_TRAP;
 	}
 	thread_set_signal_mask(thread, mask);
 	*thread_edit_registers(thread) = saved;

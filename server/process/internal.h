@@ -9,6 +9,7 @@
 
 #include "base/map.h"
 #include "server/process/driver.h"
+#include "server/process/fatal.h"
 #include "server/process/guard.h"
 #include "server/process/modules.h"
 #include "server/process/signal_throttle.h"
@@ -33,20 +34,20 @@ enum motion {
 };
 
 /* Where in the kernel a stopped thread is, which decides what can be done with it. */
-enum place {
-	PLACE_TRAP,   /* on the way back to the program */
-	PLACE_SIGNAL, /* the same, holding a signal that a resume can deliver */
-	PLACE_ENTRY,  /* before a system call */
-	PLACE_INSIDE, /* at a clone, exec or vfork-done event */
-	PLACE_VFORK,
-	PLACE_RETURN,
-	PLACE_EXIT,
+enum stop_point {
+	STOPPED_AT_TRAP,   /* on the way back to the program */
+	STOPPED_AT_SIGNAL, /* the same, holding a signal that a resume can deliver */
+	STOPPED_AT_ENTRY,  /* before a system call */
+	STOPPED_AT_EVENT,  /* at a clone, exec or vfork-done event */
+	STOPPED_AT_VFORK,
+	STOPPED_AT_RETURN,
+	STOPPED_AT_EXIT,
 };
 
-enum life {
-	LIFE_ALIVE,
-	LIFE_EXITED, /* past its last stop, and not yet reaped */
-	LIFE_DEAD,   /* to be freed */
+enum thread_stage {
+	THREAD_ALIVE,
+	THREAD_EXITED, /* past its last stop, and not yet reaped */
+	THREAD_GONE,   /* to be freed */
 };
 
 /* A system call with a timeout that is being restarted; see restart.c. */
@@ -73,15 +74,15 @@ struct thread {
 	TAILQ_ENTRY(thread) link;
 	struct process *process;
 	pid_t tid;
-	enum life life;
+	enum thread_stage stage;
 	enum motion motion;
-	enum place place;
+	enum stop_point stopped_at;
 
 	bool resumed;
 	bool halt_requested;
 	struct resume resume;
 	struct event pending;
-	uint64_t pending_ticket; /* lower goes first */
+	uint64_t pending_order; /* lower goes first */
 	struct event last;
 
 	struct user_regs_struct registers;
@@ -112,11 +113,11 @@ struct thread {
 	bool needs_plain_resume; /* see step_finish */
 	bool interrupted;
 	bool yields;
-	bool has_free_borrower; /* we have released the child of its vfork */
-	bool passing;           /* the breakpoint at `passing_at`; see pass.c */
+	bool has_untraced_vfork_child; /* we have released the child of its vfork */
+	bool passing;                  /* the breakpoint at `passing_at`; see pass.c */
 	address_t passing_at;
-	pid_t cloned_by;       /* the thread whose EVENT_CLONE announces it, or 0 */
-	address_t sleep_aside; /* see thread_has_sleep_aside: its stack pointer, or 0 */
+	pid_t cloned_by;          /* the thread whose EVENT_CLONE announces it, or 0 */
+	address_t saved_sleep_sp; /* see thread_has_sleep_aside: its stack pointer, or 0 */
 	struct timed_call timed_call;
 	struct transfer transfer;
 
@@ -155,13 +156,13 @@ struct space {
 	unsigned users;
 	int memory_fd;
 	int maps_fd;
-	code_maps modules;      /* as process_modules last found them */
-	struct map breakpoints; /* address -> its owners << 8 | the byte that int3 replaced */
-	unsigned free_users;    /* released processes that may still run in it */
-	struct map set_aside;   /* addresses of the int3s that wait for those to leave */
-	pid_t guarded_pid;      /* of a process that has it and would outlive us, or 0 */
-	struct map guarded;     /* address -> guard_item */
-	address_t syscall_site; /* of some `syscall` instruction, or 0 */
+	code_maps modules;       /* as process_modules last found them */
+	struct map breakpoints;  /* address -> its owners << 8 | the byte that int3 replaced */
+	unsigned untraced_users; /* released processes that may still run in it */
+	struct map deferred;     /* addresses of the int3s that wait for those to leave */
+	pid_t guarded_pid;       /* of a process that has it and would outlive us, or 0 */
+	struct map guarded;      /* address -> guard_item */
+	address_t syscall_site;  /* of some `syscall` instruction, or 0 */
 	struct space_layers layers;
 };
 
@@ -173,7 +174,7 @@ struct wait_result {
 typedef VECTOR(struct wait_result) wait_results;
 
 /* What launched programs inherit in place of our own changed state. */
-struct inheritance {
+struct inherited_state {
 	sigset_t mask;
 	sigset_t ignored;
 	struct rlimit descriptors;
@@ -188,18 +189,18 @@ struct tracer {
 	bool reports_diversions; /* some observer has that hook */
 	struct tracer_layers layers;
 	struct guard *guard; /* from the first attach on */
-	struct inheritance inheritance;
+	struct inherited_state inherited;
 	int signal_fd;
 	int epoll_fd;     /* over that, and what the driver watches */
 	int timer_fd;     /* also watched, from when it is first needed */
 	uint64_t wake_at; /* what that is set to, or 0 */
-	uint64_t tickets;
+	uint64_t events_posted;
 	uint64_t module_serials; /* the last that was given out */
 	VECTOR(struct space *) unused_spaces;
-	bool has_dead;
-	VECTOR(struct event) notices; /* events that halt no thread */
-	wait_results backlog;         /* taken from the kernel, and not yet acted on */
-	wait_results strays;          /* first stops that came before the parent's event */
+	bool has_gone;
+	VECTOR(struct event) queued_events; /* events that halt no thread */
+	wait_results backlog;               /* taken from the kernel, and not yet acted on */
+	wait_results early_stops;           /* first stops that came before the parent's event */
 
 	struct map let_go; /* the pids that process_let_go has detached */
 
@@ -214,11 +215,6 @@ struct tracer {
 			if ((tracer)->observers.items[i_]->hook)                                   \
 				(tracer)->observers.items[i_]->hook(__VA_ARGS__);                  \
 	} while (0)
-
-static inline uint64_t signal_bit(int signal)
-{
-	return UINT64_C(1) << (signal - 1);
-}
 
 static inline bool signal_is_from_write(int signal)
 {
@@ -236,7 +232,7 @@ static inline long trace(enum __ptrace_request request, pid_t tid, uintptr_t add
 /* tracer.c */
 void thread_post(struct thread *thread, struct event event);
 void thread_interrupt(struct thread *thread);
-void tracer_sweep(struct tracer *tracer);
+void tracer_free_gone(struct tracer *tracer);
 
 /* lookup.c */
 /* Also finds a thread that has exited and is not yet reaped. */
@@ -258,8 +254,8 @@ void stop_dispatch(struct thread *thread, int status);
 
 /* resume.c */
 void thread_proceed(struct thread *thread);
-void thread_set_going(struct thread *thread, enum __ptrace_request request, int signal,
-		      enum motion motion);
+void thread_move(struct thread *thread, enum __ptrace_request request, int signal,
+		 enum motion motion);
 /* Sends a signal that could not be passed with a resume, to be delivered with no event. */
 void thread_resend(struct thread *thread, const siginfo_t *info);
 void thread_queue_signal(struct thread *thread, int signal);
@@ -316,13 +312,13 @@ void transfer_at_return(struct thread *thread, bool interrupted);
 
 /* inject.c */
 /* Copies bytes to below the thread's red zone, and returns their address, or 0. */
-address_t thread_lend(struct thread *thread, const void *bytes, size_t size);
+address_t thread_write_scratch(struct thread *thread, const void *bytes, size_t size);
 
 /* lifecycle.c */
 struct process *process_create(struct tracer *tracer, pid_t pid, struct space *space);
 struct thread *thread_create(struct process *process, pid_t tid);
-void thread_bury(struct thread *thread);
-void process_bury(struct process *process);
+void thread_mark_gone(struct thread *thread);
+void process_mark_gone(struct process *process);
 /* The child has inherited the `held` signals in its mask. */
 void lifecycle_spawned(struct thread *parent, uint64_t held);
 void lifecycle_executed(struct tracer *tracer, pid_t pid);
@@ -350,12 +346,12 @@ struct error *space_insert_int3(struct space *space, unsigned owners, address_t 
 struct error *space_remove_int3(struct space *space, unsigned owners, address_t address);
 void space_remove_every_int3(struct space *space, unsigned owners);
 /* An int3 would kill a process that we no longer trace, so none goes in while one is there. */
-void space_add_free_user(struct space *space);
-void space_drop_free_user(struct space *space);
+void space_add_untraced_user(struct space *space);
+void space_drop_untraced_user(struct space *space);
 /* Takes an int3 out for one step, without telling the driver. The result, which is 0 if there was
- * none, goes to space_replant_int3. */
+ * none, goes to space_restore_int3. */
 uint64_t space_lift_int3(struct space *space, address_t address);
-void space_replant_int3(struct space *space, address_t address, uint64_t saved);
+void space_restore_int3(struct space *space, address_t address, uint64_t saved);
 
 /* breakpoint.c */
 void debug_registers_apply(struct thread *thread);

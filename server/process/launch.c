@@ -12,12 +12,12 @@
 
 #define QUERY_PERSONALITY 0xffffffff
 
-static void restore_inheritance(const struct inheritance *inheritance)
+static void restore_inherited(const struct inherited_state *inherited)
 {
 	for (int number = 1; number < NSIG; number++)
-		signal(number, sigismember(&inheritance->ignored, number) ? SIG_IGN : SIG_DFL);
-	sigprocmask(SIG_SETMASK, &inheritance->mask, NULL);
-	setrlimit(RLIMIT_NOFILE, &inheritance->descriptors);
+		signal(number, sigismember(&inherited->ignored, number) ? SIG_IGN : SIG_DFL);
+	sigprocmask(SIG_SETMASK, &inherited->mask, NULL);
+	setrlimit(RLIMIT_NOFILE, &inherited->descriptors);
 }
 
 static bool redirect(const int wanted[3])
@@ -44,7 +44,7 @@ static _Noreturn void become_program(const struct tracer *tracer, const struct l
 	if (launch->no_randomization)
 		personality(personality(QUERY_PERSONALITY) | ADDR_NO_RANDOMIZE);
 	if (redirect(launch->stdio) && (!launch->directory || chdir(launch->directory) == 0)) {
-		restore_inheritance(&tracer->inheritance);
+		restore_inherited(&tracer->inherited);
 		execvpe(path, launch->argv, launch->envp ? launch->envp : environ);
 	}
 	int cause = errno;
@@ -113,7 +113,7 @@ struct error *tracer_launch(struct tracer *tracer, const struct launch *launch,
 		struct process *process = process_create(tracer, pid, space_create(tracer, pid));
 		process->dies_with_tracer = launch->dies_with_tracer;
 		struct thread *thread = thread_create(process, pid);
-		thread->place = PLACE_RETURN;
+		thread->stopped_at = STOPPED_AT_RETURN;
 		if (thread_is_64_bit(thread)) {
 			*result = process;
 			return NULL;

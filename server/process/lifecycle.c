@@ -30,48 +30,48 @@ struct thread *thread_create(struct process *process, pid_t tid)
 
 static void mark_exited(struct thread *thread)
 {
-	if (thread->life != LIFE_ALIVE)
+	if (thread->stage != THREAD_ALIVE)
 		return;
-	thread->life = LIFE_EXITED;
+	thread->stage = THREAD_EXITED;
 	NOTIFY(thread->process->tracer, thread_gone, thread);
 	thread->driven = false;
 }
 
-void thread_bury(struct thread *thread)
+void thread_mark_gone(struct thread *thread)
 {
-	if (thread->life == LIFE_DEAD)
+	if (thread->stage == THREAD_GONE)
 		return;
 	mark_exited(thread);
 	signal_throttle_release(thread, 0);
-	thread->life = LIFE_DEAD;
+	thread->stage = THREAD_GONE;
 	map_remove(&thread->process->tracer->threads, thread->tid);
-	thread->process->tracer->has_dead = true;
+	thread->process->tracer->has_gone = true;
 }
 
 /* A parent that is killed inside fork never reports its child. */
-static void release_orphaned_strays(struct tracer *tracer)
+static void detach_orphans(struct tracer *tracer)
 {
-	for (size_t i = tracer->strays.count; i-- > 0;) {
-		pid_t tid = tracer->strays.items[i].tid;
+	for (size_t i = tracer->early_stops.count; i-- > 0;) {
+		pid_t tid = tracer->early_stops.items[i].tid;
 		if (proc_status_number(tid, "Tgid", 10) == tid &&
 		    !tracer_find_process(tracer, (pid_t)proc_status_number(tid, "PPid", 10))) {
 			trace(PTRACE_DETACH, tid, 0, 0);
-			vector_remove(&tracer->strays, i);
+			vector_remove(&tracer->early_stops, i);
 		}
 	}
 }
 
-void process_bury(struct process *process)
+void process_mark_gone(struct process *process)
 {
 	struct thread *thread;
 	TAILQ_FOREACH(thread, &process->threads, link)
-	thread_bury(thread);
+	thread_mark_gone(thread);
 	NOTIFY(process->tracer, process_gone, process);
-	process->dead = process->tracer->has_dead = true;
+	process->dead = process->tracer->has_gone = true;
 	guard_remove(process->tracer->guard, process->guarded_debug);
 	space_unuse(process->space);
 	process->space = NULL;
-	release_orphaned_strays(process->tracer);
+	detach_orphans(process->tracer);
 }
 
 static unsigned long event_message(pid_t tid)
@@ -84,7 +84,7 @@ static unsigned long event_message(pid_t tid)
 static bool shares_memory(struct thread *parent)
 {
 	const struct user_regs_struct *registers = thread_registers(parent);
-	uint64_t flags = parent->place == PLACE_VFORK ? CLONE_VM : 0;
+	uint64_t flags = parent->stopped_at == STOPPED_AT_VFORK ? CLONE_VM : 0;
 	if (registers->orig_rax == SYS_clone)
 		flags = registers->rdi;
 	else if (registers->orig_rax == SYS_clone3)
@@ -94,25 +94,25 @@ static bool shares_memory(struct thread *parent)
 
 static struct process *create_child_process(struct thread *parent, pid_t pid)
 {
-	struct process *elder = parent->process;
-	struct space *space = elder->space;
+	struct process *original = parent->process;
+	struct space *space = original->space;
 	if (!shares_memory(parent)) {
-		space = space_create(elder->tracer, pid);
-		space->breakpoints = map_copy(&elder->space->breakpoints);
-		if (elder->attached)
+		space = space_create(original->tracer, pid);
+		space->breakpoints = map_copy(&original->space->breakpoints);
+		if (original->attached)
 			space_guard(space, pid);
 	}
-	struct process *child = process_create(elder->tracer, pid, space);
+	struct process *child = process_create(original->tracer, pid, space);
 	child->parent_tid = parent->tid;
-	child->attached = elder->attached;
-	child->dies_with_tracer = elder->dies_with_tracer;
+	child->attached = original->attached;
+	child->dies_with_tracer = original->dies_with_tracer;
 	return child;
 }
 
 static void announce_process(struct thread *parent, struct thread *child)
 {
 	const struct tracer_policy *policy = &parent->process->tracer->policy;
-	bool vfork = parent->place == PLACE_VFORK;
+	bool vfork = parent->stopped_at == STOPPED_AT_VFORK;
 	if (vfork ? policy->vfork_events : policy->fork_events)
 		thread_post(parent, (struct event){.kind = vfork ? EVENT_VFORK : EVENT_FORK,
 						   .child = child->tid});
@@ -137,11 +137,11 @@ void lifecycle_spawned(struct thread *parent, uint64_t held)
 	struct thread *child = thread_create(process, tid);
 	signal_throttle_release(child, held);
 	stop_dispatch(child, status);
-	if (child->life != LIFE_ALIVE)
+	if (child->stage != THREAD_ALIVE)
 		return;
 	NOTIFY(tracer, thread_created, parent, child);
 	if (!is_thread && process->space == parent->process->space &&
-	    parent->place != PLACE_VFORK && !tracer->policy.follow_children) {
+	    parent->stopped_at != STOPPED_AT_VFORK && !tracer->policy.follow_children) {
 		process->host = process_host(parent->process);
 	} else if (!is_thread) {
 		announce_process(parent, child);
@@ -171,12 +171,12 @@ void lifecycle_executed(struct tracer *tracer, pid_t pid)
 	struct thread *other;
 	TAILQ_FOREACH(other, &process->threads, link)
 	if (other != thread)
-		thread_bury(other);
+		thread_mark_gone(other);
 	map_remove(&tracer->threads, thread->tid);
 	map_put(&tracer->threads, pid, (uintptr_t)thread);
 	thread->tid = pid;
 	thread->motion = MOTION_NONE;
-	thread->place = PLACE_INSIDE;
+	thread->stopped_at = STOPPED_AT_EVENT;
 	thread->syscall = SYS_execve;
 	thread->registers_valid = thread->has_siginfo = thread->interrupted = false;
 	thread->debug_version = process->debug_version = 0;
@@ -227,7 +227,7 @@ static bool has_unreaped_thread(const struct process *process)
 {
 	const struct thread *thread;
 	TAILQ_FOREACH(thread, &process->threads, link)
-	if (thread->life != LIFE_DEAD)
+	if (thread->stage != THREAD_GONE)
 		return true;
 	return false;
 }
@@ -238,14 +238,14 @@ void lifecycle_reaped(struct thread *thread, int status)
 	struct tracer *tracer = process->tracer;
 	struct event event = {
 		.pid = process->pid, .tid = thread->tid, .status = status, .host = process->host};
-	thread_bury(thread);
+	thread_mark_gone(thread);
 	/* The leader is reaped last, unless it had exited before we attached. */
 	if (event.tid == process->pid || !has_unreaped_thread(process)) {
 		event.kind = EVENT_EXITED;
-		process_bury(process);
+		process_mark_gone(process);
 	} else if (tracer->policy.thread_events && !process->dying) {
 		event.kind = EVENT_THREAD_EXITED;
 	}
 	if (event.kind != EVENT_NONE && !process->silent)
-		vector_push(&tracer->notices, event);
+		vector_push(&tracer->queued_events, event);
 }

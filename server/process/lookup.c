@@ -14,7 +14,7 @@ struct thread *process_next_thread(const struct process *process, const struct t
 {
 	struct thread *thread =
 		previous ? TAILQ_NEXT(previous, link) : TAILQ_FIRST(&process->threads);
-	while (thread && thread->life != LIFE_ALIVE)
+	while (thread && thread->stage != THREAD_ALIVE)
 		thread = TAILQ_NEXT(thread, link);
 	return thread;
 }
@@ -35,7 +35,7 @@ struct thread *tracer_find_any_thread(const struct tracer *tracer, pid_t tid)
 struct thread *tracer_find_thread(const struct tracer *tracer, pid_t tid)
 {
 	struct thread *thread = tracer_find_any_thread(tracer, tid);
-	return thread && thread->life == LIFE_ALIVE ? thread : NULL;
+	return thread && thread->stage == THREAD_ALIVE ? thread : NULL;
 }
 
 struct process *thread_unannounced_child(const struct thread *thread)
@@ -49,7 +49,7 @@ bool process_borrows_memory(const struct process *process)
 {
 	const struct thread *parent = tracer_find_thread(process->tracer, process->parent_tid);
 	return parent && parent->process->space == process->space &&
-	       (parent->place == PLACE_VFORK || parent->motion == MOTION_VFORK);
+	       (parent->stopped_at == STOPPED_AT_VFORK || parent->motion == MOTION_VFORK);
 }
 
 bool process_is_unannounced(const struct process *process)
@@ -104,7 +104,7 @@ struct process *thread_process(const struct thread *thread)
 
 bool thread_is_live(const struct thread *thread)
 {
-	return thread->life == LIFE_ALIVE;
+	return thread->stage == THREAD_ALIVE;
 }
 
 /* Only such a call makes the kernel forget its number. */

@@ -19,8 +19,8 @@ bool pass_is_due(struct thread *thread)
 static uint64_t hold_signals(struct thread *thread)
 {
 	uint64_t mask = thread_signal_mask(thread);
-	uint64_t faults = signal_bit(SIGSEGV) | signal_bit(SIGBUS) | signal_bit(SIGILL) |
-			  signal_bit(SIGFPE) | signal_bit(SIGTRAP) | signal_bit(SIGSYS);
+	uint64_t faults = SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) |
+			  SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGTRAP) | SIGNAL_BIT(SIGSYS);
 	thread_set_signal_mask(thread, mask | ~faults);
 	return ~mask & ~faults;
 }
@@ -34,24 +34,26 @@ bool pass_step(struct thread *thread)
 	address_t address = thread->passing_at;
 	if (space_has_int3(space, address))
 		space_pause(space);
-	if (thread->life != LIFE_ALIVE || process->space != space || thread->place == PLACE_EXIT)
+	if (thread->stage != THREAD_ALIVE || process->space != space ||
+	    thread->stopped_at == STOPPED_AT_EXIT)
 		return false;
 
 	uint64_t held = hold_signals(thread);
 	space->users++; /* in case the process is killed meanwhile */
 	uint64_t saved = space_lift_int3(space, address);
 	bool moved = step_begin(thread);
-	while (thread->life == LIFE_ALIVE && thread->motion != MOTION_NONE &&
+	while (thread->stage == THREAD_ALIVE && thread->motion != MOTION_NONE &&
 	       wait_and_dispatch(process->tracer, true))
 		;
-	space_replant_int3(space, address, saved);
+	space_restore_int3(space, address, saved);
 	space_unuse(space);
-	if (thread->life != LIFE_ALIVE)
+	if (thread->stage != THREAD_ALIVE)
 		return true;
 	/* A fault unblocks its signal, and that must stand. */
 	thread_set_signal_mask(thread, thread_signal_mask(thread) & ~held);
 	/* Still at the address, it has either jumped to itself or not run yet. */
-	bool branched = thread->step.insn.class != INSN_PLAIN && thread->place == PLACE_SIGNAL &&
+	bool branched = thread->step.insn.class != INSN_PLAIN &&
+			thread->stopped_at == STOPPED_AT_SIGNAL &&
 			thread->siginfo.si_signo == SIGTRAP;
 	thread->passing = !branched && thread_registers(thread)->rip == address;
 	return moved;

@@ -14,19 +14,19 @@ static void kill_now(struct process *process)
 		return;
 	kill(process->pid, SIGKILL);
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
-		if (thread->place == PLACE_EXIT)
+		if (thread->stopped_at == STOPPED_AT_EXIT)
 			lifecycle_let_exit(thread);
 	while (!process->dead && wait_and_dispatch(process->tracer, true))
 		;
 	if (!process->dead)
-		process_bury(process);
+		process_mark_gone(process);
 }
 
 void process_kill(struct process *process)
 {
 	struct tracer *tracer = process->tracer;
 	kill_now(process);
-	tracer_sweep(tracer);
+	tracer_free_gone(tracer);
 }
 
 /* A thread that waits in vfork cannot be stopped, and so cannot be detached, until its child has
@@ -37,7 +37,7 @@ static void finish_vfork(struct thread *thread)
 	for (struct process *other = NULL; (other = tracer_next_process(process->tracer, other));)
 		if (other->parent_tid == thread->tid && other->space == process->space)
 			process_release(other);
-	while (thread->life == LIFE_ALIVE && thread->motion == MOTION_VFORK &&
+	while (thread->stage == THREAD_ALIVE && thread->motion == MOTION_VFORK &&
 	       wait_and_dispatch(process->tracer, true))
 		;
 }
@@ -54,15 +54,15 @@ static void detach_thread(struct thread *thread)
 	debug_registers_apply(thread);
 	/* This fails only if the thread has just been killed. It must then be reaped. */
 	if (trace(PTRACE_DETACH, thread->tid, 0, signal) == 0)
-		thread_bury(thread);
+		thread_mark_gone(thread);
 }
 
-static bool has_follower_to_reap(const struct process *process)
+static bool has_thread_to_reap(const struct process *process)
 {
 	const struct thread *thread;
 	TAILQ_FOREACH(thread, &process->threads, link)
-	if (thread->life == LIFE_ALIVE ||
-	    (thread->life == LIFE_EXITED && thread->tid != process->pid))
+	if (thread->stage == THREAD_ALIVE ||
+	    (thread->stage == THREAD_EXITED && thread->tid != process->pid))
 		return true;
 	return false;
 }
@@ -74,11 +74,12 @@ static void clear_space(struct process *process)
 	if (!process_next_thread(process, NULL))
 		return;
 	if (process_borrows_memory(process))
-		tracer_find_thread(process->tracer, process->parent_tid)->has_free_borrower = true;
+		tracer_find_thread(process->tracer, process->parent_tid)->has_untraced_vfork_child =
+			true;
 	else
 		space_pause(process->space); /* one of them may be in the middle of a fork */
 	if (!process->dead)
-		space_add_free_user(process->space);
+		space_add_untraced_user(process->space);
 }
 
 void process_release(struct process *process)
@@ -101,10 +102,10 @@ void process_release(struct process *process)
 	NOTIFY(tracer, releasing, process);
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
 		detach_thread(thread);
-	while (!process->dead && has_follower_to_reap(process) && wait_and_dispatch(tracer, true))
+	while (!process->dead && has_thread_to_reap(process) && wait_and_dispatch(tracer, true))
 		;
 	if (!process->dead)
-		process_bury(process);
+		process_mark_gone(process);
 }
 
 void process_let_go(struct process *process)
@@ -121,5 +122,5 @@ void process_detach(struct process *process)
 {
 	struct tracer *tracer = process->tracer;
 	process_release(process);
-	tracer_sweep(tracer);
+	tracer_free_gone(tracer);
 }

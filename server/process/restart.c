@@ -20,7 +20,7 @@
 #define ERESTART_RESTARTBLOCK 516
 
 /* The row of the call that the thread is in, if the call needs our help to be restarted. */
-static const struct syscall_info *find_fragile(struct thread *thread)
+static const struct syscall_info *restartable_call(struct thread *thread)
 {
 	const struct syscall_info *call = syscall_info(thread_registers(thread)->orig_rax);
 	return call->flags & (SYSCALL_EINTR_AT_STOP | SYSCALL_RESTART_BLOCK) ? call : NULL;
@@ -46,21 +46,21 @@ static bool is_interrupted_sleep(const struct user_regs_struct *registers)
 
 void restart_note_change(struct thread *thread, const struct user_regs_struct *before)
 {
-	if (!thread->sleep_aside && is_interrupted_sleep(before))
-		thread->sleep_aside = before->rsp;
+	if (!thread->saved_sleep_sp && is_interrupted_sleep(before))
+		thread->saved_sleep_sp = before->rsp;
 }
 
 /* A call goes below the sleep's frame. Otherwise the sleep has been put back, or given up. */
 void restart_note_resume(struct thread *thread)
 {
-	if (thread->sleep_aside && thread->motion == MOTION_NONE &&
-	    thread_registers(thread)->rsp >= thread->sleep_aside)
-		thread->sleep_aside = 0;
+	if (thread->saved_sleep_sp && thread->motion == MOTION_NONE &&
+	    thread_registers(thread)->rsp >= thread->saved_sleep_sp)
+		thread->saved_sleep_sp = 0;
 }
 
 bool thread_has_sleep_aside(const struct thread *thread)
 {
-	return thread->sleep_aside;
+	return thread->saved_sleep_sp;
 }
 
 bool restart_is_pending(struct thread *thread)
@@ -87,7 +87,7 @@ static void restart_unless_handled(struct thread *thread, const struct syscall_i
 void thread_avoid_restart_syscall(struct thread *thread)
 {
 	const struct user_regs_struct *registers = thread_registers(thread);
-	const struct syscall_info *call = find_fragile(thread);
+	const struct syscall_info *call = restartable_call(thread);
 	if (call && (int64_t)registers->rax == -ERESTART_RESTARTBLOCK)
 		restart_unless_handled(thread, call);
 }
@@ -122,7 +122,7 @@ static bool undo_eintr(struct thread *thread)
 {
 	const struct user_regs_struct *registers = thread_registers(thread);
 	const struct syscall_info *call =
-		(int64_t)registers->rax == -EINTR ? find_fragile(thread) : NULL;
+		(int64_t)registers->rax == -EINTR ? restartable_call(thread) : NULL;
 	if (call && call->flags & SYSCALL_EINTR_AT_STOP && thread_is_64_bit(thread)) {
 		int error = socket_timeout_error(thread, call);
 		if (!error) {
@@ -156,7 +156,7 @@ static uint64_t shorten_timespec(struct thread *thread, address_t address, uint6
 	}
 	if (left.tv_sec < 0)
 		left = (struct timespec){0};
-	address_t copy = thread_lend(thread, &left, sizeof(left));
+	address_t copy = thread_write_scratch(thread, &left, sizeof(left));
 	return copy ? copy : address;
 }
 
@@ -178,7 +178,7 @@ static bool is_relative(const struct user_regs_struct *registers)
 void restart_at_entry(struct thread *thread)
 {
 	struct timed_call *timed = &thread->timed_call;
-	const struct syscall_info *call = find_fragile(thread);
+	const struct syscall_info *call = restartable_call(thread);
 	if (transfer_at_entry(thread))
 		return;
 	if (!timed->restarting || !call) {
@@ -202,7 +202,7 @@ static void restore_timeout(struct thread *thread)
 	if (!thread->timed_call.patched)
 		return;
 	thread->timed_call.patched = false;
-	const struct syscall_info *call = find_fragile(thread);
+	const struct syscall_info *call = restartable_call(thread);
 	if (call)
 		*timeout_of(thread, call) = thread->timed_call.argument;
 }

@@ -30,7 +30,8 @@ void thread_queue_signal(struct thread *thread, int signal)
 void thread_resume(struct thread *thread, const struct resume *resume)
 {
 	bool shown_job_stop = thread->job_stopped && thread->last.kind == EVENT_SIGNAL &&
-			      thread->place == PLACE_TRAP && thread->last.signal == resume->signal;
+			      thread->stopped_at == STOPPED_AT_TRAP &&
+			      thread->last.signal == resume->signal;
 	restart_note_resume(thread);
 	thread->resumed = true;
 	thread->resume = *resume;
@@ -59,12 +60,12 @@ void thread_yield(struct thread *thread)
 
 bool thread_is_in_syscall(const struct thread *thread)
 {
-	return thread->place == PLACE_ENTRY || thread->place == PLACE_INSIDE ||
-	       thread->place == PLACE_VFORK;
+	return thread->stopped_at == STOPPED_AT_ENTRY || thread->stopped_at == STOPPED_AT_EVENT ||
+	       thread->stopped_at == STOPPED_AT_VFORK;
 }
 
-void thread_set_going(struct thread *thread, enum __ptrace_request request, int signal,
-		      enum motion motion)
+void thread_move(struct thread *thread, enum __ptrace_request request, int signal,
+		 enum motion motion)
 {
 	thread_flush_registers(thread);
 	debug_registers_apply(thread);
@@ -75,7 +76,8 @@ void thread_set_going(struct thread *thread, enum __ptrace_request request, int 
 	thread->delivering = signal;
 	thread->needs_plain_resume = false;
 	if (request != PTRACE_SYSCALL)
-		thread->place = PLACE_TRAP; /* the return from a system call will not be reported */
+		thread->stopped_at =
+			STOPPED_AT_TRAP; /* the return from a system call will not be reported */
 	NOTIFY(thread->process->tracer, held, thread, false);
 	trace(request, thread->tid, 0, signal);
 }
@@ -87,7 +89,7 @@ int thread_take_signal(struct thread *thread)
 	if (!info.si_signo)
 		return 0;
 	/* At any other stop the kernel ignores a signal given with the resume. */
-	if (thread->place != PLACE_SIGNAL) {
+	if (thread->stopped_at != STOPPED_AT_SIGNAL) {
 		thread_resend(thread, &info);
 		return 0;
 	}
@@ -111,7 +113,7 @@ static void deliver_and_stop(struct thread *thread, int signal)
 	thread->moved_from_sp = thread_registers(thread)->rsp;
 	thread->moved_from_pc = thread_registers(thread)->rip;
 	trace(PTRACE_INTERRUPT, thread->tid, 0, 0);
-	thread_set_going(thread, PTRACE_CONT, signal, MOTION_DELIVER);
+	thread_move(thread, PTRACE_CONT, signal, MOTION_DELIVER);
 }
 
 /* The kernel leaves a thread that has stepped set to step again, even when its tracer dies, and the
@@ -119,9 +121,9 @@ static void deliver_and_stop(struct thread *thread, int signal)
 void thread_secure_after_step(struct thread *thread)
 {
 	if (!thread->process->attached || !thread->stepped_last || thread->motion != MOTION_NONE ||
-	    (thread->place != PLACE_SIGNAL && thread->place != PLACE_TRAP) || thread->job_stopped ||
-	    thread->pending.kind == EVENT_SIGNAL || thread->last.kind == EVENT_SIGNAL ||
-	    thread->signal.si_signo)
+	    (thread->stopped_at != STOPPED_AT_SIGNAL && thread->stopped_at != STOPPED_AT_TRAP) ||
+	    thread->job_stopped || thread->pending.kind == EVENT_SIGNAL ||
+	    thread->last.kind == EVENT_SIGNAL || thread->signal.si_signo)
 		return;
 	bool had_siginfo = thread->has_siginfo;
 	deliver_and_stop(thread, 0);
@@ -139,7 +141,7 @@ static bool move_watched(struct thread *thread)
 	if (!thread->resume.step && thread->driven && !restart_is_pending(thread)) {
 		enum entry entry = driver->enter(thread);
 		if (entry == ENTRY_RUN)
-			thread_set_going(thread, PTRACE_CONT, 0, MOTION_ENTERED);
+			thread_move(thread, PTRACE_CONT, 0, MOTION_ENTERED);
 		if (entry != ENTRY_STEP)
 			return entry == ENTRY_RUN;
 	}
@@ -149,12 +151,13 @@ static bool move_watched(struct thread *thread)
 static bool try_to_proceed(struct thread *thread)
 {
 	struct tracer *tracer = thread->process->tracer;
-	if (thread->place == PLACE_EXIT) {
+	if (thread->stopped_at == STOPPED_AT_EXIT) {
 		lifecycle_let_exit(thread);
 		return true;
 	}
-	if (thread->job_stopped && tracer->policy.job_control && thread->place == PLACE_TRAP) {
-		thread_set_going(thread, PTRACE_LISTEN, 0, MOTION_LISTEN);
+	if (thread->job_stopped && tracer->policy.job_control &&
+	    thread->stopped_at == STOPPED_AT_TRAP) {
+		thread_move(thread, PTRACE_LISTEN, 0, MOTION_LISTEN);
 		return true;
 	}
 
@@ -166,14 +169,13 @@ static bool try_to_proceed(struct thread *thread)
 		       thread->timed_call.restarting || transfer_is_unfinished(thread) ||
 		       must_trap || (signal && tracer->reports_diversions);
 	bool syscalls = watched || catches_any_syscall(&tracer->policy);
-	if (thread->place == PLACE_VFORK) {
+	if (thread->stopped_at == STOPPED_AT_VFORK) {
 		thread_registers(thread); /* they cannot be read while it waits */
-		thread_set_going(thread, PTRACE_SYSCALL, 0, MOTION_VFORK);
+		thread_move(thread, PTRACE_SYSCALL, 0, MOTION_VFORK);
 	} else if (!watched) {
-		thread_set_going(thread, syscalls ? PTRACE_SYSCALL : PTRACE_CONT, signal,
-				 MOTION_FREE);
+		thread_move(thread, syscalls ? PTRACE_SYSCALL : PTRACE_CONT, signal, MOTION_FREE);
 	} else if (thread_is_in_syscall(thread)) {
-		thread_set_going(thread, PTRACE_SYSCALL, 0, MOTION_SYSCALL);
+		thread_move(thread, PTRACE_SYSCALL, 0, MOTION_SYSCALL);
 	} else {
 		if (thread->driven)
 			NOTIFY(tracer, moving, thread);
@@ -188,7 +190,7 @@ void thread_proceed(struct thread *thread)
 {
 	thread->yields = false;
 	/* A driver that pauses other threads may meet this one's death. */
-	while (thread->life == LIFE_ALIVE && thread->motion == MOTION_NONE &&
+	while (thread->stage == THREAD_ALIVE && thread->motion == MOTION_NONE &&
 	       thread->pending.kind == EVENT_NONE && !thread->yields && !try_to_proceed(thread))
 		;
 }

@@ -116,11 +116,11 @@ void signal_throttle_note_signal(struct thread *thread)
 	streak->progress = 0;
 	streak->length++;
 	if (throttle->frames.count + 1 >= rule.depth)
-		streak->nesting |= signal_bit(signal);
+		streak->nesting |= SIGNAL_BIT(signal);
 	/* The length varies, or a handler that switches among tasks might give every slice to the
 	 * same task. */
 	if (rule.streak && streak->length >= rule.streak + clock_nanoseconds() / 1000 % 3)
-		streak->starving |= signal_bit(signal);
+		streak->starving |= SIGNAL_BIT(signal);
 }
 
 void signal_throttle_note_handler(struct thread *thread)
@@ -143,8 +143,8 @@ void signal_throttle_note_handler(struct thread *thread)
 
 void signal_throttle_exempt(struct thread *thread, int signal)
 {
-	thread->throttle.streak.nesting &= ~signal_bit(signal);
-	thread->throttle.streak.starving &= ~signal_bit(signal);
+	thread->throttle.streak.nesting &= ~SIGNAL_BIT(signal);
+	thread->throttle.streak.starving &= ~SIGNAL_BIT(signal);
 }
 
 /* Whether the call must find the program's own mask, and every pending signal, as it blocks or

@@ -62,7 +62,7 @@ void space_destroy(struct space *space)
 		guard_remove(space->tracer->guard, space->guarded.slots[i].value);
 	map_deinit(&space->guarded);
 	map_deinit(&space->breakpoints);
-	map_deinit(&space->set_aside);
+	map_deinit(&space->deferred);
 	free(space);
 }
 
@@ -162,9 +162,9 @@ struct error *space_insert_int3(struct space *space, unsigned owners, address_t 
 	uint8_t byte, int3 = INT3;
 	if (pread(space->memory_fd, &byte, 1, (off_t)address) != 1)
 		return error_errno(EIO, "cannot read memory at 0x%" PRIx64, address);
-	struct map *map = space->free_users ? &space->set_aside : &space->breakpoints;
+	struct map *map = space->untraced_users ? &space->deferred : &space->breakpoints;
 	uint64_t old = map_get(map, address), saved = old | owners << OWNERS_SHIFT;
-	if (space->free_users || (old && byte == INT3)) {
+	if (space->untraced_users || (old && byte == INT3)) {
 		map_put(map, address, saved);
 		return NULL;
 	}
@@ -183,7 +183,7 @@ struct error *space_insert_int3(struct space *space, unsigned owners, address_t 
 struct error *space_remove_int3(struct space *space, unsigned owners, address_t address)
 {
 	struct map *map =
-		map_get(&space->set_aside, address) ? &space->set_aside : &space->breakpoints;
+		map_get(&space->deferred, address) ? &space->deferred : &space->breakpoints;
 	uint64_t saved = map_get(map, address), rest = saved & ~((uint64_t)owners << OWNERS_SHIFT);
 	if (rest == saved)
 		return error_errno(ENOENT, "no breakpoint at 0x%" PRIx64, address);
@@ -212,7 +212,7 @@ uint64_t space_lift_int3(struct space *space, address_t address)
 	return saved;
 }
 
-void space_replant_int3(struct space *space, address_t address, uint64_t saved)
+void space_restore_int3(struct space *space, address_t address, uint64_t saved)
 {
 	const uint8_t int3 = INT3;
 	if (!saved)
@@ -223,30 +223,30 @@ void space_replant_int3(struct space *space, address_t address, uint64_t saved)
 
 void space_remove_every_int3(struct space *space, unsigned owners)
 {
-	struct map all = map_copy(space->set_aside.count ? &space->set_aside : &space->breakpoints);
+	struct map all = map_copy(space->deferred.count ? &space->deferred : &space->breakpoints);
 	for (size_t i = 0; i < all.capacity; i++)
 		if (all.slots[i].value >> OWNERS_SHIFT & owners)
 			error_report(space_remove_int3(space, owners, all.slots[i].key));
 	map_deinit(&all);
 }
 
-void space_add_free_user(struct space *space)
+void space_add_untraced_user(struct space *space)
 {
-	if (space->free_users++)
+	if (space->untraced_users++)
 		return;
 	struct map all = map_copy(&space->breakpoints);
 	space_remove_every_int3(space, EVERY_OWNER);
-	space->set_aside = all;
+	space->deferred = all;
 }
 
-void space_drop_free_user(struct space *space)
+void space_drop_untraced_user(struct space *space)
 {
-	if (--space->free_users)
+	if (--space->untraced_users)
 		return;
-	for (size_t i = 0; i < space->set_aside.capacity; i++)
-		if (space->set_aside.slots[i].value) /* its code may have been unmapped since */
-			error_free(space_insert_int3(
-				space, space->set_aside.slots[i].value >> OWNERS_SHIFT,
-				space->set_aside.slots[i].key));
-	map_deinit(&space->set_aside);
+	for (size_t i = 0; i < space->deferred.capacity; i++)
+		if (space->deferred.slots[i].value) /* its code may have been unmapped since */
+			error_free(space_insert_int3(space,
+						     space->deferred.slots[i].value >> OWNERS_SHIFT,
+						     space->deferred.slots[i].key));
+	map_deinit(&space->deferred);
 }

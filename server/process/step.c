@@ -55,7 +55,7 @@ bool step_begin(struct thread *thread)
 	bool breaks = space_has_int3(thread->process->space, step->insn.address);
 	if (is_system_call(step) && !breaks) {
 		transfer_rewind(thread);
-		thread_set_going(thread, PTRACE_SYSCALL, 0, MOTION_SYSCALL);
+		thread_move(thread, PTRACE_SYSCALL, 0, MOTION_SYSCALL);
 		return true;
 	}
 
@@ -63,14 +63,14 @@ bool step_begin(struct thread *thread)
 	 * though the program never gets the signal. Its own traps must still do that. */
 	thread->own_trap_flag = thread_registers(thread)->eflags & FLAG_TRAP;
 	uint64_t mask = thread_signal_mask(thread);
-	thread->trap_unblocked = mask & signal_bit(SIGTRAP) && !thread->own_trap_flag &&
+	thread->trap_unblocked = mask & SIGNAL_BIT(SIGTRAP) && !thread->own_trap_flag &&
 				 (breaks || !raises_trap(step));
 	if (thread->trap_unblocked)
-		thread_set_signal_mask(thread, mask & ~signal_bit(SIGTRAP));
+		thread_set_signal_mask(thread, mask & ~SIGNAL_BIT(SIGTRAP));
 	if (!thread->stepped_last)
 		thread->trap_ignored =
-			proc_status_number(thread->tid, "SigIgn", 16) & signal_bit(SIGTRAP);
-	thread_set_going(thread, PTRACE_SINGLESTEP, 0, MOTION_STEP);
+			proc_status_number(thread->tid, "SigIgn", 16) & SIGNAL_BIT(SIGTRAP);
+	thread_move(thread, PTRACE_SINGLESTEP, 0, MOTION_STEP);
 	return true;
 }
 
@@ -83,14 +83,14 @@ void step_repair_trap_action(struct thread *thread)
 	} action = {0};
 	if (!thread->trap_ignored || !thread_is_64_bit(thread) || proc_has_own_seccomp(thread->tid))
 		return;
-	address_t copy = thread_lend(thread, &action, sizeof(action));
+	address_t copy = thread_write_scratch(thread, &action, sizeof(action));
 	struct error *error =
 		thread_inject(thread, NULL, SYS_rt_sigaction,
 			      (const uint64_t[6]){SIGTRAP, 0, copy, sizeof(action.mask)});
 	if (!error && process_read(thread->process, copy, &action, sizeof(action)) &&
 	    !action.handler) {
 		action.handler = (uintptr_t)SIG_IGN;
-		copy = thread_lend(thread, &action, sizeof(action));
+		copy = thread_write_scratch(thread, &action, sizeof(action));
 		error = thread_inject(thread, NULL, SYS_rt_sigaction,
 				      (const uint64_t[6]){SIGTRAP, copy, 0, sizeof(action.mask)});
 	}
@@ -102,7 +102,7 @@ bool step_end(struct thread *thread, bool holds_signal)
 	if (!thread->trap_unblocked)
 		return true;
 	thread->trap_unblocked = false;
-	thread_set_signal_mask(thread, thread_signal_mask(thread) | signal_bit(SIGTRAP));
+	thread_set_signal_mask(thread, thread_signal_mask(thread) | SIGNAL_BIT(SIGTRAP));
 	if (!holds_signal || thread->siginfo.si_signo != SIGTRAP)
 		return true;
 	/* Unblocking lets a waiting SIGTRAP of the program's through. Hold it until the step's own

@@ -5,7 +5,7 @@
 #include "server/process/internal.h"
 #include "server/process/proc.h"
 
-enum stop {
+enum stop_kind {
 	STOP_SIGNAL,
 	STOP_TRAP, /* an interrupt, a job-control stop, or the end of one */
 	STOP_SYSCALL,
@@ -14,7 +14,7 @@ enum stop {
 	STOP_EXIT,
 };
 
-static enum stop classify(int status)
+static enum stop_kind classify(int status)
 {
 	switch (status >> 16) {
 	case 0:
@@ -57,7 +57,7 @@ static bool instruction_signal_is_queued(struct thread *thread)
 		count = ptrace(PTRACE_PEEKSIGINFO, thread->tid, &arguments, queued);
 		for (long i = 0; i < count; i++)
 			if (signal_is_from_instruction(&queued[i]) &&
-			    !(thread_signal_mask(thread) & signal_bit(queued[i].si_signo)))
+			    !(thread_signal_mask(thread) & SIGNAL_BIT(queued[i].si_signo)))
 				return true;
 		if (count < arguments.nr)
 			return false;
@@ -150,7 +150,7 @@ static void on_signal(struct thread *thread, enum motion motion)
 		return;
 	}
 	signal_throttle_note_signal(thread);
-	if (take_resent(thread) || (passed & signal_bit(signal) && !thread->resume.step))
+	if (take_resent(thread) || (passed & SIGNAL_BIT(signal) && !thread->resume.step))
 		thread_queue_signal(thread, signal);
 	else
 		thread_post(thread, (struct event){.kind = EVENT_SIGNAL, .signal = signal});
@@ -167,10 +167,10 @@ static void on_trap(struct thread *thread, int signal)
 		/* As under gdbserver: the stop is shown, and the next resume overrides it. */
 		thread_post(thread, (struct event){.kind = EVENT_SIGNAL, .signal = signal});
 	else if (!was_stopped)
-		vector_push(&tracer->notices, (struct event){.kind = EVENT_JOB_STOPPED,
-							     .pid = thread->process->pid,
-							     .tid = thread->tid,
-							     .signal = signal});
+		vector_push(&tracer->queued_events, (struct event){.kind = EVENT_JOB_STOPPED,
+								   .pid = thread->process->pid,
+								   .tid = thread->tid,
+								   .signal = signal});
 }
 
 /* An interrupt that came when the thread had just stopped at the call's entry is still waiting, and
@@ -189,7 +189,7 @@ static void on_syscall(struct thread *thread, enum motion motion, bool entry, bo
 {
 	struct tracer *tracer = thread->process->tracer;
 	bool stepping = motion == MOTION_SYSCALL;
-	thread->place = entry ? PLACE_ENTRY : PLACE_RETURN;
+	thread->stopped_at = entry ? STOPPED_AT_ENTRY : STOPPED_AT_RETURN;
 	if (entry) {
 		thread->syscall = (int)thread_registers(thread)->orig_rax;
 		if (stepping)
@@ -228,7 +228,8 @@ static void after_delivery(struct thread *thread)
 
 /* Brings the thread back to what the program itself would see. Returns false if the signal that it
  * holds was never the program's. */
-static bool settle(struct thread *thread, enum motion motion, enum stop stop, bool has_moved)
+static bool restore_native_state(struct thread *thread, enum motion motion, enum stop_kind stop,
+				 bool has_moved)
 {
 	const struct driver *driver = thread->process->tracer->driver;
 	switch (motion) {
@@ -247,7 +248,7 @@ static bool settle(struct thread *thread, enum motion motion, enum stop stop, bo
 }
 
 /* Returns whether the stop was only on the way to another, and the thread has been sent on. */
-static bool pass_through(struct thread *thread, enum stop stop, int signal)
+static bool pass_through(struct thread *thread, enum stop_kind stop, int signal)
 {
 	enum motion motion = thread->motion;
 	if (stop == STOP_SYSCALL && motion == MOTION_ENTERED) {
@@ -272,7 +273,7 @@ static bool moved_since_entering(struct thread *thread)
 }
 
 /* Whether the thread ran anything, rather than meet a signal or an interrupt that was waiting. */
-static bool made_progress(struct thread *thread, enum motion motion, enum stop stop)
+static bool made_progress(struct thread *thread, enum motion motion, enum stop_kind stop)
 {
 	if (motion == MOTION_STEP)
 		return thread->has_siginfo && signal_is_from_instruction(&thread->siginfo);
@@ -281,7 +282,7 @@ static bool made_progress(struct thread *thread, enum motion motion, enum stop s
 
 void stop_dispatch(struct thread *thread, int status)
 {
-	enum stop stop = classify(status);
+	enum stop_kind stop = classify(status);
 	if (pass_through(thread, stop, WSTOPSIG(status)))
 		return;
 	enum motion motion = thread->motion;
@@ -298,10 +299,10 @@ void stop_dispatch(struct thread *thread, int status)
 	thread->registers_valid = thread->registers_dirty =
 		thread->registers_dirty && stop == STOP_EXIT;
 	bool has_moved = motion != MOTION_ENTERED || moved_since_entering(thread);
-	thread->place = stop == STOP_SIGNAL ? PLACE_SIGNAL : PLACE_TRAP;
+	thread->stopped_at = stop == STOP_SIGNAL ? STOPPED_AT_SIGNAL : STOPPED_AT_TRAP;
 	thread->has_siginfo = stop == STOP_SIGNAL &&
 			      ptrace(PTRACE_GETSIGINFO, thread->tid, NULL, &thread->siginfo) == 0;
-	bool real = settle(thread, motion, stop, has_moved);
+	bool real = restore_native_state(thread, motion, stop, has_moved);
 	signal_throttle_note_move(thread, motion == MOTION_STEP,
 				  motion == MOTION_ENTERED ? has_moved
 							   : made_progress(thread, motion, stop));
@@ -320,20 +321,21 @@ void stop_dispatch(struct thread *thread, int status)
 		on_syscall(thread, motion, !in_syscall, interrupted);
 		break;
 	case STOP_SPAWN:
-		thread->place = status >> 16 == PTRACE_EVENT_VFORK ? PLACE_VFORK : PLACE_INSIDE;
+		thread->stopped_at =
+			status >> 16 == PTRACE_EVENT_VFORK ? STOPPED_AT_VFORK : STOPPED_AT_EVENT;
 		thread->syscall = (int)thread_registers(thread)->orig_rax;
 		lifecycle_spawned(thread, held);
 		break;
 	case STOP_VFORK_DONE:
-		thread->place = PLACE_INSIDE;
-		if (thread->has_free_borrower)
-			space_drop_free_user(thread->process->space);
-		thread->has_free_borrower = false;
+		thread->stopped_at = STOPPED_AT_EVENT;
+		if (thread->has_untraced_vfork_child)
+			space_drop_untraced_user(thread->process->space);
+		thread->has_untraced_vfork_child = false;
 		if (thread->process->tracer->policy.vfork_events)
 			thread_post(thread, (struct event){.kind = EVENT_VFORK_DONE});
 		break;
 	case STOP_EXIT:
-		thread->place = PLACE_EXIT;
+		thread->stopped_at = STOPPED_AT_EXIT;
 		lifecycle_exiting(thread);
 		break;
 	}

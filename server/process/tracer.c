@@ -10,16 +10,16 @@
  * get to see Ctrl-C. */
 #define STOPS_PER_CALL 256
 
-static void note_inheritance(struct inheritance *inheritance)
+static void save_inherited(struct inherited_state *inherited)
 {
-	sigprocmask(SIG_BLOCK, NULL, &inheritance->mask);
-	sigemptyset(&inheritance->ignored);
+	sigprocmask(SIG_BLOCK, NULL, &inherited->mask);
+	sigemptyset(&inherited->ignored);
 	for (int signal = 1; signal < NSIG; signal++) {
 		struct sigaction action;
 		if (sigaction(signal, NULL, &action) == 0 && action.sa_handler == SIG_IGN)
-			sigaddset(&inheritance->ignored, signal);
+			sigaddset(&inherited->ignored, signal);
 	}
-	getrlimit(RLIMIT_NOFILE, &inheritance->descriptors);
+	getrlimit(RLIMIT_NOFILE, &inherited->descriptors);
 }
 
 struct error *tracer_create(struct tracer **result)
@@ -43,11 +43,11 @@ struct error *tracer_create(struct tracer **result)
 	tracer->signal_fd = fd;
 	tracer->epoll_fd = epoll_fd;
 	tracer->timer_fd = -1;
-	note_inheritance(&tracer->inheritance);
+	save_inherited(&tracer->inherited);
 	signal(SIGCHLD, SIG_DFL); /* the kernel sends no SIGCHLD to a parent that ignores it */
 	sigprocmask(SIG_BLOCK, &child, NULL);
 	/* Each traced process costs two descriptors. */
-	struct rlimit most = tracer->inheritance.descriptors;
+	struct rlimit most = tracer->inherited.descriptors;
 	most.rlim_cur = most.rlim_max;
 	setrlimit(RLIMIT_NOFILE, &most);
 	if (!shortage_prepare()) {
@@ -68,14 +68,14 @@ void tracer_destroy(struct tracer *tracer)
 		else
 			process_detach(process);
 	}
-	tracer_sweep(tracer);
+	tracer_free_gone(tracer);
 	guard_destroy(tracer->guard);
 	map_deinit(&tracer->threads);
 	map_deinit(&tracer->let_go);
 	vector_deinit(&tracer->observers);
-	vector_deinit(&tracer->notices);
+	vector_deinit(&tracer->queued_events);
 	vector_deinit(&tracer->backlog);
-	vector_deinit(&tracer->strays);
+	vector_deinit(&tracer->early_stops);
 	vector_deinit(&tracer->interrupts);
 	vector_deinit(&tracer->unused_spaces);
 	cleanup_close(&tracer->timer_fd);
@@ -128,20 +128,20 @@ void tracer_set_driver(struct tracer *tracer, const struct driver *driver)
 	tracer->driver = driver;
 }
 
-void tracer_sweep(struct tracer *tracer)
+void tracer_free_gone(struct tracer *tracer)
 {
 	while (tracer->unused_spaces.count)
 		space_destroy(tracer->unused_spaces.items[--tracer->unused_spaces.count]);
-	if (!tracer->has_dead)
+	if (!tracer->has_gone)
 		return;
-	tracer->has_dead = false;
+	tracer->has_gone = false;
 	for (struct process *process = TAILQ_FIRST(&tracer->processes), *later; process;
 	     process = later) {
 		later = TAILQ_NEXT(process, link);
 		for (struct thread *thread = TAILQ_FIRST(&process->threads), *next; thread;
 		     thread = next) {
 			next = TAILQ_NEXT(thread, link);
-			if (thread->life == LIFE_DEAD) {
+			if (thread->stage == THREAD_GONE) {
 				TAILQ_REMOVE(&process->threads, thread, link);
 				vector_deinit(&thread->resent);
 				vector_deinit(&thread->throttle.frames);
@@ -182,7 +182,7 @@ void thread_post(struct thread *thread, struct event event)
 	event.tid = thread->tid;
 	event.thread = thread;
 	thread->pending = event;
-	thread->pending_ticket = thread->process->tracer->tickets++;
+	thread->pending_order = thread->process->tracer->events_posted++;
 }
 
 /* The client may have changed its mind since the event came. */
@@ -217,14 +217,14 @@ static bool has_event(struct thread *thread)
 
 static bool take_event(struct tracer *tracer, struct event *event)
 {
-	if (tracer->notices.count) {
-		*event = tracer->notices.items[0];
-		vector_remove(&tracer->notices, 0);
+	if (tracer->queued_events.count) {
+		*event = tracer->queued_events.items[0];
+		vector_remove(&tracer->queued_events, 0);
 		return true;
 	}
 	struct thread *first = NULL;
 	for (struct thread *thread = NULL; (thread = next_thread(tracer, thread));)
-		if (has_event(thread) && (!first || thread->pending_ticket < first->pending_ticket))
+		if (has_event(thread) && (!first || thread->pending_order < first->pending_order))
 			first = thread;
 	if (!first)
 		return false;
@@ -280,7 +280,7 @@ bool tracer_next_event(struct tracer *tracer, struct event *event)
 	poll_observers(tracer);
 	bool drained = false;
 	for (int stops = 0; stops < STOPS_PER_CALL; stops++) {
-		tracer_sweep(tracer);
+		tracer_free_gone(tracer);
 		if (take_event(tracer, event))
 			return true;
 		bool moved = proceed_all(tracer);
@@ -302,7 +302,7 @@ bool tracer_next_event(struct tracer *tracer, struct event *event)
 
 static bool is_moving(const struct thread *thread)
 {
-	return thread->life == LIFE_ALIVE && thread->motion != MOTION_NONE &&
+	return thread->stage == THREAD_ALIVE && thread->motion != MOTION_NONE &&
 	       thread->motion != MOTION_VFORK;
 }
 
@@ -370,7 +370,7 @@ void tracer_halt_all(struct tracer *tracer)
 
 bool tracer_any_resumed(const struct tracer *tracer)
 {
-	if (tracer->notices.count)
+	if (tracer->queued_events.count)
 		return true;
 	for (struct process *process = NULL; (process = tracer_next_process(tracer, process));)
 		if (process->dying || !process_next_thread(process, NULL))

@@ -117,7 +117,7 @@ bool transfer_at_entry(struct thread *thread)
 	struct user_regs_struct *registers = thread_edit_registers(thread);
 	const uint64_t piece[2] = {transfer->rest.begin, transfer->rest.end - transfer->rest.begin};
 	bool vectored = registers->orig_rax == SYS_writev;
-	registers->rsi = vectored ? thread_lend(thread, piece, sizeof(piece)) : piece[0];
+	registers->rsi = vectored ? thread_write_scratch(thread, piece, sizeof(piece)) : piece[0];
 	registers->rdx = vectored ? 1 : piece[1];
 	return true;
 }

@@ -71,7 +71,8 @@ bool wait_on_behalf_of(struct thread *thread)
 
 bool wait_for_thread(struct tracer *tracer, pid_t tid, int *status)
 {
-	if (take_from(&tracer->strays, tid, status) || take_from(&tracer->backlog, tid, status))
+	if (take_from(&tracer->early_stops, tid, status) ||
+	    take_from(&tracer->backlog, tid, status))
 		return true;
 	const struct thread *thread = tracer_find_thread(tracer, tid);
 	for (struct wait_result result;
@@ -92,19 +93,19 @@ void wait_put_back(struct tracer *tracer, pid_t tid, int status)
 
 /* A thread that we do not know is a child whose parent has yet to report it. If that parent is
  * killed first, no report comes, and a stray that is exiting must not hold up the rest. */
-static void keep_stray(struct tracer *tracer, struct wait_result result)
+static void keep_early_stop(struct tracer *tracer, struct wait_result result)
 {
 	int earlier;
-	take_from(&tracer->strays, result.tid, &earlier);
+	take_from(&tracer->early_stops, result.tid, &earlier);
 	if (WIFSTOPPED(result.status) && result.status >> 16 == PTRACE_EVENT_EXIT)
 		trace(PTRACE_CONT, result.tid, 0, 0);
 	else if (WIFSTOPPED(result.status))
-		vector_push(&tracer->strays, result);
+		vector_push(&tracer->early_stops, result);
 	else if (map_get(&tracer->let_go, result.tid))
-		vector_push(&tracer->notices, (struct event){.kind = EVENT_EXITED,
-							     .pid = result.tid,
-							     .tid = result.tid,
-							     .status = result.status});
+		vector_push(&tracer->queued_events, (struct event){.kind = EVENT_EXITED,
+								   .pid = result.tid,
+								   .tid = result.tid,
+								   .status = result.status});
 }
 
 bool wait_and_dispatch(struct tracer *tracer, bool block)
@@ -121,7 +122,7 @@ bool wait_and_dispatch(struct tracer *tracer, bool block)
 	if (WIFSTOPPED(result.status) && result.status >> 16 == PTRACE_EVENT_EXEC)
 		lifecycle_executed(tracer, result.tid);
 	else if (!thread)
-		keep_stray(tracer, result);
+		keep_early_stop(tracer, result);
 	else if (WIFSTOPPED(result.status))
 		stop_dispatch(thread, result.status);
 	else
