@@ -1,6 +1,7 @@
 libbase_a_SOURCES += \
 	base/address.h \
 	base/alloc.c base/alloc.h \
+	base/auxv.c base/auxv.h \
 	base/buffer.c base/buffer.h \
 	base/command.c base/command.h \
 	base/clock.h \

@@ -57,6 +57,3 @@ const struct core_segment *elf_core_segment(const struct elf_core *core, address
 /* Reads memory that the core itself holds, and returns how many bytes could be had. For the pages
  * of mapped files that were not dumped, see symbols_read. */
 size_t elf_core_read(const struct elf_core *core, address_t address, void *bytes, size_t size);
-
-/* The value of an AT_ entry, or 0. */
-uint64_t auxv_get(struct bytes auxv, uint64_t type);

@@ -3,6 +3,7 @@
 #include <elf.h>
 #include <sys/mman.h>
 
+#include "base/auxv.h"
 #include "base/sorted.h"
 #include "decoder/format/build_id.h"
 #include "decoder/format/path_store.h"

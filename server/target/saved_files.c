@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <sys/mman.h>
 
+#include "base/auxv.h"
 #include "proto/reply.h"
 #include "server/target/saved_internal.h"
 

@@ -5,6 +5,7 @@
 #include <limits.h>
 
 #include "base/printable.h"
+#include "base/auxv.h"
 #include "decoder/format/elf_core.h"
 #include "decoder/format/source.h"
 #include "server/rsp/packets/dispatch.h"
