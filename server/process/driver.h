@@ -27,25 +27,14 @@ struct driver {
 };
 
 void tracer_set_driver(struct tracer *tracer, const struct driver *driver);
-/* Makes tracer_fd readable whenever `fd` has something new, until `fd` is closed. */
-struct error *tracer_watch(struct tracer *tracer, int fd) MUST_CHECK;
 /* Stops the thread soon, with no event. This alone may be called from any thread of ours. */
 void tracer_interrupt_later(struct tracer *tracer, pid_t tid);
-
-/* Both return with the threads stopped. They go on, with no event, at the next tracer_next_event.
- * A thread that waits for the child of its vfork stays there, outside `enter` and `leave`. */
-void thread_pause(struct thread *thread);
-void space_pause(struct space *space);
 
 /* Makes every thread of the space that is between `enter` and `leave` stop before it runs on. */
 void space_interrupt(struct space *space);
 
-/* Pausing any thread may meet the end of this one. */
-bool thread_is_live(const struct thread *thread);
 /* It is the child of a vfork, and its parent still waits. */
 bool process_borrows_memory(const struct process *process);
-/* In `returned`: whether the call was one that sets the pc, as rt_sigreturn does. */
-bool thread_returned_elsewhere(struct thread *thread);
 
 /* The thread must be paused. */
 void thread_set_driven(struct thread *thread, bool driven);
@@ -55,8 +44,6 @@ void thread_yield(struct thread *thread);
 struct user_regs_struct *thread_edit_registers(struct thread *thread);
 /* In `will_step`: gives the client an EVENT_BREAKPOINT at the pc, in place of the step. */
 void thread_report_breakpoint(struct thread *thread);
-/* Whether the client wants this system call reported, so that it must be stepped. */
-bool thread_catches_syscall(const struct thread *thread, int number);
 /* Says when the system call that a stop has just interrupted began, in CLOCK_MONOTONIC ns. */
 void thread_set_call_start(struct thread *thread, uint64_t nanoseconds);
 
@@ -75,18 +62,3 @@ struct error *thread_inject(struct thread *thread, uint64_t *result, long number
 			    const uint64_t arguments[6]) MUST_CHECK;
 /* False while the thread is in a system call that can neither be finished nor taken back. */
 bool thread_can_inject(const struct thread *thread);
-
-/* As process_detach, from inside a hook. If it is our own child, its end still gives EVENT_EXITED.
- */
-void process_let_go(struct process *process);
-
-struct tracer *process_tracer(const struct process *process);
-struct space *process_space(const struct process *process);
-/* Iterates over the live threads of all the processes that share the space. */
-struct thread *space_next_thread(const struct space *space, const struct thread *previous);
-/* Whether a software or hardware breakpoint is at the address. */
-bool space_breaks_at(const struct space *space, address_t address);
-/* Descriptors of /proc/PID/mem and /proc/PID/maps that last as long as the space, or -1. What is
- * read through the first shows our breakpoints. */
-int space_memory_fd(const struct space *space);
-int space_maps_fd(const struct space *space);

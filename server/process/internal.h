@@ -237,6 +237,8 @@ void tracer_free_gone(struct tracer *tracer);
 /* lookup.c */
 /* Also finds a thread that has exited and is not yet reaped. */
 struct thread *tracer_find_any_thread(const struct tracer *tracer, pid_t tid);
+/* Whether the client wants the system call reported. */
+bool thread_catches_syscall(const struct thread *thread, int number);
 struct process *thread_unannounced_child(const struct thread *thread);
 
 /* wait.c */

@@ -83,3 +83,32 @@ struct tracer_layers *tracer_layers(const struct tracer *tracer);
 struct process_layers *process_layers(const struct process *process);
 struct space_layers *space_layers(const struct space *space);
 struct thread_layers *thread_layers(const struct thread *thread);
+
+/* Makes tracer_fd readable whenever `fd` has something new, until `fd` is closed. */
+struct error *tracer_watch(struct tracer *tracer, int fd) MUST_CHECK;
+
+/* Pausing returns with the threads stopped. They go on, with no event, at the next
+ * tracer_next_event. A thread that waits for the child of its vfork stays in that call, where its
+ * registers can be read. */
+void thread_pause(struct thread *thread);
+void space_pause(struct space *space);
+/* Whether the thread has yet to end. Pausing handles the stops of every thread, so any thread may
+ * end during any pause. Its pointer stays valid until the next tracer_next_event. */
+bool thread_is_live(const struct thread *thread);
+/* For the `returned` hook: whether the call set the pc, as rt_sigreturn does. */
+bool thread_returned_elsewhere(struct thread *thread);
+
+/* Detaches as process_detach does, but may be called from a hook. If the process is our own child,
+ * its end still gives EVENT_EXITED. */
+void process_let_go(struct process *process);
+
+struct tracer *process_tracer(const struct process *process);
+struct space *process_space(const struct process *process);
+/* Iterates over the live threads of all the processes that share the space. */
+struct thread *space_next_thread(const struct space *space, const struct thread *previous);
+/* Whether a software or hardware breakpoint is at the address. */
+bool space_breaks_at(const struct space *space, address_t address);
+/* Descriptors of /proc/PID/mem and /proc/PID/maps that the space owns, or -1. Memory that is read
+ * through the descriptor shows our int3 breakpoints. */
+int space_memory_fd(const struct space *space);
+int space_maps_fd(const struct space *space);

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/shortage.h"
-#include "server/process/driver.h"
+#include "server/process/observer.h"
 #include "server/process/proc.h"
 #include "server/process/program.h"
 
