@@ -3,11 +3,8 @@
 #include <errno.h>
 #include <sys/resource.h>
 
+#include "server/process/internal.h"
 #include "server/process/proc.h"
-
-/* The kernel's own results for a call that is to be made again. */
-#define FIRST_RESTART_CODE 512
-#define LAST_RESTART_CODE 516
 
 static uint64_t number_after(struct buffer *text, const char *label, int base)
 {
@@ -28,9 +25,8 @@ enum disposition signal_disposition(pid_t tid, int number)
 bool thread_was_waiting(struct thread *thread)
 {
 	const struct user_regs_struct *registers = thread_registers(thread);
-	int64_t code = -(int64_t)registers->rax;
 	return (int64_t)registers->orig_rax >= 0 &&
-	       (code == EINTR || (code >= FIRST_RESTART_CODE && code <= LAST_RESTART_CODE));
+	       ((int64_t)registers->rax == -EINTR || restart_is_code(registers->rax));
 }
 
 /* A pipe in core_pattern minds no limit but one byte, which is also too little for a file. */

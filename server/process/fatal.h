@@ -4,10 +4,12 @@
 #include "server/process/tracer.h"
 
 #define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
-/* These tell of a bug, whoever sends them. */
-#define FAULT_SIGNALS                                                                              \
+/* An instruction can raise the signals in this set. */
+#define INSTRUCTION_SIGNALS                                                                        \
 	(SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE) |      \
-	 SIGNAL_BIT(SIGTRAP) | SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(SIGABRT))
+	 SIGNAL_BIT(SIGTRAP) | SIGNAL_BIT(SIGSYS))
+/* The signals in this set tell of a bug, whoever sends them. */
+#define FAULT_SIGNALS (INSTRUCTION_SIGNALS | SIGNAL_BIT(SIGABRT))
 #define CORE_DUMPING_SIGNALS                                                                       \
 	(FAULT_SIGNALS | SIGNAL_BIT(SIGQUIT) | SIGNAL_BIT(SIGXCPU) | SIGNAL_BIT(SIGXFSZ))
 

@@ -58,14 +58,14 @@ static struct error *advance(struct thread *thread, bool to_trap)
 		trace(to_trap ? PTRACE_CONT : PTRACE_SYSCALL, thread->tid, 0, passed);
 		passed = 0;
 		if (!wait_for_thread(tracer, thread->tid, &status)) {
-			thread->motion = MOTION_FREE;
+			thread->motion = MOTION_ENDING;
 			return error_errno(ESRCH, "thread %d is gone", thread->tid);
 		}
 		int event = status >> 16;
 		if (!WIFSTOPPED(status) || event == PTRACE_EVENT_EXIT ||
 		    event == PTRACE_EVENT_EXEC) {
 			wait_put_back(tracer, thread->tid, status);
-			thread->motion = MOTION_FREE;
+			thread->motion = MOTION_ENDING;
 			return error_errno(ESRCH, "thread %d has ended", thread->tid);
 		}
 		if (event == PTRACE_EVENT_STOP)

@@ -1,6 +1,7 @@
 /* The state behind tracer.h, shared by the files of this folder. */
 #pragma once
 
+#include <assert.h>
 #include <pthread.h>
 #include <sys/ptrace.h>
 #include <sys/queue.h>
@@ -12,6 +13,7 @@
 #include "server/process/fatal.h"
 #include "server/process/guard.h"
 #include "server/process/modules.h"
+#include "server/process/motion.h"
 #include "server/process/signal_throttle.h"
 #include "server/process/syscall_table.h"
 
@@ -20,29 +22,6 @@
 #define FLAG_TRAP 0x100
 #define SYSCALL_BYTES 2
 #define SYSCALL_STOP (SIGTRAP | 0x80)
-
-/* What a thread that is not stopped was last told to do. */
-enum motion {
-	MOTION_NONE, /* stopped */
-	MOTION_FREE,
-	MOTION_ENTERED, /* free, between the driver's `enter` and `leave` */
-	MOTION_STEP,
-	MOTION_SYSCALL, /* up to the entry or the return of a system call */
-	MOTION_DELIVER, /* takes a signal, and stops before any instruction */
-	MOTION_LISTEN,  /* stopped by job control */
-	MOTION_VFORK,   /* waits for its child, and cannot be interrupted */
-};
-
-/* Where in the kernel a stopped thread is, which decides what can be done with it. */
-enum stop_point {
-	STOPPED_AT_TRAP,   /* on the way back to the program */
-	STOPPED_AT_SIGNAL, /* the same, holding a signal that a resume can deliver */
-	STOPPED_AT_ENTRY,  /* before a system call */
-	STOPPED_AT_EVENT,  /* at a clone, exec or vfork-done event */
-	STOPPED_AT_VFORK,
-	STOPPED_AT_RETURN,
-	STOPPED_AT_EXIT,
-};
 
 enum thread_stage {
 	THREAD_ALIVE,
@@ -198,6 +177,7 @@ struct tracer {
 	uint64_t module_serials; /* the last that was given out */
 	VECTOR(struct space *) unused_spaces;
 	bool has_gone;
+	unsigned dispatching; /* how many calls of wait_and_dispatch are acting on a status */
 	VECTOR(struct event) queued_events; /* events that halt no thread */
 	wait_results backlog;               /* taken from the kernel, and not yet acted on */
 	wait_results early_stops;           /* first stops that came before the parent's event */
@@ -215,6 +195,14 @@ struct tracer {
 			if ((tracer)->observers.items[i_]->hook)                                   \
 				(tracer)->observers.items[i_]->hook(__VA_ARGS__);                  \
 	} while (0)
+
+/* Whether the thread may be running the program, so that its registers are not ours to look at. A
+ * thread that is killed stops being so before any caller can learn of it. */
+static inline bool thread_is_running(const struct thread *thread)
+{
+	return thread->stage == THREAD_ALIVE && thread->motion != MOTION_NONE &&
+	       thread->motion != MOTION_VFORK && thread->motion != MOTION_ENDING;
+}
 
 static inline bool signal_is_from_write(int signal)
 {
@@ -237,6 +225,8 @@ void tracer_free_gone(struct tracer *tracer);
 /* lookup.c */
 /* Also finds a thread that has exited and is not yet reaped. */
 struct thread *tracer_find_any_thread(const struct tracer *tracer, pid_t tid);
+/* Iterates over the live threads of every process. */
+struct thread *tracer_next_thread(const struct tracer *tracer, const struct thread *previous);
 /* Whether the client wants the system call reported. */
 bool thread_catches_syscall(const struct thread *thread, int number);
 struct process *thread_unannounced_child(const struct thread *thread);

@@ -197,7 +197,7 @@ void lifecycle_executed(struct tracer *tracer, pid_t pid)
 void lifecycle_let_exit(struct thread *thread)
 {
 	mark_exited(thread);
-	thread->motion = MOTION_FREE;
+	thread->motion = MOTION_ENDING;
 	trace(PTRACE_CONT, thread->tid, 0, 0);
 }
 

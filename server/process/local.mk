@@ -11,6 +11,7 @@ libserver_a_SOURCES += \
 	server/process/lifecycle.c \
 	server/process/lookup.c \
 	server/process/modules.c server/process/modules.h \
+	server/process/motion.h \
 	server/process/observer.h \
 	server/process/pass.c \
 	server/process/proc.c server/process/proc.h \

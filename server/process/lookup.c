@@ -19,6 +19,25 @@ struct thread *process_next_thread(const struct process *process, const struct t
 	return thread;
 }
 
+struct thread *tracer_next_thread(const struct tracer *tracer, const struct thread *previous)
+{
+	struct process *process = previous ? previous->process : tracer_next_process(tracer, NULL);
+	for (; process; process = tracer_next_process(tracer, process), previous = NULL) {
+		struct thread *thread = process_next_thread(process, previous);
+		if (thread)
+			return thread;
+	}
+	return NULL;
+}
+
+struct thread *space_next_thread(const struct space *space, const struct thread *previous)
+{
+	struct thread *thread = tracer_next_thread(space->tracer, previous);
+	while (thread && thread->process->space != space)
+		thread = tracer_next_thread(space->tracer, thread);
+	return thread;
+}
+
 struct process *tracer_find_process(const struct tracer *tracer, pid_t pid)
 {
 	struct process *process = tracer_next_process(tracer, NULL);

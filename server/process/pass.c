@@ -19,10 +19,8 @@ bool pass_is_due(struct thread *thread)
 static uint64_t hold_signals(struct thread *thread)
 {
 	uint64_t mask = thread_signal_mask(thread);
-	uint64_t faults = SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) |
-			  SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGTRAP) | SIGNAL_BIT(SIGSYS);
-	thread_set_signal_mask(thread, mask | ~faults);
-	return ~mask & ~faults;
+	thread_set_signal_mask(thread, mask | ~INSTRUCTION_SIGNALS);
+	return ~mask & ~INSTRUCTION_SIGNALS;
 }
 
 /* The wait is short, since a system call is only entered. Nothing is resumed meanwhile, so no other

@@ -10,11 +10,17 @@
 
 const struct user_regs_struct *thread_registers(struct thread *thread)
 {
+	assert(!thread_is_running(thread));
 	/* If the thread has just been killed, the last values stand. */
 	if (!thread->registers_valid)
 		ptrace(PTRACE_GETREGS, thread->tid, NULL, &thread->registers);
 	thread->registers_valid = true;
 	return &thread->registers;
+}
+
+const struct user_regs_struct *thread_last_registers(struct thread *thread)
+{
+	return thread_is_running(thread) ? &thread->registers : thread_registers(thread);
 }
 
 struct user_regs_struct *thread_edit_registers(struct thread *thread)
@@ -39,6 +45,8 @@ void thread_secure_registers(struct thread *thread)
 
 struct error *thread_set_registers(struct thread *thread, const struct user_regs_struct *registers)
 {
+	if (thread_is_running(thread))
+		return error_errno(EBUSY, "thread %d is running", thread->tid);
 	struct user_regs_struct before = *thread_registers(thread);
 	if (ptrace(PTRACE_SETREGS, thread->tid, NULL, registers) < 0) {
 		int cause = errno;

@@ -50,6 +50,7 @@ void thread_request_halt(struct thread *thread)
 
 void thread_set_driven(struct thread *thread, bool driven)
 {
+	assert(thread->motion != MOTION_ENTERED);
 	thread->driven = driven;
 }
 
@@ -67,11 +68,16 @@ bool thread_is_in_syscall(const struct thread *thread)
 void thread_move(struct thread *thread, enum __ptrace_request request, int signal,
 		 enum motion motion)
 {
+	assert(!thread->process->tracer->dispatching);
+	assert(!thread_is_running(thread) && motion != MOTION_NONE);
+	assert((motion == MOTION_VFORK) == (thread->stopped_at == STOPPED_AT_VFORK));
+	assert(!thread_is_in_syscall(thread) || motion == MOTION_FREE || motion == MOTION_SYSCALL ||
+	       motion == MOTION_VFORK);
 	thread_flush_registers(thread);
 	debug_registers_apply(thread);
-	thread->motion = motion;
-	if (signal_throttle_hold(thread) && request == PTRACE_CONT)
+	if (signal_throttle_hold(thread, motion) && request == PTRACE_CONT)
 		request = PTRACE_SYSCALL;
+	thread->motion = motion;
 	thread->stepped_last = motion == MOTION_STEP;
 	thread->delivering = signal;
 	thread->needs_plain_resume = false;

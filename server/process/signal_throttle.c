@@ -257,9 +257,8 @@ static bool block_signals(struct thread *thread, enum motion motion)
 	return true;
 }
 
-bool signal_throttle_hold(struct thread *thread)
+bool signal_throttle_hold(struct thread *thread, enum motion motion)
 {
-	enum motion motion = thread->motion;
 	bool runs = motion == MOTION_ENTERED || motion == MOTION_STEP || motion == MOTION_SYSCALL;
 	if (!thread->driven || (!runs && motion != MOTION_DELIVER))
 		return false;
@@ -304,15 +303,12 @@ void signal_throttle_end_holds(struct tracer *tracer)
 	uint64_t now = tracer->wake_at ? clock_nanoseconds() : 0, next = 0;
 	if (!tracer->wake_at || now < tracer->wake_at)
 		return;
-	for (struct process *process = NULL; (process = tracer_next_process(tracer, process));) {
-		for (struct thread *thread = NULL;
-		     (thread = process_next_thread(process, thread));) {
-			uint64_t when = thread->throttle.interrupt_at;
-			if (when && when <= now)
-				thread_interrupt(thread);
-			else if (when && (!next || when < next))
-				next = when;
-		}
+	for (struct thread *thread = NULL; (thread = tracer_next_thread(tracer, thread));) {
+		uint64_t when = thread->throttle.interrupt_at;
+		if (when && when <= now)
+			thread_interrupt(thread);
+		else if (when && (!next || when < next))
+			next = when;
 	}
 	wake_at(tracer, next);
 }

@@ -17,6 +17,7 @@
  * it, fits into the run. A move in which the thread got nowhere counts for nothing. */
 #pragma once
 
+#include "server/process/motion.h"
 #include "server/process/syscall_table.h"
 #include "server/process/tracer.h"
 
@@ -60,9 +61,9 @@ void signal_throttle_note_call(struct thread *thread, const struct syscall *call
 /* Stops holding a signal whose arrival somebody is counting on. */
 void signal_throttle_exempt(struct thread *thread, int signal);
 
-/* Blocks the signals that are to be held during the move in thread->motion, which is about to
- * begin. Returns whether the thread must stop at system calls meanwhile. */
-bool signal_throttle_hold(struct thread *thread);
+/* Blocks the signals that are to be held during the move that is about to begin. Returns whether
+ * the thread must stop at system calls meanwhile. */
+bool signal_throttle_hold(struct thread *thread, enum motion motion);
 /* Unblocks the `held` signals, which are the thread's own or were inherited from its parent. */
 void signal_throttle_release(struct thread *thread, uint64_t held);
 /* Sends a thread on from a system-call stop that it made between the driver's `enter` and `leave`,

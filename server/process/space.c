@@ -48,12 +48,14 @@ void space_guard(struct space *space, pid_t pid)
 
 void space_unuse(struct space *space)
 {
+	assert(space->users);
 	if (!--space->users)
 		vector_push(&space->tracer->unused_spaces, space);
 }
 
 void space_destroy(struct space *space)
 {
+	assert(!space->users);
 	NOTIFY(space->tracer, space_gone, space);
 	cleanup_close(&space->memory_fd);
 	cleanup_close(&space->maps_fd);

@@ -34,17 +34,9 @@ static enum stop_kind classify(int status)
 
 bool signal_is_from_instruction(const siginfo_t *info)
 {
-	switch (info->si_signo) {
-	case SIGSEGV:
-	case SIGBUS:
-	case SIGILL:
-	case SIGFPE:
-	case SIGTRAP:
-	case SIGSYS:
-		return info->si_code > 0;
-	default:
-		return false;
-	}
+	int signal = info->si_signo;
+	return signal > 0 && signal < NSIG && INSTRUCTION_SIGNALS & SIGNAL_BIT(signal) &&
+	       info->si_code > 0;
 }
 
 /* The kernel reports an interrupt before a fault or trap that came at the same moment. Seen apart

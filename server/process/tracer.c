@@ -130,6 +130,7 @@ void tracer_set_driver(struct tracer *tracer, const struct driver *driver)
 
 void tracer_free_gone(struct tracer *tracer)
 {
+	assert(!tracer->dispatching);
 	while (tracer->unused_spaces.count)
 		space_destroy(tracer->unused_spaces.items[--tracer->unused_spaces.count]);
 	if (!tracer->has_gone)
@@ -155,28 +156,9 @@ void tracer_free_gone(struct tracer *tracer)
 	}
 }
 
-/* Every live thread of every process. */
-static struct thread *next_thread(const struct tracer *tracer, const struct thread *previous)
-{
-	struct process *process = previous ? previous->process : tracer_next_process(tracer, NULL);
-	for (; process; process = tracer_next_process(tracer, process), previous = NULL) {
-		struct thread *thread = process_next_thread(process, previous);
-		if (thread)
-			return thread;
-	}
-	return NULL;
-}
-
-struct thread *space_next_thread(const struct space *space, const struct thread *previous)
-{
-	struct thread *thread = next_thread(space->tracer, previous);
-	while (thread && thread->process->space != space)
-		thread = next_thread(space->tracer, thread);
-	return thread;
-}
-
 void thread_post(struct thread *thread, struct event event)
 {
+	assert(!thread_is_running(thread));
 	event.pid = thread->process->pid;
 	event.host = thread->process->host;
 	event.tid = thread->tid;
@@ -223,7 +205,7 @@ static bool take_event(struct tracer *tracer, struct event *event)
 		return true;
 	}
 	struct thread *first = NULL;
-	for (struct thread *thread = NULL; (thread = next_thread(tracer, thread));)
+	for (struct thread *thread = NULL; (thread = tracer_next_thread(tracer, thread));)
 		if (has_event(thread) && (!first || thread->pending_order < first->pending_order))
 			first = thread;
 	if (!first)
@@ -238,7 +220,7 @@ static bool take_event(struct tracer *tracer, struct event *event)
 static bool proceed_all(struct tracer *tracer)
 {
 	bool any = false;
-	for (struct thread *thread = NULL; (thread = next_thread(tracer, thread));) {
+	for (struct thread *thread = NULL; (thread = tracer_next_thread(tracer, thread));) {
 		if (thread->resumed && thread->motion == MOTION_NONE && !has_event(thread)) {
 			thread_proceed(thread);
 			any = true;
@@ -310,8 +292,10 @@ void thread_pause(struct thread *thread)
 {
 	while (is_moving(thread)) {
 		thread_interrupt(thread);
-		if (!wait_on_behalf_of(thread))
+		if (!wait_on_behalf_of(thread)) {
+			thread->motion = MOTION_ENDING;
 			break;
+		}
 	}
 }
 
@@ -321,7 +305,7 @@ static void pause_matching(struct tracer *tracer, const struct space *space,
 			   const struct process *process)
 {
 	VECTOR(struct thread *) moving = {0};
-	for (struct thread *thread = NULL; (thread = next_thread(tracer, thread));) {
+	for (struct thread *thread = NULL; (thread = tracer_next_thread(tracer, thread));) {
 		if (is_moving(thread) && (!space || thread->process->space == space) &&
 		    (!process || thread->process == process)) {
 			thread_interrupt(thread);
@@ -362,7 +346,7 @@ void process_halt(struct process *process)
 void tracer_halt_all(struct tracer *tracer)
 {
 	pause_matching(tracer, NULL, NULL);
-	for (struct thread *thread = NULL; (thread = next_thread(tracer, thread));) {
+	for (struct thread *thread = NULL; (thread = tracer_next_thread(tracer, thread));) {
 		thread->resumed = thread->halt_requested = false;
 		thread_secure_after_step(thread);
 	}
@@ -375,7 +359,7 @@ bool tracer_any_resumed(const struct tracer *tracer)
 	for (struct process *process = NULL; (process = tracer_next_process(tracer, process));)
 		if (process->dying || !process_next_thread(process, NULL))
 			return true;
-	for (struct thread *thread = NULL; (thread = next_thread(tracer, thread));)
+	for (struct thread *thread = NULL; (thread = tracer_next_thread(tracer, thread));)
 		if (thread->resumed)
 			return true;
 	return false;

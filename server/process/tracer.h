@@ -147,6 +147,8 @@ void thread_request_halt(struct thread *thread);
  * breakpoint there. No other thread misses that breakpoint meanwhile. */
 void thread_pass_breakpoint(struct thread *thread);
 
+/* The general registers of any thread. For a running one they are as we last saw or set them. */
+const struct user_regs_struct *thread_last_registers(struct thread *thread);
 /* These need a halted thread. */
 const struct user_regs_struct *thread_registers(struct thread *thread);
 struct error *thread_set_registers(struct thread *thread, const struct user_regs_struct *registers)

@@ -119,6 +119,7 @@ bool wait_and_dispatch(struct tracer *tracer, bool block)
 	}
 
 	struct thread *thread = tracer_find_any_thread(tracer, result.tid);
+	tracer->dispatching++;
 	if (WIFSTOPPED(result.status) && result.status >> 16 == PTRACE_EVENT_EXEC)
 		lifecycle_executed(tracer, result.tid);
 	else if (!thread)
@@ -127,5 +128,6 @@ bool wait_and_dispatch(struct tracer *tracer, bool block)
 		stop_dispatch(thread, result.status);
 	else
 		lifecycle_reaped(thread, result.status);
+	tracer->dispatching--;
 	return true;
 }

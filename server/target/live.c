@@ -101,7 +101,7 @@ static struct error *read_general(struct target *target, pid_t tid, struct regis
 {
 	struct thread *thread = NULL;
 	TRY(live_get_thread(target, tid, &thread));
-	registers->general = *thread_registers(thread);
+	registers->general = *thread_last_registers(thread);
 	registers->known = GENERAL_ALL;
 	return NULL;
 }

@@ -1,0 +1,26 @@
+/* The ways in which a traced thread moves, and the points at which it stops. */
+#pragma once
+
+/* What the tracer last told the kernel to do with a thread. */
+enum motion {
+	MOTION_NONE,    /* The thread is in a ptrace stop. */
+	MOTION_FREE,    /* It runs natively. */
+	MOTION_ENTERED, /* It runs between the driver's `enter` and `leave`. */
+	MOTION_STEP,    /* It runs one instruction. */
+	MOTION_SYSCALL, /* It runs to the entry or the return of a system call. */
+	MOTION_DELIVER, /* It takes a signal, and stops before any instruction. */
+	MOTION_LISTEN,  /* Job control has stopped it, and it waits for SIGCONT. */
+	MOTION_VFORK,   /* It waits for the child of its vfork, and cannot be interrupted. */
+	MOTION_ENDING,  /* It has been killed or allowed to exit, so only its end can come. */
+};
+
+/* Where in the kernel a stopped thread is, which decides what can be done with it. */
+enum stop_point {
+	STOPPED_AT_TRAP,   /* on the way back to the program */
+	STOPPED_AT_SIGNAL, /* on the way back, with a signal that a resume can deliver */
+	STOPPED_AT_ENTRY,  /* before a system call */
+	STOPPED_AT_EVENT,  /* inside a system call, at a clone, fork, exec or vfork-done event */
+	STOPPED_AT_VFORK,  /* inside vfork, before it waits for the child */
+	STOPPED_AT_RETURN, /* after a system call */
+	STOPPED_AT_EXIT,   /* just before its end, with its memory still there */
+};
