@@ -1,5 +1,5 @@
-/* The auxiliary vector, in which the kernel tells a new program about itself. /proc/PID/auxv and the
- * NT_AUXV note of a core hold the same bytes. */
+/* The auxiliary vector, in which the kernel tells a new program about itself. /proc/PID/auxv and
+ * the NT_AUXV note of a core hold the same bytes. */
 #pragma once
 
 #include "base/buffer.h"

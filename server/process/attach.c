@@ -1,4 +1,4 @@
-/* Taking hold of a running process. */
+/* Attaching to a running process, and explaining why that was refused. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -75,7 +75,8 @@ static bool may_be_skipped(pid_t tid)
 	       proc_status_number(tid, "TracerPid", 10) == gettid();
 }
 
-/* Sets `*found` if there was a thread to seize. `*process` is made with the first. */
+/* Seizes the threads that /proc now lists, and sets `*found` if any was new. `*process` is made
+ * along with the first thread. */
 static struct error *seize_listed(struct tracer *tracer, pid_t pid, struct process **process,
 				  bool *found)
 {
@@ -103,6 +104,8 @@ static struct error *seize_listed(struct tracer *tracer, pid_t pid, struct proce
 	return NULL;
 }
 
+/* A thread that is not yet seized may make others, so the list is read until it holds no new
+ * one. */
 static struct error *seize_all(struct tracer *tracer, pid_t pid, struct process **process)
 {
 	if (!tracer->guard)

@@ -33,8 +33,8 @@ void debug_registers_apply(struct thread *thread)
 	if (thread->debug_version == process->debug_version)
 		return;
 	thread->debug_version = process->debug_version;
-	/* The kernel checks each address against the length that its slot had before, so make them
-	 * all one-byte slots first. */
+	/* The kernel checks each address against the length that its slot had before. Disabling the
+	 * slots first makes them all one byte long. */
 	debug_registers_disable(thread->tid);
 	uintptr_t control = 0;
 	for (int i = 0; i < DEBUG_SLOTS; i++) {
@@ -86,7 +86,8 @@ bool space_breaks_at(const struct space *space, address_t address)
 	return false;
 }
 
-/* Adds `change`, which is 1 or -1, to the users of the slot that matches. */
+/* Adds `change`, which is 1 or -1, to the users of the slot that matches. Returns false if no slot
+ * is free, or there is none to remove from. */
 static bool change_slot(struct debug_slot *slots, struct debug_slot wanted, int change)
 {
 	struct debug_slot *found = NULL;
@@ -139,7 +140,8 @@ static struct error *change_slots(struct process *process, enum breakpoint_kind 
 	if (process->attached && !process->guarded_debug)
 		process->guarded_debug =
 			guard_add_debug_registers(process->tracer->guard, process->pid);
-	/* Other changes wait for the next resume. But if we are killed, there is none. */
+	/* Debug registers are otherwise set at the next resume. If we are killed there is no such
+	 * resume, so a removal takes effect now. */
 	for (struct thread *thread = NULL;
 	     change < 0 && process->attached && (thread = process_next_thread(process, thread));)
 		if (thread->motion == MOTION_NONE)

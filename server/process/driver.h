@@ -1,4 +1,6 @@
-/* How a recorder or the translator takes part in running threads.
+/* How the translator or a recorder takes over the running of threads. Drivers are in translate/ and
+ * record/. Inline probes, whose code runs inside the translator, also use this header. A layer that
+ * only watches threads includes observer.h.
  *
  * A "driven" thread moves in three ways only, and observers hear of each: freely, between the
  * driver's `enter` and `leave`; by one native instruction; or into a signal handler. Outside
@@ -8,41 +10,45 @@
 #include "server/process/observer.h"
 
 enum entry {
-	ENTRY_RUN,  /* the registers are set for it to run freely */
-	ENTRY_STEP, /* it must take one native step */
-	ENTRY_RETRY /* something changed, the thread's steering perhaps: start the resume again */
+	ENTRY_RUN,  /* The registers are set for the thread to run freely. */
+	ENTRY_STEP, /* The thread must take one native step. */
+	ENTRY_RETRY /* The resume must start again; the thread may no longer be driven. */
 };
 
 /* A tracer has one driver at most. */
 struct driver {
+	/* Prepares a stopped thread that the client wants to run. */
 	enum entry (*enter)(struct thread *thread);
-	/* Restores the program's registers. `info` is the signal that stopped the thread, or NULL,
-	 * and may be corrected; it is NULL too for one that came before the thread moved. Returns
-	 * false if the driver's own code raised it. */
+	/* Restores the program's registers. `info` is the signal that stopped the thread, which the
+	 * hook may correct. It is NULL if no signal did, or if the signal came before the thread
+	 * moved. Returns false if the driver's own code raised the signal. */
 	bool (*leave)(struct thread *thread, siginfo_t *info);
-	/* Returns false if the driver did the instruction's work itself. */
+	/* Comes before each native step. Returns false if the driver did the instruction's work
+	 * itself. */
 	bool (*will_step)(struct thread *thread, const struct step *step);
 	/* Whether the driver has mapped something of its own in the range. The hook may be NULL. */
 	bool (*owns)(struct space *space, struct range range);
 };
 
 void tracer_set_driver(struct tracer *tracer, const struct driver *driver);
-/* Stops the thread soon, with no event. This alone may be called from any thread of ours. */
+/* Stops a freely running driven thread soon, with no event. This is the only function of the tracer
+ * that any of our threads may call. */
 void tracer_interrupt_later(struct tracer *tracer, pid_t tid);
 
 /* Makes every thread of the space that is between `enter` and `leave` stop before it runs on. */
 void space_interrupt(struct space *space);
 
-/* It is the child of a vfork, and its parent still waits. */
+/* Whether the process is the child of a vfork whose parent still waits. */
 bool process_borrows_memory(const struct process *process);
 
-/* The thread must be paused. */
+/* Starts or stops driving a thread, which must be paused. */
 void thread_set_driven(struct thread *thread, bool driven);
 /* Breaks off the resume that is under way, so that every other paused thread moves first. */
 void thread_yield(struct thread *thread);
 /* The registers of a stopped thread, to be changed in place. */
 struct user_regs_struct *thread_edit_registers(struct thread *thread);
-/* In `will_step`: gives the client an EVENT_BREAKPOINT at the pc, in place of the step. */
+/* Gives the client an EVENT_BREAKPOINT at the pc in place of a step. It is for the `will_step`
+ * hook. */
 void thread_report_breakpoint(struct thread *thread);
 /* Says when the system call that a stop has just interrupted began, in CLOCK_MONOTONIC ns. */
 void thread_set_call_start(struct thread *thread, uint64_t nanoseconds);
@@ -60,5 +66,6 @@ bool signal_is_from_instruction(const siginfo_t *info);
  * call is an error with its errno. */
 struct error *thread_inject(struct thread *thread, uint64_t *result, long number,
 			    const uint64_t arguments[6]) MUST_CHECK;
-/* False while the thread is in a system call that can neither be finished nor taken back. */
+/* Whether thread_inject can work. It cannot while the thread is running, ending, or in a system
+ * call that can neither be finished nor taken back. */
 bool thread_can_inject(const struct thread *thread);

@@ -29,7 +29,8 @@ bool thread_was_waiting(struct thread *thread)
 	       ((int64_t)registers->rax == -EINTR || restart_is_code(registers->rax));
 }
 
-/* A pipe in core_pattern minds no limit but one byte, which is also too little for a file. */
+/* When core_pattern is a pipe, the kernel honours no limit except one of exactly one byte. That
+ * limit is also too small for a file. */
 void forbid_kernel_core(pid_t pid)
 {
 	struct rlimit limit;

@@ -29,7 +29,8 @@ enum disposition {
 	DISPOSITION_CAUGHT
 };
 
-/* Of a signal that a thread is stopped for. A fault that was blocked or ignored has the default. */
+/* The disposition of a signal that a thread is stopped for. A fault that was blocked or ignored has
+ * the default one, since the kernel has reset it. */
 enum disposition signal_disposition(pid_t tid, int number);
 /* Whether a paused thread was blocked in a system call. */
 bool thread_was_waiting(struct thread *thread);

@@ -15,7 +15,7 @@
 #define SEIZE_ATTEMPTS 2000
 #define SEIZE_PAUSE_MICROSECONDS 500
 
-/* In the order in which they are undone. An int3 takes no waiting. */
+/* Entries are undone in this order. Breakpoints go first, because removing one needs no wait. */
 enum guard_entry_kind {
 	ITEM_INT3,
 	ITEM_DEBUG_REGISTERS,
@@ -24,13 +24,13 @@ enum guard_entry_kind {
 };
 
 struct guard_entry {
-	_Atomic pid_t pid; /* 0 if the item is free */
+	_Atomic pid_t pid; /* 0 if the entry is free */
 	uint8_t kind;
 	uint8_t original;
 	uint64_t value; /* the address, or the signals */
 };
 
-/* In memory that the two processes share. */
+/* The list is in memory that we share with the guard. */
 struct guard_list {
 	_Atomic uint32_t count;
 	struct guard_entry items[MAX_ITEMS];
@@ -38,7 +38,7 @@ struct guard_list {
 
 struct guard {
 	struct guard_list *list;
-	int lifeline; /* a pipe that is never written */
+	int lifeline; /* a pipe that is never written, whose closing wakes the guard */
 	VECTOR(guard_item) unused;
 };
 
@@ -52,6 +52,8 @@ static bool restore_byte(pid_t tid, const struct guard_entry *item)
 	return byte != INT3 || pwrite(fd, &item->original, 1, (off_t)item->value) == 1;
 }
 
+/* Attaches to the thread for just long enough to clear its debug registers or unblock its
+ * signals. */
 static void repair_thread(pid_t tid, const struct guard_entry *item)
 {
 	for (int attempt = 0; trace(PTRACE_SEIZE, tid, 0, 0) < 0; attempt++) {
@@ -95,7 +97,8 @@ static void undo(const struct guard_entry *item)
 		closedir(threads);
 }
 
-/* It leaves our session and our name, so that a kill of the job, or `pkill trstub`, spares it. */
+/* The guard leaves our session and changes its name, so that a kill of the job, or `pkill trstub`,
+ * spares it. */
 static void run_guard(const struct guard_list *list, int lifeline)
 {
 	setsid();
@@ -113,7 +116,8 @@ static void run_guard(const struct guard_list *list, int lifeline)
 				undo(item);
 }
 
-/* It must not be our child: the tracer waits for any child, and must learn when there is none. */
+/* The guard is forked twice over so that it is not our child. The tracer waits for any child, and
+ * must be able to learn that there is none. */
 static bool start(const struct guard_list *list, int ends[2])
 {
 	pid_t middle = getpid() == 1 ? -1 : fork();

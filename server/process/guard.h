@@ -1,5 +1,6 @@
-/* If we are killed, a process that we attached to runs on, and its next breakpoint would end it. So
- * a small process of ours waits for our end, and then takes out whatever is still listed here. */
+/* The guard is a small process that cleans up after us. If we are killed, a process that we
+ * attached to runs on, and its next breakpoint would end it. So the guard waits for our end, and
+ * then undoes whatever is still on its list. */
 #pragma once
 
 #include <sys/types.h>
@@ -7,15 +8,17 @@
 #include "base/address.h"
 
 struct guard;
-/* An item of the list; 0 is none. */
+/* The number of an entry on the list, or 0 for none. */
 typedef uint32_t guard_item;
 
-/* Returns NULL if the process cannot be made. The functions below then do nothing. */
+/* Starts the guard. Returns NULL if its process cannot be made; the other functions accept NULL and
+ * then do nothing. */
 struct guard *guard_create(void);
 void guard_destroy(struct guard *guard);
 
+/* Each of the adding functions lists one thing to undo. It returns 0 if the list is full. */
 guard_item guard_add_int3(struct guard *guard, pid_t pid, address_t address, uint8_t original);
 guard_item guard_add_debug_registers(struct guard *guard, pid_t pid);
-/* Signals that we have blocked in a thread; bit N-1 is signal N. */
+/* Lists signals that we have blocked in a thread. Bit N-1 is signal N. */
 guard_item guard_add_blocked(struct guard *guard, pid_t tid, uint64_t signals);
 void guard_remove(struct guard *guard, guard_item item);

@@ -21,7 +21,8 @@ static address_t search_mapping(const struct space *space, struct range range)
 	return found ? range.begin + (found - code) : 0;
 }
 
-/* Borrows an instruction rather than write one, which other threads could run into. */
+/* Finds a `syscall` instruction that the program already has. One that we wrote could be run into
+ * by other threads. */
 static struct error *find_syscall_site(struct space *space)
 {
 	uint8_t code[SYSCALL_BYTES];
@@ -46,7 +47,7 @@ static struct error *find_syscall_site(struct space *space)
 	return error_new("the program has no `syscall` instruction to borrow");
 }
 
-/* Runs to the next system call stop, or with `to_trap`, to an interrupt. */
+/* Runs the thread to its next system-call stop, or with `to_trap`, to an interrupt. */
 static struct error *advance(struct thread *thread, bool to_trap)
 {
 	struct tracer *tracer = thread->process->tracer;
@@ -72,8 +73,9 @@ static struct error *advance(struct thread *thread, bool to_trap)
 			thread->job_stopped = WSTOPSIG(status) != SIGTRAP;
 		if (to_trap ? event == PTRACE_EVENT_STOP : WSTOPSIG(status) == SYSCALL_STOP)
 			return NULL;
-		/* This is the one signal that cannot be blocked. Sent again later, it would undo a
-		 * SIGCONT that came in between, so that is done only for a debugger to see it. */
+		/* SIGSTOP is the one signal that we could not block. If we sent it again later, it
+		 * would undo a SIGCONT that came in between, so we defer it only when a debugger
+		 * has to see it. */
 		if (event == 0 && WSTOPSIG(status) == SIGSTOP && tracer->policy.job_control)
 			passed = SIGSTOP;
 		else if (event == 0 && WSTOPSIG(status) == SIGSTOP)
@@ -84,7 +86,8 @@ static struct error *advance(struct thread *thread, bool to_trap)
 	}
 }
 
-/* At the entry of a call of the program's, ours takes its place. */
+/* Makes the call. If the thread is at the entry of one of the program's calls, ours takes its
+ * place. */
 static struct error *call(struct thread *thread, bool at_entry, uint64_t *result, long number,
 			  const uint64_t arguments[6])
 {

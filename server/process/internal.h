@@ -1,4 +1,4 @@
-/* The state behind tracer.h, shared by the files of this folder. */
+/* The state behind tracer.h, observer.h and driver.h. Only the files of this folder include it. */
 #pragma once
 
 #include <assert.h>
@@ -26,29 +26,30 @@
 enum thread_stage {
 	THREAD_ALIVE,
 	THREAD_EXITED, /* past its last stop, and not yet reaped */
-	THREAD_GONE,   /* to be freed */
+	THREAD_GONE,   /* reaped or detached, and waiting for tracer_free_gone */
 };
 
-/* A system call with a timeout that is being restarted; see restart.c. */
+/* A system call with a timeout, which restart.c may have to make again. */
 struct timed_call {
-	uint64_t began; /* CLOCK_MONOTONIC ns; 0 if unknown */
-	bool restarting;
-	bool patched; /* `argument` holds what the timeout's register held */
-	uint64_t argument;
+	uint64_t began;    /* CLOCK_MONOTONIC ns, or 0 if unknown */
+	bool restarting;   /* The next call that the thread enters is this one again. */
+	bool patched;      /* We have put a shorter timeout in the call's register. */
+	uint64_t argument; /* what that register held */
 };
 
-/* A call that has moved only some of its bytes; see transfer.c. */
+/* A system call that has moved only some of its bytes; see transfer.c. */
 struct transfer {
 	enum {
 		TRANSFER_NONE,
-		TRANSFER_SHORT,   /* the thread is after the call, with the count so far */
-		TRANSFER_REWOUND, /* it is on its way to make the call again */
-		TRANSFER_RESUMED, /* it is in that call, whose arguments are ours */
+		TRANSFER_SHORT,   /* The thread is after the call, with the count so far. */
+		TRANSFER_REWOUND, /* The thread is on its way to make the call again. */
+		TRANSFER_RESUMED, /* The thread is in the second call, with our arguments. */
 	} stage;
-	struct user_regs_struct registers; /* at TRANSFER_SHORT */
-	struct range rest;
+	struct user_regs_struct registers; /* as they were at TRANSFER_SHORT */
+	struct range rest;                 /* the next run of bytes to move */
 };
 
+/* A thread belongs to its process. */
 struct thread {
 	TAILQ_ENTRY(thread) link;
 	struct process *process;
@@ -56,54 +57,61 @@ struct thread {
 	enum thread_stage stage;
 	enum motion motion;
 	enum stop_point stopped_at;
+	bool interrupted; /* We have sent PTRACE_INTERRUPT, and seen no stop since. */
+	bool job_stopped; /* Job control has stopped the thread's process. */
 
+	/* What the client has asked for, and what it has been told */
 	bool resumed;
 	bool halt_requested;
 	struct resume resume;
-	struct event pending;
-	uint64_t pending_order; /* lower goes first */
+	struct event pending;   /* not yet handed out */
+	uint64_t pending_order; /* The lowest is handed out first. */
 	struct event last;
-
-	struct user_regs_struct registers;
-	bool registers_valid;
-	bool registers_dirty;
-	uint64_t debug_version;
-
-	siginfo_t siginfo; /* of the signal last held */
-	bool has_siginfo;
-	siginfo_t signal;       /* to deliver at the next resume, unless si_signo is 0 */
-	siginfo_t waiting_trap; /* see step_end */
-	bool stop_deferred;     /* a SIGSTOP came during a system call of ours */
-	uint64_t held_signals;  /* blocked by us, while it moves */
-	guard_item guarded_signals;
-	struct signal_throttle throttle;
-	int delivering;           /* the signal passed with the last resume */
-	VECTOR(siginfo_t) resent; /* signals that we sent again, to pass on when they come */
-	bool job_stopped;
-
-	struct step step;
-	int syscall; /* the last that it was seen to enter */
-	address_t moved_from_sp;
-	address_t moved_from_pc;
-	bool own_trap_flag;
-	bool trap_unblocked;
-	bool trap_ignored;
-	bool stepped_last;       /* its last move was a single step, so `trap_ignored` is current */
-	bool needs_plain_resume; /* see step_finish */
-	bool interrupted;
-	bool yields;
-	bool has_untraced_vfork_child; /* we have released the child of its vfork */
-	bool passing;                  /* the breakpoint at `passing_at`; see pass.c */
+	pid_t cloned_by; /* the thread whose EVENT_CLONE announces this one, or 0 */
+	bool passing;    /* The next move passes the breakpoint at `passing_at`; see pass.c. */
 	address_t passing_at;
-	pid_t cloned_by;          /* the thread whose EVENT_CLONE announces it, or 0 */
-	address_t saved_sleep_sp; /* see thread_has_sleep_aside: its stack pointer, or 0 */
+
+	/* Registers */
+	struct user_regs_struct registers;
+	bool registers_valid;   /* They have been read since the last stop. */
+	bool registers_dirty;   /* The kernel does not have our changes yet. */
+	uint64_t debug_version; /* of the debug slots that the thread's registers hold */
+
+	/* Signals */
+	siginfo_t siginfo; /* of the signal that the thread is stopped with */
+	bool has_siginfo;
+	siginfo_t signal;         /* to deliver at the next resume, unless si_signo is 0 */
+	int delivering;           /* the signal that was passed with the last resume */
+	VECTOR(siginfo_t) resent; /* signals that we sent again, to pass on when they come */
+	bool stop_deferred;       /* A SIGSTOP came during a system call that we injected. */
+	address_t moved_from_sp;  /* the stack pointer before the last MOTION_DELIVER */
+	address_t moved_from_pc;  /* the pc before the last MOTION_DELIVER */
+	struct signal_throttle throttle;
+	uint64_t held_signals;      /* those that the throttle has blocked for this move */
+	guard_item guarded_signals; /* has the guard unblock `held_signals` */
+
+	/* Native steps; see step.c */
+	struct step step;
+	bool own_trap_flag;      /* The program itself had set the trap flag. */
+	bool trap_unblocked;     /* We have unblocked SIGTRAP for the step. */
+	bool trap_ignored;       /* The program ignores SIGTRAP; valid with `stepped_last`. */
+	bool stepped_last;       /* The last move was a single step. */
+	bool needs_plain_resume; /* The next move must not be a single step; see step_finish. */
+	siginfo_t waiting_trap;  /* a blocked SIGTRAP that the step let through; see step_end */
+
+	/* System calls */
+	int syscall;              /* the last that the thread was seen to enter */
+	address_t saved_sleep_sp; /* the stack pointer of a sleep that is set aside, or 0 */
 	struct timed_call timed_call;
 	struct transfer transfer;
+	bool has_untraced_vfork_child; /* We have released the child that the thread waits for. */
 
 	bool driven;
+	bool yields; /* thread_yield has broken off the resume that is under way. */
 	struct thread_layers layers;
 };
 
+/* One of the CPU's debug address registers. It is free if it has no users. */
 struct debug_slot {
 	address_t address;
 	uint8_t size;
@@ -111,25 +119,28 @@ struct debug_slot {
 	unsigned users;
 };
 
+/* A process belongs to the tracer. */
 struct process {
 	TAILQ_ENTRY(process) link;
 	TAILQ_HEAD(, thread) threads;
 	struct tracer *tracer;
-	struct space *space;
+	struct space *space; /* NULL once the process is dead */
 	pid_t pid;
-	pid_t parent_tid; /* the traced thread that forked it, or 0 */
+	pid_t parent_tid; /* the traced thread that forked the process, or 0 */
 	pid_t host;       /* see process_host, or 0 */
-	bool attached;
+	bool attached;    /* We attached to the process, or to an ancestor. */
 	bool dies_with_tracer;
-	bool dying; /* all of its threads are on their way out */
-	bool dead;
-	bool silent; /* its end gives no event */
+	bool dying;  /* All of its threads are on their way out. */
+	bool dead;   /* It has ended or been detached, and waits for tracer_free_gone. */
+	bool silent; /* Its end gives no event. */
 	struct debug_slot debug[DEBUG_SLOTS];
-	uint64_t debug_version;
-	guard_item guarded_debug;
+	uint64_t debug_version;   /* counts the changes to `debug` */
+	guard_item guarded_debug; /* has the guard clear the debug registers */
 	struct process_layers layers;
 };
 
+/* An address space is shared by the processes that use it, and outlives the last of them until
+ * tracer_free_gone. */
 struct space {
 	struct tracer *tracer;
 	unsigned users;
@@ -137,10 +148,10 @@ struct space {
 	int maps_fd;
 	code_maps modules;       /* as process_modules last found them */
 	struct map breakpoints;  /* address -> its owners << 8 | the byte that int3 replaced */
-	unsigned untraced_users; /* released processes that may still run in it */
-	struct map deferred;     /* addresses of the int3s that wait for those to leave */
-	pid_t guarded_pid;       /* of a process that has it and would outlive us, or 0 */
-	struct map guarded;      /* address -> guard_item */
+	unsigned untraced_users; /* released processes that may still run in the space */
+	struct map deferred;     /* the breakpoints, for as long as there are untraced users */
+	pid_t guarded_pid;       /* a process that has the space and would outlive us, or 0 */
+	struct map guarded;      /* address of a breakpoint -> guard_item */
 	address_t syscall_site;  /* of some `syscall` instruction, or 0 */
 	struct space_layers layers;
 };
@@ -152,7 +163,7 @@ struct wait_result {
 
 typedef VECTOR(struct wait_result) wait_results;
 
-/* What launched programs inherit in place of our own changed state. */
+/* Our signal state and descriptor limit from before we changed them, for launched programs. */
 struct inherited_state {
 	sigset_t mask;
 	sigset_t ignored;
@@ -165,22 +176,22 @@ struct tracer {
 	struct tracer_policy policy;
 	const struct driver *driver;
 	VECTOR(const struct observer *) observers;
-	bool reports_diversions; /* some observer has that hook */
+	bool reports_diversions; /* Some observer has the `diverted` hook. */
 	struct tracer_layers layers;
-	struct guard *guard; /* from the first attach on */
+	struct guard *guard; /* NULL until the first attach */
 	struct inherited_state inherited;
 	int signal_fd;
-	int epoll_fd;     /* over that, and what the driver watches */
-	int timer_fd;     /* also watched, from when it is first needed */
-	uint64_t wake_at; /* what that is set to, or 0 */
+	int epoll_fd;     /* over the other two, and what tracer_watch adds */
+	int timer_fd;     /* the signal throttle's timer, or -1 until it is needed */
+	uint64_t wake_at; /* when the timer expires, in CLOCK_MONOTONIC ns, or 0 */
 	uint64_t events_posted;
 	uint64_t module_serials; /* the last that was given out */
 	VECTOR(struct space *) unused_spaces;
 	bool has_gone;
 	unsigned dispatching; /* how many calls of wait_and_dispatch are acting on a status */
 	VECTOR(struct event) queued_events; /* events that halt no thread */
-	wait_results backlog;               /* taken from the kernel, and not yet acted on */
-	wait_results early_stops;           /* first stops that came before the parent's event */
+	wait_results backlog;               /* statuses that we have not yet acted on */
+	wait_results early_stops;           /* of children that no parent has reported yet */
 
 	struct map let_go; /* the pids that process_let_go has detached */
 
@@ -196,21 +207,22 @@ struct tracer {
 				(tracer)->observers.items[i_]->hook(__VA_ARGS__);                  \
 	} while (0)
 
-/* Whether the thread may be running the program, so that its registers are not ours to look at. A
- * thread that is killed stops being so before any caller can learn of it. */
+/* Whether the thread may be running the program, so that its registers cannot be used. A kill never
+ * makes this true of a thread that was stopped. */
 static inline bool thread_is_running(const struct thread *thread)
 {
 	return thread->stage == THREAD_ALIVE && thread->motion != MOTION_NONE &&
 	       thread->motion != MOTION_VFORK && thread->motion != MOTION_ENDING;
 }
 
+/* Whether the signal is one that a failing write raises in the thread that made it. */
 static inline bool signal_is_from_write(int signal)
 {
 	return signal == SIGPIPE || signal == SIGXFSZ;
 }
 
-/* ptrace with numbers for arguments. Failure with ESRCH means that the thread has been killed; its
- * end will come through wait, so most callers need not look. */
+/* Calls ptrace with numbers for arguments. Failure with ESRCH means that the thread has been
+ * killed. Its end will come through wait, so most callers need not check. */
 static inline long trace(enum __ptrace_request request, pid_t tid, uintptr_t address,
 			 uintptr_t data)
 {
@@ -218,104 +230,134 @@ static inline long trace(enum __ptrace_request request, pid_t tid, uintptr_t add
 }
 
 /* tracer.c */
+/* Makes the event the pending one of a stopped thread, and fills in whose it is. */
 void thread_post(struct thread *thread, struct event event);
+/* Asks a moving thread to stop, and does not wait for that. */
 void thread_interrupt(struct thread *thread);
+/* Frees the threads, processes and spaces that are gone. No caller may still hold a pointer to
+ * one. */
 void tracer_free_gone(struct tracer *tracer);
 
 /* lookup.c */
-/* Also finds a thread that has exited and is not yet reaped. */
+/* Finds a thread as tracer_find_thread does, and also one that has exited and is not yet reaped. */
 struct thread *tracer_find_any_thread(const struct tracer *tracer, pid_t tid);
 /* Iterates over the live threads of every process. */
 struct thread *tracer_next_thread(const struct tracer *tracer, const struct thread *previous);
 /* Whether the client wants the system call reported. */
 bool thread_catches_syscall(const struct thread *thread, int number);
+/* The child of the thread's pending fork or vfork event, or NULL. */
 struct process *thread_unannounced_child(const struct thread *thread);
 
 /* wait.c */
-/* Acts on one stop or exit. Returns false if there is none, or with `block`, none can come. */
+/* Acts on one stop or exit. Returns false if there is none, or with `block`, if none can come. */
 bool wait_and_dispatch(struct tracer *tracer, bool block);
-/* Waits for one thread, keeping what comes from others. Returns false if nothing can come. */
+/* Waits for a status of one thread, and keeps those of other threads for later. Returns false if
+ * none can come. */
 bool wait_for_thread(struct tracer *tracer, pid_t tid, int *status);
-/* As wait_and_dispatch with `block`, for a caller that needs this thread to stop or end. */
+/* Does what wait_and_dispatch does with `block`, for a caller that needs this thread to stop or
+ * end. */
 bool wait_on_behalf_of(struct thread *thread);
 /* Gives back a status from wait_for_thread, to be acted on in the usual way. */
 void wait_put_back(struct tracer *tracer, pid_t tid, int status);
 
 /* stop.c */
+/* Acts on a ptrace stop, and leaves the thread stopped with the program's own registers. A stop
+ * that is only on the way to another is passed through. */
 void stop_dispatch(struct thread *thread, int status);
 
 /* resume.c */
+/* Sets a resumed and stopped thread moving, unless it first gets an event or yields. */
 void thread_proceed(struct thread *thread);
+/* Makes the ptrace request that starts a motion. */
 void thread_move(struct thread *thread, enum __ptrace_request request, int signal,
 		 enum motion motion);
 /* Sends a signal that could not be passed with a resume, to be delivered with no event. */
 void thread_resend(struct thread *thread, const siginfo_t *info);
+/* Arranges for a signal to be delivered when the thread next moves. */
 void thread_queue_signal(struct thread *thread, int signal);
 /* Readies the queued signal, and returns what to pass with the resume or the detach. */
 int thread_take_signal(struct thread *thread);
 bool thread_is_in_syscall(const struct thread *thread);
-/* For a thread that will stay halted for long: makes it safe to lose its tracer. */
+/* Makes a thread that will stay halted for long safe against the loss of its tracer. */
 void thread_secure_after_step(struct thread *thread);
 
 /* step.c */
-/* Returns false if the thread has not moved, because the driver stood in for the instruction. */
+/* Starts a native step of one instruction. Returns false if the thread has not moved, because the
+ * driver did the instruction's work. */
 bool step_begin(struct thread *thread);
 /* Undoes what stepping needed, at whatever stop comes next. Returns false if the signal that the
- * thread holds is to be dropped. */
+ * thread is stopped with is to be dropped. */
 bool step_end(struct thread *thread, bool holds_signal);
-/* The instruction has run. */
+/* Tidies up after a stepped instruction that has run, and tells the observers. */
 void step_finish(struct thread *thread);
 /* Ends the client's step, unless the pc is still in its range. */
 void step_report(struct thread *thread);
-/* The step ended in a trap of ours. */
+/* Puts back the action of SIGTRAP after a step that ended in a trap of ours. */
 void step_repair_trap_action(struct thread *thread);
 
 /* pass.c */
+/* Whether the thread is still at the breakpoint that it was told to pass. */
 bool pass_is_due(struct thread *thread);
-/* As step_begin, but the step is over when it returns. */
+/* Steps past the breakpoint. The result is that of step_begin, but the step is over on return. */
 bool pass_step(struct thread *thread);
 
 /* restart.c */
 /* Whether a call's result is one by which the kernel asks for a restart. */
 bool restart_is_code(uint64_t result);
+/* Whether the thread, once resumed, will make its last system call again. */
 bool restart_is_pending(struct thread *thread);
-/* The client changes the registers, or resumes the thread. */
+/* These functions follow a sleep that the client sets aside. They are called when it has changed
+ * the registers, and when it resumes the thread. */
 void restart_note_change(struct thread *thread, const struct user_regs_struct *before);
 void restart_note_resume(struct thread *thread);
+/* Makes a call that a signal or an interrupt has cut short go on, unless a handler runs first. */
 void restart_after_interruption(struct thread *thread);
+/* Gives a call that is being made again what is left of its timeout, or of its bytes. */
 void restart_at_entry(struct thread *thread);
+/* Undoes restart_at_entry. `interrupted` says that we have asked the thread to stop. */
 void restart_at_return(struct thread *thread, bool interrupted);
-/* For a thread at a call's entry: the registers that it would have, had it not entered. */
+/* The registers that a thread at a call's entry would have, had it not entered. */
 struct user_regs_struct restart_take_back(struct thread *thread);
-/* Before a detach. */
+/* Puts back the program's own arguments before a detach. */
 void restart_let_go(struct thread *thread);
 /* Reads an option of the socket that is the call's first argument. */
 bool restart_socket_option(struct thread *thread, int option, void *value, socklen_t size);
 
 /* transfer.c */
+/* Whether the thread stands after a call that has moved only some of its bytes. */
 bool transfer_is_unfinished(struct thread *thread);
+/* Notes whether a signal or an interrupt has cut a transfer short. */
 void transfer_after_interruption(struct thread *thread);
-/* Just before the thread is resumed, up to the call's entry. */
+/* Puts a thread with an unfinished transfer back at its `syscall` instruction, just before it is
+ * resumed. */
 void transfer_rewind(struct thread *thread);
-/* These two return whether the call is one of ours, for the rest. */
+/* If the call being entered continues a transfer, gives it the remaining bytes and returns true. */
 bool transfer_at_entry(struct thread *thread);
+/* If the thread is in such a call, gives it back the first call's registers and returns true. */
 bool transfer_abandon(struct thread *thread);
+/* Adds up the counts of a continued transfer, and notes whether any bytes still remain. */
 void transfer_at_return(struct thread *thread, bool interrupted);
 
 /* inject.c */
-/* Copies bytes to below the thread's red zone, and returns their address, or 0. */
+/* Copies bytes to just below the thread's red zone, and returns their address, or 0. */
 address_t thread_write_scratch(struct thread *thread, const void *bytes, size_t size);
 
 /* lifecycle.c */
 struct process *process_create(struct tracer *tracer, pid_t pid, struct space *space);
 struct thread *thread_create(struct process *process, pid_t tid);
+/* Marking tells the observers and hides the thread or process. tracer_free_gone frees it later. */
 void thread_mark_gone(struct thread *thread);
 void process_mark_gone(struct process *process);
-/* The child has inherited the `held` signals in its mask. */
+/* Takes on the child of a clone, fork or vfork. The child has inherited the `held` signals in its
+ * mask. */
 void lifecycle_spawned(struct thread *parent, uint64_t held);
+/* Acts on the exec event of a process. */
 void lifecycle_executed(struct tracer *tracer, pid_t pid);
+/* Acts on a thread's exit stop, by reporting it or by letting the thread go on. */
 void lifecycle_exiting(struct thread *thread);
+/* Lets a thread go on from its exit stop. */
 void lifecycle_let_exit(struct thread *thread);
+/* Acts on a thread's final wait status. */
 void lifecycle_reaped(struct thread *thread, int status);
 
 /* attach.c */
@@ -323,29 +365,31 @@ void lifecycle_reaped(struct thread *thread, int status);
 struct error *seize(pid_t tid, bool dies_with_tracer);
 
 /* release.c */
-/* As process_detach, but the process is freed only by the next sweep. */
+/* Detaches as process_detach does, but leaves the freeing to the next tracer_free_gone. */
 void process_release(struct process *process);
 
 /* space.c */
 struct space *space_create(struct tracer *tracer, pid_t tid);
-/* Has the guard take its breakpoints out, if we are killed. */
+/* Has the guard take the space's breakpoints out of the process, if we are killed. */
 void space_guard(struct space *space, pid_t pid);
-/* The next sweep frees a space with no user, so that one outlives any pause. */
+/* Drops one user. A space with none is freed only by tracer_free_gone, so it outlives any pause. */
 void space_unuse(struct space *space);
 void space_destroy(struct space *space);
 bool space_has_int3(const struct space *space, address_t address);
 struct error *space_insert_int3(struct space *space, unsigned owners, address_t address);
 struct error *space_remove_int3(struct space *space, unsigned owners, address_t address);
 void space_remove_every_int3(struct space *space, unsigned owners);
-/* An int3 would kill a process that we no longer trace, so none goes in while one is there. */
+/* An int3 would kill a process that we no longer trace, so breakpoints are deferred for as long as
+ * such a process shares the space. */
 void space_add_untraced_user(struct space *space);
 void space_drop_untraced_user(struct space *space);
-/* Takes an int3 out for one step, without telling the driver. The result, which is 0 if there was
- * none, goes to space_restore_int3. */
+/* Takes an int3 out for one step, without telling the observers. The result, which is 0 if there
+ * was none, goes to space_restore_int3. */
 uint64_t space_lift_int3(struct space *space, address_t address);
 void space_restore_int3(struct space *space, address_t address, uint64_t saved);
 
 /* breakpoint.c */
+/* Brings a stopped thread's debug registers up to date with its process's slots. */
 void debug_registers_apply(struct thread *thread);
 void debug_registers_disable(pid_t tid);
 /* The slot that caused the thread's debug trap, or NULL. */
@@ -355,8 +399,11 @@ bool process_has_debug_slot(const struct process *process, enum breakpoint_kind 
 void process_clear_debug_slots(struct process *process);
 
 /* registers.c */
+/* Writes changed registers to the kernel. */
 void thread_flush_registers(struct thread *thread);
-/* The same, if the thread would outlive us: it would go on with what the kernel has. */
+/* Flushes the registers if the thread would outlive us, since it would go on with what the kernel
+ * has. */
 void thread_secure_registers(struct thread *thread);
+/* In a signal mask, bit N-1 is signal N. The thread must be stopped. */
 uint64_t thread_signal_mask(struct thread *thread);
 void thread_set_signal_mask(struct thread *thread, uint64_t mask);

@@ -22,7 +22,8 @@ static void restore_inherited(const struct inherited_state *inherited)
 
 static bool redirect(const int wanted[3])
 {
-	/* Copy them out of the way first, since one may be another's target. */
+	/* The descriptors are copied out of the way first, since one may be the target of
+	 * another. */
 	int copies[3];
 	for (int fd = 0; fd < 3; fd++)
 		copies[fd] = wanted[fd] < 0 ? -1 : fcntl(wanted[fd], F_DUPFD_CLOEXEC, 3);
@@ -32,7 +33,8 @@ static bool redirect(const int wanted[3])
 	return true;
 }
 
-/* The child's side. It waits on `channel` until it is traced, and sends errno there if it fails. */
+/* Runs in the child, which waits on `channel` until it is traced, and sends errno there if it
+ * fails. */
 static _Noreturn void become_program(const struct tracer *tracer, const struct launch *launch,
 				     const char *path, int channel)
 {

@@ -48,7 +48,7 @@ void thread_mark_gone(struct thread *thread)
 	thread->process->tracer->has_gone = true;
 }
 
-/* A parent that is killed inside fork never reports its child. */
+/* A parent that is killed inside fork never reports its child, so the child is detached. */
 static void detach_orphans(struct tracer *tracer)
 {
 	for (size_t i = tracer->early_stops.count; i-- > 0;) {
@@ -157,8 +157,8 @@ void lifecycle_spawned(struct thread *parent, uint64_t held)
 		thread_post(child, (struct event){.kind = EVENT_THREAD_CREATED});
 }
 
-/* The kernel has ended every other thread, and given the leader's id to the one that made the call.
- */
+/* By this stop the kernel has ended every other thread, and has given the leader's id to the thread
+ * that called exec. */
 void lifecycle_executed(struct tracer *tracer, pid_t pid)
 {
 	struct process *process = tracer_find_process(tracer, pid);
@@ -201,7 +201,8 @@ void lifecycle_let_exit(struct thread *thread)
 	trace(PTRACE_CONT, thread->tid, 0, 0);
 }
 
-/* An exec waits for the other threads to end, so holding one of those up could stop it for ever. */
+/* An exec waits for the other threads to end, so keeping one of them at its exit stop could block
+ * the exec for ever. */
 static bool is_ended_by_exec(const struct thread *thread)
 {
 	for (struct thread *other = NULL; (other = process_next_thread(thread->process, other));)

@@ -126,7 +126,7 @@ bool thread_is_live(const struct thread *thread)
 	return thread->stage == THREAD_ALIVE;
 }
 
-/* Only such a call makes the kernel forget its number. */
+/* Only a call that sets the pc makes the kernel replace its number with -1. */
 bool thread_returned_elsewhere(struct thread *thread)
 {
 	return thread->syscall != -1 && (int64_t)thread_registers(thread)->orig_rax == -1;

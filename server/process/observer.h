@@ -12,8 +12,8 @@ struct step {
 	struct insn insn; /* `length` is 0 if it cannot be read or decoded */
 	ZydisMnemonic mnemonic;
 	uint8_t code[INSN_MAX_BYTES]; /* with breakpoints hidden */
-	bool repeats;                 /* a string instruction with a rep prefix */
-	bool restart;                 /* a system call that the kernel is about to make again */
+	bool repeats;                 /* It is a string instruction with a rep prefix. */
+	bool restart;                 /* It is a system call that the kernel will make again. */
 };
 
 /* Any hook may be NULL. All of them are called on the tracer's thread. */
@@ -36,8 +36,8 @@ struct observer {
 	void (*diverted)(struct thread *thread, address_t from, int signal);
 	/* A ptrace stop of the thread has been seen, or is about to end. */
 	void (*held)(struct thread *thread, bool held);
-	/* Each tracer_next_event calls this, so it comes soon after a watched descriptor has news.
-	 */
+	/* Each tracer_next_event calls this hook, so it comes soon after a descriptor that was
+	 * given to tracer_watch has something new. */
 	void (*poll)(struct tracer *tracer);
 
 	/* The hooks below are called only for driven threads; see driver.h. */

@@ -14,8 +14,9 @@ bool pass_is_due(struct thread *thread)
 	return thread->passing;
 }
 
-/* A handler that ran first would return to the breakpoint, and one arrival would count twice. So
- * only signals that the instruction itself can raise are let through. Returns those it blocked. */
+/* Blocks every signal but those that the instruction itself can raise, and returns the ones that it
+ * blocked. A handler that ran first would return to the breakpoint, and one arrival would count
+ * twice. */
 static uint64_t hold_signals(struct thread *thread)
 {
 	uint64_t mask = thread_signal_mask(thread);
@@ -23,8 +24,9 @@ static uint64_t hold_signals(struct thread *thread)
 	return ~mask & ~INSTRUCTION_SIGNALS;
 }
 
-/* The wait is short, since a system call is only entered. Nothing is resumed meanwhile, so no other
- * thread runs while the int3 is out. A `rep` instruction takes a call for each round. */
+/* The wait for the step is short, since a system call is only entered. Nothing is resumed
+ * meanwhile, so no other thread runs while the int3 is out. A `rep` instruction needs one pass_step
+ * for each round. */
 bool pass_step(struct thread *thread)
 {
 	struct process *process = thread->process;
@@ -37,7 +39,7 @@ bool pass_step(struct thread *thread)
 		return false;
 
 	uint64_t held = hold_signals(thread);
-	space->users++; /* in case the process is killed meanwhile */
+	space->users++; /* The process may be killed during the step. */
 	uint64_t saved = space_lift_int3(space, address);
 	bool moved = step_begin(thread);
 	while (thread->stage == THREAD_ALIVE && thread->motion != MOTION_NONE &&
@@ -47,9 +49,9 @@ bool pass_step(struct thread *thread)
 	space_unuse(space);
 	if (thread->stage != THREAD_ALIVE)
 		return true;
-	/* A fault unblocks its signal, and that must stand. */
+	/* A fault unblocks its own signal, so the old mask cannot simply be put back. */
 	thread_set_signal_mask(thread, thread_signal_mask(thread) & ~held);
-	/* Still at the address, it has either jumped to itself or not run yet. */
+	/* A thread that is still at the address has either jumped to itself or not run yet. */
 	bool branched = thread->step.insn.class != INSN_PLAIN &&
 			thread->stopped_at == STOPPED_AT_SIGNAL &&
 			thread->siginfo.si_signo == SIGTRAP;

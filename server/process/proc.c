@@ -68,7 +68,8 @@ struct error *proc_read_maps(int maps_fd, struct buffer *text)
 	}
 }
 
-/* The kernel writes a newline as \012, and those four characters as themselves. */
+/* The kernel writes a newline in a name as \012, and does not escape those four characters when
+ * they are really there. So the name is left alone if such a file exists. */
 static void restore_newlines(char *name)
 {
 	char *escape = strstr(name, "\\012");
@@ -80,7 +81,7 @@ static void restore_newlines(char *name)
 	}
 }
 
-/* BEGIN-END rwxp OFFSET MAJOR:MINOR INODE   NAME */
+/* A line reads: BEGIN-END rwxp OFFSET MAJOR:MINOR INODE NAME */
 bool proc_next_mapping(char **cursor, struct mapping *mapping)
 {
 	char *text = *cursor;

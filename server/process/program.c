@@ -34,7 +34,8 @@ static const char *machine_name(unsigned machine)
 	}
 }
 
-/* A file that we may run but not read, and a script, are left for the kernel to judge. */
+/* Checks that the file is a program for x86-64. A script, and a file that we may run but not read,
+ * are left for the kernel to judge. */
 static struct error *check_contents(int directory, const char *path)
 {
 	AUTO_CLOSE int fd = openat(directory, path, O_RDONLY | O_CLOEXEC);

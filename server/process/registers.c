@@ -32,6 +32,8 @@ struct user_regs_struct *thread_edit_registers(struct thread *thread)
 
 void thread_flush_registers(struct thread *thread)
 {
+	/* The changes to a thread that has just been killed stay dirty, for stop_dispatch to keep
+	 * at its exit stop. */
 	thread->registers_dirty =
 		thread->registers_dirty &&
 		ptrace(PTRACE_SETREGS, thread->tid, NULL, &thread->registers) < 0 && errno == ESRCH;
@@ -50,11 +52,12 @@ struct error *thread_set_registers(struct thread *thread, const struct user_regs
 	struct user_regs_struct before = *thread_registers(thread);
 	if (ptrace(PTRACE_SETREGS, thread->tid, NULL, registers) < 0) {
 		int cause = errno;
-		*thread_edit_registers(thread) = before; /* the kernel may have taken some */
+		*thread_edit_registers(thread) = before; /* The kernel may have taken some. */
 		return error_errno(cause, "cannot set the registers of thread %d", thread->tid);
 	}
 	restart_note_change(thread, &before);
-	/* The kernel does not take every bit of the flags, so read them back when asked. */
+	/* The kernel does not accept every bit of the flags, so the registers are read back when
+	 * next needed. */
 	thread->registers_valid = thread->registers_dirty = false;
 	if (registers->rip != before.rip)
 		NOTIFY(thread->process->tracer, diverted, thread, before.rip, 0);

@@ -52,7 +52,8 @@ static void detach_thread(struct thread *thread)
 	restart_let_go(thread);
 	thread_flush_registers(thread);
 	debug_registers_apply(thread);
-	/* This fails only if the thread has just been killed. It must then be reaped. */
+	/* Detaching fails only if the thread has just been killed, and the thread must then be
+	 * reaped. */
 	if (trace(PTRACE_DETACH, thread->tid, 0, signal) == 0)
 		thread_mark_gone(thread);
 }
@@ -67,8 +68,9 @@ static bool has_thread_to_reap(const struct process *process)
 	return false;
 }
 
-/* Whoever shares the memory loses its breakpoints too. Only the parent of a vfork gets them back,
- * since nothing else tells us that the process has left. */
+/* Takes the breakpoints out of the space, so any process that shares it loses them too. Only the
+ * parent of a vfork gets them back, since nothing else tells us when the released process has left
+ * the space. */
 static void clear_space(struct process *process)
 {
 	if (!process_next_thread(process, NULL))
@@ -77,7 +79,8 @@ static void clear_space(struct process *process)
 		tracer_find_thread(process->tracer, process->parent_tid)->has_untraced_vfork_child =
 			true;
 	else
-		space_pause(process->space); /* one of them may be in the middle of a fork */
+		space_pause(
+			process->space); /* A thread of the space may be in the middle of a fork. */
 	if (!process->dead)
 		space_add_untraced_user(process->space);
 }

@@ -1,9 +1,9 @@
 /* System calls that a stop has interrupted.
  *
- * The kernel restarts most of them by itself. A few give EINTR at any stop, and even for a signal
- * that the program ignores, which only a traced program ever sees. Those are changed to restart
- * unless a handler runs, as they would alone, and with what is left of their timeout. A call that
- * has already moved some bytes returns early instead; transfer.c finishes those. */
+ * The kernel restarts most calls by itself. A few give EINTR at any stop, and even for a signal
+ * that the program ignores, which only a traced program ever sees. We make those restart with what
+ * is left of their timeout, unless a handler runs, so that they end as they would untraced. A call
+ * that has already moved some bytes returns early instead, and transfer.c finishes it. */
 #include <errno.h>
 #include <linux/futex.h>
 #include <sys/socket.h>
@@ -13,7 +13,7 @@
 #include "base/clock.h"
 #include "server/process/internal.h"
 
-/* The kernel's own codes, which programs never see. */
+/* The kernel asks for a restart with these results, which programs never see. */
 #define ERESTARTSYS 512
 #define ERESTARTNOINTR 513
 #define ERESTARTNOHAND 514
@@ -50,7 +50,8 @@ void restart_note_change(struct thread *thread, const struct user_regs_struct *b
 		thread->saved_sleep_sp = before->rsp;
 }
 
-/* A call goes below the sleep's frame. Otherwise the sleep has been put back, or given up. */
+/* A function that the debugger calls runs below the sleep's stack pointer. If the thread is not
+ * below it, the debugger has either put the sleep back or abandoned it. */
 void restart_note_resume(struct thread *thread)
 {
 	if (thread->saved_sleep_sp && thread->motion == MOTION_NONE &&
@@ -100,7 +101,8 @@ bool restart_socket_option(struct thread *thread, int option, void *value, sockl
 	return getsockopt(fd, SOL_SOCKET, option, value, &size) == 0;
 }
 
-/* What the call gives if its socket's timeout has run out since it first began, or else 0. */
+/* The errno that the call should fail with because its socket's timeout has run out since it first
+ * began, or 0 if it has not. */
 static int socket_timeout_error(struct thread *thread, const struct syscall_info *call)
 {
 	struct timeval limit;
@@ -117,7 +119,7 @@ static int socket_timeout_error(struct thread *thread, const struct syscall_info
 	return domain == AF_UNIX ? EAGAIN : EINPROGRESS;
 }
 
-/* Returns whether it made the call restart. */
+/* Turns an EINTR that only our stop has caused into a restart. Returns whether it did. */
 static bool undo_eintr(struct thread *thread)
 {
 	const struct user_regs_struct *registers = thread_registers(thread);
@@ -142,7 +144,8 @@ void restart_after_interruption(struct thread *thread)
 	undo_eintr(thread);
 }
 
-/* The shortened timespec is a copy: the program's own may be shared or read-only. */
+/* Returns the address of a shortened copy of a timespec. The program's own may be shared or
+ * read-only. */
 static uint64_t shorten_timespec(struct thread *thread, address_t address, uint64_t waited)
 {
 	struct timespec left;
@@ -160,7 +163,8 @@ static uint64_t shorten_timespec(struct thread *thread, address_t address, uint6
 	return copy ? copy : address;
 }
 
-/* A deadline needs no shortening, and nor does a timeout that the kernel has counted down. */
+/* Whether the timeout is a duration that we must shorten. A deadline needs no shortening, and nor
+ * does a timeout that the kernel has counted down in place. */
 static bool is_relative(const struct user_regs_struct *registers)
 {
 	switch (registers->orig_rax) {
@@ -224,7 +228,7 @@ void restart_let_go(struct thread *thread)
 {
 	restore_timeout(thread);
 	if (transfer_abandon(thread))
-		thread_edit_registers(thread)->orig_rax = -1; /* skips the call */
+		thread_edit_registers(thread)->orig_rax = -1; /* The kernel then skips the call. */
 }
 
 void restart_at_return(struct thread *thread, bool interrupted)

@@ -1,4 +1,4 @@
-/* Setting a stopped thread going, in the way that its client and its driver ask for. */
+/* Setting a stopped thread in motion, in the way that its client and its driver ask for. */
 #include <sys/syscall.h>
 
 #include "server/process/internal.h"
@@ -81,9 +81,9 @@ void thread_move(struct thread *thread, enum __ptrace_request request, int signa
 	thread->stepped_last = motion == MOTION_STEP;
 	thread->delivering = signal;
 	thread->needs_plain_resume = false;
+	/* Only with PTRACE_SYSCALL is the return from a system call reported. */
 	if (request != PTRACE_SYSCALL)
-		thread->stopped_at =
-			STOPPED_AT_TRAP; /* the return from a system call will not be reported */
+		thread->stopped_at = STOPPED_AT_TRAP;
 	NOTIFY(thread->process->tracer, held, thread, false);
 	trace(request, thread->tid, 0, signal);
 }
@@ -138,7 +138,8 @@ void thread_secure_after_step(struct thread *thread)
 	thread->has_siginfo |= had_siginfo;
 }
 
-/* Returns false if the resume must start again. */
+/* Moves a thread that must not simply run natively. Returns false if the resume must start
+ * again. */
 static bool move_watched(struct thread *thread)
 {
 	const struct driver *driver = thread->process->tracer->driver;
@@ -154,6 +155,7 @@ static bool move_watched(struct thread *thread)
 	return step_begin(thread);
 }
 
+/* Returns false if the thread has not moved, and the resume must start again. */
 static bool try_to_proceed(struct thread *thread)
 {
 	struct tracer *tracer = thread->process->tracer;
@@ -168,15 +170,15 @@ static bool try_to_proceed(struct thread *thread)
 	}
 
 	int signal = thread_take_signal(thread);
-	/* We have moved it on from a job-control stop. Its next trap says whether that still holds.
-	 */
+	/* We have moved the thread on from a job-control stop. Its next trap tells whether the
+	 * process is still stopped. */
 	bool must_trap = thread->job_stopped && tracer->policy.job_control;
 	bool watched = pass_is_due(thread) || thread->driven || thread->resume.step ||
 		       thread->timed_call.restarting || transfer_is_unfinished(thread) ||
 		       must_trap || (signal && tracer->reports_diversions);
 	bool syscalls = watched || catches_any_syscall(&tracer->policy);
 	if (thread->stopped_at == STOPPED_AT_VFORK) {
-		thread_registers(thread); /* they cannot be read while it waits */
+		thread_registers(thread); /* The registers cannot be read while it waits. */
 		thread_move(thread, PTRACE_SYSCALL, 0, MOTION_VFORK);
 	} else if (!watched) {
 		thread_move(thread, syscalls ? PTRACE_SYSCALL : PTRACE_CONT, signal, MOTION_FREE);
@@ -195,7 +197,7 @@ static bool try_to_proceed(struct thread *thread)
 void thread_proceed(struct thread *thread)
 {
 	thread->yields = false;
-	/* A driver that pauses other threads may meet this one's death. */
+	/* This thread may end while the driver pauses other threads. */
 	while (thread->stage == THREAD_ALIVE && thread->motion == MOTION_NONE &&
 	       thread->pending.kind == EVENT_NONE && !thread->yields && !try_to_proceed(thread))
 		;

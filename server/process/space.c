@@ -120,7 +120,7 @@ size_t process_read(struct process *process, address_t address, void *bytes, siz
 	for (struct map_slot *slot;
 	     (slot = next_in_range(space, range_sized(address, got), &cursor));) {
 		uint8_t *byte = (uint8_t *)bytes + (slot->key - address);
-		/* If it is not int3, the program has replaced the code. */
+		/* If the byte is not int3, the program has replaced the code. */
 		if (*byte == INT3)
 			*byte = (uint8_t)slot->value;
 	}
@@ -131,7 +131,8 @@ struct error *process_read_maps(struct process *process, struct buffer *text)
 {
 	const struct thread *thread = process_next_thread(process, NULL);
 	AUTO_CLOSE int fd = thread ? proc_open(thread->tid, "maps", O_RDONLY) : -1;
-	/* The space's own descriptor comes second, since a driver's thread may be reading it. */
+	/* The space's own descriptor is the second choice, since a driver's thread may be reading
+	 * it. */
 	return proc_read_maps(fd < 0 && process->space ? process->space->maps_fd : fd, text);
 }
 
@@ -219,7 +220,7 @@ void space_restore_int3(struct space *space, address_t address, uint64_t saved)
 	const uint8_t int3 = INT3;
 	if (!saved)
 		return;
-	error_free(write_raw(space, address, &int3, 1)); /* the process may have been killed */
+	error_free(write_raw(space, address, &int3, 1)); /* The process may have been killed. */
 	map_put(&space->breakpoints, address, saved);
 }
 
@@ -246,7 +247,8 @@ void space_drop_untraced_user(struct space *space)
 	if (--space->untraced_users)
 		return;
 	for (size_t i = 0; i < space->deferred.capacity; i++)
-		if (space->deferred.slots[i].value) /* its code may have been unmapped since */
+		/* The code of a breakpoint may have been unmapped since. */
+		if (space->deferred.slots[i].value)
 			error_free(space_insert_int3(space,
 						     space->deferred.slots[i].value >> OWNERS_SHIFT,
 						     space->deferred.slots[i].key));

@@ -60,7 +60,8 @@ bool step_begin(struct thread *thread)
 	}
 
 	/* A trap while SIGTRAP is blocked makes the kernel unblock it and reset its handler, even
-	 * though the program never gets the signal. Its own traps must still do that. */
+	 * though the program never gets the signal. So we unblock it for the step, unless the
+	 * program's own trap is due, which must still have that effect. */
 	thread->own_trap_flag = thread_registers(thread)->eflags & FLAG_TRAP;
 	uint64_t mask = thread_signal_mask(thread);
 	thread->trap_unblocked = mask & SIGNAL_BIT(SIGTRAP) && !thread->own_trap_flag &&
@@ -74,8 +75,8 @@ bool step_begin(struct thread *thread)
 	return true;
 }
 
-/* Any trap makes the kernel change an ignored SIGTRAP to its default, and only the program itself
- * can change it back. */
+/* Any trap makes the kernel change an ignored SIGTRAP to its default. Only a call by the program
+ * can change it back, so we inject one. */
 void step_repair_trap_action(struct thread *thread)
 {
 	struct {
@@ -105,8 +106,8 @@ bool step_end(struct thread *thread, bool holds_signal)
 	thread_set_signal_mask(thread, thread_signal_mask(thread) | SIGNAL_BIT(SIGTRAP));
 	if (!holds_signal || thread->siginfo.si_signo != SIGTRAP)
 		return true;
-	/* Unblocking lets a waiting SIGTRAP of the program's through. Hold it until the step's own
-	 * has come, and then make it wait again. */
+	/* Unblocking lets a pending SIGTRAP of the program's through. We keep that signal until the
+	 * step's own trap has come, and then make it pending again. */
 	if (thread->siginfo.si_code <= 0) {
 		thread->waiting_trap = thread->siginfo;
 		return false;
@@ -117,7 +118,8 @@ bool step_end(struct thread *thread, bool holds_signal)
 	return true;
 }
 
-/* pushf stores the trap flag that stepping set, and a later popf would bring it to life. */
+/* pushf stores the trap flag that stepping set, and a later popf would turn it on for the
+ * program. */
 static void hide_pushed_trap_flag(struct thread *thread)
 {
 	int fd = thread->process->space->memory_fd;

@@ -7,7 +7,7 @@
 
 enum stop_kind {
 	STOP_SIGNAL,
-	STOP_TRAP, /* an interrupt, a job-control stop, or the end of one */
+	STOP_TRAP, /* an interrupt, a job-control stop, or the end of such a stop */
 	STOP_SYSCALL,
 	STOP_SPAWN,
 	STOP_VFORK_DONE,
@@ -39,8 +39,9 @@ bool signal_is_from_instruction(const siginfo_t *info)
 	       info->si_code > 0;
 }
 
-/* The kernel reports an interrupt before a fault or trap that came at the same moment. Seen apart
- * from its instruction, that signal would be misread, so let it arrive first. */
+/* The kernel reports an interrupt before a fault or trap that came at the same moment. That signal
+ * would be misread if it were seen apart from its instruction, so the caller lets it arrive
+ * first. */
 static bool instruction_signal_is_queued(struct thread *thread)
 {
 	siginfo_t queued[8];
@@ -79,7 +80,8 @@ static bool on_int3(struct thread *thread, enum motion motion)
 		post_breakpoint(thread, BREAKPOINT_SOFTWARE, address);
 		return true;
 	}
-	/* One of ours may have been removed since it was hit. `int 3` is the bytes cd 03. */
+	/* A breakpoint of ours may have been removed since it was hit. The long form `int 3` is the
+	 * bytes cd 03. */
 	uint8_t byte, before = 0;
 	process_read(thread->process, address - 1, &before, 1);
 	if (process_read(thread->process, address, &byte, 1) == 1 && byte != INT3 &&
@@ -110,7 +112,7 @@ static bool on_trap_signal(struct thread *thread, enum motion motion)
 		return true;
 	}
 	if (!ran)
-		return code == TRAP_HWBKPT; /* removed since it was hit */
+		return code == TRAP_HWBKPT; /* The slot was freed after the hit. */
 	if (thread->own_trap_flag || thread->step.mnemonic == ZYDIS_MNEMONIC_INT1)
 		return false;
 	step_report(thread);
@@ -156,7 +158,7 @@ static void on_trap(struct thread *thread, int signal)
 	if (!thread->job_stopped || signal != thread->delivering)
 		return;
 	if (!tracer->policy.job_control)
-		/* As under gdbserver: the stop is shown, and the next resume overrides it. */
+		/* As under gdbserver, the stop is shown, and the next resume overrides it. */
 		thread_post(thread, (struct event){.kind = EVENT_SIGNAL, .signal = signal});
 	else if (!was_stopped)
 		vector_push(&tracer->queued_events, (struct event){.kind = EVENT_JOB_STOPPED,
@@ -165,9 +167,10 @@ static void on_trap(struct thread *thread, int signal)
 								   .signal = signal});
 }
 
-/* An interrupt that came when the thread had just stopped at the call's entry is still waiting, and
- * we have forgotten it. Then no signal explains why the call is to be restarted. Only /proc has
- * the mask that a call such as sigsuspend has put in force. */
+/* Whether a call has returned only because we interrupted it. An interrupt that came when the
+ * thread had just stopped at the call's entry stays pending in the kernel, although we have cleared
+ * `interrupted`. It shows as a restart that no pending signal explains. Only /proc has the mask
+ * that a call such as sigsuspend has put in force. */
 static bool is_cut_short_by_us(struct thread *thread, bool interrupted)
 {
 	if (!restart_is_pending(thread))
@@ -218,8 +221,8 @@ static void after_delivery(struct thread *thread)
 		thread_post(thread, (struct event){.kind = EVENT_STEPPED});
 }
 
-/* Brings the thread back to what the program itself would see. Returns false if the signal that it
- * holds was never the program's. */
+/* Brings the thread back to what the program itself would see. Returns false if the signal that
+ * stopped it was never the program's. */
 static bool restore_native_state(struct thread *thread, enum motion motion, enum stop_kind stop,
 				 bool has_moved)
 {
@@ -256,7 +259,8 @@ static bool pass_through(struct thread *thread, enum stop_kind stop, int signal)
 	return true;
 }
 
-/* Entering gave it a pc and a log pointer that it soon leaves behind. */
+/* Whether a driven thread has run since `enter`, which gave it a pc and a pointer in r11 that
+ * running soon changes. */
 static bool moved_since_entering(struct thread *thread)
 {
 	struct user_regs_struct before = thread->registers;
@@ -286,8 +290,8 @@ void stop_dispatch(struct thread *thread, int status)
 
 	thread->interrupted = false;
 	thread->motion = MOTION_NONE;
-	/* A thread that was killed as we set its registers has not moved, and ours are the true
-	 * ones. */
+	/* A thread that was killed as we set its registers has not moved, so our copy of them is
+	 * the true one. */
 	thread->registers_valid = thread->registers_dirty =
 		thread->registers_dirty && stop == STOP_EXIT;
 	bool has_moved = motion != MOTION_ENTERED || moved_since_entering(thread);

@@ -175,6 +175,7 @@ static bool discards_pages(uint64_t advice)
 	       advice == ADVICE_DONTNEED_LOCKED;
 }
 
+/* The pages that hold `size` bytes from an address. */
 static struct range pages(address_t address, uint64_t size)
 {
 	return range_sized(address,

@@ -6,8 +6,8 @@
 #include "base/shortage.h"
 #include "server/process/internal.h"
 
-/* Stops handled in one call. A stepping recorder never runs out of them, and the client must still
- * get to see Ctrl-C. */
+/* One tracer_next_event handles at most this many stops. A stepping recorder never runs out of
+ * them, and the client must still get to see Ctrl-C. */
 #define STOPS_PER_CALL 256
 
 static void save_inherited(struct inherited_state *inherited)
@@ -44,7 +44,8 @@ struct error *tracer_create(struct tracer **result)
 	tracer->epoll_fd = epoll_fd;
 	tracer->timer_fd = -1;
 	save_inherited(&tracer->inherited);
-	signal(SIGCHLD, SIG_DFL); /* the kernel sends no SIGCHLD to a parent that ignores it */
+	/* The kernel sends no SIGCHLD to a parent that ignores it. */
+	signal(SIGCHLD, SIG_DFL);
 	sigprocmask(SIG_BLOCK, &child, NULL);
 	/* Each traced process costs two descriptors. */
 	struct rlimit most = tracer->inherited.descriptors;
@@ -102,7 +103,8 @@ struct error *tracer_watch(struct tracer *tracer, int fd)
 	return NULL;
 }
 
-/* Polling a perf event clears its readiness, so what epoll would list here says nothing. */
+/* Polling a perf event clears its readiness, so the list that epoll_wait gives is of no use. The
+ * call only clears the readiness of tracer_fd. */
 static void poll_observers(struct tracer *tracer)
 {
 	struct epoll_event ready[64];
@@ -167,7 +169,8 @@ void thread_post(struct thread *thread, struct event event)
 	thread->pending_order = thread->process->tracer->events_posted++;
 }
 
-/* The client may have changed its mind since the event came. */
+/* Whether the pending event no longer applies, because the client has changed its request or its
+ * breakpoints since the event came. */
 static bool pending_is_stale(struct thread *thread)
 {
 	const struct event *event = &thread->pending;
@@ -278,7 +281,8 @@ bool tracer_next_event(struct tracer *tracer, struct event *event)
 		else if (!moved)
 			return false;
 	}
-	kill(getpid(), SIGCHLD); /* there is more to do: keep tracer_fd readable */
+	/* There is more to do, so tracer_fd must stay readable. */
+	kill(getpid(), SIGCHLD);
 	return false;
 }
 
@@ -299,8 +303,8 @@ void thread_pause(struct thread *thread)
 	}
 }
 
-/* Pauses the threads of one space or one process; with neither, all. Acting on a stop resumes
- * nothing and new threads are born stopped, so one pass is enough. */
+/* Pauses the threads of one space or one process, or every thread if both are NULL. Acting on a
+ * stop resumes nothing and new threads are born stopped, so one pass is enough. */
 static void pause_matching(struct tracer *tracer, const struct space *space,
 			   const struct process *process)
 {
@@ -339,7 +343,8 @@ void process_halt(struct process *process)
 	process_pause(process);
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));) {
 		thread->resumed = thread->halt_requested = false;
-		thread_flush_registers(thread); /* for a core that the kernel may write */
+		/* The kernel may write a core before the thread next moves. */
+		thread_flush_registers(thread);
 	}
 }
 

@@ -28,28 +28,29 @@ enum breakpoint_owner {
 	OWNER_TRIGGERS = 8,
 };
 
-/* What the client wants to hear of. It may change this at any time; a running thread follows a
- * change to the system calls from its next resume. */
+/* What the client wants to hear of. The client may change the policy at any time. A running thread
+ * follows a change to the system calls from its next resume. */
 struct tracer_policy {
-	uint64_t pass_signals; /* bit N-1: deliver signal N with no event, unless stepping */
-	bool follow_children;  /* keep new processes, and let them run, with no event */
-	bool fork_events;      /* with neither this nor follow_children, a child is detached */
+	uint64_t pass_signals; /* Bit N-1 delivers signal N with no event, unless stepping. */
+	bool follow_children;  /* Keep new processes, and let them run with no event. */
+	bool fork_events;      /* With neither this nor follow_children, a child is detached. */
 	bool vfork_events;
 	bool exec_events;
 	bool thread_events;
 	bool exiting_events;
-	bool job_control;      /* a stop signal stops the process until SIGCONT, as if untraced */
-	bool all_syscalls;     /* report every system call, or else those in `syscalls` */
+	bool job_control;      /* A stop signal stops the process until SIGCONT, as if untraced. */
+	bool all_syscalls;     /* Report every system call, and not only those in `syscalls`. */
 	uint64_t syscalls[16]; /* a bit for each number */
 };
 
+/* How to start a program. */
 struct launch {
-	char *const *argv;      /* argv[0] is looked up in PATH if it has no slash */
-	char *const *envp;      /* NULL: ours */
-	const char *directory;  /* NULL: ours */
-	int stdio[3];           /* descriptors for the program; -1: ours */
-	bool no_randomization;  /* turn address space randomization off */
-	bool own_process_group; /* so that it can be interrupted apart from us */
+	char *const *argv;      /* argv[0] is looked up in PATH if it has no slash. */
+	char *const *envp;      /* NULL for ours */
+	const char *directory;  /* NULL for ours */
+	int stdio[3];           /* descriptors for the program, or -1 for ours */
+	bool no_randomization;  /* Turn address space randomization off. */
+	bool own_process_group; /* The program can then be interrupted apart from us. */
 	bool dies_with_tracer;
 };
 
@@ -60,7 +61,8 @@ struct error *tracer_create(struct tracer **tracer) MUST_CHECK;
 void tracer_destroy(struct tracer *tracer);
 struct tracer_policy *tracer_policy(struct tracer *tracer);
 
-/* Both return with every thread halted: a launched program at its first instruction. */
+/* Launching and attaching return with every thread halted. A launched program is at its first
+ * instruction. */
 struct error *tracer_launch(struct tracer *tracer, const struct launch *launch,
 			    struct process **process) MUST_CHECK;
 struct error *tracer_attach(struct tracer *tracer, pid_t pid, struct process **process) MUST_CHECK;
@@ -73,15 +75,15 @@ bool tracer_next_event(struct tracer *tracer, struct event *event);
 int tracer_fd(const struct tracer *tracer);
 /* Halts every thread, and waits until they are all stopped. */
 void tracer_halt_all(struct tracer *tracer);
-/* The same for one process. */
+/* Halts the threads of one process, and waits until they are all stopped. */
 void process_halt(struct process *process);
 /* Stops every thread of a process, to be looked at as halted ones can be. Those that were resumed
  * go on at the next tracer_next_event. The process may have ended meanwhile, and have no thread. */
 void process_pause(struct process *process);
-/* False when no event can come any more until something is resumed. */
+/* Whether any event can come without something being resumed first. */
 bool tracer_any_resumed(const struct tracer *tracer);
 
-/* Iteration, oldest first: pass NULL for the first. Threads that have exited are left out. */
+/* Iteration goes oldest first, and starts from NULL. Threads that have exited are left out. */
 struct process *tracer_next_process(const struct tracer *tracer, const struct process *previous);
 struct thread *process_next_thread(const struct process *process, const struct thread *previous);
 struct process *tracer_find_process(const struct tracer *tracer, pid_t pid);
@@ -89,20 +91,21 @@ struct thread *tracer_find_thread(const struct tracer *tracer, pid_t tid);
 
 pid_t process_pid(const struct process *process);
 /* A clone that shares memory without being a thread or a vfork cannot be detached, nor be given
- * breakpoints, apart from its parent. Unless children are followed, it is announced as a thread is,
- * and this gives the process whose memory it shares. For any other it is the process's own id. */
+ * breakpoints, apart from its parent. Unless children are followed, such a clone is announced as a
+ * thread is, and its host is the process whose memory it shares. Any other process is its own
+ * host. */
 pid_t process_host(const struct process *process);
 bool process_was_attached(const struct process *process);
-/* True for the child of a fork or vfork event that is still pending. A client should neither list
- * nor resume it. It is killed or detached with its parent. */
+/* Whether the process is the child of a fork or vfork event that is still pending. A client should
+ * neither list nor resume such a child, which is killed or detached with its parent. */
 bool process_is_unannounced(const struct process *process);
-/* Both free the process, and give no event. Detaching removes breakpoints and the recorder, and
- * delivers the signals that were pending as events or given to thread_resume. */
+/* Killing and detaching free the process, and give no event. Detaching removes breakpoints and the
+ * recorder, and delivers the signals that were pending as events or given to thread_resume. */
 void process_kill(struct process *process);
 void process_detach(struct process *process);
 
-/* Memory, with our breakpoints hidden. Both work while threads run, and on read-only pages.
- * Reading returns how many bytes could be had. */
+/* Reading and writing see memory with our breakpoints hidden. They work while threads run, and on
+ * read-only pages. process_read returns how many bytes it could get. */
 size_t process_read(struct process *process, address_t address, void *bytes, size_t size);
 struct error *process_write(struct process *process, address_t address, const void *bytes,
 			    size_t size) MUST_CHECK;
@@ -130,7 +133,7 @@ bool process_maps_ours(struct process *process, struct range range);
 pid_t thread_tid(const struct thread *thread);
 struct process *thread_process(const struct thread *thread);
 bool thread_is_resumed(const struct thread *thread);
-/* True for the child of an EVENT_CLONE that is still pending. */
+/* Whether the thread is the child of an EVENT_CLONE that is still pending. */
 bool thread_is_unannounced(const struct thread *thread);
 /* The last event that was handed out for a halted thread; EVENT_NONE if it was only halted. */
 const struct event *thread_last_event(const struct thread *thread);
@@ -138,8 +141,8 @@ const struct event *thread_last_event(const struct thread *thread);
 /* Whether the thread runs 64-bit code. It must be halted. */
 bool thread_is_64_bit(struct thread *thread);
 
-/* Takes effect by the next tracer_next_event, so resume all that should run and then call that. If
- * one of them has an event pending, it is handed out before any of them moves. */
+/* A resume takes effect at the next tracer_next_event, so resume every thread that should run and
+ * then call that. If one of them has an event pending, the event is handed out before any moves. */
 void thread_resume(struct thread *thread, const struct resume *resume);
 /* The thread's next event comes soon: EVENT_HALTED, unless another is there first. */
 void thread_request_halt(struct thread *thread);
@@ -149,7 +152,8 @@ void thread_pass_breakpoint(struct thread *thread);
 
 /* The general registers of any thread. For a running one they are as we last saw or set them. */
 const struct user_regs_struct *thread_last_registers(struct thread *thread);
-/* These need a halted thread. */
+/* The functions below need a halted or paused thread. The pointer from thread_registers is borrowed
+ * from the thread. */
 const struct user_regs_struct *thread_registers(struct thread *thread);
 struct error *thread_set_registers(struct thread *thread, const struct user_regs_struct *registers)
 	MUST_CHECK;

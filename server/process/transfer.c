@@ -1,8 +1,9 @@
-/* Calls that block until all of their bytes have moved, such as a long write to a pipe.
+/* System calls that block until all of their bytes have moved, such as a long write to a pipe.
  *
- * A stop, or a signal that the program ignores, makes one return the count so far, which alone only
- * a handler does. The stopped thread shows that count. Unless a handler then runs, it makes the
- * call again for the rest, and gets the sum. */
+ * A stop, or a signal that the program ignores, makes such a call return the count so far. In an
+ * untraced program only a handler has that effect. The stopped thread shows that count. Unless a
+ * handler then runs, we have the thread make the call again for the remaining bytes, and give it
+ * the sum. */
 #include <errno.h>
 #include <limits.h>
 #include <sys/socket.h>
@@ -89,7 +90,8 @@ void transfer_after_interruption(struct thread *thread)
 		show_count_so_far(thread);
 	else
 		note_if_short(thread);
-	/* The call raised this itself, and so has ended. The stops that follow must not see it. */
+	/* The call raised this signal itself, and so has ended. The stops that follow must not take
+	 * it for unfinished. */
 	int signal = thread->has_siginfo ? thread->siginfo.si_signo : 0;
 	if (thread->transfer.stage == TRANSFER_SHORT && signal_is_from_write(signal)) {
 		thread->transfer.stage = TRANSFER_NONE;

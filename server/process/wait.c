@@ -31,8 +31,9 @@ static bool take_from(wait_results *results, pid_t tid, int *status)
 }
 
 /* A stopped thread that is killed moves on to its exit stop, and a resume that was meant for the
- * earlier stop then lets it end unseen. If it is a leader, nothing is reported while we hold its
- * followers. So once threads are ending, wait only until a status is ready or it is a zombie. */
+ * earlier stop then lets it end unseen. If it is a leader, nothing is reported while we keep the
+ * other threads stopped. So once threads are ending, we wait only until a status is ready or the
+ * leader is a zombie. Returns true in the second case. */
 static bool ends_unseen(pid_t tid)
 {
 	for (bool zombie = false;; zombie = proc_state(tid) == 'Z') {
@@ -92,7 +93,8 @@ void wait_put_back(struct tracer *tracer, pid_t tid, int status)
 }
 
 /* A thread that we do not know is a child whose parent has yet to report it. If that parent is
- * killed first, no report comes, and a stray that is exiting must not hold up the rest. */
+ * killed first, no report comes, so a child that is exiting is let go on rather than hold up the
+ * rest of its process. */
 static void keep_early_stop(struct tracer *tracer, struct wait_result result)
 {
 	int earlier;

@@ -83,7 +83,7 @@ void xsave_fill_unused(const struct xsave_layout *layout, struct buffer *area)
 		uint8_t *bytes = xsave_component(layout, area, component);
 		if (!bytes || has(used, component))
 			continue;
-		if (component == XSAVE_X87) { /* MXCSR, at 24, is saved in any case */
+		if (component == XSAVE_X87) { /* MXCSR, at offset 24, is always saved. */
 			const uint16_t control = 0x37f;
 			memset(bytes, 0, 24);
 			memset(bytes + 32, 0, sizes[XSAVE_X87] - 32);

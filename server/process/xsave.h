@@ -4,7 +4,8 @@
 
 #include "base/buffer.h"
 
-enum xsave_component { /* the bits of XCR0 */
+/* The components are numbered as the bits of XCR0. */
+enum xsave_component {
 	XSAVE_X87,
 	XSAVE_SSE,
 	XSAVE_AVX,
@@ -25,7 +26,8 @@ struct xsave_layout {
 };
 
 struct xsave_layout xsave_layout_of_host(void);
-/* For an area saved on another machine. Linux puts XCR0 in it, and its size tells the vendor. */
+/* The layout of an area that may have been saved on another machine. Linux puts XCR0 in the area,
+ * and its size tells the vendor. */
 struct xsave_layout xsave_layout_of_area(const uint8_t *area, size_t size);
 
 /* The component's bytes, or NULL if the area lacks it. Those of x87 and SSE both start at 0. */
@@ -34,5 +36,6 @@ uint8_t *xsave_component(const struct xsave_layout *layout, const struct buffer 
 /* The CPU leaves stale bytes in a component that is in its initial state. This writes the initial
  * values there, so that every component can be read. */
 void xsave_fill_unused(const struct xsave_layout *layout, struct buffer *area);
-/* Without this a change to a component that was in its initial state is ignored. */
+/* Marks a component as being in use. The kernel ignores a change to one that is marked as being in
+ * its initial state. */
 void xsave_mark_used(struct buffer *area, enum xsave_component component);
