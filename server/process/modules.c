@@ -104,14 +104,6 @@ void process_forget_modules(struct process *process, struct range range)
 			map->serial = 0;
 }
 
-const struct code_map *code_maps_with_serial(const code_maps *maps, uint64_t serial)
-{
-	vector_each(map, maps)
-		if (map->serial == serial)
-			return map;
-	return NULL;
-}
-
 void code_maps_deinit(code_maps *maps)
 {
 	vector_each(map, maps)

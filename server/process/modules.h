@@ -3,7 +3,7 @@
  * Each address space owns one list of it, which process_modules brings up to date. A mapping keeps
  * its serial for as long as it stays the same, and a new one gets a higher serial than any before.
  * So a user learns what came by remembering the highest serial that it has seen, and what went by
- * asking code_maps_with_serial for the serials that it has kept.
+ * looking in the list for the mappings that it has kept.
  *
  * These functions are for the tracer's thread. Any other thread, and any user that needs mappings
  * of data too, calls mapping_list_read in proc.h. */
@@ -35,8 +35,6 @@ const code_maps *process_modules(struct process *process);
 /* Makes whatever is next found in the range count as new. The maps alone cannot tell a library from
  * one that was rebuilt and loaded in its place, so call this on seeing the range unmapped. */
 void process_forget_modules(struct process *process, struct range range);
-/* The mapping with a serial, or NULL if it has gone. */
-const struct code_map *code_maps_with_serial(const code_maps *maps, uint64_t serial);
 
 /* Appends the executable mappings that now overlap a range to a list that the caller owns. Their
  * build ids are read only with `identify`. */

@@ -21,7 +21,6 @@ sanitized/%.o: %.c
 	@$(MKDIR_P) $(@D)
 	$(AM_V_CC)$(FUZZ_CC) -I. $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) $(SANITIZED_CFLAGS) $(SANITIZE) \
 		-fsanitize=fuzzer-no-link -MMD -MP -c -o $@ $<
-sanitized/server/probe/compile/signatures.o: syscall_names.inc
 sanitized/server/process/syscall_table.o: syscall_list.inc
 -include $(wildcard sanitized/*/*.d sanitized/*/*/*.d sanitized/*/*/*/*.d)
 .PRECIOUS: sanitized/%.o

@@ -12,6 +12,3 @@ libserver_a_SOURCES += \
 	server/probe/compile/types.c server/probe/compile/types.h \
 	server/probe/compile/value.c server/probe/compile/value.h \
 	server/probe/compile/variable_location.c server/probe/compile/variable_location.h
-
-# tests/fuzz/local.mk names this target, of which no source has any need.
-.PHONY: syscall_names.inc

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <limits.h>
 
-#include "base/printable.h"
 #include "base/auxv.h"
+#include "base/printable.h"
 #include "decoder/format/elf_core.h"
 #include "decoder/format/source.h"
 #include "server/rsp/packets/dispatch.h"
