@@ -6,7 +6,6 @@
 
 #include "base/auxv.h"
 #include "base/printable.h"
-#include "decoder/format/elf_core.h"
 #include "decoder/format/source.h"
 #include "server/rsp/packets/dispatch.h"
 
