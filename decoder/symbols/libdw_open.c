@@ -41,17 +41,27 @@ static uintptr_t dynamic_value(const struct link_map *library, int tag)
 	return 0;
 }
 
-/* Redirects the imports of open in one table of relocations, and returns whether it had any.
- * The GOT is made read-only again, unless the loader may still have to bind other imports. */
+/* Whether the loader has made the page at one of the library's own addresses read-only. */
+static bool is_relro(const struct link_map *library, uint64_t address)
+{
+	const Elf64_Ehdr *header = (const void *)library->l_addr;
+	const Elf64_Phdr *segments = (const void *)(library->l_addr + header->e_phoff);
+	for (const Elf64_Phdr *each = segments; each < segments + header->e_phnum; each++)
+		if (each->p_type == PT_GNU_RELRO)
+			return address >= each->p_vaddr &&
+			       address < align_down(each->p_vaddr + each->p_memsz, getpagesize());
+	return false;
+}
+
+/* Redirects the imports of open in one table of relocations, and returns whether it had any. */
 static bool redirect_open(const struct link_map *library, int table_tag, int size_tag)
 {
 	const Elf64_Rela *table = (const void *)dynamic_value(library, table_tag);
 	const Elf64_Sym *symbols = (const void *)dynamic_value(library, DT_SYMTAB);
 	const char *names = (const char *)dynamic_value(library, DT_STRTAB);
-	bool lazy = !(dynamic_value(library, DT_FLAGS) & DF_BIND_NOW);
+	size_t count = dynamic_value(library, size_tag) / sizeof(*table);
 	bool found = false;
-	for (size_t i = 0, count = dynamic_value(library, size_tag) / sizeof(*table); i < count;
-	     i++) {
+	for (size_t i = 0; table && symbols && i < count; i++) {
 		size_t symbol = ELF64_R_SYM(table[i].r_info);
 		if (!symbol || fnmatch(OPEN_NAMES, names + symbols[symbol].st_name, FNM_EXTMATCH))
 			continue;
@@ -60,7 +70,7 @@ static bool redirect_open(const struct link_map *library, int table_tag, int siz
 		if (mprotect(page, 1, PROT_READ | PROT_WRITE) != 0)
 			return false;
 		*slot = open_for_libdw;
-		found = lazy || mprotect(page, 1, PROT_READ) == 0;
+		found = !is_relro(library, table[i].r_offset) || mprotect(page, 1, PROT_READ) == 0;
 	}
 	return found;
 }
