@@ -12,11 +12,8 @@ struct symbols;
 
 /* A place describes what is at an address of a process. */
 struct place {
-	struct range
-		/* `range` holds the addresses around it that are in the same piece of the
-		 * function. */
-		range;
-	uint64_t bias; /* to subtract from an address to get the module's own */
+	struct range range; /* the addresses around it in the same piece of the function */
+	uint64_t bias;      /* to subtract from an address to get the module's own */
 	struct module *module;
 	struct function *function; /* NULL if the address is in no known one */
 	bool mapped;
