@@ -1,25 +1,38 @@
-"""Which folder may include which, as docs/architecture.md says."""
+"""The order of the source's folders, as docs/architecture.md gives it, and other rules of layout."""
 
 import re
+from collections import defaultdict
 
 from harness import SOURCE
 
-DECODER = ("base/", "decoder/")
-MAY_INCLUDE = {
-    "base/": ("base/",),
-    "proto/": ("base/", "proto/"),
-    "decoder/flow/": ("base/", "decoder/flow/"),
-    "decoder/format/": ("base/", "decoder/flow/", "decoder/format/"),
-    "decoder/": DECODER,
-    "gdb-scripts/": (*DECODER, "gdb-scripts/"),
-    "server/process/": ("base/", "decoder/flow/", "server/process/"),
-    "server/": (*DECODER, "proto/", "server/"),
+# A file may include its own folder and any that comes before it.
+ORDER = """
+    base proto
+    decoder/flow decoder/format decoder/symbols decoder/hits decoder/calls decoder/import
+    decoder/text decoder/views
+    gdb-scripts
+    server/process server/translate server/record server/record/soft server/record/hardware
+    server/save server/save/core server/save/run
+    server/probe/compile server/probe/locate server/probe/points server/probe/kernel server/probe
+    server/supervise server/target
+    server/rsp/transport server/rsp/session server/rsp/agent server/rsp/control server/rsp/packets
+    server/rsp server/commands
+""".split()
+# A folder does not include these, although they come before it.
+KEPT_APART = {
+    "decoder/": ("proto/",),
+    "gdb-scripts/": ("proto/",),
+    "server/": ("gdb-scripts/", "decoder/views/"),
+    "server/record/hardware/": ("server/translate/", "server/record/soft/"),
+    "server/save/run/": ("server/save/core/",),
 }
 # These headers are seen only from inside the folders named.
 PRIVATE = {
     "server/process/internal.h": ("server/process/",),
     "server/record/recorder.h": ("server/record/",),
-    "server/record/soft/": ("server/record/",),
+    "server/record/soft/": ("server/record/soft/",),
+    "server/translate/": ("server/translate/", "server/record/soft/", "server/probe/points/"),
+    "server/translate/translated_space.h": ("server/translate/",),
 }
 
 
@@ -30,16 +43,47 @@ def sources():
     return [(str(path.relative_to(SOURCE)), path.read_text()) for path in found]
 
 
-def test_includes_keep_to_the_layers():
-    wrong = []
+def folder_of(name):
+    return name.rpartition("/")[0]
+
+
+def may_include(name, header):
+    return (ORDER.index(folder_of(header)) <= ORDER.index(folder_of(name))
+            and not any(name.startswith(user) and header.startswith(others)
+                        for user, others in KEPT_APART.items())
+            and all(name.startswith(users)
+                    for private, users in PRIVATE.items() if header.startswith(private)))
+
+
+def test_each_folder_has_its_place_in_the_order():
+    assert {folder_of(name) for name, _ in sources()} == set(ORDER)
+
+
+def test_the_manual_lists_the_folders_in_that_order():
+    page = (SOURCE / "docs/architecture.md").read_text()
+    assert re.findall(r"^\| `([\w/-]+)/` \|", page, re.M) == ORDER
+
+
+def test_no_folder_includes_a_later_one():
+    assert [f"{name}: {header}" for name, text in sources()
+            for header in re.findall(r'^#include "(.*)"', text, re.M)
+            if not may_include(name, header)] == []
+
+
+def test_each_type_name_is_defined_once():
+    places = defaultdict(list)
     for name, text in sources():
-        allowed = next(rule for folder, rule in MAY_INCLUDE.items() if name.startswith(folder))
-        for header in re.findall(r'^#include "(.*)"', text, re.M):
-            hidden = any(header.startswith(private) and not name.startswith(users)
-                         for private, users in PRIVATE.items())
-            if hidden or not header.startswith(allowed):
-                wrong.append(f"{name}: {header}")
-    assert wrong == []
+        for tag in re.findall(r"\b(?:struct|enum|union) (\w+) \{", text):
+            places[tag].append(name)
+        for alias in re.findall(r"^typedef [^;(]*(?:VECTOR\(.*\) )?\**(\w+)[;(]", text, re.M):
+            places[alias].append(name)
+    assert len(places) > 100
+    assert {tag: names for tag, names in places.items() if len(names) > 1} == {}
+
+
+def test_nobody_compares_the_name_of_a_recorder():
+    assert [name for name, text in sources()
+            if re.search(r'cmp\([^;]*"(soft|step)"', text)] == []
 
 
 def test_only_the_server_uses_ptrace():

@@ -1,11 +1,12 @@
-/* Saving the history that a recorder holds for a thread, as the recorder made it. All of these need
- * a paused thread, and do nothing for one that is not recorded. */
+/* Saving the history that a recorder holds for a thread, as the recorder made it. Each function
+ * needs a paused thread, and does nothing for one that is not recorded. */
 #pragma once
 
 #include "decoder/format/block_writer.h"
 #include "server/record/recording.h"
 
-/* The present end of the history. Marks only grow, and lose their meaning at an exec. */
+/* Returns a mark for the present end of the history. Marks only grow, and lose their meaning at an
+ * exec. */
 uint64_t history_range_end(struct thread *thread);
 /* The mark from which the history is still there; 0 if nothing has been pushed out. */
 uint64_t history_range_oldest(struct thread *thread);
@@ -16,8 +17,8 @@ uint64_t history_range_hold(struct thread *thread);
 /* Ends the latest hold. */
 void history_range_release(struct thread *thread);
 
-/* A mark before which nothing is to be written for a history that ends at `to`: a hold may have
- * outlasted what followed it. */
+/* Returns the oldest mark from which the history runs to `to` without a break. There is a break
+ * where a held part has outlasted what followed it. */
 uint64_t history_range_unbroken_from(struct thread *thread, uint64_t to);
 
 /* Writes what is left of the history between two marks; `from` may be 0. The threads of a process

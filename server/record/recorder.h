@@ -11,12 +11,12 @@ struct recorder {
 	const char *name;
 	unsigned capabilities; /* a set of enum recorder_capability */
 	uint64_t default_size;
-	bool only_by_name; /* `auto` passes it over */
-	/* NULL if it works on this machine, and otherwise why not. The hook itself may be NULL. */
+	bool only_by_name; /* `auto` never chooses it */
+	/* Returns NULL if the recorder works here, and otherwise why not. The hook may be NULL. */
 	struct error *(*check)(void);
 	/* Readies the tracer, before the recording starts to observe it. The hook may be NULL. */
 	void (*open)(struct tracer *tracer, const struct sink *sink);
-	/* Starts a paused thread's history, or gives the one that it has a new size. */
+	/* Starts a paused thread's history, or gives a new size to the history that it has. */
 	struct error *(*start)(struct thread *thread, uint64_t size);
 	/* Drops the history of a thread that is paused or gone. */
 	void (*stop)(struct thread *thread);
@@ -25,7 +25,8 @@ struct recorder {
 	/* Fills in the history of a paused thread, and calls `use`. */
 	struct error *(*read)(struct thread *thread, const struct history_mark *since,
 			      history_fn *use, void *context);
-	/* As in tail.h, for a recorder that makes no block log. `hold` may be NULL. */
+	/* These four are as in history_range.h, for a recorder that makes no block log. `hold` may
+	 * be NULL. */
 	uint64_t (*mark)(struct thread *thread);
 	uint64_t (*oldest)(struct thread *thread);
 	void (*hold)(struct thread *thread, bool held);
@@ -51,19 +52,19 @@ struct thread_recording {
 	struct logger *logger; /* its block log, if the recorder makes one */
 	void *state;           /* the recorder's own */
 
-	VECTOR(struct block_log) held; /* by history_range_hold */
+	VECTOR(struct block_log) held; /* logs that history_range_hold has set aside */
 	void *stream;                  /* the sink's own */
 	uint64_t handed;               /* the position in the block log that the sink has reached */
 };
 
 /* What is counted for each process. */
 struct process_stats {
-	bool recorded;       /* some thread of it was */
-	uint64_t blocks;     /* translated */
+	bool recorded;       /* some thread of the process has been recorded */
+	uint64_t blocks;     /* fragments that have been translated */
 	uint64_t unrecorded; /* times that a thread ran on without the recorder */
 };
 
-/* Both are made on first use. */
+/* A thread's recording and a process's counts are made on first use. */
 struct thread_recording *thread_recording_of(struct thread *thread);
 struct process_stats *process_stats_of(struct process *process);
 void thread_recording_drop_held(struct thread_recording *recorded);
@@ -71,10 +72,11 @@ void thread_recording_drop_held(struct thread_recording *recorded);
 /* A pointer that the recorder may keep with the whole recording. */
 void **recorder_state(const struct tracer *tracer);
 const struct recorder *recorder_of(const struct thread *thread);
-/* NULL if there is none. */
+/* Returns the recording's sink, or NULL if it has none. */
 struct sink *sink_of(const struct thread *thread);
 /* Gives a sink that keeps everything the new words of the thread's block log. Call it, with the
- * atlas locked, before the log can wrap. */
+ * lock of the paths held, before the log can wrap. */
 void sink_hand_over(struct thread *thread, const struct path_table *paths);
-/* Tells the sink of the system call that the stopped thread is about to make, if it matters. */
+/* Tells the observers of the system call that the stopped thread is about to make, if it matters.
+ */
 void recording_will_call(struct thread *thread);

@@ -8,6 +8,8 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "server/process/modules.h"
+#include "server/process/syscall_table.h"
 #include "server/record/recorder.h"
 #include "server/record/thread_choice.h"
 
@@ -21,22 +23,22 @@ struct recording {
 	int stats_fd;
 };
 
-enum notify_order {
-	FORWARDS,
-	BACKWARDS
-};
+#define FORWARDS(i, count) (i)
+#define BACKWARDS(i, count) ((count)-1 - (i))
 
-/* Calls a hook, about a thread, of each observer that has it. */
+/* Calls a hook, about a thread, of each observer that has it, in one of those two orders. */
 #define NOTIFY(thread, order, hook, ...)                                                           \
-	for (size_t i_ = 0, count_ = recording_of(thread)->observers.count; i_ < count_; i_++) {   \
-		struct recording_observer *observer_ =                                             \
-			recording_of(thread)                                                       \
-				->observers.items[order == FORWARDS ? i_ : count_ - 1 - i_];       \
-		if (observer_->hook)                                                               \
-			observer_->hook(observer_, thread, ##__VA_ARGS__);                         \
-	}
+	do {                                                                                       \
+		const struct recording *all_ = recording_of(thread);                               \
+		for (size_t i_ = 0, count_ = all_->observers.count; i_ < count_; i_++) {           \
+			struct recording_observer *each_ =                                         \
+				all_->observers.items[order(i_, count_)];                          \
+			if (each_->hook)                                                           \
+				each_->hook(each_, thread, ##__VA_ARGS__);                         \
+		}                                                                                  \
+	} while (0)
 
-/* Best first; `step`, which always works, is last. */
+/* The best recorder comes first, and `step`, which always works, comes last. */
 static const struct recorder *const recorders[] = {&pt_recorder, &bts_recorder, &soft_recorder,
 						   &step_recorder};
 
@@ -89,33 +91,34 @@ void recording_observe(struct recording *recording, struct recording_observer *a
 	vector_push(&recording->observers, added);
 }
 
-/* The range that a system call may take away; empty for any other call. */
-static struct range range_at_stake(const struct user_regs_struct *call)
+/* The table gives shmdt only its first page, so a mapping of code that starts there stands for it.
+ */
+static struct range whole_segment(struct thread *thread, struct range first_page)
 {
-	switch (call->rax) {
-	case SYS_mmap:
-		return range_sized(call->rdi, call->r10 & MAP_FIXED ? call->rsi : 0);
-	case SYS_munmap:
-	case SYS_mremap:
-		return range_sized(call->rdi, call->rsi);
-	case SYS_execve:
-	case SYS_execveat:
-		return (struct range){0, UINT64_MAX};
-	default:
-		return (struct range){0};
-	}
+	vector_each(map, process_modules(thread_process(thread)))
+		if (map->range.begin == first_page.begin)
+			return map->range;
+	return first_page;
 }
 
 void recording_will_call(struct thread *thread)
 {
 	if (!recording_size(thread))
 		return;
-	const struct user_regs_struct *call = thread_registers(thread);
-	struct range range = range_at_stake(call);
-	if (call->rax == SYS_prctl && call->rdi == PR_SET_NAME)
+	struct syscall call = syscall_of(thread_registers(thread));
+	if (call.number == SYS_prctl && call.arguments[0] == PR_SET_NAME)
 		NOTIFY(thread, FORWARDS, renaming);
-	if (range.begin < range.end)
-		NOTIFY(thread, BACKWARDS, unmapping, range);
+	struct range ranges[SYSCALL_MAX_RANGES] = {ALL_ADDRESSES};
+	size_t count = syscall_is(&call, SYSCALL_EXECS);
+	/* An mmap without MAP_FIXED replaces nothing, and how much shmat replaces is not known. */
+	if (syscall_is(&call, SYSCALL_UNMAPS) && call.number != SYS_shmat &&
+	    (call.number != SYS_mmap || call.arguments[3] & MAP_FIXED))
+		count = syscall_ranges(&call, ranges);
+	if (call.number == SYS_shmdt)
+		ranges[0] = whole_segment(thread, ranges[0]);
+	for (size_t i = 0; i < count && recording_size(thread); i++)
+		if (ranges[i].begin < ranges[i].end)
+			NOTIFY(thread, BACKWARDS, unmapping, ranges[i]);
 }
 
 static uint64_t usable_size(uint64_t size)

@@ -1,6 +1,6 @@
-/* Recording of a tracer's threads, whichever recorder does it. This is all that code outside
- * server/record/ sees. Threads and children that a recorded thread creates are recorded from their
- * first instruction, with the same size. Each call works on running threads too. */
+/* Recording of a tracer's threads, whichever recorder does it. Threads and children that a recorded
+ * thread creates are recorded from their first instruction, with the same size. Each call works on
+ * running threads too. */
 #pragma once
 
 #include "decoder/flow/hardware.h"
@@ -27,17 +27,17 @@ struct recording_options {
 	struct sink *sink;      /* borrowed; may be NULL */
 };
 
-/* A point in one thread's history. A zeroed one is before any. */
+/* A point in one thread's history. A zeroed mark comes before all of it. */
 struct history_mark {
 	uint64_t generation;
 	uint64_t position;
 };
 
-/* The recorders in order of preference: a name, or NULL past the last; and NULL if one works on
- * this machine, or else why not. */
+/* Returns the name of a recorder, in order of preference, or NULL past the last. */
 const char *recording_recorder_at(size_t index);
+/* Returns NULL if that recorder works on this machine, and otherwise why it does not. */
 struct error *recording_check(size_t index) MUST_CHECK;
-/* Whether `auto` may choose it. */
+/* Whether `auto` may choose that recorder. */
 bool recording_is_automatic(size_t index);
 
 /* Fails if a named recorder is unknown or cannot work here. Destroy the tracer first. */

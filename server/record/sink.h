@@ -38,17 +38,16 @@ struct sink {
 	bool whole;       /* hand over everything, and make the program wait rather than lose any */
 	bool timed_calls; /* stamp calls and returns, and not only system calls */
 
-	/* These come only if `whole`, on any thread of ours, and may block. `stream` is what the
-	 * sink keeps at recording_sink_data. Those about `paths` come with its lock held. */
+	/* The hooks below are called only if `whole` is set, on any thread of ours, and may block.
+	 * `stream` is what the sink keeps at recording_sink_data. A hook that is given `paths` is
+	 * called with their lock held. */
 
-	/* The next words of a block log, cut anywhere. */
+	/* Takes the next words of a block log, cut anywhere. */
 	void (*words)(struct sink *sink, void *stream, const struct path_table *paths,
 		      const uint32_t *words, size_t count);
-	/* Ids of this table are about to change meaning. No word that names the old ones is to
-	 * come.
-	 */
+	/* The table's ids are about to change meaning. All words with the old ones have come. */
 	void (*sweeping)(struct sink *sink, const struct path_table *paths);
-	/* The next CHUNK_PT or CHUNK_BTS. */
+	/* Takes the next CHUNK_PT or CHUNK_BTS. */
 	void (*piece)(struct sink *sink, void *stream, const struct chunk *chunk);
 };
 

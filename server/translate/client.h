@@ -11,9 +11,9 @@
  * called with the space's lock held, on the tracer's thread or on the translator's. */
 #pragma once
 
+#include "server/process/syscall_table.h"
 #include "server/translate/emit.h"
 #include "server/translate/native.h"
-#include "server/translate/syscalls.h"
 
 /* A place where a thread leaves a fragment's path for another. */
 struct way_out {

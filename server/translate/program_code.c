@@ -13,23 +13,12 @@ void program_code_deinit(struct program_code *program)
 		free(program->pages[i].bytes);
 	vector_deinit(&program->areas);
 	vector_deinit(&program->unsettled);
-	buffer_deinit(&program->maps);
+	mapping_list_deinit(&program->maps);
 }
 
 void program_code_begin(struct program_code *program)
 {
 	program->epoch++;
-}
-
-typedef VECTOR(struct mapping) mapping_list;
-
-static void read_mappings(struct program_code *program, mapping_list *mappings)
-{
-	error_free(proc_read_maps(program->maps_fd, &program->maps));
-	struct mapping mapping;
-	for (char *line = buffer_text(&program->maps); proc_next_mapping(&line, &mapping);)
-		if (mapping.executable || mapping.shared || (mapping.inode && !mapping.offset))
-			vector_push(mappings, mapping);
 }
 
 static bool starts_elf_file(const struct program_code *program, const struct mapping *mapping)
@@ -42,15 +31,14 @@ static bool starts_elf_file(const struct program_code *program, const struct map
 
 /* A private mapping shows what is written to its file, until the page is copied. Programs and
  * libraries are taken to stay as they are, and any other file to be a JIT's. */
-static bool file_may_be_written(const struct program_code *program, const mapping_list *mappings,
-				const struct mapping *code)
+static bool file_may_be_written(const struct program_code *program, const struct mapping *code)
 {
 	if (!code->inode)
 		return false;
 	if (strncmp(code->name, "/memfd:", strlen("/memfd:")) == 0)
 		return true;
 	bool elf = false;
-	vector_each(other, mappings) {
+	vector_each(other, &program->maps.all) {
 		if (other->inode != code->inode)
 			continue;
 		if (other->shared && other->writable)
@@ -60,15 +48,14 @@ static bool file_may_be_written(const struct program_code *program, const mappin
 	return !elf;
 }
 
-static bool describe(const struct program_code *program, const mapping_list *mappings,
-		     address_t address, struct code_area *area)
+static bool describe(const struct program_code *program, address_t address, struct code_area *area)
 {
-	vector_each(mapping, mappings) {
+	vector_each(mapping, &program->maps.all) {
 		if (!mapping->executable || !range_contains(mapping->range, address))
 			continue;
 		*area = (struct code_area){.range = mapping->range, .inode = mapping->inode};
 		area->checked = mapping->writable || mapping->shared || program->all_changing ||
-				file_may_be_written(program, mappings, mapping);
+				file_may_be_written(program, mapping);
 		area->fixed =
 			!area->checked && (mapping->inode || strcmp(mapping->name, "[vdso]") == 0);
 		return true;
@@ -79,17 +66,14 @@ static bool describe(const struct program_code *program, const mapping_list *map
 void program_code_inherit(struct program_code *program, const struct program_code *parent,
 			  void (*lost)(void *context, struct range range), void *context)
 {
-	mapping_list mappings = {0};
-	read_mappings(program, &mappings);
+	error_free(mapping_list_read(&program->maps, program->maps_fd));
 	vector_append(&program->areas, parent->areas.items, parent->areas.count);
 	vector_each(old, &parent->areas) {
 		struct code_area now;
-		if (!describe(program, &mappings, old->range.begin, &now) ||
-		    now.range.end < old->range.end || now.inode != old->inode ||
-		    now.checked != old->checked)
+		if (!describe(program, old->range.begin, &now) || now.range.end < old->range.end ||
+		    now.inode != old->inode || now.checked != old->checked)
 			lost(context, old->range);
 	}
-	vector_deinit(&mappings);
 }
 
 void program_code_unsettle(struct program_code *program, size_t slot, struct range range)
@@ -131,10 +115,8 @@ bool program_code_find(struct program_code *program, address_t address, bool dis
 	}
 	if (!discover)
 		return false;
-	mapping_list mappings = {0};
-	read_mappings(program, &mappings);
-	bool found = describe(program, &mappings, address, area);
-	vector_deinit(&mappings);
+	error_free(mapping_list_read(&program->maps, program->maps_fd));
+	bool found = describe(program, address, area);
 	if (found) {
 		keep_to_settled(program, address, area);
 		/* The kernel merges neighbours, so the mapping may hold areas that we know. */

@@ -34,7 +34,7 @@ struct program_code {
 	uint64_t epoch;                 /* pages that are not fixed are good for one translation */
 	struct program_code_page pages[CODE_PAGES];
 	uint8_t straddling[INSN_MAX_BYTES];
-	struct buffer maps;
+	struct mapping_list maps; /* as last read */
 };
 
 void program_code_init(struct program_code *program, int memory_fd, int maps_fd);

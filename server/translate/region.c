@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 #include <x86intrin.h>
 
+#include "decoder/format/elf_core.h"
 #include "server/process/proc.h"
 
 /* Position-independent programs start just above 0x5555 << 32. What lies below them, down to
@@ -37,13 +38,9 @@ static address_t preferred_base(struct thread *thread)
 {
 	CLEANUP(buffer_deinit) struct buffer auxv = {0};
 	error_free(proc_read(thread_tid(thread), "auxv", &auxv));
-	for (struct reader reader = reader_over(auxv.data, auxv.size); reader_left(&reader);) {
-		uint64_t type = reader_number(&reader, 8);
-		address_t value = reader_number(&reader, 8);
-		if (type == AT_PHDR &&
-		    range_contains((struct range){DEFAULT_BASE, PROGRAMS_END}, value))
-			return align_down(value - DISTANCE_BELOW_PROGRAM, REGION_END);
-	}
+	address_t headers = auxv_get(bytes_of(&auxv), AT_PHDR);
+	if (range_contains((struct range){DEFAULT_BASE, PROGRAMS_END}, headers))
+		return align_down(headers - DISTANCE_BELOW_PROGRAM, REGION_END);
 	return DEFAULT_BASE;
 }
 

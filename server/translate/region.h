@@ -61,7 +61,7 @@ struct error *region_grow_program(struct shared_region *region, struct injector 
 struct error *region_grow_view(struct shared_region *region, cache_offset end) MUST_CHECK;
 /* Tries to put one huge page behind an aligned part of the region. */
 void region_make_huge(struct shared_region *region, cache_offset offset);
-/* Maps a ring, for the caller to add to `seats`. */
+/* Maps a ring, for the caller to add to `slots`. */
 struct error *region_map_ring(struct shared_region *region, struct injector injector,
 			      cache_address *ring) MUST_CHECK;
 bool region_overlaps(const struct shared_region *region, struct range range);

@@ -201,7 +201,7 @@ void stepped_syscall_returned(struct thread *thread)
 	forget_ranges(translated, state, true);
 	if ((int64_t)thread_registers(thread)->rax < 0)
 		return;
-	if (syscall_opens(&state->call))
+	if (syscall_is(&state->call, SYSCALL_OPENS))
 		after_open(thread);
 	if (state->next_filters) {
 		seccomp_release(state->filters);

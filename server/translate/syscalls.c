@@ -8,45 +8,30 @@
 
 #define TABLE_ENTRIES 0x10000
 
+/* When a system call must be stepped natively. The value is also a row of REGION_ASK. */
 enum interest {
 	INTEREST_NONE,
 	INTEREST_MEMORY,  /* if its ranges hold translated code, or our own mappings */
-	INTEREST_OPTION,  /* depending on its arguments */
-	INTEREST_WRITING, /* if its third argument opens a file for writing, and as for: */
+	INTEREST_OPTION,  /* if its arguments ask for something that matters */
 	INTEREST_OPENING, /* if the file may be /proc/PID/mem */
+	INTEREST_WRITING, /* as INTEREST_OPENING, if also its third argument asks for writing */
 	INTEREST_ALWAYS,
 };
 
-static const uint8_t interests[] = {
-	[SYS_mmap] = INTEREST_MEMORY,
-	[SYS_munmap] = INTEREST_MEMORY,
-	[SYS_mremap] = INTEREST_MEMORY,
-	[SYS_mprotect] = INTEREST_MEMORY,
-	[SYS_pkey_mprotect] = INTEREST_MEMORY,
-	[SYS_madvise] = INTEREST_MEMORY,
-	[SYS_remap_file_pages] = INTEREST_MEMORY,
-	[SYS_shmat] = INTEREST_MEMORY,
-	[SYS_shmdt] = INTEREST_MEMORY,
-	[SYS_arch_prctl] = INTEREST_OPTION,
-	[SYS_prctl] = INTEREST_OPTION,
-	[SYS_rseq] = INTEREST_OPTION,
-	[SYS_ptrace] = INTEREST_OPTION,
-	[SYS_kill] = INTEREST_OPTION,
-	[SYS_tkill] = INTEREST_OPTION,
-	[SYS_tgkill] = INTEREST_OPTION,
-	[SYS_open] = INTEREST_OPENING,
-	[SYS_openat] = INTEREST_WRITING,
-	[SYS_openat2] = INTEREST_OPENING,
-	[SYS_seccomp] = INTEREST_ALWAYS,
-	/* A new thread or process must be born native, and these others set the pc. */
-	[SYS_clone] = INTEREST_ALWAYS,
-	[SYS_clone3] = INTEREST_ALWAYS,
-	[SYS_fork] = INTEREST_ALWAYS,
-	[SYS_vfork] = INTEREST_ALWAYS,
-	[SYS_execve] = INTEREST_ALWAYS,
-	[SYS_execveat] = INTEREST_ALWAYS,
-	[SYS_rt_sigreturn] = INTEREST_ALWAYS,
-};
+static enum interest interest_in(const struct cache *cache, size_t number)
+{
+	const struct syscall_info *info = syscall_info(number);
+	/* A new thread or process must be born native, and the other calls set the pc. */
+	if (info->flags & (SYSCALL_SPAWNS | SYSCALL_EXECS | SYSCALL_RESTORES_CONTEXT))
+		return INTEREST_ALWAYS;
+	if (info->flags & (SYSCALL_UNMAPS | SYSCALL_ALTERS_PAGES) ||
+	    (info->flags & SYSCALL_MOVES_BREAK && cache->options.watches_brk))
+		return INTEREST_MEMORY;
+	if (info->flags & SYSCALL_OPENS)
+		return info->open_flags_argument == 3 ? INTEREST_WRITING : INTEREST_OPENING;
+	return info->flags & (SYSCALL_CONTROLS_THREAD | SYSCALL_SENDS_SIGNAL) ? INTEREST_OPTION
+									      : INTEREST_NONE;
+}
 
 void syscalls_publish(struct cache *cache, const struct tracer_policy *policy)
 {
@@ -55,17 +40,14 @@ void syscalls_publish(struct cache *cache, const struct tracer_policy *policy)
 	for (size_t number = 0; number < known; number++) {
 		bool caught =
 			policy->all_syscalls || policy->syscalls[number / 64] >> number % 64 & 1;
-		uint8_t interest =
-			number < ARRAY_SIZE(interests) ? interests[number] : INTEREST_NONE;
-		if (number == SYS_brk && cache->options.watches_brk)
-			interest = INTEREST_MEMORY;
-		table[number] = caught ? INTEREST_ALWAYS : interest;
+		table[number] = caught ? INTEREST_ALWAYS : interest_in(cache, number);
 	}
 	uint8_t(*ask)[256] = (void *)(cache->region.data + REGION_ASK);
 	for (int interest = INTEREST_NONE + 1; interest <= INTEREST_ALWAYS; interest++)
 		for (size_t third = 0; third < sizeof(*ask); third++)
 			ask[interest][third] = interest != INTEREST_WRITING || third & O_ACCMODE;
-	/* Touching the rest costs memory, so leave it alone unless it changes. */
+	/* Touching the table's other pages costs memory, so they are written only when they change.
+	 */
 	uint8_t rest = policy->all_syscalls ? INTEREST_ALWAYS : INTEREST_NONE;
 	if (table[known] != rest)
 		memset(table + known, rest, TABLE_ENTRIES - known);
@@ -73,10 +55,9 @@ void syscalls_publish(struct cache *cache, const struct tracer_policy *policy)
 
 bool syscall_stops_us(const struct syscall *call)
 {
-	bool kills =
-		call->number == SYS_kill || call->number == SYS_tkill || call->number == SYS_tgkill;
-	return kills && (int)call->arguments[call->number == SYS_tgkill ? 2 : 1] == SIGSTOP &&
-	       (pid_t)call->arguments[0] == getpid();
+	return (int)syscall_argument(call, syscall_info(call->number)->signal_argument) ==
+		       SIGSTOP &&
+	       (pid_t)call->arguments[0] == getpid() && call->number != SYS_pidfd_send_signal;
 }
 
 void syscall_expect(struct cache *cache, uint32_t slot, const struct syscall *call)
@@ -91,30 +72,29 @@ void syscall_expect(struct cache *cache, uint32_t slot, const struct syscall *ca
 	}
 }
 
+/* Besides what the translator must know of, observers get to see each call that changes a thread's
+ * name or its tracer. */
 static bool option_matters(const struct syscall *call)
 {
 	int option = (int)call->arguments[0];
-	if (call->number == SYS_ptrace)
+	switch (call->number) {
+	case SYS_ptrace:
 		return option == PTRACE_TRACEME || option == PTRACE_ATTACH ||
 		       option == PTRACE_SEIZE;
-	if (call->number != SYS_arch_prctl && call->number != SYS_prctl)
-		return syscall_stops_us(call);
-	if (call->number == SYS_arch_prctl)
+	case SYS_arch_prctl:
 		return option != ARCH_SET_FS && option != ARCH_GET_FS;
-	return option == PR_SET_SECCOMP || option == PR_SET_TSC || option == PR_SET_NAME ||
-	       option == PR_SET_SYSCALL_USER_DISPATCH;
-}
-
-bool syscall_opens(const struct syscall *call)
-{
-	return call->number == SYS_open || call->number == SYS_openat ||
-	       call->number == SYS_openat2;
+	case SYS_prctl:
+		return option == PR_SET_SECCOMP || option == PR_SET_TSC || option == PR_SET_NAME ||
+		       option == PR_SET_SYSCALL_USER_DISPATCH;
+	default:
+		return call->number == SYS_seccomp || syscall_stops_us(call);
+	}
 }
 
 static bool may_open_memory(const struct cache *cache, const struct syscall *call)
 {
 	char path[64] = "";
-	address_t address = call->arguments[call->number != SYS_open];
+	address_t address = syscall_argument(call, syscall_info(call->number)->path_argument);
 	if (pread(cache->program.memory_fd, path, sizeof(path) - 1, (off_t)address) < 0)
 		return false;
 	const char *slash = strrchr(path, '/');

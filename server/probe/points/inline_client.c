@@ -101,20 +101,17 @@ static void publish_keys(struct cache *cache, struct probe_thread *probed)
 }
 
 /* The run of readable mappings around an address. The kernel's own pages can raise SIGBUS. */
-static struct range readable_around(const struct buffer *maps, address_t address)
+static struct range readable_around(const struct mapping_list *maps, address_t address)
 {
-	AUTO_FREE char *text =
-		xasprintf("%.*s", (int)maps->size, maps->size ? (char *)maps->data : "");
 	struct range run = {0};
-	struct mapping mapping;
-	for (char *cursor = text; proc_next_mapping(&cursor, &mapping);) {
-		if (!mapping.readable || !strncmp(mapping.name, "[v", 2))
+	vector_each(mapping, &maps->all) {
+		if (!mapping->readable || !strncmp(mapping->name, "[v", 2))
 			continue;
-		if (mapping.range.begin != run.end && range_contains(run, address))
+		if (mapping->range.begin != run.end && range_contains(run, address))
 			break;
-		run = (struct range){mapping.range.begin == run.end ? run.begin
-								    : mapping.range.begin,
-				     mapping.range.end};
+		run = (struct range){mapping->range.begin == run.end ? run.begin
+								     : mapping->range.begin,
+				     mapping->range.end};
 	}
 	return range_contains(run, address) ? run : (struct range){0};
 }
@@ -132,13 +129,13 @@ static bool is_readable(const struct range *readable, address_t address)
 static void learn_readable(const struct cache *cache, struct thread_slot *slot,
 			   struct probe_thread *probed)
 {
-	CLEANUP(buffer_deinit) struct buffer maps = {0};
+	CLEANUP(mapping_list_deinit) struct mapping_list maps = {0};
 	struct range *all = state_of(cache, slot)->readable;
 	vector_each(address, &probed->readable) {
 		if (is_readable(all, *address))
 			continue;
-		if (!maps.size)
-			error_free(proc_read_maps(space_maps_fd(probed->points->space), &maps));
+		if (!maps.all.count)
+			error_free(mapping_list_read(&maps, cache->program.maps_fd));
 		struct range range = readable_around(&maps, *address);
 		size_t old = 0;
 		while (old < READABLE_RANGES - 1 && all[old].begin < all[old].end &&
@@ -147,7 +144,7 @@ static void learn_readable(const struct cache *cache, struct thread_slot *slot,
 		memmove(all + 1, all, old * sizeof(range));
 		all[0] = range;
 	}
-	if (maps.size)
+	if (maps.all.count)
 		store(cache, slot, WORK_READABLE, all, READABLE_RANGES * sizeof(*all));
 	probed->readable.count = 0;
 }
@@ -165,7 +162,7 @@ static void forget_readable(const struct cache *cache, const struct syscall *cal
 {
 	struct range ranges[SYSCALL_MAX_RANGES];
 	size_t count = syscall_ranges(call, ranges);
-	if (call->number == SYS_brk)
+	if (syscall_is(call, SYSCALL_MOVES_BREAK))
 		ranges[count++] = range_sized(align_up(call->arguments[0], PAGE_BYTES), 1);
 	for (size_t i = 0; i < count; i++) {
 		struct range gone = range_at_risk(call, ranges[i]);
