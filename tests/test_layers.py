@@ -75,7 +75,7 @@ def test_each_type_name_is_defined_once():
     for name, text in sources():
         for tag in re.findall(r"\b(?:struct|enum|union) (\w+) \{", text):
             places[tag].append(name)
-        for alias in re.findall(r"^typedef [^;(]*(?:VECTOR\(.*\) )?\**(\w+)[;(]", text, re.M):
+        for alias in re.findall(r"^typedef (?:VECTOR\(.*\)|[\w ]+?) \**(\w+)[;(]", text, re.M):
             places[alias].append(name)
     assert len(places) > 100
     assert {tag: names for tag, names in places.items() if len(names) > 1} == {}

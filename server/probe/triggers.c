@@ -47,37 +47,6 @@ void triggers_destroy(struct triggers *triggers)
 	free(triggers);
 }
 
-/* points.c inserts and removes every breakpoint as OWNER_PROBES. After the triggers' points have
- * changed at an address, this gives the breakpoint there to those who need it. */
-static void assign_owners(const struct points *points, struct process *process, address_t address)
-{
-	struct thread *thread = process_next_thread(process, NULL);
-	const struct probe_thread *probed = thread ? probe_thread_of(thread) : NULL;
-	bool for_probes = probed && !probed->points->inlined && points_at(probed->points, address);
-	unsigned wanted =
-		(for_probes ? OWNER_PROBES : 0) | (points_at(points, address) ? OWNER_TRIGGERS : 0);
-	unsigned held = process_breakpoint_owners(process, address);
-	for (unsigned owner = OWNER_PROBES; owner <= OWNER_TRIGGERS; owner <<= 1)
-		if (wanted & ~held & owner)
-			error_free(process_insert_breakpoint(process, owner, BREAKPOINT_SOFTWARE,
-							     address, 1));
-	for (unsigned owner = OWNER_PROBES; owner <= OWNER_TRIGGERS; owner <<= 1)
-		if (~wanted & owner)
-			error_free(process_remove_breakpoint(process, owner, BREAKPOINT_SOFTWARE,
-							     address, 1));
-}
-
-static void update(struct triggers *triggers, struct probe_space *space, struct process *process)
-{
-	CLEANUP(map_deinit) struct map before = map_copy(&space->points.lists);
-	probe_space_update(space, &triggers->files, process);
-	const struct map *tables[] = {&before, &space->points.lists};
-	for (size_t table = 0; table < ARRAY_SIZE(tables); table++)
-		for (size_t i = 0; i < tables[table]->capacity; i++)
-			if (tables[table]->slots[i].value)
-				assign_owners(&space->points, process, tables[table]->slots[i].key);
-}
-
 /* Returns the points of a process, and places them if the process is new. A forked child has its
  * parent's breakpoints, so nothing is done for the child until it hits one. */
 static struct probe_space *space_of(struct triggers *triggers, struct process *process)
@@ -87,8 +56,9 @@ static struct probe_space *space_of(struct triggers *triggers, struct process *p
 	if (space)
 		return space;
 	space = probe_space_create(process_space(process), false, NULL);
+	space->points.owner = OWNER_TRIGGERS;
 	map_put(&triggers->spaces, process_pid(process), (uintptr_t)space);
-	update(triggers, space, process);
+	probe_space_update(space, &triggers->files, process);
 	return space;
 }
 
@@ -147,7 +117,6 @@ static void start_timing(struct triggers *triggers, struct points *points, struc
 	}
 	if (!watch_return(points, process, binding, call.return_address))
 		return;
-	assign_owners(points, process, call.return_address);
 	vector_push(&triggers->calls, call);
 }
 
@@ -172,7 +141,7 @@ static void on_breakpoint(struct triggers *triggers, struct thread *thread)
 			called = &routine->site.about;
 	}
 	if (libraries_changed)
-		update(triggers, space, thread_process(thread));
+		probe_space_update(space, &triggers->files, thread_process(thread));
 	if (!called)
 		return;
 	AUTO_FREE char *reason = xasprintf("snapshot at a call to %s", called->name);

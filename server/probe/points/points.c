@@ -22,7 +22,7 @@ static void unlock(const struct points *points)
 void points_init(struct points *points, struct space *space, bool inlined,
 		 const struct points *parent)
 {
-	*points = (struct points){space, inlined};
+	*points = (struct points){space, inlined, OWNER_PROBES};
 	for (size_t i = 0; parent && i < parent->lists.capacity; i++) {
 		const struct map_slot *slot = &parent->lists.slots[i];
 		if (!slot->value)
@@ -70,10 +70,10 @@ void points_refresh(const struct points *points, struct process *process, addres
 	if (points->inlined)
 		translator_invalidate(points->space, range_sized(address, 1));
 	else if (points_at(points, address))
-		error_report(process_insert_breakpoint(process, OWNER_PROBES, BREAKPOINT_SOFTWARE,
+		error_report(process_insert_breakpoint(process, points->owner, BREAKPOINT_SOFTWARE,
 						       address, 1));
 	else
-		error_free(process_remove_breakpoint(process, OWNER_PROBES, BREAKPOINT_SOFTWARE,
+		error_free(process_remove_breakpoint(process, points->owner, BREAKPOINT_SOFTWARE,
 						     address, 1));
 }
 

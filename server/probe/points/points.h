@@ -24,7 +24,8 @@ typedef VECTOR(struct probe_binding) binding_list;
 struct points {
 	struct space *space;
 	bool inlined;
-	struct map lists; /* an address, to its binding_list */
+	enum breakpoint_owner owner; /* of their breakpoints; OWNER_PROBES at first */
+	struct map lists;            /* an address, to its binding_list */
 
 	/* These two describe the table of frame keys that inline code reads; see inline_layout.h.
 	 */
