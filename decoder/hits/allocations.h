@@ -7,7 +7,7 @@
 #define ALLOCATION_KINDS (1 << SITE_ALLOCATE | 1 << SITE_RELEASE)
 
 /* This describes one call of an allocator or a releaser. */
-struct deed {
+struct allocator_call {
 	const struct hit_site *site; /* NULL if there was none */
 	address_t caller;
 	uint64_t time;
@@ -16,36 +16,36 @@ struct deed {
 };
 
 /* A block is the latest use of an address. It is live if it has an allocation and no release. */
-struct block {
+struct heap_block {
 	address_t address;
 	uint64_t size;
 	bool has_size;
-	struct deed allocation;
-	struct deed release;
+	struct allocator_call allocation;
+	struct allocator_call release;
 	const struct hit_site *passing; /* the release that may still hand it on to another */
 };
 
 /* A zeroed table is empty. */
 struct allocations {
-	VECTOR(struct block) blocks;
+	VECTOR(struct heap_block) blocks;
 	struct map places; /* an address and its pool, to its index + 1 */
 };
 
 /* This describes the release of a block that was not live. */
-struct misdeed {
-	struct block before;
-	struct deed release;
+struct bad_release {
+	struct heap_block before;
+	struct allocator_call release;
 };
 
 void allocations_deinit(struct allocations *table);
 struct allocations allocations_copy(const struct allocations *table);
-/* Takes the hit of an allocator or a releaser. Returns true, and fills in `misdeed`, for the
+/* Takes the hit of an allocator or a releaser. Returns true, and fills in `bad`, for the
  * release of something that is not live. */
 bool allocations_take(struct allocations *table, const struct hit_site *site,
 		      const struct raw_hit *hit, pid_t tid, const void *origin,
-		      struct misdeed *misdeed);
+		      struct bad_release *bad);
 
-static inline bool block_is_live(const struct block *block)
+static inline bool heap_block_is_live(const struct heap_block *block)
 {
 	return block->allocation.site && !block->release.site;
 }

@@ -16,14 +16,14 @@ struct leak_group {
 	uint64_t count;
 	uint64_t bytes;
 	bool has_bytes;
-	struct misdeed first;
+	struct bad_release first;
 };
 
 /* A wanted_stack names a hit whose stack is wanted. A block that a fork has copied is wanted for
  * each process. */
 struct wanted_stack {
 	const struct trace_image *image;
-	struct misdeed about;
+	struct bad_release about;
 	address_t caller;
 	size_t next; /* the index + 1 of another for the same hit */
 };
@@ -38,11 +38,11 @@ struct leak_report {
 };
 
 static void want_stack(struct leak_report *self, const struct trace_image *image,
-		       struct misdeed about, struct deed deed)
+		       struct bad_release about, struct allocator_call call)
 {
-	uint64_t key = hit_key(deed.tid, deed.time, deed.site);
+	uint64_t key = hit_key(call.tid, call.time, call.site);
 	vector_push(&self->wants,
-		    (struct wanted_stack){image, about, deed.caller, map_get(&self->wanted, key)});
+		    (struct wanted_stack){image, about, call.caller, map_get(&self->wanted, key)});
 	map_put(&self->wanted, key, self->wants.count);
 }
 
@@ -78,16 +78,16 @@ static void match_allocations(struct leak_report *self)
 		     started++)
 			if (!self->allocations[started].blocks.count)
 				inherit(self, trace->images.items[started]);
-		struct misdeed misdeed;
+		struct bad_release bad;
 		if (allocations_take(&self->allocations[hit->image->index], hit->site, hit->raw,
-				     hit->thread->tid, hit->image, &misdeed))
-			want_stack(self, NULL, misdeed, misdeed.release);
+				     hit->thread->tid, hit->image, &bad))
+			want_stack(self, NULL, bad, bad.release);
 	}
 	/* What a program leaves behind at an exec is no leak. */
 	vector_each(image, &trace->images)
 		vector_each(block, &self->allocations[(*image)->index].blocks)
-			if (block_is_live(block) && !(*image)->next)
-				want_stack(self, *image, (struct misdeed){*block},
+			if (heap_block_is_live(block) && !(*image)->next)
+				want_stack(self, *image, (struct bad_release){*block},
 					   block->allocation);
 }
 
@@ -97,7 +97,7 @@ static void take_stack(void *context, const struct hit *hit, const struct hit_co
 	size_t next = map_get(&self->wanted, hit_key(hit->thread->tid, hit->raw->time, hit->site));
 	for (const struct wanted_stack *wanted; next; next = wanted->next) {
 		wanted = &self->wants.items[next - 1];
-		const struct block *block = &wanted->about.before;
+		const struct heap_block *block = &wanted->about.before;
 		const uint64_t parts[] = {hit_stack_hash(around), wanted->caller,
 					  hit->site->about.id, (uintptr_t)wanted->image,
 					  !block->allocation.site};
@@ -153,21 +153,21 @@ static struct leak_group total_of(const struct leak_report *self, const struct t
 }
 
 static void append_allocator_call(const struct leak_report *self, struct buffer *text,
-				  const char *what, const struct deed *deed)
+				  const char *what, const struct allocator_call *call)
 {
-	const struct trace_image *image = deed->origin;
+	const struct trace_image *image = call->origin;
 	buffer_printf(text, "  %s by ", what);
-	printable_append(text, deed->site->about.name);
+	printable_append(text, call->site->about.name);
 	buffer_append_text(text, " in ");
 	hit_append_place(text, self->view->symbols,
-			 &(struct hit){.image = image, .epoch = image->epoch}, deed->caller, true);
+			 &(struct hit){.image = image, .epoch = image->epoch}, call->caller, true);
 	buffer_append_byte(text, '\n');
 }
 
 static void append_group(const struct leak_report *self, struct buffer *text,
 			 const struct leak_group *group)
 {
-	const struct block *block = &group->first.before;
+	const struct heap_block *block = &group->first.before;
 	if (group->image)
 		append_amount(text, group);
 	else

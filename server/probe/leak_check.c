@@ -23,7 +23,7 @@ struct leak_check {
 	struct allocations allocations;
 	/* These hits wait until the earlier hits of other threads have been taken too. */
 	VECTOR(struct pending_hit) waiting;
-	VECTOR(struct misdeed) found; /* the latest double releases */
+	VECTOR(struct bad_release) found; /* the latest double releases */
 };
 
 struct leak_check *leak_check_create(const struct leak_check *parent)
@@ -55,15 +55,14 @@ void leak_check_catch_up(struct leak_check *leak_check, uint64_t time)
 	size_t count = COUNT_UP_TO(&leak_check->waiting, time);
 	for (size_t i = 0; i < count; i++) {
 		const struct pending_hit *entry = &leak_check->waiting.items[i];
-		struct misdeed misdeed;
+		struct bad_release bad;
 		if (!allocations_take(&leak_check->allocations, entry->site,
-				      (const struct raw_hit *)entry->hit, entry->tid, NULL,
-				      &misdeed) ||
-		    !misdeed.before.allocation.site)
+				      (const struct raw_hit *)entry->hit, entry->tid, NULL, &bad) ||
+		    !bad.before.allocation.site)
 			continue;
 		if (leak_check->found.count == MAX_REPORTS)
 			vector_remove(&leak_check->found, 0);
-		vector_push(&leak_check->found, misdeed);
+		vector_push(&leak_check->found, bad);
 	}
 	leak_check->waiting.count -= count;
 	if (count)
@@ -71,41 +70,41 @@ void leak_check_catch_up(struct leak_check *leak_check, uint64_t time)
 			leak_check->waiting.count * sizeof(struct pending_hit));
 }
 
-static void append_deed(struct buffer *text, const char *what, const struct deed *deed,
+static void append_call(struct buffer *text, const char *what, const struct allocator_call *call,
 			const struct probe_space *space)
 {
 	buffer_printf(text, "\n  %s by ", what);
-	printable_append(text, deed->site->about.name);
+	printable_append(text, call->site->about.name);
 	buffer_append_text(text, " in ");
 	const struct binary_symbol *function = NULL;
 	struct source_line line = {0};
 	vector_each(loaded, &space->loaded_files) {
 		struct binary *binary = loaded->file->binary;
-		if (!binary || !range_contains(loaded->code, deed->caller))
+		if (!binary || !range_contains(loaded->code, call->caller))
 			continue;
-		function = binary_function_at(binary, deed->caller - 1 - loaded->bias);
-		line = debug_info_line(&binary->module, deed->caller - 1 - loaded->bias);
+		function = binary_function_at(binary, call->caller - 1 - loaded->bias);
+		line = debug_info_line(&binary->module, call->caller - 1 - loaded->bias);
 	}
 	if (function)
 		printable_append(text, symbol_shown_name(function));
 	else
-		buffer_printf(text, "%#" PRIx64, deed->caller);
+		buffer_printf(text, "%#" PRIx64, call->caller);
 	buffer_append_text(text, line.file ? " (" : "");
 	source_line_append(text, line);
-	buffer_printf(text, "%s, thread %d", line.file ? ")" : "", deed->tid);
+	buffer_printf(text, "%s, thread %d", line.file ? ")" : "", call->tid);
 }
 
 void leak_check_destroy(struct leak_check *leak_check, const struct probe_space *space)
 {
 	leak_check_catch_up(leak_check, UINT64_MAX);
-	vector_each(misdeed, &leak_check->found) {
+	vector_each(bad, &leak_check->found) {
 		CLEANUP(buffer_deinit) struct buffer text = {0};
-		buffer_printf(&text, "double free of %#" PRIx64, misdeed->before.address);
-		if (misdeed->before.has_size)
-			buffer_printf(&text, " (%" PRIu64 " bytes)", misdeed->before.size);
-		append_deed(&text, "allocated", &misdeed->before.allocation, space);
-		append_deed(&text, "first released", &misdeed->before.release, space);
-		append_deed(&text, "released again", &misdeed->release, space);
+		buffer_printf(&text, "double free of %#" PRIx64, bad->before.address);
+		if (bad->before.has_size)
+			buffer_printf(&text, " (%" PRIu64 " bytes)", bad->before.size);
+		append_call(&text, "allocated", &bad->before.allocation, space);
+		append_call(&text, "first released", &bad->before.release, space);
+		append_call(&text, "released again", &bad->release, space);
 		notice("%s", buffer_text(&text));
 	}
 	allocations_deinit(&leak_check->allocations);

@@ -29,7 +29,7 @@ struct page_link {
 
 /* The translator's clients, oldest first. */
 struct client_list {
-	const struct client *items[MAX_CLIENTS];
+	const struct translator_client *items[MAX_CLIENTS];
 	size_t count;
 };
 
@@ -38,7 +38,7 @@ struct emit_options {
 	bool bmi2;
 	bool gs_instructions; /* the kernel allows rdgsbase and wrgsbase */
 	bool has_tsc;         /* rdtsc does not fault */
-	/* These four are what the clients have asked for; see struct client. */
+	/* These four are what the clients have asked for; see struct translator_client. */
 	bool drains_ring;
 	bool needs_workspace;
 	bool watches_brk;

@@ -27,7 +27,7 @@ struct way_out {
 	uint32_t word; /* for a missed guess, the hook may set a word to append after the branch */
 };
 
-struct client {
+struct translator_client {
 	/* The ring never wraps: `take_output` empties it when it is half full. */
 	bool drains_ring;
 	/* Each slot gets a workspace, and the client may use REGION_CLIENT. One client at most. */
@@ -81,11 +81,11 @@ struct client {
  * client's place in the list. */
 #define clients_each(index, each, clients, hook)                                                   \
 	for (size_t index = (clients)->count; index-- > 0;)                                        \
-		for (const struct client *each = (clients)->items[index]; each && each->hook;      \
-		     each = NULL)
+		for (const struct translator_client *each = (clients)->items[index];               \
+		     each && each->hook; each = NULL)
 
 /* Which of the words for clients, in fragments, slots and contexts, is this client's. */
-static inline size_t client_index(const struct cache *cache, const struct client *client)
+static inline size_t client_index(const struct cache *cache, const struct translator_client *client)
 {
 	size_t index = 0;
 	while (cache->clients->items[index] != client)

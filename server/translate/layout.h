@@ -10,8 +10,9 @@
 #define REGION_SYSCALLS 0x10000 /* a byte for each call number, which chooses a row of: */
 #define REGION_ASK 0x20000      /* a byte for each value of dl; not 0 if the stub must look */
 #define REGION_CLIENT 0x40000   /* for the client that needs a workspace */
-#define REGION_LOOKUP 0x80000 /* where an indirect branch goes, for each value of its low 16 bits  \
-			       */
+#define REGION_LOOKUP                                                                              \
+	0x80000 /* where an indirect branch goes, for each value of its low 16 bits                \
+		 */
 #define REGION_CONTEXTS 0x100000
 #define REGION_CODE 0x600000
 #define REGION_END 0x8000000
@@ -131,7 +132,7 @@ struct thread_context {
 	uint16_t no_futex;          /* a seccomp filter forbids futex, so the thread spins */
 	uint8_t waits_with_timeout; /* the thread wakes now and then, to see whether the stub lives
 				     */
-	uint32_t wait_word;         /* as in struct client */
+	uint32_t wait_word;         /* as in struct translator_client */
 	uint64_t asked_at;          /* with a `wait_word`: the TSC as it began to wait, or 0 */
 	uint64_t gs;                /* the program's base */
 	uint64_t rseq;              /* the address of the thread's rseq_cs field, or of `no_rseq` */

@@ -65,7 +65,7 @@ static struct emit_options options_for(const struct translated_space *translated
 		.has_tsc = !translated->no_tsc,
 	};
 	for (size_t i = 0; i < clients->count; i++) {
-		const struct client *client = clients->items[i];
+		const struct translator_client *client = clients->items[i];
 		assert(!options.needs_workspace || !client->needs_workspace);
 		options.drains_ring |= client->drains_ring;
 		options.needs_workspace |= client->needs_workspace;

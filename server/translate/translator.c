@@ -196,7 +196,7 @@ void translator_destroy(struct translator *translator)
 	free(translator);
 }
 
-void translator_add_client(struct tracer *tracer, const struct client *client)
+void translator_add_client(struct tracer *tracer, const struct translator_client *client)
 {
 	struct client_list *clients = &tracer_layers(tracer)->translator->clients;
 	for (size_t i = 0; i < clients->count; i++)

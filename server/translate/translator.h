@@ -19,7 +19,7 @@ void translator_destroy(struct translator *translator);
 
 /* Adds a client unless it is there already, and closes any cache that was made without it.
  * The table must outlive the translator. */
-void translator_add_client(struct tracer *tracer, const struct client *client);
+void translator_add_client(struct tracer *tracer, const struct translator_client *client);
 
 /* Has a paused thread, and the threads and processes that it creates, run translated with a ring of
  * at least `ring_bytes`, which is a power of two. Returns false if the translator has given up on

@@ -45,7 +45,8 @@ static void count_step(struct thread *thread, const struct step *step)
 
 int main(int argc, char **argv)
 {
-	static const struct client client = {.emit_instruction = emit_count, .left = take_count};
+	static const struct translator_client client = {.emit_instruction = emit_count,
+							.left = take_count};
 	static const struct observer observer = {.stepped = count_step};
 	struct launch launch = {.argv = argv + 1, .stdio = {-1, -1, -1}, .dies_with_tracer = true};
 	struct tracer *tracer;

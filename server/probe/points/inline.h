@@ -19,6 +19,6 @@ union probed_fragment {
  */
 void inline_install(struct tracer *tracer);
 
-/* inline_emit.c has these hooks of struct client. */
+/* inline_emit.c has these hooks of struct translator_client. */
 size_t inline_limit_path(const struct cache *cache, const struct plan *plan);
 void inline_emit_entry(struct emitter *emitter);

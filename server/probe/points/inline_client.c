@@ -30,7 +30,7 @@ struct workspace_state {
 	struct range readable[READABLE_RANGES]; /* a copy of WORK_READABLE */
 };
 
-static const struct client client;
+static const struct translator_client client;
 
 static struct workspace_state *state_of(const struct cache *cache, struct thread_slot *slot)
 {
@@ -374,7 +374,7 @@ static void on_returned(struct thread *thread)
 	}
 }
 
-static const struct client client = {
+static const struct translator_client client = {
 	.needs_workspace = true,
 	.watches_brk = true,
 	.limit_path = inline_limit_path,

@@ -1,6 +1,6 @@
 /* The translator's client that makes block logs (decoder/flow/block_log.h). Its code appends the
  * words of the log to the thread's ring, and they are copied from there to the thread's own log.
- * Each function is the hook of the same name in struct client. */
+ * Each function is the hook of the same name in struct translator_client. */
 #pragma once
 
 #include "decoder/flow/block_log_record.h"

@@ -6,7 +6,7 @@
 
 struct soft_recorder {
 	struct translator *translator;
-	struct client client;
+	struct translator_client client;
 };
 
 static void open_recorder(struct tracer *tracer, const struct sink *sink)
@@ -14,7 +14,7 @@ static void open_recorder(struct tracer *tracer, const struct sink *sink)
 	struct soft_recorder *soft = *recorder_state(tracer) = xmalloc(sizeof(*soft));
 	bool timed = sink && sink->timed_calls;
 	soft->translator = translator_create(tracer);
-	soft->client = (struct client){
+	soft->client = (struct translator_client){
 		.drains_ring = sink && sink->whole,
 		.wait_word = timed ? record_head(RECORD_STALL) : 0,
 		.limit_path = timed ? log_limit_path : NULL,
