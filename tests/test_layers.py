@@ -9,7 +9,7 @@ from harness import SOURCE
 ORDER = """
     base proto
     decoder/flow decoder/format decoder/symbols decoder/hits decoder/calls decoder/import
-    decoder/text decoder/views
+    decoder/text decoder/views/output decoder/views/common decoder/export decoder/views
     gdb-scripts
     server/process server/translate server/record server/record/soft server/record/hardware
     server/save server/save/core server/save/run
@@ -22,7 +22,7 @@ ORDER = """
 KEPT_APART = {
     "decoder/": ("proto/",),
     "gdb-scripts/": ("proto/",),
-    "server/": ("gdb-scripts/", "decoder/views/"),
+    "server/": ("gdb-scripts/", "decoder/views/", "decoder/export/"),
     "server/record/hardware/": ("server/translate/", "server/record/soft/"),
     "server/save/run/": ("server/save/core/",),
 }
