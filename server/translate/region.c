@@ -11,7 +11,7 @@
 #include <sys/syscall.h>
 #include <x86intrin.h>
 
-#include "decoder/format/elf_core.h"
+#include "base/auxv.h"
 #include "server/process/proc.h"
 
 /* Position-independent programs start just above 0x5555 << 32. What lies below them, down to
