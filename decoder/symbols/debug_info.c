@@ -1,6 +1,6 @@
 #include "decoder/symbols/debug_info.h"
 
-#include <dwarf.h>
+#include <elfutils/version.h>
 
 #include "base/printable.h"
 #include "base/sorted.h"
@@ -15,23 +15,6 @@ struct inline_range {
 	const struct inline_site *site;
 };
 
-typedef VECTOR(struct inline_range) inline_ranges;
-
-struct function_declaration {
-	uint64_t address;
-	struct source_line line;
-};
-
-struct debug_unit {
-	Dwarf_Die die;      /* the entry that has the lines */
-	Dwarf_Die contents; /* the entry that has the functions; `die`, unless the DWARF is split */
-	const char *directory;
-	bool scanned;
-	inline_ranges inlines;
-	VECTOR(struct inline_site *) sites;
-	VECTOR(struct function_declaration) declarations;
-};
-
 struct unit_range {
 	struct range range;
 	size_t unit;
@@ -40,39 +23,42 @@ struct unit_range {
 struct debug_info {
 	struct module *module;
 	uint64_t bias; /* from the file's addresses to the DWARF's */
-	VECTOR(struct debug_unit) units;
+	debug_units units;
 	VECTOR(struct unit_range) ranges;
+	bool told_of_missing_split;
 };
 
-static const char *text_attribute(Dwarf_Die *die, int name)
+static void tell_of_missing_split(struct debug_info *debug, Dwarf_Die *skeleton)
 {
-	Dwarf_Attribute attribute;
-	return dwarf_formstring(dwarf_attr_integrate(die, name, &attribute));
-}
-
-static Dwarf_Word number_attribute(Dwarf_Die *die, int name)
-{
-	Dwarf_Attribute attribute;
-	Dwarf_Word value;
-	return dwarf_formudata(dwarf_attr_integrate(die, name, &attribute), &value) ? 0 : value;
+	const char *name =
+		die_text(skeleton, DW_AT_dwo_name) ?: die_text(skeleton, DW_AT_GNU_dwo_name);
+	if (debug->told_of_missing_split || !name)
+		return;
+	debug->told_of_missing_split = true;
+	notice("%s has split debug information, and %s is missing, stale or unreadable, so it has "
+	       "no variables or inlined functions%s",
+	       debug->module->file, name,
+	       _ELFUTILS_PREREQ(0, 191) ? "" : " (a .dwp file needs elfutils 0.191)");
 }
 
 /* libdw would look units up in .debug_aranges, which clang does not write. */
 static void index_units(struct debug_info *debug, Dwarf *dwarf)
 {
-	for (struct module_unit next = {0}; module_next_unit(debug->module, dwarf, &next);) {
-		if (next.type != DW_UT_compile && next.type != DW_UT_skeleton)
-			continue;
-		struct debug_unit unit = {next.top, next.body};
-		unit.directory = text_attribute(&unit.die, DW_AT_comp_dir);
-		struct range range;
-		Dwarf_Addr base;
+	struct debug_unit unit = {0};
+	uint8_t type;
+	for (Dwarf_CU *at = NULL;
+	     dwarf && !dwarf_get_units(dwarf, at, &at, NULL, &type, &unit.top, &unit.body);) {
+		if (type == DW_UT_skeleton && !unit.body.addr)
+			tell_of_missing_split(debug, &unit.top);
+		if (type != DW_UT_skeleton || !unit.body.addr)
+			unit.body = unit.top;
+		unit.directory = die_text(&unit.top, DW_AT_comp_dir);
+		unit.has_code = type == DW_UT_compile || type == DW_UT_skeleton;
 		/* The linker leaves what it discarded at address 0. */
-		for (ptrdiff_t at = 0;
-		     (at = dwarf_ranges(&unit.die, at, &base, &range.begin, &range.end)) > 0;)
-			if (range.begin > 1 && range.begin < range.end)
+		die_each_range(each, &unit.top)
+			if (each.range.begin > 1 && each.range.begin < each.range.end)
 				vector_push(&debug->ranges,
-					    (struct unit_range){range, debug->units.count});
+					    (struct unit_range){each.range, debug->units.count});
 		vector_push(&debug->units, unit);
 	}
 	SORT_BY_ADDRESS(&debug->ranges);
@@ -89,6 +75,11 @@ static struct debug_info *load(struct module *module)
 	debug->bias = module->elf_bias - bias;
 	index_units(debug, dwarf);
 	return debug;
+}
+
+const debug_units *debug_info_units(struct module *module)
+{
+	return &load(module)->units;
 }
 
 /* Returns the unit that holds one of the file's addresses, or NULL. */
@@ -113,7 +104,7 @@ static struct source_line line_of(const struct debug_unit *unit, Dwarf_Line *row
 struct source_line debug_info_line(struct module *module, uint64_t address)
 {
 	struct debug_unit *unit = find_unit(module, address);
-	return unit ? line_of(unit, dwarf_getsrc_die(&unit->die, address + module->debug->bias))
+	return unit ? line_of(unit, dwarf_getsrc_die(&unit->top, address + module->debug->bias))
 		    : (struct source_line){0};
 }
 
@@ -122,14 +113,14 @@ static struct source_line line_attributes(const struct debug_unit *unit, Dwarf_D
 					  int file_name, int line_name)
 {
 	struct source_line line = {.directory = unit->directory,
-				   .line = (int)number_attribute(die, line_name)};
+				   .line = (int)die_number(die, line_name, 0)};
 	Dwarf_Attribute attribute;
 	Dwarf_Die owner;
 	Dwarf_Files *files;
 	if (line.line > 0 && dwarf_attr_integrate(die, file_name, &attribute) &&
 	    dwarf_cu_die(attribute.cu, &owner, NULL, NULL, NULL, NULL, NULL, NULL) &&
 	    dwarf_getsrcfiles(&owner, &files, NULL) == 0)
-		line.file = dwarf_filesrc(files, number_attribute(die, file_name), NULL, NULL);
+		line.file = dwarf_filesrc(files, die_number(die, file_name, 0), NULL, NULL);
 	return line;
 }
 
@@ -143,9 +134,9 @@ bool source_is_system(const char *file)
 static const struct inline_site *add_site(struct debug_info *debug, struct debug_unit *unit,
 					  Dwarf_Die *die, const struct inline_site *parent)
 {
-	const char *name = text_attribute(die, DW_AT_linkage_name);
+	const char *name = die_text(die, DW_AT_linkage_name);
 	if (!name || name[0] != '_' || (name[1] != 'Z' && name[1] != 'R'))
-		name = text_attribute(die, DW_AT_name);
+		name = die_name(die);
 	if (!name)
 		return parent;
 	bool system =
@@ -157,42 +148,24 @@ static const struct inline_site *add_site(struct debug_info *debug, struct debug
 		.call = line_attributes(unit, die, DW_AT_call_file, DW_AT_call_line),
 		.depth = parent ? parent->depth + 1 : 1};
 	vector_push(&unit->sites, site);
-	struct range range;
-	Dwarf_Addr base;
-	for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &range.begin, &range.end)) > 0;)
-		if (range.begin < range.end)
-			vector_push(&unit->inlines, (struct inline_range){range, site});
+	die_each_range(each, die)
+		if (each.range.begin < each.range.end)
+			vector_push(&unit->inlines, (struct inline_range){each.range, site});
 	return site;
-}
-
-static void add_declaration(struct debug_unit *unit, Dwarf_Die *die)
-{
-	struct range range;
-	Dwarf_Addr base;
-	for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &range.begin, &range.end)) > 0;)
-		vector_push(&unit->declarations,
-			    (struct function_declaration){
-				    range.begin,
-				    line_attributes(unit, die, DW_AT_decl_file, DW_AT_decl_line)});
 }
 
 static void scan_children(struct debug_info *debug, struct debug_unit *unit, Dwarf_Die *parent,
 			  const struct inline_site *site, unsigned nesting)
 {
-	Dwarf_Die die;
-	if (nesting > MAX_NESTING || dwarf_child(parent, &die) != 0)
-		return;
-	do {
+	die_each(die, parent)
+	{
 		int tag = dwarf_tag(&die);
-		const struct inline_site *inner = site;
-		if (tag == DW_TAG_inlined_subroutine) {
+		const struct inline_site *inner = tag == DW_TAG_subprogram ? NULL : site;
+		if (tag == DW_TAG_inlined_subroutine)
 			inner = add_site(debug, unit, &die, site);
-		} else if (tag == DW_TAG_subprogram) {
-			inner = NULL;
-			add_declaration(unit, &die);
-		}
-		scan_children(debug, unit, &die, inner, nesting + 1);
-	} while (dwarf_siblingof(&die, &die) == 0);
+		if (nesting < MAX_NESTING)
+			scan_children(debug, unit, &die, inner, nesting + 1);
+	}
 }
 
 static int compare_inline_ranges(const void *left, const void *right)
@@ -215,15 +188,14 @@ static void close_inline_ranges(inline_ranges *open, inline_ranges *flat, uint64
 	}
 }
 
-/* Finds a unit's functions and inlined copies, and flattens the nested ranges of the copies so that
+/* Finds a unit's inlined copies, and flattens their nested ranges so that
  * an address leads to the innermost. */
 static void scan_unit(struct debug_info *debug, struct debug_unit *unit)
 {
 	if (unit->scanned)
 		return;
 	unit->scanned = true;
-	scan_children(debug, unit, &unit->contents, NULL, 0);
-	SORT_BY_ADDRESS(&unit->declarations);
+	scan_children(debug, unit, &unit->body, NULL, 0);
 	SORT_VECTOR(&unit->inlines, compare_inline_ranges);
 	inline_ranges open = {0};
 	inline_ranges flat = {0};
@@ -251,18 +223,51 @@ const struct inline_site *debug_info_inline(struct module *module, uint64_t addr
 	return after ? unit->inlines.items[after - 1].site : NULL;
 }
 
-struct source_line debug_info_declaration(struct module *module, uint64_t address)
+static void index_functions(struct debug_unit *unit, Dwarf_Die *parent, unsigned nesting)
+{
+	die_each(child, parent)
+	{
+		if (dwarf_tag(&child) == DW_TAG_subprogram)
+			die_each_range(each, &child)
+				if (each.range
+					    .begin) /* The linker puts discarded functions at 0. */
+					vector_push(&unit->functions,
+						    (struct unit_function){each.range, child});
+		if (nesting < MAX_NESTING)
+			index_functions(unit, &child, nesting + 1);
+	}
+}
+
+struct debug_unit *debug_info_function(struct module *module, uint64_t address, Dwarf_Die *function)
 {
 	struct debug_unit *unit = find_unit(module, address);
 	if (!unit)
-		return (struct source_line){0};
-	scan_unit(module->debug, unit);
-	size_t after = COUNT_UP_TO(&unit->declarations, address + module->debug->bias);
-	const struct function_declaration *found =
-		after ? &unit->declarations.items[after - 1] : NULL;
-	return found && found->address == address + module->debug->bias && found->line.file
-		       ? found->line
-		       : debug_info_line(module, address);
+		return NULL;
+	if (!unit->indexed) {
+		unit->indexed = true;
+		index_functions(unit, &unit->body, 0);
+		SORT_BY_ADDRESS(&unit->functions);
+	}
+	address += module->debug->bias;
+	size_t after = COUNT_UP_TO(&unit->functions, address);
+	if (!after || !range_contains(unit->functions.items[after - 1].range, address))
+		return NULL;
+	*function = unit->functions.items[after - 1].die;
+	return unit;
+}
+
+struct source_line debug_info_declaration(struct module *module, uint64_t address)
+{
+	Dwarf_Die function;
+	struct debug_unit *unit = debug_info_function(module, address, &function);
+	if (unit)
+		die_each_range(each, &function) {
+			struct source_line line =
+				line_attributes(unit, &function, DW_AT_decl_file, DW_AT_decl_line);
+			if (each.range.begin == address + module->debug->bias && line.file)
+				return line;
+		}
+	return debug_info_line(module, address);
 }
 
 static void visit_unit(const struct debug_info *debug, struct debug_unit *unit, line_visitor *visit,
@@ -270,7 +275,7 @@ static void visit_unit(const struct debug_info *debug, struct debug_unit *unit, 
 {
 	Dwarf_Lines *rows;
 	size_t count;
-	if (dwarf_getsrclines(&unit->die, &rows, &count) != 0)
+	if (!unit->has_code || dwarf_getsrclines(&unit->top, &rows, &count) != 0)
 		return;
 	for (size_t i = 0; i + 1 < count; i++) {
 		Dwarf_Line *row = dwarf_onesrcline(rows, i);
@@ -310,7 +315,7 @@ void debug_info_close(struct module *module)
 			free(*site);
 		vector_deinit(&unit->sites);
 		vector_deinit(&unit->inlines);
-		vector_deinit(&unit->declarations);
+		vector_deinit(&unit->functions);
 	}
 	vector_deinit(&module->debug->units);
 	vector_deinit(&module->debug->ranges);

@@ -2,6 +2,7 @@
  * unit is read when it is first needed. Only one thread at a time may call these functions. */
 #pragma once
 
+#include "decoder/symbols/die.h"
 #include "decoder/symbols/module.h"
 
 struct source_line {
@@ -18,6 +19,33 @@ struct inline_site {
 	uint32_t depth; /* from 1 */
 };
 
+struct unit_function {
+	struct range range;
+	Dwarf_Die die;
+};
+
+typedef VECTOR(struct inline_range) inline_ranges;
+
+/* A debug_unit is a unit of DWARF. Only its first three fields are for other files. */
+struct debug_unit {
+	Dwarf_Die top;  /* the entry with the addresses and the lines */
+	Dwarf_Die body; /* the entry with all else; `top`, unless the DWARF is split */
+	const char *directory;
+	bool has_code; /* false for a unit of types, or one that dwz has made */
+	bool indexed;  /* `functions` is filled. */
+	bool scanned;  /* `inlines` and `sites` are filled. */
+	VECTOR(struct unit_function) functions;
+	inline_ranges inlines;
+	VECTOR(struct inline_site *) sites;
+};
+
+typedef VECTOR(struct debug_unit) debug_units;
+
+/* Returns the module's units, which the module owns. */
+const debug_units *debug_info_units(struct module *module);
+/* Finds the function whose code holds an address, and returns its unit or NULL. */
+struct debug_unit *debug_info_function(struct module *module, uint64_t address,
+				       Dwarf_Die *function);
 struct source_line debug_info_line(struct module *module, uint64_t address);
 /* Returns where the function at an address is declared, or else the line of that address. */
 struct source_line debug_info_declaration(struct module *module, uint64_t address);

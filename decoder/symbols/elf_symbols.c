@@ -1,14 +1,5 @@
 #include "decoder/symbols/elf_symbols.h"
 
-static bool is_code(const struct module *module, uint64_t address)
-{
-	vector_each(segment, &module->segments)
-		if (segment->p_type == PT_LOAD && segment->p_flags & PF_X &&
-		    address - segment->p_vaddr < segment->p_memsz)
-			return true;
-	return false;
-}
-
 size_t elf_symbol_cold_parent(const char *text)
 {
 	const char *suffix = strstr(text, ".cold");
@@ -41,7 +32,7 @@ bool elf_symbol_next(const struct module *module, struct elf_symbol *symbol)
 		symbol->is_function = (symbol->type == STT_FUNC || symbol->type == STT_GNU_IFUNC ||
 				       (symbol->type == STT_NOTYPE && symbol->exported)) &&
 				      symbol->defined && section != SHN_ABS &&
-				      is_code(module, symbol->range.begin);
+				      module_has_code(module, symbol->range.begin);
 		return true;
 	}
 	return false;

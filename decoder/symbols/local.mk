@@ -2,6 +2,7 @@ libdecoder_a_SOURCES += \
 	decoder/symbols/core_stack.c decoder/symbols/core_stack.h \
 	decoder/symbols/debug_info.c decoder/symbols/debug_info.h \
 	decoder/symbols/demangle.c decoder/symbols/demangle.h \
+	decoder/symbols/die.h \
 	decoder/symbols/elf_symbols.c decoder/symbols/elf_symbols.h \
 	decoder/symbols/functions.c decoder/symbols/functions.h \
 	decoder/symbols/label.c decoder/symbols/label.h \

@@ -1,12 +1,11 @@
 #include "decoder/symbols/module.h"
 
-#include <dwarf.h>
 #include <elfutils/libdwelf.h>
-#include <elfutils/version.h>
 #include <errno.h>
 #include <sys/mman.h>
 
 #include "base/shortage.h"
+#include "decoder/symbols/debug_info.h"
 #include "decoder/symbols/libdw_open.h"
 #include "decoder/symbols/unwind_table.h"
 #include "decoder/symbols/zstd_sections.h"
@@ -188,33 +187,6 @@ Dwarf *module_dwarf(struct module *module, uint64_t *bias)
 	return dwarf;
 }
 
-static void tell_of_missing_split(struct module *module, Dwarf_Die *skeleton)
-{
-	Dwarf_Attribute attribute;
-	const char *name =
-		dwarf_formstring(dwarf_attr(skeleton, DW_AT_dwo_name, &attribute)
-					 ?: dwarf_attr(skeleton, DW_AT_GNU_dwo_name, &attribute));
-	if (module->told_of_missing_split || !name)
-		return;
-	module->told_of_missing_split = true;
-	notice("%s has split debug information, and %s is missing, stale or unreadable, so it has "
-	       "no variables or inlined functions%s",
-	       module->file, name,
-	       _ELFUTILS_PREREQ(0, 191) ? "" : " (a .dwp file needs elfutils 0.191)");
-}
-
-bool module_next_unit(struct module *module, Dwarf *dwarf, struct module_unit *unit)
-{
-	if (!dwarf || dwarf_get_units(dwarf, unit->handle, &unit->handle, NULL, &unit->type,
-				      &unit->top, &unit->body) != 0)
-		return false;
-	if (unit->type == DW_UT_skeleton && !unit->body.addr)
-		tell_of_missing_split(module, &unit->top);
-	if (unit->type != DW_UT_skeleton || !unit->body.addr)
-		unit->body = unit->top;
-	return true;
-}
-
 bool module_next_section(const struct module *module, struct module_section *section)
 {
 	size_t names = 0;
@@ -226,8 +198,40 @@ bool module_next_section(const struct module *module, struct module_section *sec
 	return true;
 }
 
+struct module_section module_find_section(const struct module *module, const char *name)
+{
+	for (struct module_section section = {0}; module_next_section(module, &section);)
+		if (!strcmp(section.name, name))
+			return section;
+	return (struct module_section){0};
+}
+
+const GElf_Phdr *module_segment(const struct module *module, uint32_t type)
+{
+	vector_each(segment, &module->segments)
+		if (segment->p_type == type)
+			return segment;
+	return NULL;
+}
+
+bool module_has_code(const struct module *module, uint64_t address)
+{
+	vector_each(segment, &module->segments)
+		if (segment->p_type == PT_LOAD && segment->p_flags & PF_X &&
+		    address - segment->p_vaddr < segment->p_memsz)
+			return true;
+	return false;
+}
+
+bool module_decode(const struct module *module, uint64_t address, struct insn *insn)
+{
+	struct bytes code = module_bytes(module, address);
+	return code.size && insn_decode(insn, address, code.data, code.size);
+}
+
 void module_close(struct module *module)
 {
+	debug_info_close(module);
 	if (module->expanded) {
 		dwarf_end(module->expanded);
 		close(module->expanded_fd);

@@ -5,6 +5,7 @@
 #include <elfutils/libdwfl.h>
 
 #include "base/map.h"
+#include "decoder/flow/insn.h"
 #include "decoder/format/trace.h"
 #include "decoder/symbols/label.h"
 
@@ -67,7 +68,6 @@ struct module {
 	Dwfl_Callbacks callbacks;
 	Dwarf *expanded; /* in place of libdwfl's DWARF, if the sections are zstd */
 	int expanded_fd;
-	bool told_of_missing_split;
 
 	bool has_functions;
 	VECTOR(struct function) functions; /* by address */
@@ -76,13 +76,6 @@ struct module {
 	VECTOR(struct function *) made;
 	VECTOR(char *) texts;
 	struct debug_info *debug;
-};
-
-struct module_unit {
-	Dwarf_CU *handle;
-	uint8_t type;
-	Dwarf_Die top;  /* the entry with the addresses and the lines */
-	Dwarf_Die body; /* the entry with all else; `top`, unless the DWARF is split */
 };
 
 struct module_section {
@@ -107,10 +100,15 @@ void module_close(struct module *module);
 /* Returns the debug information, from the file or a separate one, or NULL. `bias` is to its
  * addresses what `elf_bias` is to the file's. */
 Dwarf *module_dwarf(struct module *module, uint64_t *bias);
-/* Steps through the units of the result of module_dwarf, starting from a zeroed `unit`. */
-bool module_next_unit(struct module *module, Dwarf *dwarf, struct module_unit *unit);
 /* Steps through the sections of the module's file, starting from a zeroed `section`. */
 bool module_next_section(const struct module *module, struct module_section *section);
+/* Returns the first section of a name, or a zeroed one. */
+struct module_section module_find_section(const struct module *module, const char *name);
+/* Returns the first segment of a type such as PT_TLS, or NULL. */
+const GElf_Phdr *module_segment(const struct module *module, uint32_t type);
+/* Whether an address is in an executable segment. */
+bool module_has_code(const struct module *module, uint64_t address);
+bool module_decode(const struct module *module, uint64_t address, struct insn *insn);
 
 /* Returns what to subtract from an address in a mapping of the module to get the file's own. */
 uint64_t module_bias(const struct module *module, const struct trace_mapping *mapping);

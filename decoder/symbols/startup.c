@@ -1,7 +1,5 @@
 #include "decoder/symbols/startup.h"
 
-#include "decoder/flow/insn.h"
-
 #define MOST_INSTRUCTIONS 20
 #define ENDBR64 "\xf3\x0f\x1e\xfa"
 #define LOAD_RELATIVE "\x48\x8d\x3d" /* lea rdi, [rip+N] */
@@ -21,18 +19,13 @@ static bool starts_with(const struct startup_finder *self, uint64_t address, con
 	return code.size >= strlen(bytes) && !memcmp(code.data, bytes, strlen(bytes));
 }
 
-static bool decode(const struct startup_finder *self, uint64_t address, struct insn *insn)
-{
-	struct bytes code = module_bytes(self->module, address);
-	return code.size && insn_decode(insn, address, code.data, code.size);
-}
-
 /* _start passes main as the first argument of its only call, and then halts. */
 static void find_main(const struct startup_finder *self, uint64_t at)
 {
 	uint64_t argument = 0;
 	struct insn insn;
-	for (int i = 0; i < MOST_INSTRUCTIONS && decode(self, at, &insn); i++, at += insn.length) {
+	for (int i = 0; i < MOST_INSTRUCTIONS && module_decode(self->module, at, &insn);
+	     i++, at += insn.length) {
 		bool relative = starts_with(self, at, LOAD_RELATIVE);
 		int32_t number;
 		if (insn.length == LOAD_BYTES &&
@@ -57,7 +50,7 @@ static void find_first_entry(const struct startup_finder *self, uint64_t array)
 		memcpy(&entry, bytes.data, sizeof(entry));
 	uint64_t at = entry + (starts_with(self, entry, ENDBR64) ? strlen(ENDBR64) : 0);
 	struct insn insn;
-	if (!entry || !decode(self, at, &insn))
+	if (!entry || !module_decode(self->module, at, &insn))
 		return;
 	/* GCC puts the four functions that are named below within a few bytes of each other. */
 	if (insn.class == INSN_JUMP && entry - insn.target <= 0x100) {
@@ -65,8 +58,8 @@ static void find_first_entry(const struct startup_finder *self, uint64_t array)
 		self->take(self->context, insn.target, "register_tm_clones");
 	}
 	bool tests_flag = starts_with(self, at, TEST_FLAG);
-	for (int i = 0; tests_flag && i < MOST_INSTRUCTIONS && decode(self, at, &insn) &&
-			insn.class != INSN_RETURN;
+	for (int i = 0; tests_flag && i < MOST_INSTRUCTIONS &&
+			module_decode(self->module, at, &insn) && insn.class != INSN_RETURN;
 	     i++, at += insn.length) {
 		if (insn.class == INSN_CALL && entry - insn.target <= 0x100 &&
 		    starts_with(self, insn_end(&insn), "\xc6\x05")) { /* a mov that sets the flag */

@@ -1,12 +1,11 @@
 #include "decoder/symbols/symbols.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "base/printable.h"
-#include "decoder/symbols/debug_info.h"
 #include "decoder/symbols/functions.h"
 
 struct symbols {
@@ -21,16 +20,6 @@ struct symbols {
 	struct buffer contents;
 	bool told_of_missing_code;
 };
-
-static void unlock(pthread_mutex_t **lock)
-{
-	pthread_mutex_unlock(*lock);
-}
-
-/* Holds the lock of a struct symbols to the end of the enclosing block. */
-#define HOLD_LOCK(symbols)                                                                         \
-	CLEANUP(unlock)                                                                            \
-	pthread_mutex_t *held = (pthread_mutex_lock(&(symbols)->lock), &(symbols)->lock)
 
 static struct module *add_module(struct symbols *symbols, const char *path, struct bytes build_id)
 {
@@ -62,7 +51,6 @@ void symbols_destroy(struct symbols **pointer)
 	if (!symbols)
 		return;
 	vector_each(module, &symbols->modules) {
-		debug_info_close(*module);
 		module_close(*module);
 		free(*module);
 	}
@@ -169,7 +157,7 @@ static struct module *find_module(struct symbols *symbols, const struct trace_im
 struct module *symbols_module(struct symbols *symbols, const struct trace_image *image,
 			      const struct trace_mapping *mapping)
 {
-	HOLD_LOCK(symbols);
+	WITH_LOCKED(&symbols->lock);
 	return find_module(symbols, image, mapping);
 }
 
@@ -177,7 +165,7 @@ struct place symbols_place(struct symbols *symbols, const struct trace_image *im
 			   address_t address)
 {
 	const struct trace_mapping *mapping = trace_image_mapping(image, epoch, address);
-	HOLD_LOCK(symbols);
+	WITH_LOCKED(&symbols->lock);
 	struct place place = {.module = find_module(symbols, image, mapping), .mapped = mapping};
 	if (mapping && place.module->index) {
 		place.bias = module_bias(place.module, mapping);
@@ -199,23 +187,20 @@ struct function *symbols_function(struct symbols *symbols, const struct place *p
 {
 	if (place->function)
 		return place->function;
-	HOLD_LOCK(symbols);
+	WITH_LOCKED(&symbols->lock);
 	return functions_unknown(place->module, address - place->bias);
 }
 
 struct function *symbols_function_at(struct symbols *symbols, struct module *module,
 				     uint64_t address)
 {
-	pthread_mutex_lock(&symbols->lock);
-	struct function *function = module->index ? functions_find(module, address) : NULL;
-	pthread_mutex_unlock(&symbols->lock);
-	return symbols_function(symbols, &(struct place){.module = module, .function = function},
-				address);
+	WITH_LOCKED(&symbols->lock);
+	return functions_find(module, address) ?: functions_unknown(module, address);
 }
 
 const struct label *symbols_label_text(struct symbols *symbols, const char *text)
 {
-	HOLD_LOCK(symbols);
+	WITH_LOCKED(&symbols->lock);
 	return label_set_add(&symbols->labels, text);
 }
 
@@ -227,13 +212,13 @@ void symbols_forget_mappings(struct symbols *symbols)
 
 struct function *symbols_import(struct symbols *symbols, struct module *module, uint64_t slot)
 {
-	HOLD_LOCK(symbols);
+	WITH_LOCKED(&symbols->lock);
 	return functions_import(module, slot);
 }
 
 struct function *symbols_event(struct symbols *symbols, const char *name)
 {
-	HOLD_LOCK(symbols);
+	WITH_LOCKED(&symbols->lock);
 	return functions_make(symbols->modules.items[0], name, FUNCTION_EVENT);
 }
 
@@ -251,7 +236,7 @@ static char *name_function(const struct function *function, enum demangle mode)
 
 const struct label *symbols_label(struct symbols *symbols, struct function *function)
 {
-	HOLD_LOCK(symbols);
+	WITH_LOCKED(&symbols->lock);
 	const struct label **label = &function->labels[symbols->mode];
 	if (!*label) {
 		AUTO_FREE char *name = name_function(function, symbols->mode);
@@ -331,7 +316,7 @@ size_t symbols_read(struct symbols *symbols, const struct trace_image *image, ui
 		    address_t address, void *bytes, size_t size)
 {
 	size_t done = 0;
-	HOLD_LOCK(symbols);
+	WITH_LOCKED(&symbols->lock);
 	for (size_t count = 1; count && done < size; done += count)
 		count = read_piece(symbols, image, epoch, address + done, (char *)bytes + done,
 				   size - done);

@@ -57,8 +57,7 @@ static void read_encodings(struct eh_reader cie, unsigned *addresses, unsigned *
 {
 	reader_bytes(&cie.reader, 9); /* length, id and version */
 	struct reader letters = cie.reader;
-	while (reader_number(&cie.reader, 1))
-		;
+	reader_text(&cie.reader);
 	if (reader_number(&letters, 1) != 'z')
 		return;
 	for (int i = 0; i < 4; i++) /* two alignments, the return column and a length */
@@ -75,10 +74,8 @@ static void read_encodings(struct eh_reader cie, unsigned *addresses, unsigned *
 
 static uint64_t header_address(const struct module *module)
 {
-	vector_each(segment, &module->segments)
-		if (segment->p_type == PT_GNU_EH_FRAME)
-			return segment->p_vaddr;
-	return 0;
+	const GElf_Phdr *segment = module_segment(module, PT_GNU_EH_FRAME);
+	return segment ? segment->p_vaddr : 0;
 }
 
 static struct frame_description description_at(const struct module *module, uint64_t address)
@@ -105,18 +102,11 @@ static struct frame_description read_description(const struct module *module, si
 	return description_at(module, header + read_encoded(&entry, DW_EH_PE_sdata4));
 }
 
-static struct range frame_section(const struct module *module)
-{
-	for (struct module_section section = {0}; module_next_section(module, &section);)
-		if (!strcmp(section.name, ".eh_frame"))
-			return range_sized(section.header.sh_addr, section.header.sh_size);
-	return (struct range){0};
-}
-
 void unwind_table_index(struct module *module)
 {
-	struct range section = header_address(module) ? (struct range){0} : frame_section(module);
-	for (uint64_t at = section.begin; range_contains(section, at);) {
+	GElf_Shdr frames = module_find_section(module, ".eh_frame").header;
+	uint64_t size = header_address(module) ? 0 : frames.sh_size;
+	for (uint64_t at = frames.sh_addr; at - frames.sh_addr < size;) {
 		struct eh_reader entry = cursor_at(module, at);
 		uint64_t length = reader_number(&entry.reader, 4);
 		if (!length)

@@ -5,7 +5,6 @@
 #include <stdio.h>
 
 #include "base/printable.h"
-#include "decoder/symbols/debug_info.h"
 #include "server/commands/commands.h"
 #include "server/commands/program_file.h"
 #include "server/probe/kernel/tracefs.h"

@@ -81,6 +81,14 @@ static bool is_wanted(void *context, const struct binary *binary,
 	       is_called_by_program(files, symbol->name);
 }
 
+static void keep_first(struct error **first, struct error *error)
+{
+	if (*first)
+		error_free(error);
+	else
+		*first = error;
+}
+
 /* Builds the routines for all of a probe's locations in a file. A pattern, a line or an inlined
  * function may have locations at which a variable is missing. That is an error only if it is
  * missing at all of them. */
@@ -100,10 +108,7 @@ static struct error *build_all(struct probed_files *files, struct probed_file *f
 		struct error *error = build_routines(&files->routines, file, probe, location);
 		built += !error;
 		failed += !!error;
-		if (first)
-			error_free(error);
-		else
-			first = error;
+		keep_first(&first, error);
 	}
 	probe->matched |= built;
 	if (first && built && !probe->where.is_pattern)
@@ -122,12 +127,7 @@ static struct error *compile_for_file(struct probed_files *files, struct probed_
 	struct where *where = &probe->where;
 	CLEANUP(location_list_deinit) location_list locations = {0};
 	struct symbol_choice choice = {files, probe};
-	struct error *error = where_find(where, binary, is_wanted, &choice, &locations);
-	if (error) {
-		struct error *placed = probe_text_error(&probe->text, 0, "%s", error->message);
-		error_free(error);
-		return placed;
-	}
+	TRY(probe_place_error(probe, where_find(where, binary, is_wanted, &choice, &locations)));
 	vector_each(symbol, &binary->symbols)
 		if (symbol->type == STT_GNU_IFUNC && where->kind == WHERE_FUNCTION &&
 		    !probe->is_trigger && where_includes_file(where, binary) &&
@@ -135,14 +135,6 @@ static struct error *compile_for_file(struct probed_files *files, struct probed_
 			vector_push(&files->indirects,
 				    (struct indirect_function){probe, symbol->name});
 	return build_all(files, file, probe, &locations);
-}
-
-static void keep_first(struct error **first, struct error *error)
-{
-	if (*first)
-		error_free(error);
-	else
-		*first = error;
 }
 
 static struct error *compile_for_stubs(struct probed_files *files, struct probed_file *file)
@@ -181,7 +173,7 @@ struct error *probed_files_compile(struct probed_files *files)
 /* Has the program's loader list its libraries, which runs none of their code. */
 static void list_libraries(const struct binary *program, struct buffer *listing)
 {
-	const GElf_Phdr *segment = binary_segment(program, PT_INTERP);
+	const GElf_Phdr *segment = module_segment(&program->module, PT_INTERP);
 	struct bytes name =
 		segment ? module_bytes(&program->module, segment->p_vaddr) : (struct bytes){0};
 	int ends[2];

@@ -57,11 +57,8 @@ void binary_close(struct binary **pointer)
 		free(symbol->name);
 		free(symbol->simple);
 	}
-	vector_each(unit, &binary->units)
-		vector_deinit(&unit->functions);
 	vector_deinit(&binary->symbols);
 	vector_deinit(&binary->imports);
-	vector_deinit(&binary->units);
 	module_close(&binary->module);
 	free(binary->path);
 	free(binary);
@@ -85,14 +82,6 @@ const struct binary_symbol *binary_function_at(const struct binary *binary, uint
 											  : NULL;
 }
 
-const GElf_Phdr *binary_segment(const struct binary *binary, uint32_t type)
-{
-	vector_each(segment, &binary->module.segments)
-		if (segment->p_type == type)
-			return segment;
-	return NULL;
-}
-
 bool binary_imports(const struct binary *binary, const char *name)
 {
 	size_t length = strlen(name);
@@ -101,38 +90,6 @@ bool binary_imports(const struct binary *binary, const char *name)
 		    (!(*import)[length] || (*import)[length] == '@'))
 			return true;
 	return false;
-}
-
-void binary_load_units(struct binary *binary)
-{
-	if (binary->has_units)
-		return;
-	binary->has_units = true;
-	Dwarf_Addr bias;
-	Dwarf *dwarf = module_dwarf(&binary->module, &bias);
-	for (struct module_unit next = {0}; module_next_unit(&binary->module, dwarf, &next);)
-		vector_push(&binary->units,
-			    (struct binary_unit){.top = next.top, .body = next.body});
-}
-
-const char *die_name(Dwarf_Die *die)
-{
-	Dwarf_Attribute attribute;
-	return dwarf_formstring(dwarf_attr_integrate(die, DW_AT_name, &attribute));
-}
-
-uint64_t die_number(Dwarf_Die *die, unsigned name, uint64_t otherwise)
-{
-	Dwarf_Attribute attribute;
-	Dwarf_Word number;
-	return dwarf_formudata(dwarf_attr_integrate(die, name, &attribute), &number) ? otherwise
-										     : number;
-}
-
-bool die_follow(Dwarf_Die *die, unsigned name, Dwarf_Die *result)
-{
-	Dwarf_Attribute attribute;
-	return dwarf_formref_die(dwarf_attr_integrate(die, name, &attribute), result);
 }
 
 bool die_is_field(Dwarf_Die *die)
@@ -151,38 +108,6 @@ bool die_entry(Dwarf_Die *die, uint64_t *pc)
 {
 	Dwarf_Addr base, end;
 	return (dwarf_entrypc(die, pc) == 0 || dwarf_ranges(die, 0, &base, pc, &end) > 0) && *pc;
-}
-
-static void index_functions(struct binary_unit *unit, Dwarf_Die *parent, unsigned depth)
-{
-	die_each(child, parent)
-	{
-		struct range range;
-		Dwarf_Addr base;
-		for (ptrdiff_t at = 0;
-		     dwarf_tag(&child) == DW_TAG_subprogram &&
-		     (at = dwarf_ranges(&child, at, &base, &range.begin, &range.end)) > 0;)
-			if (range.begin) /* The linker puts discarded functions at 0. */
-				vector_push(&unit->functions, (struct unit_function){range, child});
-		if (depth < MAX_NESTING && dwarf_haschildren(&child) > 0)
-			index_functions(unit, &child, depth + 1);
-	}
-}
-
-static bool find_function(struct binary_unit *unit, uint64_t pc, Dwarf_Die *function)
-{
-	if (dwarf_haspc(&unit->top, pc) <= 0)
-		return false;
-	if (!unit->indexed) {
-		unit->indexed = true;
-		index_functions(unit, &unit->body, 0);
-		SORT_BY_ADDRESS(&unit->functions);
-	}
-	size_t count = COUNT_UP_TO(&unit->functions, pc);
-	if (!count || !range_contains(unit->functions.items[count - 1].range, pc))
-		return false;
-	*function = unit->functions.items[count - 1].die;
-	return true;
 }
 
 /* Extends the scope through the blocks that hold its pc or, given a `goal`, through the blocks that
@@ -206,33 +131,21 @@ static void descend(struct scope *scope, Dwarf_Die *goal)
 	}
 }
 
-static bool enter_unit(struct scope *scope, struct binary_unit *unit, Dwarf_Die *goal)
+struct scope scope_of_copy(struct binary *binary, Dwarf_Die *copy, uint64_t pc)
 {
+	binary->units = *debug_info_units(&binary->module);
 	Dwarf_Die function;
-	if (!find_function(unit, scope->pc, &function))
-		return false;
-	scope->unit = unit;
-	vector_push(&scope->dies, function);
-	descend(scope, goal);
-	return true;
+	struct scope scope = {binary, pc, debug_info_function(&binary->module, pc, &function)};
+	if (scope.unit) {
+		vector_push(&scope.dies, function);
+		descend(&scope, copy);
+	}
+	return scope;
 }
 
 struct scope scope_at(struct binary *binary, uint64_t pc)
 {
-	struct scope scope = {binary, pc};
-	binary_load_units(binary);
-	vector_each(unit, &binary->units)
-		if (enter_unit(&scope, unit, NULL))
-			break;
-	return scope;
-}
-
-struct scope scope_of_copy(struct binary *binary, struct binary_unit *unit, Dwarf_Die *copy,
-			   uint64_t pc)
-{
-	struct scope scope = {binary, pc};
-	enter_unit(&scope, unit, copy);
-	return scope;
+	return scope_of_copy(binary, NULL, pc);
 }
 
 void scope_deinit(struct scope *scope)

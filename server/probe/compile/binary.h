@@ -2,9 +2,7 @@
  * file's own, before the loader's bias is added. */
 #pragma once
 
-#include <dwarf.h>
-
-#include "decoder/symbols/module.h"
+#include "decoder/symbols/debug_info.h"
 
 struct binary_symbol {
 	struct range range;
@@ -15,26 +13,13 @@ struct binary_symbol {
 	bool piece; /* a part that was split off a function, such as f.cold */
 };
 
-struct unit_function {
-	struct range range;
-	Dwarf_Die die;
-};
-
-struct binary_unit {
-	Dwarf_Die top;  /* has the lines and the ranges */
-	Dwarf_Die body; /* has the children; it differs from `top` only in split DWARF */
-	bool indexed;
-	VECTOR(struct unit_function) functions;
-};
-
 struct binary {
 	struct module module;
 	char *path;
 	bool is_program;
 	VECTOR(struct binary_symbol) symbols; /* the defined symbols, by address */
 	VECTOR(const char *) imports;
-	bool has_units;
-	VECTOR(struct binary_unit) units;
+	debug_units units; /* the module's own; empty until some scope has needed the DWARF */
 };
 
 /* A scope says where code stands in the source: in which function, and in which blocks and inlined
@@ -42,8 +27,8 @@ struct binary {
 struct scope {
 	struct binary *binary;
 	uint64_t pc;
-	struct binary_unit *unit; /* NULL if there is no debug information here */
-	VECTOR(Dwarf_Die) dies;   /* outermost first */
+	struct debug_unit *unit; /* NULL if there is no debug information here */
+	VECTOR(Dwarf_Die) dies;  /* outermost first */
 };
 
 /* `sysroot` may be NULL. Sets `*binary` even on failure. */
@@ -61,18 +46,14 @@ static inline const char *symbol_shown_name(const struct binary_symbol *symbol)
 	return symbol->simple ? symbol->simple : symbol->name;
 }
 
-/* The next three functions return NULL if they find nothing. */
+/* The next two functions return NULL if they find nothing. */
 const struct binary_symbol *binary_symbol_named(const struct binary *binary, const char *name);
 const struct binary_symbol *binary_function_at(const struct binary *binary, uint64_t address);
-const GElf_Phdr *binary_segment(const struct binary *binary, uint32_t type);
 bool binary_imports(const struct binary *binary, const char *name);
-/* Fills `units`, if that has not been done. */
-void binary_load_units(struct binary *binary);
 
 struct scope scope_at(struct binary *binary, uint64_t pc);
 /* Returns a scope that ends at a given inlined copy, whose code need not hold the pc. */
-struct scope scope_of_copy(struct binary *binary, struct binary_unit *unit, Dwarf_Die *copy,
-			   uint64_t pc);
+struct scope scope_of_copy(struct binary *binary, Dwarf_Die *copy, uint64_t pc);
 void scope_deinit(struct scope *scope);
 
 /* Finds the address at which a function or an inlined copy is entered. */
@@ -80,12 +61,3 @@ bool die_entry(Dwarf_Die *die, uint64_t *pc);
 /* Returns whether the DIE is a member or a base class that has a fixed place in each object. */
 bool die_is_field(Dwarf_Die *die);
 bool die_is_rust(Dwarf_Die *die);
-/* die_name, die_number and die_follow look through abstract origins and specifications too. */
-const char *die_name(Dwarf_Die *die);
-uint64_t die_number(Dwarf_Die *die, unsigned attribute, uint64_t otherwise);
-bool die_follow(Dwarf_Die *die, unsigned attribute, Dwarf_Die *result);
-
-/* Loops over the children of a DIE, in a variable `child` that the macro declares. */
-#define die_each(child, parent)                                                                    \
-	for (Dwarf_Die child, *more_##child = dwarf_child(parent, &(child)) ? NULL : &(child);     \
-	     more_##child; more_##child = dwarf_siblingof(&(child), &(child)) ? NULL : &(child))

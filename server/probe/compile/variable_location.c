@@ -142,7 +142,7 @@ static bool read_indexed(struct dwarf_translation *self, const Dwarf_Op *op, uin
  * anywhere, and so cannot be read. */
 static bool add_thread_base(struct dwarf_translation *self)
 {
-	const GElf_Phdr *block = binary_segment(self->scope->binary, PT_TLS);
+	const GElf_Phdr *block = module_segment(&self->scope->binary->module, PT_TLS);
 	if (!block || !self->scope->binary->is_program)
 		return false;
 	uint64_t end = align_up(block->p_vaddr + block->p_memsz, MAX(block->p_align, 1));

@@ -1,12 +1,5 @@
 /* Decodes a function's machine code, to tell where its instructions start and its branches lead. */
-#include "decoder/flow/insn.h"
 #include "server/probe/locate/where.h"
-
-static bool decode(const struct binary *binary, uint64_t address, struct insn *insn)
-{
-	struct bytes code = module_bytes(&binary->module, address);
-	return code.size && insn_decode(insn, address, code.data, code.size);
-}
 
 static bool jumps(const struct insn *insn)
 {
@@ -17,7 +10,8 @@ bool instructions_loop_to(const struct binary *binary, uint64_t function, uint64
 {
 	const struct binary_symbol *symbol = binary_function_at(binary, function);
 	struct insn insn;
-	for (uint64_t at = address; symbol && at < symbol->range.end && decode(binary, at, &insn);
+	for (uint64_t at = address;
+	     symbol && at < symbol->range.end && module_decode(&binary->module, at, &insn);
 	     at = insn_end(&insn))
 		if (jumps(&insn) && insn.target == address)
 			return true;
@@ -27,7 +21,7 @@ bool instructions_loop_to(const struct binary *binary, uint64_t function, uint64
 bool instructions_reach(const struct binary *binary, uint64_t from, uint64_t to, bool always)
 {
 	struct insn insn;
-	for (; from < to && decode(binary, from, &insn); from = insn_end(&insn))
+	for (; from < to && module_decode(&binary->module, from, &insn); from = insn_end(&insn))
 		if (always && ((jumps(&insn) && insn.target > to) || insn.class == INSN_RETURN))
 			return false;
 	return from == to;

@@ -24,13 +24,12 @@ static const char *read_row(Dwarf_Lines *lines, size_t index, struct line_row *r
 	return statement && !end ? dwarf_linesrc(line, NULL, NULL) : NULL;
 }
 
-static bool names_file(const char *wanted, struct binary_unit *unit, const char *path)
+static bool names_file(const char *wanted, struct debug_unit *unit, const char *path)
 {
-	Dwarf_Attribute attribute;
 	if (strcmp(basename(wanted), basename(path)) != 0)
 		return false;
-	const char *folder = dwarf_formstring(dwarf_attr(&unit->top, DW_AT_comp_dir, &attribute));
-	AUTO_FREE char *whole = xasprintf("%s/%s", folder && *path != '/' ? folder : "", path);
+	AUTO_FREE char *whole =
+		xasprintf("%s/%s", unit->directory && *path != '/' ? unit->directory : "", path);
 	while (!strncmp(wanted, "./", 2))
 		wanted += 2;
 	size_t length = strlen(wanted), all = strlen(whole);
@@ -41,7 +40,7 @@ static bool names_file(const char *wanted, struct binary_unit *unit, const char 
 typedef VECTOR(struct line_row) row_list;
 
 /* Keeps the rows of the wanted line, or else of the nearest later line that has code. */
-static void collect_rows(const struct where *where, struct binary_unit *unit, row_list *rows)
+static void collect_rows(const struct where *where, struct debug_unit *unit, row_list *rows)
 {
 	Dwarf_Lines *lines;
 	size_t count;
@@ -82,8 +81,8 @@ void lines_find(const struct where *where, struct binary *binary, location_list 
 {
 	row_list rows = {0};
 	CLEANUP(map_deinit) struct map blocks = {0};
-	binary_load_units(binary);
-	vector_each(unit, &binary->units)
+	const debug_units *units = debug_info_units(&binary->module);
+	vector_each(unit, units)
 		collect_rows(where, unit, &rows);
 	vector_each(row, &rows) {
 		struct probe_location location = {scope_at(binary, row->address)};
@@ -109,8 +108,8 @@ void lines_find(const struct where *where, struct binary *binary, location_list 
 
 void lines_offer_files(struct binary *binary, struct nearest *nearest)
 {
-	binary_load_units(binary);
-	vector_each(unit, &binary->units) {
+	const debug_units *units = debug_info_units(&binary->module);
+	vector_each(unit, units) {
 		Dwarf_Files *files;
 		size_t count = 0;
 		if (dwarf_getsrcfiles(&unit->top, &files, &count) != 0)

@@ -17,6 +17,11 @@ struct error *probe_list_add(probe_list *list, enum site_kind kind, const char *
 	TRY(probe_text_parse(&probe->text, option, source));
 	struct error *error = where_parse(&probe->where, probe->text.where);
 	probe->where.only_calls = kind != SITE_PROBE;
+	return probe_place_error(probe, error);
+}
+
+struct error *probe_place_error(const struct probe *probe, struct error *error)
+{
 	if (!error)
 		return NULL;
 	struct error *placed = probe_text_error(&probe->text, 0, "%s", error->message);

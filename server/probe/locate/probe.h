@@ -34,6 +34,8 @@ struct probe *probe_list_append(probe_list *list, const char *option, const char
  * the option's value. */
 struct error *probe_list_add(probe_list *list, enum site_kind kind, const char *option,
 			     const char *typed, char *source) MUST_CHECK;
+/* Takes over an error about the probe's WHERE, or NULL, and makes it quote the probe's text. */
+struct error *probe_place_error(const struct probe *probe, struct error *error) MUST_CHECK;
 
 static inline struct probe *probe_list_last(const probe_list *list)
 {

@@ -1,39 +1,13 @@
 #include "server/probe/locate/usdt.h"
 
-#include <ctype.h>
-
 #include "base/reader.h"
 
 #define NOTE_TYPE 3
 
-static const char *read_text(struct reader *reader)
-{
-	size_t left = reader_left(reader);
-	size_t length = left ? strnlen((const char *)reader->data + reader->offset, left) : 0;
-	return (const char *)reader_bytes(reader, length + 1);
-}
-
-static Elf_Scn *find_section(Elf *elf, const char *name, GElf_Shdr *header)
-{
-	size_t names;
-	if (elf_getshdrstrndx(elf, &names) != 0)
-		return NULL;
-	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
-		const char *own = gelf_getshdr(section, header)
-					  ? elf_strptr(elf, names, header->sh_name)
-					  : NULL;
-		if (own && !strcmp(own, name))
-			return section;
-	}
-	return NULL;
-}
-
 void usdt_read(const struct binary *binary, marker_list *markers)
 {
-	GElf_Shdr header;
-	Elf *elf = binary->module.elf;
-	uint64_t base = find_section(elf, ".stapsdt.base", &header) ? header.sh_addr : 0;
-	Elf_Scn *section = find_section(elf, ".note.stapsdt", &header);
+	uint64_t base = module_find_section(&binary->module, ".stapsdt.base").header.sh_addr;
+	Elf_Scn *section = module_find_section(&binary->module, ".note.stapsdt").handle;
 	Elf_Data *data = section ? elf_getdata(section, NULL) : NULL;
 	GElf_Nhdr note;
 	for (size_t at = 0, name, body;
@@ -43,9 +17,9 @@ void usdt_read(const struct binary *binary, marker_list *markers)
 		/* A tool may have moved the file's addresses since the note was made. */
 		uint64_t base_then = reader_number(&reader, 8), moved = base ? base - base_then : 0;
 		marker.semaphore = reader_number(&reader, 8);
-		marker.provider = read_text(&reader);
-		marker.name = read_text(&reader);
-		marker.arguments = read_text(&reader);
+		marker.provider = reader_text(&reader);
+		marker.name = reader_text(&reader);
+		marker.arguments = reader_text(&reader);
 		marker.address += moved;
 		marker.semaphore += marker.semaphore ? moved : 0;
 		if (note.n_type == NOTE_TYPE && !reader.failure)

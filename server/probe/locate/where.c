@@ -213,7 +213,6 @@ static void find_functions(const struct where *where, struct binary *binary, sym
 struct copy_search {
 	const struct where *where;
 	struct binary *binary;
-	struct binary_unit *unit;
 	location_list *locations;
 	struct nearest *nearest; /* gets the names of the copies, if `locations` is NULL */
 	struct map rejected;     /* the addresses of names that do not match */
@@ -221,7 +220,6 @@ struct copy_search {
 
 static void try_copy(struct copy_search *search, Dwarf_Die *copy)
 {
-	Dwarf_Attribute attribute;
 	const char *name = die_name(copy);
 	if (!search->locations) {
 		nearest_offer(search->nearest, name);
@@ -230,8 +228,7 @@ static void try_copy(struct copy_search *search, Dwarf_Die *copy)
 	if (!name || (!search->where->is_pattern && !strstr(search->where->name, name) &&
 		      !strchr(name, '<')))
 		return;
-	const char *linkage =
-		dwarf_formstring(dwarf_attr_integrate(copy, DW_AT_linkage_name, &attribute));
+	const char *linkage = die_text(copy, DW_AT_linkage_name);
 	const char *symbol = linkage ? linkage : name;
 	if (map_get(&search->rejected, (uintptr_t)symbol))
 		return;
@@ -243,8 +240,7 @@ static void try_copy(struct copy_search *search, Dwarf_Die *copy)
 	uint64_t address;
 	if (!die_entry(copy, &address))
 		return;
-	struct probe_location location = {
-		scope_of_copy(search->binary, search->unit, copy, address)};
+	struct probe_location location = {scope_of_copy(search->binary, copy, address)};
 	/* GCC may split a function, inline the second part back into it, and describe that as a
 	 * call. Such a copy is left out. */
 	size_t depth = location.scope.dies.count;
@@ -276,11 +272,9 @@ static void find_copies(struct copy_search search)
 {
 	if (!sees_inside(search.where, search.binary))
 		return;
-	binary_load_units(search.binary);
-	vector_each(unit, &search.binary->units) {
-		search.unit = unit;
+	const debug_units *units = debug_info_units(&search.binary->module);
+	vector_each(unit, units)
 		search_copies(&search, &unit->body, 0);
-	}
 	map_deinit(&search.rejected);
 }
 
@@ -288,13 +282,8 @@ static struct error *add_address(struct binary *binary, const char *name, uint64
 				 uint64_t offset, location_list *locations)
 {
 	uint64_t address = base + offset;
-	functions_load(&binary->module);
 	const struct function *function = functions_find(&binary->module, address);
-	bool is_code = false;
-	vector_each(segment, &binary->module.segments)
-		is_code |= segment->p_type == PT_LOAD && segment->p_flags & PF_X &&
-			   address - segment->p_vaddr < segment->p_filesz;
-	if (!is_code)
+	if (!module_has_code(&binary->module, address))
 		return error_new("%s has no code at %#" PRIx64
 				 "; give an address as objdump -d shows it",
 				 binary->module.name, address);
