@@ -138,8 +138,8 @@ static struct error *change_slots(struct process *process, enum breakpoint_kind 
 	memcpy(process->debug, slots, sizeof(slots));
 	process->debug_version++;
 	if (process->attached && !process->guarded_debug)
-		process->guarded_debug =
-			guard_add_debug_registers(process->tracer->guard, process->pid);
+		process->guarded_debug = guard_add(process->tracer->guard, process->pid,
+						   GUARD_DEBUG_REGISTERS, 0, 0);
 	/* Debug registers are otherwise set at the next resume. If we are killed there is no such
 	 * resume, so a removal takes effect now. */
 	for (struct thread *thread = NULL;

@@ -15,14 +15,6 @@
 #define SEIZE_ATTEMPTS 2000
 #define SEIZE_PAUSE_MICROSECONDS 500
 
-/* Entries are undone in this order. Breakpoints go first, because removing one needs no wait. */
-enum guard_entry_kind {
-	ITEM_INT3,
-	ITEM_DEBUG_REGISTERS,
-	ITEM_BLOCKED,
-	ITEM_KINDS
-};
-
 struct guard_entry {
 	_Atomic pid_t pid; /* 0 if the entry is free */
 	uint8_t kind;
@@ -71,7 +63,7 @@ static void repair_thread(pid_t tid, const struct guard_entry *item)
 	    info.si_code == TRAP_HWBKPT)
 		signal = 0;
 	uint64_t mask;
-	if (item->kind == ITEM_DEBUG_REGISTERS)
+	if (item->kind == GUARD_DEBUG_REGISTERS)
 		debug_registers_disable(tid);
 	else if (ptrace(PTRACE_GETSIGMASK, tid, sizeof(mask), &mask) == 0)
 		ptrace(PTRACE_SETSIGMASK, tid, sizeof(mask), &(uint64_t){mask & ~item->value});
@@ -80,7 +72,7 @@ static void repair_thread(pid_t tid, const struct guard_entry *item)
 
 static void undo(const struct guard_entry *item)
 {
-	if (item->kind == ITEM_BLOCKED) {
+	if (item->kind == GUARD_BLOCKED) {
 		repair_thread(item->pid, item);
 		return;
 	}
@@ -88,7 +80,7 @@ static void undo(const struct guard_entry *item)
 	DIR *threads = fd < 0 ? NULL : fdopendir(fd);
 	for (struct dirent *entry; threads && (entry = readdir(threads));) {
 		pid_t tid = (pid_t)strtol(entry->d_name, NULL, 10);
-		if (tid > 0 && item->kind != ITEM_INT3)
+		if (tid > 0 && item->kind != GUARD_INT3)
 			repair_thread(tid, item);
 		else if (tid > 0 && restore_byte(tid, item))
 			break;
@@ -109,7 +101,7 @@ static void run_guard(const struct guard_list *list, int lifeline)
 	closefrom(STDIN_FILENO + 1);
 	for (char byte; read(STDIN_FILENO, &byte, 1) < 0 && errno == EINTR;)
 		;
-	for (int kind = 0; kind < ITEM_KINDS; kind++)
+	for (int kind = 0; kind < GUARD_KINDS; kind++)
 		for (const struct guard_entry *item = list->items; item < list->items + list->count;
 		     item++)
 			if (item->pid && item->kind == kind)
@@ -162,8 +154,8 @@ void guard_destroy(struct guard *guard)
 	free(guard);
 }
 
-static guard_item add(struct guard *guard, pid_t pid, enum guard_entry_kind kind, uint64_t value,
-		      uint8_t original)
+guard_item guard_add(struct guard *guard, pid_t pid, enum guard_entry_kind kind, uint64_t value,
+		     uint8_t original)
 {
 	if (!guard || (!guard->unused.count && guard->list->count == MAX_ITEMS))
 		return 0;
@@ -175,21 +167,6 @@ static guard_item add(struct guard *guard, pid_t pid, enum guard_entry_kind kind
 	item->original = original;
 	item->pid = pid;
 	return number;
-}
-
-guard_item guard_add_int3(struct guard *guard, pid_t pid, address_t address, uint8_t original)
-{
-	return add(guard, pid, ITEM_INT3, address, original);
-}
-
-guard_item guard_add_debug_registers(struct guard *guard, pid_t pid)
-{
-	return add(guard, pid, ITEM_DEBUG_REGISTERS, 0, 0);
-}
-
-guard_item guard_add_blocked(struct guard *guard, pid_t tid, uint64_t signals)
-{
-	return add(guard, tid, ITEM_BLOCKED, signals, 0);
 }
 
 void guard_remove(struct guard *guard, guard_item item)

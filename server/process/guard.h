@@ -16,9 +16,16 @@ typedef uint32_t guard_item;
 struct guard *guard_create(void);
 void guard_destroy(struct guard *guard);
 
-/* Each of the adding functions lists one thing to undo. It returns 0 if the list is full. */
-guard_item guard_add_int3(struct guard *guard, pid_t pid, address_t address, uint8_t original);
-guard_item guard_add_debug_registers(struct guard *guard, pid_t pid);
-/* Lists signals that we have blocked in a thread. Bit N-1 is signal N. */
-guard_item guard_add_blocked(struct guard *guard, pid_t tid, uint64_t signals);
+/* What an entry has the guard do. Entries are undone in this order: breakpoints go first, because
+ * removing one needs no wait. */
+enum guard_entry_kind {
+	GUARD_INT3,            /* Put `original` back at the address `value`. */
+	GUARD_DEBUG_REGISTERS, /* Clear the debug registers of every thread of the process. */
+	GUARD_BLOCKED, /* Unblock signal N in the thread `pid`, for each bit N-1 of `value`. */
+	GUARD_KINDS
+};
+
+/* Lists one thing to undo. Returns 0 if the list is full. */
+guard_item guard_add(struct guard *guard, pid_t pid, enum guard_entry_kind kind, uint64_t value,
+		     uint8_t original);
 void guard_remove(struct guard *guard, guard_item item);

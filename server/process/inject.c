@@ -65,7 +65,8 @@ static struct error *advance(struct thread *thread, bool to_trap)
 		int event = status >> 16;
 		if (!WIFSTOPPED(status) || event == PTRACE_EVENT_EXIT ||
 		    event == PTRACE_EVENT_EXEC) {
-			wait_put_back(tracer, thread->tid, status);
+			/* The status is left for wait_and_dispatch to act on. */
+			vector_push(&tracer->backlog, (struct wait_result){thread->tid, status});
 			thread->motion = MOTION_ENDING;
 			return error_errno(ESRCH, "thread %d has ended", thread->tid);
 		}

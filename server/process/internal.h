@@ -243,8 +243,6 @@ void tracer_free_gone(struct tracer *tracer);
 struct thread *tracer_find_any_thread(const struct tracer *tracer, pid_t tid);
 /* Iterates over the live threads of every process. */
 struct thread *tracer_next_thread(const struct tracer *tracer, const struct thread *previous);
-/* Whether the client wants the system call reported. */
-bool thread_catches_syscall(const struct thread *thread, int number);
 /* The child of the thread's pending fork or vfork event, or NULL. */
 struct process *thread_unannounced_child(const struct thread *thread);
 
@@ -257,8 +255,6 @@ bool wait_for_thread(struct tracer *tracer, pid_t tid, int *status);
 /* Does what wait_and_dispatch does with `block`, for a caller that needs this thread to stop or
  * end. */
 bool wait_on_behalf_of(struct thread *thread);
-/* Gives back a status from wait_for_thread, to be acted on in the usual way. */
-void wait_put_back(struct tracer *tracer, pid_t tid, int status);
 
 /* stop.c */
 /* Acts on a ptrace stop, and leaves the thread stopped with the program's own registers. A stop
@@ -306,9 +302,9 @@ bool pass_step(struct thread *thread);
 bool restart_is_code(uint64_t result);
 /* Whether the thread, once resumed, will make its last system call again. */
 bool restart_is_pending(struct thread *thread);
-/* These functions follow a sleep that the client sets aside. They are called when it has changed
- * the registers, and when it resumes the thread. */
+/* Notes that the client, by changing the registers, has set an interrupted sleep aside. */
 void restart_note_change(struct thread *thread, const struct user_regs_struct *before);
+/* Notes at a resume whether the client has put such a sleep back, or has abandoned it. */
 void restart_note_resume(struct thread *thread);
 /* Makes a call that a signal or an interrupt has cut short go on, unless a handler runs first. */
 void restart_after_interruption(struct thread *thread);

@@ -122,10 +122,9 @@ struct error *tracer_launch(struct tracer *tracer, const struct launch *launch,
 		}
 		bool has_registers = thread_registers(thread)->cs;
 		process_kill(process);
-		error = has_registers ? error_new("its interpreter is a 32-bit program, and trstub "
-						  "handles x86-64 "
-						  "only; use gdbserver for it")
-				      : error_new(KILLED_AT_START);
+		error = error_new(has_registers ? "its interpreter is a 32-bit program, and trstub "
+						  "handles x86-64 only; use gdbserver for it"
+						: KILLED_AT_START);
 	}
 	return error_wrap(error, "cannot run %s", launch->argv[0]);
 }

@@ -142,14 +142,6 @@ const struct event *thread_last_event(const struct thread *thread)
 	return &thread->last;
 }
 
-bool thread_catches_syscall(const struct thread *thread, int number)
-{
-	const struct tracer_policy *policy = &thread->process->tracer->policy;
-	size_t word = (unsigned)number / 64;
-	return policy->all_syscalls ||
-	       (word < ARRAY_SIZE(policy->syscalls) && policy->syscalls[word] >> number % 64 & 1);
-}
-
 struct tracer_layers *tracer_layers(const struct tracer *tracer)
 {
 	return (struct tracer_layers *)&tracer->layers;

@@ -4,14 +4,14 @@
 /* What the tracer last told the kernel to do with a thread. */
 enum motion {
 	MOTION_NONE,    /* The thread is in a ptrace stop. */
-	MOTION_FREE,    /* It runs natively. */
-	MOTION_ENTERED, /* It runs between the driver's `enter` and `leave`. */
-	MOTION_STEP,    /* It runs one instruction. */
-	MOTION_SYSCALL, /* It runs to the entry or the return of a system call. */
-	MOTION_DELIVER, /* It takes a signal, and stops before any instruction. */
-	MOTION_LISTEN,  /* Job control has stopped it, and it waits for SIGCONT. */
-	MOTION_VFORK,   /* It waits for the child of its vfork, and cannot be interrupted. */
-	MOTION_ENDING,  /* It has been killed or allowed to exit, so only its end can come. */
+	MOTION_FREE,    /* The thread runs natively. */
+	MOTION_ENTERED, /* The thread runs between the driver's `enter` and `leave`. */
+	MOTION_STEP,    /* The thread runs one instruction. */
+	MOTION_SYSCALL, /* The thread runs to the entry or the return of a system call. */
+	MOTION_DELIVER, /* The thread takes a signal, and stops before any instruction. */
+	MOTION_LISTEN,  /* Job control has stopped the thread, which waits for SIGCONT. */
+	MOTION_VFORK,   /* The thread waits for its vfork child, and cannot be interrupted. */
+	MOTION_ENDING,  /* The thread was killed or let exit, so only its end can come. */
 };
 
 /* Where in the kernel a stopped thread is, which decides what can be done with it. */

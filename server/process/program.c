@@ -15,23 +15,13 @@
 
 static const char *machine_name(unsigned machine)
 {
-	switch (machine) {
-	case EM_AARCH64:
-		return "AArch64";
-	case EM_ARM:
-		return "Arm";
-	case EM_RISCV:
-		return "RISC-V";
-	case EM_PPC:
-	case EM_PPC64:
-		return "PowerPC";
-	case EM_S390:
-		return "s390";
-	case EM_MIPS:
-		return "MIPS";
-	default:
-		return "another architecture";
-	}
+	static const char *const names[] = {
+		[EM_AARCH64] = "AArch64", [EM_ARM] = "Arm",       [EM_RISCV] = "RISC-V",
+		[EM_PPC] = "PowerPC",     [EM_PPC64] = "PowerPC", [EM_S390] = "s390",
+		[EM_MIPS] = "MIPS",
+	};
+	return machine < ARRAY_SIZE(names) && names[machine] ? names[machine]
+							     : "another architecture";
 }
 
 /* Checks that the file is a program for x86-64. A script, and a file that we may run but not read,

@@ -75,12 +75,11 @@ static void clear_space(struct process *process)
 {
 	if (!process_next_thread(process, NULL))
 		return;
+	struct thread *parent = tracer_find_thread(process->tracer, process->parent_tid);
 	if (process_borrows_memory(process))
-		tracer_find_thread(process->tracer, process->parent_tid)->has_untraced_vfork_child =
-			true;
-	else
-		space_pause(
-			process->space); /* A thread of the space may be in the middle of a fork. */
+		parent->has_untraced_vfork_child = true;
+	else /* A thread of the space may be in the middle of a fork. */
+		space_pause(process->space);
 	if (!process->dead)
 		space_add_untraced_user(process->space);
 }

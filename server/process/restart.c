@@ -38,15 +38,11 @@ bool restart_is_code(uint64_t result)
 	       code == ERESTART_RESTARTBLOCK;
 }
 
-static bool is_interrupted_sleep(const struct user_regs_struct *registers)
-{
-	return (int64_t)registers->orig_rax >= 0 &&
-	       (int64_t)registers->rax == -ERESTART_RESTARTBLOCK;
-}
-
 void restart_note_change(struct thread *thread, const struct user_regs_struct *before)
 {
-	if (!thread->saved_sleep_sp && is_interrupted_sleep(before))
+	bool sleeping =
+		(int64_t)before->orig_rax >= 0 && (int64_t)before->rax == -ERESTART_RESTARTBLOCK;
+	if (sleeping && !thread->saved_sleep_sp)
 		thread->saved_sleep_sp = before->rsp;
 }
 

@@ -251,8 +251,8 @@ static bool block_signals(struct thread *thread, enum motion motion)
 		return false;
 	thread->held_signals = held;
 	if (thread->process->attached)
-		thread->guarded_signals =
-			guard_add_blocked(thread->process->tracer->guard, thread->tid, held);
+		thread->guarded_signals = guard_add(thread->process->tracer->guard, thread->tid,
+						    GUARD_BLOCKED, held, 0);
 	thread_set_signal_mask(thread, mask | held);
 	return true;
 }

@@ -29,7 +29,8 @@ static void tell_guard(struct space *space, address_t address, uint64_t saved)
 	struct guard *guard = space->tracer->guard;
 	guard_item old = map_get(&space->guarded, address);
 	guard_item item =
-		saved ? guard_add_int3(guard, space->guarded_pid, address, (uint8_t)saved) : 0;
+		saved ? guard_add(guard, space->guarded_pid, GUARD_INT3, address, (uint8_t)saved)
+		      : 0;
 	guard_remove(guard, old);
 	if (item)
 		map_put(&space->guarded, address, item);

@@ -5,31 +5,23 @@
 #include "server/process/internal.h"
 #include "server/process/proc.h"
 
+/* A kind of stop has the number of its ptrace event. An exec is not a kind, since wait.c acts on
+ * that. */
 enum stop_kind {
-	STOP_SIGNAL,
-	STOP_TRAP, /* an interrupt, a job-control stop, or the end of such a stop */
-	STOP_SYSCALL,
-	STOP_SPAWN,
-	STOP_VFORK_DONE,
-	STOP_EXIT,
+	STOP_SYSCALL = -1,
+	STOP_SIGNAL = 0,
+	STOP_TRAP = PTRACE_EVENT_STOP,   /* an interrupt, or a job-control stop or its end */
+	STOP_SPAWN = PTRACE_EVENT_CLONE, /* a clone, a fork or a vfork */
+	STOP_VFORK_DONE = PTRACE_EVENT_VFORK_DONE,
+	STOP_EXIT = PTRACE_EVENT_EXIT,
 };
 
 static enum stop_kind classify(int status)
 {
-	switch (status >> 16) {
-	case 0:
-		return WSTOPSIG(status) == SYSCALL_STOP ? STOP_SYSCALL : STOP_SIGNAL;
-	case PTRACE_EVENT_CLONE:
-	case PTRACE_EVENT_FORK:
-	case PTRACE_EVENT_VFORK:
+	int event = status >> 16;
+	if (event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK)
 		return STOP_SPAWN;
-	case PTRACE_EVENT_VFORK_DONE:
-		return STOP_VFORK_DONE;
-	case PTRACE_EVENT_EXIT:
-		return STOP_EXIT;
-	default:
-		return STOP_TRAP;
-	}
+	return WSTOPSIG(status) == SYSCALL_STOP ? STOP_SYSCALL : event;
 }
 
 bool signal_is_from_instruction(const siginfo_t *info)
@@ -180,6 +172,15 @@ static bool is_cut_short_by_us(struct thread *thread, bool interrupted)
 				~proc_status_number(thread->tid, "SigBlk", 16));
 }
 
+/* Whether the client wants the system call reported. */
+static bool thread_catches_syscall(const struct thread *thread, int number)
+{
+	const struct tracer_policy *policy = &thread->process->tracer->policy;
+	size_t word = (unsigned)number / 64;
+	return policy->all_syscalls ||
+	       (word < ARRAY_SIZE(policy->syscalls) && policy->syscalls[word] >> number % 64 & 1);
+}
+
 static void on_syscall(struct thread *thread, enum motion motion, bool entry, bool interrupted)
 {
 	struct tracer *tracer = thread->process->tracer;
@@ -227,19 +228,12 @@ static bool restore_native_state(struct thread *thread, enum motion motion, enum
 				 bool has_moved)
 {
 	const struct driver *driver = thread->process->tracer->driver;
-	switch (motion) {
-	case MOTION_ENTERED:
+	if (motion == MOTION_ENTERED)
 		return driver->leave(thread,
 				     stop == STOP_SIGNAL && has_moved ? &thread->siginfo : NULL);
-	case MOTION_STEP:
-		return step_end(thread, stop == STOP_SIGNAL);
-	case MOTION_DELIVER:
-		if (stop == STOP_TRAP)
-			after_delivery(thread);
-		return true;
-	default:
-		return true;
-	}
+	if (motion == MOTION_DELIVER && stop == STOP_TRAP)
+		after_delivery(thread);
+	return motion != MOTION_STEP || step_end(thread, stop == STOP_SIGNAL);
 }
 
 /* Returns whether the stop was only on the way to another, and the thread has been sent on. */

@@ -87,11 +87,6 @@ bool wait_for_thread(struct tracer *tracer, pid_t tid, int *status)
 	return false;
 }
 
-void wait_put_back(struct tracer *tracer, pid_t tid, int status)
-{
-	vector_push(&tracer->backlog, (struct wait_result){tid, status});
-}
-
 /* A thread that we do not know is a child whose parent has yet to report it. If that parent is
  * killed first, no report comes, so a child that is exiting is let go on rather than hold up the
  * rest of its process. */
