@@ -60,18 +60,13 @@ static void append_choice(struct buffer *text, const struct hit_value *value)
 	buffer_printf(text, "%" PRId64, value->number);
 }
 
-static bool append_function(struct buffer *text, struct symbols *symbols, const struct place *place)
-{
-	if (place->function)
-		buffer_append_text(text, symbols_label(symbols, place->function)->text);
-	return place->function;
-}
-
 void hit_append_place(struct buffer *text, struct symbols *symbols, const struct hit *hit,
 		      address_t address, bool is_return)
 {
 	struct place place = symbols_place(symbols, hit->image, hit->epoch, address - is_return);
-	if (!append_function(text, symbols, &place))
+	if (place.function)
+		buffer_append_text(text, symbols_label(symbols, place.function)->text);
+	else
 		buffer_printf(text, "0x%" PRIx64, address);
 	if (!place.module || place.module->system)
 		return;
@@ -87,11 +82,12 @@ static void append_symbol(struct buffer *text, struct symbols *symbols, const st
 			  address_t address)
 {
 	struct place place = symbols_place(symbols, hit->image, hit->epoch, address);
-	if (!append_function(text, symbols, &place))
-		buffer_printf(text, "%#" PRIx64, address);
-	else if (address - place.bias != place.function->range.begin)
-		buffer_printf(text, "+%#" PRIx64,
-			      address - place.bias - place.function->range.begin);
+	uint64_t offset =
+		place.function ? address - place.bias - place.function->range.begin : address;
+	if (place.function)
+		buffer_append_text(text, symbols_label(symbols, place.function)->text);
+	if (offset || !place.function)
+		buffer_printf(text, "%s%#" PRIx64, place.function ? "+" : "", offset);
 }
 
 static void append_counted(struct buffer *text, const struct hit_value *value)
@@ -139,16 +135,6 @@ static void append_untyped(struct buffer *text, int64_t number)
 		buffer_printf(text, "%#" PRIx64, number);
 }
 
-static void append_errno(struct buffer *text, int64_t number)
-{
-	const char *name =
-		number < 0 && number >= -MAX_ERRNO ? strerrorname_np((int)-number) : NULL;
-	if (name)
-		buffer_printf(text, "-%s", name);
-	else
-		append_untyped(text, number);
-}
-
 void hit_append_value(struct buffer *text, struct symbols *symbols, const struct hit *hit,
 		      const struct hit_value *value)
 {
@@ -175,10 +161,11 @@ void hit_append_value(struct buffer *text, struct symbols *symbols, const struct
 		append_symbol(text, symbols, hit, value->number);
 	else if (format == FORMAT_ENUM)
 		append_choice(text, value);
-	else if (format == FORMAT_AUTO)
+	else if (format == FORMAT_ERRNO && -value->number - 1 < MAX_ERRNO &&
+		 strerrorname_np((int)-value->number))
+		buffer_printf(text, "-%s", strerrorname_np((int)-value->number));
+	else if (format == FORMAT_AUTO || format == FORMAT_ERRNO)
 		append_untyped(text, (int64_t)value->number);
-	else if (format == FORMAT_ERRNO)
-		append_errno(text, (int64_t)value->number);
 	else if (format == FORMAT_OPAQUE)
 		buffer_append_text(text, "{...}");
 	else

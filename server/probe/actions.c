@@ -21,12 +21,10 @@ static void append_stack(struct hit_collector *collector, struct buffer *hit)
 	if (!space->unwinder)
 		space->unwinder = unwinder_create(thread_process(thread));
 	CLEANUP(backtrace_deinit) struct backtrace stack = unwinder_read(space->unwinder, thread);
-	address_t frames[MAX_STACK_FRAMES] = {stack.pc};
-	size_t count = MIN(stack.returns.count + 1, MAX_STACK_FRAMES);
-	for (size_t i = 1; i < count; i++)
-		frames[i] = stack.returns.items[i - 1];
-	hit_append_counted(hit, frames, count * sizeof(*frames),
-			   count <= stack.returns.count ? COUNTED_CUT : 0);
+	vector_insert(&stack.returns, 0, stack.pc);
+	size_t count = MIN(stack.returns.count, MAX_STACK_FRAMES);
+	hit_append_counted(hit, stack.returns.items, count * sizeof(address_t),
+			   count < stack.returns.count ? COUNTED_CUT : 0);
 }
 
 /* Adds the calls since the thread's last hit to its `last_calls`. Calls inside the system's
@@ -58,9 +56,8 @@ static void append_history(struct hit_collector *collector, size_t wanted, struc
 	error_report(recording_read(collector->probes->recording, collector->probed.thread,
 				    &collector->read_to, note_calls, collector));
 	size_t count = MIN(collector->last_calls.count, wanted);
-	hit_append_counted(hit,
-			   count ? collector->last_calls.items + collector->last_calls.count - count
-				 : NULL,
+	size_t first = collector->last_calls.count - count;
+	hit_append_counted(hit, count ? &collector->last_calls.items[first] : NULL,
 			   count * sizeof(struct call_edge), 0);
 }
 

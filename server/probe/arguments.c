@@ -13,13 +13,6 @@ struct argument_spec {
 	char *home; /* a register or a slot of the stack, or NULL */
 };
 
-static bool is_numbered(const char *name, const char *stem)
-{
-	size_t length = strlen(stem);
-	return !strncmp(name, stem, length) && name[length] > '0' &&
-	       !name[length + strspn(name + length, "0123456789")];
-}
-
 /* Parses `item`, and cuts it into the strings that `spec` points to. */
 static struct error *read_spec(char *item, struct argument_spec *spec)
 {
@@ -29,8 +22,8 @@ static struct error *read_spec(char *item, struct argument_spec *spec)
 	char *format = strchr(item, '/');
 	if (format)
 		*format++ = 0;
-	bool real = is_numbered(item, "fparg");
-	if (!real && !is_numbered(item, "arg") && strcmp(item, "retval") != 0)
+	bool real = name_number(item, "fparg");
+	if (!real && !name_number(item, "arg") && strcmp(item, "retval") != 0)
 		return error_new("'%s' is not argN, fpargN or retval", item);
 	if (format && isalpha((uint8_t)*format))
 		spec->letter = *format++;

@@ -102,29 +102,12 @@ static struct error *compile_at(struct routine_builder *self, const struct scope
 				: compile_probe(&self->compiler, self->reporter);
 }
 
-/* Has the routine open a frame, by giving it code that finds the return address on the stack. */
-static void open_frames(struct routine *routine, const struct scope *scope, uint64_t function)
-{
-	if (scope->pc != function && location_of_frame(&routine->opens, scope)) {
-		code_add(&routine->opens, -8);
-	} else {
-		routine->opens.size = 0;
-		code_register(&routine->opens, DWARF_RSP);
-	}
-}
-
-static void end_code(struct buffer *code)
-{
-	if (code->size)
-		CODE(code, OP_END);
-}
-
 static void place_routine(struct probed_file *file, struct routine *routine)
 {
 	vector_push(&file->placed_routines, routine);
 	for (size_t i = 0; i < routine->slot_count; i++)
-		end_code(&routine->slots[i]);
-	end_code(&routine->opens);
+		code_end(&routine->slots[i]);
+	code_end(&routine->opens);
 }
 
 /* Returns the routine that saves a function's argument registers at its entry, and makes that
@@ -173,23 +156,22 @@ static struct error *extend_arguments(struct routine_builder *self, struct routi
 }
 
 /* A trigger's routine has no code, because triggers.c needs only its address and its name. */
-static void build_trigger(const struct routine_builder *self)
+static struct error *build_trigger(const struct routine_builder *self)
 {
 	struct routine *routine = routine_create(self->all, self->location->scope.pc);
 	routine->probe = self->probe;
 	routine->site.about.name = routine_keep(routine, xstrdup(self->location->name));
 	routine->site.about.function = self->location->is_entry ? self->location->function : 0;
 	place_routine(self->file, routine);
+	return NULL;
 }
 
 struct error *build_routines(routine_list *all, struct probed_file *file, struct probe *probe,
 			     const struct probe_location *location)
 {
 	struct routine_builder self = {all, file, probe, location};
-	if (probe->is_trigger) {
-		build_trigger(&self);
-		return NULL;
-	}
+	if (probe->is_trigger)
+		return build_trigger(&self);
 	/* A call has one hit for its arguments and one for its result, however many options name
 	 * the function. */
 	bool merges = probe->kind == SITE_ARGUMENTS || probe->kind == SITE_RESULT;
@@ -214,8 +196,11 @@ struct error *build_routines(routine_list *all, struct probed_file *file, struct
 	build_actions(self.reporter, probe);
 	self.placed->once = location->is_entry &&
 			    instructions_loop_to(file->binary, location->function, scope.pc);
-	if (self.placed->at_return || self.placed->once)
-		open_frames(self.placed, &scope, location->function);
+	bool opens = self.placed->at_return || self.placed->once;
+	if (opens && scope.pc == location->function)
+		code_register(&self.placed->opens, DWARF_RSP);
+	else if (opens)
+		location_of_return_address(&self.placed->opens, &scope);
 	if (self.compiler.needs.entry)
 		self.placed->entry = argument_saver(&self);
 	place_routine(file, self.placed);

@@ -37,13 +37,6 @@ static void end_part(struct hit_collector *collector, enum hit_lane number)
 	lane->newer = (struct hit_batch){spare};
 }
 
-static void write_site_once(const struct probes *probes, struct routine *routine)
-{
-	routine->site_written = true;
-	if (probes->run_recorder)
-		write_site(run_recorder_chunks(probes->run_recorder), routine);
-}
-
 static void append(struct hit_collector *collector, enum hit_lane lane, const struct raw_hit *hit)
 {
 	struct hit_batch *part = &collector->lanes[lane].newer;
@@ -75,8 +68,9 @@ void collector_put(struct hit_collector *collector, enum hit_lane lane, const st
 	bool for_leaks = ALLOCATION_KINDS >> kind & 1;
 	if (!routine->site.about.name || (!probes->tracing && !for_leaks))
 		return;
-	if (!routine->site_written)
-		write_site_once(probes, routine);
+	if (!routine->site_written && probes->run_recorder)
+		write_site(run_recorder_chunks(probes->run_recorder), routine);
+	routine->site_written = true;
 	if (for_leaks && collector->space->leak_check)
 		leak_check_take(collector->space->leak_check, &routine->site, hit, collector->tid);
 	if (kind == SITE_COUNT)
@@ -124,16 +118,6 @@ void collector_flush(struct hit_collector *collector)
 	collector_drain(collector);
 	for (int lane = 0; collector->probes->run_recorder && lane < HIT_LANES; lane++)
 		end_part(collector, lane);
-}
-
-void collector_clear(struct hit_collector *collector)
-{
-	for (struct hit_buffer *lane = collector->lanes; lane < collector->lanes + HIT_LANES;
-	     lane++) {
-		buffer_deinit(&lane->older.body);
-		buffer_deinit(&lane->newer.body);
-		*lane = (struct hit_buffer){0};
-	}
 }
 
 void collector_extra_chunks(void *context, struct process *process, struct trace_writer *writer)

@@ -79,7 +79,6 @@ void collector_take(struct probe_thread *probed, const uint8_t *hits, size_t siz
 void collector_drain(struct hit_collector *collector);
 /* Drains the collector, and writes its hits to the trace if a whole run is being recorded. */
 void collector_flush(struct hit_collector *collector);
-void collector_clear(struct hit_collector *collector);
 /* Writes a process's latest hits into a core. This is an extra_chunks_fn, and its context is the
  * struct probes. */
 void collector_extra_chunks(void *context, struct process *process, struct trace_writer *writer);

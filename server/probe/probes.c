@@ -58,7 +58,11 @@ static void leave_space(struct hit_collector *collector)
 	assert(collector); /* Every recorded thread has one. */
 	struct probe_space *space = collector->space;
 	collector_flush(collector);
-	collector_clear(collector);
+	for (int lane = 0; lane < HIT_LANES; lane++) {
+		buffer_deinit(&collector->lanes[lane].older.body);
+		buffer_deinit(&collector->lanes[lane].newer.body);
+	}
+	memset(collector->lanes, 0, sizeof(collector->lanes));
 	probe_thread_detach(&collector->probed);
 	vector_deinit(&collector->last_calls);
 	collector->read_to = (struct history_mark){0};

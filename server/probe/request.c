@@ -9,8 +9,7 @@ const struct option_spec probe_option_specs[] = {
 	{"probe", 0, "SPEC", option_list, FIELD(probes),
 	 "'WHERE [EXPR...] [if COND] [do ACTION]', where WHERE is FUNC, FUNC%return, FILE:LINE, "
 	 "FUNC+OFF, MODULE+ADDR or usdt:PROVIDER:NAME, and ACTION is snapshot, stacktrace, "
-	 "traceon, "
-	 "traceoff, count or history N, with :LIMIT"},
+	 "traceon, traceoff, count or history N, with :LIMIT"},
 	{"leaks", 0, "ALLOC:FREE", option_list, FIELD(leaks),
 	 "pair one function's result with another's first argument, as in malloc:free"},
 	{0},
@@ -51,23 +50,17 @@ static struct error *add_loader_hook(probe_list *list)
 	return NULL;
 }
 
-static struct error *add_automatic(probe_list *list, enum site_kind kind, const char *source)
-{
-	TRY(probe_list_add(list, kind, "-a", "", xstrdup(source)));
-	struct probe *probe = probe_list_last(list);
-	probe->automatic = probe->everywhere = probe->optional = true;
-	return NULL;
-}
-
 struct error *probe_list_read(probe_list *list, const struct probe_options *options)
 {
 	vector_each(text, &options->arguments)
 		TRY(arguments_add(list, 'A', *text));
 	vector_each(text, &options->results)
 		TRY(arguments_add(list, 'R', *text));
-	if (options->automatic) {
-		TRY(add_automatic(list, SITE_ARGUMENTS, "*"));
-		TRY(add_automatic(list, SITE_RESULT, "*%return"));
+	for (int result = 0; options->automatic && result < 2; result++) {
+		TRY(probe_list_add(list, result ? SITE_RESULT : SITE_ARGUMENTS, "-a", "",
+				   xstrdup(result ? "*%return" : "*")));
+		struct probe *probe = probe_list_last(list);
+		probe->automatic = probe->everywhere = probe->optional = true;
 	}
 	vector_each(text, &options->probes)
 		TRY(probe_list_add(list, SITE_PROBE, "--probe", *text, xstrdup(*text)));

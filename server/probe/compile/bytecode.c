@@ -23,6 +23,12 @@ static void operation(struct buffer *code, enum opcode opcode, uint64_t operand)
 		buffer_append_byte(code, operand >> 8 * i);
 }
 
+void code_end(struct buffer *code)
+{
+	if (code->size)
+		CODE(code, OP_END);
+}
+
 void code_constant(struct buffer *code, uint64_t value)
 {
 	operation(code, value >> 32 ? OP_CONST64 : value >> 8 ? OP_CONST32 : OP_CONST8, value);
@@ -76,11 +82,6 @@ void code_land(struct buffer *code, size_t jump)
 {
 	code->data[jump] = code->size >> 8;
 	code->data[jump + 1] = code->size;
-}
-
-static void code_jump_back(struct buffer *code, enum opcode opcode, size_t target)
-{
-	operation(code, opcode, target);
 }
 
 void code_make_span(struct buffer *code)
@@ -206,7 +207,7 @@ void code_match(struct buffer *code, const char *text, bool is_glob, bool is_spa
 		CODE(code, OP_LOG_NOT);
 		vector_push(&failures, code_jump(code, OP_IF_GOTO));
 		skip_text(code, 1, is_span);
-		code_jump_back(code, OP_GOTO, again);
+		operation(code, OP_GOTO, again);
 		code_land(code, found);
 	}
 	CODE(code, OP_POP, OP_CONST8, 1);

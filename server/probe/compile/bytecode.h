@@ -37,6 +37,8 @@ extern const uint8_t argument_registers[ARGUMENT_REGISTERS];
 #define CODE(code, ...)                                                                            \
 	buffer_append(code, (const uint8_t[]){__VA_ARGS__}, sizeof((const uint8_t[]){__VA_ARGS__}))
 
+/* Ends an expression, unless it is empty. */
+void code_end(struct buffer *code);
 void code_constant(struct buffer *code, uint64_t value);
 void code_add(struct buffer *code, int64_t offset);
 void code_register(struct buffer *code, unsigned number);

@@ -50,9 +50,9 @@ static void add_leaf(struct compiler *compiler, struct routine *routine, const c
 		value_load(compiler, &value);
 	} else {
 		field.format = FORMAT_OPAQUE;
-		compiler->code->size = 0;
-		compiler->absent = false;
-		code_constant(compiler->code, 0);
+		code_constant(&fetch.code, 0);
+		routine_add_field(routine, field, fetch);
+		return;
 	}
 	if (field.format == FORMAT_ENUM)
 		field.choices = routine_keep(routine, type_choices(&value.type));
@@ -67,21 +67,16 @@ static void add_value(struct compiler *compiler, struct routine *routine, const 
 		      struct value value, unsigned depth);
 
 /* Adds the fields for a member or an element of `whole`, and frees `name`. Each part starts from
- * its own copy of the code for the whole. */
+ * the code for the whole. */
 static void add_part(struct compiler *compiler, struct routine *routine, char *name,
 		     struct value whole, struct member member, unsigned depth)
 {
 	AUTO_FREE char *owned = name;
 	size_t size = compiler->code->size;
 	bool absent = compiler->absent;
-	CLEANUP(buffer_deinit) struct buffer copy = {0};
-	struct buffer *shared = compiler->code;
-	if (size)
-		buffer_append(&copy, shared->data, size);
-	compiler->code = &copy;
 	value_select(compiler, &whole, &member);
 	add_value(compiler, routine, name, whole, depth - 1);
-	compiler->code = shared;
+	compiler->code->size = size;
 	compiler->absent = absent;
 }
 
@@ -217,10 +212,9 @@ struct error *compile_probe(struct compiler *compiler, struct routine *routine)
 	vector_each(field, &text->fields)
 		TRY(compile_field(compiler, routine, field));
 	start_field(compiler, &routine->condition);
-	if (text->condition) {
+	if (text->condition)
 		TRY(expression_compile_truth(compiler, text->condition));
-		CODE(&routine->condition, OP_END);
-	}
+	code_end(&routine->condition);
 	if (routine->condition.size >= MAX_CODE_BYTES)
 		return probe_text_error(text, text->condition_column, "the condition is too long");
 	if (compiler->full)

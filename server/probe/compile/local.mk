@@ -5,7 +5,7 @@ libserver_a_SOURCES += \
 	server/probe/compile/containers.c server/probe/compile/containers.h \
 	server/probe/compile/expression.c server/probe/compile/expression.h \
 	server/probe/compile/names.c \
-	server/probe/compile/result.c server/probe/compile/result.h \
+	server/probe/compile/result.c \
 	server/probe/compile/routine.c server/probe/compile/routine.h \
 	server/probe/compile/signatures.c server/probe/compile/signatures.h \
 	server/probe/compile/syntax.c server/probe/compile/syntax.h \

@@ -2,7 +2,7 @@
  * argument or a constant. */
 #include <ctype.h>
 
-#include "server/probe/compile/result.h"
+#include "server/probe/compile/value.h"
 
 #define MAX_NESTING 16
 
@@ -232,8 +232,7 @@ static bool find_member_of_this(struct compiler *compiler, const struct name_sea
 	return true;
 }
 
-/* Returns the number that follows `stem` in a name such as "arg3", or 0. */
-static unsigned long numbered(const char *name, const char *stem)
+unsigned long name_number(const char *name, const char *stem)
 {
 	size_t length = strlen(stem);
 	char *end;
@@ -243,25 +242,11 @@ static unsigned long numbered(const char *name, const char *stem)
 	return *end || number > UINT16_MAX ? 0 : number;
 }
 
-/* Slot 0 holds the return address. */
-static void load_stack_slot(struct buffer *code, const struct scope *scope, uint64_t slot)
-{
-	size_t start = code->size;
-	if (location_of_frame(code, scope)) {
-		code_add(code, -8);
-	} else {
-		code->size = start;
-		code_register(code, DWARF_RSP);
-	}
-	code_add(code, 8 * (int64_t)slot);
-	code_load(code, 8);
-}
-
 /* Finds argN, fpargN and stackN, which name places in the calling convention. */
 static bool find_argument(struct compiler *compiler, const char *name, struct value *value)
 {
-	unsigned long whole = numbered(name, "arg"), real = numbered(name, "fparg");
-	unsigned long slot = numbered(name, "stack");
+	unsigned long whole = name_number(name, "arg"), real = name_number(name, "fparg");
+	unsigned long slot = name_number(name, "stack");
 	struct routine *opener = compiler->opener;
 	if (!whole && !slot && (!real || real > 8))
 		return false;
@@ -277,22 +262,13 @@ static bool find_argument(struct compiler *compiler, const char *name, struct va
 		code_register(code, DWARF_XMM0 + real - 1);
 		value->type = (struct type){TYPE_FLOAT, 8, true, FORMAT_FLOAT};
 	} else if (slot || whole > ARGUMENT_REGISTERS) {
-		load_stack_slot(code, compiler->scope, slot ? slot : whole - ARGUMENT_REGISTERS);
+		location_of_return_address(code, compiler->scope);
+		code_add(code, 8 * (int64_t)(slot ? slot : whole - ARGUMENT_REGISTERS));
+		code_load(code, 8);
 	} else {
 		code_register(code, argument_registers[whole - 1]);
 	}
 	return true;
-}
-
-static struct error *find_result(struct compiler *compiler, const struct syntax_node *node,
-				 struct value *value)
-{
-	if (!compiler->opener)
-		return probe_text_error(compiler->text, node->column,
-					"there is a retval only at FUNC%%return");
-	*value = result_of(compiler,
-			   compiler->scope->dies.count ? compiler->scope->dies.items : NULL);
-	return NULL;
 }
 
 static bool find_register(struct compiler *compiler, const char *name, struct value *value)
@@ -318,8 +294,7 @@ static bool find_event_arg(struct compiler *compiler, struct name_search *search
 		if (strcmp(arg->name, search->name) != 0)
 			continue;
 		compiler->absent |= !arg->code.size;
-		if (arg->code.size)
-			buffer_append(compiler->code, arg->code.data, arg->code.size);
+		buffer_append(compiler->code, arg->code.data, arg->code.size);
 		*value = arg->value;
 		return true;
 	}
@@ -337,18 +312,6 @@ static bool find_constant(struct compiler *compiler, const char *name, struct va
 	return true;
 }
 
-static struct error *take_local(struct compiler *compiler, const struct syntax_node *node,
-				Dwarf_Die *die, struct value *value)
-{
-	if (compiler->opener && dwarf_tag(die) != DW_TAG_formal_parameter)
-		return probe_text_error(
-			compiler->text, node->column,
-			"'%s' is gone once the function has returned; probe its last line",
-			node->text);
-	*value = value_of_variable(compiler, die);
-	return NULL;
-}
-
 struct error *value_named(struct compiler *compiler, const struct syntax_node *node,
 			  struct value *value)
 {
@@ -359,16 +322,27 @@ struct error *value_named(struct compiler *compiler, const struct syntax_node *n
 	struct name_search search = {name, &nearest};
 	if (find_event_arg(compiler, &search, value) || find_constant(compiler, name, value))
 		return NULL;
-	if (!scope || (compiler->event_args && numbered(name, "arg")))
+	if (!scope || (compiler->event_args && name_number(name, "arg")))
 		return probe_text_error(compiler->text, node->column, "%s has no field '%s'%s",
 					compiler->text->where, name,
 					nearest_advice(&nearest, true));
 	bool is_result = !strcmp(name, "retval");
-	if (!special && !(is_result && compiler->opener) &&
-	    scope_visit(scope, try_variable, &search))
-		return take_local(compiler, node, &search.found, value);
+	if (is_result && compiler->opener) {
+		*value = result_of(compiler, scope->dies.count ? scope->dies.items : NULL);
+		return NULL;
+	}
+	if (!special && scope_visit(scope, try_variable, &search)) {
+		if (compiler->opener && dwarf_tag(&search.found) != DW_TAG_formal_parameter)
+			return probe_text_error(
+				compiler->text, node->column,
+				"'%s' is gone once the function has returned; probe its last line",
+				name);
+		*value = value_of_variable(compiler, &search.found);
+		return NULL;
+	}
 	if (is_result)
-		return find_result(compiler, node, value);
+		return probe_text_error(compiler->text, node->column,
+					"there is a retval only at FUNC%%return");
 	if (find_argument(compiler, name, value) ||
 	    (!special &&
 	     (find_member_of_this(compiler, &search, value) || find_errno(compiler, name, value) ||

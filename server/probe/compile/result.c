@@ -1,5 +1,4 @@
-#include "server/probe/compile/result.h"
-
+/* Finds where a function leaves its result, by the x86-64 calling convention. */
 #include "server/probe/compile/containers.h"
 
 #define MAX_NESTING 16

@@ -41,7 +41,6 @@ void routine_add_field(struct routine *routine, struct site_field field, struct 
 {
 	field.name = routine_keep(routine, xstrdup(field.name));
 	vector_push(&routine->site.fields, field);
-	if (fetch.code.size)
-		CODE(&fetch.code, OP_END);
+	code_end(&fetch.code);
 	vector_push(&routine->fetches, fetch);
 }

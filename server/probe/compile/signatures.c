@@ -45,17 +45,16 @@ static const char functions[] =
 	" floor=d:d ceil=d:d round=d:d fmod=dd:d";
 
 static const struct {
-	char letter;
 	struct site_field field;
 	const char *format;
-} letters[] = {
-	{'i', {NULL, FORMAT_SIGNED, 4}, "s32"},    {'u', {NULL, FORMAT_UNSIGNED, 4}, "u32"},
-	{'l', {NULL, FORMAT_SIGNED, 8}, "s64"},    {'z', {NULL, FORMAT_UNSIGNED, 8}, "u64"},
-	{'x', {NULL, FORMAT_HEX, 4}, "x32"},       {'o', {NULL, FORMAT_OCTAL, 2}, "o16"},
-	{'c', {NULL, FORMAT_CHAR, 1}, "char"},     {'s', {NULL, FORMAT_STRING}, "string"},
-	{'b', {NULL, FORMAT_STRING}, "x64"},       {'r', {NULL, FORMAT_STRING}, "x64"},
-	{'f', {NULL, FORMAT_SYMBOL, 8}, "symbol"}, {'d', {NULL, FORMAT_FLOAT, 8}, "f64"},
-	{'p', {NULL, FORMAT_HEX, 8}, "x64"},
+} letters['z' + 1] = {
+	['i'] = {{NULL, FORMAT_SIGNED, 4}, "s32"},    ['u'] = {{NULL, FORMAT_UNSIGNED, 4}, "u32"},
+	['l'] = {{NULL, FORMAT_SIGNED, 8}, "s64"},    ['z'] = {{NULL, FORMAT_UNSIGNED, 8}, "u64"},
+	['x'] = {{NULL, FORMAT_HEX, 4}, "x32"},       ['o'] = {{NULL, FORMAT_OCTAL, 2}, "o16"},
+	['c'] = {{NULL, FORMAT_CHAR, 1}, "char"},     ['s'] = {{NULL, FORMAT_STRING}, "string"},
+	['b'] = {{NULL, FORMAT_STRING}, "x64"},       ['r'] = {{NULL, FORMAT_STRING}, "x64"},
+	['f'] = {{NULL, FORMAT_SYMBOL, 8}, "symbol"}, ['d'] = {{NULL, FORMAT_FLOAT, 8}, "f64"},
+	['p'] = {{NULL, FORMAT_HEX, 8}, "x64"},
 };
 
 const char *signature_of_function(const char *name)
@@ -68,17 +67,9 @@ const char *signature_of_function(const char *name)
 	return found ? found + strlen(key) : NULL;
 }
 
-static size_t row_of(char letter)
-{
-	size_t row = 0;
-	while (row < ARRAY_SIZE(letters) - 1 && letters[row].letter != letter)
-		row++;
-	return row;
-}
-
 struct site_field signature_field(char letter)
 {
-	return letters[row_of(letter)].field;
+	return letters[(uint8_t)letter].field;
 }
 
 void signature_append_arguments(struct buffer *text, const char *signature)
@@ -87,7 +78,7 @@ void signature_append_arguments(struct buffer *text, const char *signature)
 	for (; *signature != ':'; signature++) {
 		bool is_real = *signature == 'd';
 		buffer_printf(text, " %sarg%u:%s", is_real ? "fp" : "", is_real ? ++real : ++whole,
-			      letters[row_of(*signature)].format);
+			      letters[(uint8_t)*signature].format);
 	}
 }
 
@@ -96,5 +87,5 @@ void signature_append_result(struct buffer *text, const char *signature)
 	char letter = strchr(signature, ':')[1];
 	if (letter != 'v')
 		buffer_printf(text, " retval=%%%s:%s", letter == 'd' ? "xmm0" : "rax",
-			      letters[row_of(letter)].format);
+			      letters[(uint8_t)letter].format);
 }

@@ -60,17 +60,11 @@ static size_t column(const struct probe_parser *parser)
 	return parser->at - parser->probe->text;
 }
 
-static void fail_with(struct probe_parser *parser, const char *cause, const char *advice)
-{
-	if (!parser->error)
-		parser->error =
-			probe_text_error(parser->probe, column(parser), "%s%s", cause, advice);
-	parser->at += strlen(parser->at);
-}
-
 static void fail(struct probe_parser *parser, const char *cause)
 {
-	fail_with(parser, cause, "");
+	if (!parser->error)
+		parser->error = probe_text_error(parser->probe, column(parser), "%s", cause);
+	parser->at += strlen(parser->at);
 }
 
 static const char *after_spaces(const char *text)
@@ -96,13 +90,6 @@ static bool take(struct probe_parser *parser, const char *text)
 	bool there = !strncmp(parser->at, text, strlen(text));
 	parser->at += there ? strlen(text) : 0;
 	return there;
-}
-
-static void expect(struct probe_parser *parser, const char *text)
-{
-	parser->at = after_spaces(parser->at);
-	if (!take(parser, text))
-		fail_with(parser, "expected ", text);
 }
 
 static struct syntax_node *make(struct probe_parser *parser, enum node_kind kind,
@@ -166,7 +153,9 @@ static struct syntax_node *parse_enclosed(struct probe_parser *parser, const cha
 	parser->in_list = false;
 	struct syntax_node *node = parse_binary(parser, 1);
 	parser->in_list = in_list;
-	expect(parser, closing);
+	parser->at = after_spaces(parser->at);
+	if (!take(parser, closing))
+		fail(parser, *closing == ')' ? "expected )" : "expected ]");
 	return node;
 }
 
@@ -330,19 +319,13 @@ static struct syntax_node *parse_unary(struct probe_parser *parser)
 	return node;
 }
 
-static struct syntax_node *parse_formatted(struct probe_parser *parser)
+static struct syntax_node *parse_binary(struct probe_parser *parser, int least)
 {
 	struct syntax_node *node = parse_unary(parser);
 	if (take(parser, ":")) {
 		node = make(parser, NODE_FORMAT, node);
 		parse_format(parser, node);
 	}
-	return node;
-}
-
-static struct syntax_node *parse_binary(struct probe_parser *parser, int least)
-{
-	struct syntax_node *node = parse_formatted(parser);
 	for (;;) {
 		const char *at = after_spaces(parser->at);
 		size_t i = 0;
@@ -390,9 +373,10 @@ static void parse_action(struct probe_parser *parser)
 	for (; kind < ACTION_KINDS && strcmp(word, action_names[kind]) != 0; kind++)
 		nearest_offer(&nearest, action_names[kind]);
 	if (kind == ACTION_KINDS) {
-		fail_with(parser,
-			  "expected snapshot, stacktrace, traceon, traceoff, count or history N",
-			  nearest_advice(&nearest, false));
+		AUTO_FREE char *cause = xasprintf(
+			"expected snapshot, stacktrace, traceon, traceoff, count or history N%s",
+			nearest_advice(&nearest, false));
+		fail(parser, cause);
 		return;
 	}
 	struct probe_action *action = &parser->probe->actions[kind];

@@ -36,9 +36,9 @@ static void settle(struct compiler *compiler, struct value *value)
 	value->bit_offset %= 8;
 }
 
-static bool is_parameter(struct value *value)
+static bool is_saved_at_entry(const struct compiler *compiler, struct value *value)
 {
-	return value->place == VALUE_IN_VARIABLE &&
+	return compiler->opener && value->place == VALUE_IN_VARIABLE &&
 	       dwarf_tag(&value->variable) == DW_TAG_formal_parameter;
 }
 
@@ -78,7 +78,7 @@ static void load_from_entry(struct compiler *compiler, struct value *value)
 
 void value_load(struct compiler *compiler, struct value *value)
 {
-	if (compiler->opener && is_parameter(value))
+	if (is_saved_at_entry(compiler, value))
 		load_from_entry(compiler, value);
 	else
 		load_here(compiler, value);
@@ -86,7 +86,7 @@ void value_load(struct compiler *compiler, struct value *value)
 
 bool value_locate(struct compiler *compiler, struct value *value)
 {
-	if (compiler->opener && is_parameter(value))
+	if (is_saved_at_entry(compiler, value))
 		return false;
 	settle(compiler, value);
 	return value->place == VALUE_IN_MEMORY && !value->bit_size;

@@ -66,6 +66,10 @@ struct error *value_named(struct compiler *compiler, const struct syntax_node *n
 /* Returns DWARF's number for a register name such as rdi, di, edi or dil, or -1. `size` gets the
  * width in bytes that the name implies. */
 int register_named(const char *name, unsigned *size);
+/* Returns the number that follows `stem` in a name such as "arg3", or 0. */
+unsigned long name_number(const char *name, const char *stem);
+/* Returns the value of `retval`. `function` is NULL if there is no debug information. */
+struct value result_of(struct compiler *compiler, Dwarf_Die *function);
 
 /* scope_visit calls `visit` for each parameter and local variable of the innermost function, until
  * `visit` returns true. The variables of inner blocks come first. */

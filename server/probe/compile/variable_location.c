@@ -357,8 +357,14 @@ enum variable_storage location_of_variable(struct buffer *code, const struct sco
 	return found;
 }
 
-bool location_of_frame(struct buffer *code, const struct scope *scope)
+void location_of_return_address(struct buffer *code, const struct scope *scope)
 {
 	struct location_needs needs;
-	return push_cfa(&(struct dwarf_translation){code, scope, &needs});
+	size_t start = code->size;
+	if (push_cfa(&(struct dwarf_translation){code, scope, &needs})) {
+		code_add(code, -8);
+	} else {
+		code->size = start;
+		code_register(code, DWARF_RSP);
+	}
 }

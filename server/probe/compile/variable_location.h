@@ -20,6 +20,6 @@ struct location_needs {
 enum variable_storage location_of_variable(struct buffer *code, const struct scope *scope,
 					   Dwarf_Die *variable, uint64_t offset, uint64_t size,
 					   struct location_needs *needs);
-/* Appends code for the stack pointer as it was before the call, which is DWARF's CFA. Returns false
- * if the CFA is unknown. */
-bool location_of_frame(struct buffer *code, const struct scope *scope);
+/* Appends code for the address of the function's return address. Without unwind information, the
+ * return address is taken to be on top of the stack. */
+void location_of_return_address(struct buffer *code, const struct scope *scope);

@@ -5,8 +5,8 @@
 #include "server/probe/compile/compile.h"
 #include "server/probe/kernel/tracefs.h"
 
-static struct routine *make_site(struct kernel *kernel, enum site_kind kind, const char *name,
-				 const struct site_field *fields)
+struct routine *kernel_add_site(struct kernel *kernel, enum site_kind kind, const char *name,
+				const struct site_field *fields)
 {
 	struct routine *routine = routine_create(kernel->routines, 0);
 	routine->site.about.kind = kind;
@@ -25,9 +25,9 @@ static bool add_builtin(struct kernel *kernel, const char *name)
 		{0}};
 	static const struct site_field fault[] = {{"address", FORMAT_HEX, 8}, {0}};
 	if (!strcmp(name, "sched") || !strcmp(name, "linux:schedule"))
-		kernel->off_cpu = make_site(kernel, SITE_OFF_CPU, "linux:schedule", off_cpu);
+		kernel->off_cpu = kernel_add_site(kernel, SITE_OFF_CPU, "linux:schedule", off_cpu);
 	else if (!strcmp(name, "faults"))
-		kernel->fault = make_site(kernel, SITE_KERNEL, "linux:page-fault", fault);
+		kernel->fault = kernel_add_site(kernel, SITE_KERNEL, "linux:page-fault", fault);
 	else if (!strcmp(name, "syscalls"))
 		kernel->syscalls = true;
 	else
@@ -47,13 +47,15 @@ static struct error *add_tracepoint(struct kernel *kernel, int root, struct prob
 		else if (!strcmp(field->name, "prev_state"))
 			tracepoint.state_offset = field->offset;
 	}
-	struct routine *routine = make_site(kernel, SITE_KERNEL, name, NULL);
+	struct routine *routine = kernel_add_site(kernel, SITE_KERNEL, name, NULL);
 	struct compiler compiler = {&probe->text, .event_args = &fields};
 	if (!probe->text.fields.count)
 		compile_event_args(&compiler, routine);
 	TRY(compile_probe(&compiler, routine));
 	build_actions(routine, probe);
 	tracepoint.routine = routine;
+	vector_each(other, &kernel->tracepoints)
+		tracepoint.repeated |= other->id == tracepoint.id;
 	vector_push(&kernel->tracepoints, tracepoint);
 	return NULL;
 }
@@ -115,7 +117,7 @@ struct error *kernel_create(const word_list *events, routine_list *routines, ker
 	struct kernel *kernel = *result = xmalloc(sizeof(*kernel));
 	*kernel = (struct kernel){routines, take};
 	kernel_read_clocks(&kernel->first_ticks, &kernel->first_nanoseconds);
-	kernel->loss = make_site(kernel, SITE_LOSS, "linux:lost-events", loss);
+	kernel->loss = kernel_add_site(kernel, SITE_LOSS, "linux:lost-events", loss);
 	vector_each(event, events) {
 		/* Commas separate events, as in `sched,faults`, unless the text has expressions
 		 * too. */

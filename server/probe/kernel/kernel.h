@@ -13,6 +13,7 @@ typedef void kernel_hit_fn(struct probe_thread *probed, enum hit_lane lane,
 struct kernel_tracepoint {
 	uint16_t id; /* the number by which perf knows it */
 	const struct routine *routine;
+	bool repeated; /* an earlier entry of the list has the same id */
 	/* An offset is 0 if the tracepoint's record has no such field. */
 	uint16_t pid_offset;   /* of the process that is woken or signalled */
 	uint16_t state_offset; /* of the state in which the thread leaves its CPU */
@@ -33,7 +34,7 @@ struct kernel {
 	/* The moment of kernel_create, on the clock of hits and on perf's clock. */
 	uint64_t first_ticks;
 	uint64_t first_nanoseconds;
-	bool warned; /* the user has been told of a thread that has no events */
+	size_t failures; /* how many threads have been left without events */
 };
 
 /* One thread's events. The caller sets `kernel` and `probed`, and zeros the other fields. */
@@ -48,6 +49,9 @@ struct kernel_thread {
 struct error *kernel_create(const word_list *events, routine_list *routines, kernel_hit_fn *take,
 			    struct kernel **kernel) MUST_CHECK;
 void kernel_destroy(struct kernel *kernel);
+/* Makes the routine for a kind of event. `fields` is NULL, or ends with one that has no name. */
+struct routine *kernel_add_site(struct kernel *kernel, enum site_kind kind, const char *name,
+				const struct site_field *fields);
 /* Tries the events on one thread, so as to fail before the program starts. */
 struct error *kernel_check(struct kernel *kernel, struct thread *thread) MUST_CHECK;
 /* Reads the clock of hits and perf's clock at the same moment. */

@@ -5,12 +5,12 @@
 #include <asm/perf_regs.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
 #include "base/clock.h"
+#include "base/lock.h"
 #include "server/probe/kernel/kernel.h"
 #include "server/probe/kernel/tracefs.h"
 #include "server/record/hardware/perf_event.h"
@@ -117,15 +117,6 @@ static struct error *open_ring(struct perf_reader *perf, const struct kernel *ke
 	return error_errno(errno, "cannot map a ring for kernel events; raise ulimit -l");
 }
 
-static bool is_repeated(const struct kernel *kernel, const struct kernel_tracepoint *tracepoint)
-{
-	for (const struct kernel_tracepoint *other = kernel->tracepoints.items; other < tracepoint;
-	     other++)
-		if (other->id == tracepoint->id)
-			return true;
-	return false;
-}
-
 static struct error *open_events(struct perf_reader *perf, const struct kernel *kernel, pid_t tid)
 {
 	if (!kernel->off_cpu && !kernel->fault && !kernel->tracepoints.count)
@@ -135,7 +126,7 @@ static struct error *open_events(struct perf_reader *perf, const struct kernel *
 		TRY(add_event(perf, tid, kernel->fault, PERF_TYPE_SOFTWARE,
 			      PERF_COUNT_SW_PAGE_FAULTS));
 	vector_each(tracepoint, &kernel->tracepoints)
-		if (!is_repeated(kernel, tracepoint))
+		if (!tracepoint->repeated)
 			TRY(add_event(perf, tid, tracepoint->routine, PERF_TYPE_TRACEPOINT,
 				      tracepoint->id));
 	return NULL;
@@ -161,9 +152,8 @@ struct error *kernel_check(struct kernel *kernel, struct thread *thread)
 
 void kernel_note_wait(struct kernel_thread *self, uint64_t since)
 {
-	pthread_mutex_lock(&self->perf->lock);
+	WITH_LOCKED(&self->perf->lock);
 	vector_push(&self->perf->waits, (struct range){since, trace_now() + 1});
-	pthread_mutex_unlock(&self->perf->lock);
 }
 
 void kernel_note_stop(struct kernel_thread *self, bool held)
@@ -183,17 +173,14 @@ void kernel_attach(struct kernel_thread *self)
 	struct error *error = kernel ? open_events(&perf, kernel, thread_tid(thread)) : NULL;
 	if (!error && perf.ring.page)
 		error = tracer_watch(process_tracer(thread_process(thread)), perf.ring.fd);
-	if (error && !kernel->warned)
+	if (error && !kernel->failures++)
 		notice("thread %d, and perhaps later ones, will have no kernel events: %s",
 		       thread_tid(thread), error->message);
-	if (error || !perf.ring.page) {
-		if (error)
-			kernel->warned = true;
-		error_free(error);
+	if (error || !perf.ring.page)
 		close_events(&perf);
-		return;
-	}
-	self->perf = xmemdup(&perf, sizeof(perf));
+	else
+		self->perf = xmemdup(&perf, sizeof(perf));
+	error_free(error);
 }
 
 static uint64_t ticks_at(const struct perf_pass *pass, uint64_t nanoseconds)
@@ -330,14 +317,13 @@ void kernel_drain(struct kernel_thread *self)
 	kernel_read_clocks(&pass.ticks, &pass.nanoseconds);
 	pass.ticks_per_nanosecond = (double)(pass.ticks - kernel->first_ticks) /
 				    (double)(pass.nanoseconds - kernel->first_nanoseconds);
-	pthread_mutex_lock(&perf->lock);
+	WITH_LOCKED(&perf->lock);
 	pass.waits = perf->waits.items;
 	pass.waits_end = perf->waits.count ? pass.waits + perf->waits.count : pass.waits;
 	perf_event_drain(&perf->ring, take_record, &pass);
 	perf->waits.count = pass.waits_end - pass.waits;
 	if (perf->waits.count)
 		memmove(perf->waits.items, pass.waits, perf->waits.count * sizeof(*pass.waits));
-	pthread_mutex_unlock(&perf->lock);
 }
 
 void kernel_detach(struct kernel_thread *self)

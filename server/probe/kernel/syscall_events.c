@@ -6,19 +6,13 @@
 
 #define STRING_BYTES 256
 #define BUFFER_BYTES 32
-#define ARGUMENTS 6
 
 struct open_syscall {
 	const struct routine *routine;
 	const char *signature;
-	uint64_t time;
 	struct syscall made;
-	struct syscall_text {
-		char bytes[STRING_BYTES];
-		size_t size;
-		bool known;
-		bool cut;
-	} texts[ARGUMENTS];
+	struct buffer hit;
+	size_t next; /* the first argument that is not in the hit yet */
 };
 
 static const char *signature_for(int number)
@@ -32,12 +26,9 @@ static const struct routine *routine_for(struct kernel *kernel, int number)
 	struct routine *routine = (void *)(uintptr_t)map_get(&kernel->syscall_sites, number);
 	if (routine || kernel->routines->count == MAX_ROUTINES)
 		return routine;
-	routine = routine_create(kernel->routines, 0);
+	AUTO_FREE char *numbered = xasprintf("syscall_%d", number);
+	routine = kernel_add_site(kernel, SITE_SYSCALL, syscall_name_of(number) ?: numbered, NULL);
 	map_put(&kernel->syscall_sites, number, (uintptr_t)routine);
-	const char *name = syscall_name_of(number);
-	routine->site.about.kind = SITE_SYSCALL;
-	routine->site.about.name =
-		name ? name : routine_keep(routine, xasprintf("syscall_%d", number));
 	for (const char *letter = signature_for(number); *letter != ':'; letter++) {
 		struct site_field field = signature_field(*letter);
 		field.name =
@@ -48,16 +39,30 @@ static const struct routine *routine_for(struct kernel *kernel, int number)
 	return routine;
 }
 
-static struct syscall_text read_text(struct thread *thread, address_t address, uint64_t size,
-				     bool until_nul)
+/* Adds the call's next argument to its hit. `result` is the size of a buffer that the call fills.
+ */
+static void append_argument(struct open_syscall *call, struct thread *thread, int64_t result)
 {
-	struct syscall_text text = {0};
-	size_t wanted = MIN(size, until_nul ? STRING_BYTES : BUFFER_BYTES);
-	size_t got = read_as_program(thread, address, text.bytes, wanted);
-	text.known = got || !wanted;
-	text.size = until_nul ? strnlen(text.bytes, got) : got;
-	text.cut = until_nul ? text.size == got : got < size;
-	return text;
+	size_t index = call->next++;
+	char letter = call->signature[index], bytes[STRING_BYTES];
+	address_t address = call->made.arguments[index];
+	if (!format_is_counted(signature_field(letter).format)) {
+		hit_append_word(&call->hit, address);
+		return;
+	}
+	uint64_t size = letter == 'r'   ? (uint64_t)MAX(result, 0)
+			: letter == 'b' ? call->made.arguments[index + 1]
+					: UINT64_MAX;
+	size_t wanted = MIN(size, letter == 's' ? STRING_BYTES : BUFFER_BYTES);
+	size_t got = read_as_program(thread, address, bytes, wanted);
+	if (letter == 's' && memchr(bytes, 0, got))
+		size = strlen(bytes);
+	if (!address)
+		hit_append_counted(&call->hit, NULL, 0, COUNTED_NULL);
+	else if (got || !wanted)
+		hit_append_counted(&call->hit, bytes, MIN(got, size), got < size ? COUNTED_CUT : 0);
+	else
+		hit_mark_fault(&call->hit, index);
 }
 
 void syscall_events_enter(struct kernel_thread *self, int number)
@@ -68,16 +73,12 @@ void syscall_events_enter(struct kernel_thread *self, int number)
 	if (!routine)
 		return;
 	struct open_syscall *call = self->syscall = xmalloc(sizeof(*call));
-	*call = (struct open_syscall){routine, signature_for(number), trace_now(),
+	*call = (struct open_syscall){routine, signature_for(number),
 				      syscall_entered(thread_registers(thread))};
-	for (size_t i = 0; call->signature[i] != ':'; i++) {
-		if (call->signature[i] == 's')
-			call->texts[i] =
-				read_text(thread, call->made.arguments[i], UINT64_MAX, true);
-		else if (call->signature[i] == 'b' && i + 1 < ARGUMENTS)
-			call->texts[i] = read_text(thread, call->made.arguments[i],
-						   call->made.arguments[i + 1], false);
-	}
+	hit_begin(&call->hit, routine->site.about.id, trace_now());
+	/* The arguments from the first buffer that the call fills on are read as it returns. */
+	while (call->next < strcspn(call->signature, "r:"))
+		append_argument(call, thread, 0);
 }
 
 void syscall_events_leave(struct kernel_thread *self, bool returned)
@@ -88,26 +89,12 @@ void syscall_events_leave(struct kernel_thread *self, bool returned)
 	self->syscall = NULL;
 	struct thread *thread = self->probed->thread;
 	int64_t result = returned ? (int64_t)thread_registers(thread)->rax : 0;
-	CLEANUP(buffer_deinit) struct buffer hit = {0};
-	hit_begin(&hit, call->routine->site.about.id, call->time);
-	size_t i = 0;
-	for (; call->signature[i] != ':'; i++) {
-		struct syscall_text *text = &call->texts[i];
-		if (call->signature[i] == 'r')
-			*text = read_text(thread, call->made.arguments[i], MAX(result, 0), false);
-		if (!format_is_counted(call->routine->site.fields.items[i].format))
-			hit_append_word(&hit, call->made.arguments[i]);
-		else if (!call->made.arguments[i])
-			hit_append_counted(&hit, NULL, 0, COUNTED_NULL);
-		else if (text->known)
-			hit_append_counted(&hit, text->bytes, text->size,
-					   text->cut ? COUNTED_CUT : 0);
-		else
-			hit_mark_fault(&hit, i);
-	}
+	while (call->signature[call->next] != ':')
+		append_argument(call, thread, result);
 	if (returned)
-		hit_append_word(&hit, result);
+		hit_append_word(&call->hit, result);
 	else
-		hit_mark_fault(&hit, i);
-	self->kernel->take(self->probed, LANE_PROBES, call->routine, &hit);
+		hit_mark_fault(&call->hit, call->next);
+	self->kernel->take(self->probed, LANE_PROBES, call->routine, &call->hit);
+	buffer_deinit(&call->hit);
 }

@@ -149,23 +149,18 @@ static void learn_readable(const struct cache *cache, struct thread_slot *slot,
 	probed->readable.count = 0;
 }
 
-static struct range range_at_risk(const struct syscall *call, struct range given)
-{
-	bool protects = call->number == SYS_mprotect;
-	if (call->number == SYS_shmdt)
-		return (struct range){given.begin, UINT64_MAX};
-	return protects && call->arguments[2] & PROT_READ ? (struct range){0} : given;
-}
-
 /* A system call is about to be made, and may make memory unreadable. */
 static void forget_readable(const struct cache *cache, const struct syscall *call)
 {
 	struct range ranges[SYSCALL_MAX_RANGES];
+	if (call->number == SYS_mprotect && call->arguments[2] & PROT_READ)
+		return;
 	size_t count = syscall_ranges(call, ranges);
 	if (syscall_is(call, SYSCALL_MOVES_BREAK))
 		ranges[count++] = range_sized(align_up(call->arguments[0], PAGE_BYTES), 1);
 	for (size_t i = 0; i < count; i++) {
-		struct range gone = range_at_risk(call, ranges[i]);
+		struct range gone = {ranges[i].begin,
+				     call->number == SYS_shmdt ? UINT64_MAX : ranges[i].end};
 		vector_each(slot, &cache->region.slots) {
 			for (size_t j = 0; j < READABLE_RANGES; j++) {
 				struct range *range = &state_of(cache, slot)->readable[j];

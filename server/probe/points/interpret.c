@@ -59,39 +59,27 @@ static bool evaluate(const struct buffer *code, const struct agent_host *host, u
 	return !error;
 }
 
-static bool fetch_span(const struct fetch *fetch, const struct agent_host *host, uint64_t span,
-		       struct buffer *hit)
-{
-	size_t whole = span >> SPAN_SHIFT, size = MIN(whole, fetch->limit);
-	AUTO_FREE uint8_t *bytes = xmalloc(size + 1);
-	address_t address = span & ((UINT64_C(1) << SPAN_SHIFT) - 1);
-	if (size && host->read_memory(host->context, address, bytes, size) != size)
-		return false;
-	hit_append_counted(hit, bytes, size, size < whole ? COUNTED_CUT : 0);
-	return true;
-}
-
 static bool fetch_counted(const struct fetch *fetch, const struct agent_host *host,
 			  address_t address, struct buffer *hit)
 {
-	if (fetch->is_span)
-		return fetch_span(fetch, host, address, hit);
 	CLEANUP(buffer_deinit) struct buffer bytes = {0};
-	bool whole = true;
-	if (address && fetch->until_nul)
-		whole = agent_read_string(host, address, fetch->limit, &bytes);
-	else if (address &&
-		 host->read_memory(host->context, address, buffer_reserve(&bytes, fetch->limit),
-				   fetch->limit) == fetch->limit)
-		bytes.size = fetch->limit;
-	else
-		whole = !address;
-	if (!whole && !bytes.size)
+	size_t whole = fetch->is_span ? address >> SPAN_SHIFT : fetch->limit;
+	size_t size = MIN(whole, fetch->limit);
+	uint64_t flags = size < whole ? COUNTED_CUT : 0;
+	if (fetch->is_span)
+		address &= (UINT64_C(1) << SPAN_SHIFT) - 1;
+	if (!fetch->is_span && !address)
+		flags = COUNTED_NULL;
+	else if (!fetch->is_span && fetch->until_nul)
+		flags = agent_read_string(host, address, size, &bytes) ? 0 : COUNTED_CUT;
+	else if (size && host->read_memory(host->context, address, buffer_reserve(&bytes, size),
+					   size) != size)
 		return false;
-	hit_append_counted(hit, bytes.data, bytes.size,
-			   !address ? COUNTED_NULL
-			   : whole  ? 0
-				    : COUNTED_CUT);
+	else
+		bytes.size = size;
+	if (flags == COUNTED_CUT && !bytes.size)
+		return false;
+	hit_append_counted(hit, bytes.data, bytes.size, flags);
 	return true;
 }
 
@@ -277,13 +265,8 @@ static bool open_frame(struct interpreter *self, struct probe_binding binding)
 			return false;
 		}
 	}
-	if (probed->frames.count >= MAX_FRAMES)
-		return true;
-	vector_push(&probed->frames, frame);
-	struct frame *frames = probed->frames.items;
-	memmove(frames + place + 1, frames + place,
-		(probed->frames.count - 1 - place) * sizeof(frame));
-	frames[place] = frame;
+	if (probed->frames.count < MAX_FRAMES)
+		vector_insert(&probed->frames, place, frame);
 	return true;
 }
 
