@@ -8,7 +8,6 @@ libdecoder_a_SOURCES += \
 	decoder/calls/call_stack.c decoder/calls/call_stack.h \
 	decoder/calls/call_tree.c decoder/calls/call_tree.h \
 	decoder/calls/coverage.c decoder/calls/coverage.h \
-	decoder/calls/extended_regex.c decoder/calls/extended_regex.h \
 	decoder/calls/last_calls.c decoder/calls/last_calls.h \
 	decoder/calls/pattern.c decoder/calls/pattern.h \
 	decoder/calls/record_filter.c decoder/calls/record_filter.h \

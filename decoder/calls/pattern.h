@@ -8,7 +8,7 @@
 struct pattern {
 	char *text;
 	bool is_regex;
-	struct extended_regex *regex;
+	struct pcre2_real_code_32 *regex;
 	_Atomic bool matched; /* Some name has matched so far. */
 	_Atomic bool failed;  /* Matching has reached a limit, and is not tried again. */
 };

@@ -338,10 +338,15 @@ def test_the_limit_of_nesting_in_a_probe(opening, closing):
 
 
 @pytest.mark.parametrize("pattern, objection", [
-    ("^a" + "{1,2}" * 60, "too many repeats"), ("^((a{999}){999}){999}", "too many repeats"),
+    ("^" + "(" * 60 + "a" + "){1,2}" * 60, "too many repeats"), ("^a{1}{2}", "nothing to repeat"),
+    ("^((a{999}){999}){999}", "too many repeats"),
     ("^" + "(" * 999, "nested too deeply"), (r"^(a*)*\1", "back-references"),
-    ("^(?i)a", "nothing to repeat"), ("^a{x}", "does not start a count"), ("^[a", "not closed"),
-    ("^(a", "missing closing"), ("^[[:Alpha:]]", "no class")], ids=range(9))
+    ("^(?i)a", "nothing to repeat"), ("^a{x}", "does not start a count"), ("^a{1,2,3}", "a count"),
+    ("^[a", "missing terminating ]"), ("^(a", "missing closing"), ("^a\\", "at end of pattern"),
+    ("^[[:Alpha:]]", "unknown POSIX class"), ("^[[.ab.]]", "collating elements"),
+    ("^a" + "+" * 60, "nothing to repeat"), ("^a*+b", "nothing to repeat"),
+    ("^a+?", "nothing to repeat"), ("^a{1,2}?", "nothing to repeat"),
+    ("^(*FAIL)", "nothing to repeat")], ids=range(18))
 def test_the_limits_of_a_regular_expression(pattern, objection):
     assert objection in trview("report", "-F", pattern, write_trace(), status=2).stderr
 
@@ -355,10 +360,10 @@ def test_everyday_regular_expressions_are_within_the_limits():
 def test_a_regular_expression_means_what_posix_says():
     core = crash(build_pair())
     for matches, patterns in {
-        True: ["^in" + "+" * 60 + "ner$", "^" + "(|)" * 8 + "inner", "^in*+ner", "^in{1}{2}er",
-               "^in{,2}er", "^ix+?nner", r"\<inner\>", r"^[\i]nner", "^[[.i.]][[=n=]]ner",
+        True: ["^x*[in]*er$", "^" + "(|)" * 8 + "inner", "^[.i.]nner", "^i(n{1}){2}er",
+               "^in{,2}er", r"^i\(?}?nner", r"\<inner\>", r"^[\i]nner", "^[[.i.]][[=n=]]ner",
                "^inner$|)", r"\`\inne\r\'", "^[]a-j]nner"],
-        False: [r"\<nner", r"inne\>", r"^[\w]nner", "^in{,1}er", "^in{2}{2}er", "^inner)"],
+        False: [r"\<nner", r"inne\>", r"^[\w]nner", "^in{,1}er", "^i(n{2}){2}er", "^inner)"],
     }.items():
         for pattern in patterns:
             assert ("inner" in trview("report", "-F", pattern, core).stdout) == matches, pattern
