@@ -51,13 +51,12 @@ const struct trace_thread *module_find_thread(const struct trace_object *trace, 
 	return thread;
 }
 
-static void trace_dealloc(PyObject *object)
+static void trace_dealloc(struct trace_object *self)
 {
-	struct trace_object *self = (struct trace_object *)object;
 	symbols_destroy(&self->symbols);
 	trace_close(&self->trace);
 	Py_XDECREF(self->bytes);
-	module_free_object(object);
+	module_free_object(&self->base);
 }
 
 /* Opens the trace, and takes over the reference to `bytes`, which hold a path or the trace
@@ -144,10 +143,9 @@ static PyObject *string_from(struct buffer *text)
 	return string;
 }
 
-static PyObject *trace_history(PyObject *object, PyObject *arguments, PyObject *keywords)
+static PyObject *trace_history(struct trace_object *self, PyObject *arguments, PyObject *keywords)
 {
 	static char *names[] = {"tid", "lines", "nest_libcall", NULL};
-	struct trace_object *self = (struct trace_object *)object;
 	PyObject *tid = Py_None;
 	Py_ssize_t lines = 0;
 	int nest = 0;
@@ -162,10 +160,9 @@ static PyObject *trace_history(PyObject *object, PyObject *arguments, PyObject *
 	return string_from(&text);
 }
 
-static PyObject *trace_backtrace(PyObject *object, PyObject *arguments, PyObject *keywords)
+static PyObject *trace_backtrace(struct trace_object *self, PyObject *arguments, PyObject *keywords)
 {
 	static char *names[] = {"tid", "limit", NULL};
-	struct trace_object *self = (struct trace_object *)object;
 	PyObject *tid = Py_None;
 	Py_ssize_t limit = 0;
 	const struct trace_thread *thread;
@@ -177,10 +174,10 @@ static PyObject *trace_backtrace(PyObject *object, PyObject *arguments, PyObject
 	return string_from(&text);
 }
 
-static PyObject *trace_whereabouts(PyObject *object, PyObject *arguments, PyObject *keywords)
+static PyObject *trace_whereabouts(struct trace_object *self, PyObject *arguments,
+				   PyObject *keywords)
 {
 	static char *names[] = {"tid", NULL};
-	struct trace_object *self = (struct trace_object *)object;
 	PyObject *tid = Py_None;
 	const struct trace_thread *thread;
 	if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|O", names, &tid) ||

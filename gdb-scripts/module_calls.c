@@ -30,14 +30,13 @@ static PyStructSequence_Field call_fields[] = {
 PyStructSequence_Desc call_description = {"trstub.Call", "One call of a function.", call_fields,
 					  ARRAY_SIZE(call_fields) - 1};
 
-static void calls_dealloc(PyObject *object)
+static void calls_dealloc(struct calls_object *self)
 {
-	struct calls_object *self = (struct calls_object *)object;
 	call_queue_deinit(&self->queue);
 	call_rules_deinit(&self->rules);
 	Py_XDECREF((PyObject *)self->owner);
 	Py_XDECREF(self->call_type);
-	module_free_object(object);
+	module_free_object(&self->base);
 }
 
 static PyObject *time_object(const struct trace *trace, uint64_t ticks)
@@ -63,9 +62,8 @@ static PyObject *call_object(const struct calls_object *self, const struct call_
 			      PyBool_FromLong(leave->end != CALL_UNFINISHED)));
 }
 
-static PyObject *calls_next(PyObject *object)
+static PyObject *calls_next(struct calls_object *self)
 {
-	struct calls_object *self = (struct calls_object *)object;
 	for (;;) {
 		while (call_queue_fill(&self->queue, 1))
 			if (PyErr_CheckSignals() != 0)

@@ -88,11 +88,6 @@ void call_clock_stamp(struct call_clock *clock, uint64_t time, bool in_kernel)
 	clock->in_kernel = in_kernel;
 }
 
-void call_clock_finish(struct call_clock *clock)
-{
-	call_clock_stamp(clock, clock->end_time, false);
-}
-
 void call_clock_give(struct call_clock *clock, struct call_event *event)
 {
 	if (clock->waiting.count)

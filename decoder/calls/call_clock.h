@@ -40,8 +40,6 @@ struct call_clock {
 void call_clock_deinit(struct call_clock *clock);
 /* Moves the clock on to a time stamp, and passes on the events that waited for it. */
 void call_clock_stamp(struct call_clock *clock, uint64_t time, bool in_kernel);
-/* Moves the clock on to the thread's end. */
-void call_clock_finish(struct call_clock *clock);
 /* Passes on an event other than CALL_ENTER and CALL_LEAVE, at the present moment. */
 void call_clock_give(struct call_clock *clock, struct call_event *event);
 /* Passes on a CALL_ENTER or a CALL_LEAVE, now or at the next stamp. */

@@ -88,8 +88,7 @@ void call_reader_close(struct call_reader **pointer)
 	struct call_reader *reader = *pointer;
 	if (!reader)
 		return;
-	struct flow *flow = &reader->flow->flow;
-	flow_close(&flow);
+	flow_close(&(struct flow *){&reader->flow->flow});
 	call_stack_deinit(&reader->stack);
 	call_clock_deinit(&reader->clock);
 	call_hits_close(reader->hits);

@@ -1,8 +1,6 @@
 #include "decoder/calls/record_filter.h"
 
-#include "base/clock.h"
 #include "decoder/calls/stored_calls.h"
-#include "decoder/format/trace_flow.h"
 #include "decoder/format/trace_index.h"
 
 /* The kernel moves a thread back by this much to restart a system call. */
@@ -116,8 +114,7 @@ static struct stored_body keep_body(struct record_filter *filter, struct bytes b
 				     {.stored_size = body.size,
 				      .body_size = body.size,
 				      .body_checksum = chunk_body_checksum(body)}};
-	if (body.size)
-		buffer_append(&filter->bodies, body.data, body.size);
+	buffer_append(&filter->bodies, body.data, body.size);
 	filter->trace->source = source_over(filter->bodies.data, filter->bodies.size);
 	return stored;
 }
@@ -186,10 +183,7 @@ void record_filter_take(struct record_filter *filter, struct bytes batch)
 	CLEANUP(trace_close) struct trace *trace = NULL;
 	if (error_report(trace_open_memory("the history", batch.data, batch.size, &trace)))
 		return;
-	filter->rules.least.ticks =
-		MIN((unsigned __int128)filter->given->least_nanoseconds *
-			    trace->clock.ticks_per_second / NANOSECONDS_PER_SECOND,
-		    INT64_MAX);
+	filter->rules.least.ticks = trace_ticks(trace, filter->given->least_nanoseconds);
 	vector_each(thread, &trace->threads) {
 		struct filtered_thread *self = open_thread(filter, (*thread)->tid);
 		if (!self)

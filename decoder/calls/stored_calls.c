@@ -16,21 +16,14 @@ enum stored_record {
 	STORED_STOP,
 };
 
-static void put_counted(struct buffer *body, const void *bytes, size_t size)
-{
-	varint_append(body, size);
-	if (size)
-		buffer_append(body, bytes, size);
-}
-
 static uint64_t number_module(struct call_packer *packer, const struct module *module)
 {
 	if (!module || !module->index)
 		return 0;
 	if (!map_get(&packer->modules, module->index)) {
 		varint_append(&packer->body, STORED_MODULE);
-		put_counted(&packer->body, module->path, strlen(module->path));
-		put_counted(&packer->body, module->build_id.data, module->build_id.size);
+		varint_append_counted(&packer->body, module->path, strlen(module->path));
+		varint_append_counted(&packer->body, module->build_id.data, module->build_id.size);
 		map_put(&packer->modules, module->index, packer->modules.count + 1);
 	}
 	return map_get(&packer->modules, module->index);
@@ -67,7 +60,7 @@ static uint64_t number_shape(struct call_packer *packer, const struct call *call
 		varint_append(&packer->body, fields[i]);
 	const char *name =
 		call->label == function->labels[DEMANGLE_SIMPLE] ? "" : call->label->text;
-	put_counted(&packer->body, name, strlen(name));
+	varint_append_counted(&packer->body, name, strlen(name));
 	map_put(&packer->shapes, hash, number = packer->shapes.count + 1);
 	return number;
 }

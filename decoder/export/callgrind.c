@@ -111,10 +111,8 @@ static void write_lines(struct callgrind_profile *self)
 	vector_each(insn, &self->coverage.insns) {
 		if (insn->function != function) {
 			function = insn->function;
-			file = put_function(self,
-					    map_get(&self->function_index, (uintptr_t)function),
-					    false)
-				       .file;
+			uint32_t index = map_get(&self->function_index, (uintptr_t)function);
+			file = put_function(self, index, false).file;
 		}
 		struct source_line line = debug_info_line(insn->at.module, insn->at.address);
 		if (line.file && line.file != file) {

@@ -38,9 +38,11 @@ static void take(void *context, struct call_event *event)
 	graph->edges.items[index - 1].calls++;
 }
 
-/* Graphviz reads entities inside a quoted string too. */
-static void append_quoted(struct buffer *text, const char *words)
+/* Appends `before`, an opening quote and the escaped words. Graphviz reads entities inside a quoted
+ * string too. */
+static void append_quoted(struct buffer *text, const char *before, const char *words)
 {
+	buffer_printf(text, "%s\"", before);
 	for (; *words; words++) {
 		if (*words == '"' || *words == '\\')
 			buffer_append_byte(text, '\\');
@@ -50,21 +52,12 @@ static void append_quoted(struct buffer *text, const char *words)
 	}
 }
 
-static void append_name(struct buffer *text, const struct total *row)
-{
-	buffer_append_byte(text, '"');
-	append_quoted(text, row->call.label->text);
-	buffer_append_byte(text, '"');
-}
-
 /* The more time a function has itself, the deeper its colour. */
 static void append_node(const struct view *view, struct buffer *text, const struct total *row,
 			uint64_t peak)
 {
-	buffer_append_byte(text, '\t');
-	append_name(text, row);
-	buffer_append_text(text, " [label=\"");
-	append_quoted(text, row->call.label->text);
+	append_quoted(text, "\t", row->call.label->text);
+	append_quoted(text, "\" [label=", row->call.label->text);
 	buffer_append_text(text, "\\ntotal ");
 	view_append_cost(view, text, row->total);
 	buffer_append_text(text, "\\nself ");
@@ -79,8 +72,7 @@ static void write_graph(const struct view *view, const struct dot_graph *graph)
 	const struct total *rows = graph->totals.rows.items;
 	CLEANUP(buffer_deinit) struct buffer text = {0};
 	AUTO_FREE char *program = view_program_name(view);
-	buffer_append_text(&text, "digraph \"");
-	append_quoted(&text, program);
+	append_quoted(&text, "digraph ", program);
 	buffer_append_text(
 		&text, "\" {\n\trankdir=LR;\n"
 		       "\tnode [shape=box, style=\"filled,rounded\", fontname=\"sans-serif\"];\n"
@@ -92,11 +84,9 @@ static void write_graph(const struct view *view, const struct dot_graph *graph)
 		if (row->calls)
 			append_node(view, &text, row, peak);
 	vector_each(edge, &graph->edges) {
-		buffer_append_byte(&text, '\t');
-		append_name(&text, &rows[edge->caller]);
-		buffer_append_text(&text, " -> ");
-		append_name(&text, &rows[edge->callee]);
-		buffer_printf(&text, " [label=\"%" PRIu64 "\"];\n", edge->calls);
+		append_quoted(&text, "\t", rows[edge->caller].call.label->text);
+		append_quoted(&text, "\" -> ", rows[edge->callee].call.label->text);
+		buffer_printf(&text, "\" [label=\"%" PRIu64 "\"];\n", edge->calls);
 	}
 	buffer_append_text(&text, "}\n");
 	view_flush(view, &text);

@@ -85,11 +85,10 @@ static void add_module(struct lcov_collector *self, struct module *module)
 		uint64_t entry = function->range.begin;
 		struct source_line line = debug_info_declaration(module, entry);
 		const struct label *file = file_of(self, line);
+		uint64_t calls = coverage_at(&self->coverage, module, entry)->count;
 		if (file)
-			vector_push(&self->facts,
-				    (struct lcov_fact){
-					    file, FACT_FUNCTION, line.line, function, entry,
-					    coverage_at(&self->coverage, module, entry)->count});
+			vector_push(&self->facts, (struct lcov_fact){file, FACT_FUNCTION, line.line,
+								     function, entry, calls});
 	}
 }
 

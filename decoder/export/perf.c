@@ -12,7 +12,6 @@
 #define EVENT_ID 1
 #define PT_PMU_TYPE 8 /* any number that the kernel does not fix */
 #define ATTR_BYTES 128
-#define AUXTRACE_INTEL_PT 1
 /* One AUXTRACE record, which is built in memory, holds at most this many items of flow. */
 #define SLICE_ITEMS (UINT64_C(1) << 22)
 
@@ -174,18 +173,11 @@ static bool slice_next(struct flow *flow, struct flow_item *item)
 	return true;
 }
 
-static void slice_destroy(struct flow *flow)
-{
-	(void)flow;
-}
-
 static struct error *write_thread(const struct view *view, FILE *out,
 				  const struct trace_thread *thread)
 {
-	struct flow_slice slice = {{slice_next, slice_destroy},
-				   symbols_open_flow(view->symbols, thread, 0),
-				   view,
-				   thread->image};
+	struct flow_slice slice = {
+		{slice_next}, symbols_open_flow(view->symbols, thread, 0), view, thread->image};
 	CLEANUP(flow_close) struct flow *whole = &slice.whole->flow;
 	CLEANUP(buffer_deinit) struct buffer packets = {0};
 	bool earlier = thread->pieces.items[0].image != thread->image ||

@@ -99,14 +99,9 @@ static void append_record(struct block_log *log, struct record record, address_t
 
 void block_log_event(struct block_log *log, enum flow_kind kind, unsigned detail, address_t pc)
 {
-	static const enum record_type types[] = {
-		[FLOW_SIGNAL] = RECORD_SIGNAL, [FLOW_ABORT] = RECORD_ABORT,
-		[FLOW_JUMP] = RECORD_JUMP,     [FLOW_GAP] = RECORD_GAP,
-		[FLOW_EXEC] = RECORD_EXEC,
-	};
-	assert(kind < ARRAY_SIZE(types) && types[kind]);
+	assert(kind >= FLOW_SIGNAL && kind <= FLOW_EXEC);
 	/* The log does not store where the event led, because the next word says so. */
-	append_record(log, (struct record){types[kind], detail, log->pc}, pc);
+	append_record(log, (struct record){kind + RECORD_OF_FLOW, detail, log->pc}, pc);
 }
 
 static bool is_sealed(const struct block_log *log)

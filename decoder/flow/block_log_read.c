@@ -201,17 +201,12 @@ static bool take_path(struct log_flow *self, path_id id)
 
 static bool take_record(struct log_flow *self, const struct record *record)
 {
-	static const enum flow_kind kinds[] = {
-		[RECORD_SIGNAL] = FLOW_SIGNAL, [RECORD_ABORT] = FLOW_ABORT,
-		[RECORD_JUMP] = FLOW_JUMP,     [RECORD_GAP] = FLOW_GAP,
-		[RECORD_EXEC] = FLOW_EXEC,
-	};
 	if (!holds_pc(record) || (record->type == RECORD_GAP && record->detail > FLOW_GAP_DAMAGED))
 		return false;
 	arrive(self, record->value);
 	if (record->type == RECORD_SEAL)
 		return true;
-	struct flow_item event = {.kind = kinds[record->type]};
+	struct flow_item event = {.kind = record->type - RECORD_OF_FLOW};
 	if (event.kind == FLOW_SIGNAL)
 		event.signal = (int)record->detail;
 	else if (event.kind == FLOW_GAP)

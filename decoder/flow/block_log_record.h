@@ -28,6 +28,10 @@ enum record_type {
 	RECORD_STALL = 15,
 };
 
+/* The records of events are in the order of enum flow_kind, at this distance from it. */
+#define RECORD_OF_FLOW (RECORD_SIGNAL - FLOW_SIGNAL)
+_Static_assert(FLOW_EXEC + RECORD_OF_FLOW == RECORD_EXEC, "an event has no record");
+
 #define RECORD_WORDS 3
 #define RECORD_HEAD UINT32_C(0x80000000)
 #define RECORD_MORE UINT32_C(0xc0000000)

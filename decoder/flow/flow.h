@@ -45,7 +45,7 @@ struct flow_item {
 struct flow {
 	/* Returns false once FLOW_END has been given. */
 	bool (*next)(struct flow *flow, struct flow_item *item);
-	void (*destroy)(struct flow *flow);
+	void (*destroy)(struct flow *flow); /* NULL if the flow owns nothing */
 };
 
 static inline bool flow_next(struct flow *flow, struct flow_item *item)
@@ -55,7 +55,7 @@ static inline bool flow_next(struct flow *flow, struct flow_item *item)
 
 static inline void flow_close(struct flow **flow)
 {
-	if (*flow)
+	if (*flow && (*flow)->destroy)
 		(*flow)->destroy(*flow);
 	*flow = NULL;
 }

@@ -1,20 +1,8 @@
 #include "decoder/flow/insn.h"
 
 /* Opcode 0xff selects its operation in the reg field of ModRM. */
-static enum insn_class classify_group_five(unsigned reg)
-{
-	switch (reg) {
-	case 2:
-		return INSN_INDIRECT_CALL;
-	case 4:
-		return INSN_INDIRECT_JUMP;
-	case 3:
-	case 5:
-		return INSN_FAR;
-	default:
-		return INSN_PLAIN;
-	}
-}
+static const enum insn_class group_five[8] = {
+	[2] = INSN_INDIRECT_CALL, [3] = INSN_FAR, [4] = INSN_INDIRECT_JUMP, [5] = INSN_FAR};
 
 static enum insn_class classify_one_byte(const ZydisDecodedInstruction *decoded)
 {
@@ -35,7 +23,7 @@ static enum insn_class classify_one_byte(const ZydisDecodedInstruction *decoded)
 	case 0xf1:          /* int1 */
 		return INSN_FAR;
 	case 0xff:
-		return classify_group_five(decoded->raw.modrm.reg);
+		return group_five[decoded->raw.modrm.reg];
 	default:
 		return INSN_PLAIN;
 	}

@@ -111,8 +111,8 @@ static void print_mode(const struct pt_packet_mode *mode, FILE *out)
 		fputs(mode->bits.tsx.intx ? " in a transaction" : " in no transaction", out);
 }
 
-/* Stores the payload of a packet that is one number. Returns false for any other packet. */
-static bool get_number(const struct pt_packet *packet, uint64_t *number)
+/* Prints the payload of a packet that is one number, and nothing for any other packet. */
+static void print_number(const struct pt_packet *packet, FILE *out)
 {
 	const uint64_t numbers[][2] = {
 		{ppt_pip, packet->payload.pip.cr3},     {ppt_vmcs, packet->payload.vmcs.base},
@@ -121,18 +121,13 @@ static bool get_number(const struct pt_packet *packet, uint64_t *number)
 		{ppt_cyc, packet->payload.cyc.value},   {ppt_mnt, packet->payload.mnt.payload},
 		{ppt_ptw, packet->payload.ptw.payload}, {ppt_mwait, packet->payload.mwait.hints},
 	};
-	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
-		if (numbers[i][0] == packet->type) {
-			*number = numbers[i][1];
-			return true;
-		}
-	}
-	return false;
+	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
+		if (numbers[i][0] == packet->type)
+			fprintf(out, " %#" PRIx64, numbers[i][1]);
 }
 
 static void print_payload(const struct pt_packet *packet, address_t *ip, FILE *out)
 {
-	uint64_t number;
 	switch (packet->type) {
 	case ppt_psb:
 	case ppt_ovf:
@@ -155,9 +150,7 @@ static void print_payload(const struct pt_packet *packet, address_t *ip, FILE *o
 		print_mode(&packet->payload.mode, out);
 		break;
 	default:
-		if (get_number(packet, &number))
-			fprintf(out, " %#" PRIx64, number);
-		break;
+		print_number(packet, out);
 	}
 }
 

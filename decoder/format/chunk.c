@@ -81,23 +81,16 @@ static const struct chunk_field *layout_of(unsigned type)
 	return layouts[type < ARRAY_SIZE(layouts) ? type : 0];
 }
 
-static void append_counted(struct buffer *out, struct bytes bytes)
-{
-	varint_append(out, bytes.size);
-	buffer_append(out, bytes.data, bytes.size);
-}
-
 void chunk_encode_fields(const struct chunk *chunk, struct buffer *fields)
 {
 	for (const struct chunk_field *field = layout_of(chunk->type); field->kind; field++) {
 		const void *member = (const char *)chunk + field->offset;
 		if (field->kind == FIELD_BYTES) {
-			append_counted(fields, *(const struct bytes *)member);
+			const struct bytes *bytes = member;
+			varint_append_counted(fields, bytes->data, bytes->size);
 		} else if (field->kind == FIELD_TEXT) {
-			const char *text = *(const char *const *)member;
-			text = text ? text : "";
-			append_counted(fields,
-				       (struct bytes){(const uint8_t *)text, strlen(text) + 1});
+			const char *text = *(const char *const *)member ?: "";
+			varint_append_counted(fields, text, strlen(text) + 1);
 		} else {
 			uint64_t value = 0;
 			memcpy(&value, member, field->size);

@@ -125,8 +125,7 @@ static void destroy(struct flow *flow)
 	pthread_cond_broadcast(&self->changed);
 	pthread_mutex_unlock(&self->lock);
 	pthread_join(self->thread, NULL);
-	struct flow *inner = &self->inner->flow;
-	flow_close(&inner);
+	flow_close(&(struct flow *){&self->inner->flow});
 	release(self);
 }
 

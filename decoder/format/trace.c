@@ -153,15 +153,13 @@ static struct error *read_core(struct chunk_scan *scan)
 static struct error *read_source(struct chunk_scan *scan)
 {
 	const struct source *source = &scan->index.trace->source;
-	char magic[TRACE_MAGIC_BYTES] = "";
-	source_read(source, 0, magic, sizeof(magic));
-	if (!memcmp(magic, TRACE_MAGIC, TRACE_MAGIC_BYTES))
-		return read_stream(scan, (struct extent){0, source->size});
-	if (!memcmp(magic, ELFMAG, SELFMAG))
+	char start[TRACE_HEADER_BYTES + CHUNK_SYNC_BYTES] = "";
+	source_read(source, 0, start, sizeof(start));
+	if (!memcmp(start, ELFMAG, SELFMAG))
 		return read_core(scan);
 	/* Damage to the first bytes must not cost the whole file. */
-	source_read(source, TRACE_HEADER_BYTES, magic, CHUNK_SYNC_BYTES);
-	if (!memcmp(magic, CHUNK_SYNC, CHUNK_SYNC_BYTES))
+	if (!memcmp(start, TRACE_MAGIC, TRACE_MAGIC_BYTES) ||
+	    !memcmp(start + TRACE_HEADER_BYTES, CHUNK_SYNC, CHUNK_SYNC_BYTES))
 		return read_stream(scan, (struct extent){0, source->size});
 	return wrong_file_contents(source);
 }

@@ -22,6 +22,13 @@ static inline void varint_append(struct buffer *buffer, uint64_t value)
 	buffer->size += varint_put(start, value) - start;
 }
 
+/* Appends a size, and then that many bytes. */
+static inline void varint_append_counted(struct buffer *buffer, const void *bytes, size_t size)
+{
+	varint_append(buffer, size);
+	buffer_append(buffer, bytes, size);
+}
+
 static inline uint64_t varint_read(struct reader *reader)
 {
 	uint64_t value = 0;

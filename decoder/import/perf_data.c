@@ -9,7 +9,6 @@
 #include "decoder/import/import.h"
 #include "decoder/import/perf_file.h"
 
-#define AUXTRACE_INTEL_PT 1
 #define VDSO "[vdso]"
 
 /* This enum lists the numbers in an AUXTRACE_INFO record for Intel PT, in order. Later ones may be
@@ -68,7 +67,7 @@ static void perf_data_deinit(struct perf_data *data)
 	vector_deinit(&data->threads);
 	vector_deinit(&data->mappings);
 	map_deinit(&data->thread_numbers);
-	perf_file_deinit(&data->file);
+	vector_deinit(&data->file.attrs);
 }
 
 /* Returns the thread with this id, and adds it if it is new. `pid` is 0 if the record does not

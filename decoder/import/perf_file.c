@@ -1,7 +1,5 @@
 #include "decoder/import/perf_file.h"
 
-#include "base/address.h"
-
 #define PIPE_HEADER_BYTES 16
 #define SECTION_BYTES 16
 #define FEATURE_BUILD_ID 2
@@ -83,11 +81,6 @@ struct error *perf_file_open(struct perf_file *file, const char *name, struct by
 	if (!file->cut)
 		read_features(file, bytes, offset + size, features);
 	return NULL;
-}
-
-void perf_file_deinit(struct perf_file *file)
-{
-	vector_deinit(&file->attrs);
 }
 
 static bool read_record(struct reader *records, struct perf_file_record *record)

@@ -19,6 +19,8 @@ enum {
 	PERF_FILE_COMPRESSED2 = 83,
 };
 
+#define AUXTRACE_INTEL_PT 1
+
 struct perf_file {
 	VECTOR(struct perf_event_attr) attrs; /* through a pipe, they come among the records */
 	struct reader records;
@@ -34,9 +36,9 @@ struct perf_file_record {
 	struct bytes payload; /* what follows an AUXTRACE */
 };
 
+/* The caller frees `file->attrs`, after a failure too. */
 struct error *perf_file_open(struct perf_file *file, const char *name, struct bytes bytes)
 	MUST_CHECK;
-void perf_file_deinit(struct perf_file *file);
 /* Reads the next record. Returns false at the end, or where the file is cut or damaged. */
 bool perf_file_next(struct perf_file *file, struct perf_file_record *record);
 /* Returns the build id that the file lists for a path, which is empty if there is none. */

@@ -196,8 +196,7 @@ static struct error *show(struct view *view, const void *context)
 	if (!found.count)
 		return view_check_patterns(view)
 			       ?: error_new("no module in %s has a function '%s'; it may have been "
-					    "inlined, and "
-					    "`trview report` lists those that ran",
+					    "inlined, and `trview report` lists those that ran",
 					    view->trace->name, view->operand);
 	struct annotator self = {view, settings->view.json};
 	disassembler_init(&self.disassembler, settings->intel);

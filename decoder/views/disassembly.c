@@ -2,21 +2,15 @@
 
 void disassembler_init(struct disassembler *disassembler, bool intel)
 {
-	static const struct {
-		ZydisFormatterProperty property;
-		ZyanUPointer value;
-	} style[] = {
-		{ZYDIS_FORMATTER_PROP_HEX_UPPERCASE, ZYAN_FALSE},
-		{ZYDIS_FORMATTER_PROP_ADDR_PADDING_ABSOLUTE, ZYDIS_PADDING_DISABLED},
-		{ZYDIS_FORMATTER_PROP_DISP_PADDING, ZYDIS_PADDING_DISABLED},
-		{ZYDIS_FORMATTER_PROP_IMM_PADDING, ZYDIS_PADDING_DISABLED},
-	};
+	ZydisFormatter *formatter = &disassembler->formatter;
 	ZydisDecoderInit(&disassembler->decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
-	ZydisFormatterInit(&disassembler->formatter,
+	ZydisFormatterInit(formatter,
 			   intel ? ZYDIS_FORMATTER_STYLE_INTEL : ZYDIS_FORMATTER_STYLE_ATT);
-	for (size_t i = 0; i < ARRAY_SIZE(style); i++)
-		ZydisFormatterSetProperty(&disassembler->formatter, style[i].property,
-					  style[i].value);
+	ZydisFormatterSetProperty(formatter, ZYDIS_FORMATTER_PROP_HEX_UPPERCASE, ZYAN_FALSE);
+	const ZyanUPointer none = ZYDIS_PADDING_DISABLED;
+	ZydisFormatterSetProperty(formatter, ZYDIS_FORMATTER_PROP_ADDR_PADDING_ABSOLUTE, none);
+	ZydisFormatterSetProperty(formatter, ZYDIS_FORMATTER_PROP_DISP_PADDING, none);
+	ZydisFormatterSetProperty(formatter, ZYDIS_FORMATTER_PROP_IMM_PADDING, none);
 }
 
 size_t disassembler_append(const struct disassembler *disassembler, struct buffer *text,

@@ -8,6 +8,7 @@
 #include "decoder/views/output/json.h"
 
 #define FOLLOW_MICROSECONDS 100000
+#define NEEDS (VIEW_HISTORY | VIEW_OPERAND | VIEW_SOME_CALLS)
 #define FLUSH_BYTES 65536
 #define LIST_INDENT "                          "
 
@@ -31,8 +32,7 @@ struct event_lister {
 	const struct view *view;
 	const struct events_settings *settings;
 	struct map notes; /* a hit's key, to its struct hit_note from the history */
-	struct buffer text;
-	struct json json;
+	struct json json; /* json.text also holds the output when that is plain text. */
 };
 
 /* A hit_note holds the lines that go under a hit. */
@@ -94,9 +94,9 @@ static void value_to_json(struct json *json, struct symbols *symbols, const stru
 	enum field_format format = value->field->format;
 	CLEANUP(buffer_deinit) struct buffer text = {0};
 	bool is_text = value->known && format == FORMAT_STRING && !(value->number & COUNTED_NULL);
-	if (is_text && value->bytes.size)
+	if (is_text)
 		buffer_append(&text, value->bytes.data, value->bytes.size);
-	else if (!is_text)
+	else
 		hit_append_value(&text, symbols, hit, value);
 	const char *shown = buffer_text(&text);
 	bool is_number = !format_is_counted(format) && *shown &&
@@ -133,7 +133,7 @@ static void hit_to_json(struct event_lister *self, const struct hit *hit, uint64
 static void list_hit(struct event_lister *self, const struct hit *hit, struct hit_note *note)
 {
 	uint64_t ns = view_elapsed(self->view, hit->raw->time);
-	struct buffer *text = self->settings->view.json ? &self->json.text : &self->text;
+	struct buffer *text = &self->json.text;
 	if (self->settings->view.json) {
 		hit_to_json(self, hit, ns, note);
 	} else {
@@ -194,7 +194,6 @@ static void lister_deinit(struct event_lister *self)
 			note_deinit(note);
 	}
 	map_deinit(&self->notes);
-	buffer_deinit(&self->text);
 	json_deinit(&self->json);
 }
 
@@ -227,19 +226,18 @@ static struct error *show_events(struct view *view, const void *context)
 	if (!histogram && settings->view.json)
 		json_open(&self.json, NULL, '[');
 	else if (!histogram && !progress->started && view->trace->sites.count)
-		buffer_append_text(&self.text, "#       TIME      TID   EVENT\n");
+		buffer_append_text(&self.json.text, "#       TIME      TID   EVENT\n");
 	if (walks)
 		hit_walk(view, ALL_SITE_KINDS, take_from_history, &self);
 	if (!walks || !histogram)
 		read_in_order(&self, walks);
 	if (histogram && progress->started) /* On a terminal, it replaces the last table. */
-		buffer_append_text(&self.text, isatty(STDOUT_FILENO) ? "\033[H\033[J" : "\n");
+		buffer_append_text(&self.json.text, isatty(STDOUT_FILENO) ? "\033[H\033[J" : "\n");
 	if (histogram)
-		histogram_write(histogram, &self.text, settings->view.json);
+		histogram_write(histogram, &self.json.text, settings->view.json);
 	else if (settings->view.json)
 		json_close(&self.json, ']');
 	view_flush(view, &self.json.text);
-	view_flush(view, &self.text);
 	progress->started |= view->trace->sites.count > 0;
 	progress->stopped = fflush(view->out) != 0 || !view_goes_on(view);
 	return NULL;
@@ -280,17 +278,14 @@ static struct error *follow(struct invocation *invocation, const struct events_s
 			continue;
 		}
 		CLEANUP(view_file_close)
-		struct view_file file = {
-			.sysroot = xstrdup(settings->view.sysroot ? settings->view.sysroot : "")};
+		struct view_file file = {.sysroot = settings->view.sysroot};
 		TRY(trace_open(path, &file.trace));
 		file.symbols = symbols_create(file.trace, settings->view.sysroot);
 		struct invocation once = *invocation;
 		once.context = &file;
 		if (keep_unseen_hits(file.trace, settings->progress) ||
 		    (file.trace->complete && !settings->progress->started))
-			TRY(view_run(&once,
-				     VIEW_HISTORY | VIEW_OPERAND | VIEW_SOME_CALLS | VIEW_NO_PAGER,
-				     show_events));
+			TRY(view_run(&once, NEEDS | VIEW_NO_PAGER, show_events));
 		if (file.trace->complete || file.trace->core)
 			break;
 	}
@@ -304,15 +299,12 @@ static struct error *run_events(struct invocation *invocation)
 	settings->progress = &progress;
 	if (settings->sums && !settings->keys)
 		return usage_error("--sum goes with --hist");
-	struct error *error = settings->keys ? histogram_create(settings->keys, settings->sums,
-								&progress.histogram)
-					     : NULL;
-	if (!error)
-		error = settings->follow ? follow(invocation, settings)
-					 : view_run(invocation,
-						    VIEW_HISTORY | VIEW_OPERAND | VIEW_SOME_CALLS,
-						    show_events);
-	histogram_destroy(&progress.histogram);
+	CLEANUP(histogram_destroy) struct histogram *histogram = NULL;
+	if (settings->keys)
+		TRY(histogram_create(settings->keys, settings->sums, &histogram));
+	progress.histogram = histogram;
+	struct error *error = settings->follow ? follow(invocation, settings)
+					       : view_run(invocation, NEEDS, show_events);
 	vector_deinit(&progress.pieces);
 	return error;
 }

@@ -107,10 +107,9 @@ bool histogram_needs_stacks(const struct histogram *self)
 static struct error *check_field(const char *name, const struct trace *trace)
 {
 	CLEANUP(buffer_deinit) struct buffer known = {0};
-	for (size_t i = 0; i < trace->sites.count; i++) {
-		for (size_t j = 0; trace->sites.items[i] && j < trace->sites.items[i]->fields.count;
-		     j++) {
-			const char *own = trace->sites.items[i]->fields.items[j].name;
+	vector_each(site, &trace->sites) {
+		for (size_t i = 0; *site && i < (*site)->fields.count; i++) {
+			const char *own = (*site)->fields.items[i].name;
 			AUTO_FREE char *shown = printable(own), *listed = xasprintf(" %s,", shown);
 			if (!strcmp(own, name))
 				return NULL;

@@ -1,7 +1,4 @@
 /* trview import: Intel PT that another tool recorded, as a trace file. */
-#include <errno.h>
-#include <stdio.h>
-
 #include "decoder/import/import.h"
 #include "decoder/views/commands.h"
 #include "decoder/views/output/result_file.h"
@@ -64,14 +61,6 @@ static struct error *convert(const struct import_settings *settings, struct trac
 	return error;
 }
 
-static struct error *save(const char *path, const struct buffer *trace)
-{
-	CLEANUP(result_file_close) struct result_file file;
-	TRY(result_file_open(&file, path));
-	fwrite(trace->data, 1, trace->size, file.out);
-	return result_file_keep(&file);
-}
-
 static struct error *run(struct invocation *invocation)
 {
 	const struct import_settings *settings = invocation->settings;
@@ -87,7 +76,11 @@ static struct error *run(struct invocation *invocation)
 	struct trace_writer *writer = trace_writer_to_buffer(&trace);
 	struct error *error = convert(settings, writer);
 	error_free(trace_writer_finish(writer)); /* Writing to a buffer cannot fail. */
-	return error ? error : save(settings->output, &trace);
+	TRY(error);
+	CLEANUP(result_file_close) struct result_file file;
+	TRY(result_file_open(&file, settings->output));
+	fwrite(trace.data, 1, trace.size, file.out);
+	return result_file_keep(&file);
 }
 
 #define FIELD(name) offsetof(struct import_settings, name)

@@ -19,12 +19,10 @@ struct insn_lister {
 	const struct insns_settings *settings;
 	struct disassembler disassembler;
 	struct buffer text;
-	uint64_t skip;   /* instructions before the first to show */
+	uint64_t skip;   /* instructions before the first to show; UINT64_MAX while counting */
 	uint64_t number; /* of the next instruction that passes the filters */
 	struct source_line line;
 	const struct module *withheld; /* the module whose gap was shown last */
-	/* With -n, a first pass only counts the instructions. */
-	bool counting;
 };
 
 static void list_source(struct insn_lister *self, const struct place *place, address_t address)
@@ -86,12 +84,11 @@ static void list_block(struct insn_lister *self, const struct call_event *event)
 static void take(void *context, struct call_event *event)
 {
 	struct insn_lister *self = context;
-	if (event->kind == CALL_BLOCK &&
-	    (self->counting || self->number + event->item->count <= self->skip)) {
+	if (event->kind == CALL_BLOCK && self->number + event->item->count <= self->skip) {
 		self->number += event->item->count;
 		return;
 	}
-	if (self->counting || (event->kind != CALL_BLOCK && self->number < self->skip))
+	if (event->kind != CALL_BLOCK && self->number < self->skip)
 		return;
 	if (event->kind == CALL_BLOCK) {
 		list_block(self, event);
@@ -113,15 +110,19 @@ static void take(void *context, struct call_event *event)
 	view_flush(self->view, &self->text);
 }
 
-static void read_thread(struct insn_lister *self, const struct trace_thread *thread)
+/* Lists all but the first `skip` instructions of a thread, and returns how many there are. */
+static uint64_t read_thread(struct insn_lister *self, const struct trace_thread *thread,
+			    uint64_t skip)
 {
 	struct view *view = self->view;
 	struct call_source source = {view->symbols, thread, &view->rules, .blocks = true};
 	CLEANUP(call_reader_close)
 	struct call_reader *reader = call_reader_open(&source, (struct call_sink){take, self});
 	self->number = 0;
+	self->skip = skip;
 	while (call_reader_advance(reader, 256) && view_goes_on(view))
 		;
+	return self->number;
 }
 
 static struct error *show(struct view *view, const void *settings)
@@ -133,13 +134,9 @@ static struct error *show(struct view *view, const void *settings)
 		buffer_append_text(&self.text, i ? "\n" : "");
 		describe_thread(&self.text, thread);
 		buffer_append_byte(&self.text, '\n');
-		self.counting = self.settings->last;
-		if (self.counting)
-			read_thread(&self, thread);
-		self.skip = self.counting ? self.number - MIN(self.number, self.settings->last) : 0;
-		self.counting = false;
+		uint64_t count = self.settings->last ? read_thread(&self, thread, UINT64_MAX) : 0;
 		self.line = (struct source_line){0};
-		read_thread(&self, thread);
+		read_thread(&self, thread, count - MIN(count, self.settings->last));
 	}
 	buffer_deinit(&self.text);
 	return NULL;

@@ -174,10 +174,8 @@ static void add_comment(struct replay_lines *lines, const struct call_event *eve
 	struct buffer *text = &lines->text;
 	open_comment(lines);
 	if (event->kind <= CALL_LEAVE) {
-		buffer_append_text(text, event->call->label->text);
-		buffer_append_text(text, event->kind == CALL_LEAVE && event->end == CALL_UNWOUND
-						 ? ", unwound"
-						 : "");
+		bool unwound = event->kind == CALL_LEAVE && event->end == CALL_UNWOUND;
+		buffer_printf(text, "%s%s", event->call->label->text, unwound ? ", unwound" : "");
 	} else if (event->kind == CALL_HIT) {
 		buffer_append_text(text, event->values);
 	} else {

@@ -16,13 +16,6 @@ static void fill_distribution(const struct view *view, int64_t *values, struct c
 		values[i] = (int64_t)view_amount(view, measures[i]);
 }
 
-static char *declaration_of(const struct call *call)
-{
-	struct buffer text = {0};
-	source_line_append(&text, call_declaration(call));
-	return text.size ? buffer_text(&text) : NULL;
-}
-
 static struct report_row row_of_total(const struct view *view, const struct total *total,
 				      enum report_key key)
 {
@@ -36,7 +29,10 @@ static struct report_row row_of_total(const struct view *view, const struct tota
 	} else {
 		buffer_append_text(&name, total->call.label->text);
 		row.module = function->module->name;
-		row.source = view->options->srcline ? declaration_of(&total->call) : NULL;
+		struct buffer line = {0};
+		if (view->options->srcline)
+			source_line_append(&line, call_declaration(&total->call));
+		row.source = line.size ? buffer_text(&line) : NULL;
 		if (!(function->roles & FUNCTION_WITHHELD))
 			row.values[REPORT_SIZE] =
 				(int64_t)(function->range.end - function->range.begin);

@@ -1,6 +1,5 @@
 /* The shell of trview: a prompt over the commands, with the file kept open and filters that
  * persist. */
-#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
@@ -27,7 +26,6 @@ struct shell {
 	struct view_file file;
 	owned_words reading; /* options of the shell itself, which every command gets */
 	owned_words filters;
-	bool interactive;
 	bool done;
 	int status;
 	char *line; /* from readline */
@@ -182,8 +180,7 @@ static void offer_options(const char *prefix)
 	for (const struct option_group *group = command ? command->groups : filters; group->specs;
 	     group++) {
 		for (const struct option_spec *spec = group->specs; spec->parse; spec++) {
-			AUTO_FREE char *option =
-				xasprintf("--%s", spec->name ? spec->name : "help");
+			AUTO_FREE char *option = xasprintf("--%s", spec->name ?: "help");
 			offer(option, prefix);
 		}
 	}
@@ -306,7 +303,7 @@ static struct error *run(struct invocation *invocation)
 					   (*command)->name);
 	if (invocation->count > 1)
 		return usage_error("there is no command '%s'", path);
-	struct shell shell = {.interactive = isatty(STDIN_FILENO)};
+	struct shell shell = {0};
 	TRY(view_file_open(&shell.file, path, options->sysroot));
 	keep_option(&shell.reading, "sysroot", options->sysroot);
 	keep_option(&shell.reading, "demangle", options->demangle);
@@ -315,8 +312,8 @@ static struct error *run(struct invocation *invocation)
 		keep_option(&shell.reading, "tid", *tid);
 	if (options->no_pager)
 		vector_push(&shell.reading, xstrdup("--no-pager"));
-	(shell.interactive ? read_terminal : read_script)(&shell);
-	invocation->status = shell.interactive ? 0 : shell.status;
+	(isatty(STDIN_FILENO) ? read_terminal : read_script)(&shell);
+	invocation->status = isatty(STDIN_FILENO) ? 0 : shell.status;
 	view_file_close(&shell.file);
 	free_words(&shell.reading);
 	free_words(&shell.filters);

@@ -91,10 +91,9 @@ static void take(void *context, struct call_event *event)
 {
 	const struct timeline *self = context;
 	struct thread_activity *activity = &self->threads[event->thread->index];
+	uint64_t since = activity->last ?: event->thread->start_time;
 	if (event->kind == CALL_STOP)
-		place_pending(self, activity,
-			      activity->last ? activity->last : event->thread->start_time,
-			      event->at.time);
+		place_pending(self, activity, since, event->at.time);
 	if (event->kind == CALL_LEAVE && event->call->function->roles & FUNCTION_EVENT)
 		activity->off_cpu += event->total.ticks;
 	if (event->kind == CALL_HIT && !hit_is_bookkeeping(event->hit)) {
@@ -105,9 +104,7 @@ static void take(void *context, struct call_event *event)
 		/* Calls that were stored without their blocks still say how much ran. */
 		uint64_t ran = event->at.spent.instructions;
 		activity->pending = ran - MIN(ran, activity->instructions);
-		place_pending(self, activity,
-			      activity->last ? activity->last : event->thread->start_time,
-			      event->at.time);
+		place_pending(self, activity, since, event->at.time);
 	}
 	if (event->kind != CALL_BLOCK)
 		return;

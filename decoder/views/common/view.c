@@ -44,14 +44,13 @@ const struct option_spec view_filter_specs[] = {
 
 struct error *view_file_open(struct view_file *file, const char *path, const char *sysroot)
 {
-	*file = (struct view_file){0};
+	*file = (struct view_file){.sysroot = sysroot};
 	TRY(trace_open(path, &file->trace));
 	if (sysroot && access(sysroot, X_OK) != 0) {
 		trace_close(&file->trace);
 		return error_new("--sysroot: there is no folder %s", sysroot);
 	}
 	file->symbols = symbols_create(file->trace, sysroot);
-	file->sysroot = xstrdup(sysroot ? sysroot : "");
 	vector_each(problem, &file->trace->problems)
 		notice("%s: %s", path, *problem);
 	if (*file->trace->recording.left_out)
@@ -66,8 +65,6 @@ void view_file_close(struct view_file *file)
 {
 	symbols_destroy(&file->symbols);
 	trace_close(&file->trace);
-	free(file->sysroot);
-	file->sysroot = NULL;
 }
 
 static bool thread_matches(const struct trace_thread *thread, const char *word)
@@ -281,7 +278,7 @@ struct error *view_run(struct invocation *invocation, unsigned needs, view_fn *s
 	CLEANUP(view_file_close) struct view_file own = {0};
 	const struct view_file *file = invocation->context;
 	if (!file || strcmp(file->trace->name, path) != 0 ||
-	    strcmp(file->sysroot, options->sysroot ? options->sysroot : "") != 0) {
+	    strcmp(file->sysroot ?: "", options->sysroot ?: "") != 0) {
 		TRY(view_file_open(&own, path, options->sysroot));
 		file = &own;
 	}

@@ -59,7 +59,7 @@ extern const struct option_spec view_filter_specs[];
 struct view_file {
 	struct trace *trace;
 	struct symbols *symbols;
-	char *sysroot;
+	const char *sysroot; /* borrowed, or NULL */
 };
 
 struct error *view_file_open(struct view_file *file, const char *path, const char *sysroot)
