@@ -10,13 +10,13 @@
 #define LOGGER_STALL_SHIFT 4
 #define LOGGER_STALL_MOST 0x3ffffff
 
-/* As in struct recorder. */
+/* logger_start, logger_stop and logger_read serve as the hooks of a struct recorder. */
 void logger_start(struct thread *thread, uint64_t size);
 void logger_stop(struct thread *thread);
 struct error *logger_read(struct thread *thread, const struct history_mark *since, history_fn *use,
 			  void *context) MUST_CHECK;
 
-/* As in struct driver. The logger hears of everything else as an observer. */
+/* This serves as a driver's `will_step`. The logger hears of all else as an observer. */
 bool logger_will_step(struct thread *thread, const struct step *step);
 
 /* The log to append to, or NULL. */

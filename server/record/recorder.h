@@ -25,8 +25,8 @@ struct recorder {
 	/* Fills in the history of a paused thread, and calls `use`. */
 	struct error *(*read)(struct thread *thread, const struct history_mark *since,
 			      history_fn *use, void *context);
-	/* These four are as in history_range.h, for a recorder that makes no block log. `hold` may
-	 * be NULL. */
+	/* A recorder that makes no block log serves history_range.h through `mark`, `oldest`,
+	 * `hold` and `write`. `hold` may be NULL. */
 	uint64_t (*mark)(struct thread *thread);
 	uint64_t (*oldest)(struct thread *thread);
 	void (*hold)(struct thread *thread, bool held);

@@ -38,7 +38,7 @@ struct emit_options {
 	bool bmi2;
 	bool gs_instructions; /* the kernel allows rdgsbase and wrgsbase */
 	bool has_tsc;         /* rdtsc does not fault */
-	/* These four are what the clients have asked for; see struct translator_client. */
+	/* The clients ask for the fields below; see struct translator_client. */
 	bool drains_ring;
 	bool needs_workspace;
 	bool watches_brk;
@@ -109,8 +109,9 @@ void cache_forget_mappings(struct cache *cache, struct range range);
 
 /* Returns the live fragment for a program address, or 0. */
 uint32_t cache_find(const struct cache *cache, address_t pc, bool indirect);
-/* These two return the fragment, or the exit whose stub, lies at a place in the cache; or 0. */
+/* Returns the fragment that lies at a place in the cache, or 0. */
 uint32_t cache_fragment_at(const struct cache *cache, cache_offset offset);
+/* Returns the exit whose stub lies at a place in the cache, or 0. */
 uint32_t cache_stub_at(const struct cache *cache, cache_offset offset);
 
 static inline struct fragment *cache_fragment(const struct cache *cache, uint32_t index)

@@ -69,9 +69,10 @@ struct translator_client {
 	 * hook. */
 	uint32_t (*tag_of)(uint32_t word);
 
-	/* These two are called on the tracer's thread, and need not have the lock. */
+	/* `will_step` and `lost` are called on the tracer's thread, and need not have the lock. */
 
-	/* As in struct driver. */
+	/* Comes before each native step, and returns false if it has done the step's work itself.
+	 */
 	bool (*will_step)(struct thread *thread, const struct step *step);
 	/* The thread has run, or will run, in a way that no client can follow. */
 	void (*lost)(struct thread *thread);

@@ -74,7 +74,7 @@ bool emit_reaches(const struct emitter *emitter, const uint8_t *end, address_t a
 uint8_t *emit_jump(struct emitter *emitter, int condition, bool aligned);
 void emit_point(struct emitter *emitter, uint8_t *site, cache_offset target);
 void emit_point_here(struct emitter *emitter, uint8_t *site);
-/* These two are for jrcxz, loop and the other jumps with a displacement of one byte. */
+/* A short jump, such as jrcxz or loop, has a displacement of one byte. */
 uint8_t *emit_short_jump(struct emitter *emitter, uint8_t opcode);
 void emit_point_short_here(struct emitter *emitter, uint8_t *site);
 
@@ -88,7 +88,7 @@ void emit_ask(struct emitter *emitter, enum exit_kind kind);
 
 /* Puts the ring pointer back in r11, if the program's value is there. */
 void emit_use_ring_pointer(struct emitter *emitter);
-/* These two go around an instruction of the program's that names r11. */
+/* An instruction of the program's that names r11 goes between the next two calls. */
 void emit_before_r11_use(struct emitter *emitter, bool reads);
 void emit_after_r11_write(struct emitter *emitter);
 

@@ -85,7 +85,7 @@ struct fragment {
 	uint16_t mark_count;
 	uint16_t segment_count;
 	uint16_t path_size;
-	/* These four places count from `code`. */
+	/* The places from `entry` to `cleared` count from `code`. */
 	uint16_t entry; /* for a jump that needs no fold; the others use `folding_entry` */
 	uint16_t folding_entry;
 	uint16_t chain_site; /* of the jump to `next_indirect` */

@@ -31,8 +31,9 @@ static void emit_syscall_test(struct emitter *emitter)
 }
 
 /* In a ring that is drained, this takes the place of a fold. It asks for the stub if the ring
- *pointer is RING_OVERRUN or more into the ring. The shift by four puts that bit at the bottom of
- *the top byte. lea ecx, [r11*8] ; lea ecx, [rcx+rcx] ; bswap ecx ; movzx ecx, cl */
+ * pointer is RING_OVERRUN or more into the ring. The shift by four puts that bit at the bottom of
+ * the top byte.
+ *	lea ecx, [r11*8] ; lea ecx, [rcx+rcx] ; bswap ecx ; movzx ecx, cl */
 static void emit_fullness_test(struct emitter *emitter)
 {
 	_Static_assert(RING_OVERRUN == 1 << 20, "the shift");

@@ -203,6 +203,7 @@ static struct error *take_slot(struct translated_space *translated, struct threa
 		.wait_word = translated->cache.options.wait_word,
 	};
 	translated_thread_of(thread)->slot = number;
+	translated_thread_of(thread)->slot_space = translated;
 	return NULL;
 }
 

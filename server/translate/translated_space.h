@@ -41,9 +41,10 @@ struct translated_space {
 struct translated_thread {
 	uint64_t wanted_ring; /* what translator_start asked for, or 0 */
 	uint32_t slot;
-	uint64_t gs_base; /* the program's, while the thread is in the cache */
-	bool step_next;   /* the next instruction must run natively */
-	bool inside;      /* the thread is between cache_enter and cache_leave */
+	struct translated_space *slot_space; /* whose slot that is */
+	uint64_t gs_base;                    /* the program's, while the thread is in the cache */
+	bool step_next;                      /* the next instruction must run natively */
+	bool inside;                         /* the thread is between cache_enter and cache_leave */
 	struct seccomp_filters *filters;
 
 	/* While the thread steps a system call, these are the space in which it made the call, the

@@ -114,15 +114,18 @@ static void thread_created(struct thread *parent, struct thread *child)
 		translated_space_inherit(child, elder);
 }
 
-/* The old space outlives the exec if the thread is the child of a vfork. */
+/* The old space outlives the exec if the thread is the child of a vfork. An exec is not watched if
+ * it was made by int 0x80, or restarted by the kernel. */
 static void executed(struct thread *thread)
 {
 	struct translated_thread *state = translated_thread_of(thread);
 	struct translated_space *translated = translated_space_of_thread(thread);
 	bool watched = state->call_space;
-	if (watched) {
-		translated->no_tsc = state->call_space->no_tsc;
-		translated_space_release_slot(state->call_space, thread);
+	struct translated_space *old =
+		state->slot == NO_SLOT ? state->call_space : state->slot_space;
+	if (old) {
+		translated->no_tsc = old->no_tsc;
+		translated_space_release_slot(old, thread);
 	}
 	state->call_space = NULL;
 	translated->driving = state->wanted_ring;

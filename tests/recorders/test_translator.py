@@ -73,3 +73,17 @@ def test_record_stop_takes_the_recorder_out_of_the_program(warm):
     assert not re.search("memfd:trstub|/dev/zero", maps.read_text())
     warm("record btrace", "watch watched", "continue")
     assert "twice" in warm("record function-call-history")
+
+
+def test_an_exec_by_the_32_bit_system_call(build):
+    program = build("old_exec.c", "-no-pie", text='''
+        int main(void) {
+            static char path[] = "/bin/true";
+            static unsigned argv[2];
+            argv[0] = (unsigned long)path;
+            __asm__ volatile("int $0x80" : : "a"(11), "b"(path), "c"(argv), "d"(0) : "memory");
+            return 3;
+        }''')
+    if run([program], status=None).returncode:
+        pytest.skip("this kernel has no 32-bit system calls")
+    run(["trstub", "run", "--recorder", "soft", "--", program])

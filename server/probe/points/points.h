@@ -27,8 +27,7 @@ struct points {
 	enum breakpoint_owner owner; /* of their breakpoints; OWNER_PROBES at first */
 	struct map lists;            /* an address, to its binding_list */
 
-	/* These two describe the table of frame keys that inline code reads; see inline_layout.h.
-	 */
+	/* The state of the table of frame keys that inline code reads; see inline_layout.h. */
 	size_t keys_published;
 	bool keys_are_stale;
 };

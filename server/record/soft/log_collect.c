@@ -105,10 +105,11 @@ static void undo_branch(const struct path_table *paths, const uint32_t *words, s
 
 /* Ends the thread's log at its pc. A thread that is not recorded has no log, but its last words are
  * still read, in case a branch must be taken back. */
-static void collect(const struct cache *cache, struct thread *thread, struct native_stop *stop)
+static void collect(struct cache *cache, struct thread *thread, struct native_stop *stop)
 {
 	struct space_paths *paths = space_paths_of(cache->space);
 	WITH_LOCKED(&paths->lock);
+	cache->wants_flush |= space_paths_wants_sweep(paths); /* Native steps add paths too. */
 	struct block_log *log = logger_log(thread);
 	struct ring_span span = stop->output;
 	if (log && span.wrapped) {

@@ -99,8 +99,8 @@ static bool needs_leave(const struct draft *draft, const struct fragment_exit *e
 	return false;
 }
 
-/* The words are written first and then appended by one instruction, so that a stop finds all or
- *none. mov dword [r11+N], WORD ... */
+/* One instruction appends the words once they are written, so that a stop finds all or none.
+ *	mov dword [r11+N], WORD ... */
 static void emit_abort_record(struct emitter *emitter)
 {
 	uint32_t words[1 + RECORD_WORDS] = {block_log_leave_word(0)};
