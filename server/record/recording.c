@@ -95,7 +95,8 @@ void recording_observe(struct recording *recording, struct recording_observer *a
  */
 static struct range whole_segment(struct thread *thread, struct range first_page)
 {
-	vector_each(map, process_modules(thread_process(thread)))
+	const code_maps *modules = process_modules(thread_process(thread));
+	vector_each(map, modules)
 		if (map->range.begin == first_page.begin)
 			return map->range;
 	return first_page;

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from harness import Gdb
+from harness import Gdb, run
 
 SOFT = ["--recorder", "soft"]
 
