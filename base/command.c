@@ -13,6 +13,13 @@ struct error *usage_error(const char *format, ...)
 	return error;
 }
 
+struct error *as_usage_error(struct error *error)
+{
+	if (error)
+		error->number = ERROR_USAGE;
+	return error;
+}
+
 const struct command *program_find_command(const struct program *program, const char *name)
 {
 	for (const struct command *const *command = program->commands; *command; command++)
@@ -66,22 +73,19 @@ static struct error *invoke(const struct program *program, const struct command 
 	AUTO_FREE void *settings = xcalloc(1, command->settings_size + 1);
 	if (command->defaults)
 		memcpy(settings, command->defaults, command->settings_size);
-	word_list operands = {0};
+	AUTO_VECTOR word_list operands = {0};
 	bool help = false;
-	struct error *error =
-		options_parse(command->groups, command->order, words, settings, &operands, &help);
-	if (error) {
-		error->number = ERROR_USAGE;
-	} else if (help) {
+	struct error *error = as_usage_error(
+		options_parse(command->groups, command->order, words, settings, &operands, &help));
+	if (help) {
 		print_help(program, command);
-	} else {
+	} else if (!error) {
 		invocation->settings = settings;
 		invocation->operands = operands.items;
 		invocation->count = operands.count;
 		error = command->run(invocation);
 	}
 	options_release(command->groups, settings);
-	vector_deinit(&operands);
 	return error;
 }
 

@@ -36,6 +36,8 @@ struct program {
 #define ERROR_USAGE (-1)
 struct error *usage_error(const char *format, ...) PRINTF_LIKE(1, 2)
 	__attribute__((returns_nonnull));
+/* Gives an error that number, and returns it. NULL passes through. */
+struct error *as_usage_error(struct error *error);
 
 /* Runs the command that the NULL-terminated `words` name (argv + 1), reports its error if any, and
  * returns the exit status. It never exits, so a shell can call it for each line. */

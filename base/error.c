@@ -1,7 +1,6 @@
 #include "base/error.h"
 
 #include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -20,17 +19,11 @@ static PRINTF_LIKE(2, 0) char *compose(const char *cause, const char *format, va
 	return cause ? xasprintf("%s: %s", text, cause) : xstrdup(text);
 }
 
-static struct error *create(int number, char *message)
-{
-	struct error *error = xmalloc(sizeof(*error));
-	error->number = number;
-	error->message = message;
-	return error;
-}
-
 struct error *error_vnew(int number, const char *format, va_list arguments)
 {
-	return create(number, compose(NULL, format, arguments));
+	struct error error = {number,
+			      compose(number > 0 ? strerror(number) : NULL, format, arguments)};
+	return xmemdup(&error, sizeof(error));
 }
 
 struct error *error_new(const char *format, ...)
@@ -46,9 +39,9 @@ struct error *error_errno(int number, const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
-	char *message = compose(strerror(number), format, arguments);
+	struct error *error = error_vnew(number, format, arguments);
 	va_end(arguments);
-	return create(number, message);
+	return error;
 }
 
 struct error *error_wrap(struct error *error, const char *format, ...)

@@ -16,6 +16,7 @@ struct error {
 };
 
 struct error *error_new(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));
+/* Works like error_errno if `number` is above 0, and otherwise like error_new. */
 struct error *error_vnew(int number, const char *format, va_list arguments) PRINTF_LIKE(2, 0)
 	__attribute__((returns_nonnull));
 /* Makes an error whose message ends in ": " and the text of the errno value `number`. */

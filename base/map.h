@@ -23,5 +23,12 @@ void map_prefetch(const struct map *map, uint64_t key);
 void map_put(struct map *map, uint64_t key, uint64_t value);
 void map_remove(struct map *map, uint64_t key);
 
+/* Serves a map whose values are pointers. map_each declares `item`, which is each value in turn;
+ * its body must not change the map, and cannot leave the loop with `break`. */
+#define map_pointer(map, key) ((void *)(uintptr_t)map_get(map, key))
+#define map_each(type, item, map)                                                                  \
+	for (size_t slot_ = 0; slot_ < (map)->capacity; slot_++)                                   \
+		for (type *item = (void *)(uintptr_t)(map)->slots[slot_].value; item; item = NULL)
+
 /* Returns a key for a run of bytes. Different bytes can, very rarely, give the same key. */
 uint64_t map_hash_bytes(const void *bytes, size_t size);

@@ -3,12 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Returns the length in bytes of the printable UTF-8 character at `text`, or 0 if there is none. */
-static size_t character_length(const uint8_t *text)
+size_t utf8_length(const uint8_t *text)
 {
-	static const uint32_t least[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
+	static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
 	if (text[0] < 0x80)
-		return text[0] >= ' ' && text[0] != 0x7f;
+		return text[0] >= ' ';
 	size_t length = text[0] >= 0xf0 ? 4 : text[0] >= 0xe0 ? 3 : 2;
 	if (text[0] < 0xc0 || text[0] > 0xf4)
 		return 0;
@@ -19,9 +18,15 @@ static size_t character_length(const uint8_t *text)
 		code = code << 6 | (text[i] & 0x3f);
 	}
 	bool surrogate = code >> 11 == 0xd800 >> 11;
-	bool refused_by_xml = code == 0xfffe || code == 0xffff;
-	return code >= least[length] && code <= 0x10ffff && !surrogate && !refused_by_xml ? length
-											  : 0;
+	bool allowed =
+		code >= least[length] && code <= 0x10ffff && code != 0xfffe && code != 0xffff;
+	return allowed && !surrogate ? length : 0;
+}
+
+/* Works like utf8_length, but gives 0 for DEL and for the control characters U+0080 to U+009F. */
+static size_t character_length(const uint8_t *text)
+{
+	return text[0] == 0x7f || (text[0] == 0xc2 && text[1] < 0xa0) ? 0 : utf8_length(text);
 }
 
 void printable_append(struct buffer *out, const char *text)

@@ -3,6 +3,9 @@
 
 #include "base/buffer.h"
 
+/* Returns the length in bytes of the UTF-8 character at `text`. Returns 0 for bytes that are not
+ * UTF-8, for a character below the space, and for one that XML forbids. */
+size_t utf8_length(const uint8_t *text);
 /* Appends the text, with \xNN in place of control characters and of bytes that are not UTF-8. */
 void printable_append(struct buffer *out, const char *text);
 /* Returns the text escaped as by printable_append, in a string that the caller frees. */

@@ -21,6 +21,9 @@ static inline void *vector_grown(void *items, size_t *capacity, size_t needed, s
 	return xreallocarray(items, *capacity, item_size);
 }
 
+/* Frees a vector's items when it leaves scope. The pointer to them is the vector's first field. */
+#define AUTO_VECTOR AUTO_FREE
+
 #define vector_item_size(v) sizeof(__typeof__(*(v)->items))
 
 /* Makes room for `extra` more items. */

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/printable.h"
+
 void reply_hex(struct buffer *reply, const void *bytes, size_t size)
 {
 	static const char digits[] = "0123456789abcdef";
@@ -47,29 +49,10 @@ void reply_error_text(struct buffer *reply, const char *text)
 		buffer_append_byte(reply, is_special(*text) ? '?' : *text);
 }
 
-/* Returns the length of the character at `text` if it is UTF-8 that XML allows, and otherwise 0. */
-static size_t xml_character_length(const uint8_t *text)
-{
-	static const uint32_t least[] = {0, 0x20, 0x80, 0x800, 0x10000};
-	if (text[0] < 0x80)
-		return text[0] >= least[1];
-	if (text[0] < 0xc0 || text[0] >= 0xf8)
-		return 0;
-	size_t length = text[0] < 0xe0 ? 2 : text[0] < 0xf0 ? 3 : 4;
-	uint32_t code = text[0] & (0x7f >> length);
-	for (size_t i = 1; i < length; i++) {
-		if ((text[i] & 0xc0) != 0x80)
-			return 0;
-		code = code << 6 | (text[i] & 0x3f);
-	}
-	bool forbidden = (code >= 0xd800 && code < 0xe000) || code == 0xfffe || code == 0xffff;
-	return code < least[length] || code > 0x10ffff || forbidden ? 0 : length;
-}
-
 void reply_xml_text(struct buffer *reply, const char *text)
 {
 	while (*text) {
-		size_t length = xml_character_length((const uint8_t *)text);
+		size_t length = utf8_length((const uint8_t *)text);
 		if (strchr("<>&\"'\t\n", *text))
 			buffer_printf(reply, "&#%d;", *text);
 		else

@@ -124,7 +124,7 @@ static int check_recorder(size_t index, const address_list *truth, bool is_first
 {
 	const char *name = recording_recorder_at(index);
 	bool compares = truth && strcmp(name, ORACLE) != 0;
-	address_list listed = {0};
+	AUTO_VECTOR address_list listed = {0};
 	struct error *error = recording_check(index);
 	int result = error ? 0 : truth ? -1 : 0;
 	if (!error)
@@ -143,7 +143,6 @@ static int check_recorder(size_t index, const address_list *truth, bool is_first
 	fflush(stdout);
 	result = error ? result : 1;
 	error_free(error);
-	vector_deinit(&listed);
 	return result;
 }
 
@@ -156,7 +155,7 @@ static struct error *check(struct invocation *invocation)
 		run_workload(strtoul(settings->workload, NULL, 10));
 		return NULL;
 	}
-	address_list truth = {0};
+	AUTO_VECTOR address_list truth = {0};
 	bool wrong =
 		settings->verify &&
 		error_report(error_wrap(record_workload(ORACLE, true, &truth), "cannot verify"));
@@ -169,7 +168,6 @@ static struct error *check(struct invocation *invocation)
 		wrong |= result < 0;
 		chosen |= is_first && result;
 	}
-	vector_deinit(&truth);
 	invocation->status = wrong || !any;
 	return NULL;
 }

@@ -12,7 +12,6 @@
 #include "server/commands/program_file.h"
 #include "server/commands/serve.h"
 #include "server/process/program.h"
-#include "server/rsp/transport/link.h"
 
 #define SCRIPTS "trstub_gdb.py"
 
@@ -52,13 +51,6 @@ static struct error *private_socket_init(struct private_socket *socket)
 	return NULL;
 }
 
-static void announce(void *context)
-{
-	struct private_socket *socket = context;
-	write_fully(socket->ready, "", 1);
-	close(socket->ready);
-}
-
 static struct error *run_stub(struct gdb_settings *settings, struct private_socket *socket,
 			      struct serve_subject subject)
 {
@@ -68,7 +60,7 @@ static struct error *run_stub(struct gdb_settings *settings, struct private_sock
 	server->multi = !subject.saved;
 	settings->serve.live.record = true;
 	AUTO_FREE char *comm = xasprintf("unix:%s", socket->path);
-	return serve(&settings->serve, comm, subject, announce, socket);
+	return serve(&settings->serve, comm, subject, socket->ready);
 }
 
 /* This GDB command starts recording again in each new process. GDB stops recording when a process
@@ -149,7 +141,7 @@ static struct error *become_gdb(const char *gdb, const struct gdb_settings *sett
 				const struct private_socket *socket, char *const *options,
 				struct serve_subject subject)
 {
-	word_list words = {0};
+	AUTO_VECTOR word_list words = {0};
 	add_command(&words, gdb, "-q", "");
 	AUTO_FREE char *scripts = find_scripts();
 	if (scripts)
@@ -167,7 +159,6 @@ static struct error *become_gdb(const char *gdb, const struct gdb_settings *sett
 	int cause = errno;
 	vector_each(word, &words)
 		free(*word);
-	vector_deinit(&words);
 	return error_errno(cause, "cannot run %s", gdb);
 }
 
@@ -231,7 +222,7 @@ static const struct option_spec specs[] = {
 static const struct option_group groups[] = {
 	{"Options", specs},
 	{NULL, recorder_option_specs, offsetof(struct gdb_settings, serve.live.recording)},
-	{NULL, thread_option_specs, offsetof(struct gdb_settings, serve)},
+	{NULL, thread_option_specs, offsetof(struct gdb_settings, serve.live.threads)},
 	{"Saved processes", saved_option_specs, offsetof(struct gdb_settings, serve)},
 	{"Starting programs", launch_option_specs, offsetof(struct gdb_settings, serve)},
 	{0},

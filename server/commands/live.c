@@ -43,7 +43,7 @@ static struct error *viewer_init(struct viewer *viewer)
 static struct error *replay(const struct viewer *viewer, const word_list *options, int trace,
 			    int *status)
 {
-	word_list words = {0};
+	AUTO_VECTOR word_list words = {0};
 	vector_push(&words, "trview");
 	vector_push(&words, "replay");
 	vector_append(&words, options->items, options->count);
@@ -65,7 +65,6 @@ static struct error *replay(const struct viewer *viewer, const word_list *option
 	int cause = posix_spawn(&child, viewer->path, &actions, &attributes, words.items, environ);
 	posix_spawnattr_destroy(&attributes);
 	posix_spawn_file_actions_destroy(&actions);
-	vector_deinit(&words);
 	if (cause)
 		return error_errno(cause, "cannot run %s", viewer->path);
 	while (waitpid(child, status, 0) < 0 && errno == EINTR)

@@ -16,32 +16,14 @@
  * CPU's cache. */
 #define PASSING_BYTES (128 << 10)
 
-struct recorder_run {
-	struct supervisor supervisor;
-	struct record_job *job;
-	struct run_recorder *run_recorder;
-};
-
-static struct recorder_run *run_of(struct supervisor *supervisor)
+static struct error *begin(struct supervisor *supervisor)
 {
-	return CONTAINER_OF(supervisor, struct recorder_run, supervisor);
-}
-
-static struct error *begin(struct supervisor *supervisor, struct process *process)
-{
-	(void)process;
-	struct recorder_run *run = run_of(supervisor);
-	if (run->job->opening)
-		TRY(run->job->opening(run->job));
-	run_recorder_begin(run->run_recorder, supervisor->tracer, supervisor->recording,
-			   run->job->fd);
+	struct record_job *job = CONTAINER_OF(supervisor, struct record_job, supervisor);
+	if (job->opening)
+		TRY(job->opening(job));
+	run_recorder_begin(supervisor->run_recorder, supervisor->tracer, supervisor->recording,
+			   job->fd);
 	return NULL;
-}
-
-static bool handle(struct supervisor *supervisor, const struct event *event)
-{
-	run_recorder_observe(run_of(supervisor)->run_recorder, event);
-	return false;
 }
 
 static void report_cut(struct record_job *job, int cause, const char *sequel)
@@ -55,13 +37,13 @@ static void report_cut(struct record_job *job, int cause, const char *sequel)
 
 static uint64_t tick(struct supervisor *supervisor)
 {
-	struct recorder_run *run = run_of(supervisor);
-	if (run->job->cut)
+	struct record_job *job = CONTAINER_OF(supervisor, struct record_job, supervisor);
+	if (job->cut)
 		return NO_DEADLINE;
-	uint64_t next = run_recorder_tick(run->run_recorder);
-	if (!run_recorder_failure(run->run_recorder))
+	uint64_t next = run_recorder_tick(supervisor->run_recorder);
+	if (!run_recorder_failure(supervisor->run_recorder))
 		return next;
-	report_cut(run->job, run_recorder_failure(run->run_recorder),
+	report_cut(job, run_recorder_failure(supervisor->run_recorder),
 		   ", and the program runs on unrecorded");
 	struct tracer *tracer = supervisor->tracer;
 	for (struct process *process = NULL; (process = tracer_next_process(tracer, process));) {
@@ -69,42 +51,33 @@ static uint64_t tick(struct supervisor *supervisor)
 		for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
 			recording_stop(supervisor->recording, thread);
 	}
-	if (run->job->supervision->pid)
+	if (job->supervision->pid)
 		supervisor->stop_reason = "the trace is cut";
 	return 0;
 }
 
-static void leave(struct supervisor *supervisor, const char *why)
-{
-	(void)why;
-	run_recorder_leave(run_of(supervisor)->run_recorder);
-}
-
 struct error *record_whole_run(struct record_job *job)
 {
-	static const struct supervisor_hooks hooks = {begin, handle, tick, .leave = leave};
-	struct recorder_run run = {{&hooks}, job, run_recorder_create(&job->run_recorder)};
+	struct run_recorder *run = run_recorder_create(&job->run_recorder);
+	job->supervisor = (struct supervisor){run, .begin = begin, .tick = tick};
 	/* Buffers of a megabyte or so pass from thread to thread. Getting fresh pages for each
 	 * buffer would cost more than filling them. */
 	mallopt(M_MMAP_THRESHOLD, 4 << 20);
 	mallopt(M_TRIM_THRESHOLD, 16 << 20);
 	if (!job->supervision->recording.size)
 		job->supervision->recording.size = PASSING_BYTES;
-	job->supervision->recording.sink = run_recorder_sink(run.run_recorder);
-	run.supervisor.run_recorder = run.run_recorder;
-	struct error *error = supervise(&run.supervisor, job->supervision, job->argv);
-	struct error *failure = run_recorder_finish(run.run_recorder);
+	job->supervision->recording.sink = run_recorder_sink(run);
+	struct error *error = supervise(&job->supervisor, job->supervision, job->argv);
+	struct error *failure = run_recorder_finish(run);
 	if (failure)
 		report_cut(job, failure->number, "");
 	error_free(failure);
-	job->ended = run.supervisor.ended;
-	job->status = run.supervisor.status;
 	return error;
 }
 
 int record_end_like(const struct record_job *job)
 {
-	return job->ended ? relay_end_like(job->status) : job->cut;
+	return job->supervisor.ended ? relay_end_like(job->supervisor.status) : job->cut;
 }
 
 struct record_settings {
@@ -123,6 +96,7 @@ struct file_job {
 	struct record_job job;
 	struct output output;
 	struct staged_file file;
+	struct record_filter_rules rules;
 };
 
 /* The file has its name from the start, so that it can be found if trstub is killed. This function
@@ -202,24 +176,16 @@ static void file_job_deinit(struct file_job *self)
 {
 	staged_file_close(&self->file);
 	output_deinit(&self->output);
-}
-
-static void record_filter_rules_deinit(struct record_filter_rules *rules)
-{
-	call_rules_deinit(&rules->calls);
+	call_rules_deinit(&self->rules.calls);
 }
 
 static struct error *run_record(struct invocation *invocation)
 {
 	struct record_settings *settings = invocation->settings;
 	TRY(supervision_check(&settings->supervision, invocation));
-	CLEANUP(record_filter_rules_deinit) struct record_filter_rules rules = {0};
+	CLEANUP(file_job_deinit) struct file_job self = {.file.fd = -1};
 	CLEANUP(buffer_deinit) struct buffer filters = {0};
-	struct error *error = read_filters(settings, &rules, &filters);
-	if (error) {
-		error->number = ERROR_USAGE;
-		return error;
-	}
+	TRY(as_usage_error(read_filters(settings, &self.rules, &filters)));
 	const struct probe_options *probes = &settings->supervision.probes;
 	if (filters.size && settings->no_time &&
 	    (probes->automatic || probes->arguments.count || probes->results.count))
@@ -227,12 +193,11 @@ static struct error *run_record(struct invocation *invocation)
 			"with a filter, values find their calls by time; leave out --no-time");
 	AUTO_FREE char *left_out = xasprintf("the instructions, and the calls that did not pass%s",
 					     buffer_text(&filters));
-	CLEANUP(file_job_deinit) struct file_job self = {.file.fd = -1};
 	TRY(choose_file(&self.output, settings->output));
 	self.job =
 		(struct record_job){&settings->supervision,
 				    invocation->operands,
-				    {!settings->no_time, filters.size ? &rules : NULL,
+				    {!settings->no_time, filters.size ? &self.rules : NULL,
 				     filters.size ? left_out : NULL, settings->supervision.threads},
 				    .name = self.output.name,
 				    .opening = open_file};

@@ -1,7 +1,6 @@
 /* Records a whole run, for the commands `record` and `live`. */
 #pragma once
 
-#include "server/save/run/run_recorder.h"
 #include "server/supervise/supervisor.h"
 
 /* A job appends a whole run to `fd`. Its `opening` hook, which may be NULL, is called once there is
@@ -15,9 +14,8 @@ struct record_job {
 	struct error *(*opening)(struct record_job *job);
 
 	/* record_whole_run sets the fields below. */
-	bool ended;
-	int status; /* the program's wait status, if it ended */
-	bool cut;   /* writing failed, and that has been reported */
+	struct supervisor supervisor;
+	bool cut; /* writing failed, and that has been reported */
 };
 
 struct error *record_whole_run(struct record_job *job) MUST_CHECK;

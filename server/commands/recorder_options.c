@@ -25,3 +25,8 @@ const struct option_spec recorder_option_specs[] = {
 	 "append a line of counts to FILE as each process ends"},
 	{0},
 };
+
+const struct option_spec thread_option_specs[] = {
+	{"threads", 0, "GLOB", option_text, 0, "record only the threads whose name or id matches"},
+	{0},
+};

@@ -12,40 +12,15 @@ struct run_settings {
 	int snapshot_signal;
 };
 
-static struct error *begin(struct supervisor *supervisor, struct process *process)
-{
-	core_trace_set_choice(crash_monitor_taker(supervisor->monitor)->core_trace,
-			      supervisor->choice);
-	crash_monitor_begin(supervisor->monitor, supervisor->tracer, supervisor->recording,
-			    process);
-	return NULL;
-}
-
-static bool handle(struct supervisor *supervisor, const struct event *event)
-{
-	return crash_monitor_handle(supervisor->monitor, event);
-}
-
-static void requested(struct supervisor *supervisor)
-{
-	crash_monitor_snapshot_all(supervisor->monitor, "snapshot, as a signal to trstub asked");
-}
-
-static void leave(struct supervisor *supervisor, const char *why)
-{
-	crash_monitor_end(supervisor->monitor, why);
-}
-
 static struct error *run_program(struct invocation *invocation)
 {
-	static const struct supervisor_hooks hooks = {begin, handle, NULL, requested, leave};
 	struct run_settings *settings = invocation->settings;
 	TRY(supervision_check(&settings->supervision, invocation));
 	CLEANUP(crash_monitor_destroy) struct crash_monitor *monitor = NULL;
 	TRY(crash_monitor_create(&settings->monitor, &monitor));
 	settings->supervision.recording.sink =
 		core_trace_sink(crash_monitor_taker(monitor)->core_trace);
-	struct supervisor supervisor = {&hooks, .own_signal = settings->snapshot_signal,
+	struct supervisor supervisor = {.own_signal = settings->snapshot_signal,
 					.awaits_others = settings->monitor.on_exit,
 					.monitor = monitor};
 	TRY(supervise(&supervisor, &settings->supervision, invocation->operands));
@@ -113,19 +88,13 @@ static const struct option_spec snapshot_specs[] = {
 	{0},
 };
 
-static const struct option_spec thread_specs[] = {
-	{"threads", 0, "GLOB", option_text, FIELD(supervision.threads),
-	 "record only the threads whose name or id matches"},
-	{0},
-};
-
 static const struct option_group groups[] = {
 	{"Saving", saving_specs},
 	{"Snapshots", snapshot_specs},
 	{"Probes (a core keeps the latest hits)", probe_option_specs,
 	 offsetof(struct run_settings, supervision.probes)},
 	{"Recording", attach_option_specs, offsetof(struct run_settings, supervision)},
-	{NULL, thread_specs},
+	{NULL, thread_option_specs, offsetof(struct run_settings, supervision.threads)},
 	{NULL, recorder_option_specs, offsetof(struct run_settings, supervision.recording)},
 	{0},
 };

@@ -28,7 +28,7 @@ struct error *serve_open_saved(struct serve_settings *settings, struct target **
 }
 
 struct error *serve(struct serve_settings *settings, const char *comm, struct serve_subject subject,
-		    serve_ready_fn *ready, void *context)
+		    int ready)
 {
 	settings->server.sized_history = settings->live.recording.size;
 	if (settings->wrapper.count) {
@@ -57,18 +57,13 @@ struct error *serve(struct serve_settings *settings, const char *comm, struct se
 		TRY(session_launch(session, subject.argv));
 	if (subject.pid)
 		TRY(session_attach(session, subject.pid));
-	if (ready)
-		ready(context);
+	if (ready >= 0)
+		write_fully(ready, "", 1);
+	cleanup_close(&ready);
 	return session_serve(session, &endpoint);
 }
 
 #define FIELD(name) .offset = offsetof(struct serve_settings, name)
-
-const struct option_spec thread_option_specs[] = {
-	{"threads", 0, "GLOB", option_text, FIELD(live.threads),
-	 "record only the threads whose name or id matches"},
-	{0},
-};
 
 const struct option_spec saved_option_specs[] = {
 	{"core", 0, "FILE", option_text, FIELD(saved.path), "a core, or a trace file"},

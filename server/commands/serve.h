@@ -24,18 +24,15 @@ struct serve_subject {
 	struct target **saved; /* or NULL; serve takes the target, and leaves NULL */
 };
 
-typedef void serve_ready_fn(void *context);
-
 /* Opens the file that --core names, and adjusts the settings to it. */
 struct error *serve_open_saved(struct serve_settings *settings, struct target **target) MUST_CHECK;
 
-/* Serves on COMM until the last client has left. Calls `ready`, unless it is NULL, once a client
- * could connect. */
+/* Serves on COMM until the last client has left. Once a client could connect, writes a byte
+ * to the descriptor `ready` and closes it, unless it is -1. */
 struct error *serve(struct serve_settings *settings, const char *comm, struct serve_subject subject,
-		    serve_ready_fn *ready, void *context) MUST_CHECK;
+		    int ready) MUST_CHECK;
 
-/* The options that choose threads to record, a saved process, and how programs start. Their offsets
+/* The options that choose a saved process, and how programs start. Their offsets
  * are into a struct serve_settings. */
-extern const struct option_spec thread_option_specs[];
 extern const struct option_spec saved_option_specs[];
 extern const struct option_spec launch_option_specs[];

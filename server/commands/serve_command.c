@@ -26,12 +26,8 @@ static struct error *read_operands(struct serve_settings *settings, char **words
 	if (settings->attach && (!words[0] || words[1]))
 		return usage_error("--attach takes a place to serve on and a process id, as in "
 				   "'--attach :1234 5678'");
-	if (settings->attach) {
-		struct error *error = option_pid(words[0], &subject->pid);
-		if (error)
-			error->number = ERROR_USAGE;
-		return error;
-	}
+	if (settings->attach)
+		return as_usage_error(option_pid(words[0], &subject->pid));
 	if (named && *words && !strcmp(*words, "--"))
 		words++;
 	subject->argv = *words ? words : NULL;
@@ -59,8 +55,7 @@ static struct error *serve_saved(struct serve_settings *settings, char **words)
 			settings->saved.path, settings->saved.path);
 	CLEANUP(target_destroy) struct target *target = NULL;
 	TRY(serve_open_saved(settings, &target));
-	return serve(settings, *words ? *words : "-", (struct serve_subject){.saved = &target},
-		     NULL, NULL);
+	return serve(settings, *words ? *words : "-", (struct serve_subject){.saved = &target}, -1);
 }
 
 static struct error *run_serve(struct invocation *invocation)
@@ -76,7 +71,7 @@ static struct error *run_serve(struct invocation *invocation)
 	const char *comm = NULL;
 	struct serve_subject subject = {0};
 	TRY(read_operands(settings, invocation->operands, &comm, &subject));
-	struct error *error = serve(settings, comm, subject, NULL, NULL);
+	struct error *error = serve(settings, comm, subject, -1);
 	if (!error || !settings->as_gdbserver)
 		return error;
 	/* Scripts look for gdbserver's own sentences at the start of a line, and its last word. */
@@ -186,7 +181,7 @@ static const struct option_spec debug_specs[] = {
 static const struct option_group groups[] = {
 	{"Options", mode_specs},
 	{NULL, recorder_option_specs, offsetof(struct serve_settings, live.recording)},
-	{NULL, thread_option_specs},
+	{NULL, thread_option_specs, offsetof(struct serve_settings, live.threads)},
 	{"Starting programs", launch_option_specs},
 	{"Saved processes", saved_option_specs},
 	{"Debugging the stub", debug_specs},

@@ -241,8 +241,6 @@ void tracer_free_gone(struct tracer *tracer);
 /* lookup.c */
 /* Finds a thread as tracer_find_thread does, and also one that has exited and is not yet reaped. */
 struct thread *tracer_find_any_thread(const struct tracer *tracer, pid_t tid);
-/* Iterates over the live threads of every process. */
-struct thread *tracer_next_thread(const struct tracer *tracer, const struct thread *previous);
 /* The child of the thread's pending fork or vfork event, or NULL. */
 struct process *thread_unannounced_child(const struct thread *thread);
 

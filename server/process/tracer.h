@@ -86,6 +86,7 @@ bool tracer_any_resumed(const struct tracer *tracer);
 /* Iteration goes oldest first, and starts from NULL. Threads that have exited are left out. */
 struct process *tracer_next_process(const struct tracer *tracer, const struct process *previous);
 struct thread *process_next_thread(const struct process *process, const struct thread *previous);
+struct thread *tracer_next_thread(const struct tracer *tracer, const struct thread *previous);
 struct process *tracer_find_process(const struct tracer *tracer, pid_t pid);
 struct thread *tracer_find_thread(const struct tracer *tracer, pid_t tid);
 

@@ -99,22 +99,11 @@ void thread_choice_stop(struct thread_choice *choice, struct thread *thread)
 	recording_stop(choice->recording, thread);
 }
 
-/* Iterates over every thread of every process. Pass NULL for the first. */
-static struct thread *next_thread(const struct tracer *tracer, const struct thread *previous)
-{
-	struct process *process =
-		previous ? thread_process(previous) : tracer_next_process(tracer, NULL);
-	struct thread *thread = process ? process_next_thread(process, previous) : NULL;
-	while (!thread && process && (process = tracer_next_process(tracer, process)))
-		thread = process_next_thread(process, NULL);
-	return thread;
-}
-
 struct error *thread_choice_pick(struct thread_choice *choice, const char *glob, bool on,
 				 struct buffer *text)
 {
 	bool any = false;
-	for (struct thread *thread = NULL; (thread = next_thread(choice->tracer, thread));) {
+	for (struct thread *thread = NULL; (thread = tracer_next_thread(choice->tracer, thread));) {
 		if (!matches(glob, thread_tid(thread)))
 			continue;
 		if (on)
@@ -159,7 +148,7 @@ static void review_if_due(struct thread_choice *choice)
 	if (now < choice->next_review || !choice->sizes.count ||
 	    !tracer_any_resumed(choice->tracer))
 		return;
-	for (struct thread *thread = NULL; (thread = next_thread(choice->tracer, thread));)
+	for (struct thread *thread = NULL; (thread = tracer_next_thread(choice->tracer, thread));)
 		review_thread(choice, thread);
 	choice->next_review = now + MAX(REVIEW_PERIOD, 20 * (clock_nanoseconds() - now));
 	struct itimerspec when = {

@@ -103,8 +103,8 @@ void session_destroy(struct session **pointer)
 	vector_deinit(&session->processes);
 	tracing_destroy(session->tracing);
 	thread_db_set_search_path(session, NULL);
-	for (size_t i = 0; i < session->threads.capacity; i++)
-		free((void *)session->threads.slots[i].value);
+	map_each(void, state, &session->threads)
+		free(state);
 	map_deinit(&session->threads);
 	launch_settings_deinit(&session->launch);
 	register_set_deinit(&session->registers);

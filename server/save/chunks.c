@@ -13,6 +13,24 @@ struct thread_name thread_read_name(pid_t tid)
 	return name;
 }
 
+/* /proc/TID/stat would add up the times of the whole process, so the file in task/ is read. */
+struct stat_fields thread_read_stat(pid_t tid)
+{
+	struct stat_fields fields = {.at[STAT_CPU] = -1};
+	CLEANUP(buffer_deinit) struct buffer text = {0};
+	AUTO_FREE char *path = xasprintf("task/%d/stat", tid);
+	error_free(proc_read(tid, path, &text));
+	const char *name = strchr(buffer_text(&text), '(');
+	char *cursor = strrchr(buffer_text(&text), ')'); /* the name may hold anything */
+	if (!name || !cursor || strlen(cursor) < strlen(") S"))
+		return fields;
+	snprintf(fields.name, sizeof(fields.name), "%.*s", (int)(cursor - name - 1), name + 1);
+	cursor += strlen(") S");
+	for (int i = STAT_PARENT; i < STAT_FIELDS; i++)
+		fields.at[i] = (int64_t)strtoull(cursor, &cursor, 10);
+	return fields;
+}
+
 void process_read_program(const struct process *process, struct buffer *path)
 {
 	AUTO_FREE char *link = xasprintf("/proc/%d/exe", process_live_tid(process));

@@ -10,6 +10,28 @@ struct thread_name {
 	char text[32];
 };
 
+/* These are the fields of /proc/TID/stat, numbered as in proc(5). */
+enum {
+	STAT_PARENT = 4,
+	STAT_GROUP = 5,
+	STAT_SESSION = 6,
+	STAT_FLAGS = 9,
+	STAT_USER_TIME = 14,
+	STAT_SYSTEM_TIME = 15,
+	STAT_NICE = 19,
+	STAT_PENDING = 31,
+	STAT_BLOCKED = 32,
+	STAT_CPU = 39,
+	STAT_FIELDS,
+};
+
+struct stat_fields {
+	char name[64];
+	int64_t at[STAT_FIELDS];
+};
+
+/* If the thread is gone, the name is empty, STAT_CPU is -1 and the other fields are 0. */
+struct stat_fields thread_read_stat(pid_t tid);
 /* Empty if the thread is gone. */
 struct thread_name thread_read_name(pid_t tid);
 /* Appends the path of the process's executable, or nothing if that cannot be had. */

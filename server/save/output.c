@@ -3,14 +3,14 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <regex.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/sorted.h"
 
-#define OUR_NAMES "^trstub\\.[0-9]+(\\.[0-9]+)?\\.core$"
+#define OUR_NAMES "trstub.+([0-9])?(.+([0-9])).core"
 
 static const char *shown_folder(const struct output *output)
 {
@@ -112,15 +112,13 @@ struct old_core {
  * newest, whatever the clock says. */
 static void prune(const struct output *output, const char *latest)
 {
-	regex_t ours;
 	DIR *folder = opendir(shown_folder(output));
 	if (!folder)
 		return;
-	bool compiled = regcomp(&ours, OUR_NAMES, REG_EXTENDED | REG_NOSUB) == 0;
-	VECTOR(struct old_core) cores = {0};
-	for (struct dirent *entry; compiled && (entry = readdir(folder));) {
+	AUTO_VECTOR VECTOR(struct old_core) cores = {0};
+	for (struct dirent *entry; (entry = readdir(folder));) {
 		struct stat status;
-		if (regexec(&ours, entry->d_name, 0, NULL, 0) != 0 ||
+		if (fnmatch(OUR_NAMES, entry->d_name, FNM_EXTMATCH) != 0 ||
 		    !strcmp(entry->d_name, latest) ||
 		    fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
 		    !S_ISREG(status.st_mode))
@@ -137,9 +135,6 @@ static void prune(const struct output *output, const char *latest)
 			notice("cannot remove %s%s: %s", output->folder, name, strerror(errno));
 		free(cores.items[i].name);
 	}
-	vector_deinit(&cores);
-	if (compiled)
-		regfree(&ours);
 	closedir(folder);
 }
 

@@ -5,7 +5,6 @@
 #include <sys/wait.h>
 
 #include "base/command.h"
-#include "base/map.h"
 #include "decoder/text/describe.h"
 #include "server/process/fatal.h"
 #include "server/save/core/save.h"
@@ -53,8 +52,8 @@ void crash_monitor_destroy(struct crash_monitor **pointer)
 	struct crash_monitor *monitor = *pointer;
 	if (!monitor)
 		return;
-	for (size_t i = 0; i < monitor->exit_states.capacity; i++)
-		free((void *)(uintptr_t)monitor->exit_states.slots[i].value);
+	map_each(void, state, &monitor->exit_states)
+		free(state);
 	map_deinit(&monitor->exit_states);
 	faults_deinit(&monitor->faults);
 	output_deinit(&monitor->output);
@@ -87,7 +86,7 @@ void crash_monitor_begin(struct crash_monitor *monitor, struct tracer *tracer,
 
 static struct exit_state *exit_state_of(struct crash_monitor *monitor, pid_t pid)
 {
-	struct exit_state *state = (void *)(uintptr_t)map_get(&monitor->exit_states, pid);
+	struct exit_state *state = map_pointer(&monitor->exit_states, pid);
 	if (!state) {
 		state = xcalloc(1, sizeof(*state));
 		map_put(&monitor->exit_states, pid, (uintptr_t)state);
@@ -150,10 +149,9 @@ void crash_monitor_snapshot_all(struct crash_monitor *monitor, const char *reaso
 
 void crash_monitor_end(struct crash_monitor *monitor, const char *reason)
 {
-	struct process *process =
-		reason ? tracer_find_process(monitor->tracer, monitor->first) : NULL;
+	struct process *process = tracer_find_process(monitor->tracer, monitor->first);
 	struct thread *thread = process ? pause_for(monitor, process, monitor->first) : NULL;
-	AUTO_FREE char *words = xasprintf("%s; detaching", reason ? reason : "");
+	AUTO_FREE char *words = xasprintf("%s; detaching", reason);
 	if (thread)
 		save(monitor, &(struct snapshot){thread, words});
 }
@@ -335,7 +333,7 @@ static void on_exiting(struct crash_monitor *monitor, const struct event *event)
 
 static void forget_program(struct crash_monitor *monitor, pid_t pid)
 {
-	free((void *)(uintptr_t)map_get(&monitor->exit_states, pid));
+	free(map_pointer(&monitor->exit_states, pid));
 	map_remove(&monitor->exit_states, pid);
 	faults_forget(&monitor->faults, pid, 0);
 }
@@ -344,8 +342,7 @@ static void forget_program(struct crash_monitor *monitor, pid_t pid)
  * that for as long as it is traced. */
 static bool release_survivor(struct crash_monitor *monitor, const struct event *event)
 {
-	const struct exit_state *state =
-		(void *)(uintptr_t)map_get(&monitor->exit_states, event->pid);
+	const struct exit_state *state = map_pointer(&monitor->exit_states, event->pid);
 	if (!state || !state->signal_delivered ||
 	    (event->kind != EVENT_SIGNAL && event->kind != EVENT_STEPPED))
 		return false;

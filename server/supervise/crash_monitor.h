@@ -33,8 +33,7 @@ void crash_monitor_begin(struct crash_monitor *monitor, struct tracer *tracer,
 bool crash_monitor_handle(struct crash_monitor *monitor, const struct event *event);
 /* Takes a snapshot of every process. */
 void crash_monitor_snapshot_all(struct crash_monitor *monitor, const char *reason);
-/* Saves the first process, which runs on, just before it is detached. Does nothing if `reason` is
- * NULL. */
+/* Saves the first process, which runs on, just before it is detached. */
 void crash_monitor_end(struct crash_monitor *monitor, const char *reason);
 /* Returns whether some core could not be written. */
 bool crash_monitor_has_failed(const struct crash_monitor *monitor);

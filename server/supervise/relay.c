@@ -15,11 +15,6 @@
 static const int relayed[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGABRT, SIGUSR1, SIGUSR2, SIGALRM,
 			      SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT, SIGWINCH};
 
-static bool stops_job(int signal)
-{
-	return signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU;
-}
-
 struct error *relay_init(struct relay *relay, struct tracer *tracer)
 {
 	sigset_t set;
@@ -34,11 +29,6 @@ struct error *relay_init(struct relay *relay, struct tracer *tracer)
 	sigprocmask(SIG_BLOCK, &set, NULL);
 	signal(SIGPIPE, SIG_IGN);
 	return NULL;
-}
-
-void relay_deinit(struct relay *relay)
-{
-	cleanup_close(&relay->fd);
 }
 
 void relay_reserve(struct relay *relay, int number)
@@ -105,7 +95,7 @@ static void hold(struct relay *relay, const struct signalfd_siginfo *info)
 		sigaddset(&relay->received, number);
 		return;
 	}
-	if (stops_job(number) || number == SIGCONT)
+	if (number == SIGTSTP || number == SIGTTIN || number == SIGTTOU || number == SIGCONT)
 		relay->told_to_stop = number != SIGCONT;
 	/* The terminal signals the whole group, except that a hang-up goes to the session's leader.
 	 * An alarm can only have been set before trstub was executed, and so is meant for the

@@ -22,9 +22,8 @@ struct relay {
 };
 
 /* Blocks the signals that the relay handles, and so must come after tracer_create. The caller sets
- * `pid` once it is known. */
+ * `pid` once it is known, and closes `fd`. */
 struct error *relay_init(struct relay *relay, struct tracer *tracer) MUST_CHECK;
-void relay_deinit(struct relay *relay);
 /* Keeps a signal for trstub itself. */
 void relay_reserve(struct relay *relay, int number);
 /* Returns a reserved signal that relay_receive has read and this function has not returned yet, or

@@ -7,7 +7,6 @@
 #include "base/clock.h"
 #include "base/shortage.h"
 #include "server/process/observer.h"
-#include "server/process/proc.h"
 #include "server/process/program.h"
 
 #define MILLISECOND UINT64_C(1000000)
@@ -58,8 +57,11 @@ static void handle(struct supervisor *self, const struct event *event)
 		self->ended = true;
 		self->relay.pid = 0;
 	}
-	if (probes_handle(self->probes, event) ||
-	    (self->hooks->handle && self->hooks->handle(self, event)) || !event->thread)
+	if (probes_handle(self->probes, event))
+		return;
+	if (self->run_recorder)
+		run_recorder_observe(self->run_recorder, event);
+	if ((self->monitor && crash_monitor_handle(self->monitor, event)) || !event->thread)
 		return;
 	thread_resume(event->thread,
 		      &(struct resume){.signal = event->kind == EVENT_SIGNAL ? event->signal : 0});
@@ -70,8 +72,9 @@ static void act_on_own_signals(struct supervisor *self)
 	for (int number; (number = relay_take(&self->relay));) {
 		if (number != self->own_signal)
 			self->stop_reason = "trstub was interrupted";
-		else if (self->hooks->requested)
-			self->hooks->requested(self);
+		else if (self->monitor)
+			crash_monitor_snapshot_all(self->monitor,
+						   "snapshot, as a signal to trstub asked");
 	}
 }
 
@@ -91,7 +94,7 @@ static struct error *follow(struct supervisor *self, uint64_t deadline,
 				   {.fd = self->relay.fd, .events = POLLIN}};
 	uint64_t relay_due = NO_DEADLINE;
 	while (!done(self) && clock_nanoseconds() < deadline) {
-		uint64_t due = self->hooks->tick ? self->hooks->tick(self) : NO_DEADLINE;
+		uint64_t due = self->tick ? self->tick(self) : NO_DEADLINE;
 		uint64_t probes_due = probes_tick(self->probes);
 		due = MIN(due, probes_due);
 		struct event event;
@@ -159,17 +162,21 @@ static struct error *exec_if_privileged(char *const *argv)
 	return error_errno(errno, "cannot run %s", argv[0]);
 }
 
-static struct error *begin_probes(struct supervisor *self, struct process *process)
+static struct error *begin_saving(struct supervisor *self, struct process *process)
 {
+	if (self->begin)
+		TRY(self->begin(self));
 	self->own_options.max_snapshots =
 		probes_snapshots_wanted(self->probes, DEFAULT_MAX_SNAPSHOTS);
-	if (!self->monitor && self->own_options.max_snapshots) {
+	if (self->monitor)
+		core_trace_set_choice(crash_monitor_taker(self->monitor)->core_trace, self->choice);
+	else if (self->own_options.max_snapshots)
 		TRY(crash_monitor_create(&self->own_options, &self->own_monitor));
-		self->monitor = self->own_monitor;
-		crash_monitor_begin(self->monitor, self->tracer, self->recording, process);
-	}
+	struct crash_monitor *monitor = self->monitor ?: self->own_monitor;
+	if (monitor)
+		crash_monitor_begin(monitor, self->tracer, self->recording, process);
 	probes_begin(self->probes, self->recording, process, self->run_recorder,
-		     self->monitor ? crash_monitor_taker(self->monitor) : NULL);
+		     monitor ? crash_monitor_taker(monitor) : NULL);
 	return NULL;
 }
 
@@ -197,9 +204,7 @@ static struct error *start(struct supervisor *self, const struct supervision *op
 	TRY(take_process(self, options, argv, &process));
 	self->pid = process_pid(process);
 	TRY(probes_check(self->probes, process));
-	if (self->hooks->begin)
-		TRY(self->hooks->begin(self, process));
-	TRY(begin_probes(self, process));
+	TRY(begin_saving(self, process));
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
 		TRY(thread_choice_start(self->choice, thread, 0));
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
@@ -207,17 +212,26 @@ static struct error *start(struct supervisor *self, const struct supervision *op
 	return NULL;
 }
 
+/* Lets go of every process in the way `how`. If there is a `reason`, the first process is saved. */
+static void leave(struct supervisor *self, const char *reason, void (*how)(struct process *process))
+{
+	if (self->monitor && reason)
+		crash_monitor_end(self->monitor, reason);
+	if (self->run_recorder)
+		run_recorder_leave(self->run_recorder);
+	probes_leave(self->probes);
+	for (struct process *process; (process = tracer_next_process(self->tracer, NULL));)
+		how(process);
+}
+
 /* Lets every process go when memory or descriptors have run out. Nothing is saved, since saving
  * would need more of them. */
 static struct error *let_go_for_shortage(struct supervisor *self, bool attached)
 {
-	static const struct supervisor_hooks no_hooks;
-	if (self->hooks->leave)
-		self->hooks->leave(self, NULL);
-	self->hooks = &no_hooks;
-	probes_leave(self->probes);
-	for (struct process *process; (process = tracer_next_process(self->tracer, NULL));)
-		process_let_go(process);
+	leave(self, NULL, process_let_go);
+	self->monitor = NULL;
+	self->run_recorder = NULL;
+	self->tick = NULL;
 	struct error *error =
 		error_new("out of %s; the program runs on unrecorded", shortage_reached());
 	if (attached)
@@ -238,11 +252,7 @@ static struct error *supervise_to_end(struct supervisor *self, const struct supe
 	if (self->ended && self->awaits_others)
 		TRY(follow(self, clock_nanoseconds() + STRAGGLER_WAIT, has_no_process));
 	const char *why = self->stop_reason ? self->stop_reason : "--duration is over";
-	if (self->hooks->leave)
-		self->hooks->leave(self, self->ended ? NULL : why);
-	probes_leave(self->probes);
-	for (struct process *process; (process = tracer_next_process(self->tracer, NULL));)
-		process_detach(process);
+	leave(self, self->ended ? NULL : why, process_detach);
 	probes_report(self->probes);
 	return NULL;
 }
@@ -257,8 +267,6 @@ struct error *supervise(struct supervisor *self, const struct supervision *optio
 	recording_destroy(self->recording);
 	probes_destroy(&self->probes);
 	crash_monitor_destroy(&self->own_monitor);
-	relay_deinit(&self->relay);
-	self->tracer = NULL;
-	self->recording = NULL;
+	cleanup_close(&self->relay.fd);
 	return error;
 }

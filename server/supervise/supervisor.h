@@ -1,9 +1,10 @@
 /* The supervisor records one program or attached process, with all its children, when there is no
- * debugger. The commands `run`, `record` and `live` share it, and each adds its own hooks. */
+ * debugger. The commands `run`, `record` and `live` share it. */
 #pragma once
 
 #include "base/command.h"
 #include "server/record/thread_choice.h"
+#include "server/save/run/run_recorder.h"
 #include "server/supervise/crash_monitor.h"
 #include "server/supervise/relay.h"
 
@@ -20,33 +21,19 @@ struct supervision {
 /* This table has -p and --duration, and fills a struct supervision. */
 extern const struct option_spec attach_option_specs[];
 
-struct supervisor;
-
-/* Any of the hooks may be NULL. */
-struct supervisor_hooks {
-	/* Comes when the first process is halted, and is about to be recorded. */
-	struct error *(*begin)(struct supervisor *supervisor, struct process *process);
-	/* Acts on an event. Returns false to have the event's thread go on as it would alone. */
-	bool (*handle)(struct supervisor *supervisor, const struct event *event);
-	/* Does what is due, and returns when to be called again at the latest, in CLOCK_MONOTONIC
-	 * ns. */
-	uint64_t (*tick)(struct supervisor *supervisor);
-	/* Comes when trstub has been sent `own_signal`. */
-	void (*requested)(struct supervisor *supervisor);
-	/* Comes before the remaining processes are detached. `why` is NULL if the first process has
-	 * ended, or must not be saved. */
-	void (*leave)(struct supervisor *supervisor, const char *why);
-};
-
 struct supervisor {
-	/* The command sets the fields down to `monitor`, and zeros the others. */
-	const struct supervisor_hooks *hooks;
-	int own_signal;          /* a signal that is not passed on, or 0 */
-	bool awaits_others;      /* other processes get a moment to end with the first */
-	const char *stop_reason; /* a hook may set this to end an attach */
-
-	struct run_recorder *run_recorder; /* takes the hits of probes, unless `monitor` does */
-	struct crash_monitor *monitor;
+	/* The command sets the fields down to `tick`, and zeros the others. */
+	struct run_recorder *run_recorder; /* keeps the whole run; or NULL */
+	struct crash_monitor *monitor;     /* saves cores; or NULL */
+	int own_signal;                    /* a signal that asks the monitor for a snapshot, or 0 */
+	bool awaits_others;                /* other processes get a moment to end with the first */
+	const char *stop_reason;           /* `tick` may set this to end an attach */
+	/* If it is set, `begin` comes when the first process is halted, and about to be recorded.
+	 */
+	struct error *(*begin)(struct supervisor *supervisor);
+	/* If it is set, `tick` does what is due, and returns when to be called again at the latest,
+	 * in CLOCK_MONOTONIC ns. */
+	uint64_t (*tick)(struct supervisor *supervisor);
 
 	struct probes *probes;
 	/* Without a monitor from the command, this one saves the cores for `do snapshot`. */

@@ -6,13 +6,11 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/openat2.h>
-#include <stdio.h>
 #include <sys/ptrace.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#include "server/process/modules.h"
-#include "server/process/proc.h"
+#include "server/save/chunks.h"
 #include "server/target/live_internal.h"
 
 struct error *live_get_thread(struct target *target, pid_t tid, struct thread **thread)
@@ -34,8 +32,7 @@ static void destroy(struct target *target)
 	live_reclaim_terminal(live, live->has_terminal);
 	thread_choice_destroy(live->choice);
 	tracer_destroy(live->tracer);
-	if (live->recording)
-		recording_destroy(live->recording);
+	recording_destroy(live->recording);
 	core_trace_destroy(live->core_trace);
 	vector_deinit(&live->deferred);
 	free(live);
@@ -50,13 +47,10 @@ static struct target_thread summarize(const struct thread *thread)
 static void list_threads(struct target *target, thread_list *threads)
 {
 	struct tracer *tracer = live_of(target)->tracer;
-	for (struct process *process = NULL; (process = tracer_next_process(tracer, process));) {
-		if (process_is_unannounced(process))
-			continue;
-		for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
-			if (!thread_is_unannounced(thread))
-				vector_push(threads, summarize(thread));
-	}
+	for (struct thread *thread = NULL; (thread = tracer_next_thread(tracer, thread));)
+		if (!process_is_unannounced(thread_process(thread)) &&
+		    !thread_is_unannounced(thread))
+			vector_push(threads, summarize(thread));
 }
 
 static bool find_thread(struct target *target, pid_t tid, struct target_thread *found)
@@ -67,27 +61,12 @@ static bool find_thread(struct target *target, pid_t tid, struct target_thread *
 	return thread;
 }
 
-/* Reads /proc/TID/task/TID/stat, because /proc/TID/stat would add up the times of the whole process
- * for each of its threads. */
 static struct thread_details describe_thread(struct target *target, pid_t tid)
 {
 	(void)target;
-	const int core_field = 39;
-	char text[1024];
-	snprintf(text, sizeof(text), "task/%d/stat", tid);
-	AUTO_CLOSE int fd = proc_open(tid, text, O_RDONLY);
-	ssize_t size = fd < 0 ? 0 : read(fd, text, sizeof(text) - 1);
-	text[MAX(size, 0)] = '\0';
-	const char *name = strchr(text, '(');
-	const char *field = strrchr(text, ')');
-	struct thread_details details = {.core = -1};
-	if (!name || !field)
-		return details;
-	snprintf(details.name, sizeof(details.name), "%.*s", (int)(field - name - 1), name + 1);
-	for (int number = 2; field && number < core_field; number++)
-		field = strchr(field + 1, ' ');
-	if (field)
-		details.core = (int)strtol(field, NULL, 10);
+	struct stat_fields stat = thread_read_stat(tid);
+	struct thread_details details = {.core = (int)stat.at[STAT_CPU]};
+	memcpy(details.name, stat.name, sizeof(details.name));
 	return details;
 }
 
@@ -273,11 +252,12 @@ struct error *live_target_create(const struct live_options *options, struct targ
 	struct error *error = tracer_create(&live->tracer);
 	if (!error)
 		error = recording_create(live->tracer, &live->options.recording, &live->recording);
-	if (error)
+	if (error) {
 		destroy(&live->target);
-	else
-		live->choice =
-			thread_choice_create(live->tracer, live->recording, options->threads);
-	*target = error ? NULL : &live->target;
-	return error;
+		return error;
+	}
+	live->choice = thread_choice_create(live->tracer, live->recording, options->threads);
+	core_trace_set_choice(live->core_trace, live->choice);
+	*target = &live->target;
+	return NULL;
 }

@@ -176,7 +176,7 @@ static struct error *start(struct live *live, const struct launch_request *reque
 		shell ? shell_command(request, program) : xstrdup(request->shell_arguments ?: "");
 	const char *named = getenv("SHELL");
 	char *shell_argv[] = {named && *named ? (char *)named : "/bin/sh", "-c", text, NULL};
-	word_list argv = {0};
+	AUTO_VECTOR word_list argv = {0};
 	if (!shell)
 		direct_command(request, program, text, &argv);
 	struct launch launch = {
@@ -189,10 +189,7 @@ static struct error *start(struct live *live, const struct launch_request *reque
 	};
 	memcpy(launch.stdio, live->options.stdio, sizeof(launch.stdio));
 	struct process *process = NULL;
-	struct error *error = tracer_launch(live->tracer, &launch, &process);
-	vector_deinit(&argv);
-	if (error)
-		return error;
+	TRY(tracer_launch(live->tracer, &launch, &process));
 	*pid = process_pid(process);
 	int execs = shell + (request->wrapper != NULL);
 	return execs ? run_through(live, process, execs) : NULL;

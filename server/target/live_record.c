@@ -42,7 +42,6 @@ struct error *live_read_trace(struct target *target, pid_t pid, struct buffer *t
 	struct snapshot snapshot;
 	siginfo_t info;
 	TRY(describe_snapshot(tracer_find_process(live->tracer, pid), pid, &snapshot, &info));
-	core_trace_set_choice(live->core_trace, live->choice);
 	core_trace_write(live->core_trace, live->recording, &snapshot, trace);
 	return NULL;
 }
@@ -58,7 +57,6 @@ static struct error *save_process(struct target *target, pid_t tid, const char *
 	CLEANUP(output_deinit) struct output output;
 	TRY(output_init(&output, path));
 	CLEANUP(saved_core_deinit) struct saved_core saved = {0};
-	core_trace_set_choice(live->core_trace, live->choice);
 	TRY(save_core(&saved, live->core_trace, live->recording, &snapshot, &output));
 	AUTO_FREE char *shown = printable(saved.path);
 	buffer_printf(text, "Saved %s (%s%s)%s.\n", shown, units_format_size(saved.file.size).text,

@@ -120,8 +120,7 @@ static struct error *read_auxv(struct target *target, pid_t pid, struct buffer *
 {
 	(void)pid;
 	struct bytes saved = saved_of(target)->image->process.auxv;
-	if (saved.size)
-		buffer_append(auxv, saved.data, saved.size);
+	buffer_append(auxv, saved.data, saved.size);
 	return NULL;
 }
 

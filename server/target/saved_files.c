@@ -15,14 +15,6 @@ static bool is_present(const struct saved *saved, const struct trace_mapping *ma
 	return trace_image_mapping(saved->image, saved->epoch, mapping->range.begin) == mapping;
 }
 
-static bool is_listed(const struct saved *saved, struct saved_module wanted)
-{
-	vector_each(loaded, &saved->modules)
-		if (loaded->module == wanted.module && loaded->bias == wanted.bias)
-			return true;
-	return false;
-}
-
 void saved_find_modules(struct saved *saved)
 {
 	address_t entry = auxv_get(saved->image->process.auxv, AT_ENTRY);
@@ -34,7 +26,10 @@ void saved_find_modules(struct saved *saved)
 		struct saved_module loaded = {module, module_bias(module, mapping)};
 		if (range_contains(mapping->range, entry))
 			saved->program = module;
-		if (!is_listed(saved, loaded))
+		bool listed = false;
+		vector_each(other, &saved->modules)
+			listed |= other->module == module && other->bias == loaded.bias;
+		if (!listed)
 			vector_push(&saved->modules, loaded);
 	}
 }
@@ -198,7 +193,7 @@ static int open_in_proc(const struct saved *saved, const char *name)
 	struct bytes arguments = saved->image->process.arguments;
 	if (!strcmp(name, "maps"))
 		append_maps(saved, &text);
-	else if (!strcmp(name, "cmdline") && arguments.size)
+	else if (!strcmp(name, "cmdline"))
 		buffer_append(&text, arguments.data, arguments.size);
 	errno = ENOENT;
 	int fd = text.size ? memfd_create(name, MFD_CLOEXEC) : -1;

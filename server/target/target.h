@@ -174,8 +174,3 @@ static inline void target_destroy(struct target **target)
 		(*target)->ops->destroy(*target);
 	*target = NULL;
 }
-
-static inline void thread_list_deinit(thread_list *threads)
-{
-	vector_deinit(threads);
-}

@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/command.h"
 #include "base/units.h"
-#include "decoder/format/trace_flow.h"
 
 struct window_flow {
 	struct flow flow;
@@ -45,9 +44,7 @@ struct error *window_parse(const char *text, const struct trace *trace, struct t
 				   &window->range.end);
 	if (!error && window->range.begin >= window->range.end)
 		error = error_new("the range '%s' is empty", text);
-	if (error)
-		error->number = ERROR_USAGE;
-	return error_wrap(error, "-r");
+	return as_usage_error(error_wrap(error, "-r"));
 }
 
 /* Passes on the items inside the window. A block without a time of its own takes the latest time

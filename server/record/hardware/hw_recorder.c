@@ -177,18 +177,13 @@ static struct error *open_making_room(struct hw_recorder *recorder, struct threa
 	return NULL;
 }
 
-static struct error *create_recorder(const struct hw_kind *kind, struct thread *thread)
-{
-	struct hw_recorder recorder = {.ring_limit = SIZE_MAX, .limit_announced = SIZE_MAX};
-	TRY(hw_setup_init(&recorder.setup, kind));
-	*recorder_state(tracer_of(thread)) = xmemdup(&recorder, sizeof(recorder));
-	return NULL;
-}
-
 struct error *hw_recorder_start(const struct hw_kind *kind, struct thread *thread, uint64_t size)
 {
-	if (!hw_recorder_of(thread))
-		TRY(create_recorder(kind, thread));
+	if (!hw_recorder_of(thread)) {
+		struct hw_recorder made = {.ring_limit = SIZE_MAX, .limit_announced = SIZE_MAX};
+		TRY(hw_setup_init(&made.setup, kind));
+		*recorder_state(tracer_of(thread)) = xmemdup(&made, sizeof(made));
+	}
 	struct hw_recorder *recorder = hw_recorder_of(thread);
 	struct hw_thread *hw = hw_thread_of(thread);
 	if (hw && hw->wanted_size == size)

@@ -144,22 +144,15 @@ void hw_save_hold(struct thread *thread, bool held)
 		release(hw);
 }
 
-/* Returns the newest part of a tail that fits in a chunk's body, which is all of it except for the
- * very largest tails. Clears `start` if the tail is cut. */
-static struct bytes fitting(const struct buffer *bytes, address_t *start)
-{
-	size_t excess = bytes->size - MIN(bytes->size, CHUNK_MAX_BODY);
-	if (excess)
-		*start = 0;
-	return (struct bytes){bytes->data + excess, bytes->size - excess};
-}
-
+/* The very largest tails do not fit in a chunk's body, and only their newest part is written. */
 static void write_tail(const struct hw_thread *hw, struct trace_writer *writer,
 		       struct held_tail tail)
 {
-	struct chunk chunk = history_chunk(hw, fitting(&tail.bytes, &tail.start), tail.pc);
-	chunk.history.start = tail.start;
-	chunk.history.after_loss = tail.after_loss || !tail.start;
+	size_t size = MIN(tail.bytes.size, CHUNK_MAX_BODY), excess = tail.bytes.size - size;
+	struct chunk chunk =
+		history_chunk(hw, (struct bytes){tail.bytes.data + excess, size}, tail.pc);
+	chunk.history.start = excess ? 0 : tail.start;
+	chunk.history.after_loss = tail.after_loss || !chunk.history.start;
 	trace_write(writer, &chunk);
 }
 

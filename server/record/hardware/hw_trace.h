@@ -65,7 +65,7 @@ extern const struct hw_kind bts_kind;
 struct error *hw_setup_init(struct hw_setup *setup, const struct hw_kind *kind) MUST_CHECK;
 /* Records a known piece of our own code, and checks that the trace decodes to it. Some hypervisors
  * offer a PT that opens, and records nothing. */
-struct error *hw_self_test(const struct hw_setup *setup) MUST_CHECK;
+struct error *hw_self_test(const struct hw_kind *kind) MUST_CHECK;
 
 /* Opens and enables the event. The caller must have set the fields before `event`. `tid` is 0 for
  * the calling thread. */

@@ -4,13 +4,6 @@
 #include "server/record/hardware/bts.h"
 #include "server/record/hardware/hw_save.h"
 
-static struct error *check(const struct hw_kind *kind)
-{
-	struct hw_setup setup;
-	TRY(hw_setup_init(&setup, kind));
-	return hw_self_test(&setup);
-}
-
 static size_t read_program(void *context, address_t address, void *bytes, size_t size)
 {
 	return process_read(context, address, bytes, size);
@@ -67,7 +60,7 @@ static struct error *read_history(struct thread *thread, const struct history_ma
 
 static struct error *check_pt(void)
 {
-	return check(&pt_kind);
+	return hw_self_test(&pt_kind);
 }
 
 static struct error *start_pt(struct thread *thread, uint64_t size)
@@ -87,7 +80,7 @@ static void describe_cpu(struct chunk_recording *about)
 
 static struct error *check_bts(void)
 {
-	return check(&bts_kind);
+	return hw_self_test(&bts_kind);
 }
 
 static struct error *start_bts(struct thread *thread, uint64_t size)

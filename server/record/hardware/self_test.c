@@ -50,12 +50,14 @@ static size_t read_self(void *context, address_t address, void *bytes, size_t si
 	return MAX(got, 0);
 }
 
-struct error *hw_self_test(const struct hw_setup *setup)
+struct error *hw_self_test(const struct hw_kind *kind)
 {
+	struct hw_setup setup;
+	TRY(hw_setup_init(&setup, kind));
 	CLEANUP(code_history_deinit) struct code_history code = {0};
-	size_t size = MAX(setup->kind->min_ring, 4 * PAGE_BYTES);
+	size_t size = MAX(kind->min_ring, 4 * PAGE_BYTES);
 	CLEANUP(hw_trace_deinit)
-	struct hw_trace trace = {setup, &code, .size = size, .ring_size = size};
+	struct hw_trace trace = {&setup, &code, .size = size, .ring_size = size};
 	TRY(hw_trace_open(&trace, 0));
 	known_path(LAPS);
 	CLEANUP(buffer_deinit) struct buffer bytes = {0};
@@ -69,13 +71,13 @@ struct error *hw_self_test(const struct hw_setup *setup)
 	CLEANUP(code_store_destroy) struct code_store *store = NULL;
 	TRY(code_store_create(&source.source, &store));
 	struct hardware_piece piece = {bytes.data, bytes.size, .code = store};
-	CLEANUP(flow_close) struct flow *flow = setup->kind->decode(&piece, &setup->origin);
+	CLEANUP(flow_close) struct flow *flow = kind->decode(&piece, &setup.origin);
 	if (has_known_path(flow))
 		return NULL;
 	return error_new(
-		"%s opens, but in a self-test it recorded %s; %s",
-		setup->kind->request(&trace).feature, bytes.size ? "a wrong path" : "nothing",
-		setup->cpu.virtual
+		"%s opens, but in a self-test it recorded %s; %s", kind->request(&trace).feature,
+		bytes.size ? "a wrong path" : "nothing",
+		setup.cpu.virtual
 			? "the hypervisor does not really pass it through, so it takes a "
 			  "bare-metal machine"
 			: "on some CPUs, a virtual machine that runs on this host stops it");

@@ -18,16 +18,11 @@ void client_breakpoint_free(struct client_breakpoint **breakpoint)
 	free(*breakpoint);
 }
 
-static struct client_breakpoint *breakpoint_in(const struct map *breakpoints, size_t slot)
-{
-	return (struct client_breakpoint *)breakpoints->slots[slot].value;
-}
-
 static struct client_breakpoint *find(struct session *session, pid_t pid, enum breakpoint_kind kind,
 				      struct range range)
 {
-	struct client_breakpoint *breakpoint = (struct client_breakpoint *)map_get(
-		&session_process_state(session, pid)->breakpoints, key_of(kind, range));
+	struct client_breakpoint *breakpoint =
+		map_pointer(&session_process_state(session, pid)->breakpoints, key_of(kind, range));
 	return breakpoint && breakpoint->range.begin == range.begin ? breakpoint : NULL;
 }
 
@@ -85,9 +80,8 @@ bool breakpoints_hit(struct session *session, const struct event *event)
 
 bool breakpoints_persist(const struct process_state *process)
 {
-	for (size_t i = 0; i < process->breakpoints.capacity; i++)
-		if (breakpoint_in(&process->breakpoints, i) &&
-		    breakpoint_in(&process->breakpoints, i)->persists)
+	map_each(struct client_breakpoint, breakpoint, &process->breakpoints)
+		if (breakpoint->persists)
 			return true;
 	return false;
 }
@@ -104,9 +98,8 @@ static void copy_expressions(expression_list *copy, const expression_list *expre
 void breakpoints_inherit(struct process_state *child, const struct process_state *parent)
 {
 	breakpoints_forget(child);
-	for (size_t i = 0; i < parent->breakpoints.capacity; i++) {
-		const struct client_breakpoint *breakpoint = breakpoint_in(&parent->breakpoints, i);
-		if (!breakpoint || breakpoint->kind != BREAKPOINT_SOFTWARE)
+	map_each(struct client_breakpoint, breakpoint, &parent->breakpoints) {
+		if (breakpoint->kind != BREAKPOINT_SOFTWARE)
 			continue;
 		struct client_breakpoint *copy = xcalloc(1, sizeof(*copy));
 		*copy = (struct client_breakpoint){breakpoint->kind, breakpoint->range};
@@ -130,24 +123,18 @@ struct error *breakpoints_remove(struct session *session, pid_t pid, enum breakp
 
 void breakpoints_withdraw(struct session *session, struct process_state *process)
 {
-	struct map all = map_copy(&process->breakpoints);
-	for (size_t i = 0; i < all.capacity; i++) {
-		const struct client_breakpoint *breakpoint = breakpoint_in(&all, i);
-		if (breakpoint && !breakpoint->persists)
-			error_free(breakpoints_remove(session, process->pid, breakpoint->kind,
-						      breakpoint->range));
-	}
-	map_deinit(&all);
+	CLEANUP(map_deinit) struct map all = map_copy(&process->breakpoints);
+	map_each(struct client_breakpoint, each, &all)
+		if (!each->persists)
+			error_free(
+				breakpoints_remove(session, process->pid, each->kind, each->range));
 }
 
 void breakpoints_forget(struct process_state *process)
 {
-	for (size_t i = 0; i < process->breakpoints.capacity; i++) {
-		struct client_breakpoint *breakpoint = breakpoint_in(&process->breakpoints, i);
+	map_each(struct client_breakpoint, breakpoint, &process->breakpoints)
 		client_breakpoint_free(&breakpoint);
-	}
 	map_deinit(&process->breakpoints);
-	process->breakpoints = (struct map){0};
 }
 
 struct error *breakpoints_insert(struct session *session, pid_t pid,

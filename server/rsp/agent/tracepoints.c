@@ -1,14 +1,6 @@
 /* Starts and ends a trace run, and inserts and removes the tracepoints' breakpoints. */
-#include <sys/time.h>
-
+#include "base/clock.h"
 #include "server/rsp/agent/trace_state.h"
-
-static uint64_t microseconds(void)
-{
-	struct timeval now;
-	gettimeofday(&now, NULL);
-	return now.tv_sec * UINT64_C(1000000) + now.tv_usec;
-}
 
 static void action_list_deinit(trace_action_list *actions)
 {
@@ -104,7 +96,7 @@ uint64_t *tracing_variable(struct tracing *tracing, unsigned number)
 		if (variable->number != number)
 			continue;
 		if (!strcmp(variable->name, TRACE_TIMESTAMP))
-			variable->value = microseconds();
+			variable->value = clock_read(CLOCK_REALTIME) / 1000;
 		return &variable->value;
 	}
 	return NULL;
@@ -134,7 +126,7 @@ void tracing_stop(struct session *session, char *reason)
 	}
 	tracing->running = false;
 	tracing->steppings.count = 0;
-	tracing->stop_time = microseconds();
+	tracing->stop_time = clock_read(CLOCK_REALTIME) / 1000;
 	free(tracing->stop_reason);
 	tracing->stop_reason = reason;
 }
@@ -165,7 +157,7 @@ struct error *tracing_start(struct session *session)
 	tracing->buffer.register_bytes = last->position + last->size;
 	tracing->frame = -1;
 	tracing->running = true;
-	tracing->start_time = microseconds();
+	tracing->start_time = clock_read(CLOCK_REALTIME) / 1000;
 	tracing->stop_time = 0;
 	vector_each(variable, &tracing->variables)
 		variable->value = variable->initial;

@@ -72,9 +72,8 @@ void session_forget_program(struct session *session, pid_t pid)
 	breakpoints_forget(process);
 	thread_db_forget_symbols(process);
 	tracing_process_gone(session, pid);
-	for (size_t i = 0; i < session->threads.capacity; i++) {
-		struct thread_state *state = (struct thread_state *)session->threads.slots[i].value;
-		if (state && state->pid == pid) {
+	map_each(struct thread_state, state, &session->threads) {
+		if (state->pid == pid) {
 			state->reports_exit = false;
 			state->handle = 0;
 		}
@@ -126,7 +125,7 @@ static void pass_on_signal(struct session *session, const struct target_thread *
 void processes_detach(struct session *session, pid_t pid)
 {
 	stops_discard(session, pid, processes_detach);
-	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
+	AUTO_VECTOR thread_list threads = session_list_threads(session);
 	vector_each(thread, &threads)
 		if (thread->pid == pid)
 			pass_on_signal(session, thread);
@@ -160,7 +159,7 @@ void processes_leave_unattended(struct session *session, struct process_state *p
 	stops_discard(session, process->pid, processes_detach);
 	breakpoints_withdraw(session, process);
 	process->unattended = true;
-	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
+	AUTO_VECTOR thread_list threads = session_list_threads(session);
 	vector_each(thread, &threads)
 		if (thread->pid == process->pid && !thread->resumed)
 			stops_resume(session, thread, &(struct resume){0});

@@ -51,14 +51,12 @@ static void format_reason(struct session *session, const struct event *event, st
 		break;
 	case EVENT_FORK:
 	case EVENT_VFORK:
-		buffer_append_text(reply, event->kind == EVENT_FORK ? "fork:" : "vfork:");
-		session_append_id(session, reply, event->child, event->child);
-		buffer_append_byte(reply, ';');
+		buffer_printf(reply, "%sfork:%s;", event->kind == EVENT_FORK ? "" : "v",
+			      session_id(session, event->child, event->child).text);
 		break;
 	case EVENT_CLONE:
-		buffer_append_text(reply, "clone:");
-		session_append_id(session, reply, event->pid, event->child);
-		buffer_append_byte(reply, ';');
+		buffer_printf(reply, "clone:%s;",
+			      session_id(session, event->pid, event->child).text);
 		break;
 	case EVENT_VFORK_DONE:
 		buffer_append_text(reply, "vforkdone:;");
@@ -104,9 +102,7 @@ static void format_thread_stop(struct session *session, const struct event *even
 	format_registers(session, event->tid, reply);
 	if (session->options.disabled & DISABLE_T_THREAD)
 		return;
-	buffer_append_text(reply, "thread:");
-	session_append_id(session, reply, event->pid, event->tid);
-	buffer_append_byte(reply, ';');
+	buffer_printf(reply, "thread:%s;", session_id(session, event->pid, event->tid).text);
 	struct thread_details details = session->ops->describe_thread(session->target, event->tid);
 	if (details.core >= 0)
 		buffer_printf(reply, "core:%x;", details.core);
@@ -119,8 +115,8 @@ void stops_format(struct session *session, const struct event *event, struct buf
 	} else if (event->kind == EVENT_EXITED) {
 		format_exit(session, event, reply);
 	} else if (event->kind == EVENT_THREAD_EXITED) {
-		buffer_printf(reply, "w%02x;", WEXITSTATUS(event->status));
-		session_append_id(session, reply, event->pid, event->tid);
+		buffer_printf(reply, "w%02x;%s", WEXITSTATUS(event->status),
+			      session_id(session, event->pid, event->tid).text);
 	} else {
 		format_thread_stop(session, event, reply);
 		session->last_stopped = event->tid;

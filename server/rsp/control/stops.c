@@ -107,7 +107,7 @@ static void handle_event(struct session *session, struct event *event)
 
 static bool find_resumed(struct session *session, struct target_thread *found)
 {
-	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
+	AUTO_VECTOR thread_list threads = session_list_threads(session);
 	vector_each(thread, &threads) {
 		if (thread->resumed) {
 			*found = *thread;
@@ -242,7 +242,7 @@ static void reply_with_first_stop(struct session *session, struct buffer *reply)
  * attached process then finds one thread stopped. */
 static void resume_unseen(struct session *session)
 {
-	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
+	AUTO_VECTOR thread_list threads = session_list_threads(session);
 	for (size_t i = 1; session->client.non_stop && i < threads.count; i++)
 		if (!threads.items[i].resumed)
 			stops_resume(session, &threads.items[i], &(struct resume){0});
@@ -260,7 +260,7 @@ void stops_describe(struct session *session, struct buffer *reply)
 		session->target->run->halt_all(session->target);
 	session->expecting =
 		session->target->run && session->target->run->any_resumed(session->target);
-	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
+	AUTO_VECTOR thread_list threads = session_list_threads(session);
 	if (!session->client.non_stop) {
 		const struct target_thread *thread = thread_to_report(session, &threads);
 		struct event event =

@@ -49,12 +49,9 @@ static struct error *disable(struct request *request)
 {
 	struct session *session = request->session;
 	struct thread_state *state = NULL;
-	struct error *error = current_state(session, &state);
-	/* A thread that has exited is not recorded, which is all that was asked. */
-	if (error) {
-		error_free(error);
+	error_free(current_state(session, &state));
+	if (!state) /* A thread that has exited is not recorded, which is all that was asked. */
 		return NULL;
-	}
 	if (session->target->record)
 		session->target->record->stop(session->target, state->tid);
 	state->btrace = BTRACE_OFF;
@@ -145,14 +142,13 @@ static void write_raw_pt(const struct raw_pt *raw, struct buffer *xml)
 /* GDB joins a delta to what it has through an oldest block that begins at 0. */
 static struct error *write_bts(struct flow *flow, bool delta, struct buffer *xml)
 {
-	bts_blocks blocks = {0};
+	AUTO_VECTOR bts_blocks blocks = {0};
 	bool joins = bts_write(flow, &blocks) && blocks.count;
 	if (delta && joins)
 		blocks.items[0].begin = 0;
 	for (size_t i = blocks.count; i-- && (joins || !delta);)
 		buffer_printf(xml, "<block begin=\"0x%" PRIx64 "\" end=\"0x%" PRIx64 "\"/>",
 			      blocks.items[i].begin, blocks.items[i].end);
-	vector_deinit(&blocks);
 	return delta && !joins ? error_new("The history does not continue the last read.") : NULL;
 }
 

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "base/sorted.h"
 #include "server/process/proc.h"
 #include "server/rsp/packets/dispatch.h"
 
@@ -79,22 +80,6 @@ static void command_line_cell(struct buffer *xml, const char *name, pid_t pid)
 
 typedef VECTOR(long) number_list;
 
-static void number_list_deinit(number_list *numbers)
-{
-	vector_deinit(numbers);
-}
-
-static int compare_numbers(const void *a, const void *b)
-{
-	return (*(const long *)a > *(const long *)b) - (*(const long *)a < *(const long *)b);
-}
-
-static void sort_numbers(number_list *numbers)
-{
-	if (numbers->count)
-		qsort(numbers->items, numbers->count, sizeof(long), compare_numbers);
-}
-
 /* Lists, in order, the numbered entries of /proc/PID/FOLDER, or of /proc itself if `folder` is
  * NULL. */
 static number_list list_numbered(long pid, const char *folder)
@@ -107,7 +92,7 @@ static number_list list_numbered(long pid, const char *folder)
 	for (size_t i = 0; i < found.gl_pathc; i++)
 		vector_push(&numbers, strtol(basename(found.gl_pathv[i]), NULL, 10));
 	globfree(&found);
-	sort_numbers(&numbers);
+	SORT_VECTOR(&numbers, sorted_compare);
 	return numbers;
 }
 
@@ -118,10 +103,10 @@ static int core_of(struct session *session, long tid)
 
 static void describe_process(struct session *session, long pid, struct buffer *xml)
 {
-	CLEANUP(number_list_deinit) number_list cores = list_numbered(pid, "task");
+	AUTO_VECTOR number_list cores = list_numbered(pid, "task");
 	vector_each(item, &cores)
 		*item = core_of(session, *item);
-	sort_numbers(&cores);
+	SORT_VECTOR(&cores, sorted_compare);
 	CLEANUP(buffer_deinit) struct buffer text = {0};
 	vector_each(core, &cores)
 		if (*core >= 0 && (core == cores.items || *core != core[-1]))
@@ -136,7 +121,7 @@ static void describe_process(struct session *session, long pid, struct buffer *x
 
 static void describe_threads(struct session *session, long pid, struct buffer *xml)
 {
-	CLEANUP(number_list_deinit) number_list tids = list_numbered(pid, "task");
+	AUTO_VECTOR number_list tids = list_numbered(pid, "task");
 	vector_each(tid, &tids) {
 		buffer_append_text(xml, "<item>");
 		number_cell(xml, "pid", pid);
@@ -150,7 +135,7 @@ static void describe_threads(struct session *session, long pid, struct buffer *x
 static void describe_files(struct session *session, long pid, struct buffer *xml)
 {
 	(void)session;
-	CLEANUP(number_list_deinit) number_list fds = list_numbered(pid, "fd");
+	AUTO_VECTOR number_list fds = list_numbered(pid, "fd");
 	vector_each(fd, &fds) {
 		AUTO_FREE char *link = xasprintf("/proc/%ld/fd/%ld", pid, *fd);
 		char target[PATH_MAX];
@@ -169,12 +154,12 @@ static void describe_files(struct session *session, long pid, struct buffer *xml
  * or above 0 for the leader. */
 static void list_groups(struct buffer *xml)
 {
-	CLEANUP(number_list_deinit) number_list keys = list_numbered(0, NULL);
+	AUTO_VECTOR number_list keys = list_numbered(0, NULL);
 	vector_each(key, &keys) {
 		long group = getpgid((pid_t)*key);
 		*key = group > 0 ? group << 32 | (*key == group ? 0 : *key) : 0;
 	}
-	sort_numbers(&keys);
+	SORT_VECTOR(&keys, sorted_compare);
 	vector_each(key, &keys) {
 		long group = *key >> 32;
 		pid_t pid = (pid_t)(*key & INT32_MAX) ?: (pid_t)group;
@@ -282,14 +267,10 @@ struct osdata_column {
 	void (*write)(struct buffer *xml, const char *name, long number);
 };
 
-#define OWNERS(first)                                                                              \
-	{"user", first, user_cell}, {"group", (first) + 1, group_cell},                            \
-		{"creator user", (first) + 2, user_cell},                                          \
-	{                                                                                          \
-		"creator group", (first) + 3, group_cell                                           \
-	}
-
 /* clang-format off */
+#define OWNERS(first) {"user", first, user_cell}, {"group", (first) + 1, group_cell}, \
+	{"creator user", (first) + 2, user_cell}, {"creator group", (first) + 3, group_cell}
+
 static const struct osdata_column memory_columns[] = {
 	{"key", 0}, {"shmid", 1}, {"permissions", 2}, {"size", 3},
 	{"creator command", 4, command_cell}, {"last op. command", 5, command_cell},
@@ -384,7 +365,7 @@ static struct error *read_table(struct request *request)
 	if (table->list) {
 		table->list(xml);
 	} else if (table->describe) {
-		CLEANUP(number_list_deinit) number_list pids = list_numbered(0, NULL);
+		AUTO_VECTOR number_list pids = list_numbered(0, NULL);
 		vector_each(pid, &pids)
 			table->describe(request->session, *pid, xml);
 	} else {

@@ -87,7 +87,7 @@ static struct error *attach(struct request *request)
 		return NULL;
 	}
 	/* GDB takes the threads to be running, and stops those that it wants. */
-	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
+	AUTO_VECTOR thread_list threads = session_list_threads(session);
 	vector_each(thread, &threads)
 		if (thread->pid == first.pid)
 			stops_resume(session, thread, &(struct resume){0});

@@ -13,11 +13,6 @@ struct resume_action {
 
 typedef VECTOR(struct resume_action) action_list;
 
-static void action_list_deinit(action_list *actions)
-{
-	vector_deinit(actions);
-}
-
 static int read_signal(struct reader *fields)
 {
 	uint64_t number = field_hex(fields);
@@ -44,9 +39,8 @@ static struct error *end_of_history(struct request *request)
 {
 	struct target_thread thread = {0};
 	TRY(session_thread(request->session, &thread));
-	buffer_append_text(request->reply, "T05replaylog:end;thread:");
-	session_append_id(request->session, request->reply, thread.pid, thread.tid);
-	buffer_append_byte(request->reply, ';');
+	buffer_printf(request->reply, "T05replaylog:end;thread:%s;",
+		      session_id(request->session, thread.pid, thread.tid).text);
 	return NULL;
 }
 
@@ -57,7 +51,7 @@ static struct error *run(struct request *request, const struct resume_action *ac
 	struct session *session = request->session;
 	if (!session->target->run)
 		return end_of_history(request);
-	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
+	AUTO_VECTOR thread_list threads = session_list_threads(session);
 	bool answer_ready = !session->client.non_stop && session->stops.count;
 	if (!threads.count && !session->client.non_stop && !answer_ready &&
 	    !session->client.features.no_resumed)
@@ -97,7 +91,7 @@ static struct resume_action read_action(struct reader *fields)
 
 static struct error *resume_threads(struct request *request)
 {
-	CLEANUP(action_list_deinit) action_list actions = {0};
+	AUTO_VECTOR action_list actions = {0};
 	do {
 		field_expect(request->fields, ';');
 		vector_push(&actions, read_action(request->fields));

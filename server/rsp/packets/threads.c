@@ -41,8 +41,8 @@ static struct error *current_thread(struct request *request)
 {
 	struct target_thread thread = {0};
 	TRY(session_thread(request->session, &thread));
-	buffer_append_text(request->reply, "QC");
-	session_append_id(request->session, request->reply, thread.pid, thread.tid);
+	buffer_printf(request->reply, "QC%s",
+		      session_id(request->session, thread.pid, thread.tid).text);
 	return NULL;
 }
 
@@ -54,11 +54,10 @@ static struct error *list_more(struct request *request)
 		buffer_append_byte(request->reply, 'l');
 		return NULL;
 	}
-	for (size_t i = 0; i < count; i++) {
-		buffer_append_byte(request->reply, i ? ',' : 'm');
-		session_append_id(request->session, request->reply, unlisted->items[i].pid,
-				  unlisted->items[i].tid);
-	}
+	for (const struct target_thread *each = unlisted->items; each < unlisted->items + count;
+	     each++)
+		buffer_printf(request->reply, "%c%s", each == unlisted->items ? 'm' : ',',
+			      session_id(request->session, each->pid, each->tid).text);
 	unlisted->count -= count;
 	memmove(unlisted->items, unlisted->items + count,
 		unlisted->count * sizeof(*unlisted->items));
@@ -89,13 +88,13 @@ static struct error *read_thread_list(struct request *request)
 	struct session *session = request->session;
 	struct buffer *xml = request->reply;
 	session_prune_threads(session);
-	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
+	AUTO_VECTOR thread_list threads = session_list_threads(session);
 	buffer_append_text(xml, "<threads>\n");
 	vector_each(thread, &threads) {
 		struct thread_details details =
 			session->ops->describe_thread(session->target, thread->tid);
-		buffer_append_text(xml, "<thread id=\"");
-		session_append_id(session, xml, thread->pid, thread->tid);
+		buffer_printf(xml, "<thread id=\"%s",
+			      session_id(session, thread->pid, thread->tid).text);
 		if (details.core >= 0)
 			buffer_printf(xml, "\" core=\"%d", details.core);
 		address_t handle = handle_of(session, thread);
@@ -139,7 +138,7 @@ static struct error *set_options(struct request *request)
 		OPTION_EXIT = 2
 	};
 	struct session *session = request->session;
-	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
+	AUTO_VECTOR thread_list threads = session_list_threads(session);
 	while (field_accept(request->fields, ";")) {
 		uint64_t options = field_hex(request->fields);
 		struct thread_id id = {ID_ALL, ID_ALL};

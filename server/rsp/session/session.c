@@ -40,11 +40,12 @@ void session_send_output(struct session *session, const void *text, size_t size)
 	}
 }
 
-void session_append_id(const struct session *session, struct buffer *reply, pid_t pid, pid_t tid)
+struct id_text session_id(const struct session *session, pid_t pid, pid_t tid)
 {
-	if (session->client.features.multiprocess)
-		buffer_printf(reply, "p%x.", pid);
-	buffer_printf(reply, "%x", tid);
+	struct id_text id;
+	int used = session->client.features.multiprocess ? sprintf(id.text, "p%x.", pid) : 0;
+	sprintf(id.text + used, "%x", tid);
+	return id;
 }
 
 thread_list session_list_threads(struct session *session)
@@ -65,7 +66,7 @@ bool session_find_thread(struct session *session, struct thread_id id, struct ta
 	if (id.tid > 0)
 		return session->ops->find_thread(session->target, id.tid, thread) &&
 		       thread_id_matches(id, thread->pid, thread->tid);
-	CLEANUP(thread_list_deinit) thread_list threads = session_list_threads(session);
+	AUTO_VECTOR thread_list threads = session_list_threads(session);
 	vector_each(candidate, &threads) {
 		if (thread_id_matches(id, candidate->pid, candidate->tid)) {
 			*thread = *candidate;
@@ -157,7 +158,7 @@ struct process_state *session_process_state(struct session *session, pid_t pid)
 
 struct thread_state *session_thread_state(struct session *session, pid_t pid, pid_t tid)
 {
-	struct thread_state *state = (struct thread_state *)map_get(&session->threads, tid);
+	struct thread_state *state = map_pointer(&session->threads, tid);
 	if (!state) {
 		state = xcalloc(1, sizeof(*state));
 		map_put(&session->threads, tid, (uintptr_t)state);
@@ -170,11 +171,10 @@ struct thread_state *session_thread_state(struct session *session, pid_t pid, pi
 void session_prune_threads(struct session *session)
 {
 	struct map kept = {0};
-	for (size_t i = 0; i < session->threads.capacity; i++) {
-		struct thread_state *state = (struct thread_state *)session->threads.slots[i].value;
+	map_each(struct thread_state, state, &session->threads) {
 		struct target_thread thread;
-		if (state && (state->reports_exit ||
-			      session->ops->find_thread(session->target, state->tid, &thread)))
+		if (state->reports_exit ||
+		    session->ops->find_thread(session->target, state->tid, &thread))
 			map_put(&kept, state->tid, (uintptr_t)state);
 		else
 			free(state);

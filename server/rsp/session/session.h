@@ -145,8 +145,13 @@ bool session_connected(const struct session *session);
 void session_send(struct session *session, const struct buffer *payload);
 /* Sends text for the client's console, in `O` packets. */
 void session_send_output(struct session *session, const void *text, size_t size);
-/* Appends a thread's id, with its process's if the client has the multiprocess extensions. */
-void session_append_id(const struct session *session, struct buffer *reply, pid_t pid, pid_t tid);
+
+struct id_text {
+	char text[24];
+};
+
+/* Formats a thread's id, with its process's if the client has the multiprocess extensions. */
+struct id_text session_id(const struct session *session, pid_t pid, pid_t tid);
 
 /* The caller frees the list. */
 thread_list session_list_threads(struct session *session);

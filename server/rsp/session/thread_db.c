@@ -89,28 +89,23 @@ REFUSED(ps_lsetregs, UNUSED(lwpid_t tid), UNUSED(const prgregset_t general))
 REFUSED(ps_lgetfpregs, UNUSED(lwpid_t tid), UNUSED(prfpregset_t *floating))
 REFUSED(ps_lsetfpregs, UNUSED(lwpid_t tid), UNUSED(const prfpregset_t *floating))
 
-static void thread_db_unload(struct session *session)
+void thread_db_set_search_path(struct session *session, const char *path)
 {
 	if (session->thread_db)
 		dlclose(session->thread_db->handle);
 	free(session->thread_db);
 	session->thread_db = NULL;
-}
-
-void thread_db_set_search_path(struct session *session, const char *path)
-{
-	thread_db_unload(session);
 	free(session->thread_db_path);
 	session->thread_db_path = path ? xstrdup(path) : NULL;
 	vector_each(process, &session->processes)
 		(*process)->symbols_complete = (*process)->warned_of_thread_db = false;
 }
 
-static bool load_file(struct session *session, const char *path)
+static void load_file(struct session *session, const char *path)
 {
 	void *handle = dlopen(path, RTLD_NOW);
 	if (!handle)
-		return false;
+		return;
 	struct thread_db db = {
 		handle,
 		dlsym(handle, "td_ta_new"),
@@ -125,7 +120,6 @@ static bool load_file(struct session *session, const char *path)
 		session->thread_db = xmemdup(&db, sizeof(db));
 	else
 		dlclose(handle);
-	return session->thread_db;
 }
 
 static struct error *load(struct session *session)
@@ -193,12 +187,10 @@ void thread_db_forget_symbols(struct process_state *process)
  * match, because the one that the user names next will want the same. */
 static const char *next_symbol_to_ask(struct session *session, struct process_state *process)
 {
-	struct error *error = load(session);
-	if (error) {
-		error_free(error); /* The user is told on asking for a variable. */
-		return NULL;
-	}
+	error_free(load(session)); /* The user is told on asking for a variable. */
 	const struct thread_db *db = session->thread_db;
+	if (!db)
+		return NULL;
 	struct ps_prochandle handle = {session, process};
 	td_thragent_t *agent = NULL;
 	td_err_e result = db->open(&handle, &agent);

@@ -68,7 +68,7 @@ static void on_started(struct recording_observer *observer, struct thread *threa
 	struct core_trace *core_trace = CONTAINER_OF(observer, struct core_trace, sink.observer);
 	struct process *process = thread_process(thread);
 	pid_t pid = process_pid(process);
-	struct tracked_process *tracked = (void *)(uintptr_t)map_get(&core_trace->processes, pid);
+	struct tracked_process *tracked = map_pointer(&core_trace->processes, pid);
 	if (!tracked) {
 		tracked = xcalloc(1, sizeof(*tracked));
 		tracked->origin = process_origin_of(process, parent);
@@ -117,14 +117,6 @@ static bool precedes_all_history(const struct unmapping *unmapping, const struct
 	return true;
 }
 
-static bool has_file(const code_maps *code)
-{
-	vector_each(map, code)
-		if (code_map_is_file(map))
-			return true;
-	return false;
-}
-
 static void on_unmapping(struct recording_observer *observer, struct thread *thread,
 			 struct range range)
 {
@@ -133,9 +125,12 @@ static void on_unmapping(struct recording_observer *observer, struct thread *thr
 	struct unmapping unmapping = {.range = range};
 	if (range.end != UINT64_MAX) /* an exec takes the history with it */
 		code_maps_read(&unmapping.code, process, range, true);
-	if (has_file(&unmapping.code))
+	bool has_file = false;
+	vector_each(map, &unmapping.code)
+		has_file |= code_map_is_file(map);
+	if (has_file)
 		process_pause(process);
-	if (!has_file(&unmapping.code) || !tracked_of(thread)) {
+	if (!has_file || !tracked_of(thread)) {
 		code_maps_deinit(&unmapping.code);
 		return;
 	}
@@ -265,8 +260,7 @@ void core_trace_write(struct core_trace *core_trace, const struct recording *rec
 	out.paths = path_writer_create(out.writer);
 	pid_t pid = process_pid(out.process);
 	const struct tracked_process *tracked =
-		(void *)(uintptr_t)map_get(&core_trace->processes, pid);
-	tracked = tracked ? tracked : &unrecorded;
+		map_pointer(&core_trace->processes, pid) ?: &unrecorded;
 
 	chunk_for_recording(out.chunks, recording,
 			    (struct chunk_recording){.reason = snapshot->reason});

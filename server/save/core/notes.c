@@ -5,39 +5,6 @@
 
 #include "server/save/chunks.h"
 
-/* These are the fields of /proc/TID/stat, numbered as in proc(5). */
-enum {
-	STAT_PARENT = 4,
-	STAT_GROUP = 5,
-	STAT_SESSION = 6,
-	STAT_FLAGS = 9,
-	STAT_USER_TIME = 14,
-	STAT_SYSTEM_TIME = 15,
-	STAT_NICE = 19,
-	STAT_PENDING = 31,
-	STAT_BLOCKED = 32,
-	STAT_FIELDS,
-};
-
-struct stat_fields {
-	int64_t at[STAT_FIELDS];
-};
-
-static struct stat_fields read_stat(pid_t pid, pid_t tid)
-{
-	struct stat_fields fields = {0};
-	CLEANUP(buffer_deinit) struct buffer text = {0};
-	AUTO_FREE char *name = xasprintf("task/%d/stat", tid);
-	error_free(proc_read(pid, name, &text));
-	char *cursor = strrchr(buffer_text(&text), ')'); /* the name before it may hold anything */
-	if (!cursor || strlen(cursor) < strlen(") S"))
-		return fields;
-	cursor += strlen(") S");
-	for (int i = STAT_PARENT; i < STAT_FIELDS; i++)
-		fields.at[i] = (int64_t)strtoull(cursor, &cursor, 10);
-	return fields;
-}
-
 static void append_padded(struct buffer *notes, const void *bytes, size_t size)
 {
 	buffer_append(notes, bytes, size);
@@ -69,8 +36,7 @@ static struct timeval time_of_ticks(int64_t ticks)
 static void append_status(struct buffer *notes, const struct snapshot *snapshot,
 			  struct thread *thread, const struct user_regs_struct *registers)
 {
-	struct stat_fields stat =
-		read_stat(process_pid(thread_process(thread)), thread_tid(thread));
+	struct stat_fields stat = thread_read_stat(thread_tid(thread));
 	struct elf_prstatus status;
 	memset(&status, 0, sizeof(status)); /* the padding too */
 	status.pr_info.si_signo = snapshot->signal ? snapshot->signal->si_signo : 0;
@@ -91,7 +57,7 @@ static void append_status(struct buffer *notes, const struct snapshot *snapshot,
 static void append_identity(struct buffer *notes, const struct process *process)
 {
 	pid_t tid = process_live_tid(process);
-	struct stat_fields stat = read_stat(process_pid(process), tid);
+	struct stat_fields stat = thread_read_stat(tid);
 	struct elf_prpsinfo info;
 	memset(&info, 0, sizeof(info));
 	info.pr_sname = 'R';

@@ -1,7 +1,5 @@
 #include "server/save/run/run_output.h"
 
-#include <signal.h>
-
 #include "base/lock.h"
 
 /* A batch is full at this many bytes of history. The tracer handles no stops while it filters a

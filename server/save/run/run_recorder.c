@@ -1,7 +1,6 @@
 #include "server/save/run/run_recorder.h"
 
 #include "base/clock.h"
-#include "base/map.h"
 #include "server/process/fatal.h"
 #include "server/save/run/run_output.h"
 #include "server/save/run/run_process.h"
@@ -39,11 +38,6 @@ static struct run_recorder *run_of(struct sink *sink)
 static struct run_thread *entry_of(struct thread *thread)
 {
 	return *recording_sink_data(thread);
-}
-
-static struct run_process *find_process(const struct run_recorder *run, pid_t pid)
-{
-	return (void *)(uintptr_t)map_get(&run->processes, pid);
 }
 
 static void write_thread(const struct run_recorder *run, enum chunk_type type,
@@ -101,7 +95,7 @@ static struct run_process *add_process(struct run_recorder *run, struct process 
 				       const struct thread *parent)
 {
 	pid_t pid = process_pid(process);
-	struct run_process *entry = find_process(run, pid);
+	struct run_process *entry = map_pointer(&run->processes, pid);
 	if (entry && entry->threads)
 		return entry;
 	if (entry)
@@ -301,7 +295,7 @@ void run_recorder_begin(struct run_recorder *run, struct tracer *tracer,
 
 void run_recorder_observe(struct run_recorder *run, const struct event *event)
 {
-	struct run_process *entry = find_process(run, event->pid);
+	struct run_process *entry = map_pointer(&run->processes, event->pid);
 	if (entry && event->kind == EVENT_SIGNAL) {
 		error_free(thread_read_siginfo(event->thread, &entry->last_signal));
 		entry->signalled_tid = event->tid;
@@ -336,7 +330,7 @@ void run_recorder_keep_history(struct run_recorder *run, bool keep)
 		return;
 	for (struct process *process = NULL;
 	     (process = tracer_next_process(run->tracer, process));) {
-		struct run_process *entry = find_process(run, process_pid(process));
+		struct run_process *entry = map_pointer(&run->processes, process_pid(process));
 		if (entry)
 			run_process_describe_code(entry, process);
 		flush_process(run, process);
@@ -356,9 +350,8 @@ void run_recorder_leave(struct run_recorder *run)
 
 struct error *run_recorder_finish(struct run_recorder *run)
 {
-	for (size_t i = 0; i < run->processes.capacity; i++)
-		if (run->processes.slots[i].value)
-			run_process_end((void *)(uintptr_t)run->processes.slots[i].value, NULL);
+	map_each(struct run_process, entry, &run->processes)
+		run_process_end(entry, NULL);
 	struct error *error = run->output ? run_output_finish(run->output) : NULL;
 	map_deinit(&run->processes);
 	free(run);
