@@ -120,6 +120,12 @@ void recording_will_call(struct thread *thread)
 	for (size_t i = 0; i < count && recording_size(thread); i++)
 		if (ranges[i].begin < ranges[i].end)
 			NOTIFY(thread, BACKWARDS, unmapping, ranges[i]);
+	/* Memory that is no longer code may be unmapped unseen, so the sink hears of it now. */
+	struct sink *sink = recording_size(thread) ? sink_of(thread) : NULL;
+	if ((call.number == SYS_mprotect || call.number == SYS_pkey_mprotect) &&
+	    !(call.arguments[2] & PROT_EXEC) && sink && sink->observer.unmapping &&
+	    syscall_ranges(&call, ranges))
+		sink->observer.unmapping(&sink->observer, thread, ranges[0]);
 }
 
 static uint64_t usable_size(uint64_t size)

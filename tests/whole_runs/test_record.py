@@ -139,6 +139,28 @@ def test_libraries_that_share_an_address_keep_their_own_names(build, options):
     assert (counts["apple"], counts["melon"]) == (3, 2)
 
 
+def test_a_library_that_is_made_unexecutable_before_it_goes_keeps_its_names(build):
+    libraries = [build(f"{name}.c", "-shared", "-fPIC", "-nostartfiles", output=f"lib{name}.so",
+                       text=f"static void {name}(void) {{}} void work(void) {{ {name}(); }}")
+                 for name in ("apple", "melon")]
+    host = build("swap.c", text="""
+        #include <dlfcn.h>
+        #include <sys/mman.h>
+        int main(int argc, char **argv) {
+            for (int i = 0; i < 4; i++) {
+                void *library = dlopen(argv[1 + i % 2], RTLD_NOW);
+                void (*work)(void) = dlsym(library, "work");
+                dlclose(dlopen("libm.so.6", RTLD_NOW));
+                work();
+                mprotect((void *)((long)work & -4096), 4096, PROT_READ);
+                dlclose(library);
+            }
+        }""")
+    record(host, *libraries, status=0)
+    counts = call_counts(view("report"))
+    assert (counts["apple"], counts["melon"]) == (2, 2)
+
+
 def test_the_timeline_of_make_shows_each_compiler(build):
     for name in "ab":
         Path(f"{name}.c").write_text(f"int {name};")
