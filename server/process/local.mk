@@ -24,6 +24,13 @@ libserver_a_SOURCES += \
 	server/process/space.c \
 	server/process/step.c \
 	server/process/stop.c \
+	server/process/syscall_outputs.c server/process/syscall_outputs.h \
+	server/process/syscall_outputs_internal.h \
+	server/process/syscall_outputs_ioctl.c \
+	server/process/syscall_outputs_irregular.c \
+	server/process/syscall_outputs_options.c \
+	server/process/syscall_outputs_rules.h \
+	server/process/syscall_outputs_socket.c \
 	server/process/syscall_table.c server/process/syscall_table.h \
 	server/process/tracer.c server/process/tracer.h \
 	server/process/transfer.c \
