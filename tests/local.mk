@@ -12,6 +12,7 @@ check_PROGRAMS += tests/unit/hw_trace
 check_PROGRAMS += tests/unit/registers
 check_PROGRAMS += tests/unit/round_trips
 check_PROGRAMS += tests/unit/symbols
+check_PROGRAMS += tests/unit/syscall_outputs
 check_PROGRAMS += tests/unit/trace
 
 check_PROGRAMS += tests/unit/every_stop
