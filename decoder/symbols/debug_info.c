@@ -135,7 +135,7 @@ static const struct inline_site *add_site(struct debug_info *debug, struct debug
 					  Dwarf_Die *die, const struct inline_site *parent)
 {
 	const char *name = die_text(die, DW_AT_linkage_name);
-	if (!name || name[0] != '_' || (name[1] != 'Z' && name[1] != 'R'))
+	if (!name || (!symbol_is_mangled(name) && !strstr(name, "_MOD_")))
 		name = die_name(die);
 	if (!name)
 		return parent;

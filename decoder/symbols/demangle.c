@@ -3,7 +3,6 @@
 #include "decoder/symbols/demangle.h"
 
 #include <ctype.h>
-#include <stdbool.h>
 #include <string.h>
 
 #define HAVE_DECL_BASENAME 1
@@ -67,14 +66,39 @@ static void shorten(char *name)
 	*out = 0;
 }
 
+/* gfortran writes grid::relax as __grid_MOD_relax. */
+static char *demangle_fortran(const char *symbol)
+{
+	const char *middle = !strncmp(symbol, "__", 2) ? strstr(symbol + 2, "_MOD_") : NULL;
+	if (!middle)
+		return NULL;
+	char *module = xstrndup(symbol + 2, middle - symbol - 2);
+	return reconcat(module, module, "::", middle + strlen("_MOD_"), NULL);
+}
+
+static char *demangle_cxx(const char *symbol, enum demangle mode)
+{
+	if (mode == DEMANGLE_FULL)
+		return cplus_demangle_v3(symbol, DMGL_ANSI | DMGL_PARAMS);
+	char *name = cplus_demangle_v3(symbol, DMGL_ANSI);
+	if (!name)
+		return NULL;
+	shorten(name);
+	/* libiberty drops a suffix with the parameters, but f.resume is not f. In GCC's coroutines,
+	 * the first dot is in the type of a parameter. */
+	const char *suffix = strchr(symbol, '.');
+	if (suffix && !strncasecmp(suffix, ".frame", 6))
+		suffix = strchr(suffix + 1, '.');
+	return suffix && !strchr(name, '.') ? reconcat(name, name, suffix, NULL) : name;
+}
+
 char *demangle(const char *symbol, enum demangle mode)
 {
-	int options = DMGL_ANSI | (mode == DEMANGLE_FULL ? DMGL_PARAMS : 0);
+	if (mode == DEMANGLE_NO)
+		return xstrdup(symbol);
 	/* Rust's older names are valid as C++ too. */
-	char *name = mode == DEMANGLE_NO ? NULL : rust_demangle(symbol, options);
-	if (!name && mode != DEMANGLE_NO)
-		name = cplus_demangle_v3(symbol, options);
+	char *name = rust_demangle(symbol, DMGL_ANSI | (mode == DEMANGLE_FULL ? DMGL_PARAMS : 0));
 	if (name && mode == DEMANGLE_SIMPLE)
 		shorten(name);
-	return name ? name : xstrdup(symbol);
+	return name ?: demangle_cxx(symbol, mode) ?: demangle_fortran(symbol) ?: xstrdup(symbol);
 }

@@ -16,6 +16,7 @@ struct function_candidate {
 	const char *symbol;
 	unsigned rank;
 	unsigned roles;
+	const char *indirect; /* the indirect function that this code resolves, or NULL */
 };
 
 typedef VECTOR(struct function_candidate) candidates;
@@ -33,19 +34,20 @@ struct function *functions_make(struct module *module, const char *symbol, unsig
 /* Prefers the name that a programmer would write: malloc to __libc_malloc. */
 static unsigned rank_symbol(const char *name, const struct elf_symbol *symbol)
 {
-	bool mangled = !strncmp(name, "_Z", 2);
-	return (symbol->type == STT_NOTYPE) << 24 | !symbol->exported << 23 |
+	bool mangled = symbol_is_mangled(name);
+	return (symbol->type != STT_FUNC) << 24 | !symbol->exported << 23 |
 	       (mangled ? 0 : MIN(strspn(name, "_"), 7)) << 20 | (1 + MIN(strlen(name), 0xffff));
 }
 
-static const char *without_version(struct module *module, const char *name)
+/* Returns a symbol's name with `suffix` in place of any version. */
+static const char *with_suffix(struct module *module, const char *name, const char *suffix)
 {
-	const char *version = strchr(name, '@');
-	if (!version)
+	int length = (int)strcspn(name, "@");
+	if (!name[length] && !*suffix)
 		return name;
-	char *plain = xasprintf("%.*s", (int)(version - name), name);
-	vector_push(&module->texts, plain);
-	return plain;
+	char *made = xasprintf("%.*s%s", length, name, suffix);
+	vector_push(&module->texts, made);
+	return made;
 }
 
 static void add_symbols(struct module *module, candidates *found)
@@ -53,9 +55,16 @@ static void add_symbols(struct module *module, candidates *found)
 	for (struct elf_symbol symbol = {0}; elf_symbol_next(module, &symbol);) {
 		if (!symbol.is_function)
 			continue;
-		const char *name = without_version(module, symbol.text);
-		vector_push(found, (struct function_candidate){symbol.range, name,
-							       rank_symbol(name, &symbol)});
+		const char *name = with_suffix(module, symbol.text, "");
+		struct function_candidate candidate = {symbol.range, name,
+						       rank_symbol(name, &symbol)};
+		/* The symbol of an indirect function stands at its resolver, which is not the
+		 * function. */
+		if (symbol.type == STT_GNU_IFUNC) {
+			candidate.indirect = name;
+			candidate.symbol = with_suffix(module, name, ".resolver");
+		}
+		vector_push(found, candidate);
 	}
 }
 
@@ -64,11 +73,12 @@ static const char *relocation_name(struct module *module, const GElf_Shdr *heade
 {
 	unsigned type = GELF_R_TYPE(relocation->r_info);
 	if (type == R_X86_64_IRELATIVE) {
-		size_t index = COUNT_UP_TO(symbols, relocation->r_addend - 1);
-		return index < symbols->count && symbols->items[index].range.begin ==
-							 (uint64_t)relocation->r_addend
-			       ? symbols->items[index].symbol
-			       : NULL;
+		uint64_t resolver = relocation->r_addend;
+		for (size_t i = COUNT_UP_TO(symbols, resolver - 1);
+		     i < symbols->count && symbols->items[i].range.begin == resolver; i++)
+			if (symbols->items[i].indirect)
+				return symbols->items[i].indirect;
+		return NULL;
 	}
 	Elf_Scn *table = elf_getscn(module->elf, header->sh_link);
 	GElf_Shdr table_header;
@@ -185,20 +195,32 @@ static void choose_functions(struct module *module, const candidates *found)
 		last->range.end += module_bytes(module, last->range.begin).size;
 }
 
-static void join_cold_parts(struct module *module)
+/* Static functions of several source files may share a name. A file's local symbols follow its
+ * STT_FILE symbol, so a piece's function is looked for among those first. */
+static void join_pieces(struct module *module)
 {
-	CLEANUP(map_deinit) struct map by_name = {0};
-	vector_each(function, &module->functions)
-		if (function->symbol && !(function->roles & FUNCTION_STUB))
-			map_put(&by_name,
-				map_hash_bytes(function->symbol, strlen(function->symbol)),
-				function - module->functions.items + 1);
-	vector_each(function, &module->functions) {
-		size_t length = function->symbol ? elf_symbol_cold_parent(function->symbol) : 0;
-		uint64_t found =
-			length ? map_get(&by_name, map_hash_bytes(function->symbol, length)) : 0;
-		if (found)
-			function->parent = &module->functions.items[found - 1];
+	CLEANUP(map_deinit) struct map addresses = {0}; /* by a name's hash, plus its file or 0 */
+	for (int joining = 0; joining <= 1; joining++) {
+		uint64_t file = 1;
+		for (struct elf_symbol symbol = {0}; elf_symbol_next(module, &symbol);) {
+			file += symbol.type == STT_FILE;
+			if (!symbol.is_function || joining != (symbol.parent_length > 0))
+				continue;
+			uint64_t hash = map_hash_bytes(
+				symbol.text, (size_t)symbol.parent_length ?: strcspn(symbol.text, "@"));
+			if (!joining) {
+				map_put(&addresses, hash, symbol.range.begin + 1);
+				map_put(&addresses, hash + (symbol.exported ? 0 : file),
+					symbol.range.begin + 1);
+				continue;
+			}
+			uint64_t found =
+				map_get(&addresses, hash + file) ?: map_get(&addresses, hash);
+			struct function *piece = functions_find(module, symbol.range.begin);
+			struct function *parent = found ? functions_find(module, found - 1) : NULL;
+			if (piece && piece != parent && piece->range.begin == symbol.range.begin)
+				piece->parent = parent;
+		}
 	}
 }
 
@@ -224,7 +246,7 @@ void functions_load(struct module *module)
 	SORT_VECTOR(&found, compare_candidates);
 	choose_functions(module, &found);
 	vector_deinit(&found);
-	join_cold_parts(module);
+	join_pieces(module);
 }
 
 struct function *functions_find(struct module *module, uint64_t address)

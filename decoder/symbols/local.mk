@@ -8,6 +8,7 @@ libdecoder_a_SOURCES += \
 	decoder/symbols/label.c decoder/symbols/label.h \
 	decoder/symbols/libdw_open.c decoder/symbols/libdw_open.h \
 	decoder/symbols/module.c decoder/symbols/module.h \
+	decoder/symbols/name.c decoder/symbols/name.h \
 	decoder/symbols/roles.c \
 	decoder/symbols/stack_walk.c decoder/symbols/stack_walk.h \
 	decoder/symbols/startup.c decoder/symbols/startup.h \

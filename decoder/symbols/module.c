@@ -148,6 +148,7 @@ struct error *module_open(struct module *module, const char *sysroot, struct byt
 		error_free(error);
 		module->state = MODULE_FOUND;
 		read_segments(module);
+		module->is_go = module_find_section(module, ".go.buildinfo").handle;
 		unwind_table_index(module);
 		if (!module->file) {
 			const char *found = NULL;

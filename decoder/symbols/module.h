@@ -53,6 +53,7 @@ struct module {
 	struct bytes build_id;
 	bool system; /* one of the system's libraries */
 	bool loader;
+	bool is_go; /* built by Go, whose names hold dots */
 
 	enum module_state state;
 	char *file; /* the path that was opened */

@@ -7,6 +7,7 @@
 #include "base/lock.h"
 #include "base/printable.h"
 #include "decoder/symbols/functions.h"
+#include "decoder/symbols/name.h"
 
 struct symbols {
 	const struct trace *trace;
@@ -226,7 +227,7 @@ static char *name_function(const struct function *function, enum demangle mode)
 {
 	const struct module *module = function->module;
 	if (function->symbol)
-		return demangle(function->symbol, mode);
+		return name_of(function->module, function->range.begin, function->symbol, mode);
 	if (function->roles & FUNCTION_WITHHELD)
 		return xasprintf("[gap: %s differs]", module->name);
 	if (!module->index)

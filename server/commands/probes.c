@@ -125,8 +125,7 @@ static struct error *list_matches(struct binary *binary, const char *pattern, bo
 	vector_each(location, &locations)
 		append_location(text, location, variables);
 	vector_each(symbol, &binary->symbols) {
-		if (symbol->type == STT_GNU_IFUNC && where.kind == WHERE_FUNCTION &&
-		    where_matches(&where, binary, symbol)) {
+		if (where_needs_stubs(&where, binary, symbol)) {
 			printable_append(text, symbol->name);
 			buffer_append_text(text,
 					   "  chosen by the loader; probed in its callers' PLT\n");

@@ -129,9 +129,7 @@ static struct error *compile_for_file(struct probed_files *files, struct probed_
 	struct symbol_choice choice = {files, probe};
 	TRY(probe_place_error(probe, where_find(where, binary, is_wanted, &choice, &locations)));
 	vector_each(symbol, &binary->symbols)
-		if (symbol->type == STT_GNU_IFUNC && where->kind == WHERE_FUNCTION &&
-		    !probe->is_trigger && where_includes_file(where, binary) &&
-		    where_matches(where, binary, symbol) && is_wanted(&choice, binary, symbol))
+		if (where_needs_stubs(where, binary, symbol) && is_wanted(&choice, binary, symbol))
 			vector_push(&files->indirects,
 				    (struct indirect_function){probe, symbol->name});
 	return build_all(files, file, probe, &locations);
@@ -147,8 +145,10 @@ static struct error *compile_for_stubs(struct probed_files *files, struct probed
 			repeated |= files->indirects.items[i].probe == indirect.probe &&
 				    !strcmp(files->indirects.items[i].name, indirect.name);
 		CLEANUP(location_list_deinit) location_list locations = {0};
-		if (!repeated && binary_imports(file->binary, indirect.name) &&
-		    (indirect.probe->kind == SITE_PROBE || !file->binary->module.system))
+		bool wanted = !file->binary->module.system ||
+			      (indirect.probe->kind == SITE_PROBE &&
+			       binary_imports(file->binary, indirect.name));
+		if (!repeated && wanted)
 			where_find_stubs(file->binary, indirect.name, &locations);
 		keep_first(&first, build_all(files, file, indirect.probe, &locations));
 	}
@@ -216,15 +216,30 @@ static void open_libraries(struct probed_files *files, struct process *process)
 	}
 }
 
-static bool may_run_more_code(const struct probed_files *files)
+/* A static program imports nothing, and often holds a way to run more code that it never uses. So
+ * that counts only for a probe that was not meant for the program alone. */
+static bool may_run_more_code(const struct probed_files *files, const struct probe *probe)
 {
 	static const char *const ways[] = {
-		"dlopen", "dlmopen", "execve",  "execv",  "execvp", "execl",       "execlp",
-		"execle", "execvpe", "fexecve", "system", "popen",  "posix_spawn", "posix_spawnp"};
-	vector_each(file, &files->opened)
-		for (size_t i = 0; (*file)->binary && i < ARRAY_SIZE(ways); i++)
-			if (binary_imports((*file)->binary, ways[i]))
+		"dlopen",       "dlmopen",         "execve", "execv",       "execvp",
+		"execl",        "execlp",          "execle", "execvpe",     "execveat",
+		"fexecve",      "system",          "popen",  "posix_spawn", "posix_spawnp",
+		"syscall.Exec", "syscall.forkExec"};
+	bool patient = probe->is_trigger || probe->where.module;
+	vector_each(file, &files->opened) {
+		const struct binary *binary = (*file)->binary;
+		if (!binary)
+			continue;
+		bool own = patient && !binary->module.system;
+		if (own && binary->is_program && !binary->imports.count &&
+		    binary->symbols.count <= 1)
+			return true; /* The program is static and stripped, so nothing can be told.
+				      */
+		for (size_t i = 0; i < ARRAY_SIZE(ways); i++)
+			if (binary_imports(binary, ways[i]) ||
+			    (own && binary_symbol_named(binary, ways[i])))
 				return true;
+	}
 	return false;
 }
 
@@ -255,6 +270,9 @@ static char *explain_miss(struct probed_files *files, const struct probe *probe,
 				 : nearest_is_close(&nearest) && !where->is_pattern;
 	if (!module_seen)
 		return xasprintf("there is no module %s", where->module);
+	if (probe->met_inlined && probe->is_trigger)
+		return xstrdup("the function is inlined everywhere, and so has no calls to time; "
+			       "name its caller");
 	if (probe->met_inlined || (exact && where->kind == WHERE_FUNCTION && where->only_calls))
 		return xasprintf(
 			"%s is never really called: it is inlined, or chosen by the loader; "
@@ -280,16 +298,18 @@ struct error *probed_files_check(struct probed_files *files, struct process *pro
 	TRY(probed_files_compile(files));
 	vector_each(each, &files->probes) {
 		const struct probe *probe = *each;
-		if (probe->matched && probe->met_inlined && !probe->where.is_pattern)
+		if (probe->matched && probe->met_inlined && !probe->where.is_pattern &&
+		    !probe->is_trigger)
 			notice("%s: the function is also inlined, and those copies have no return",
 			       probe->label);
 		if (probe->matched || probe->optional)
 			continue;
-		bool is_typo, may_wait = may_run_more_code(files);
+		bool is_typo, may_wait = may_run_more_code(files, probe);
 		AUTO_FREE char *cause = explain_miss(files, probe, &is_typo);
-		if (!is_typo && may_wait)
+		/* A trigger has no way to say that its function comes later. */
+		if ((!is_typo || probe->is_trigger) && may_wait)
 			continue;
-		bool quoted = probe->kind != SITE_PROBE;
+		bool quoted = probe->kind != SITE_PROBE || probe->is_trigger;
 		struct probe_text shown = {probe->text.option,
 					   quoted ? probe->label + strlen(probe->text.option) + 1
 						  : probe->source};

@@ -5,8 +5,8 @@
 #include "server/probe/build.h"
 #include "server/process/modules.h"
 
-/* An indirect function is one that the loader chooses for this CPU, such as strlen. Its symbol is
- * the resolver's, so the function is probed where the program calls it: in the PLT. */
+/* An indirect function is one that the loader chooses, such as `time`. If its resolver does not
+ * show the implementations, the function is probed where the program calls it: in the PLT. */
 struct indirect_function {
 	struct probe *probe;
 	const char *name;

@@ -191,6 +191,8 @@ struct error *probes_check(struct probes *probes, struct process *process)
 {
 	if (probes && probes->kernel)
 		TRY(kernel_check(probes->kernel, process_next_thread(process, NULL)));
+	if (probes && probes->triggers)
+		TRY(triggers_check(probes->triggers, process));
 	if (!probes || !probes->files.probes.count)
 		return NULL;
 	probed_files_open_mapped(&probes->files, process);

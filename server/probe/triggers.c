@@ -47,6 +47,14 @@ void triggers_destroy(struct triggers *triggers)
 	free(triggers);
 }
 
+struct error *triggers_check(struct triggers *triggers, struct process *process)
+{
+	for (struct process *each = NULL;
+	     (each = tracer_next_process(process_tracer(process), each));)
+		probed_files_open_mapped(&triggers->files, each);
+	return probed_files_check(&triggers->files, process);
+}
+
 /* Returns the points of a process, and places them if the process is new. A forked child has its
  * parent's breakpoints, so nothing is done for the child until it hits one. */
 static struct probe_space *space_of(struct triggers *triggers, struct process *process)

@@ -10,6 +10,8 @@ struct triggers;
 struct error *triggers_create(const struct probe_options *options, struct triggers **triggers)
 	MUST_CHECK;
 void triggers_destroy(struct triggers *triggers);
+/* Refuses a name that matches nothing, if the programs can load and start nothing more. */
+struct error *triggers_check(struct triggers *triggers, struct process *process) MUST_CHECK;
 /* Places the triggers in the first process, which is halted. */
 void triggers_begin(struct triggers *triggers, struct process *process,
 		    struct snapshot_taker *taker);

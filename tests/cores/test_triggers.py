@@ -56,18 +56,27 @@ def names(build):
 
 @pytest.mark.parametrize("pattern, expected", [
     ("shop::pay", ["shop::pay"] * 2), ("shop::pay(double)", ["shop::pay"]),
-    ("_ZN4shop3payEi", ["shop::pay"]), ("pay", []), ("pay*", ["pay_later"]),
+    ("_ZN4shop3payEi", ["shop::pay"]), ("pay", ["shop::pay"] * 2), ("^pay", ["pay_later"]),
+    ("pay*", ["shop::pay", "shop::pay", "pay_later"]),
     ("^shop::(pay|tax)$", ["shop::pay", "shop::pay", "shop::tax"]),
     ("shop::tax(int)", ["shop::tax"]), ("_ZN4shop3taxEi", ["shop::tax"]),
     ("shop::Till::operator%", ["shop::Till::operator%"]),
-    ("cloned", ["cloned"]), ("getppid", ["getppid"]), ("libc:getppid", []), ("main%return", [])])
-def test_a_pattern_matches_whole_names(names, pattern, expected):
+    ("cloned", ["cloned"]), ("getppid", ["getppid"])])
+def test_a_pattern_matches_names_or_their_last_parts(names, pattern, expected):
     assert calls("--snapshot-on", pattern, names) == expected
+
+
+@pytest.mark.parametrize("option, advice", [
+    ("--snapshot-on=mian", "did you mean main"), ("--snapshot-on=hop::pay", "no function"),
+    ("--snapshot-on=libc:getppid", "no function"), ("--snapshot-on=main%return", "no function"),
+    ("--slower-than=shop::tax=1s", "inlined everywhere")])
+def test_what_cannot_match_is_refused_before_the_run(names, option, advice):
+    assert advice in run(["trstub", "run", option, names], status=2).stderr
 
 
 def test_what_never_matched_is_reported_at_the_end(names):
     report = run(["trstub", "run", "--snapshot-on", "mian", "--slower-than", "shop::tax=1s",
-                  "--slower-than", "gone=1s", names]).stderr
+                  "--slower-than", "gone=1s", "env", names]).stderr
     absent = "no program or library had such a function; check the name with nm -C"
     assert report.splitlines() == [
         f"trstub: --snapshot-on mian: {absent}",

@@ -34,8 +34,7 @@ TEST(suffixes_say_what_a_symbol_is)
 		if (!strcmp(symbol.text, "sample.isra.0.part.1.cold")) {
 			assert_true(symbol.is_function && symbol.piece && symbol.clone);
 			assert_int_equal(symbol.plain_length, strlen("sample"));
-			assert_int_equal(elf_symbol_cold_parent(symbol.text),
-					 strlen("sample.isra.0.part.1"));
+			assert_int_equal(symbol.parent_length, strlen("sample.isra.0.part.1"));
 			seen++;
 		} else if (!strcmp(symbol.text, "main")) {
 			assert_true(symbol.is_function && !symbol.piece && !symbol.clone);

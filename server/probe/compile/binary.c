@@ -3,17 +3,33 @@
 #include "base/printable.h"
 #include "base/sorted.h"
 #include "decoder/symbols/elf_symbols.h"
+#include "decoder/symbols/name.h"
+#include "decoder/symbols/startup.h"
 
 #define MAX_NESTING 64
 
 static void add_symbol(struct binary *binary, const struct elf_symbol *symbol)
 {
 	char *name = xasprintf("%.*s", symbol->plain_length, symbol->text);
-	bool mangled = !strncmp(name, "_Z", 2) || !strncmp(name, "_R", 2);
+	char *simple = name_of(&binary->module, symbol->is_function ? symbol->range.begin : 0,
+			       symbol->text, DEMANGLE_SIMPLE);
+	if (!strcmp(simple, name)) {
+		free(simple);
+		simple = NULL;
+	}
 	vector_push(&binary->symbols,
-		    (struct binary_symbol){symbol->range, name,
-					   mangled ? demangle(name, DEMANGLE_SIMPLE) : NULL,
-					   symbol->type, symbol->exported, symbol->piece});
+		    (struct binary_symbol){symbol->range, name, simple, symbol->text, symbol->type,
+					   symbol->exported, symbol->piece});
+}
+
+/* Views name `main` even in a stripped program. */
+static void add_recognised(void *binary, uint64_t address, const char *name)
+{
+	if (!strcmp(name, "main") && !binary_symbol_named(binary, name))
+		add_symbol(binary, &(struct elf_symbol){.text = name,
+							.plain_length = (int)strlen(name),
+							.range = range_sized(address, 0),
+							.type = STT_FUNC});
 }
 
 static void read_symbols(struct binary *binary)
@@ -21,10 +37,11 @@ static void read_symbols(struct binary *binary)
 	for (struct elf_symbol symbol = {0}; elf_symbol_next(&binary->module, &symbol);) {
 		if (!symbol.defined)
 			vector_push(&binary->imports, symbol.text);
-		else if (symbol.type == STT_FUNC || symbol.type == STT_GNU_IFUNC ||
-			 symbol.type == STT_OBJECT)
+		else if (symbol.is_function || symbol.type == STT_OBJECT)
 			add_symbol(binary, &symbol);
 	}
+	if (!binary->module.system)
+		startup_find(&binary->module, add_recognised, binary);
 	SORT_BY_ADDRESS(&binary->symbols);
 }
 
@@ -77,6 +94,10 @@ const struct binary_symbol *binary_symbol_named(const struct binary *binary, con
 const struct binary_symbol *binary_function_at(const struct binary *binary, uint64_t address)
 {
 	size_t count = COUNT_UP_TO(&binary->symbols, address);
+	/* A label with no size may stand inside the function, or at its start. */
+	while (count && binary->symbols.items[count - 1].type == STT_NOTYPE &&
+	       !range_contains(binary->symbols.items[count - 1].range, address))
+		count--;
 	const struct binary_symbol *symbol = count ? &binary->symbols.items[count - 1] : NULL;
 	return symbol && symbol_is_code(symbol) && range_contains(symbol->range, address) ? symbol
 											  : NULL;

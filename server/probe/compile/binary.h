@@ -6,9 +6,10 @@
 
 struct binary_symbol {
 	struct range range;
-	char *name;   /* the name without its version or a suffix such as .constprop.0 */
-	char *simple; /* the demangled name, or NULL if the name is not mangled */
-	uint8_t type; /* STT_FUNC and so on */
+	char *name;       /* the symbol without its version or a suffix such as .constprop.0 */
+	char *simple;     /* the name that views show, or NULL if that is `name` */
+	const char *text; /* the whole symbol */
+	uint8_t type;     /* STT_FUNC and so on; STT_NOTYPE only for a label in code */
 	bool exported;
 	bool piece; /* a part that was split off a function, such as f.cold */
 };
@@ -38,7 +39,7 @@ void binary_close(struct binary **binary);
 
 static inline bool symbol_is_code(const struct binary_symbol *symbol)
 {
-	return symbol->type == STT_FUNC || symbol->type == STT_GNU_IFUNC;
+	return symbol->type != STT_OBJECT;
 }
 
 static inline const char *symbol_shown_name(const struct binary_symbol *symbol)

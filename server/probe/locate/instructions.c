@@ -1,5 +1,8 @@
 /* Decodes a function's machine code, to tell where its instructions start and its branches lead. */
+#include "decoder/symbols/functions.h"
 #include "server/probe/locate/where.h"
+
+#define MAX_HELPER_DEPTH 2
 
 static bool jumps(const struct insn *insn)
 {
@@ -25,4 +28,57 @@ bool instructions_reach(const struct binary *binary, uint64_t from, uint64_t to,
 		if (always && ((jumps(&insn) && insn.target > to) || insn.class == INSN_RETURN))
 			return false;
 	return from == to;
+}
+
+/* Returns the address that an instruction loads into a register as a constant, or 0. */
+static uint64_t loaded_address(struct binary *binary, const struct insn *insn, uint64_t at)
+{
+	const uint8_t *code = module_bytes(&binary->module, at).data;
+	int32_t number;
+	if (insn->length < 5)
+		return 0;
+	memcpy(&number, code + insn->length - sizeof(number), sizeof(number));
+	size_t prefix = (code[0] & 0xf0) == 0x40; /* REX */
+	uint8_t opcode = code[prefix];
+	if (opcode == 0xc7 || ((opcode & 0xf8) == 0xb8 && insn->length == prefix + 5)) /* mov N */
+		return module_segment(&binary->module, PT_LOAD)->p_vaddr ? (uint32_t)number : 0;
+	if (insn->length < 7 || (code[insn->length - 5] & 0xc7) != 0x05) /* [rip+N] */
+		return 0;
+	if (opcode == 0x8d) /* lea */
+		return insn_end(insn) + number;
+	const struct function *import = functions_import(&binary->module, insn_end(insn) + number);
+	const struct binary_symbol *symbol =
+		import ? binary_symbol_named(binary, import->symbol) : NULL;
+	return symbol ? symbol->range.begin : 0;
+}
+
+/* Returns false if the code calls through a pointer, as it does to look in the vDSO. */
+static bool add_choices(struct binary *binary, uint64_t at, unsigned depth,
+			function_starts *choices)
+{
+	const struct function *code = functions_find(&binary->module, at);
+	struct insn insn;
+	for (; code && at < code->range.end && module_decode(&binary->module, at, &insn);
+	     at = insn_end(&insn)) {
+		uint64_t address = loaded_address(binary, &insn, at);
+		const struct function *choice =
+			address ? functions_find(&binary->module, address) : NULL;
+		if (choice && choice->range.begin == address && !choice->parent)
+			vector_push(choices, address);
+		bool leaves = (insn.class == INSN_CALL || jumps(&insn)) &&
+			      !range_contains(code->range, insn.target);
+		if (insn.class == INSN_INDIRECT_CALL ||
+		    (leaves && depth < MAX_HELPER_DEPTH &&
+		     !add_choices(binary, insn.target, depth + 1, choices)))
+			return false;
+	}
+	return true;
+}
+
+function_starts instructions_choices(struct binary *binary, uint64_t resolver)
+{
+	function_starts choices = {0};
+	if (!add_choices(binary, resolver, 0, &choices))
+		vector_deinit(&choices);
+	return choices;
 }

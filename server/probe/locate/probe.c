@@ -5,6 +5,7 @@ struct probe *probe_list_append(probe_list *list, const char *option, const char
 	struct probe *probe = xcalloc(1, sizeof(*probe));
 	vector_push(list, probe);
 	probe->label = xasprintf("%s %s", option, typed);
+	probe->text.option = option;
 	return probe;
 }
 

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "decoder/symbols/functions.h"
+#include "decoder/symbols/name.h"
 
 #define MAX_NESTING 64
 #define RETURN_SUFFIX "%return"
@@ -47,7 +48,9 @@ struct error *where_parse(struct where *where, const char *text)
 	AUTO_FREE char *copy = xstrdup(text);
 	char *name = copy, *suffix = strrchr(name, '%');
 	*where = (struct where){0};
-	if (suffix && !strstr(name, "operator%") && strcmp(suffix, RETURN_SUFFIX) != 0)
+	/* Go writes a dot in the last part of a package's path as %2e. */
+	if (suffix && !isdigit((uint8_t)suffix[1]) && !strstr(name, "operator%") &&
+	    strcmp(suffix, RETURN_SUFFIX) != 0)
 		return error_new("expected %s after the function", RETURN_SUFFIX);
 	where->at_return = suffix && !strcmp(suffix, RETURN_SUFFIX);
 	if (where->at_return)
@@ -70,15 +73,14 @@ struct error *where_parse(struct where *where, const char *text)
 		return error_new("only a function has a %s", RETURN_SUFFIX);
 	TRY(pattern_list_add(&where->pattern, name));
 	bool names_file = where->kind == WHERE_LINE || where->kind == WHERE_OFFSET;
-	where->is_pattern =
-		strpbrk(name, "*?[") || (where->pattern.items[0]->is_regex && !names_file);
+	where->is_pattern = name_is_glob(name) || (name_is_regex(name) && !names_file);
 	return NULL;
 }
 
 struct error *where_init_function(struct where *where, const char *pattern)
 {
-	*where = (struct where){WHERE_FUNCTION, .name = xstrdup(pattern), .is_pattern = true,
-				.whole_names = true};
+	*where = (struct where){WHERE_FUNCTION, .name = xstrdup(pattern), .for_trigger = true,
+				.is_pattern = name_is_glob(pattern) || name_is_regex(pattern)};
 	return pattern_list_add(&where->pattern, pattern);
 }
 
@@ -119,66 +121,37 @@ static bool sees_inside(const struct where *where, const struct binary *binary)
 	return !binary->module.system || (where->module && strcmp(where->module, "*") != 0);
 }
 
-/* Rust writes a method as <Type>::name or <Type as Trait>::name, and its users as Type::name. */
-static char *without_trait(const char *name)
+static bool matches(const struct where *where, const struct binary *binary, const char *symbol,
+		    const char *shown)
 {
-	const char *end = *name == '<' ? strstr(name, ">::") : NULL, *as = strstr(name, " as ");
-	return end ? xasprintf("%.*s%s", (int)((as && as < end ? as : end) - name - 1), name + 1,
-			       end + 1)
-		   : xstrdup(name);
+	if (!where->is_pattern || !name_is_regex(where->name))
+		return name_matches(where->name, symbol, shown) >=
+		       (sees_inside(where, binary) ? NAME_LAST_PARTS : NAME_WHOLE);
+	AUTO_FREE char *full = where->for_trigger ? demangle(symbol, DEMANGLE_FULL) : NULL;
+	return pattern_list_matches(&where->pattern, shown) ||
+	       pattern_list_matches(&where->pattern, symbol) ||
+	       (full && pattern_list_matches(&where->pattern, full));
 }
 
-/* As in GDB, outer scopes may be left out. */
-static bool matches_tail(const struct where *where, const char *name)
+static bool matches_symbol(const struct where *where, const struct binary *binary,
+			   const struct binary_symbol *symbol)
 {
-	for (const char *part = name; part; part = strstr(part, "::")) {
-		part += part != name ? 2 : 0;
-		if (pattern_list_matches(&where->pattern, part))
-			return true;
-		if (!*part++)
-			break;
-	}
-	return false;
-}
-
-/* `over(int)` and `twice<int>` choose among the functions that share a short name. */
-static bool matches_signature(const struct where *where, const char *symbol)
-{
-	AUTO_FREE char *full = demangle(symbol, DEMANGLE_FULL);
-	const char *found = strstr(full, where->name);
-	if (!found || (found != full && !strchr(": ", found[-1])))
-		return strchr(where->name, '(') && pattern_list_matches(&where->pattern, full);
-	found += strlen(where->name);
-	return !*found || *found == '(' || !strcmp(found, " const");
-}
-
-static bool matches(const struct where *where, const struct binary *binary, const char *name,
-		    const char *simple)
-{
-	if (where->is_pattern ? pattern_list_matches(&where->pattern, name)
-			      : !strcmp(where->name, name))
-		return true;
-	if (!simple || where->only_symbols)
+	const char *shown = symbol_shown_name(symbol);
+	if (!symbol_is_code(symbol) ||
+	    !(symbol->exported || where->for_trigger || sees_inside(where, binary)))
 		return false;
-	if (pattern_list_matches(&where->pattern, simple))
-		return true;
-	if (where->whole_names) {
-		AUTO_FREE char *full = demangle(name, DEMANGLE_FULL);
-		return pattern_list_matches(&where->pattern, full);
-	}
-	if (strpbrk(where->name, "(<") && matches_signature(where, name))
-		return true;
-	AUTO_FREE char *plain = without_trait(simple);
-	return sees_inside(where, binary) && matches_tail(where, plain) &&
-	       (strstr(where->name, "::") || !(function_roles(name) & FUNCTION_RUST_LIBRARY));
-}
-
-bool where_matches(const struct where *where, const struct binary *binary,
-		   const struct binary_symbol *symbol)
-{
-	return symbol_is_code(symbol) && !symbol->piece &&
-	       (symbol->exported || where->whole_names || sees_inside(where, binary)) &&
-	       matches(where, binary, symbol->name, symbol->simple);
+	/* A piece is no entry of its function, but views show f.part.0 by that name. */
+	if (symbol->piece)
+		return strstr(shown, ".part.") && !strstr(symbol->text, ".cold") &&
+		       !strcmp(where->name, shown);
+	/* A label with no type may stand at data, which a breakpoint would damage. */
+	if (symbol->type == STT_NOTYPE && where->is_pattern)
+		return false;
+	if (where->only_symbols)
+		return where->is_pattern ? pattern_list_matches(&where->pattern, symbol->name)
+					 : !strcmp(where->name, symbol->name);
+	return matches(where, binary, strchr(symbol->text, '@') ? symbol->name : symbol->text,
+		       shown);
 }
 
 /* Reading the C library's DWARF takes longer than most programs run, so a probe that can do without
@@ -186,28 +159,67 @@ bool where_matches(const struct where *where, const struct binary *binary,
 static struct scope scope_for(const struct where *where, struct binary *binary, uint64_t address)
 {
 	bool bare = where->only_calls || where->kind == WHERE_MARKER;
-	return where->whole_names || (bare && binary->module.system)
+	return where->for_trigger || (bare && binary->module.system)
 		       ? (struct scope){binary, address}
 		       : scope_at(binary, address);
 }
 
+/* Go makes wrappers that have the name of the function that they call. */
+static bool is_wrapper(struct binary *binary, uint64_t address)
+{
+	Dwarf_Die function;
+	bool wrapper;
+	return binary->module.is_go && debug_info_function(&binary->module, address, &function) &&
+	       !dwarf_formflag(dwarf_attr(&function, DW_AT_trampoline, &(Dwarf_Attribute){0}),
+			       &wrapper) &&
+	       wrapper;
+}
+
+static void add_entry(const struct where *where, struct binary *binary, const char *name,
+		      uint64_t address, struct map *seen, location_list *locations)
+{
+	if (map_get(seen, address))
+		return;
+	map_put(seen, address, true);
+	struct probe_location location = {scope_for(where, binary, address), xstrdup(name), address,
+					  true};
+	location.scope.dies.count = MIN(location.scope.dies.count, 1);
+	vector_push(locations, location);
+}
+
+/* An indirect function is probed in each of its implementations, of which only one will run. */
 static void find_functions(const struct where *where, struct binary *binary, symbol_filter *filter,
 			   void *context, location_list *locations)
 {
-	uint64_t last = 0;
+	CLEANUP(map_deinit) struct map seen = {0};
 	vector_each(symbol, &binary->symbols) {
-		uint64_t address = symbol->range.begin;
-		if (symbol->type != STT_FUNC || address == last ||
-		    !where_matches(where, binary, symbol) ||
-		    (filter && !filter(context, binary, symbol)))
+		const char *shown = symbol_shown_name(symbol);
+		if (!matches_symbol(where, binary, symbol) ||
+		    (filter && !filter(context, binary, symbol)) ||
+		    (strcmp(where->name, symbol->text) != 0 &&
+		     is_wrapper(binary, symbol->range.begin)))
 			continue;
-		struct probe_location location = {scope_for(where, binary, address),
-						  xstrdup(symbol_shown_name(symbol)), address,
-						  true};
-		location.scope.dies.count = MIN(location.scope.dies.count, 1);
-		vector_push(locations, location);
-		last = address;
+		function_starts starts = {0};
+		if (symbol->type == STT_GNU_IFUNC)
+			starts = instructions_choices(binary, symbol->range.begin);
+		else
+			vector_push(&starts, symbol->range.begin);
+		vector_each(start, &starts)
+			add_entry(where, binary, shown, *start, &seen, locations);
+		vector_deinit(&starts);
 	}
+}
+
+bool where_needs_stubs(const struct where *where, struct binary *binary,
+		       const struct binary_symbol *symbol)
+{
+	if (symbol->type != STT_GNU_IFUNC || where->kind != WHERE_FUNCTION ||
+	    !where_includes_file(where, binary) || !matches_symbol(where, binary, symbol))
+		return false;
+	function_starts choices = instructions_choices(binary, symbol->range.begin);
+	bool unknown = !choices.count;
+	vector_deinit(&choices);
+	return unknown;
 }
 
 struct copy_search {
@@ -225,15 +237,17 @@ static void try_copy(struct copy_search *search, Dwarf_Die *copy)
 		nearest_offer(search->nearest, name);
 		return;
 	}
-	if (!name || (!search->where->is_pattern && !strstr(search->where->name, name) &&
-		      !strchr(name, '<')))
+	if (!name || (!search->where->is_pattern && !strpbrk(name, "<.") &&
+		      !strcasestr(search->where->name, name)))
 		return;
 	const char *linkage = die_text(copy, DW_AT_linkage_name);
 	const char *symbol = linkage ? linkage : name;
 	if (map_get(&search->rejected, (uintptr_t)symbol))
 		return;
-	AUTO_FREE char *simple = linkage ? demangle(linkage, DEMANGLE_SIMPLE) : NULL;
-	if (!matches(search->where, search->binary, symbol, simple)) {
+	bool encoded = symbol_is_mangled(symbol) || strstr(symbol, "_MOD_");
+	AUTO_FREE char *shown =
+		name_of(&search->binary->module, 0, encoded ? symbol : name, DEMANGLE_SIMPLE);
+	if (!matches(search->where, search->binary, symbol, shown)) {
 		map_put(&search->rejected, (uintptr_t)symbol, true);
 		return;
 	}
@@ -242,17 +256,17 @@ static void try_copy(struct copy_search *search, Dwarf_Die *copy)
 		return;
 	struct probe_location location = {scope_of_copy(search->binary, copy, address)};
 	/* GCC may split a function, inline the second part back into it, and describe that as a
-	 * call. Such a copy is left out. */
+	 * call. Such a copy is left out, as is one in a function that the linker has dropped. */
 	size_t depth = location.scope.dies.count;
 	const char *outer = depth > 1 ? die_name(&location.scope.dies.items[depth - 2]) : NULL;
-	if (depth < 2 ||
+	if (depth < 2 || location.scope.dies.items[depth - 1].addr != copy->addr ||
 	    (outer && !strcmp(outer, name) &&
 	     die_number(copy, DW_AT_call_line, 0) == die_number(copy, DW_AT_decl_line, 1) &&
 	     die_number(copy, DW_AT_call_column, 0) == die_number(copy, DW_AT_decl_column, 0))) {
 		scope_deinit(&location.scope);
 		return;
 	}
-	location.name = xstrdup(simple ? simple : name);
+	location.name = xstrdup(shown);
 	die_entry(location.scope.dies.items, &location.function);
 	vector_push(search->locations, location);
 }
@@ -302,7 +316,7 @@ static struct error *find_offsets(const struct where *where, struct binary *bina
 	bool named = false;
 	uint64_t last = 0;
 	vector_each(symbol, &binary->symbols) {
-		if (symbol->range.begin == last || !where_matches(where, binary, symbol))
+		if (symbol->range.begin == last || !matches_symbol(where, binary, symbol))
 			continue;
 		named = true;
 		last = symbol->range.begin;

@@ -20,9 +20,9 @@ struct where {
 	pattern_list pattern;
 	bool is_pattern;   /* `name` is a glob or a regular expression */
 	bool only_symbols; /* demangled names do not count */
-	/* The pattern must match a whole symbol, or its demangled name with or without parameters.
-	 * The local functions of system libraries count too. */
-	bool whole_names;
+	/* Only addresses are wanted, and no scopes. The local functions of system libraries count
+	 * too. */
+	bool for_trigger;
 	bool at_return;
 	bool only_calls; /* inlined copies do not count */
 };
@@ -41,14 +41,11 @@ typedef VECTOR(struct probe_location) location_list;
 
 /* Call where_deinit even after a failure. */
 struct error *where_parse(struct where *where, const char *text) MUST_CHECK;
-/* Sets up a search for the functions that a pattern matches by `whole_names`. The pattern has none
- * of where_parse's prefixes and suffixes. Call where_deinit even after a failure. */
+/* Sets up a search `for_trigger`. The pattern has none of where_parse's prefixes and suffixes. Call
+ * where_deinit even after a failure. */
 struct error *where_init_function(struct where *where, const char *pattern) MUST_CHECK;
 void where_deinit(struct where *where);
 bool where_includes_file(const struct where *where, const struct binary *binary);
-/* Returns whether a symbol, by its own or its demangled name, is one of the functions meant. */
-bool where_matches(const struct where *where, const struct binary *binary,
-		   const struct binary_symbol *symbol);
 
 typedef bool symbol_filter(void *context, const struct binary *binary,
 			   const struct binary_symbol *symbol);
@@ -57,6 +54,10 @@ typedef bool symbol_filter(void *context, const struct binary *binary,
  * functions that match. An offset at which no instruction starts is an error. */
 struct error *where_find(const struct where *where, struct binary *binary, symbol_filter *filter,
 			 void *context, location_list *locations) MUST_CHECK;
+/* Whether a symbol is an indirect function that `where` means, and whose implementations are not
+ * known. Such a function can be probed only in the PLTs of its callers. */
+bool where_needs_stubs(const struct where *where, struct binary *binary,
+		       const struct binary_symbol *symbol);
 /* Appends the locations of a function's entries in the file's PLT. */
 void where_find_stubs(struct binary *binary, const char *name, location_list *locations);
 /* Offers `nearest` the file's names of the kind that `where` looks for. */
@@ -72,6 +73,11 @@ uint64_t lines_end_of_prologue(const struct scope *entry);
 
 /* The following functions are in instructions.c. */
 
+typedef VECTOR(uint64_t) function_starts;
+
+/* Returns the functions among which the resolver of an indirect function chooses, or none if its
+ * code does not show them. The caller frees the vector. */
+function_starts instructions_choices(struct binary *binary, uint64_t resolver);
 /* Returns whether a branch of the function leads back to `address`. */
 bool instructions_loop_to(const struct binary *binary, uint64_t function, uint64_t address);
 /* Returns whether decoding from `from` arrives at an instruction that starts at `to`. With
