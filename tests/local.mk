@@ -51,6 +51,10 @@ lint:
 check-gdb-suite:
 	GDB_SUITE=all $(MAKE) check PYTEST_FLAGS='-k test_gdb_suite'
 
+.PHONY: check-leaks
+check-leaks:
+	REAL_LEAKS=1 $(MAKE) check PYTEST_FLAGS='-k loses_what_valgrind_says'
+
 check-newest-gdb:
 	micromamba create -qy -p $(abs_builddir)/newest-gdb -c conda-forge gdb
 	NEWEST_GDB=$(abs_builddir)/newest-gdb/bin/gdb $(MAKE) check PYTEST_FLAGS='-k newest_gdb'

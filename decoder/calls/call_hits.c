@@ -42,7 +42,7 @@ struct call_hits *call_hits_open(struct symbols *symbols, const struct trace_thr
 		symbols,
 		clock,
 		sink,
-		hit_reader_open(trace, &thread, 1, ~(OF_CALLS | KIND(SITE_COUNT))),
+		hit_reader_open(trace, &thread, 1, ALL_SITE_KINDS & ~(OF_CALLS | KIND(SITE_COUNT))),
 		thread_has_stored_calls(thread),
 		clock->now};
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {

@@ -21,25 +21,33 @@ enum site_kind {
 	SITE_PROBE,
 	SITE_ARGUMENTS, /* one hit for each call of its function */
 	SITE_RESULT,    /* one for each return */
-	SITE_ALLOCATE,  /* enum allocation_field */
-	SITE_RELEASE,   /* enum release_field */
+	SITE_ALLOCATE,  /* enum allocator_field */
+	SITE_RELEASE,   /* enum allocator_field */
 	SITE_COUNT,     /* one field: how many hits were counted and not kept */
 	SITE_KERNEL,
 	SITE_SYSCALL, /* the arguments, and last the result; the time is that of the entry */
 	SITE_OFF_CPU, /* enum off_cpu_field; the time is that of leaving the CPU */
 	SITE_LOSS,    /* one field: how many kernel events were lost */
+	/* One field: the addresses of heap blocks that nothing pointed to as the process ended.
+	 * There is at least one such hit for each process whose memory was searched. */
+	SITE_LOST_BLOCKS,
+
+	/* The stub uses the hits of the following kinds itself, and no trace holds them. */
+	SITE_MAP = 29, /* the address, the size and the caller */
+	SITE_UNMAP,    /* the address and the size */
+	SITE_EXIT,     /* the stack pointer and the callee-saved registers, as exit is called */
 };
 
-enum allocation_field {
-	ALLOCATION_ADDRESS,
-	ALLOCATION_CALLER,
-	ALLOCATION_SIZE,
-	ALLOCATION_OLD, /* only for realloc */
-};
-
-enum release_field {
-	RELEASE_ADDRESS,
-	RELEASE_CALLER,
+/* The hits of allocations and releases start with these fields. The later ones are known by their
+ * names, and a site may lack any of them:
+ *
+ *	size      how many bytes were asked for
+ *	old       the block that realloc was given
+ *	entered   the time at which the allocator was called
+ *	own       not 0 if the allocator's own code made the call */
+enum allocator_field {
+	ALLOCATOR_ADDRESS,
+	ALLOCATOR_CALLER,
 };
 
 enum off_cpu_field {

@@ -22,13 +22,21 @@ struct heap_block {
 	bool has_size;
 	struct allocator_call allocation;
 	struct allocator_call release;
-	const struct hit_site *passing; /* the release that may still hand it on to another */
+	bool internal; /* an allocator made the block for itself */
+	bool lost;     /* nothing pointed to the block as the process ended */
+
+	/* The latest release, which may still hand the block on to another releaser. */
+	pid_t passing_tid;
+	const struct hit_site *passing;
+	size_t previous; /* the index + 1 of the block that the same thread allocated before */
 };
 
 /* A zeroed table is empty. */
 struct allocations {
 	VECTOR(struct heap_block) blocks;
 	struct map places; /* an address and its pool, to its index + 1 */
+	struct map latest; /* a thread's id, to the index + 1 of its latest allocation */
+	bool searched;     /* the process's memory was searched, so `lost` is known for the heap */
 };
 
 /* This describes the release of a block that was not live. */
@@ -39,8 +47,8 @@ struct bad_release {
 
 void allocations_deinit(struct allocations *table);
 struct allocations allocations_copy(const struct allocations *table);
-/* Takes the hit of an allocator or a releaser. Returns true, and fills in `bad`, for the
- * release of something that is not live. */
+/* Takes the hit of an allocator or a releaser, or a list of lost blocks. Returns true, and fills in
+ * `bad`, for the release of something that is not live. */
 bool allocations_take(struct allocations *table, const struct hit_site *site,
 		      const struct raw_hit *hit, pid_t tid, const void *origin,
 		      struct bad_release *bad);
@@ -48,4 +56,10 @@ bool allocations_take(struct allocations *table, const struct hit_site *site,
 static inline bool heap_block_is_live(const struct heap_block *block)
 {
 	return block->allocation.site && !block->release.site;
+}
+
+/* Returns whether the block is from the malloc family, and not from a pair that the user named. */
+static inline bool heap_block_is_malloced(const struct heap_block *block)
+{
+	return block->allocation.site && !(block->allocation.site->about.flags >> SITE_POOL_SHIFT);
 }

@@ -3,7 +3,8 @@
 
 #include "decoder/format/trace.h"
 
-#define ALL_SITE_KINDS UINT32_MAX
+/* The list of lost blocks is no event of the program, and is read only when it is asked for. */
+#define ALL_SITE_KINDS (~(UINT32_C(1) << SITE_LOST_BLOCKS))
 
 struct hit {
 	const struct hit_site *site;

@@ -8,8 +8,16 @@
 #include "decoder/views/hit_walk.h"
 #include "decoder/views/output/json.h"
 
+/* The report has these parts, in this order. */
+enum leak_part {
+	PART_LOST, /* with the blocks of which it is not known whether they are reachable */
+	PART_REACHABLE,
+	PART_RELEASES,
+};
+
 /* A group holds the leaked blocks, or the bad releases, of one call stack. */
 struct leak_group {
+	enum leak_part part;
 	const struct trace_image *image; /* at whose end the blocks were left; NULL for releases */
 	const struct hit_site *site;
 	char *stack;
@@ -34,7 +42,9 @@ struct leak_report {
 	VECTOR(struct wanted_stack) wants;
 	struct map wanted; /* a hit's key, to the index + 1 */
 	VECTOR(struct leak_group) groups;
-	struct map by_stack;
+	struct map by_calls; /* a hash of the calls, to the index + 1 of their group */
+	struct map by_text;  /* the same, for a hash of what the calls print as */
+	bool unsearched;     /* of some heap blocks, it is not known whether they are reachable */
 };
 
 static void want_stack(struct leak_report *self, const struct trace_image *image,
@@ -70,7 +80,7 @@ static void match_allocations(struct leak_report *self)
 	CLEANUP(hit_reader_close)
 	struct hit_reader *reader =
 		hit_reader_open(trace, (const struct trace_thread *const *)trace->threads.items,
-				trace->threads.count, ALLOCATION_KINDS);
+				trace->threads.count, ALLOCATION_KINDS | 1 << SITE_LOST_BLOCKS);
 	size_t started = 0;
 	for (const struct hit *hit; (hit = hit_reader_peek(reader)); hit_reader_skip(reader)) {
 		for (; started < trace->images.count &&
@@ -86,9 +96,49 @@ static void match_allocations(struct leak_report *self)
 	/* What a program leaves behind at an exec is no leak. */
 	vector_each(image, &trace->images)
 		vector_each(block, &self->allocations[(*image)->index].blocks)
-			if (heap_block_is_live(block) && !(*image)->next)
+			if (heap_block_is_live(block) && !block->internal && !(*image)->next)
 				want_stack(self, *image, (struct bad_release){*block},
 					   block->allocation);
+}
+
+static bool is_searched(const struct leak_report *self, const struct trace_image *image,
+			const struct heap_block *block)
+{
+	return self->allocations[image->index].searched && heap_block_is_malloced(block);
+}
+
+/* Finds or makes the group of a stack. Calls from different addresses may print alike, as those of
+ * an unrolled loop do, and then share a group. */
+static struct leak_group *group_for(struct leak_report *self, const struct wanted_stack *wanted,
+				    const struct hit *hit, const struct hit_context *around)
+{
+	const struct heap_block *block = &wanted->about.before;
+	enum leak_part part = PART_RELEASES;
+	if (wanted->image) {
+		bool searched = is_searched(self, wanted->image, block);
+		self->unsearched |= !searched && heap_block_is_malloced(block);
+		part = searched && !block->lost ? PART_REACHABLE : PART_LOST;
+	}
+	uint64_t key[] = {hit_stack_hash(around),   wanted->caller,          hit->site->about.id,
+			  (uintptr_t)wanted->image, !block->allocation.site, part};
+	uint64_t of_calls = map_hash_bytes(key, sizeof(key));
+	if (!map_get(&self->by_calls, of_calls)) {
+		CLEANUP(buffer_deinit) struct buffer stack = {0};
+		hit_append_stack(&stack, self->view->symbols, hit, around, wanted->caller);
+		key[0] = map_hash_bytes(buffer_text(&stack), stack.size);
+		key[1] = map_hash_bytes(hit->site->about.name, strlen(hit->site->about.name));
+		key[2] = hit->site->about.flags >> SITE_POOL_SHIFT;
+		uint64_t of_text = map_hash_bytes(key, sizeof(key));
+		if (!map_get(&self->by_text, of_text)) {
+			vector_push(&self->groups,
+				    (struct leak_group){part, wanted->image, hit->site,
+							xstrdup(buffer_text(&stack)),
+							.first = wanted->about});
+			map_put(&self->by_text, of_text, self->groups.count);
+		}
+		map_put(&self->by_calls, of_calls, map_get(&self->by_text, of_text));
+	}
+	return &self->groups.items[map_get(&self->by_calls, of_calls) - 1];
 }
 
 static void take_stack(void *context, const struct hit *hit, const struct hit_context *around)
@@ -98,19 +148,7 @@ static void take_stack(void *context, const struct hit *hit, const struct hit_co
 	for (const struct wanted_stack *wanted; next; next = wanted->next) {
 		wanted = &self->wants.items[next - 1];
 		const struct heap_block *block = &wanted->about.before;
-		const uint64_t parts[] = {hit_stack_hash(around), wanted->caller,
-					  hit->site->about.id, (uintptr_t)wanted->image,
-					  !block->allocation.site};
-		uint64_t hash = map_hash_bytes(parts, sizeof(parts));
-		if (!map_get(&self->by_stack, hash)) {
-			struct buffer stack = {0};
-			hit_append_stack(&stack, self->view->symbols, hit, around, wanted->caller);
-			vector_push(&self->groups, (struct leak_group){wanted->image, hit->site,
-								       buffer_text(&stack),
-								       .first = wanted->about});
-			map_put(&self->by_stack, hash, self->groups.count);
-		}
-		struct leak_group *group = &self->groups.items[map_get(&self->by_stack, hash) - 1];
+		struct leak_group *group = group_for(self, wanted, hit, around);
 		group->count++;
 		group->bytes += block->size;
 		group->has_bytes |= block->has_size;
@@ -120,10 +158,10 @@ static void take_stack(void *context, const struct hit *hit, const struct hit_co
 static int compare_groups(const void *left, const void *right)
 {
 	const struct leak_group *a = left, *b = right;
-	size_t first = a->image ? a->image->index : SIZE_MAX,
-	       second = b->image ? b->image->index : SIZE_MAX;
-	if (first != second)
-		return first < second ? -1 : 1;
+	if (a->part != b->part)
+		return a->part < b->part ? -1 : 1;
+	if (a->image != b->image)
+		return a->image->index < b->image->index ? -1 : 1;
 	if (a->bytes != b->bytes && a->image)
 		return a->bytes > b->bytes ? -1 : 1;
 	if (a->count != b->count)
@@ -139,11 +177,14 @@ static void append_amount(struct buffer *text, const struct leak_group *group)
 	buffer_printf(text, "%" PRIu64 " %s", group->count, group->count == 1 ? "block" : "blocks");
 }
 
-static struct leak_group total_of(const struct leak_report *self, const struct trace_image *image)
+/* Adds up the blocks in the parts from `first` to `last`, of one image or, with NULL, of all. */
+static struct leak_group total_of(const struct leak_report *self, const struct trace_image *image,
+				  enum leak_part first, enum leak_part last)
 {
 	struct leak_group total = {0};
 	vector_each(group, &self->groups) {
-		if (group->image && (!image || group->image == image)) {
+		if (group->part >= first && group->part <= last &&
+		    (!image || group->image == image)) {
 			total.count += group->count;
 			total.bytes += group->bytes;
 			total.has_bytes |= group->has_bytes;
@@ -190,10 +231,19 @@ static void append_group(const struct leak_report *self, struct buffer *text,
 static void write_text(const struct leak_report *self, struct buffer *text)
 {
 	const struct trace_image *image = NULL;
+	enum leak_part part = PART_LOST;
 	bool several = self->view->trace->images.count > 1;
 	vector_each(group, &self->groups) {
+		if (group->part != part && group->image) {
+			struct leak_group total = total_of(self, NULL, group->part, group->part);
+			buffer_append_text(text, "still reachable at exit: ");
+			append_amount(text, &total);
+			buffer_append_text(text, "\n\n");
+			image = NULL;
+		}
+		part = group->part;
 		if (several && group->image && group->image != image) {
-			struct leak_group total = total_of(self, group->image);
+			struct leak_group total = total_of(self, group->image, part, part);
 			buffer_printf(text, "process %d, ", group->image->process.pid);
 			printable_append(text, group->image->process.program);
 			buffer_append_text(text, ": ");
@@ -203,7 +253,7 @@ static void write_text(const struct leak_report *self, struct buffer *text)
 		image = group->image;
 		append_group(self, text, group);
 	}
-	struct leak_group total = total_of(self, NULL);
+	struct leak_group total = total_of(self, NULL, PART_LOST, PART_REACHABLE);
 	buffer_append_text(text, "never released: ");
 	append_amount(text, &total);
 	buffer_append_byte(text, '\n');
@@ -211,7 +261,7 @@ static void write_text(const struct leak_report *self, struct buffer *text)
 
 static void write_json(const struct leak_report *self, struct json *json)
 {
-	struct leak_group total = total_of(self, NULL);
+	struct leak_group total = total_of(self, NULL, PART_LOST, PART_REACHABLE);
 	json_open(json, NULL, '{');
 	json_number(json, "blocks", total.count);
 	json_number(json, "bytes", total.bytes);
@@ -227,6 +277,8 @@ static void write_json(const struct leak_report *self, struct json *json)
 				json_flag(json, "double", group->first.before.allocation.site);
 			else
 				json_number(json, "pid", group->image->process.pid);
+			if (!releases && is_searched(self, group->image, &group->first.before))
+				json_flag(json, "reachable", group->part == PART_REACHABLE);
 			if (!releases && group->has_bytes)
 				json_number(json, "bytes", group->bytes);
 			lines_to_json(json, "stack", group->stack);
@@ -253,6 +305,10 @@ static struct error *show_leaks(struct view *view, const void *context)
 	match_allocations(&self);
 	if (self.wants.count)
 		hit_walk(view, ALLOCATION_KINDS, take_stack, &self);
+	if (self.unsearched)
+		notice("%s cannot tell all lost blocks from reachable ones: that needs a process "
+		       "recorded from its start to its exit",
+		       trace->name);
 	SORT_VECTOR(&self.groups, compare_groups);
 	CLEANUP(json_deinit) struct json json = {0};
 	if (options->json)
@@ -268,7 +324,8 @@ static struct error *show_leaks(struct view *view, const void *context)
 	vector_deinit(&self.wants);
 	vector_deinit(&self.groups);
 	map_deinit(&self.wanted);
-	map_deinit(&self.by_stack);
+	map_deinit(&self.by_calls);
+	map_deinit(&self.by_text);
 	return NULL;
 }
 
@@ -283,8 +340,10 @@ const struct command leaks_command = {
 	.name = "leaks",
 	.usage = "[FILE]",
 	.summary = "what was never released, by call stack",
-	.details = "For a trace from 'trstub record --leaks malloc:free', or any other pair. The\n"
-		   "largest group comes first. Releases with no matching allocation come last.",
+	.details =
+		"For a trace from 'trstub record --leaks malloc:free', or any other pair. Lost\n"
+		"blocks come first, largest group first, and then those still reachable at exit.\n"
+		"Releases with no matching allocation come last.",
 	.groups = VIEW_GROUPS(specs),
 	.order = OPTIONS_ANYWHERE,
 	.settings_size = sizeof(struct view_options),

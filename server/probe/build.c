@@ -43,11 +43,11 @@ static struct error *compile_automatic(struct routine_builder *self, bool *empty
 	enum site_kind kind = self->probe->kind;
 	CLEANUP(buffer_deinit) struct buffer source = {0};
 	buffer_append_text(&source, "f");
+	const char *signature = scope->unit ? NULL : known_signature(self);
 	if (kind == SITE_ALLOCATE || kind == SITE_RELEASE) {
-		AUTO_FREE char *described = allocators_describe(kind, scope);
+		AUTO_FREE char *described = allocators_describe(kind, scope, signature);
 		return compile_source(self, described);
 	}
-	const char *signature = scope->unit ? NULL : known_signature(self);
 	bool named = !self->probe->where.is_pattern;
 	if (signature)
 		(kind == SITE_RESULT ? signature_append_result
@@ -98,8 +98,14 @@ static struct error *compile_at(struct routine_builder *self, const struct scope
 				  probe->where.at_return ? self->placed : NULL};
 	if (location->marker.name && !probe->text.fields.count)
 		compile_event_args(&self->compiler, self->reporter);
-	return probe->automatic ? compile_automatic(self, empty)
-				: compile_probe(&self->compiler, self->reporter);
+	if (probe->automatic)
+		return compile_automatic(self, empty);
+	TRY(compile_probe(&self->compiler, self->reporter));
+	if (!probe->of_heap || probe->kind >= SITE_MAP)
+		return NULL;
+	AUTO_FREE char *own =
+		allocators_describe_own_calls(self->file->binary, probe, location->function);
+	return compile_source(self, own);
 }
 
 static void place_routine(struct probed_file *file, struct routine *routine)
@@ -179,6 +185,15 @@ struct error *build_routines(routine_list *all, struct probed_file *file, struct
 	if (merges && map_get(registry, location->function))
 		return extend_arguments(&self,
 					(void *)(uintptr_t)map_get(registry, location->function));
+	/* An allocator may have one function under several names, such as free and delete. */
+	uint64_t heap_key = location->function | (uint64_t)probe->kind << 56;
+	if (probe->of_heap && map_get(&file->heap_sites, heap_key))
+		return NULL;
+	if (probe->of_heap) {
+		map_put(&file->heap_sites, heap_key, true);
+		file->has_malloc |= !strcmp(location->name, "malloc");
+		file->has_exit |= probe->kind == SITE_EXIT;
+	}
 	size_t before = all->count;
 	if (before + ROUTINES_PER_LOCATION > MAX_ROUTINES)
 		return error_new("%s: there are more than %d places to probe; name fewer",

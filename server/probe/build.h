@@ -16,6 +16,11 @@ struct probed_file {
 	struct map arguments;         /* a function's address, to its routine for -A */
 	struct map results;           /* a function's address, to its routine for -R */
 	struct map entries; /* a function's address, to the routine that saves its arguments */
+
+	/* The following fields are filled in only under --leaks malloc:free. */
+	struct map heap_sites; /* the set of probed functions, each with its kind of site */
+	bool has_malloc;
+	bool has_exit;
 };
 
 /* Adds the routines to `all`, which owns them, and to the file's `placed_routines`. It is no error

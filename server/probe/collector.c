@@ -65,18 +65,34 @@ void collector_put(struct hit_collector *collector, enum hit_lane lane, const st
 	enum site_kind kind = routine->site.about.kind;
 	/* Allocations and releases are kept even while tracing is off, or there would be false
 	 * leaks. */
-	bool for_leaks = ALLOCATION_KINDS >> kind & 1;
+	bool for_leaks = ALLOCATION_KINDS >> kind & 1 || kind >= SITE_LOST_BLOCKS;
 	if (!routine->site.about.name || (!probes->tracing && !for_leaks))
+		return;
+	if (for_leaks && kind != SITE_LOST_BLOCKS && collector->space->leak_check)
+		leak_check_take(collector->space->leak_check, &routine->site, hit, collector->tid);
+	if (kind >= SITE_MAP)
 		return;
 	if (!routine->site_written && probes->run_recorder)
 		write_site(run_recorder_chunks(probes->run_recorder), routine);
 	routine->site_written = true;
-	if (for_leaks && collector->space->leak_check)
-		leak_check_take(collector->space->leak_check, &routine->site, hit, collector->tid);
 	if (kind == SITE_COUNT)
 		count(collector, routine);
 	else
 		append(collector, lane, hit);
+}
+
+void collector_put_lost(struct hit_collector *collector, const address_vector *lost)
+{
+	CLEANUP(buffer_deinit) struct buffer hit = {0};
+	size_t done = 0;
+	do {
+		size_t count = MIN(lost->count - done, HIT_MAX_WORDS - 1);
+		hit_begin(&hit, collector->probes->lost_blocks->site.about.id, trace_now());
+		hit_append_counted(&hit, count ? lost->items + done : NULL,
+				   count * sizeof(address_t), 0);
+		collector_put(collector, LANE_PROBES, hit_in(&hit));
+		done += count;
+	} while (done < lost->count);
 }
 
 void collector_take(struct probe_thread *probed, const uint8_t *hits, size_t size)

@@ -1,9 +1,8 @@
 /* The state that the files behind probes.h share. Only the tracer's thread uses it. */
 #pragma once
 
-#include "decoder/hits/allocations.h"
 #include "server/probe/kernel/kernel.h"
-#include "server/probe/probe_space.h"
+#include "server/probe/leak_check.h"
 #include "server/probe/probes.h"
 
 /* The encoded hits of one lane. `newer` is being filled, and `older` is the batch before it, which
@@ -39,9 +38,9 @@ struct probes {
 	struct recording_observer observer;
 	struct hit_collector *executing; /* between the hooks `program_ended` and `executed` */
 	struct probed_files files;
-	struct kernel *kernel;     /* NULL without -E */
-	struct triggers *triggers; /* NULL if there are none */
-	bool checks_leaks;
+	struct kernel *kernel;             /* NULL without -E */
+	struct triggers *triggers;         /* NULL if there are none */
+	const struct routine *lost_blocks; /* has the site for them; NULL without --leaks */
 
 	struct tracer *tracer;
 	struct recording *recording;
@@ -73,6 +72,8 @@ static inline struct hit_collector *collector_of(struct thread *thread)
 
 /* Keeps a hit, counts it or drops it, as its probe and the state of tracing say. */
 void collector_put(struct hit_collector *collector, enum hit_lane lane, const struct raw_hit *hit);
+/* Keeps the addresses of lost blocks, as hits of the thread. */
+void collector_put_lost(struct hit_collector *collector, const address_vector *lost);
 /* Takes raw hits from inline code. This is the `take` hook of struct probe_thread. */
 void collector_take(struct probe_thread *probed, const uint8_t *hits, size_t size);
 /* Takes the hits, events and counts that a thread has made so far, without stopping it. */
@@ -92,16 +93,3 @@ void actions_fire(struct probe_thread *probed, enum hit_lane lane, const struct 
 /* Takes the snapshots that hits have asked for, and switches tracing on or off as they have asked.
  * Threads may end meanwhile. */
 void actions_finish(struct probes *probes);
-
-/* The following functions are in leak_check.c, and find double releases under `trstub run`. */
-
-/* A forked process starts with a copy of its parent's allocations. `parent` may be NULL. */
-struct leak_check *leak_check_create(const struct leak_check *parent);
-/* Reports the double releases that were found, and frees the check. */
-void leak_check_destroy(struct leak_check *leak_check, const struct probe_space *space);
-void leak_check_take(struct leak_check *leak_check, const struct hit_site *site,
-		     const struct raw_hit *hit, pid_t tid);
-bool leak_check_is_full(const struct leak_check *leak_check);
-/* Applies the waiting hits up to `time`, in order. Every thread's hits up to then must have been
- * taken. */
-void leak_check_catch_up(struct leak_check *leak_check, uint64_t time);

@@ -18,7 +18,7 @@ struct probe_space {
 	VECTOR(struct loaded_file) loaded_files;
 	struct unwinder *unwinder;     /* made when needed */
 	size_t threads;                /* how many hit collectors are in the space */
-	struct leak_check *leak_check; /* NULL unless double releases are looked for */
+	struct leak_check *leak_check; /* NULL without --leaks */
 };
 
 /* `parent` is the space that the new one was forked from, or NULL. */

@@ -17,6 +17,7 @@ void probed_files_deinit(struct probed_files *files)
 		map_deinit(&(*file)->arguments);
 		map_deinit(&(*file)->results);
 		map_deinit(&(*file)->entries);
+		map_deinit(&(*file)->heap_sites);
 		free((*file)->path);
 		free(*file);
 	}

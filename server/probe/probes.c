@@ -2,6 +2,7 @@
  * takes the tracer's events that are for probes. */
 #include <assert.h>
 #include <inttypes.h>
+#include <sys/syscall.h>
 
 #include "base/clock.h"
 #include "base/command.h"
@@ -40,9 +41,10 @@ static void enter_space(struct hit_collector *collector, struct thread *thread,
 		if (origin && origin->leak_check)
 			collect_space(probes, origin, collector_drain);
 		space = probe_space_create(process_space(process), inlined, origin);
-		space->leak_check = probes->checks_leaks
-					    ? leak_check_create(origin ? origin->leak_check : NULL)
-					    : NULL;
+		if (probes->lost_blocks)
+			space->leak_check = leak_check_create(
+				origin ? origin->leak_check : NULL,
+				collector == probes->executing || !process_was_attached(process));
 		map_put(&probes->spaces, key, (uintptr_t)space);
 		if (!origin && probes->files.probes.count)
 			probe_space_update(space, &probes->files, process);
@@ -70,8 +72,12 @@ static void leave_space(struct hit_collector *collector)
 	if (--space->threads)
 		return;
 	map_remove(&collector->probes->spaces, (uintptr_t)space->points.space);
+	if (space->leak_check && !collector->probes->run_recorder) {
+		leak_check_catch_up(space->leak_check, UINT64_MAX);
+		leak_check_report_releases(space);
+	}
 	if (space->leak_check)
-		leak_check_destroy(space->leak_check, space);
+		leak_check_destroy(space->leak_check);
 	probe_space_destroy(space);
 }
 
@@ -131,6 +137,7 @@ static void on_program_ended(struct recording_observer *observer, struct thread 
 static void on_executed(struct recording_observer *observer, struct thread *thread)
 {
 	enter_space(probes_of(observer)->executing, thread, NULL);
+	probes_of(observer)->executing = NULL;
 }
 
 /* Addresses in a hit mean what was mapped when its chunk was written, so hits are written before a
@@ -152,10 +159,20 @@ bool probes_need_recording(const struct probes *probes)
 	return probes && (probes->files.probes.count || probes->kernel);
 }
 
+static const struct routine *add_lost_blocks_site(routine_list *all)
+{
+	struct routine *routine = routine_create(all, 0);
+	routine->site.about.kind = SITE_LOST_BLOCKS;
+	routine->site.about.name = "lost blocks";
+	vector_push(&routine->site.fields, (struct site_field){"addresses", FORMAT_BYTES});
+	return routine;
+}
+
 struct error *probes_create(const struct probe_options *options, struct probes **result)
 {
 	struct probes *probes = *result = xcalloc(1, sizeof(*probes));
-	probes->checks_leaks = options->leaks.count;
+	if (options->leaks.count)
+		probes->lost_blocks = add_lost_blocks_site(&probes->files.routines);
 	probes->keeps_history = !options->events_only;
 	if (options->snapshot_on.count || options->slower_than.count)
 		TRY(triggers_create(options, &probes->triggers));
@@ -243,7 +260,7 @@ void probes_begin(struct probes *probes, struct recording *recording, struct pro
 	probes->recording = recording;
 	probes->run_recorder = run_recorder;
 	probes->taker = taker;
-	probes->checks_leaks &= !run_recorder;
+	tracer_policy(probes->tracer)->exiting_events |= probes->lost_blocks != NULL;
 	probes->tracing = probes->tracing_wanted = starts_tracing(probes);
 	probes->observer = (struct recording_observer){.started = on_started,
 						       .ending = on_ending,
@@ -291,10 +308,48 @@ static bool on_breakpoint(struct hit_collector *collector, struct thread *thread
 	return reported;
 }
 
+/* Looks at the heap when the first thread is seen on its way out with the whole process. The child
+ * of a vfork leaves the heap to its parent. Returns false if the thread is gone. */
+static bool on_exiting(struct hit_collector *collector, const struct event *event)
+{
+	struct probes *probes = collector->probes;
+	struct probe_space *space = collector->space;
+	struct leak_check *check = space->leak_check;
+	struct process *process = thread_process(event->thread);
+	if (thread_registers(event->thread)->orig_rax == SYS_exit && space->threads > 1) {
+		leak_check_end_stack(check, collector->probed.stack,
+				     thread_registers(event->thread)->fs_base);
+		return true;
+	}
+	vector_each(other, &probes->collectors)
+		if ((*other)->space == space && thread_process((*other)->probed.thread) != process)
+			return true;
+	bool searches = probes->run_recorder && check->is_whole;
+	if (check->ended || !(searches || (event->status && check->fault.time)))
+		return true;
+	check->ended = true;
+	process_pause(process);
+	if (!tracer_find_thread(probes->tracer, event->tid) || !collector_of(event->thread))
+		return tracer_find_thread(probes->tracer, event->tid);
+	collect_space(probes, space, collector_drain);
+	address_vector lost = {0};
+	if (!probes->run_recorder)
+		leak_check_report_fault(space, process);
+	else if (check->has_calls && lost_blocks_find(space, process, &lost))
+		collector_put_lost(collector, &lost);
+	vector_deinit(&lost);
+	return true;
+}
+
 bool probes_handle(struct probes *probes, const struct event *event)
 {
 	struct hit_collector *collector =
 		probes && event->thread ? collector_of(event->thread) : NULL;
+	struct leak_check *check = collector ? collector->space->leak_check : NULL;
+	if (check && event->kind == EVENT_SIGNAL && !probes->run_recorder)
+		leak_check_note_signal(check, event->thread);
+	if (check && event->kind == EVENT_EXITING && !on_exiting(collector, event))
+		return true;
 	if (collector && event->kind == EVENT_SYSCALL_ENTRY)
 		syscall_events_enter(&collector->kernel, event->syscall);
 	else if (collector && event->kind == EVENT_SYSCALL_RETURN)

@@ -34,5 +34,9 @@ struct error *arguments_add(probe_list *list, char letter, const char *typed) MU
 /* Adds the probes for a value of --leaks. See allocators.c. */
 struct error *allocators_add(probe_list *list, const char *typed) MUST_CHECK;
 /* Returns the text of the probe for the user's own ALLOC or FREE function, chosen by its debug
- * information. The caller frees the text. */
-char *allocators_describe(enum site_kind kind, const struct scope *scope);
+ * information or else by its signature, which may be NULL. The caller frees the text. */
+char *allocators_describe(enum site_kind kind, const struct scope *scope, const char *signature);
+/* Returns the text of a probe that adds the field `own` to the hits of a function of the malloc
+ * family, if its allocator may call it. The caller frees the text. */
+char *allocators_describe_own_calls(const struct binary *binary, const struct probe *probe,
+				    uint64_t function);

@@ -23,6 +23,7 @@ enum probe_register {
 	DWARF_XMM_END = DWARF_XMM0 + 16,
 	DWARF_FS_BASE = 58,
 	REGISTER_BIAS = 200, /* what to add to the file's own addresses */
+	REGISTER_TIME,       /* the clock of hits */
 };
 
 /* argument_registers lists the registers that hold a function's first integer arguments. */

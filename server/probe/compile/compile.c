@@ -212,9 +212,10 @@ struct error *compile_probe(struct compiler *compiler, struct routine *routine)
 	vector_each(field, &text->fields)
 		TRY(compile_field(compiler, routine, field));
 	start_field(compiler, &routine->condition);
-	if (text->condition)
+	if (text->condition) {
 		TRY(expression_compile_truth(compiler, text->condition));
-	code_end(&routine->condition);
+		code_end(&routine->condition);
+	}
 	if (routine->condition.size >= MAX_CODE_BYTES)
 		return probe_text_error(text, text->condition_column, "the condition is too long");
 	if (compiler->full)

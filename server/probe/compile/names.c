@@ -242,20 +242,16 @@ unsigned long name_number(const char *name, const char *stem)
 	return *end || number > UINT16_MAX ? 0 : number;
 }
 
-/* Finds argN, fpargN and stackN, which name places in the calling convention. */
-static bool find_argument(struct compiler *compiler, const char *name, struct value *value)
+/* Finds argN, fpargN and stackN, which name places in the calling convention, and $entered. */
+static bool find_argument(struct compiler *compiler, const char *name, bool special,
+			  struct value *value)
 {
 	unsigned long whole = name_number(name, "arg"), real = name_number(name, "fparg");
 	unsigned long slot = name_number(name, "stack");
-	struct routine *opener = compiler->opener;
-	if (!whole && !slot && (!real || real > 8))
+	bool is_time = special && compiler->opener && !strcmp(name, "entered");
+	if (!whole && !slot && (!real || real > 8) && !is_time)
 		return false;
-	compiler->full |= opener && opener->slot_count == FRAME_SLOTS;
-	struct buffer *code = compiler->code;
-	if (opener && !compiler->full) {
-		CODE(code, OP_GETV, 0, opener->slot_count);
-		code = &opener->slots[opener->slot_count++];
-	}
+	struct buffer early = {0}, *code = compiler->opener ? &early : compiler->code;
 	*value = (struct value){VALUE_ON_STACK, type_raw()};
 	value->type.format = FORMAT_AUTO;
 	if (real) {
@@ -266,8 +262,10 @@ static bool find_argument(struct compiler *compiler, const char *name, struct va
 		code_add(code, 8 * (int64_t)(slot ? slot : whole - ARGUMENT_REGISTERS));
 		code_load(code, 8);
 	} else {
-		code_register(code, argument_registers[whole - 1]);
+		code_register(code, is_time ? REGISTER_TIME : argument_registers[whole - 1]);
 	}
+	if (compiler->opener)
+		value_save_at_entry(compiler, early);
 	return true;
 }
 
@@ -343,7 +341,7 @@ struct error *value_named(struct compiler *compiler, const struct syntax_node *n
 	if (is_result)
 		return probe_text_error(compiler->text, node->column,
 					"there is a retval only at FUNC%%return");
-	if (find_argument(compiler, name, value) ||
+	if (find_argument(compiler, name, special, value) ||
 	    (!special &&
 	     (find_member_of_this(compiler, &search, value) || find_errno(compiler, name, value) ||
 	      find_in_file(compiler, &search, value))) ||

@@ -54,15 +54,9 @@ static void load_here(struct compiler *compiler, struct value *value)
 	*value = (struct value){VALUE_ON_STACK, value->type};
 }
 
-/* At a return, a parameter has the value that it had at the entry, where the opener saves it in a
- * slot of the frame. */
-static void load_from_entry(struct compiler *compiler, struct value *value)
+void value_save_at_entry(struct compiler *compiler, struct buffer early)
 {
 	struct routine *opener = compiler->opener;
-	struct buffer *code = compiler->code, early = {0};
-	compiler->code = &early;
-	load_here(compiler, value);
-	compiler->code = code;
 	size_t slot = 0;
 	while (slot < opener->slot_count &&
 	       (opener->slots[slot].size != early.size ||
@@ -73,7 +67,17 @@ static void load_from_entry(struct compiler *compiler, struct value *value)
 		opener->slots[opener->slot_count++] = early;
 	else
 		buffer_deinit(&early);
-	CODE(code, OP_GETV, 0, slot);
+	CODE(compiler->code, OP_GETV, 0, slot);
+}
+
+/* At a return, a parameter has the value that it had at the entry. */
+static void load_from_entry(struct compiler *compiler, struct value *value)
+{
+	struct buffer *code = compiler->code, early = {0};
+	compiler->code = &early;
+	load_here(compiler, value);
+	compiler->code = code;
+	value_save_at_entry(compiler, early);
 }
 
 void value_load(struct compiler *compiler, struct value *value)

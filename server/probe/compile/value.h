@@ -53,6 +53,9 @@ void event_arg_list_deinit(event_arg_list *event_args);
 
 /* Leaves a scalar on the stack, extended to 64 bits. */
 void value_load(struct compiler *compiler, struct value *value);
+/* Has the opener run the code `early`, which it takes over, and keep the result in a slot of its
+ * frame. Leaves that result on the stack. */
+void value_save_at_entry(struct compiler *compiler, struct buffer early);
 /* Leaves the value's address on the stack. Returns false if the value has no address. */
 bool value_locate(struct compiler *compiler, struct value *value);
 /* Replaces a pointer with the value that it points to. */

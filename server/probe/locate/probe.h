@@ -15,6 +15,7 @@ struct probe {
 	bool everywhere; /* the probe comes from -a */
 	bool optional;   /* the probe need not match anything */
 	bool silent;     /* the probe makes no hits */
+	bool of_heap;    /* the probe comes from --leaks malloc:free */
 	bool watches_loader;
 	bool is_trigger;   /* triggers.c acts on the probe, which has no `text` */
 	const char *limit; /* the time of --slower-than as typed, or NULL */

@@ -18,11 +18,11 @@ extern const uint8_t piece_save[], piece_start[], piece_commit[], piece_ask[], p
 	piece_test_closing[], piece_test_key[], piece_pop_frame[], piece_push_frame[],
 	piece_begin_frame[], piece_test_opening[], piece_test_opening_once[], piece_find_frame[],
 	piece_push[], piece_pop[], piece_pop_and_test[], piece_test[], piece_swap[], piece_rotate[],
-	piece_thread_base[], piece_load8[], piece_load16[], piece_load32[], piece_load64[],
-	piece_log_not[], piece_bit_not[], piece_subtract[], piece_add[], piece_imul[], piece_and[],
-	piece_or[], piece_xor[], piece_compare_e[], piece_compare_l[], piece_compare_b[],
-	piece_shl[], piece_shr[], piece_sar[], piece_take_divisor[], piece_divide_signed[],
-	piece_divide_unsigned[], piece_remainder[];
+	piece_thread_base[], piece_time[], piece_load8[], piece_load16[], piece_load32[],
+	piece_load64[], piece_log_not[], piece_bit_not[], piece_subtract[], piece_add[],
+	piece_imul[], piece_and[], piece_or[], piece_xor[], piece_compare_e[], piece_compare_l[],
+	piece_compare_b[], piece_shl[], piece_shr[], piece_sar[], piece_take_divisor[],
+	piece_divide_signed[], piece_divide_unsigned[], piece_remainder[];
 
 /* The pieces have these built in. */
 _Static_assert(sizeof(struct frame) == FRAME_BYTES, "frame");
@@ -108,7 +108,7 @@ static void emit_register(const struct probe_assembler *self, unsigned number)
 	else if (number < DWARF_XMM_END) /* movq rax, XMM */
 		EMIT(emitter, 0x66, xmm < 8 ? 0x48 : 0x4c, 0x0f, 0x7e, 0xc0 | (xmm & 7) << 3);
 	else
-		put(emitter, piece_thread_base);
+		put(emitter, number == REGISTER_TIME ? piece_time : piece_thread_base);
 }
 
 static void emit_slot(const struct probe_assembler *self, unsigned slot)

@@ -267,6 +267,10 @@ PIECE rotate
 	mov	%rcx, %rax
 PIECE thread_base
 	mov	%fs:0, %rax
+PIECE time
+	rdtsc
+	shl	$32, %rdx
+	or	%rdx, %rax
 PIECE load8
 	movzbl	(%rax), %eax
 PIECE load16

@@ -113,6 +113,7 @@ static bool read_register(void *context, unsigned number, uint64_t *value)
 	if (number < DWARF_XMM0 || number >= DWARF_XMM_END) {
 		*value = number < DWARF_XMM0       ? in_dwarf_order[number]
 			 : number == REGISTER_BIAS ? self->bias
+			 : number == REGISTER_TIME ? trace_now()
 						   : r->fs_base;
 		return true;
 	}
