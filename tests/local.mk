@@ -47,7 +47,10 @@ lint:
 	TRSTUB_BUILD=$(abs_builddir) $(srcdir)/tests/tools/lint $(FILES)
 
 # These take too long for `make check`, or download another GDB.
-.PHONY: check-gdb-suite check-newest-gdb check-debian-13 check-install
+.PHONY: check-gdb-suite check-newest-gdb check-debian-13 check-install check-linkers
+check-linkers:
+	TRSTUB_ALL_LINKERS=1 $(MAKE) check PYTEST_FLAGS='-k test_linkers'
+
 check-gdb-suite:
 	GDB_SUITE=all $(MAKE) check PYTEST_FLAGS='-k test_gdb_suite'
 

@@ -1,8 +1,11 @@
 /* Source lines and inlined functions, from a module's DWARF. Addresses are the file's own. Each
- * unit is read when it is first needed. Only one thread at a time may call these functions. */
+ * unit is read when it is first needed. Only one thread at a time may call these functions.
+ *
+ * What describes code that the linker dropped is left out. Where it merged functions from different
+ * places in the source, nothing tells which of them ran, so their code has no lines. */
 #pragma once
 
-#include "decoder/symbols/die.h"
+#include "decoder/symbols/line_program.h"
 #include "decoder/symbols/module.h"
 
 struct source_line {
@@ -31,9 +34,13 @@ struct debug_unit {
 	Dwarf_Die top;  /* the entry with the addresses and the lines */
 	Dwarf_Die body; /* the entry with all else; `top`, unless the DWARF is split */
 	const char *directory;
-	bool has_code; /* false for a unit of types, or one that dwz has made */
-	bool indexed;  /* `functions` is filled. */
-	bool scanned;  /* `inlines` and `sites` are filled. */
+	bool has_code;          /* false for a unit of types, or one that dwz has made */
+	bool indexed;           /* `functions` is filled. */
+	bool scanned;           /* `inlines` and `sites` are filled. */
+	bool has_rows;          /* `rows` and `files` are filled. */
+	uint64_t dropped_bytes; /* the size of the longest range that the linker dropped */
+	line_rows rows;
+	Dwarf_Files *files;
 	VECTOR(struct unit_function) functions;
 	inline_ranges inlines;
 	VECTOR(struct inline_site *) sites;
@@ -46,6 +53,16 @@ const debug_units *debug_info_units(struct module *module);
 /* Finds the function whose code holds an address, and returns its unit or NULL. */
 struct debug_unit *debug_info_function(struct module *module, uint64_t address,
 				       Dwarf_Die *function);
+/* Does as debug_info_function for the start of the function that has a given symbol, which tells
+ * merged functions apart. */
+struct debug_unit *debug_info_symbol(struct module *module, uint64_t address, const char *symbol,
+				     Dwarf_Die *function);
+/* Returns the unit whose rows describe an address, or NULL. */
+struct debug_unit *debug_info_unit_at(struct module *module, uint64_t address);
+/* Returns a unit's rows, in order of address. The unit owns them. */
+const line_rows *debug_info_rows(struct module *module, struct debug_unit *unit);
+/* Returns the line of one of those rows. */
+struct source_line debug_info_row_line(const struct debug_unit *unit, const struct line_row *row);
 struct source_line debug_info_line(struct module *module, uint64_t address);
 /* Returns where the function at an address is declared, or else the line of that address. */
 struct source_line debug_info_declaration(struct module *module, uint64_t address);

@@ -168,15 +168,25 @@ static int compare_candidates(const void *left, const void *right)
 	return a->symbol && b->symbol ? strcmp(a->symbol, b->symbol) : 0;
 }
 
+/* mold keeps only one symbol of the functions that it merges. Other linkers keep them all. */
+static bool hides_merging(const struct module *module)
+{
+	Elf_Scn *comment = module_find_section(module, ".comment").handle;
+	const Elf_Data *data = comment ? elf_getdata(comment, NULL) : NULL;
+	return data && data->d_buf && memmem(data->d_buf, data->d_size, "mold ", strlen("mold "));
+}
+
 /* Fills module->functions from sorted candidates. A function with no size ends where the next
  * begins. */
 static void choose_functions(struct module *module, const candidates *found)
 {
 	struct function *last = NULL;
+	bool hidden = hides_merging(module);
 	vector_reserve(&module->functions, found->count);
 	vector_each(candidate, found) {
 		bool sizeless = last && last->range.begin == last->range.end;
 		if (last && last->range.begin == candidate->range.begin) {
+			last->may_be_merged |= candidate->rank < RANK_UNNAMED - 1;
 			if (sizeless)
 				last->range = candidate->range;
 			continue;
@@ -189,7 +199,7 @@ static void choose_functions(struct module *module, const candidates *found)
 			last->range.end = candidate->range.begin;
 		last = &module->functions.items[module->functions.count++];
 		*last = (struct function){candidate->range, module, candidate->symbol,
-					  .roles = candidate->roles};
+					  .roles = candidate->roles, .may_be_merged = hidden};
 	}
 	if (last && last->range.begin == last->range.end)
 		last->range.end += module_bytes(module, last->range.begin).size;
@@ -206,8 +216,9 @@ static void join_pieces(struct module *module)
 			file += symbol.type == STT_FILE;
 			if (!symbol.is_function || joining != (symbol.parent_length > 0))
 				continue;
-			uint64_t hash = map_hash_bytes(
-				symbol.text, (size_t)symbol.parent_length ?: strcspn(symbol.text, "@"));
+			uint64_t hash =
+				map_hash_bytes(symbol.text, (size_t)symbol.parent_length
+								    ?: strcspn(symbol.text, "@"));
 			if (!joining) {
 				map_put(&addresses, hash, symbol.range.begin + 1);
 				map_put(&addresses, hash + (symbol.exported ? 0 : file),

@@ -7,6 +7,7 @@ libdecoder_a_SOURCES += \
 	decoder/symbols/functions.c decoder/symbols/functions.h \
 	decoder/symbols/label.c decoder/symbols/label.h \
 	decoder/symbols/libdw_open.c decoder/symbols/libdw_open.h \
+	decoder/symbols/line_program.c decoder/symbols/line_program.h \
 	decoder/symbols/module.c decoder/symbols/module.h \
 	decoder/symbols/name.c decoder/symbols/name.h \
 	decoder/symbols/roles.c \

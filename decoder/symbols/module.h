@@ -37,6 +37,7 @@ struct function {
 	const char *symbol;      /* NULL if the function has none */
 	struct function *parent; /* of a part that the compiler moved away, such as main.cold */
 	unsigned roles;
+	bool may_be_merged;                         /* with another function, by the linker */
 	const struct label *labels[DEMANGLE_MODES]; /* filled by symbols_label */
 };
 

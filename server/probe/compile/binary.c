@@ -152,15 +152,24 @@ static void descend(struct scope *scope, Dwarf_Die *goal)
 	}
 }
 
+struct scope scope_of_symbol(struct binary *binary, const char *symbol, uint64_t pc)
+{
+	struct module *module = &binary->module;
+	binary->units = *debug_info_units(module);
+	Dwarf_Die function;
+	struct scope scope = {binary, pc,
+			      symbol ? debug_info_symbol(module, pc, symbol, &function)
+				     : debug_info_function(module, pc, &function)};
+	if (scope.unit)
+		vector_push(&scope.dies, function);
+	return scope;
+}
+
 struct scope scope_of_copy(struct binary *binary, Dwarf_Die *copy, uint64_t pc)
 {
-	binary->units = *debug_info_units(&binary->module);
-	Dwarf_Die function;
-	struct scope scope = {binary, pc, debug_info_function(&binary->module, pc, &function)};
-	if (scope.unit) {
-		vector_push(&scope.dies, function);
+	struct scope scope = scope_of_symbol(binary, NULL, pc);
+	if (scope.unit)
 		descend(&scope, copy);
-	}
 	return scope;
 }
 

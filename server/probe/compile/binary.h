@@ -53,6 +53,9 @@ const struct binary_symbol *binary_function_at(const struct binary *binary, uint
 bool binary_imports(const struct binary *binary, const char *name);
 
 struct scope scope_at(struct binary *binary, uint64_t pc);
+/* Returns a scope that holds only the function at `pc`. `symbol`, which may be NULL, chooses among
+ * functions that the linker has merged. */
+struct scope scope_of_symbol(struct binary *binary, const char *symbol, uint64_t pc);
 /* Returns a scope that ends at a given inlined copy, whose code need not hold the pc. */
 struct scope scope_of_copy(struct binary *binary, Dwarf_Die *copy, uint64_t pc);
 void scope_deinit(struct scope *scope);

@@ -2,27 +2,8 @@
  * statement in each block, or if it has no code, at the next line that has some. */
 #include <limits.h>
 
+#include "base/sorted.h"
 #include "server/probe/locate/where.h"
-
-struct line_row {
-	Dwarf_Addr address;
-	int line;
-	bool ends_prologue;
-};
-
-/* Reads a row of the line table. Returns its source file, or NULL unless the row starts a
- * statement. */
-static const char *read_row(Dwarf_Lines *lines, size_t index, struct line_row *row)
-{
-	Dwarf_Line *line = dwarf_onesrcline(lines, index);
-	bool statement = false, end = true;
-	dwarf_linebeginstatement(line, &statement);
-	dwarf_lineendsequence(line, &end);
-	dwarf_lineprologueend(line, &row->ends_prologue);
-	dwarf_lineaddr(line, &row->address);
-	dwarf_lineno(line, &row->line);
-	return statement && !end ? dwarf_linesrc(line, NULL, NULL) : NULL;
-}
 
 static bool names_file(const char *wanted, struct debug_unit *unit, const char *path)
 {
@@ -37,25 +18,20 @@ static bool names_file(const char *wanted, struct debug_unit *unit, const char *
 	       (*wanted == '/' || whole[all - length - 1] == '/');
 }
 
-typedef VECTOR(struct line_row) row_list;
-
 /* Keeps the rows of the wanted line, or else of the nearest later line that has code. */
-static void collect_rows(const struct where *where, struct debug_unit *unit, row_list *rows)
+static void collect_rows(const struct where *where, struct binary *binary, struct debug_unit *unit,
+			 line_rows *rows)
 {
-	Dwarf_Lines *lines;
-	size_t count;
-	if (dwarf_getsrclines(&unit->top, &lines, &count) != 0)
-		return;
-	for (size_t i = 0; i < count; i++) {
-		struct line_row row;
-		const char *path = read_row(lines, i, &row);
+	const line_rows *all = debug_info_rows(&binary->module, unit);
+	vector_each(row, all) {
+		const char *path = row->is_statement ? debug_info_row_line(unit, row).file : NULL;
 		int best = rows->count ? rows->items[0].line : INT_MAX;
-		if (!path || (uint64_t)row.line < where->number || row.line > best ||
+		if (!path || (uint64_t)row->line < where->number || row->line > best ||
 		    !names_file(where->name, unit, path))
 			continue;
-		if (row.line < best)
+		if (row->line < best)
 			rows->count = 0;
-		vector_push(rows, row);
+		vector_push(rows, *row);
 	}
 }
 
@@ -79,11 +55,11 @@ static void narrow_to_line(struct scope *scope, int line)
 
 void lines_find(const struct where *where, struct binary *binary, location_list *locations)
 {
-	row_list rows = {0};
+	line_rows rows = {0};
 	CLEANUP(map_deinit) struct map blocks = {0};
 	const debug_units *units = debug_info_units(&binary->module);
 	vector_each(unit, units)
-		collect_rows(where, unit, &rows);
+		collect_rows(where, binary, unit, &rows);
 	vector_each(row, &rows) {
 		struct probe_location location = {scope_at(binary, row->address)};
 		if (!location.scope.unit)
@@ -126,28 +102,15 @@ void lines_offer_files(struct binary *binary, struct nearest *nearest)
  * row. */
 uint64_t lines_end_of_prologue(const struct scope *entry)
 {
-	Dwarf_Lines *lines;
-	size_t count, low = 0;
-	struct line_row row;
-	if (dwarf_getsrclines(&entry->unit->top, &lines, &count) != 0)
-		return entry->pc;
-	for (size_t high = count; low < high;) {
-		size_t middle = (low + high) / 2;
-		read_row(lines, middle, &row);
-		if (row.address <= entry->pc)
-			low = middle + 1;
-		else
-			high = middle;
-	}
+	struct module *module = &entry->binary->module;
+	const line_rows *rows = debug_info_rows(module, debug_info_unit_at(module, entry->pc));
 	uint64_t second = 0;
-	for (; low < count; low++) {
-		bool statement = read_row(lines, low, &row);
-		if (dwarf_haspc(entry->dies.items, row.address) <= 0)
-			break;
-		if (row.ends_prologue)
-			return row.address;
-		if (statement && !second)
-			second = row.address;
+	for (size_t i = COUNT_UP_TO(rows, entry->pc);
+	     i < rows->count && dwarf_haspc(entry->dies.items, rows->items[i].address) > 0; i++) {
+		if (rows->items[i].ends_prologue)
+			return rows->items[i].address;
+		if (rows->items[i].is_statement && !second)
+			second = rows->items[i].address;
 	}
 	return second ? second : entry->pc;
 }

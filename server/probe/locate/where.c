@@ -155,13 +155,14 @@ static bool matches_symbol(const struct where *where, const struct binary *binar
 }
 
 /* Reading the C library's DWARF takes longer than most programs run, so a probe that can do without
- * DWARF gets a scope that has none. */
-static struct scope scope_for(const struct where *where, struct binary *binary, uint64_t address)
+ * DWARF gets a scope that has none. `symbol` is NULL, or that of the function entered there. */
+static struct scope scope_for(const struct where *where, struct binary *binary, const char *symbol,
+			      uint64_t address)
 {
 	bool bare = where->only_calls || where->kind == WHERE_MARKER;
-	return where->for_trigger || (bare && binary->module.system)
-		       ? (struct scope){binary, address}
-		       : scope_at(binary, address);
+	if (where->for_trigger || (bare && binary->module.system))
+		return (struct scope){binary, address};
+	return symbol ? scope_of_symbol(binary, symbol, address) : scope_at(binary, address);
 }
 
 /* Go makes wrappers that have the name of the function that they call. */
@@ -175,16 +176,15 @@ static bool is_wrapper(struct binary *binary, uint64_t address)
 	       wrapper;
 }
 
-static void add_entry(const struct where *where, struct binary *binary, const char *name,
-		      uint64_t address, struct map *seen, location_list *locations)
+static void add_entry(const struct where *where, struct binary *binary,
+		      const struct binary_symbol *symbol, uint64_t address, struct map *seen,
+		      location_list *locations)
 {
-	if (map_get(seen, address))
-		return;
+	if (!map_get(seen, address))
+		vector_push(locations, (struct probe_location){
+					       scope_for(where, binary, symbol->name, address),
+					       xstrdup(symbol_shown_name(symbol)), address, true});
 	map_put(seen, address, true);
-	struct probe_location location = {scope_for(where, binary, address), xstrdup(name), address,
-					  true};
-	location.scope.dies.count = MIN(location.scope.dies.count, 1);
-	vector_push(locations, location);
 }
 
 /* An indirect function is probed in each of its implementations, of which only one will run. */
@@ -193,7 +193,6 @@ static void find_functions(const struct where *where, struct binary *binary, sym
 {
 	CLEANUP(map_deinit) struct map seen = {0};
 	vector_each(symbol, &binary->symbols) {
-		const char *shown = symbol_shown_name(symbol);
 		if (!matches_symbol(where, binary, symbol) ||
 		    (filter && !filter(context, binary, symbol)) ||
 		    (strcmp(where->name, symbol->text) != 0 &&
@@ -205,7 +204,7 @@ static void find_functions(const struct where *where, struct binary *binary, sym
 		else
 			vector_push(&starts, symbol->range.begin);
 		vector_each(start, &starts)
-			add_entry(where, binary, shown, *start, &seen, locations);
+			add_entry(where, binary, symbol, *start, &seen, locations);
 		vector_deinit(&starts);
 	}
 }
@@ -344,7 +343,7 @@ static void find_markers(const struct where *where, struct binary *binary, locat
 			continue;
 		vector_push(locations,
 			    (struct probe_location){
-				    scope_for(where, binary, marker->address),
+				    scope_for(where, binary, NULL, marker->address),
 				    xasprintf("usdt:%s:%s", marker->provider, marker->name),
 				    .marker = *marker});
 	}
