@@ -2,6 +2,9 @@
 
 #include <elfutils/libdwelf.h>
 #include <errno.h>
+#include <fnmatch.h>
+#include <glob.h>
+#include <limits.h>
 #include <sys/mman.h>
 
 #include "base/shortage.h"
@@ -10,7 +13,12 @@
 #include "decoder/symbols/unwind_table.h"
 #include "decoder/symbols/zstd_sections.h"
 
-#define DELETED " (deleted)"
+size_t path_length_undeleted(const char *path)
+{
+	static const char mark[] = " (deleted)";
+	size_t length = strlen(path), before = length - strlen(mark);
+	return length > strlen(mark) && !strcmp(path + before, mark) ? before : length;
+}
 
 bool path_is_loader(const char *path)
 {
@@ -76,16 +84,36 @@ static bool try_file(struct module *module, char *path, struct error **cause)
 	return !error;
 }
 
+/* If `sysroot` is /proc/PID/root, that process may still lead to a file that has been deleted. Only
+ * root may open its map_files. */
+static bool try_live_file(struct module *module, const char *sysroot)
+{
+	if (!sysroot || fnmatch("/proc/+([0-9])/root", sysroot, FNM_EXTMATCH) != 0)
+		return false;
+	AUTO_FREE char *pattern = xasprintf("%.*s{exe,map_files/*,fd/*}",
+					    (int)(basename(sysroot) - sysroot), sysroot);
+	CLEANUP(globfree) glob_t links = {0};
+	glob(pattern, GLOB_BRACE | GLOB_NOSORT, NULL, &links);
+	struct error *cause = NULL;
+	for (size_t i = 0; i < links.gl_pathc && module->fd < 0; i++) {
+		char target[PATH_MAX] = "";
+		if (readlink(links.gl_pathv[i], target, sizeof(target) - 1) > 0 &&
+		    !strcmp(target, module->path))
+			try_file(module, xstrdup(links.gl_pathv[i]), &cause);
+	}
+	error_free(cause);
+	return module->fd >= 0;
+}
+
 static struct error *find_file(struct module *module, const char *sysroot)
 {
 	AUTO_FREE char *path = xstrdup(module->path);
-	size_t length = strlen(path);
-	bool deleted =
-		length > strlen(DELETED) && !strcmp(path + length - strlen(DELETED), DELETED);
-	if (deleted && !module->build_id.size)
+	size_t length = path_length_undeleted(path);
+	if (path[length] && try_live_file(module, sysroot))
+		return NULL;
+	if (path[length] && !module->build_id.size)
 		return error_new("%s has no build id to find it by", path);
-	if (deleted)
-		path[length - strlen(DELETED)] = 0;
+	path[length] = 0;
 	struct error *cause = NULL;
 	if ((sysroot && (try_file(module, xasprintf("%s/%s", sysroot, path + 1), &cause) ||
 			 try_file(module, xasprintf("%s/%s", sysroot, basename(path)), &cause))) ||

@@ -86,16 +86,18 @@ struct module_section {
 	const char *name; /* empty if it cannot be read */
 };
 
+/* Returns the length of a path without the mark that /proc adds to that of a deleted file. */
+size_t path_length_undeleted(const char *path);
 /* Whether a path names the dynamic loader of glibc or musl. */
 bool path_is_loader(const char *path);
 /* Whether a path names one of the system's libraries: a shared object under /lib, /lib64, /usr/lib
  * or /usr/lib64, the vDSO, or the loader, libc, libstdc++ or libgcc_s in any folder. */
 bool path_is_system_library(const char *path);
 
-/* Finds the module's file: under `sysroot`, at its path, by its build id, or from debuginfod.
- * `contents`, if not empty, is the file. The caller has set `path`, `name` and any `build_id`, and
- * calls module_close even after a failure. This sets the state, and fails if the file is not
- * found. */
+/* Finds the module's file: under `sysroot`, at its path, by its build id, or from debuginfod. A
+ * `sysroot` of the form /proc/PID/root also finds the deleted files of that process. `contents`, if
+ * not empty, is the file. The caller has set `path`, `name` and any `build_id`, and calls
+ * module_close even after a failure. This sets the state, and fails if the file is not found. */
 struct error *module_open(struct module *module, const char *sysroot, struct bytes contents)
 	MUST_CHECK;
 void module_close(struct module *module);

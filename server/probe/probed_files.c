@@ -1,6 +1,7 @@
 #include "server/probe/probed_files.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <spawn.h>
 #include <sys/stat.h>
@@ -50,7 +51,11 @@ struct probed_file *probed_files_open(struct probed_files *files, struct process
 	}
 	CLEANUP(buffer_deinit) struct buffer program = {0};
 	process_read_program(process, &program);
-	file->binary->is_program = !strcmp(buffer_text(&program), map->path);
+	const struct module *module = &file->binary->module;
+	/* After `ld.so PROG`, the kernel takes the loader for the program. */
+	file->binary->is_program = path_is_loader(buffer_text(&program))
+					   ? !module->system && module_segment(module, PT_INTERP)
+					   : !strcmp(buffer_text(&program), map->path);
 	file->binary->module.system &= !file->binary->is_program;
 	return file;
 }
@@ -171,20 +176,17 @@ struct error *probed_files_compile(struct probed_files *files)
 	return first;
 }
 
-/* Has the program's loader list its libraries, which runs none of their code. */
-static void list_libraries(const struct binary *program, struct buffer *listing)
+/* Runs a loader with --list among its `words`, which runs no code of the program or its libraries.
+ */
+static void list_libraries(char **words, struct buffer *listing)
 {
-	const GElf_Phdr *segment = module_segment(&program->module, PT_INTERP);
-	struct bytes name =
-		segment ? module_bytes(&program->module, segment->p_vaddr) : (struct bytes){0};
 	int ends[2];
-	if (!name.size || !memchr(name.data, 0, name.size) || pipe2(ends, O_CLOEXEC) < 0)
+	if (pipe2(ends, O_CLOEXEC) < 0)
 		return;
 	posix_spawn_file_actions_t actions;
 	posix_spawn_file_actions_init(&actions);
 	posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
 	posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
-	char *words[] = {(char *)name.data, "--list", program->path, NULL};
 	pid_t child;
 	bool started = posix_spawn(&child, words[0], &actions, NULL, words, environ) == 0;
 	posix_spawn_file_actions_destroy(&actions);
@@ -195,6 +197,51 @@ static void list_libraries(const struct binary *program, struct buffer *listing)
 		waitpid(child, NULL, 0);
 }
 
+static void list_for_program(const struct binary *program, struct buffer *listing)
+{
+	const GElf_Phdr *segment = module_segment(&program->module, PT_INTERP);
+	struct bytes name =
+		segment ? module_bytes(&program->module, segment->p_vaddr) : (struct bytes){0};
+	if (name.size && memchr(name.data, 0, name.size))
+		list_libraries((char *[]){(char *)name.data, "--list", program->path, NULL},
+			       listing);
+}
+
+static void open_path(struct probed_files *files, struct process *process, const char *name)
+{
+	AUTO_FREE char *path = realpath(name, NULL);
+	struct stat status;
+	if (path && stat(path, &status) == 0)
+		probed_files_open(files, process,
+				  &(struct code_map){.inode = status.st_ino, .path = path});
+}
+
+/* Opens the PROG of `ld.so [OPTION...] PROG`, which is not mapped yet, and lists its libraries with
+ * the same options. */
+static void list_for_loader(struct probed_files *files, struct process *process, char *loader,
+			    struct buffer *listing)
+{
+	static const char with_value[] =
+		"--@(library-path|preload|audit|argv0|inhibit-rpath|glibc-hwcaps-*)";
+	CLEANUP(buffer_deinit) struct buffer line = {0};
+	error_free(proc_read(process_live_tid(process), "cmdline", &line));
+	VECTOR(char *) words = {0};
+	vector_push(&words, loader);
+	vector_push(&words, "--list");
+	char *word = buffer_text(&line), *end = word + line.size;
+	for (bool is_value = false; (word += strlen(word) + 1) < end;) {
+		vector_push(&words, word);
+		if (!is_value && strncmp(word, "--", 2) != 0) {
+			open_path(files, process, word);
+			vector_push(&words, NULL);
+			list_libraries(words.items, listing);
+			break;
+		}
+		is_value = !is_value && !fnmatch(with_value, word, FNM_EXTMATCH);
+	}
+	vector_deinit(&words);
+}
+
 /* Opens the libraries that the program is about to load. Each line of the loader's list is "NAME =>
  * PATH (ADDRESS)", or just "PATH (ADDRESS)". */
 static void open_libraries(struct probed_files *files, struct process *process)
@@ -202,18 +249,18 @@ static void open_libraries(struct probed_files *files, struct process *process)
 	CLEANUP(buffer_deinit) struct buffer listing = {0};
 	vector_each(file, &files->opened)
 		if ((*file)->binary && (*file)->binary->is_program)
-			list_libraries((*file)->binary, &listing);
+			list_for_program((*file)->binary, &listing);
+	CLEANUP(buffer_deinit) struct buffer program = {0};
+	process_read_program(process, &program);
+	if (path_is_loader(buffer_text(&program)))
+		list_for_loader(files, process, buffer_text(&program), &listing);
 	for (char *rest, *line = strtok_r(buffer_text(&listing), "\n", &rest); line;
 	     line = strtok_r(NULL, "\n", &rest)) {
 		char *arrow = strstr(line, " => "), *end = strrchr(line, ' ');
 		if (!end)
 			continue;
 		*end = 0;
-		AUTO_FREE char *path = realpath(arrow ? arrow + strlen(" => ") : line + 1, NULL);
-		struct stat status;
-		if (path && stat(path, &status) == 0)
-			probed_files_open(files, process,
-					  &(struct code_map){.inode = status.st_ino, .path = path});
+		open_path(files, process, arrow ? arrow + strlen(" => ") : line + 1);
 	}
 }
 
@@ -259,8 +306,13 @@ static char *explain_miss(struct probed_files *files, const struct probe *probe,
 			: xstrdup(where->kind == WHERE_LINE ? basename(where->name) : where->name);
 	CLEANUP(nearest_deinit) struct nearest nearest = {name};
 	bool module_seen = false;
+	const char *deleted = NULL;
 	vector_each(file, &files->opened) {
 		struct binary *binary = (*file)->binary;
+		const char *path = (*file)->path;
+		if (!binary && (*file)->build_id.size && path[path_length_undeleted(path)] &&
+		    (!deleted || !path_is_system_library(path)))
+			deleted = path;
 		if (!binary || !where_includes_file(where, binary))
 			continue;
 		where_offer_names(where, binary, &nearest);
@@ -269,6 +321,10 @@ static char *explain_miss(struct probed_files *files, const struct probe *probe,
 	bool exact = nearest.names[0] && !strcmp(nearest.names[0], name);
 	*is_typo = where->module ? module_seen && !strpbrk(where->module, "*?[")
 				 : nearest_is_close(&nearest) && !where->is_pattern;
+	if (deleted && !exact && !nearest_is_close(&nearest))
+		return xasprintf(
+			"there is no %s '%s' in the files that can be read; only root can read %s",
+			kinds[where->kind], name, deleted);
 	if (!module_seen)
 		return xasprintf("there is no module %s", where->module);
 	if (probe->met_inlined && probe->is_trigger)

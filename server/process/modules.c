@@ -1,10 +1,15 @@
 #include "server/process/modules.h"
 
+#include <elf.h>
 #include <sys/mman.h>
 
+#include "decoder/format/source.h"
+#include "decoder/symbols/module.h"
 #include "server/process/internal.h"
 
 #define RECORDER_FILE "/memfd:trstub"
+#define MAX_SEGMENTS 32
+#define COMPARED_BYTES 4096
 
 static const code_maps no_modules;
 
@@ -40,6 +45,66 @@ static const struct code_map *find_same(const code_maps *known, size_t *next,
 	return same ? old : NULL;
 }
 
+/* Returns the offset in an ELF file of the code that belongs at `address`, given another mapping of
+ * the file, or -1. */
+static off_t code_offset(int fd, const struct mapping *other, address_t address)
+{
+	Elf64_Ehdr header;
+	Elf64_Phdr segments[MAX_SEGMENTS];
+	ssize_t size =
+		pread(fd, &header, sizeof(header), 0) == sizeof(header) &&
+				!memcmp(header.e_ident, ELFMAG, SELFMAG)
+			? pread(fd, segments, MIN(header.e_phnum, MAX_SEGMENTS) * sizeof(*segments),
+				(off_t)header.e_phoff)
+			: 0;
+	const Elf64_Phdr *end = segments + MAX(size, 0) / sizeof(*segments);
+	/* Segments can share a page of the file, so each that fits `other` is tried. */
+	for (const Elf64_Phdr *known = segments; known < end; known++) {
+		if (known->p_type != PT_LOAD ||
+		    !range_overlaps(range_sized(other->offset, 1),
+				    (struct range){align_down(known->p_offset, getpagesize()),
+						   known->p_offset + known->p_filesz}))
+			continue;
+		uint64_t own = address - other->range.begin + other->offset + known->p_vaddr -
+			       known->p_offset;
+		for (const Elf64_Phdr *code = segments; code < end; code++)
+			if (code->p_type == PT_LOAD && code->p_flags & PF_X &&
+			    range_overlaps(range_sized(own, getpagesize()),
+					   range_sized(code->p_vaddr, code->p_filesz)))
+				return (off_t)(own - code->p_vaddr + code->p_offset);
+	}
+	return -1;
+}
+
+/* A program may copy its code onto huge pages, at the same address. Such a copy lies where the file
+ * of the next mapping has its code, and starts with the same bytes. It is given the file's name. */
+static bool name_copied_code(struct process *process, struct mapping *copy,
+			     const struct mapping *next)
+{
+	if (!next->offset && next->range.begin != copy->range.end)
+		return false;
+	AUTO_FREE char *path = xasprintf("/proc/%d/root%s", process_live_tid(process), next->name);
+	AUTO_CLOSE int fd = -1;
+	error_free(open_regular_file(path, &fd));
+	off_t offset = code_offset(fd, next, copy->range.begin);
+	uint8_t in_file[COMPARED_BYTES], in_memory[COMPARED_BYTES];
+	ssize_t size = offset < 0 ? 0 : pread(fd, in_file, sizeof(in_file), offset);
+	if (size <= 0 ||
+	    process_read(process, copy->range.begin, in_memory, size) != (size_t)size ||
+	    memcmp(in_file, in_memory, size) != 0)
+		return false;
+	copy->name = next->name;
+	copy->inode = next->inode;
+	copy->offset = offset;
+	return true;
+}
+
+/* Whether a mapping is of a file that still has its name. Huge pages show as a deleted file. */
+static bool is_of_named_file(const struct mapping *mapping)
+{
+	return mapping->inode && !mapping->name[path_length_undeleted(mapping->name)];
+}
+
 /* Build ids and serials are taken from `known` where it has them. If it is NULL, no build id is
  * read. */
 static void read_code(code_maps *maps, struct process *process, struct range within,
@@ -49,8 +114,16 @@ static void read_code(code_maps *maps, struct process *process, struct range wit
 	error_free(process_read_maps(process, &text));
 	struct mapping header = {0}; /* the latest mapping that holds the start of a file */
 	struct mapping mapping;
-	size_t next = 0;
-	for (char *line = buffer_text(&text); proc_next_mapping(&line, &mapping);) {
+	VECTOR(struct mapping) all = {0};
+	for (char *line = buffer_text(&text); proc_next_mapping(&line, &mapping);)
+		vector_push(&all, mapping);
+	for (size_t i = 0, next = 0, file = 0; i < all.count; i++) {
+		mapping = all.items[i];
+		while (file < all.count && (file < i || !is_of_named_file(&all.items[file])))
+			file++;
+		bool copied = mapping.executable && file > i && file < all.count &&
+			      range_overlaps(mapping.range, within) &&
+			      name_copied_code(process, &mapping, &all.items[file]);
 		bool vdso = !strcmp(mapping.name, "[vdso]");
 		if (mapping.offset == 0 && (mapping.inode || vdso))
 			header = mapping;
@@ -63,7 +136,8 @@ static void read_code(code_maps *maps, struct process *process, struct range wit
 				       .protection = PROT_EXEC |
 						     (mapping.readable ? PROT_READ : 0) |
 						     (mapping.writable ? PROT_WRITE : 0),
-				       .path = xstrdup(mapping.name)};
+				       .path = xstrdup(mapping.name),
+				       .copied = copied};
 		const struct code_map *old = known ? find_same(known, &next, &map) : NULL;
 		if (old) {
 			map.build_id = old->build_id;
@@ -74,6 +148,7 @@ static void read_code(code_maps *maps, struct process *process, struct range wit
 		}
 		vector_push(maps, map);
 	}
+	vector_deinit(&all);
 }
 
 void code_maps_read(code_maps *maps, struct process *process, struct range within, bool identify)

@@ -23,6 +23,7 @@ struct code_map {
 	uint32_t protection; /* PROT_READ and the like */
 	char *path;          /* owned; may be a name such as "[vdso]", or empty */
 	struct build_id build_id;
+	bool copied; /* The memory holds a copy of the file's code, which may have been changed. */
 	uint64_t serial; /* 0 in a list from code_maps_read */
 };
 

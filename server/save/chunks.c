@@ -103,7 +103,8 @@ static bool needs_contents(const struct recording *recording, const struct code_
 {
 	bool hardware = !recording_can(recording, RECORDER_KEEPS_CODE);
 	return !strcmp(map->path, "[vdso]") ||
-	       (hardware && (!code_map_is_file(map) || strstr(map->path, " (deleted)")));
+	       (hardware &&
+		(!code_map_is_file(map) || map->copied || strstr(map->path, " (deleted)")));
 }
 
 void chunk_for_code(struct chunk_sink sink, const struct recording *recording, pid_t pid,

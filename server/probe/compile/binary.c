@@ -50,8 +50,9 @@ struct error *binary_open(const char *path, const char *sysroot, struct bytes bu
 {
 	struct binary *binary = *result = xcalloc(1, sizeof(*binary));
 	binary->path = xstrdup(path);
+	AUTO_FREE char *undeleted = xasprintf("%.*s", (int)path_length_undeleted(path), path);
 	binary->module = (struct module){.path = binary->path,
-					 .name = printable(basename(path)),
+					 .name = printable(basename(undeleted)),
 					 .build_id = build_id,
 					 .system = path_is_system_library(path)};
 	struct error *error = module_open(&binary->module, sysroot, (struct bytes){0});
