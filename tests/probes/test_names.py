@@ -137,12 +137,22 @@ func (c Coin) Value() int { return int(c) }
 //go:noinline
 func first[T any](list []T) T { return list[0] }
 
+//go:noinline
+func deep(n int) int {
+    var pad [64]int
+    if pad[n%64] = n; n == 0 {
+        return 0
+    }
+    return deep(n-1) + pad[n%64]
+}
+
 var valued Valued = new(Coin)
 
 func main() {
     add(1, 100)
     add(2, 100)
     address()
+    deep(200)
     cold()
     new(Till).Pay(valued.Value())
     first([]int{1})
@@ -156,6 +166,10 @@ def test_go():
     check(program, {"main.add": 2, "add": 2, "main.add*": 3, "cold": 1, "main.(*Till).Pay": 1,
                     "Till.Pay": 1, "Pay": 1, "Coin.Value": 1, "first": 2, "main": 1},
           {"main.add": 2, "main.cold": 1, "main.(*Till).Pay": 1, "main.first": 2})
+    # The stack grows several times, and each time a call of deep starts again.
+    record(program, options=["--probe", "deep n", "--probe", "add%return a b"])
+    hits = [tuple(hit["values"].values()) for hit in json.loads(trview("events", "--json").stdout)]
+    assert hits == [(1, 100), (2, 100)] + [(n,) for n in range(200, -1, -1)]
 
 
 FORTRAN = """

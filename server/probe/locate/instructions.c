@@ -3,6 +3,7 @@
 #include "server/probe/locate/where.h"
 
 #define MAX_HELPER_DEPTH 2
+#define STACK_CHECK_INSTRUCTIONS 6
 
 static bool jumps(const struct insn *insn)
 {
@@ -81,4 +82,31 @@ function_starts instructions_choices(struct binary *binary, uint64_t resolver)
 	if (!add_choices(binary, resolver, 0, &choices))
 		vector_deinit(&choices);
 	return choices;
+}
+
+/* Whether the first branch from an address is a call to Go's runtime for a larger stack. */
+static bool grows_stack(const struct binary *binary, uint64_t at)
+{
+	struct insn insn = {0};
+	while (module_decode(&binary->module, at, &insn) && insn.class == INSN_PLAIN)
+		at = insn_end(&insn);
+	const struct binary_symbol *callee =
+		insn.class == INSN_CALL ? binary_function_at(binary, insn.target) : NULL;
+	return callee && !strncmp(callee->name, "runtime.morestack", strlen("runtime.morestack"));
+}
+
+uint64_t instructions_after_stack_check(const struct binary *binary, uint64_t function)
+{
+	uint64_t at = function, after = function;
+	struct insn insn;
+	for (int i = 0; binary->module.is_go && i < STACK_CHECK_INSTRUCTIONS &&
+			module_decode(&binary->module, at, &insn);
+	     i++) {
+		at = insn_end(&insn);
+		if (insn.class == INSN_CONDITIONAL && grows_stack(binary, insn.target))
+			after = at;
+		else if (insn.class != INSN_PLAIN)
+			break;
+	}
+	return after;
 }

@@ -180,9 +180,10 @@ static void add_entry(const struct where *where, struct binary *binary,
 		      const struct binary_symbol *symbol, uint64_t address, struct map *seen,
 		      location_list *locations)
 {
+	uint64_t pc = instructions_after_stack_check(binary, address);
 	if (!map_get(seen, address))
 		vector_push(locations, (struct probe_location){
-					       scope_for(where, binary, symbol->name, address),
+					       scope_for(where, binary, symbol->name, pc),
 					       xstrdup(symbol_shown_name(symbol)), address, true});
 	map_put(seen, address, true);
 }
