@@ -51,6 +51,10 @@ enum event_kind {
 	/* The thread, or the whole process, is gone with wait status `status`. */
 	EVENT_THREAD_EXITED,
 	EVENT_EXITED,
+	/* A target that runs backwards has reached the first or the last moment that it can show.
+	 */
+	EVENT_HISTORY_BEGINS,
+	EVENT_HISTORY_ENDS,
 };
 
 struct event {
@@ -74,4 +78,5 @@ struct resume {
 	struct range range; /* may be empty */
 	int signal;         /* to deliver first, or 0 */
 	bool clone_event;   /* whether a new thread gives EVENT_CLONE */
+	bool backwards;     /* only for a target that runs backwards; the tracer ignores it */
 };

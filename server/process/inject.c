@@ -118,6 +118,8 @@ address_t thread_write_scratch(struct thread *thread, const void *bytes, size_t 
 {
 	address_t copy = align_down(thread_registers(thread)->rsp - RED_ZONE - size, 16);
 	int fd = thread->process->space->memory_fd;
+	NOTIFY(thread->process->tracer, memory_written, thread->process->space,
+	       range_sized(copy, size));
 	return pwrite(fd, bytes, size, (off_t)copy) == (ssize_t)size ? copy : 0;
 }
 

@@ -42,6 +42,9 @@ struct observer {
 
 	/* The hooks below are called only for driven threads; see driver.h. */
 
+	/* The thread is outside a system call, and has been resumed. Returning false keeps it
+	 * stopped until a later tracer_next_event. The hook may pause threads. */
+	bool (*may_move)(struct thread *thread);
 	/* The thread is about to move, in any of the three ways. */
 	void (*moving)(struct thread *thread);
 	/* The instruction of a native step has run; a system call has only been entered. */
@@ -60,6 +63,8 @@ void tracer_observe(struct tracer *tracer, const struct observer *observer);
 struct tracer_layers {
 	struct translator *translator;
 	struct recording *recording;
+	struct capturer *capturer;
+	struct player *player;
 };
 
 struct process_layers {
@@ -71,12 +76,14 @@ struct space_layers {
 	struct space_paths *paths;
 	struct code_history *code_history;
 	struct points *points;
+	struct capture *capture;
 };
 
 struct thread_layers {
 	struct translated_thread *translated;
 	struct thread_recording *recording;
 	struct probe_thread *probes;
+	struct captured_thread *captured;
 };
 
 struct tracer_layers *tracer_layers(const struct tracer *tracer);
@@ -95,6 +102,10 @@ void space_pause(struct space *space);
 /* Whether the thread has yet to end. Pausing handles the stops of every thread, so any thread may
  * end during any pause. Its pointer stays valid until the next tracer_next_event. */
 bool thread_is_live(const struct thread *thread);
+/* Decodes the instruction that a stopped thread will run next. */
+void thread_read_step(struct thread *thread, struct step *step);
+/* The signal that a stopped thread will get when it next moves, or NULL. */
+const siginfo_t *thread_queued_signal(const struct thread *thread);
 /* For the `returned` hook: whether the call set the pc, as rt_sigreturn does. */
 bool thread_returned_elsewhere(struct thread *thread);
 

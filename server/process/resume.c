@@ -27,6 +27,11 @@ void thread_queue_signal(struct thread *thread, int signal)
 	thread->signal = siginfo_for(thread, signal);
 }
 
+const siginfo_t *thread_queued_signal(const struct thread *thread)
+{
+	return thread->signal.si_signo ? &thread->signal : NULL;
+}
+
 void thread_resume(struct thread *thread, const struct resume *resume)
 {
 	bool shown_job_stop = thread->job_stopped && thread->last.kind == EVENT_SIGNAL &&

@@ -17,7 +17,7 @@ static bool is_repeated_string(const ZydisDecodedInstruction *decoded)
 	return false;
 }
 
-static void read_step(struct thread *thread, struct step *step)
+void thread_read_step(struct thread *thread, struct step *step)
 {
 	*step = (struct step){.restart = restart_is_pending(thread)};
 	address_t pc = thread_registers(thread)->rip - (step->restart ? SYSCALL_BYTES : 0);
@@ -47,7 +47,7 @@ bool step_begin(struct thread *thread)
 {
 	const struct driver *driver = thread->process->tracer->driver;
 	const struct step *step = &thread->step;
-	read_step(thread, &thread->step);
+	thread_read_step(thread, &thread->step);
 	if (thread->driven && !driver->will_step(thread, step))
 		return false;
 

@@ -219,12 +219,26 @@ static bool take_event(struct tracer *tracer, struct event *event)
 	return true;
 }
 
+static bool may_move(struct thread *thread)
+{
+	const struct tracer *tracer = thread->process->tracer;
+	if (!thread->driven || thread_is_in_syscall(thread) ||
+	    thread->stopped_at == STOPPED_AT_EXIT)
+		return true;
+	for (size_t i = 0; i < tracer->observers.count; i++)
+		if (tracer->observers.items[i]->may_move &&
+		    !tracer->observers.items[i]->may_move(thread))
+			return false;
+	return true;
+}
+
 /* Returns whether any thread moved or tried to. */
 static bool proceed_all(struct tracer *tracer)
 {
 	bool any = false;
 	for (struct thread *thread = NULL; (thread = tracer_next_thread(tracer, thread));) {
-		if (thread->resumed && thread->motion == MOTION_NONE && !has_event(thread)) {
+		if (thread->resumed && thread->motion == MOTION_NONE && !has_event(thread) &&
+		    may_move(thread)) {
 			thread_proceed(thread);
 			any = true;
 		}

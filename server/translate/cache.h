@@ -42,6 +42,7 @@ struct emit_options {
 	bool drains_ring;
 	bool needs_workspace;
 	bool watches_brk;
+	bool watches_syscalls;
 	uint32_t wait_word;
 };
 
@@ -62,6 +63,7 @@ struct rseq_section {
 };
 
 struct cache {
+	struct tracer *tracer;
 	struct space *space;
 	struct shared_region region;
 	struct program_code program;
@@ -88,7 +90,7 @@ struct cache {
 	bool wants_flush;      /* a client may set this, to free what it keeps for fragments */
 };
 
-/* cache_init and cache_init_as_copy need the fields from `space` to `breaks` to be set. */
+/* cache_init and cache_init_as_copy need the fields from `tracer` to `breaks` to be set. */
 void cache_init(struct cache *cache);
 void cache_init_as_copy(struct cache *cache, const struct cache *parent);
 void cache_deinit(struct cache *cache);

@@ -34,11 +34,14 @@ struct translator_client {
 	bool needs_workspace;
 	/* `serve` is told of brk, which the translator itself has no need to see. */
 	bool watches_brk;
+	/* `serve` is told of every system call before it is made, and `returned` after it. */
+	bool watches_syscalls;
 	/* Unless this is 0, a thread that has waited for the stub appends it to its ring, with the
 	 * time that it waited in the low bits; see WAIT_SHIFT. */
 	uint32_t wait_word;
 
-	/* Returns how many of the planned operations the path may keep, which is at least one. */
+	/* Returns how many of the planned operations the path may keep. With 0, the first
+	 * instruction is stepped natively. */
 	size_t (*limit_path)(const struct cache *cache, const struct plan *plan);
 	/* Emits code that runs each time that a thread enters the fragment, before its path. */
 	void (*emit_entry)(struct emitter *emitter);
@@ -62,6 +65,8 @@ struct translator_client {
 	 * instead. */
 	bool (*serve)(struct cache *cache, struct thread_slot *slot, bool asked,
 		      const struct syscall *call);
+	/* A thread waits just after a system call. The hook returns false to have it stopped. */
+	bool (*returned)(struct cache *cache, struct thread_slot *slot);
 	/* Takes the words in a running thread's ring; see `drains_ring`. */
 	void (*take_output)(struct cache *cache, struct thread *thread, struct ring_span span);
 	/* Returns the `tag` of the fragment that a word in the ring names, or 0. The translator
@@ -84,6 +89,22 @@ struct translator_client {
 	for (size_t index = (clients)->count; index-- > 0;)                                        \
 		for (const struct translator_client *each = (clients)->items[index];               \
 		     each && each->hook; each = NULL)
+
+/* For `serve`: the pc of a thread that waits before a system call. */
+static inline address_t request_pc(const struct cache *cache, const struct thread_slot *slot)
+{
+	uint32_t request = slot_context(&cache->region, slot)->request;
+	return request < cache->exits.count ? cache_exit(cache, request)->target : 0;
+}
+
+/* For `serve`: has the waiting thread go on at another address, with the registers in its context.
+ */
+static inline void request_divert(const struct cache *cache, const struct thread_slot *slot,
+				  address_t pc)
+{
+	slot_context(&cache->region, slot)->target = pc;
+	slot_context(&cache->region, slot)->request = REQUEST_LOOKUP;
+}
 
 /* Which of the words for clients, in fragments, slots and contexts, is this client's. */
 static inline size_t client_index(const struct cache *cache, const struct translator_client *client)

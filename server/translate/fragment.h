@@ -51,6 +51,7 @@ struct mark {
  * path, and its target is the fragment's own start. */
 enum exit_kind {
 	EXIT_BRANCH,
+	EXIT_RETURNED, /* a system call has returned, and a client watches for that */
 	EXIT_EINTR,   /* a system call gave EINTR with no handler run, so the thread must be stopped
 		       */
 	EXIT_STALE,   /* the fragment found that the program's code has changed */

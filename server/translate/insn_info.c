@@ -162,6 +162,27 @@ static void study_mnemonic(struct insn_info *info, const ZydisDecodedInstruction
 	}
 }
 
+bool mnemonic_varies(ZydisMnemonic mnemonic)
+{
+	static const bool varies[ZYDIS_MNEMONIC_MAX_VALUE + 1] = {
+		[ZYDIS_MNEMONIC_CPUID] = true,    [ZYDIS_MNEMONIC_RDTSC] = true,
+		[ZYDIS_MNEMONIC_RDTSCP] = true,   [ZYDIS_MNEMONIC_RDRAND] = true,
+		[ZYDIS_MNEMONIC_RDSEED] = true,   [ZYDIS_MNEMONIC_RDPID] = true,
+		[ZYDIS_MNEMONIC_RDPMC] = true,    [ZYDIS_MNEMONIC_XGETBV] = true,
+		[ZYDIS_MNEMONIC_LSL] = true,      [ZYDIS_MNEMONIC_LAR] = true,
+		[ZYDIS_MNEMONIC_SGDT] = true,     [ZYDIS_MNEMONIC_SIDT] = true,
+		[ZYDIS_MNEMONIC_SLDT] = true,     [ZYDIS_MNEMONIC_STR] = true,
+		[ZYDIS_MNEMONIC_SMSW] = true,     [ZYDIS_MNEMONIC_UMWAIT] = true,
+		[ZYDIS_MNEMONIC_TPAUSE] = true,   [ZYDIS_MNEMONIC_XBEGIN] = true,
+		[ZYDIS_MNEMONIC_INT1] = true,     [ZYDIS_MNEMONIC_INT3] = true,
+		[ZYDIS_MNEMONIC_FNSAVE] = true,   [ZYDIS_MNEMONIC_FNSTENV] = true,
+		[ZYDIS_MNEMONIC_FXSAVE] = true,   [ZYDIS_MNEMONIC_FXSAVE64] = true,
+		[ZYDIS_MNEMONIC_XSAVE] = true,    [ZYDIS_MNEMONIC_XSAVE64] = true,
+		[ZYDIS_MNEMONIC_XSAVEC] = true,   [ZYDIS_MNEMONIC_XSAVEC64] = true,
+		[ZYDIS_MNEMONIC_XSAVEOPT] = true, [ZYDIS_MNEMONIC_XSAVEOPT64] = true};
+	return varies[mnemonic];
+}
+
 static bool is_simple(const ZydisDecodedInstruction *decoded)
 {
 	if (decoded->attributes & ZYDIS_ATTRIB_HAS_LOCK)
@@ -227,7 +248,8 @@ bool insn_info_decode(struct insn_info *info, const uint8_t *code, size_t size, 
 	*info = (struct insn_info){.opcode = decoded.opcode,
 				   .length = decoded.length,
 				   .head = head_of(&decoded),
-				   .class = insn.class};
+				   .class = insn.class,
+				   .varies = mnemonic_varies(decoded.mnemonic)};
 	struct extensions bits = extensions_of(&decoded);
 	study_prefixes(info, &decoded);
 	study_mnemonic(info, &decoded);

@@ -31,11 +31,16 @@ struct insn_info {
 	bool rip_relative : 1;
 	bool loads_address : 1; /* a 64-bit, rip-relative lea, into `spare` */
 	bool ends_path : 1;
+	bool varies : 1; /* see mnemonic_varies */
 	/* A quick instruction takes a cycle or so, and touches no memory but the stack or a fixed
 	 * address. */
 	bool quick : 1;
 	bool through_rbp : 1; /* `quick` holds only if rbp points into the stack */
 };
+
+/* Whether what an instruction does can differ between two runs from the same registers and memory:
+ * it asks the machine something, saves state that shows where it ran, or traps. */
+bool mnemonic_varies(ZydisMnemonic mnemonic);
 
 /* Returns false for bytes that are no instruction. In `changing` code, a store ends the path, since
  * it may change what comes next. */

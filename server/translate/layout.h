@@ -63,6 +63,8 @@
 #define CONTEXT_RSEQ 136
 #define CONTEXT_WORKSPACE 152
 #define CONTEXT_CLIENT_WORD(index) (160 + 8 * (index))
+#define CONTEXT_R8 192
+#define CONTEXT_R9 200
 #define CONTEXT_BYTES 256
 
 /* A context's `state`, through which its thread asks the stub for something. */
@@ -139,6 +141,7 @@ struct thread_context {
 	uint64_t no_rseq;
 	cache_address workspace;            /* 0 unless a client needs one */
 	uint64_t client_words[MAX_CLIENTS]; /* each is 0 when a thread first gets the slot */
+	uint64_t r8, r9;                    /* only for the stub to read */
 } __attribute__((aligned(CONTEXT_BYTES)));
 
 #define LAID_OUT(type, field, offset)                                                              \
@@ -155,6 +158,7 @@ LAID_OUT(thread_context, no_futex, CONTEXT_NO_FUTEX);
 LAID_OUT(thread_context, waits_with_timeout, CONTEXT_WAITS_WITH_TIMEOUT);
 LAID_OUT(thread_context, wait_word, CONTEXT_WAIT_WORD);
 LAID_OUT(thread_context, client_words, CONTEXT_CLIENT_WORD(0));
+LAID_OUT(thread_context, r9, CONTEXT_R9);
 LAID_OUT(thread_context, rseq, CONTEXT_RSEQ);
 LAID_OUT(thread_context, workspace, CONTEXT_WORKSPACE);
 

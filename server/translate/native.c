@@ -14,7 +14,7 @@ struct state_mapper {
 	struct native_stop *stop;
 };
 
-static unsigned long long *register_numbered(struct user_regs_struct *r, unsigned number)
+unsigned long long *native_register(struct user_regs_struct *r, unsigned number)
 {
 	unsigned long long *const all[] = {&r->rax, &r->rcx, &r->rdx, &r->rbx, &r->rsp, &r->rbp,
 					   &r->rsi, &r->rdi, &r->r8,  &r->r9,  &r->r10, &r->r11,
@@ -41,7 +41,7 @@ static void restore_registers(const struct state_mapper *mapper, struct mark mar
 {
 	struct user_regs_struct *registers = mapper->registers;
 	if (mark.state & STATE_IN_CONTEXT) {
-		*register_numbered(registers, mark.spilled) = mapper->context->rdx;
+		*native_register(registers, mark.spilled) = mapper->context->rdx;
 		registers->rax = mapper->context->rax;
 		registers->rcx = mapper->context->rcx;
 		registers->r11 = mapper->context->ring_pointer.value;
@@ -64,7 +64,7 @@ static void restore_registers(const struct state_mapper *mapper, struct mark mar
 	if (mark.state & STATE_RAX_SPILLED)
 		registers->rax = read_spill(mapper, SPILL_SECOND + ahead, 8);
 	if (mark.spilled != NO_REGISTER)
-		*register_numbered(registers, mark.spilled) =
+		*native_register(registers, mark.spilled) =
 			read_spill(mapper, SPILL_FIRST + ahead, 8);
 }
 
@@ -76,7 +76,7 @@ static void stand_at_exit(const struct state_mapper *mapper, uint32_t index)
 	mapper->stop->in_syscall = exit->kind == EXIT_EINTR;
 	if (mapper->stop->in_syscall)
 		mapper->registers->rcx = exit->target;
-	if (exit->kind == EXIT_BRANCH || exit->kind == EXIT_EINTR)
+	if (exit->kind < EXIT_STALE)
 		mapper->stop->path_end = PATH_END_AT;
 	else if (cache_fragment(mapper->cache, exit->fragment)->indirect)
 		mapper->stop->path_end = PATH_END_WHOLE;

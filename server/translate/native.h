@@ -37,6 +37,8 @@ struct native_stop {
  * needs the space's lock. */
 bool native_state(const struct cache *cache, uint32_t slot, struct user_regs_struct *registers,
 		  bool faulted, struct native_stop *stop);
+/* The general register that has a number in machine code. */
+unsigned long long *native_register(struct user_regs_struct *registers, unsigned number);
 /* Sets the arithmetic flags from what emit_save_flags left in ax. */
 void native_restore_flags(struct user_regs_struct *registers, uint16_t ax);
 /* The program address that is `offset` bytes into a path. An offset between two segments is the

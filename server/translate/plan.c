@@ -182,15 +182,16 @@ static bool pass_cold(struct planner *planner, struct operation *operation)
 static void apply_limits(struct plan *plan, const struct cache *cache)
 {
 	clients_each(i, client, cache->clients, limit_path) {
-		size_t count = client->limit_path(cache, plan);
-		assert(count > 0 && count <= plan->count);
+		size_t count = plan->count ? client->limit_path(cache, plan) : 0;
+		assert(count <= plan->count);
 		if (count == plan->count)
 			continue;
 		plan->count = plan->path.size = plan->path.segment_count = 0;
 		while (plan->count < count)
 			append(plan, &plan->operations[plan->count]);
 	}
-	plan->operations[plan->count - 1].followed = false;
+	if (plan->count)
+		plan->operations[plan->count - 1].followed = false;
 }
 
 static bool pass(struct planner *planner, struct operation *operation)
@@ -231,7 +232,6 @@ bool plan_path(struct plan *plan, struct cache *cache, const struct branch_profi
 			break;
 		pc = operation->followed ? operation->next : insn_end(&operation->insn);
 	}
-	if (plan->count)
-		apply_limits(plan, cache);
+	apply_limits(plan, cache);
 	return plan->count;
 }

@@ -175,16 +175,22 @@ static void set_rseq_cs(const struct cache *cache, const struct thread_context *
 		return; /* The process has just been killed. */
 }
 
-/* A stop counts as a preemption, so a section that the thread was in is aborted. */
-void rseq_enter(const struct cache *cache, struct thread_context *context, pid_t tid, address_t pc)
+struct range rseq_area(pid_t tid)
 {
 	struct {
 		address_t area;
-		uint32_t rest[4];
+		uint32_t size;
+		uint32_t rest[3];
 	} registered = {0};
 	ptrace(GET_RSEQ_CONFIGURATION, tid, sizeof(registered), &registered);
-	context->rseq =
-		registered.area ? registered.area + RSEQ_CS_OFFSET : stand_in(cache, context);
+	return range_sized(registered.area, registered.size);
+}
+
+/* A stop counts as a preemption, so a section that the thread was in is aborted. */
+void rseq_enter(const struct cache *cache, struct thread_context *context, pid_t tid, address_t pc)
+{
+	address_t area = rseq_area(tid).begin;
+	context->rseq = area ? area + RSEQ_CS_OFFSET : stand_in(cache, context);
 	if (section_at(cache, pc))
 		set_rseq_cs(cache, context, 0);
 }

@@ -39,6 +39,8 @@ void rseq_emit_abort(struct emitter *emitter, const struct operation *operation,
 		     const struct rseq_section *section, struct rseq_guard guard,
 		     uint8_t unfinished);
 
+/* The struct rseq that a stopped thread has registered, or an empty range. This needs no lock. */
+struct range rseq_area(pid_t tid);
 /* The context's thread is about to call rseq with these arguments, from the cache. */
 void rseq_note_call(const struct cache *cache, struct thread_context *context, address_t area,
 		    int flags);

@@ -55,6 +55,8 @@ LABEL(runtime_rax_saved)
 	mov	%rsi, %gs:CONTEXT_RSI
 	mov	%rdi, %gs:CONTEXT_RDI
 	mov	%r10, %gs:CONTEXT_R10
+	mov	%r8, %gs:CONTEXT_R8
+	mov	%r9, %gs:CONTEXT_R9
 	mov	%r11, %gs:CONTEXT_RING_POINTER
 	mov	SPILL_FIRST(%r11), %eax
 	mov	%eax, %gs:CONTEXT_REQUEST

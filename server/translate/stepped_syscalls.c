@@ -71,17 +71,12 @@ static void after_open(struct thread *thread)
 	forget_range(translated, (struct range){0, UINT64_MAX});
 }
 
-/* Closes the cache if the program wants addresses that it is using. It opens again elsewhere. */
 static void make_way(struct translated_space *translated, const struct syscall *call)
 {
 	struct range ranges[SYSCALL_MAX_RANGES];
 	size_t count = call->number == SYS_shmat ? 0 : syscall_ranges(call, ranges);
-	for (size_t i = 0; i < count; i++) {
-		if (translated->worker && region_overlaps(&translated->cache.region, ranges[i])) {
-			translated->avoid = ranges[i];
-			translated_space_close(translated);
-		}
-	}
+	for (size_t i = 0; i < count; i++)
+		translated_space_make_way(translated, ranges[i]);
 }
 
 /* Whether the call installs a filter, and if so where its program is: 0 for strict mode. */

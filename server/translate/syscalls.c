@@ -16,6 +16,7 @@ enum interest {
 	INTEREST_OPENING, /* if the file may be /proc/PID/mem */
 	INTEREST_WRITING, /* as INTEREST_OPENING, if also its third argument asks for writing */
 	INTEREST_ALWAYS,
+	INTEREST_OF_CLIENT, /* never, but a client is told of the call */
 };
 
 static enum interest interest_in(const struct cache *cache, size_t number)
@@ -28,9 +29,12 @@ static enum interest interest_in(const struct cache *cache, size_t number)
 	    (info->flags & SYSCALL_MOVES_BREAK && cache->options.watches_brk))
 		return INTEREST_MEMORY;
 	if (info->flags & SYSCALL_OPENS)
-		return info->open_flags_argument == 3 ? INTEREST_WRITING : INTEREST_OPENING;
-	return info->flags & (SYSCALL_CONTROLS_THREAD | SYSCALL_SENDS_SIGNAL) ? INTEREST_OPTION
-									      : INTEREST_NONE;
+		return info->open_flags_argument == 3 && !cache->options.watches_syscalls
+			       ? INTEREST_WRITING
+			       : INTEREST_OPENING;
+	if (info->flags & (SYSCALL_CONTROLS_THREAD | SYSCALL_SENDS_SIGNAL))
+		return INTEREST_OPTION;
+	return cache->options.watches_syscalls ? INTEREST_OF_CLIENT : INTEREST_NONE;
 }
 
 void syscalls_publish(struct cache *cache, const struct tracer_policy *policy)
@@ -43,12 +47,12 @@ void syscalls_publish(struct cache *cache, const struct tracer_policy *policy)
 		table[number] = caught ? INTEREST_ALWAYS : interest_in(cache, number);
 	}
 	uint8_t(*ask)[256] = (void *)(cache->region.data + REGION_ASK);
-	for (int interest = INTEREST_NONE + 1; interest <= INTEREST_ALWAYS; interest++)
+	for (int interest = INTEREST_NONE + 1; interest <= INTEREST_OF_CLIENT; interest++)
 		for (size_t third = 0; third < sizeof(*ask); third++)
 			ask[interest][third] = interest != INTEREST_WRITING || third & O_ACCMODE;
 	/* Touching the table's other pages costs memory, so they are written only when they change.
 	 */
-	uint8_t rest = policy->all_syscalls ? INTEREST_ALWAYS : INTEREST_NONE;
+	uint8_t rest = policy->all_syscalls ? INTEREST_ALWAYS : interest_in(cache, known);
 	if (table[known] != rest)
 		memset(table + known, rest, TABLE_ENTRIES - known);
 }
@@ -109,7 +113,7 @@ bool syscall_needs_step(const struct cache *cache, const struct syscall *call)
 	if (interest == INTEREST_WRITING || interest == INTEREST_OPENING)
 		return may_open_memory(cache, call);
 	if (interest != INTEREST_MEMORY)
-		return interest != INTEREST_NONE;
+		return interest != INTEREST_NONE && interest != INTEREST_OF_CLIENT;
 	struct range ranges[SYSCALL_MAX_RANGES];
 	size_t count = syscall_ranges(call, ranges);
 	return count > 1 || (count && (program_code_overlaps(&cache->program, ranges[0]) ||

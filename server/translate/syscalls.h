@@ -6,7 +6,7 @@
 
 /* Fills the region's tables, for the calls that matter here and those that the policy catches. */
 void syscalls_publish(struct cache *cache, const struct tracer_policy *policy);
-/* Whether the call must be stepped natively. Only its first four arguments need be known. */
+/* Whether the call must be stepped natively. */
 bool syscall_needs_step(const struct cache *cache, const struct syscall *call);
 /* Whether the call sends SIGSTOP to trstub, which could then translate nothing. */
 bool syscall_stops_us(const struct syscall *call);

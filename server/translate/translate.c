@@ -197,8 +197,9 @@ static void translate_syscall(struct fragment_builder *builder, const struct ope
 	emit_point_short_here(emitter, usual);
 	emit_constant(emitter, REGISTER_RCX, next);
 	emitter->now.state &= ~STATE_AFTER_SYSCALL;
-	struct fragment_exit *exit =
-		emit_add_exit(emitter, EXIT_BRANCH, next, operation_end(operation));
+	struct fragment_exit *exit = emit_add_exit(
+		emitter, emitter->cache->options.watches_syscalls ? EXIT_RETURNED : EXIT_BRANCH,
+		next, operation_end(operation));
 	exit->folds = true;
 	emit_exit(emitter, exit);
 }

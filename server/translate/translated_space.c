@@ -70,6 +70,7 @@ static struct emit_options options_for(const struct translated_space *translated
 		options.drains_ring |= client->drains_ring;
 		options.needs_workspace |= client->needs_workspace;
 		options.watches_brk |= client->watches_brk;
+		options.watches_syscalls |= client->watches_syscalls;
 		options.wait_word |= options.has_tsc ? client->wait_word : 0;
 	}
 	return options;
@@ -105,6 +106,7 @@ static struct error *open_cache(struct translated_space *translated, struct thre
 		cache->options.drains_ring ? 2 * RING_OVERRUN : translated->ring_bytes;
 	TRY(region_create(&cache->region, injector_of(thread),
 			  parent ? &parent->cache.region : NULL, ring_bytes, translated->avoid));
+	cache->tracer = tracer;
 	cache->space = translated->space;
 	cache->clients = clients_of(thread);
 	cache->breaks = &translated->breaks;
@@ -125,8 +127,8 @@ static struct error *open_cache(struct translated_space *translated, struct thre
 	translated->room_made = translated->opened_nanoseconds = clock_nanoseconds();
 
 	translated->builder = builder_create(cache);
-	struct error *error = translator_thread_start(tracer, translated->builder, cache,
-						      &translated->lock, &translated->worker);
+	struct error *error = translator_thread_start(translated->builder, cache, &translated->lock,
+						      &translated->worker);
 	if (error) {
 		region_unmap(&cache->region, injector_of(thread));
 		discard_cache(translated);
@@ -334,6 +336,14 @@ void translated_space_close(struct translated_space *translated)
 			break;
 	}
 	discard_cache(translated);
+}
+
+void translated_space_make_way(struct translated_space *translated, struct range range)
+{
+	if (translated->worker && region_overlaps(&translated->cache.region, range)) {
+		translated->avoid = range;
+		translated_space_close(translated);
+	}
 }
 
 void translated_space_give_up(struct translated_space *translated, struct thread *culprit,

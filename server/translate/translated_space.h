@@ -87,6 +87,8 @@ void translated_space_release_slot(struct translated_space *translated, struct t
 
 /* Pauses every thread of the space, and takes the cache out of the program. */
 void translated_space_close(struct translated_space *translated);
+/* Closes the cache if it is using addresses in the range. It opens again elsewhere. */
+void translated_space_make_way(struct translated_space *translated, struct range range);
 /* Closes the cache, prints `cause`, and lets the threads run natively until the next exec. */
 void translated_space_give_up(struct translated_space *translated, struct thread *thread,
 			      struct error *cause);

@@ -93,6 +93,15 @@ void translator_invalidate(struct space *space, struct range range)
 		cache_invalidate(&translated->cache, range);
 }
 
+void translator_forget_mappings(struct space *space, struct range range)
+{
+	struct translated_space *translated = translated_space_of(space);
+	translated_space_make_way(translated, range);
+	WITH_LOCKED(&translated->lock);
+	if (translated->worker)
+		cache_forget_mappings(&translated->cache, range);
+}
+
 static bool owns(struct space *space, struct range range)
 {
 	const struct translated_space *translated = translated_space_of(space);

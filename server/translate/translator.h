@@ -31,6 +31,10 @@ void translator_stop(struct thread *thread);
 /* Drops the fragments that have code from a range, so that clients are asked about it again. */
 void translator_invalidate(struct space *space, struct range range);
 
+/* The caller is about to change a range's mappings with an injected system call. Every thread of
+ * the space must be paused. */
+void translator_forget_mappings(struct space *space, struct range range);
+
 /* The lock under which the hooks of clients run for this space. Never pause a thread while holding
  * it. */
 pthread_mutex_t *translator_lock(struct space *space);

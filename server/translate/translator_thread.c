@@ -35,7 +35,6 @@ struct likely_target {
 };
 
 struct translator_thread {
-	struct tracer *tracer;
 	pthread_mutex_t *lock;
 	struct cache *cache;
 	struct fragment_builder *builder;
@@ -132,6 +131,11 @@ static cache_offset answer_exit(struct translator_thread *worker, struct thread_
 	struct cache *cache = worker->cache;
 	const struct fragment *fragment = cache_fragment(cache, exit.fragment);
 	switch (exit.kind) {
+	case EXIT_RETURNED:
+		clients_each(i, client, cache->clients, returned)
+			if (!client->returned(cache, slot))
+				return 0;
+		return way_into(worker, exit.target, false);
 	case EXIT_BRANCH:
 		return way_into(worker, exit.target, false);
 	case EXIT_SYSCALL:
@@ -163,8 +167,9 @@ static cache_offset answer(struct translator_thread *worker, struct thread_slot 
 	struct cache *cache = worker->cache;
 	const struct thread_context *context = slot_context(&cache->region, slot);
 	uint32_t request = context->request;
-	struct syscall call = {(uint32_t)context->rax,
-			       {context->rdi, context->rsi, context->rdx, context->r10}};
+	struct syscall call = {
+		(uint32_t)context->rax,
+		{context->rdi, context->rsi, context->rdx, context->r10, context->r8, context->r9}};
 	bool at_exit = request && request < cache->exits.count;
 	struct fragment_exit exit = *cache_exit(cache, at_exit ? request : 0);
 	syscall_expect(cache, slot - cache->region.slots.items, NULL);
@@ -179,7 +184,8 @@ static cache_offset answer(struct translator_thread *worker, struct thread_slot 
 				   place && exit.kind == EXIT_CLIENT && exit.client == i,
 				   place && exit.kind == EXIT_SYSCALL ? &call : NULL))
 			place = 0;
-	return place;
+	return place && context->request != request ? way_into(worker, context->target, true)
+						    : place;
 }
 
 static void serve_slot(struct translator_thread *worker, size_t number)
@@ -202,7 +208,7 @@ static void serve_slot(struct translator_thread *worker, size_t number)
 	worker->core_wanted |= !place;
 	context->answer = region_address(region, place);
 	if (!place)
-		tracer_interrupt_later(worker->tracer, slot->tid);
+		tracer_interrupt_later(worker->cache->tracer, slot->tid);
 	else if (atomic_exchange(&context->state, MAILBOX_ANSWERED) == MAILBOX_SLEEPING)
 		futex(&context->state, FUTEX_WAKE, 1, 0);
 	hand_over_output(worker, slot->thread);
@@ -343,13 +349,11 @@ static void ring_bell(struct translator_thread *worker)
 	futex(&worker->control->bell, FUTEX_WAKE, 1, 0);
 }
 
-struct error *translator_thread_start(struct tracer *tracer, struct fragment_builder *builder,
-				      struct cache *cache, pthread_mutex_t *lock,
-				      struct translator_thread **result)
+struct error *translator_thread_start(struct fragment_builder *builder, struct cache *cache,
+				      pthread_mutex_t *lock, struct translator_thread **result)
 {
 	struct translator_thread *worker = xmalloc(sizeof(*worker));
 	*worker = (struct translator_thread){
-		.tracer = tracer,
 		.lock = lock,
 		.cache = cache,
 		.builder = builder,

@@ -10,9 +10,9 @@
 struct translator_thread;
 
 /* The thread borrows the builder, the cache and the space's lock. */
-struct error *translator_thread_start(struct tracer *tracer, struct fragment_builder *builder,
-				      struct cache *cache, pthread_mutex_t *lock,
-				      struct translator_thread **worker) MUST_CHECK;
+struct error *translator_thread_start(struct fragment_builder *builder, struct cache *cache,
+				      pthread_mutex_t *lock, struct translator_thread **worker)
+	MUST_CHECK;
 /* Call this without the lock. */
 void translator_thread_stop(struct translator_thread *worker);
 
