@@ -44,6 +44,9 @@ include server/probe/points/local.mk
 include server/probe/kernel/local.mk
 include server/probe/local.mk
 include server/supervise/local.mk
+include server/replay/local.mk
+include server/replay/capture/local.mk
+include server/replay/play/local.mk
 include server/target/local.mk
 include server/rsp/local.mk
 include server/commands/local.mk

@@ -14,7 +14,7 @@ ORDER = """
     server/process server/translate server/record server/record/soft server/record/hardware
     server/save server/save/core server/save/run
     server/probe/compile server/probe/locate server/probe/points server/probe/kernel server/probe
-    server/supervise server/target
+    server/supervise server/replay server/replay/capture server/replay/play server/target
     server/rsp/transport server/rsp/session server/rsp/agent server/rsp/control server/rsp/packets
     server/rsp server/commands
 """.split()
@@ -24,6 +24,7 @@ KEPT_APART = {
     "gdb-scripts/": ("proto/",),
     "server/": ("gdb-scripts/", "decoder/views/", "decoder/export/"),
     "server/record/hardware/": ("server/translate/", "server/record/soft/"),
+    "server/replay/play/": ("server/replay/capture/",),
     "server/save/run/": ("server/save/core/",),
 }
 # These headers are seen only from inside the folders named.
@@ -31,7 +32,8 @@ PRIVATE = {
     "server/process/internal.h": ("server/process/",),
     "server/record/recorder.h": ("server/record/",),
     "server/record/soft/": ("server/record/soft/",),
-    "server/translate/": ("server/translate/", "server/record/soft/", "server/probe/points/"),
+    "server/translate/": ("server/translate/", "server/record/soft/", "server/probe/points/",
+                          "server/replay/"),
     "server/translate/translated_space.h": ("server/translate/",),
 }
 

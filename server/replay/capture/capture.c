@@ -1,0 +1,367 @@
+/* Following threads and address spaces as they come and go, and giving the threads their turns. */
+#include <errno.h>
+#include <sys/inotify.h>
+#include <sys/syscall.h>
+#include <sys/timerfd.h>
+
+#include "base/clock.h"
+#include "server/process/proc.h"
+#include "server/replay/capture/internal.h"
+
+#define MICROSECOND UINT64_C(1000)
+/* A thread may run this long while others wait, and loses its turn after this long in a system
+ * call. */
+#define TURN (10000 * MICROSECOND)
+#define BLOCKED (200 * MICROSECOND)
+/* A thread that is inside the vDSO at the start gets this long to leave it. */
+#define RETRY_INTERVAL (2000 * MICROSECOND)
+/* The replayer follows the log as it grows, and is never left further behind than this. */
+#define SYNC_INTERVAL (100000 * MICROSECOND)
+
+static struct capturer *capturer_of(const struct process *process)
+{
+	return tracer_layers(process_tracer(process))->capturer;
+}
+
+static void wake_by(struct capturer *capturer, uint64_t when)
+{
+	if (capturer->wake_at && capturer->wake_at <= when)
+		return;
+	struct itimerspec setting = {.it_value = {(time_t)(when / NANOSECONDS_PER_SECOND),
+						  (long)(when % NANOSECONDS_PER_SECOND)}};
+	timerfd_settime(capturer->timer_fd, TFD_TIMER_ABSTIME, &setting, NULL);
+	capturer->wake_at = when;
+}
+
+static void adopt(struct thread *thread)
+{
+	struct captured_thread captured = {thread_tid(thread), .xstate_changed = true};
+	thread_layers(thread)->captured = xmemdup(&captured, sizeof(captured));
+}
+
+static struct capture *create(struct process *process)
+{
+	struct capture *capture = xmalloc(sizeof(*capture));
+	*capture = (struct capture){.capturer = capturer_of(process),
+				    .space = process_space(process),
+				    .pid = process_pid(process),
+				    .log.fd = -1};
+	pthread_mutex_init(&capture->lock, NULL);
+	space_pause(capture->space);
+	space_layers(capture->space)->capture = capture;
+	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));) {
+		adopt(thread);
+		if (proc_has_own_seccomp(thread_tid(thread)))
+			capture_give_up(capture, false, "it has a seccomp filter");
+	}
+	return capture;
+}
+
+static void try_to_start(struct capture *capture, struct process *process)
+{
+	process_pause(process);
+	if (!process_next_thread(process, NULL) || !vdso_patch(capture, process) ||
+	    capture->ended_because) {
+		capture->next_try = clock_nanoseconds() + RETRY_INTERVAL;
+		wake_by(capture->capturer, capture->next_try);
+		return;
+	}
+	struct error *error = value_writer_init(&capture->log);
+	if (error)
+		capture_give_up(capture, false, "%s", error->message);
+	else
+		capture->capturer->on_log(capture->capturer->context, &capture->data,
+					  capture->log.fd);
+	error_free(error);
+	capture->started = true;
+}
+
+static void close_log(struct capture *capture)
+{
+	if (capture->log.fd >= 0)
+		capture->capturer->on_log(capture->capturer->context, &capture->data, -1);
+	value_writer_deinit(&capture->log);
+}
+
+/* A native step that was cut short, or that was one round of a rep instruction, has no `stepped`.
+ */
+static void park_if_needed(struct capture *capture)
+{
+	if (capture->current && capture->has_run)
+		capture_park(capture, thread_registers(tracer_find_thread(capture->capturer->tracer,
+									  capture->current->tid)));
+}
+
+/* Returns the thread that has waited longest for its turn, or NULL. */
+static struct captured_thread *next_in_line(struct capture *capture, const struct process *process)
+{
+	struct captured_thread *first = NULL;
+	capture->waiting = 0;
+	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));) {
+		struct captured_thread *captured = thread_layers(thread)->captured;
+		if (!thread_is_resumed(thread))
+			captured->waiting_since = 0;
+		capture->waiting += captured->waiting_since != 0;
+		if (captured->waiting_since &&
+		    (!first || captured->waiting_since < first->waiting_since))
+			first = captured;
+	}
+	return first;
+}
+
+/* Returns 0 if the thread may take the turn now, and otherwise when it should ask again. */
+static uint64_t refuse_turn(struct capture *capture, struct thread *thread, uint64_t now)
+{
+	struct captured_thread *captured = thread_layers(thread)->captured,
+			       *current = capture->current;
+	uint64_t turn_ends = capture->turn_began + TURN;
+	if (current == captured && now < turn_ends)
+		return 0;
+	if (current && current != captured) {
+		struct thread *holder = tracer_find_thread(capture->capturer->tracer, current->tid);
+		if (capture->running && now >= turn_ends)
+			tracer_interrupt_later(capture->capturer->tracer, current->tid);
+		if (capture->running || (current->in_call && current->call_is_quick))
+			return now < turn_ends ? turn_ends : now + TURN / 10;
+		if (current->in_call && now < current->call_began + BLOCKED)
+			return current->call_began + BLOCKED;
+		if (!current->in_call && now < turn_ends && thread_is_resumed(holder))
+			return turn_ends;
+	}
+	return next_in_line(capture, thread_process(thread)) == captured ? 0 : now + BLOCKED;
+}
+
+static bool may_move(struct thread *thread)
+{
+	struct process *process = thread_process(thread);
+	struct capture *capture = space_layers(process_space(process))->capture;
+	if (!capture && !process_borrows_memory(process))
+		capture = create(process);
+	if (capture && !capture->started && !capture->ended_because &&
+	    clock_nanoseconds() >= capture->next_try)
+		try_to_start(capture, process);
+	if (!thread_is_live(thread) || !capture_is_on(capture_of(thread)))
+		return thread_is_live(thread);
+
+	WITH_LOCKED(&capture->lock);
+	struct captured_thread *captured = thread_layers(thread)->captured;
+	uint64_t now = clock_nanoseconds();
+	bool was_waiting = captured->waiting_since;
+	if (!was_waiting)
+		captured->waiting_since = now;
+	capture->waiting += !was_waiting;
+	uint64_t again = refuse_turn(capture, thread, now);
+	wake_by(capture->capturer, again ? again : now + SYNC_INTERVAL);
+	if (again)
+		return false;
+	captured->waiting_since = 0;
+	capture->waiting--;
+	if (capture->current != captured || now >= capture->turn_began + TURN)
+		capture->turn_began = now;
+	park_if_needed(capture);
+	capture_sync(capture, thread);
+	const siginfo_t *signal = thread_queued_signal(thread);
+	if (signal)
+		captured->delivering = *signal;
+	return true;
+}
+
+static void on_held(struct thread *thread, bool held)
+{
+	struct capture *capture = capture_of(thread);
+	if (!held || !capture)
+		return;
+	WITH_LOCKED(&capture->lock);
+	if (capture->current == thread_layers(thread)->captured)
+		capture->running = false;
+}
+
+static void note_changed_files(struct capturer *capturer)
+{
+	/* An event about a file, rather than a folder, has no name after it. */
+	for (struct inotify_event event; read(capturer->inotify_fd, &event, sizeof(event)) > 0;) {
+		for (struct process *process = NULL;
+		     (process = tracer_next_process(capturer->tracer, process));) {
+			struct capture *capture = space_layers(process_space(process))->capture;
+			if (!capture || !(event.mask & IN_MODIFY))
+				continue;
+			WITH_LOCKED(&capture->lock);
+			vector_each(watch, &capture->watched_files)
+				if (*watch == event.wd)
+					capture_give_up(capture, false,
+							"a file that it has mapped was written to");
+		}
+	}
+}
+
+/* A thread that makes no system call gives no events, so it is stopped now and then for one. */
+static void keep_log_current(struct capture *capture, uint64_t now)
+{
+	WITH_LOCKED(&capture->lock);
+	if (capture->ended_because)
+		close_log(capture);
+	else if (!capture->started && now >= capture->next_try)
+		space_interrupt(capture->space);
+	else if (!capture->started)
+		wake_by(capture->capturer, capture->next_try);
+	if (!capture_is_on(capture) || (!capture->running && !capture->log.block.size &&
+					!tracer_any_resumed(capture->capturer->tracer)))
+		return;
+	if (now >= capture->last_sync + SYNC_INTERVAL) {
+		capture->last_sync = now;
+		capture->event_is_due |= capture->running && !capture->log.block.size;
+		if (capture->running && capture->event_is_due)
+			tracer_interrupt_later(capture->capturer->tracer, capture->current->tid);
+		value_writer_flush(&capture->log);
+	}
+	wake_by(capture->capturer, capture->last_sync + SYNC_INTERVAL);
+}
+
+static void on_poll(struct tracer *tracer)
+{
+	struct capturer *capturer = tracer_layers(tracer)->capturer;
+	uint64_t now = clock_nanoseconds();
+	if (now >= capturer->wake_at)
+		capturer->wake_at = 0;
+	note_changed_files(capturer);
+	for (struct process *process = NULL; (process = tracer_next_process(tracer, process));)
+		if (space_layers(process_space(process))->capture)
+			keep_log_current(space_layers(process_space(process))->capture, now);
+}
+
+/* The parent of a vfork waits for its child, and gives up its turn meanwhile. */
+static void on_thread_created(struct thread *parent, struct thread *child)
+{
+	struct capture *capture = capture_of(parent);
+	if (capture && thread_process(parent) == thread_process(child))
+		adopt(child);
+	else if (capture && process_borrows_memory(thread_process(child)))
+		thread_layers(parent)->captured->call_is_quick = false;
+}
+
+static void forget_thread(struct thread *thread)
+{
+	free(thread_layers(thread)->captured);
+	thread_layers(thread)->captured = NULL;
+}
+
+static void on_thread_gone(struct thread *thread)
+{
+	struct capture *capture = capture_of(thread);
+	struct captured_thread *captured = thread_layers(thread)->captured;
+	if (!capture)
+		return;
+	WITH_LOCKED(&capture->lock);
+	if (capture->current != captured || !captured->in_call || captured->call.number != SYS_exit)
+		capture_give_up(capture, true, "its threads are ending");
+	if (capture->current == captured) {
+		capture->current = NULL;
+		capture->running = false;
+	}
+	capture->ended_tid = captured->tid;
+	capture->ended_tid_address = captured->tid_address;
+	forget_thread(thread);
+}
+
+static void on_releasing(struct process *process)
+{
+	struct capture *capture = space_layers(process_space(process))->capture;
+	if (!capture || capture->pid != process_pid(process))
+		return;
+	capture_give_up(capture, true, "it has been detached");
+	vdso_restore(capture, process);
+}
+
+static void on_space_gone(struct space *space)
+{
+	struct capture *capture = space_layers(space)->capture;
+	if (!capture)
+		return;
+	close_log(capture);
+	vector_deinit(&capture->changed);
+	vector_deinit(&capture->watched_files);
+	vector_deinit(&capture->patches);
+	free(capture->ended_because);
+	free(capture);
+}
+
+static void on_memory_written(struct space *space, struct range range)
+{
+	struct capture *capture = space_layers(space)->capture;
+	if (!capture_is_on(capture))
+		return;
+	WITH_LOCKED(&capture->lock);
+	vector_push(&capture->changed, (struct changed_memory){range});
+}
+
+struct error *capturer_create(struct tracer *tracer, capture_log_fn *on_log, void *context,
+			      struct capturer **result)
+{
+	static const struct observer observer = {
+		.thread_created = on_thread_created,
+		.executed = forget_thread,
+		.thread_gone = on_thread_gone,
+		.releasing = on_releasing,
+		.space_gone = on_space_gone,
+		.memory_written = on_memory_written,
+		.held = on_held,
+		.poll = on_poll,
+		.may_move = may_move,
+		.stepped = inputs_stepped,
+		.returned = inputs_returned,
+		.entered_handler = inputs_entered_handler,
+	};
+	struct capturer *capturer = *result = tracer_layers(tracer)->capturer =
+		xmalloc(sizeof(*capturer));
+	*capturer = (struct capturer){tracer, on_log, context,
+				      timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC),
+				      .inotify_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC)};
+	if (capturer->timer_fd < 0 || capturer->inotify_fd < 0)
+		return error_errno(errno, "cannot make the descriptors that --values needs");
+	TRY(tracer_watch(tracer, capturer->timer_fd));
+	TRY(tracer_watch(tracer, capturer->inotify_fd));
+	translator_add_client(tracer, &capture_client);
+	tracer_observe(tracer, &observer);
+	return NULL;
+}
+
+void capturer_destroy(struct capturer *capturer)
+{
+	if (!capturer)
+		return;
+	cleanup_close(&capturer->timer_fd);
+	cleanup_close(&capturer->inotify_fd);
+	free(capturer);
+}
+
+struct error *capture_reach_present(struct process *process, void **data)
+{
+	struct capture *capture = space_layers(process_space(process))->capture;
+	*data = NULL;
+	note_changed_files(capturer_of(process));
+	if (!capture)
+		return NULL;
+	WITH_LOCKED(&capture->lock);
+	if (capture_is_on(capture) && capture->ticks) {
+		park_if_needed(capture);
+		capture->event_is_due = true;
+		capture_sync(capture, capture->current ? tracer_find_thread(process_tracer(process),
+									    capture->current->tid)
+						       : process_next_thread(process, NULL));
+		value_writer_flush(&capture->log);
+		*data = capture->data;
+	}
+	if (capture->ended_because || capture->log.failure)
+		return error_new("process %d has no values in its past: %s. `record btrace` shows "
+				 "its branches",
+				 capture->pid,
+				 capture->ended_because ? capture->ended_because
+							: strerror(capture->log.failure));
+	return NULL;
+}
+
+void capture_note_xstate(struct thread *thread)
+{
+	if (capture_of(thread))
+		thread_layers(thread)->captured->xstate_changed = true;
+}

@@ -1,0 +1,339 @@
+/* The translator's client that sees a program's inputs: its system calls, its signals, and the
+ * instructions whose results differ from run to run.
+ *
+ * Most system calls are logged on the translator's thread, with no stop. All else happens around a
+ * native step, after which capture_sync finds that the registers are not what the log says. */
+#include <cpuid.h>
+#include <errno.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include "base/clock.h"
+#include "server/replay/capture/internal.h"
+
+#define RED_ZONE 128
+#define TRAP_FLAG 0x100
+/* A signal frame is an XSAVE area and at most this much more. */
+#define SIGNAL_FRAME_BYTES 2048
+
+static size_t xsave_bytes(void)
+{
+	unsigned a, b = 512, c, d;
+	__get_cpuid_count(0xd, 0, &a, &b, &c, &d);
+	return b;
+}
+
+/* The kernel writes the number of a thread's CPU four bytes into its struct rseq, which is aligned
+ *to 32 bytes. glibc's sched_getcpu loads it with one of these two instructions, by its version. mov
+ *eax, fs:[rax+4]         mov eax, fs:[FIELD of struct pthread] */
+static bool loads_cpu_number(const uint8_t *code, size_t length)
+{
+	if (length < 4 || code[0] != 0x64 || code[1] != LOAD)
+		return false;
+	if (length == 4)
+		return code[2] >> 6 == 1 && code[3] == 4;
+	return length == 8 && code[3] == 0x25 && code[4] % 32 == 4 && code[5] >= 4 && !code[6];
+}
+
+static size_t limit_path(const struct cache *cache, const struct plan *plan)
+{
+	(void)cache;
+	size_t count = 0;
+	for (const struct operation *operation = plan->operations; count < plan->count;
+	     operation++, count++)
+		if (operation->info.varies ||
+		    loads_cpu_number(operation->code, operation->insn.length))
+			break;
+	return count;
+}
+
+static void emit_instruction(struct emitter *emitter, const struct operation *operation)
+{
+	ticks_emit(emitter, operation, false);
+}
+
+/* A thread that stands at a system call steps it, and will_step logs it. */
+static bool entering(struct cache *cache, struct thread_slot *slot, const struct fragment *fragment,
+		     uint16_t *way_in)
+{
+	(void)way_in;
+	struct capture *capture = capture_of(slot->thread);
+	if (!capture_is_on(capture))
+		return true;
+	if (cache->program.all_changing)
+		capture_give_up(capture, false, "its memory is open for writing through /proc");
+	if (fragment->cleared)
+		return false;
+	WITH_LOCKED(&capture->lock);
+	capture_sync(capture, slot->thread);
+	capture->has_run = capture->running = true;
+	*ticks_word(cache, slot, &capture_client) = 0;
+	return true;
+}
+
+static void left(struct cache *cache, struct thread_slot *slot, struct native_stop *stop)
+{
+	struct capture *capture = capture_of(slot->thread);
+	struct captured_thread *thread = thread_layers(slot->thread)->captured;
+	if (!capture_is_on(capture))
+		return;
+	WITH_LOCKED(&capture->lock);
+	if (cache->sections.count)
+		capture_give_up(capture, false, "it uses restartable sequences");
+	if (thread->in_call && stop->registers->rip != thread->call_pc)
+		capture_call_returned(capture, thread, (int64_t)stop->registers->rax);
+	thread->in_call = false;
+	if (capture->current == thread && capture->has_run) {
+		capture->ticks += ticks_take(cache, slot, &capture_client, 0, stop);
+		capture_park(capture, stop->registers);
+	}
+}
+
+/* A thread keeps its turn through a call that changes the mappings or the threads, so that the
+ * change is logged before another thread can use it. The parent of a vfork has to wait for its
+ * child. */
+static void begin_call(struct capture *capture, struct captured_thread *thread)
+{
+	const struct syscall *call = &thread->call;
+	thread->in_call = true;
+	thread->call_began = clock_nanoseconds();
+	thread->call_is_quick =
+		call->number == SYS_exit ||
+		syscall_is(call, SYSCALL_NEVER_BLOCKS | SYSCALL_UNMAPS | SYSCALL_ALTERS_PAGES |
+					 SYSCALL_MOVES_BREAK | SYSCALL_SPAWNS |
+					 SYSCALL_RESTORES_CONTEXT);
+	int operation = call->number == SYS_futex ? (int)call->arguments[1] & FUTEX_CMD_MASK : -1;
+	if (operation == FUTEX_LOCK_PI || operation == FUTEX_LOCK_PI2 ||
+	    operation == FUTEX_WAIT_REQUEUE_PI)
+		capture_give_up(capture, false, "it waits for a mutex that inherits priority");
+	if (operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET)
+		thread->call_began =
+			0; /* It will block, so nobody need wait to see whether it does. */
+	if (capture->waiting && !thread->call_is_quick)
+		kill(getpid(), SIGCHLD); /* The signal wakes the tracer, to pass the turn on. */
+}
+
+static bool frees_lazily(const struct syscall *call)
+{
+	return call->number == SYS_madvise && call->arguments[2] == MADV_FREE;
+}
+
+static bool serve(struct cache *cache, struct thread_slot *slot, bool asked,
+		  const struct syscall *call)
+{
+	(void)asked;
+	struct capture *capture = capture_of(slot->thread);
+	struct captured_thread *thread = thread_layers(slot->thread)->captured;
+	if (!call || !capture_is_on(capture))
+		return true;
+	if (call->number == SYS_exit || call->number == SYS_exit_group || frees_lazily(call) ||
+	    syscall_is(call, SYSCALL_CONTROLS_THREAD) || call->number == SYS_pkey_alloc)
+		return false;
+	WITH_LOCKED(&capture->lock);
+	capture->ticks += ticks_take(cache, slot, &capture_client, 0, NULL);
+	thread->call = *call;
+	thread->call_pc = request_pc(cache, slot);
+	capture_park_at_call(capture, thread->call_pc, call);
+	begin_call(capture, thread);
+	return true;
+}
+
+/* A thread that has lost its turn is stopped, and so is one whose event needs a snapshot. */
+static bool returned(struct cache *cache, struct thread_slot *slot)
+{
+	struct capture *capture = capture_of(slot->thread);
+	struct captured_thread *thread = thread_layers(slot->thread)->captured;
+	const struct thread_context *context = slot_context(&cache->region, slot);
+	if (!capture_is_on(capture))
+		return true;
+	WITH_LOCKED(&capture->lock);
+	if (!thread->in_call)
+		return false;
+	capture_call_returned(capture, thread, (int64_t)context->rax);
+	if (capture->current != thread || capture->wants_snapshot)
+		return false;
+	capture_result(capture, (struct value_result){context->rax, context->r11});
+	return true;
+}
+
+/* The memory that an instruction which saves the x87 or vector state will write, or more. */
+static struct range saved_state(const struct step *step, struct user_regs_struct registers)
+{
+	ZydisDecoder decoder;
+	ZydisDecodedInstruction decoded;
+	ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
+	ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
+	if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, step->code, step->insn.length, &decoded,
+						 operands)) ||
+	    !decoded.operand_count || operands[0].type != ZYDIS_OPERAND_TYPE_MEMORY)
+		return (struct range){0};
+	ZydisRegisterContext values = {0};
+	for (unsigned number = 0; number < 16; number++)
+		values.values[ZYDIS_REGISTER_RAX + number] = *native_register(&registers, number);
+	ZyanU64 address = 0;
+	ZydisCalcAbsoluteAddressEx(&decoded, &operands[0], step->insn.address, &values, &address);
+	return range_sized(
+		address + (operands[0].mem.segment == ZYDIS_REGISTER_FS ? registers.fs_base : 0),
+		xsave_bytes());
+}
+
+/* Asks the kernel which word it will clear as the thread exits. Robust mutexes that the thread
+ * holds are changed then too. */
+static void before_thread_exit(struct capture *capture, struct thread *thread)
+{
+	struct captured_thread *captured = thread_layers(thread)->captured;
+	struct process *process = thread_process(thread);
+	address_t scratch = thread_registers(thread)->rsp - RED_ZONE - sizeof(address_t), head = 0,
+		  first = 0;
+	size_t size;
+	struct error *error = thread_inject(thread, NULL, SYS_prctl,
+					    (const uint64_t[6]){PR_GET_TID_ADDRESS, scratch});
+	process_read(process, scratch, &captured->tid_address, sizeof(address_t));
+	syscall(SYS_get_robust_list, captured->tid, &head, &size);
+	process_read(process, head, &first, sizeof(first));
+	WITH_LOCKED(&capture->lock);
+	vector_push(&capture->changed,
+		    (struct changed_memory){range_sized(scratch, sizeof(address_t))});
+	if (first != head)
+		capture_give_up(capture, false, "a thread exits while it holds a robust mutex");
+	/* A thread that has unmapped its own stack has no use for the word. */
+	if (error && error->number != EFAULT)
+		capture_give_up(capture, false, "cannot ask about a thread that exits: %s",
+				error->message);
+	error_free(error);
+}
+
+/* Returns false if the debugger is to have a last look first. */
+static bool before_call(struct capture *capture, struct thread *thread)
+{
+	struct captured_thread *captured = thread_layers(thread)->captured;
+	struct process *process = thread_process(thread);
+	struct syscall call = syscall_of(thread_registers(thread));
+	bool alone = !process_next_thread(process, process_next_thread(process, NULL));
+	if ((call.number == SYS_exit_group || (call.number == SYS_exit && alone)) &&
+	    !captured->stopped_at_exit) {
+		captured->stopped_at_exit = true;
+		thread_report_breakpoint(thread);
+		return false;
+	}
+	if (call.number == SYS_exit && !alone)
+		before_thread_exit(capture, thread);
+	/* A filter may forbid the system calls that we have put in place of the vDSO. */
+	if ((call.number == SYS_seccomp && call.arguments[0] <= 1) ||
+	    (call.number == SYS_prctl && call.arguments[0] == PR_SET_SECCOMP)) {
+		process_pause(process);
+		capture_give_up(capture, false, "it installs a seccomp filter");
+		vdso_restore(capture, process);
+	}
+	return thread_is_live(thread);
+}
+
+static bool will_step(struct thread *thread, const struct step *step)
+{
+	struct capture *capture = capture_of(thread);
+	struct captured_thread *captured = thread_layers(thread)->captured;
+	/* A thread that steps on a breakpoint runs nothing. */
+	if (!capture_is_on(capture) ||
+	    (!step->restart && space_breaks_at(capture->space, step->insn.address)))
+		return true;
+	bool calls = step->insn.class == INSN_SYSCALL && !step->restart;
+	if (calls && !before_call(capture, thread))
+		return false;
+	WITH_LOCKED(&capture->lock);
+	capture_sync(capture, thread);
+	capture->running = true;
+	if (calls) {
+		captured->call = syscall_of(thread_registers(thread));
+		captured->call_pc = step->insn.address;
+		capture_park_at_call(capture, captured->call_pc, &captured->call);
+		capture->running = true;
+	} else if (thread_registers(thread)->eflags & TRAP_FLAG) {
+		capture_give_up(capture, false, "it sets its own trap flag");
+	} else if (step->mnemonic == ZYDIS_MNEMONIC_SYSENTER ||
+		   step->mnemonic == ZYDIS_MNEMONIC_INT) {
+		capture_give_up(capture, false, "it makes 32-bit system calls");
+	} else if (mnemonic_varies(step->mnemonic) ||
+		   loads_cpu_number(step->code, step->insn.length)) {
+		struct range range = mnemonic_varies(step->mnemonic)
+					     ? saved_state(step, *thread_registers(thread))
+					     : (struct range){0};
+		vector_push(&capture->changed, (struct changed_memory){range, captured->tid});
+		captured->xstate_changed |= step->mnemonic == ZYDIS_MNEMONIC_FNSAVE ||
+					    step->mnemonic == ZYDIS_MNEMONIC_FNSTENV;
+	} else {
+		capture->has_run = !step->restart;
+	}
+	return true;
+}
+
+/* The kernel may zero pages at any later time after MADV_FREE, so we have it do that at once. */
+void inputs_stepped(struct thread *thread, const struct step *step)
+{
+	struct capture *capture = capture_of(thread);
+	struct captured_thread *captured = thread_layers(thread)->captured;
+	if (!capture_is_on(capture))
+		return;
+	WITH_LOCKED(&capture->lock);
+	if (step->insn.class == INSN_SYSCALL) {
+		/* A call that is restarted may have begun before the capture did. */
+		if (step->restart && thread_registers(thread)->orig_rax != SYS_restart_syscall)
+			captured->call = syscall_entered(thread_registers(thread));
+		else if (step->restart && captured->call_pc != step->insn.address)
+			captured->call.number = SYSCALL_NUMBERS;
+		if (frees_lazily(&captured->call))
+			thread_edit_registers(thread)->rdx = MADV_DONTNEED;
+		begin_call(capture, captured);
+	} else if (capture->current == captured && capture->has_run) {
+		capture->ticks += insn_ticks(&step->insn);
+		capture_park(capture, thread_registers(thread));
+	}
+}
+
+void inputs_returned(struct thread *thread)
+{
+	struct capture *capture = capture_of(thread);
+	struct captured_thread *captured = thread_layers(thread)->captured;
+	if (!captured || !captured->in_call)
+		return;
+	if (frees_lazily(&captured->call))
+		thread_edit_registers(thread)->rdx = MADV_FREE;
+	WITH_LOCKED(&capture->lock);
+	captured->in_call = false;
+	if (capture_is_on(capture))
+		capture_call_returned(capture, captured, (int64_t)thread_registers(thread)->rax);
+}
+
+void inputs_entered_handler(struct thread *thread, int signal)
+{
+	struct capture *capture = capture_of(thread);
+	struct captured_thread *captured = thread_layers(thread)->captured;
+	if (!capture_is_on(capture))
+		return;
+	WITH_LOCKED(&capture->lock);
+	struct range frame =
+		range_sized(thread_registers(thread)->rsp, xsave_bytes() + SIGNAL_FRAME_BYTES);
+	vector_push(&capture->changed, (struct changed_memory){frame, captured->tid});
+	if (captured->delivering.si_signo != signal)
+		captured->delivering = (siginfo_t){.si_signo = signal};
+	captured->entered_handler = captured->xstate_changed = true;
+}
+
+static void lost(struct thread *thread)
+{
+	if (capture_of(thread))
+		capture_give_up(capture_of(thread), false, "it no longer runs translated");
+}
+
+const struct translator_client capture_client = {
+	.watches_syscalls = true,
+	.limit_path = limit_path,
+	.emit_instruction = emit_instruction,
+	.entering = entering,
+	.left = left,
+	.serve = serve,
+	.returned = returned,
+	.will_step = will_step,
+	.lost = lost,
+};

@@ -1,0 +1,134 @@
+/* The state behind capture.h. */
+#pragma once
+
+#include "server/process/syscall_outputs.h"
+#include "server/replay/capture/capture.h"
+#include "server/replay/ticks.h"
+#include "server/replay/value_log.h"
+
+struct capturer {
+	struct tracer *tracer;
+	capture_log_fn *on_log;
+	void *context;
+	int timer_fd;
+	uint64_t wake_at; /* what the timer is set to, in CLOCK_MONOTONIC ns, or 0 */
+	int inotify_fd;   /* watches the files that programs have mapped */
+};
+
+/* Memory that has changed, and whose bytes the next event will carry. */
+struct changed_memory {
+	struct range range;
+	pid_t tid;
+};
+
+/* A function of the vDSO that we have replaced, and what was there. */
+struct vdso_patch {
+	address_t address;
+	size_t size;
+	uint8_t original[24];
+};
+
+struct captured_thread {
+	pid_t tid;
+	bool in_call;       /* it has entered `call`, which has yet to return */
+	bool call_is_quick; /* it keeps its turn through that call */
+	bool xstate_changed;
+	struct syscall call;
+	address_t call_pc;
+	uint64_t call_began;    /* CLOCK_MONOTONIC ns */
+	uint64_t waiting_since; /* for its turn, on the same clock; or 0 */
+	siginfo_t delivering;   /* the signal that it last stopped for */
+	bool entered_handler;   /* of that signal, since its last event */
+	address_t tid_address;  /* the word that the kernel clears as the thread exits */
+	bool stopped_at_exit;   /* the debugger has had its last look */
+};
+
+/* The capture of one address space. */
+struct capture {
+	/* The lock guards this structure and the space's captured threads against the translator's
+	 * thread. Take the translator's lock first, if both are needed. */
+	pthread_mutex_t lock;
+	struct capturer *capturer;
+	struct space *space;
+	pid_t pid;
+	bool started;
+	uint64_t next_try;   /* to start it, in CLOCK_MONOTONIC ns */
+	char *ended_because; /* NULL while the capture goes on */
+	void *data;          /* see capture_log_fn */
+	struct value_writer log;
+
+	/* Where a replay of the log so far will be: `current` is the thread that it runs. */
+	struct captured_thread *current; /* NULL at first, and when that thread has ended */
+	struct value_event last; /* where `current` last stopped running the program's code */
+	struct user_regs_struct registers; /* of that thread there, if `has_registers` */
+	bool has_registers;
+	uint64_t ticks;
+	bool has_run; /* `current` may have run past `last` */
+
+	/* Turns. */
+	bool running; /* `current` is running the program's code at this moment */
+	uint64_t turn_began;
+	unsigned waiting;   /* threads that have been refused their turn */
+	uint64_t last_sync; /* when the log was last brought up to date for the replayer */
+
+	/* What the next event will carry. */
+	bool event_is_due;
+	VECTOR(struct changed_memory) changed;
+	struct syscall mapping_call; /* if `has_mapping_call`, it has changed the mappings */
+	bool has_mapping_call;
+	uint64_t mapping_result;
+	bool wants_snapshot; /* of all memory that can be written */
+	pid_t ended_tid;     /* a thread that has exited, or 0 */
+	address_t ended_tid_address;
+
+	address_t brk; /* the program's break, or 0 if it is not known */
+	bool has_shared_memory;
+	VECTOR(int) watched_files; /* inotify's descriptors */
+	struct range vdso;
+	VECTOR(struct vdso_patch) patches;
+};
+
+static inline bool capture_is_on(const struct capture *capture)
+{
+	return capture && capture->started && !capture->ended_because;
+}
+
+/* events.c; each function needs the capture's lock. */
+/* Ends the capture, with a notice unless `quietly`. */
+void capture_give_up(struct capture *capture, bool quietly, const char *reason, ...)
+	PRINTF_LIKE(3, 4);
+/* Notes where the current thread has stopped running the program's code. */
+void capture_park(struct capture *capture, const struct user_regs_struct *registers);
+void capture_park_at_call(struct capture *capture, address_t pc, const struct syscall *call);
+/* Notes what a system call did. */
+void capture_call_returned(struct capture *capture, struct captured_thread *thread, int64_t result);
+/* Makes a stopped thread the current one, with an event if anything has changed. */
+void capture_sync(struct capture *capture, struct thread *thread);
+/* Writes the event for a system call of the current thread, which waits for the stub after it. */
+void capture_result(struct capture *capture, struct value_result result);
+
+/* memory.c; each function needs the capture's lock. */
+/* Logs every mapping, or only the contents of those that can be written. */
+void capture_snapshot(struct capture *capture, bool whole);
+void capture_mapping_call(struct capture *capture, const struct syscall *call, uint64_t result);
+void capture_bytes(struct capture *capture, pid_t tid, struct range range);
+
+/* vdso.c; the process must be paused, and no lock held. */
+/* Replaces the vDSO's functions by system calls. Returns false if a thread is in the middle of one,
+ * and must run on before this is called again. */
+bool vdso_patch(struct capture *capture, struct process *process);
+void vdso_restore(struct capture *capture, struct process *process);
+
+/* inputs.c */
+extern const struct translator_client capture_client;
+void inputs_stepped(struct thread *thread, const struct step *step);
+void inputs_returned(struct thread *thread);
+void inputs_entered_handler(struct thread *thread, int signal);
+
+/* Returns the capture of a thread's space, or NULL if the thread is not captured. */
+static inline struct capture *capture_of(const struct thread *thread)
+{
+	return thread_layers(thread)->captured
+		       ? space_layers(process_space(thread_process(thread)))->capture
+		       : NULL;
+}

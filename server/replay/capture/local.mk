@@ -1,0 +1,7 @@
+libserver_a_SOURCES += \
+	server/replay/capture/capture.c server/replay/capture/capture.h \
+	server/replay/capture/events.c \
+	server/replay/capture/inputs.c \
+	server/replay/capture/internal.h \
+	server/replay/capture/memory.c \
+	server/replay/capture/vdso.c

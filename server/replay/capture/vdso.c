@@ -1,0 +1,116 @@
+/* The vDSO's functions read the clock from pages that the kernel changes at any time. While values
+ * are captured, each function is replaced by the system call that it stands for, which is logged
+ * like any other. The replacement is ordinary code, so a process that outlives us is only slower
+ * for it. */
+#include <gelf.h>
+#include <sys/syscall.h>
+
+#include "server/process/modules.h"
+#include "server/replay/capture/internal.h"
+
+static const struct {
+	const char *name;
+	uint32_t number;
+} functions[] = {
+	{"__vdso_clock_gettime", SYS_clock_gettime},
+	{"__vdso_clock_getres", SYS_clock_getres},
+	{"__vdso_gettimeofday", SYS_gettimeofday},
+	{"__vdso_time", SYS_time},
+	{"__vdso_getcpu", SYS_getcpu},
+	{"__vdso_getrandom", SYS_getrandom},
+};
+
+/* A C library calls getrandom with r8 = -1 to ask whether it may use the function, and makes the
+ * system call by itself if the answer is no.
+ *	cmp r8, -1 ; jne 1f ; push -ENOSYS ; pop rax ; ret
+ * 1:	mov eax, NUMBER ; syscall ; ret */
+static size_t make_code(uint32_t number, uint8_t *code)
+{
+	static const uint8_t query[] = {0x49, 0x83, 0xf8, 0xff, 0x75, 4, 0x6a, 0xda, 0x58, 0xc3};
+	const uint8_t call[] = {0xb8, number & 0xff, number >> 8, 0, 0, 0x0f, 0x05, 0xc3};
+	size_t size = number == SYS_getrandom ? sizeof(query) : 0;
+	memcpy(code, query, size);
+	memcpy(code + size, call, sizeof(call));
+	return size + sizeof(call);
+}
+
+static bool runs_original(const struct capture *capture, address_t pc)
+{
+	vector_each(patch, &capture->patches)
+		if (pc - patch->address < patch->size)
+			return false;
+	return range_contains(capture->vdso, pc);
+}
+
+/* Code may be replaced unless a thread has begun to run it. */
+static bool is_in_use(const struct process *process, const struct vdso_patch *patch)
+{
+	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
+		if (thread_registers(thread)->rip - (patch->address + 1) < patch->size - 1)
+			return true;
+	return false;
+}
+
+static void patch_function(struct capture *capture, struct process *process, address_t address,
+			   uint32_t number)
+{
+	uint8_t code[sizeof(((struct vdso_patch *)NULL)->original)];
+	struct vdso_patch patch = {address, make_code(number, code)};
+	process_read(process, address, patch.original, patch.size);
+	if (!runs_original(capture, address))
+		return;
+	/* A forked child has the patch already, but not the bytes that were there. */
+	if (is_in_use(process, &patch) && memcmp(code, patch.original, patch.size) != 0)
+		return;
+	struct error *error = process_write(process, address, code, patch.size);
+	if (error)
+		capture_give_up(capture, false, "cannot change its vDSO: %s", error->message);
+	else
+		vector_push(&capture->patches, patch);
+	error_free(error);
+}
+
+static void patch_symbols(struct capture *capture, struct process *process, Elf *elf)
+{
+	GElf_Shdr header;
+	GElf_Sym symbol;
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));) {
+		if (!gelf_getshdr(section, &header) || header.sh_type != SHT_DYNSYM)
+			continue;
+		for (int i = 0; gelf_getsym(elf_getdata(section, NULL), i, &symbol); i++) {
+			const char *name = elf_strptr(elf, header.sh_link, symbol.st_name);
+			for (size_t j = 0; name && j < ARRAY_SIZE(functions); j++)
+				if (!strcmp(name, functions[j].name))
+					patch_function(capture, process,
+						       capture->vdso.begin + symbol.st_value,
+						       functions[j].number);
+		}
+	}
+}
+
+bool vdso_patch(struct capture *capture, struct process *process)
+{
+	const code_maps *modules = process_modules(process);
+	vector_each(map, modules)
+		if (!strcmp(map->path, "[vdso]"))
+			capture->vdso = map->range;
+	size_t size = capture->vdso.end - capture->vdso.begin;
+	AUTO_FREE char *image = xmalloc(size + 1);
+	elf_version(EV_CURRENT);
+	Elf *elf = elf_memory(image, process_read(process, capture->vdso.begin, image, size));
+	patch_symbols(capture, process, elf);
+	elf_end(elf);
+	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
+		if (runs_original(capture, thread_registers(thread)->rip))
+			return false;
+	return true;
+}
+
+void vdso_restore(struct capture *capture, struct process *process)
+{
+	vector_each(patch, &capture->patches)
+		if (!is_in_use(process, patch))
+			error_free(process_write(process, patch->address, patch->original,
+						 patch->size));
+	capture->patches.count = 0;
+}

@@ -1,0 +1,8 @@
+libserver_a_SOURCES += \
+	server/replay/play/diversion.c server/replay/play/diversion.h \
+	server/replay/play/machine.c server/replay/play/machine.h \
+	server/replay/play/player.c server/replay/play/player.h \
+	server/replay/play/player_client.c \
+	server/replay/play/player_events.c \
+	server/replay/play/service.c server/replay/play/service.h \
+	server/replay/play/timeline.c server/replay/play/timeline.h

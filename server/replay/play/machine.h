@@ -1,0 +1,27 @@
+/* The confined processes in which a log is run again.
+ *
+ * Such a process has one real thread, which plays all the recorded ones, so a copy of it is a fork.
+ * Its memory is all anonymous, and it makes none of the program's system calls. It holds no
+ * descriptor, and a seccomp filter lets it reach nothing outside itself, even if its code escapes
+ * the translator. */
+#pragma once
+
+#include "server/replay/ticks.h"
+#include "server/replay/value_log.h"
+
+/* Starts a confined process with no memory of the program's, halted and ready to run translated. */
+struct error *machine_create(struct tracer *tracer, struct process **process) MUST_CHECK;
+/* Makes a halted copy of a halted process. */
+struct error *machine_copy(struct process *process, struct process **copy) MUST_CHECK;
+/* Carries out a VALUE_MAP, VALUE_PROTECT, VALUE_DISCARD or VALUE_UNMAP. */
+struct error *machine_change_pages(struct process *process, const struct value_record *record)
+	MUST_CHECK;
+
+/* Waits for the tracer's next event. Returns false if `fd`, unless it is -1, has become readable
+ * first, or `milliseconds` have passed, unless that is -1. */
+bool machine_wait(struct tracer *tracer, struct event *event, int fd, int milliseconds);
+
+static inline struct thread *machine_thread(const struct process *process)
+{
+	return process_next_thread(process, NULL);
+}

@@ -1,0 +1,104 @@
+/* Running a value_log.h forwards, in a process of machine.h, and checking it as it goes. */
+#pragma once
+
+#include "server/replay/play/machine.h"
+#include "server/replay/play/service.h"
+
+#define POSITION_END ((struct position){UINT64_MAX})
+
+/* A recorded thread. It *arrives* at an instruction by running the one before, or by an event that
+ * changes its pc. */
+struct played_thread {
+	struct past_thread shown; /* the registers are stale while it is the current thread */
+	struct buffer xstate;     /* so is this */
+	struct position arrival;  /* its latest */
+	/* The arrival before that, if it is known without stepping. Otherwise its ticks are 0. */
+	struct position previous;
+};
+
+/* A moment of the past: a process, and how far it has got through the log. */
+struct playback {
+	struct process *process;
+	uint64_t ticks;
+	struct value_cursor next_event;
+	VECTOR(struct played_thread) threads;
+	pid_t current; /* 0 before the first event */
+};
+
+struct player {
+	struct tracer *tracer;
+	struct value_reader log;
+	int request_fd; /* a move is cancelled when this becomes readable */
+	struct playback now;
+	struct past_stops stops;
+
+	/* What the translator's client shares with the rest, under the translator's lock. */
+	uint64_t tick_limit; /* translated code does not tick beyond this */
+	struct position goal;
+	address_t target_pc; /* where translated code is to stop besides the breakpoints, or 0 */
+	bool heeds_stops;
+	bool has_moved; /* the thread has moved once, and may not move again until it is resumed */
+	bool copying;   /* machine_copy is at work */
+};
+
+/* A move stops at the goal, or earlier for one of the reasons that it allows. */
+struct play_move {
+	struct position goal;
+	bool heeds_stops;
+	pid_t stepping;      /* stop when this thread arrives at an instruction */
+	int milliseconds;    /* stop with PAST_TIME_UP after about this long, unless it is 0 */
+	bool stops_at_start; /* a reason to stop counts even before the first progress */
+};
+
+struct play_outcome {
+	struct past_stop stop;
+	/* For a watchpoint, the write happened just before this arrival, or else at this event. */
+	struct position position;
+	bool at_event;
+};
+
+/* The player, of which a process has one, starts at the position before the first event. */
+struct error *player_init(struct player *player, int log_fd, int request_fd) MUST_CHECK;
+/* After an error, `now` is of no further use. */
+struct error *player_move(struct player *player, struct play_move move,
+			  struct play_outcome *outcome) MUST_CHECK;
+/* Whether the log has nothing after this moment that would change the program. */
+bool player_is_at_end(struct player *player);
+
+struct position playback_position(const struct playback *playback);
+struct played_thread *playback_thread(const struct playback *playback, pid_t tid);
+/* Brings the current thread's registers and XSAVE area up to date. */
+struct error *playback_save_thread(struct playback *playback) MUST_CHECK;
+struct error *playback_copy(struct player *player, const struct playback *from, struct playback *to)
+	MUST_CHECK;
+void playback_deinit(struct playback *playback);
+
+/* What player.c shares with player_client.c, player_events.c and diversion.c. */
+
+/* Says how far the translator's thread may answer system calls from the log, and whether translated
+ * code stops at breakpoints. */
+void player_heed(struct player *player, struct position goal, bool heeds_stops);
+/* Resumes the thread for one native step, or until it next leaves the cache. It is halted early if
+ * the move is cancelled, or the clock reaches `deadline`. */
+struct error *player_resume(struct player *player, bool step, uint64_t deadline,
+			    struct event *event) MUST_CHECK;
+bool player_is_cancelled(const struct player *player);
+
+extern const struct translator_client player_client;
+extern const struct observer player_observer;
+static inline struct player *player_of(const struct thread *thread)
+{
+	return tracer_layers(process_tracer(thread_process(thread)))->player;
+}
+
+/* Returns false if the log has no further event yet. */
+bool player_peek(struct player *player, struct value_event *event);
+/* Whether the next event has a thread enter a signal handler that the debugger wants to hear of. */
+bool player_next_has_signal(struct player *player, struct past_stop *stop);
+/* Returns the watchpoint that has an address in the range, or NULL. */
+const struct past_watchpoint *player_watching(const struct player *player, struct range range);
+/* Checks that the thread is as the next event expects, and applies it. Sets `outcome` if that wrote
+ * to watched memory. */
+struct error *player_apply(struct player *player, struct play_outcome *outcome) MUST_CHECK;
+/* The current thread has arrived at `pc`, in the way that `by_event` says. */
+void playback_arrive(struct playback *playback, address_t pc, bool by_event);

@@ -1,0 +1,141 @@
+/* The translator's client in a replay process. It counts ticks, ends each move as soon as the
+ * thread leaves the cache, and answers most system calls from the log with no stop. */
+#include "server/replay/play/player.h"
+
+/* Breakpoints need no int3: no fragment covers their addresses, so a thread has to stop there. */
+static size_t limit_path(const struct cache *cache, const struct plan *plan)
+{
+	const struct player *player = tracer_layers(cache->tracer)->player;
+	size_t count = 0;
+	for (const struct operation *operation = plan->operations; count < plan->count;
+	     operation++, count++)
+		if (operation->insn.address == player->target_pc ||
+		    (player->heeds_stops &&
+		     map_get(&player->stops.breakpoints, operation->insn.address)))
+			break;
+	return count;
+}
+
+static void emit_instruction(struct emitter *emitter, const struct operation *operation)
+{
+	ticks_emit(emitter, operation, true);
+}
+
+static bool entering(struct cache *cache, struct thread_slot *slot, const struct fragment *fragment,
+		     uint16_t *way_in)
+{
+	(void)fragment, (void)way_in;
+	const struct player *player = tracer_layers(cache->tracer)->player;
+	*ticks_word(cache, slot, &player_client) = player->tick_limit - player->now.ticks;
+	return !player->has_moved;
+}
+
+static void count_ticks(struct cache *cache, struct thread_slot *slot,
+			const struct native_stop *stop)
+{
+	struct player *player = tracer_layers(cache->tracer)->player;
+	player->now.ticks += ticks_take(cache, slot, &player_client,
+					player->tick_limit - player->now.ticks, stop);
+	*ticks_word(cache, slot, &player_client) = player->tick_limit - player->now.ticks;
+}
+
+static void left(struct cache *cache, struct thread_slot *slot, struct native_stop *stop)
+{
+	count_ticks(cache, slot, stop);
+	player_of(slot->thread)->has_moved = true;
+}
+
+/* Whether the next event is only the result of the system call at `position`, with bytes that
+ * nobody watches. If so, it stores where the event after it starts. */
+static bool is_simple_call(struct player *player, const struct cache *cache,
+			   struct position position, const struct syscall *call,
+			   struct value_cursor *after)
+{
+	*after = player->now.next_event;
+	const struct value_record *record = value_read(&player->log, after);
+	const struct value_event *event = record ? (const void *)(record + 1) : NULL;
+	if (!event || record->tid != player->now.current || !event->at_call ||
+	    event->check != value_check_call(call) ||
+	    memcmp(&event->position, &position, sizeof(position)) != 0)
+		return false;
+	while ((record = value_read(&player->log, after)) && record->kind == VALUE_WRITE) {
+		struct range range = range_sized(record->address, record->size);
+		if (player_watching(player, range) || program_code_overlaps(&cache->program, range))
+			return false;
+	}
+	return record && record->kind == VALUE_RESULT && value_read(&player->log, after);
+}
+
+static bool serve(struct cache *cache, struct thread_slot *slot, bool asked,
+		  const struct syscall *call)
+{
+	(void)asked;
+	struct player *player = tracer_layers(cache->tracer)->player;
+	struct playback *now = &player->now;
+	if (!call)
+		return true;
+	count_ticks(cache, slot, NULL);
+	struct position position = {now->ticks, request_pc(cache, slot)};
+	struct value_cursor after;
+	if (now->ticks + 1 >= player->goal.ticks ||
+	    !is_simple_call(player, cache, position, call, &after))
+		return false;
+	struct value_cursor cursor = now->next_event;
+	const struct value_record *record;
+	while ((record = value_read(&player->log, &cursor))->kind != VALUE_RESULT)
+		if (record->kind == VALUE_WRITE &&
+		    pwrite(cache->program.memory_fd, record + 1, record->size,
+			   (off_t)record->address) != (ssize_t)record->size)
+			return false;
+
+	const struct value_result *result = (const void *)(record + 1);
+	struct thread_context *context = slot_context(&cache->region, slot);
+	context->rax = result->rax;
+	context->r11 = result->r11;
+	context->rcx = position.pc + SYSCALL_INSN_BYTES;
+	request_divert(cache, slot, context->rcx);
+	playback_arrive(now, position.pc, false);
+	now->ticks++;
+	now->next_event = after;
+	playback_arrive(now, context->rcx, true);
+
+	/* The thread may run on to the next event only if that is a system call, where it has to
+	 * ask. */
+	struct value_event next = {.position.ticks = now->ticks};
+	player_peek(player, &next);
+	player->tick_limit =
+		MAX(MIN(next.position.ticks - !next.at_call, player->goal.ticks - 1), now->ticks);
+	*ticks_word(cache, slot, &player_client) = player->tick_limit - now->ticks;
+	return next.at_call || next.position.ticks > now->ticks;
+}
+
+/* A thread makes none of the program's system calls, and takes no tick beyond the limit. */
+static bool will_step(struct thread *thread, const struct step *step)
+{
+	struct player *player = player_of(thread);
+	if (player->copying ||
+	    (!player->has_moved && step->insn.class != INSN_SYSCALL &&
+	     (player->now.ticks < player->tick_limit || !insn_ticks(&step->insn))))
+		return true;
+	thread_report_breakpoint(thread);
+	return false;
+}
+
+static void on_stepped(struct thread *thread, const struct step *step)
+{
+	struct player *player = player_of(thread);
+	player->now.ticks += !player->copying && insn_ticks(&step->insn);
+	player->has_moved = true;
+}
+
+const struct translator_client player_client = {
+	.watches_syscalls = true,
+	.limit_path = limit_path,
+	.emit_instruction = emit_instruction,
+	.entering = entering,
+	.left = left,
+	.serve = serve,
+	.will_step = will_step,
+};
+
+const struct observer player_observer = {.stepped = on_stepped};

@@ -1,0 +1,211 @@
+/* Applying the log's events to a playback, and keeping its threads. */
+#include <inttypes.h>
+
+#include "server/replay/play/player.h"
+
+#define WRITER_POLL_MICROSECONDS 1000
+
+struct position playback_position(const struct playback *playback)
+{
+	return (struct position){
+		playback->ticks,
+		playback->ticks ? thread_registers(machine_thread(playback->process))->rip : 0};
+}
+
+struct played_thread *playback_thread(const struct playback *playback, pid_t tid)
+{
+	vector_each(thread, &playback->threads)
+		if (thread->shown.tid == tid)
+			return thread;
+	return NULL;
+}
+
+void playback_arrive(struct playback *playback, address_t pc, bool by_event)
+{
+	struct played_thread *thread = playback_thread(playback, playback->current);
+	thread->previous = by_event ? thread->arrival : (struct position){0};
+	thread->arrival = (struct position){playback->ticks, pc};
+}
+
+struct error *playback_save_thread(struct playback *playback)
+{
+	struct played_thread *thread = playback_thread(playback, playback->current);
+	if (!thread)
+		return NULL;
+	thread->shown.registers = *thread_registers(machine_thread(playback->process));
+	return thread_read_xstate(machine_thread(playback->process), &thread->xstate);
+}
+
+struct error *playback_copy(struct player *player, const struct playback *from, struct playback *to)
+{
+	struct playback copy = {NULL, from->ticks, from->next_event, .current = from->current};
+	player->copying = true;
+	struct error *error = machine_copy(from->process, &copy.process);
+	player->copying = false;
+	if (error)
+		return error;
+	vector_append(&copy.threads, from->threads.items, from->threads.count);
+	vector_each(thread, &copy.threads) {
+		struct buffer borrowed = thread->xstate;
+		thread->xstate = (struct buffer){0};
+		buffer_append(&thread->xstate, borrowed.data, borrowed.size);
+	}
+	*to = copy;
+	return NULL;
+}
+
+void playback_deinit(struct playback *playback)
+{
+	if (playback->process)
+		process_kill(playback->process);
+	vector_each(thread, &playback->threads)
+		buffer_deinit(&thread->xstate);
+	vector_deinit(&playback->threads);
+	*playback = (struct playback){0};
+}
+
+bool player_peek(struct player *player, struct value_event *event)
+{
+	const struct value_record *record =
+		value_read(&player->log, &(struct value_cursor){player->now.next_event.block,
+								player->now.next_event.offset});
+	if (record)
+		memcpy(event, record + 1, sizeof(*event));
+	return record;
+}
+
+/* The rest of an event that has begun is written within a moment. If the stub dies instead, so do
+ * we. */
+static const struct value_record *next_record(struct player *player, struct value_cursor *cursor)
+{
+	const struct value_record *record;
+	while (!(record = value_read(&player->log, cursor)))
+		usleep(WRITER_POLL_MICROSECONDS);
+	return record->kind == VALUE_EVENT_END ? NULL : record;
+}
+
+bool player_next_has_signal(struct player *player, struct past_stop *stop)
+{
+	struct value_cursor cursor = player->now.next_event;
+	for (const struct value_record *record; (record = next_record(player, &cursor));) {
+		const siginfo_t *info = (const void *)(record + 1);
+		struct played_thread *thread = playback_thread(&player->now, record->tid);
+		if (record->kind != VALUE_SIGNAL || !thread ||
+		    player->stops.passed_signals >> (info->si_signo - 1) & 1)
+			continue;
+		thread->shown.siginfo = *info;
+		*stop = (struct past_stop){PAST_SIGNAL, record->tid, .siginfo = *info};
+		return true;
+	}
+	return false;
+}
+
+bool player_is_at_end(struct player *player)
+{
+	struct value_cursor cursor = player->now.next_event;
+	address_t pc = playback_position(&player->now).pc;
+	uint64_t ticks = player->now.ticks;
+	for (const struct value_record *record; (record = value_read(&player->log, &cursor));) {
+		const struct value_event *event = (const void *)(record + 1);
+		if (record->kind != VALUE_EVENT_END &&
+		    (record->kind != VALUE_EVENT || event->position.ticks != ticks++ ||
+		     event->position.pc != pc))
+			return false;
+	}
+	return true;
+}
+
+const struct past_watchpoint *player_watching(const struct player *player, struct range range)
+{
+	for (size_t i = 0; player->heeds_stops && i < player->stops.watchpoints.count; i++)
+		if (range_overlaps(player->stops.watchpoints.items[i].range, range))
+			return &player->stops.watchpoints.items[i];
+	return NULL;
+}
+
+static void apply_to_thread(struct playback *now, const struct value_record *record)
+{
+	struct played_thread *thread = playback_thread(now, record->tid);
+	const void *data = record + 1;
+	if (!thread && record->kind == VALUE_REGISTERS) {
+		vector_push(&now->threads, (struct played_thread){.shown.tid = record->tid});
+		thread = playback_thread(now, record->tid);
+	}
+	if (!thread)
+		return;
+	struct user_regs_struct *registers = &thread->shown.registers;
+	address_t pc = registers->rip;
+	if (record->kind == VALUE_REGISTERS) {
+		memcpy(registers, data, sizeof(*registers));
+	} else if (record->kind == VALUE_RESULT) {
+		const struct value_result *result = data;
+		registers->rax = result->rax;
+		registers->r11 = result->r11;
+		registers->rcx = registers->rip += SYSCALL_INSN_BYTES;
+	} else if (record->kind == VALUE_XSTATE) {
+		thread->xstate.size = 0;
+		buffer_append(&thread->xstate, data, record->size);
+	} else if (record->kind == VALUE_THREAD_END) {
+		buffer_deinit(&thread->xstate);
+		vector_remove(&now->threads, thread - now->threads.items);
+		return;
+	}
+	if (registers->rip != pc) {
+		thread->previous = thread->arrival;
+		thread->arrival = (struct position){now->ticks + 1, registers->rip};
+	}
+}
+
+static struct error *apply_record(struct player *player, const struct value_record *record,
+				  struct play_outcome *outcome)
+{
+	struct playback *now = &player->now;
+	if (record->kind < VALUE_WRITE) {
+		apply_to_thread(now, record);
+		return NULL;
+	}
+	if (record->kind != VALUE_WRITE)
+		return machine_change_pages(now->process, record);
+	const struct past_watchpoint *watched =
+		player_watching(player, range_sized(record->address, record->size));
+	if (watched && now->ticks) {
+		pid_t tid = playback_thread(now, record->tid) ? record->tid : now->current;
+		*outcome = (struct play_outcome){
+			{PAST_WATCHPOINT, tid, *watched}, playback_position(now), true};
+	}
+	return process_write(now->process, record->address, record + 1, record->size);
+}
+
+static struct error *check(struct playback *now, const struct value_event *event)
+{
+	const struct user_regs_struct *registers = thread_registers(machine_thread(now->process));
+	struct syscall call = syscall_of(registers);
+	if (!now->ticks || event->check == (event->at_call ? value_check_call(&call)
+							   : value_check_registers(registers)))
+		return NULL;
+	return error_new("thread %d has other registers at 0x%llx", now->current, registers->rip);
+}
+
+struct error *player_apply(struct player *player, struct play_outcome *outcome)
+{
+	struct playback *now = &player->now;
+	struct thread *real = machine_thread(now->process);
+	const struct value_record *record = next_record(player, &now->next_event);
+	pid_t next = record->tid;
+	TRY(check(now, (const struct value_event *)(record + 1)));
+	bool loads_xstate = next != now->current;
+	if (loads_xstate)
+		TRY(playback_save_thread(now));
+	else
+		playback_thread(now, next)->shown.registers = *thread_registers(real);
+	while ((record = next_record(player, &now->next_event))) {
+		loads_xstate |= record->kind == VALUE_XSTATE;
+		TRY(apply_record(player, record, outcome));
+	}
+	const struct played_thread *thread = playback_thread(now, next);
+	now->current = next;
+	now->ticks++;
+	if (loads_xstate)
+		TRY(thread_write_xstate(real, &thread->xstate));
+	return thread_set_registers(real, &thread->shown.registers);
+}

@@ -1,0 +1,307 @@
+/* Both ends of the socket between the stub and its replayer. The two are one program, so a request
+ * is a structure as it lies in memory. An answer is a size, and then that many bytes. */
+#include "server/replay/play/service.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#include "server/process/proc.h"
+#include "server/replay/play/diversion.h"
+#include "server/replay/play/timeline.h"
+
+/* How often a replayer that has reached the end of the log looks for more. */
+#define FOLLOW_MILLISECONDS 50
+
+struct replayer {
+	pid_t pid;
+	int fd;
+};
+
+struct replay_request {
+	enum {
+		REPLAY_MOVE, /* its breakpoints' addresses and its watchpoints come after it */
+		REPLAY_CANCEL,
+		REPLAY_FOLLOW,
+		REPLAY_READ_MEMORY,
+		REPLAY_READ_XSTATE,
+		REPLAY_WRITE, /* the bytes come after it, and the answer is a message or nothing */
+	} kind;
+	struct past_move move;
+	size_t breakpoints, watchpoints;
+	uint64_t passed_signals;
+	struct range range;
+	pid_t tid;
+	enum past_write written;
+};
+
+static bool send_all(int fd, const void *bytes, size_t size)
+{
+	return !size || TEMP_FAILURE_RETRY(send(fd, bytes, size, MSG_NOSIGNAL)) == (ssize_t)size;
+}
+
+static bool receive_all(int fd, void *bytes, size_t size)
+{
+	return !size || TEMP_FAILURE_RETRY(recv(fd, bytes, size, MSG_WAITALL)) == (ssize_t)size;
+}
+
+struct replay_service {
+	int fd;
+	struct timeline timeline;
+	struct diversion diversion;
+	bool follows;
+	struct error *failure; /* once there is one, it answers every move */
+};
+
+static void receive_stops(struct replay_service *service, const struct replay_request *request)
+{
+	struct past_stops *stops = &service->timeline.player.stops;
+	address_t address;
+	struct past_watchpoint watchpoint;
+	map_deinit(&stops->breakpoints);
+	stops->watchpoints.count = 0;
+	stops->passed_signals = request->passed_signals;
+	for (size_t i = 0;
+	     i < request->breakpoints && receive_all(service->fd, &address, sizeof(address)); i++)
+		map_put(&stops->breakpoints, address, true);
+	for (size_t i = 0;
+	     i < request->watchpoints && receive_all(service->fd, &watchpoint, sizeof(watchpoint));
+	     i++)
+		vector_push(&stops->watchpoints, watchpoint);
+}
+
+static struct error *move(struct replay_service *service, struct past_move how,
+			  struct past_stop *stop)
+{
+	struct timeline *timeline = &service->timeline;
+	struct playback *now = &timeline->player.now;
+	if (!how.backwards && diversion_is_in_call(&service->diversion, &timeline->player)) {
+		TRY(diversion_run(&timeline->player, how.stepping, stop));
+		return playback_save_thread(now);
+	}
+	diversion_end(&service->diversion, &timeline->player);
+	if (how.from_present)
+		TRY(timeline_to_end(timeline, stop));
+	if (stop->reason == PAST_CANCELLED) {
+		stop->is_present = true;
+		return NULL;
+	}
+	if (!how.backwards)
+		TRY(timeline_forwards(timeline,
+				      (struct play_move){POSITION_END, true, how.stepping}, stop));
+	else if (how.stepping)
+		TRY(timeline_step_back(timeline, how.stepping, stop));
+	else
+		TRY(timeline_continue_back(timeline, stop));
+	if (!playback_thread(now, stop->tid))
+		stop->tid = now->current;
+	stop->is_present = player_is_at_end(&timeline->player);
+	return playback_save_thread(now);
+}
+
+/* The answer to a move is a struct past_stop, and then the threads; or with PAST_NONE, a message.
+ */
+static void answer_move(struct replay_service *service, struct past_move how, struct buffer *answer)
+{
+	struct past_stop stop = {0};
+	if (!service->failure)
+		service->failure = move(service, how, &stop);
+	if (service->failure)
+		stop.reason = PAST_NONE;
+	buffer_append(answer, &stop, sizeof(stop));
+	if (service->failure)
+		buffer_append_text(answer, service->failure->message);
+	for (size_t i = 0; !service->failure && i < service->timeline.player.now.threads.count; i++)
+		buffer_append(answer, &service->timeline.player.now.threads.items[i].shown,
+			      sizeof(struct past_thread));
+}
+
+static void answer_write(struct replay_service *service, const struct replay_request *request,
+			 struct buffer *answer)
+{
+	size_t size = request->range.end - request->range.begin;
+	AUTO_FREE uint8_t *data = xmalloc(size + 1);
+	struct player *player = &service->timeline.player;
+	if (!receive_all(service->fd, data, size) || service->failure)
+		return;
+	struct bytes bytes = {data, size};
+	struct error *error =
+		request->written == PAST_WRITE_MEMORY
+			? diversion_write_memory(&service->diversion, player, request->range.begin,
+						 bytes)
+			: diversion_write_thread(&service->diversion, player, request->tid,
+						 request->written == PAST_WRITE_XSTATE, bytes);
+	if (error)
+		buffer_append_text(answer, error->message);
+	error_free(error);
+}
+
+static void serve_request(struct replay_service *service, const struct replay_request *request)
+{
+	CLEANUP(buffer_deinit) struct buffer answer = {0};
+	const struct playback *now = &service->timeline.player.now;
+	const struct played_thread *thread = playback_thread(now, request->tid);
+	size_t size = request->range.end - request->range.begin;
+	service->follows = request->kind == REPLAY_FOLLOW;
+	if (service->follows)
+		diversion_end(&service->diversion, &service->timeline.player);
+	if (request->kind == REPLAY_WRITE) {
+		answer_write(service, request, &answer);
+	} else if (request->kind == REPLAY_MOVE) {
+		receive_stops(service, request);
+		answer_move(service, request->move, &answer);
+	} else if (request->kind == REPLAY_READ_MEMORY) {
+		if (!service->failure && !process_maps_ours(now->process, request->range))
+			answer.size = process_read(now->process, request->range.begin,
+						   buffer_reserve(&answer, size), size);
+	} else if (request->kind != REPLAY_READ_XSTATE) {
+		return;
+	} else if (thread) {
+		buffer_append(&answer, thread->xstate.data, thread->xstate.size);
+	}
+	send_all(service->fd, &answer.size, sizeof(answer.size));
+	send_all(service->fd, answer.data, answer.size);
+}
+
+/* Returns once the stub has closed the socket. The replay processes die with their tracer. */
+static void serve(int log_fd, int fd)
+{
+	struct replay_service service = {fd, .follows = true};
+	service.failure =
+		error_wrap(timeline_init(&service.timeline, log_fd, fd), "cannot start to replay");
+	for (struct replay_request request;;) {
+		struct past_stop stop;
+		while (service.follows && !service.failure &&
+		       !poll(&(struct pollfd){fd, POLLIN}, 1, FOLLOW_MILLISECONDS))
+			service.failure = timeline_to_end(&service.timeline, &stop);
+		if (!receive_all(fd, &request, sizeof(request)))
+			return;
+		serve_request(&service, &request);
+	}
+}
+
+struct error *replayer_start(int log_fd, struct replayer **replayer)
+{
+	int ends[2];
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return error_errno(errno, "cannot make a socket for the replayer");
+	AUTO_CLOSE int theirs = ends[1];
+	pid_t pid = fork();
+	if (pid == 0) {
+		/* GDB waits for the stub's own descriptors to close, and Ctrl-C is not for us. */
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		setpgid(0, 0);
+		int kept[] = {fcntl(log_fd, F_DUPFD, 3), fcntl(theirs, F_DUPFD, 3),
+			      open("/dev/null", O_RDWR)};
+		for (int fd = 0; fd <= STDERR_FILENO; fd++)
+			dup2(kept[2], fd);
+		for (int fd = STDERR_FILENO + 1,
+			 end = (int)proc_status_number(getpid(), "FDSize", 10);
+		     fd < end; fd++)
+			if (fd != kept[0] && fd != kept[1])
+				close(fd);
+		serve(kept[0], kept[1]);
+		_exit(EXIT_SUCCESS);
+	}
+	if (pid < 0) {
+		close(ends[0]);
+		return error_errno(errno, "cannot start the replayer");
+	}
+	*replayer = xmemdup(&(struct replayer){pid, ends[0]}, sizeof(**replayer));
+	return NULL;
+}
+
+/* The replayer ends when it finds the socket closed, and the stub's tracer then reaps it. */
+void replayer_stop(struct replayer *replayer)
+{
+	if (replayer)
+		close(replayer->fd);
+	free(replayer);
+}
+
+int replayer_fd(const struct replayer *replayer)
+{
+	return replayer->fd;
+}
+
+/* A replayer that has died is found out by the next read. */
+static void ask(struct replayer *replayer, struct replay_request request)
+{
+	send_all(replayer->fd, &request, sizeof(request));
+}
+
+static struct error *receive_answer(struct replayer *replayer, struct buffer *answer)
+{
+	size_t size = answer->size = 0;
+	if (!receive_all(replayer->fd, &size, sizeof(size)) ||
+	    !receive_all(replayer->fd, buffer_reserve(answer, size), size))
+		return error_new("the replayer has died");
+	answer->size = size;
+	return NULL;
+}
+
+void replayer_begin_move(struct replayer *replayer, struct past_move how,
+			 const struct past_stops *stops)
+{
+	const struct map *breakpoints = &stops->breakpoints;
+	ask(replayer, (struct replay_request){REPLAY_MOVE, how, breakpoints->count,
+					      stops->watchpoints.count, stops->passed_signals});
+	for (size_t i = 0; i < breakpoints->capacity; i++)
+		if (breakpoints->slots[i].value)
+			send_all(replayer->fd, &breakpoints->slots[i].key, sizeof(address_t));
+	send_all(replayer->fd, stops->watchpoints.items,
+		 stops->watchpoints.count * sizeof(struct past_watchpoint));
+}
+
+void replayer_cancel(struct replayer *replayer)
+{
+	ask(replayer, (struct replay_request){REPLAY_CANCEL});
+}
+
+void replayer_follow(struct replayer *replayer)
+{
+	ask(replayer, (struct replay_request){REPLAY_FOLLOW});
+}
+
+struct error *replayer_end_move(struct replayer *replayer, struct past_stop *stop,
+				past_threads *threads)
+{
+	CLEANUP(buffer_deinit) struct buffer answer = {0};
+	TRY(receive_answer(replayer, &answer));
+	memcpy(stop, answer.data, sizeof(*stop));
+	if (!stop->reason)
+		return error_new("%s", buffer_text(&answer) + sizeof(*stop));
+	threads->count = 0;
+	vector_append(threads, (const struct past_thread *)(answer.data + sizeof(*stop)),
+		      (answer.size - sizeof(*stop)) / sizeof(struct past_thread));
+	return NULL;
+}
+
+size_t replayer_read_memory(struct replayer *replayer, address_t address, void *bytes, size_t size)
+{
+	CLEANUP(buffer_deinit) struct buffer answer = {0};
+	ask(replayer,
+	    (struct replay_request){REPLAY_READ_MEMORY, .range = range_sized(address, size)});
+	if (!error_report(receive_answer(replayer, &answer)) && answer.size)
+		memcpy(bytes, answer.data, answer.size);
+	return answer.size;
+}
+
+struct error *replayer_read_xstate(struct replayer *replayer, pid_t tid, struct buffer *xstate)
+{
+	ask(replayer, (struct replay_request){REPLAY_READ_XSTATE, .tid = tid});
+	return receive_answer(replayer, xstate);
+}
+
+struct error *replayer_write(struct replayer *replayer, enum past_write what, pid_t tid,
+			     address_t address, struct bytes bytes)
+{
+	CLEANUP(buffer_deinit) struct buffer answer = {0};
+	ask(replayer, (struct replay_request){
+			      REPLAY_WRITE, .range = range_sized(address, bytes.size), tid, what});
+	send_all(replayer->fd, bytes.data, bytes.size);
+	TRY(receive_answer(replayer, &answer));
+	return answer.size ? error_new("%s", buffer_text(&answer)) : NULL;
+}

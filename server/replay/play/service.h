@@ -1,0 +1,98 @@
+/* The replayer: a process of ours that replays one value_log.h for the stub.
+ *
+ * It follows the log while the program runs, so that checkpoints are ready when the debugger first
+ * goes back. It has a tracer of its own, and whatever becomes of it leaves the live program alone.
+ */
+#pragma once
+
+#include <signal.h>
+#include <sys/user.h>
+
+#include "base/buffer.h"
+#include "base/map.h"
+#include "base/vector.h"
+#include "server/process/event.h"
+
+struct past_watchpoint {
+	struct range range;
+	enum breakpoint_kind kind;
+};
+
+/* Where the debugger wants a move to stop. */
+struct past_stops {
+	struct map breakpoints; /* address -> a value that is not 0 */
+	VECTOR(struct past_watchpoint) watchpoints;
+	uint64_t passed_signals; /* as in struct tracer_policy */
+};
+
+enum past_reason {
+	PAST_NONE,
+	PAST_STEPPED,
+	PAST_BREAKPOINT,
+	PAST_WATCHPOINT, /* just after the access going forwards, and just before it going backwards
+			  */
+	PAST_SIGNAL,     /* just before its handler is entered */
+	PAST_BEGIN,
+	PAST_END,
+	PAST_CANCELLED,
+	/* These two stay inside the replayer. */
+	PAST_ARRIVED,
+	PAST_TIME_UP,
+};
+
+struct past_stop {
+	enum past_reason reason;
+	pid_t tid;
+	struct past_watchpoint watchpoint;
+	siginfo_t siginfo;
+	bool is_present; /* nothing has happened to the program since */
+};
+
+/* A thread as it was at a stop. */
+struct past_thread {
+	pid_t tid;
+	struct user_regs_struct registers;
+	siginfo_t siginfo;
+};
+
+typedef VECTOR(struct past_thread) past_threads;
+
+struct past_move {
+	bool from_present; /* or else from the last stop */
+	bool backwards;
+	pid_t stepping; /* the thread to move by one instruction, or 0 to continue */
+};
+
+struct replayer;
+
+/* The log's descriptor is only lent. */
+struct error *replayer_start(int log_fd, struct replayer **replayer) MUST_CHECK;
+void replayer_stop(struct replayer *replayer);
+/* This becomes readable when a move has ended. */
+int replayer_fd(const struct replayer *replayer);
+
+void replayer_begin_move(struct replayer *replayer, struct past_move move,
+			 const struct past_stops *stops);
+/* Asks for the move to end soon. */
+void replayer_cancel(struct replayer *replayer);
+/* Waits for the move to end, and replaces `threads`. After a failure, no moment of the past is
+ * shown. */
+struct error *replayer_end_move(struct replayer *replayer, struct past_stop *stop,
+				past_threads *threads) MUST_CHECK;
+/* The debugger is back in the present, so the replayer may follow the log again. */
+void replayer_follow(struct replayer *replayer);
+
+/* These read the moment of the last stop. */
+size_t replayer_read_memory(struct replayer *replayer, address_t address, void *bytes, size_t size);
+struct error *replayer_read_xstate(struct replayer *replayer, pid_t tid, struct buffer *xstate)
+	MUST_CHECK;
+
+enum past_write {
+	PAST_WRITE_MEMORY,    /* at `address` */
+	PAST_WRITE_REGISTERS, /* of thread `tid`, as a struct user_regs_struct */
+	PAST_WRITE_XSTATE,    /* of thread `tid` */
+};
+
+/* Changes a copy of that moment, for a function that the debugger calls; see diversion.h. */
+struct error *replayer_write(struct replayer *replayer, enum past_write what, pid_t tid,
+			     address_t address, struct bytes bytes) MUST_CHECK;

@@ -1,0 +1,31 @@
+/* Going anywhere in a log, backwards too, by running forwards from checkpoints.
+ *
+ * A checkpoint is a copy of the replay process. There are TIMELINE_CHECKPOINTS at most, and they
+ * thin out with their distance from the moment being looked at. */
+#pragma once
+
+#include "server/replay/play/player.h"
+
+#define TIMELINE_CHECKPOINTS 24
+
+struct timeline {
+	struct player player;
+	VECTOR(struct playback) checkpoints; /* oldest first */
+	uint64_t run_time; /* the nanoseconds of replay since the last one was made or restored */
+	/* The arrivals of one thread that were last found by stepping, each just before the next.
+	 */
+	VECTOR(struct position) arrivals;
+	pid_t arrivals_tid;
+};
+
+/* The timeline starts just after the log's first event, for which this waits. */
+struct error *timeline_init(struct timeline *timeline, int log_fd, int request_fd) MUST_CHECK;
+
+/* Each of these leaves the player's `now` at the place of the stop. One that is cancelled leaves it
+ * somewhere on the way. */
+struct error *timeline_forwards(struct timeline *timeline, struct play_move move,
+				struct past_stop *stop) MUST_CHECK;
+struct error *timeline_to_end(struct timeline *timeline, struct past_stop *stop) MUST_CHECK;
+struct error *timeline_step_back(struct timeline *timeline, pid_t tid, struct past_stop *stop)
+	MUST_CHECK;
+struct error *timeline_continue_back(struct timeline *timeline, struct past_stop *stop) MUST_CHECK;
