@@ -157,12 +157,76 @@ Usage: trstub threads"""
         return "".join(lines)
 
 
+class Last(gdb.Command):
+    """Go back to the latest write that changed an expression.
+Usage: trstub last EXPR
+This needs values in the past, as `trstub gdb --values` records them."""
+
+    def __init__(self) -> None:
+        super().__init__("trstub last", gdb.COMMAND_RUNNING, gdb.COMPLETE_EXPRESSION)
+
+    def invoke(self, argument: str, from_tty: bool) -> None:
+        if not argument:
+            raise gdb.GdbError("Usage: trstub last EXPR")
+        others = [each for each in gdb.breakpoints() if each.enabled]
+        before = set(gdb.breakpoints())
+        try:
+            gdb.execute(f"watch -location {argument}", to_string=True)
+            for each in others:
+                each.enabled = False
+            gdb.execute("reverse-continue")
+        except gdb.error as error:
+            raise gdb.GdbError(str(error)) from None
+        finally:
+            for each in set(gdb.breakpoints()) - before:
+                each.delete()
+            for each in others:
+                if each.is_valid():
+                    each.enabled = True
+
+
+class CheckWatchpoints(gdb.Command):
+    """Refuse to go backwards with a watchpoint that could never fire.
+GDB's commands that resume the program call this by themselves."""
+
+    WATCHPOINTS = (gdb.BP_WATCHPOINT, gdb.BP_HARDWARE_WATCHPOINT, gdb.BP_READ_WATCHPOINT,
+                   gdb.BP_ACCESS_WATCHPOINT)
+
+    def __init__(self) -> None:
+        super().__init__("trstub check-watchpoints", gdb.COMMAND_OBSCURE, gdb.COMPLETE_NONE)
+        hooks = {"until": "", "advance": ""}
+        for command in ("continue", "step", "next", "stepi", "nexti", "finish"):
+            hooks.update({command: "", f"reverse-{command}": "reverse"})
+        for command, direction in hooks.items():
+            if "User command" not in defined_hook(command):
+                gdb.execute(f"define hook-{command}\ntrstub check-watchpoints {direction}\nend")
+
+    def invoke(self, argument: str, from_tty: bool) -> None:
+        if (argument or gdb.parameter("exec-direction")) != "reverse":
+            return
+        recording = gdb.current_recording()
+        for each in gdb.breakpoints() if recording and recording.method == "btrace" else ():
+            if each.enabled and each.type in self.WATCHPOINTS and each.expression != "$pc":
+                raise gdb.GdbError(
+                    f"Watchpoint {each.number} would never fire: `record btrace` has branches and "
+                    "no values. Delete it, or run the program under `trstub gdb --values`.")
+
+
+def defined_hook(command: str) -> str:
+    try:
+        return gdb.execute(f"show user hook-{command}", to_string=True) or ""
+    except gdb.error:
+        return ""
+
+
 def register() -> None:
     traces = Traces()
     Prefix()
     History("history", traces)
     Backtrace("backtrace", traces)
     Threads("threads", traces)
+    Last()
+    CheckWatchpoints()
 
 
 register()

@@ -21,7 +21,7 @@ def pytest_configure(config):
     os.environ["TRSTUB_BUILD"] = str(BUILD)
     os.environ["PATH"] = f"{BUILD}:{os.environ['PATH']}"
     os.environ["DEBUGINFOD_URLS"] = ""
-    for name in ("TRSTUB_RECORDER", "TRSTUB_RECORD"):
+    for name in ("TRSTUB_RECORDER", "TRSTUB_RECORD", "TRSTUB_VALUES"):
         os.environ.pop(name, None)
     # Under nohup, or in the background of a script, every program would inherit these as ignored.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):

@@ -28,7 +28,7 @@ LDADD = $(SERVER_LIBS) $(CMOCKA_LIBS)
 EXTRA_DIST += .ci .clang-format .clang-tidy .flake8 examples mypy.ini quickstart \
 	$(wildcard $(srcdir)/tests/*.py $(srcdir)/tests/*.ini $(srcdir)/tests/unit/*.h) \
 	tests/cores tests/debugging tests/files tests/probes tests/project tests/recorders \
-	tests/safety tests/transparency tests/views tests/whole_runs \
+	tests/safety tests/transparency tests/values tests/views tests/whole_runs \
 	tests/bench tests/fixtures tests/gdb-suite.tsv tests/harness tests/programs tests/simulator tests/tools
 CLEANFILES += tests/results.xml
 
@@ -47,7 +47,7 @@ lint:
 	TRSTUB_BUILD=$(abs_builddir) $(srcdir)/tests/tools/lint $(FILES)
 
 # These take too long for `make check`, or download another GDB.
-.PHONY: check-gdb-suite check-newest-gdb check-debian-13 check-install check-linkers
+.PHONY: check-gdb-suite check-gdb-reverse check-newest-gdb check-debian-13 check-install check-linkers
 check-linkers:
 	TRSTUB_ALL_LINKERS=1 $(MAKE) check PYTEST_FLAGS='-k test_linkers'
 
@@ -57,6 +57,9 @@ check-gdb-suite:
 .PHONY: check-leaks
 check-leaks:
 	REAL_LEAKS=1 $(MAKE) check PYTEST_FLAGS='-k loses_what_valgrind_says'
+
+check-gdb-reverse:
+	GDB_SUITE=all $(MAKE) check PYTEST_FLAGS='-k test_gdb_reverse'
 
 check-newest-gdb:
 	micromamba create -qy -p $(abs_builddir)/newest-gdb -c conda-forge gdb

@@ -100,10 +100,12 @@ static void add_command(word_list *words, const char *option, const char *comman
 	vector_push(words, xasprintf("%s%s", command, argument));
 }
 
-static void add_live_commands(word_list *words, const struct private_socket *socket)
+static void add_live_commands(word_list *words, const struct private_socket *socket, bool values)
 {
 	add_command(words, "-iex", "set sysroot", "");
 	add_command(words, "-ex", "target extended-remote ", socket->path);
+	if (values) /* With `record btrace` on, GDB would go backwards by itself, with no values. */
+		return;
 	add_command(words, "-ex", "record btrace", "");
 	add_command(words, "-ex", record_each_run, "");
 }
@@ -149,7 +151,7 @@ static struct error *become_gdb(const char *gdb, const struct gdb_settings *sett
 	if (subject.saved)
 		add_saved_commands(&words, socket, &settings->serve.saved, *subject.saved);
 	else
-		add_live_commands(&words, socket);
+		add_live_commands(&words, socket, settings->serve.live.values);
 	for (; *options && options != subject.argv && !ends_options(*options); options++)
 		vector_push(&words, xstrdup(*options));
 	if (subject.argv)
@@ -215,6 +217,9 @@ static struct error *run_gdb(struct invocation *invocation)
 
 static const struct option_spec specs[] = {
 	{"gdb", 0, "PROGRAM", option_text, FIELD(gdb), "the GDB to start", "TRSTUB_GDB"},
+	{"values", 0, NULL, option_set, FIELD(serve.live.values),
+	 "record values too, so that GDB can run backwards with variables and watchpoints",
+	 "TRSTUB_VALUES"},
 	{"pid", 0, "PID", option_pid, FIELD(pid), "attach to a running process"},
 	{0},
 };

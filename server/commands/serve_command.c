@@ -161,6 +161,9 @@ static const struct option_spec mode_specs[] = {
 	{"once", 0, NULL, option_set, FIELD(server.once), "exit when the first connection closes"},
 	{"record", 0, NULL, option_set, FIELD(live.record),
 	 "record from the first instruction, before GDB asks", "TRSTUB_RECORD"},
+	{"values", 0, NULL, option_set, FIELD(live.values),
+	 "record values too, so that GDB can run backwards with variables and watchpoints",
+	 "TRSTUB_VALUES"},
 	{"selftest", 0, "NAME", option_set, FIELD(selftest), .optional = true},
 	{0},
 };

@@ -32,6 +32,7 @@ static void destroy(struct target *target)
 	live_reclaim_terminal(live, live->has_terminal);
 	thread_choice_destroy(live->choice);
 	tracer_destroy(live->tracer);
+	live_past_destroy(live->past);
 	recording_destroy(live->recording);
 	core_trace_destroy(live->core_trace);
 	vector_deinit(&live->deferred);
@@ -185,7 +186,7 @@ static void describe(struct target *target, struct buffer *text)
 	recording_describe(live_of(target)->recording, live_of(target)->choice, text);
 }
 
-static const struct target_ops live_ops = {
+const struct target_ops live_ops = {
 	.destroy = destroy,
 	.list_threads = list_threads,
 	.find_thread = find_thread,
@@ -234,7 +235,7 @@ static struct error *write_memory(struct target *target, pid_t pid, address_t ad
 		       : error_errno(ESRCH, "process %d", pid);
 }
 
-static const struct target_write live_write_ops = {
+const struct target_write live_write_ops = {
 	.general = write_general,
 	.xstate = write_xstate,
 	.siginfo = write_siginfo,
@@ -247,11 +248,17 @@ struct error *live_target_create(const struct live_options *options, struct targ
 	live->target = (struct target){&live_ops,        &live_run_ops,    &live_write_ops,
 				       &live_launch_ops, &live_record_ops, xsave_layout_of_host()};
 	live->options = *options;
+	live->options.record |= options->values;
+	if (options->values &&
+	    (!options->recording.recorder || !strcmp(options->recording.recorder, "auto")))
+		live->options.recording.recorder = "soft";
 	live->core_trace = core_trace_create();
 	live->options.recording.sink = core_trace_sink(live->core_trace);
 	struct error *error = tracer_create(&live->tracer);
 	if (!error)
 		error = recording_create(live->tracer, &live->options.recording, &live->recording);
+	if (!error && options->values)
+		error = live_past_create(live);
 	if (error) {
 		destroy(&live->target);
 		return error;

@@ -12,6 +12,7 @@ struct live {
 	struct recording *recording;
 	struct core_trace *core_trace;
 	struct thread_choice *choice;
+	struct live_past *past;        /* NULL without values */
 	VECTOR(struct event) deferred; /* events of other processes that came during a launch */
 	pid_t newest;                  /* the last program launched, until the next resume */
 	pid_t has_terminal;            /* the process group that has the terminal from us, or 0 */
@@ -22,6 +23,8 @@ static inline struct live *live_of(struct target *target)
 	return CONTAINER_OF(target, struct live, target);
 }
 
+extern const struct target_ops live_ops;
+extern const struct target_write live_write_ops;
 extern const struct target_run live_run_ops;
 extern const struct target_launch live_launch_ops;
 extern const struct target_record live_record_ops;
@@ -40,6 +43,11 @@ struct process *live_find_guest(struct live *live, pid_t host);
 void live_lend_terminal(struct live *live);
 /* Takes the terminal back, if process group `from` has it. */
 void live_reclaim_terminal(struct live *live, pid_t from);
+
+/* Starts to capture values, and gives the target hooks that can show the past. Destroy the tracer
+ * before the result. */
+struct error *live_past_create(struct live *live) MUST_CHECK;
+void live_past_destroy(struct live_past *past);
 
 /* Implements target_ops.read_trace. */
 struct error *live_read_trace(struct target *target, pid_t pid, struct buffer *trace) MUST_CHECK;

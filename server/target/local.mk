@@ -3,6 +3,7 @@ libserver_a_SOURCES += \
 	server/target/live.c server/target/live.h \
 	server/target/live_internal.h \
 	server/target/live_launch.c \
+	server/target/live_past.c \
 	server/target/live_record.c \
 	server/target/live_run.c \
 	server/target/registers.c server/target/registers.h \

@@ -166,6 +166,8 @@ struct target {
 	const struct target_launch *launch;
 	const struct target_record *record;
 	struct xsave_layout layout; /* of the areas that read_xstate gives */
+	bool runs_backwards; /* `run` heeds `backwards` in struct resume, and works in all-stop only
+			      */
 };
 
 static inline void target_destroy(struct target **target)

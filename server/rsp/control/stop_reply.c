@@ -65,6 +65,12 @@ static void format_reason(struct session *session, const struct event *event, st
 		if (session->client.features.exec_events)
 			format_exec(session, event->pid, reply);
 		break;
+	case EVENT_HISTORY_BEGINS:
+		buffer_append_text(reply, "replaylog:begin;");
+		break;
+	case EVENT_HISTORY_ENDS:
+		buffer_append_text(reply, "replaylog:end;");
+		break;
 	case EVENT_THREAD_CREATED:
 		buffer_append_text(reply, "create:;");
 		break;

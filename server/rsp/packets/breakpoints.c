@@ -29,7 +29,7 @@ static struct error *read_breakpoint(struct request *request, struct client_brea
 }
 
 /* Serves Z and z. GDB inserts a breakpoint again to change its conditions. On a target that cannot
- * run, both packets succeed and do nothing, since GDB keeps its own breakpoints for going through a
+ * run, breakpoints succeed and do nothing, since GDB keeps its own breakpoints for going through a
  * history. */
 static struct error *change(struct request *request)
 {
@@ -37,6 +37,12 @@ static struct error *change(struct request *request)
 	CLEANUP(client_breakpoint_free)
 	struct client_breakpoint *breakpoint = xcalloc(1, sizeof(*breakpoint));
 	TRY(read_breakpoint(request, breakpoint));
+	if (!request->unsupported && !session->target->run && request->variant == 'Z' &&
+	    breakpoint->kind > BREAKPOINT_HARDWARE) {
+		notice("this file holds branches and no values, so a watchpoint would never fire; "
+		       "use a breakpoint, or run the program again under `trstub gdb --values`");
+		return error_new("a watchpoint needs values");
+	}
 	if (request->unsupported || !session->target->run)
 		return NULL;
 	pid_t pid = 0;

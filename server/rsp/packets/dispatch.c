@@ -34,7 +34,8 @@ static const struct {
 static bool is_served(const struct session *session, const struct packet *packet)
 {
 	const struct target *target = session->target;
-	unsigned lacking = (target->run ? 0 : PACKET_NEEDS_RUN) |
+	unsigned lacking = (target->runs_backwards ? 0 : PACKET_NEEDS_BACKWARDS) |
+			   (target->run ? 0 : PACKET_NEEDS_RUN) |
 			   (target->write ? 0 : PACKET_NEEDS_WRITE) |
 			   (target->launch ? 0 : PACKET_NEEDS_LAUNCH);
 	return !(packet->flags & lacking) && !(packet->disabled_by & session->options.disabled);

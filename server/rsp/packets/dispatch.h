@@ -27,7 +27,8 @@ enum packet_flag {
 	/* The packet is a qXfer read. Its handler gets the annex in `fields`, and appends the whole
 	 * document to `reply`. The dispatcher keeps the document and sends the pieces asked for. */
 	PACKET_DOCUMENT = 1 << 7,
-	PACKET_NOT_KEPT = 1 << 8, /* the document is made anew for each piece */
+	PACKET_NOT_KEPT = 1 << 8,        /* the document is made anew for each piece */
+	PACKET_NEEDS_BACKWARDS = 1 << 9, /* as the first three, for a target that runs backwards */
 };
 
 struct packet {

@@ -140,6 +140,20 @@ static struct error *resume_current(struct request *request)
 	return run(request, actions, alone ? 1 : 2);
 }
 
+/* Serves bs and bc, which name no thread. The thread that Hg chose last is the user's. */
+static struct error *resume_backwards(struct request *request)
+{
+	struct target_thread thread = {0};
+	TRY(field_end(request->fields));
+	TRY(session_thread(request->session, &thread));
+	struct resume_action actions[] = {
+		{{thread.pid, thread.tid},
+		 .resume = {.step = request->variant == 's', .backwards = true}},
+		{{thread.pid, ID_ALL}, .resume.backwards = true},
+	};
+	return run(request, actions, ARRAY_SIZE(actions));
+}
+
 static struct error *interrupt(struct request *request)
 {
 	stops_interrupt(request->session);
@@ -167,6 +181,10 @@ static struct error *set_non_stop(struct request *request)
 {
 	struct session *session = request->session;
 	TRY(request_flag(request, &session->client.non_stop));
+	if (session->client.non_stop && session->target->runs_backwards) {
+		session->client.non_stop = false;
+		return error_new("--values works in all-stop mode only");
+	}
 	if (!session->client.non_stop)
 		session->target->run->halt_all(session->target);
 	return NULL;
@@ -179,6 +197,8 @@ const struct packet resume_packets[] = {
 	{"C", resume_current, .variant = 'C'},
 	{"s", resume_current, .variant = 's'},
 	{"S", resume_current, .variant = 'S'},
+	{"bs", resume_backwards, PACKET_NEEDS_BACKWARDS, "ReverseStep+", .variant = 's'},
+	{"bc", resume_backwards, PACKET_NEEDS_BACKWARDS, "ReverseContinue+", .variant = 'c'},
 	{"?", describe_stop},
 	{"vCtrlC", interrupt},
 	{"vStopped", acknowledge_stop, PACKET_CONNECTING},

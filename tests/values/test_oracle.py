@@ -1,0 +1,82 @@
+"""The program is its own oracle: going backwards, GDB shows exactly the values that it printed."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+from harness import Gdb
+
+VALUES = ["--values"]
+# TRSTUB_SEEDS=100:500 searches further.
+SEEDS = range(*map(int, os.environ.get("TRSTUB_SEEDS", "0:2").split(":")))
+
+
+def run_to_exit(gdb):
+    """Returns the values that the program printed."""
+    gdb("handle SIGALRM SIGCHLD nostop noprint pass")
+    assert "No more reverse-execution history" in gdb("continue")
+    return [int(value) for value in re.findall(r"seen (\d+)", gdb.output)]
+
+
+def values_going_back(gdb):
+    gdb("break seen")
+    values = []
+    while "No more reverse-execution history" not in gdb("reverse-continue"):
+        values.append(gdb.value("value"))
+    return values
+
+
+@pytest.mark.parametrize("kind", ["clocks", "sockets", "race", "timer", "generated", "mappings"])
+def test_the_past_has_what_the_program_printed(build, kind):
+    with Gdb(build("inputs.c"), args=[kind], stub=VALUES) as gdb:
+        printed = run_to_exit(gdb)
+        assert len(printed) > 1
+        assert values_going_back(gdb) == printed[::-1]
+        gdb("delete")
+        assert "about to exit" in gdb("continue") + gdb("echo")
+        assert "exited normally" in gdb("continue")
+        assert len(re.findall(r"seen \d+", gdb.output)) == len(printed), "something ran twice"
+
+
+def state_of(gdb):
+    """The registers, and the contents of every private mapping that can be written."""
+    pid = int(re.search(r"pid = (\d+)", gdb.output)[1])
+    state = [gdb("info all-registers")]
+    for begin, end in re.findall(r"^(\w+)-(\w+) rw-p", Path(f"/proc/{pid}/maps").read_text(), re.M):
+        gdb(f"dump memory dump 0x{begin} 0x{end}")
+        state.append((begin, Path("dump").read_bytes()))
+    return state
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_threads_and_signals_replay_to_the_same_state(build, seed):
+    # On one CPU, since the kernel writes the CPU's number into each thread's memory.
+    one_cpu = ["taskset", "-c", min(os.sched_getaffinity(0)), "trstub"]
+    with Gdb(build("inputs.c"), args=["seeded", seed], stub=VALUES, trstub=one_cpu) as gdb:
+        gdb("handle SIGALRM nostop noprint pass", "break exit", "continue")
+        live = state_of(gdb)
+        gdb("stepi", "reverse-stepi")
+        assert "Cannot access memory" in gdb.attempt("set var counter = 0"), "this is the past"
+        assert [one == other for one, other in zip(state_of(gdb), live)] == [True] * len(live)
+
+
+def test_thread_local_variables_and_the_threads_of_the_time(build):
+    with Gdb(build("inputs.c"), args=["race"], stub=VALUES) as gdb:
+        printed = run_to_exit(gdb)
+        assert len(re.findall(r"Thread \d", gdb("info threads"))) == 1
+        gdb("break seen", "reverse-continue", "reverse-continue")
+        assert gdb.value("own") == printed[-2]
+        assert "count_then_tell" in gdb("backtrace")
+        assert len(re.findall(r"Thread \d", gdb("info threads"))) > 1
+
+
+@pytest.mark.parametrize("kind, reason", [("shared", "shares memory with a child"),
+                                          ("changing_file", "was written to")])
+def test_what_cannot_be_logged_is_not_shown(build, kind, reason):
+    with Gdb(build("inputs.c"), args=[kind], stub=VALUES) as gdb:
+        gdb("break exit", "continue", "break seen")
+        assert "No more reverse-execution history" in gdb("reverse-continue")
+        assert "exit" in gdb("frame")
+        assert reason in gdb.output
+        assert "main" in gdb("record btrace", "record function-call-history -")

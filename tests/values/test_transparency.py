@@ -1,0 +1,32 @@
+"""With values, each case of programs/transparent ends as it does alone, and replays to that end."""
+
+import os
+import re
+
+import pytest
+from harness import PROGRAMS, gdb_batch, run
+from harness.transparency import SKIPPED
+
+ALL = os.environ.get("TRSTUB_ALL_VALUES") == "1"
+CASE = re.compile(r"^CASE\((\w+)\)", re.M)
+# GDB takes the SIGTRAP that these raise for its own.
+TRAPS = {"own_breakpoints", "own_trap_flag", "ignored_traps_stay_ignored"}
+CASES = [pytest.param(source.name, name, id=f"{source.stem}-{name}")
+         for source in sorted((PROGRAMS / "transparent").glob("*.c"))
+         for name in CASE.findall(source.read_text())[::1 if ALL else 12] if name not in TRAPS]
+
+
+@pytest.mark.parametrize("source, name", CASES)
+def test_case(build, source, name):
+    env = {f"{which}_LIBRARY": str(build("answer.c", "-shared", "-fPIC",
+                                         text=f"int answer(void) {{ return {answer}; }}"))
+           for which, answer in (("FIRST", 1), ("SECOND", 2))}
+    program = build(f"transparent/{source}", "-O1", "-lm")
+    alone = run([program, name], status=None, env=env)
+    if alone.returncode == SKIPPED:
+        pytest.skip(f"this machine lacks: {alone.stdout.strip()}")
+    shown = gdb_batch(program, "handle all nostop noprint pass", "handle SIGINT nostop noprint pass",
+                      "continue", "reverse-stepi", "continue", "continue",
+                      args=[name], stub=["--values"], env=env, status=None)
+    assert "departed" not in shown and "replayer" not in shown
+    assert "exited normally" in shown
