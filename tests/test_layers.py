@@ -1,4 +1,4 @@
-"""The order of the source's folders, as docs/architecture.md gives it, and other rules of layout."""
+"""The order of the folders, as docs/architecture.md gives it, and other rules of layout."""
 
 import re
 from collections import defaultdict

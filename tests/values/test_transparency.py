@@ -25,7 +25,7 @@ def test_case(build, source, name):
     alone = run([program, name], status=None, env=env)
     if alone.returncode == SKIPPED:
         pytest.skip(f"this machine lacks: {alone.stdout.strip()}")
-    shown = gdb_batch(program, "handle all nostop noprint pass", "handle SIGINT nostop noprint pass",
+    shown = gdb_batch(program, "handle all SIGINT nostop noprint pass",
                       "continue", "reverse-stepi", "continue", "continue",
                       args=[name], stub=["--values"], env=env, status=None)
     assert "departed" not in shown and "replayer" not in shown

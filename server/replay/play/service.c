@@ -270,7 +270,7 @@ struct error *replayer_end_move(struct replayer *replayer, struct past_stop *sto
 {
 	CLEANUP(buffer_deinit) struct buffer answer = {0};
 	TRY(receive_answer(replayer, &answer));
-	memcpy(stop, answer.data, sizeof(*stop));
+	memcpy(stop, buffer_text(&answer), sizeof(*stop));
 	if (!stop->reason)
 		return error_new("%s", buffer_text(&answer) + sizeof(*stop));
 	threads->count = 0;
