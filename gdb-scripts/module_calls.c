@@ -59,7 +59,8 @@ static PyObject *call_object(const struct calls_object *self, const struct call_
 			      time_object(trace, leave->self.ticks),
 			      (unsigned long long)leave->total.instructions,
 			      (unsigned long long)leave->self.instructions,
-			      PyBool_FromLong(leave->end != CALL_UNFINISHED)));
+			      PyBool_FromLong(leave->end == CALL_RETURNED ||
+					      leave->end == CALL_UNWOUND)));
 }
 
 static PyObject *calls_next(struct calls_object *self)
@@ -71,9 +72,7 @@ static PyObject *calls_next(struct calls_object *self)
 		const struct call_event *event = call_queue_peek(&self->queue, 0);
 		if (event) {
 			call_queue_drop(&self->queue, 1);
-			if (event->kind == CALL_LEAVE)
-				return call_object(self, event);
-			continue;
+			return call_object(self, event);
 		}
 		call_queue_deinit(&self->queue);
 		if (self->next_thread == self->end_thread)
@@ -83,6 +82,7 @@ static PyObject *calls_next(struct calls_object *self)
 		if (thread->pieces.count || thread->has_stack)
 			call_queue_init(&self->queue, &(struct call_source){self->owner->symbols,
 									    thread, &self->rules});
+		self->queue.whole_calls = true;
 	}
 }
 
@@ -142,6 +142,7 @@ static bool configure(struct calls_object *self, PyObject *arguments, PyObject *
 		return true;
 	const struct trace_thread *thread = module_find_thread(self->owner, tid);
 	if (thread) {
+		rules->one_thread = true;
 		self->next_thread = thread->index;
 		self->end_thread = thread->index + 1;
 	}

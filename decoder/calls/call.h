@@ -1,8 +1,14 @@
 /* Every view reads calls as a stream of events, which this header defines. Flow goes through three
  * stages, each a sink for the one before: call_stack finds the calls, call_clock times them, and
- * call_filter chooses those to show. call_reader.h puts the stages together. */
+ * call_filter chooses those to show. call_reader.h puts the stages together.
+ *
+ * One call may come in several parts, each with a CALL_ENTER and a CALL_LEAVE: when its fiber is
+ * suspended, when a child inherits it, or when its inlined code is mixed with other code. Every
+ * part but the first is `continued`. Whoever counts calls leaves those parts out, and whoever sums
+ * costs takes them in. */
 #pragma once
 
+#include "decoder/calls/context_role.h"
 #include "decoder/flow/flow.h"
 #include "decoder/symbols/debug_info.h"
 #include "decoder/symbols/symbols.h"
@@ -24,6 +30,7 @@ enum call_end {
 	CALL_RETURNED,
 	CALL_UNWOUND, /* by longjmp, an exception or an exec */
 	CALL_UNFINISHED,
+	CALL_SUSPENDED, /* The thread has switched to another fiber or goroutine. */
 };
 
 struct call {
@@ -31,9 +38,13 @@ struct call {
 	const struct label *label; /* for a library's function, the name that was called */
 	struct code_address site;  /* the instruction that led here, if that is known */
 	const struct inline_site *inlined;
-	enum call_start start;
+	enum call_start start : 8;
+	enum context_role context_role : 8;
 	uint8_t signal;
-	bool through_stub;
+	bool through_stub : 1;
+	bool continued : 1;
+	/* From its first CALL_SUSPENDED on, a call has a number that is unique in its thread. */
+	uint32_t serial;
 };
 
 /* A cost is what a thread has spent. `ticks` is in the unit of the trace's time stamps, and leaves

@@ -32,6 +32,7 @@ void call_filter_deinit(struct call_filter *filter)
 		free(frame->values);
 	vector_deinit(&filter->frames);
 	vector_deinit(&filter->labels);
+	map_deinit(&filter->suspended);
 }
 
 static __attribute__((noinline)) struct label_state *learn_label(struct call_filter *filter,
@@ -86,6 +87,9 @@ static void give_enters(struct call_filter *filter, uint32_t outer)
 		if (!frame->candidate || frame->shown)
 			continue;
 		frame->shown = true;
+		/* A call counts in the first of its parts that is shown. */
+		if (frame->call.serial && !frame->call.inlined)
+			frame->call.continued = map_get(&filter->suspended, frame->call.serial);
 		struct call_event event;
 		event.kind = CALL_ENTER;
 		event.depth = frame->depth - 1;
@@ -173,6 +177,8 @@ static void take_enter(struct call_filter *filter, const struct call_event *even
 	struct filter_frame *frame = &filter->frames.items[filter->frames.count++];
 	const struct filter_frame *parent = frame - 1;
 	frame->call = *event->call;
+	if (frame->call.continued && rules->one_thread && !event->at.spent.instructions)
+		frame->call.continued = false;
 	frame->start = event->at;
 	frame->inner = (struct cost){0};
 	frame->shown = false;
@@ -203,6 +209,14 @@ static void take_leave(struct call_filter *filter, struct call_event *event)
 		    event->total.instructions >= rules->least.instructions &&
 		    (!rules->callers.count || state->caller))
 			give_enters(filter, frame->outer);
+	}
+	if (frame->shown && (event->call->serial || event->call->continued)) {
+		frame->call.serial = event->call->serial;
+		event->call = &frame->call;
+		if (event->end == CALL_SUSPENDED)
+			map_put(&filter->suspended, frame->call.serial, true);
+		else
+			map_remove(&filter->suspended, frame->call.serial);
 	}
 	if (frame->shown) {
 		if (frame[-1].outer)

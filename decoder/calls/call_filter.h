@@ -21,6 +21,7 @@ struct call_rules {
 	struct range instructions; /* of the thread; empty for all */
 	bool no_libcall;
 	bool nest_libcall;
+	bool one_thread; /* No other thread is read, so the calls that this one inherits count. */
 	bool runtime_is_library; /* see FUNCTION_RUNTIME */
 	bool inlines;
 };
@@ -58,6 +59,8 @@ struct call_filter {
 	struct call_sink sink;
 	VECTOR(struct filter_frame) frames; /* the first stands for the thread */
 	VECTOR(struct label_state) labels;
+	struct map
+		suspended; /* the serials of the suspended calls of which a part has been shown */
 	enum {
 		RANGE_BEFORE,
 		RANGE_INSIDE,

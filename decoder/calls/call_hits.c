@@ -190,7 +190,8 @@ static void release(struct call_hits *self, uint64_t next)
 	const struct call *call = event->call;
 	struct hit_reader *reader = self->values[event->kind];
 	bool entering = event->kind == CALL_ENTER;
-	if (!call->inlined && (entering ? call->start < CALL_EARLIER : event->end == CALL_RETURNED))
+	if (!call->inlined && (entering ? call->start < CALL_EARLIER && !call->continued
+					: event->end == CALL_RETURNED))
 		event->values = self->stored ? take_by_time(self, reader, next)
 					     : take_by_order(self, reader);
 	if (self->loader_depth ||

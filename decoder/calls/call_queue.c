@@ -10,7 +10,7 @@ static bool is_call(const struct call_event *event)
 	return event->kind == CALL_ENTER || event->kind == CALL_LEAVE;
 }
 
-static void take(void *context, struct call_event *event)
+static void add(void *context, struct call_event *event)
 {
 	struct call_queue *queue = context;
 	if (event->kind == CALL_BLOCK || event->kind == CALL_SYSCALL ||
@@ -30,6 +30,21 @@ static void take(void *context, struct call_event *event)
 		queued->item = *event->item;
 		queued->event.place = NULL;
 	}
+}
+
+static void take(void *context, struct call_event *event)
+{
+	struct call_queue *queue = context;
+	if (!queue->whole_calls)
+		add(queue, event);
+	else if (event->kind == CALL_LEAVE)
+		call_parts_take(&queue->parts, event, (struct call_sink){add, queue});
+}
+
+static void close_reader(struct call_queue *queue)
+{
+	call_reader_close(&queue->reader);
+	call_parts_finish(&queue->parts, (struct call_sink){add, queue});
 }
 
 void call_queue_init(struct call_queue *queue, const struct call_source *source)
@@ -52,9 +67,9 @@ static void compact(struct call_queue *queue)
 
 void call_queue_deinit(struct call_queue *queue)
 {
+	close_reader(queue);
 	queue->next = queue->events.count;
 	compact(queue);
-	call_reader_close(&queue->reader);
 	vector_deinit(&queue->events);
 }
 
@@ -65,7 +80,7 @@ bool call_queue_fill(struct call_queue *queue, size_t count)
 		return false;
 	compact(queue);
 	if (!call_reader_advance(queue->reader, BATCH_ITEMS))
-		call_reader_close(&queue->reader);
+		close_reader(queue);
 	return true;
 }
 

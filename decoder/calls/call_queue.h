@@ -2,6 +2,7 @@
  * ahead. */
 #pragma once
 
+#include "decoder/calls/call_parts.h"
 #include "decoder/calls/call_reader.h"
 
 /* A queued call is an event with copies of what it pointed to. CALL_BLOCK and CALL_SYSCALL are not
@@ -18,6 +19,9 @@ struct call_queue {
 	VECTOR(struct queued_call) events;
 	size_t next;
 	struct call_source source;
+	/* If the user sets `whole_calls`, only a CALL_LEAVE for each whole call is queued. */
+	bool whole_calls;
+	struct call_parts parts;
 };
 
 /* The queue must not move afterwards. */

@@ -5,7 +5,7 @@
 #include "decoder/format/read_ahead.h"
 #include "decoder/symbols/core_stack.h"
 
-/* At most this many items of flow are searched for the calls that were open at the start. */
+/* At most this many items of a whole run are searched for the calls that are open at some point. */
 #define SEARCH_ITEMS (UINT64_C(1) << 24)
 
 struct call_reader {
@@ -18,6 +18,13 @@ struct call_reader {
 	bool started;
 	struct call_unpacker stored; /* in use if stored.thread is set */
 	struct call_rules stored_rules;
+
+	/* From the first switch of context on, a second flow runs ahead of `flow`. */
+	struct trace_flow *ahead;
+	uint64_t position; /* in items */
+	uint64_t ahead_position;
+	struct call_stack ahead_stack;
+	struct call_clock ahead_clock;
 };
 
 static uint64_t start_time(const struct call_source *source)
@@ -45,6 +52,52 @@ static uint64_t end_time(const struct trace *trace, const struct trace_thread *t
 	return trace->complete ? trace->end_time : 0;
 }
 
+static void follow_image(struct call_stack *stack, const struct trace_flow *flow)
+{
+	if (stack->image != flow->image || stack->epoch != flow->epoch)
+		call_stack_set_image(stack, flow->image, flow->epoch);
+}
+
+static void ignore(void *context, struct call_event *event)
+{
+	(void)context;
+	(void)event;
+}
+
+/* Follows a context that has been resumed until it is left again, to see where it returns to. */
+static void look_ahead(struct call_stack *own, return_addresses *returns)
+{
+	struct call_reader *reader = CONTAINER_OF(own, struct call_reader, stack);
+	const struct call_source *source = &reader->source;
+	struct call_stack *stack = &reader->ahead_stack;
+	if (!reader->ahead) {
+		reader->ahead =
+			symbols_open_flow(source->symbols, source->thread, source->first_piece);
+		reader->ahead_clock =
+			(struct call_clock){{ignore}, .stalled = &reader->ahead->stalled};
+		*stack = (struct call_stack){source->symbols, &reader->ahead_clock,
+					     .searching = true};
+	}
+	struct flow_item item;
+	while (reader->ahead_position < reader->position && flow_next(&reader->ahead->flow, &item))
+		reader->ahead_position++;
+	if (reader->ahead_position != reader->position)
+		return;
+	stack->frames.count = stack->outer.count = stack->beyond_limit = 0;
+	stack->switched = false;
+	follow_image(stack, reader->ahead);
+	call_stack_begin(stack, NULL, 0, returns->items[0]);
+	while (!stack->switched &&
+	       !(stack->frames.items[stack->frames.count - 1].roles & FUNCTION_UNWINDS) &&
+	       flow_next(&reader->ahead->flow, &item) &&
+	       ++reader->ahead_position - reader->position < SEARCH_ITEMS &&
+	       (item.kind == FLOW_BLOCK || item.kind == FLOW_SIGNAL)) {
+		follow_image(stack, reader->ahead);
+		call_stack_take(stack, &item);
+	}
+	vector_append(returns, stack->outer.items, stack->outer.count);
+}
+
 struct call_reader *call_reader_open(const struct call_source *source, struct call_sink sink)
 {
 	const struct trace *trace = symbols_trace(source->symbols);
@@ -68,7 +121,11 @@ struct call_reader *call_reader_open(const struct call_source *source, struct ca
 	if (reader->hits)
 		reader->clock.sink = (struct call_sink){call_hits_take, reader->hits};
 	reader->stack = (struct call_stack){
-		.symbols = source->symbols, .clock = &reader->clock, .blocks = source->blocks};
+		.symbols = source->symbols,
+		.clock = &reader->clock,
+		.blocks = source->blocks,
+		.inherited = !source->first_piece && thread_inherits_calls(trace, source->thread),
+		.look_ahead = look_ahead};
 	if (rules->inlines)
 		reader->stack.inlines = rules->nest_libcall ? INLINES_ALL : INLINES_OF_PROGRAM;
 	if (thread_has_stored_calls(source->thread)) {
@@ -89,6 +146,9 @@ void call_reader_close(struct call_reader **pointer)
 	if (!reader)
 		return;
 	flow_close(&(struct flow *){&reader->flow->flow});
+	if (reader->ahead)
+		flow_close(&(struct flow *){&reader->ahead->flow});
+	call_stack_deinit(&reader->ahead_stack);
 	call_stack_deinit(&reader->stack);
 	call_clock_deinit(&reader->clock);
 	call_hits_close(reader->hits);
@@ -96,18 +156,6 @@ void call_reader_close(struct call_reader **pointer)
 	call_unpacker_deinit(&reader->stored);
 	free(reader);
 	*pointer = NULL;
-}
-
-static void follow_image(struct call_stack *stack, const struct trace_flow *flow)
-{
-	if (stack->image != flow->image || stack->epoch != flow->epoch)
-		call_stack_set_image(stack, flow->image, flow->epoch);
-}
-
-static void ignore(void *context, struct call_event *event)
-{
-	(void)context;
-	(void)event;
 }
 
 /* Calls that the history never returns to are still on the core's stack. That stack is believed
@@ -141,7 +189,10 @@ static void search_outer_calls(const struct call_source *source, struct call_sta
 	CLEANUP(flow_close) struct flow *flow = &cursor->flow;
 	stack->clock->stalled = &cursor->stalled;
 	struct flow_item item;
-	for (uint64_t i = 0; i < SEARCH_ITEMS && flow_next(flow, &item) && item.kind != FLOW_EXEC;
+	uint64_t limit =
+		symbols_trace(source->symbols)->recording.whole ? SEARCH_ITEMS : UINT64_MAX;
+	for (uint64_t i = 0;
+	     i < limit && !stack->switched && flow_next(flow, &item) && item.kind != FLOW_EXEC;
 	     i++) {
 		follow_image(stack, cursor);
 		if (i == 0)
@@ -172,7 +223,7 @@ static void begin(struct call_reader *reader, address_t pc)
 	}
 	CLEANUP(call_clock_deinit) struct call_clock clock = {.sink = {ignore}};
 	CLEANUP(call_stack_deinit)
-	struct call_stack search = {source->symbols, &clock, .quiet = true};
+	struct call_stack search = {source->symbols, &clock, .searching = true};
 	reader->clock.starting = starts_at_the_start(source, reader->flow->image);
 	if (!reader->clock.starting)
 		search_outer_calls(source, &search);
@@ -187,6 +238,7 @@ bool call_reader_advance(struct call_reader *reader, size_t items)
 	for (; items; items--) {
 		if (!flow_next(&reader->flow->flow, &item))
 			return false;
+		reader->position++;
 		follow_image(&reader->stack, reader->flow);
 		if (!reader->started) {
 			reader->started = true;

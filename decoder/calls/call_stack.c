@@ -7,6 +7,7 @@
 #define MAX_FRAMES (UINT32_C(1) << 20)
 /* A stray return or jump looks this far down for its frame. An unwinder's jump has no limit. */
 #define SEARCH_FRAMES 256
+#define MAX_INLINE_ORDERS (UINT32_C(1) << 21)
 #define NOT_FOUND SIZE_MAX
 /* RARE keeps a function out of the loop over blocks, into which all else is inlined. */
 #define RARE __attribute__((noinline))
@@ -17,6 +18,8 @@ void call_stack_deinit(struct call_stack *stack)
 	vector_deinit(&stack->targets);
 	vector_deinit(&stack->outer);
 	map_deinit(&stack->target_index);
+	map_deinit(&stack->inline_orders);
+	parked_stacks_deinit(&stack->parked);
 }
 
 void call_stack_set_image(struct call_stack *stack, const struct trace_image *image, uint32_t epoch)
@@ -46,8 +49,10 @@ static struct call call_to(struct call_stack *stack, struct call_target *target,
 	if (!target->function) {
 		target->function = symbols_function(stack->symbols, &target->place, address);
 		target->label = symbols_label(stack->symbols, target->function);
+		target->context_role = context_role_of(target->function);
 	}
-	return (struct call){target->function, target->label, .start = start};
+	return (struct call){target->function, target->label, .start = start,
+			     .context_role = target->context_role};
 }
 
 static struct call_frame *top(const struct call_stack *stack)
@@ -82,6 +87,7 @@ static struct call_frame *push(struct call_stack *stack, const struct call *call
 	frame->call = *call;
 	frame->caller = stack->here;
 	frame->return_address = frame->setjmp_return = 0;
+	frame->order = ++stack->last_order;
 	frame->base = nested ? frame[-1].base : index;
 	frame->real = call->start == CALL_INLINED ? frame[-1].real : index;
 	frame->roles = call->function->roles;
@@ -107,30 +113,53 @@ static bool frame_holds(const struct call_frame *frame, const struct place *plac
 		       : function->roles & FUNCTION_UNKNOWN && function->module == place->module;
 }
 
-static void open_inlined(struct call_stack *stack, const struct inline_site *site)
+static uint64_t inline_key(const struct call_stack *stack, const struct inline_site *site,
+			   uint64_t address)
+{
+	const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
+	uint64_t frame = stack->frames.items[0].order << 21 ^ top(stack)->real;
+	return ((frame * odd ^ (uintptr_t)site) * odd ^ address) * odd;
+}
+
+/* The compiler mixes an inlined function's instructions with others, so control comes into the
+ * function many times in one call. A new call is taken to begin where control comes in for the
+ * first time in the call around it, or by a way that the present call has already used. */
+static void open_inlined(struct call_stack *stack, const struct inline_site *site, uint64_t address,
+			 bool inherited)
 {
 	if (!site)
 		return;
 	size_t index = top(stack)->real + site->depth;
 	if (index < stack->frames.count && stack->frames.items[index].call.inlined == site)
 		return;
-	open_inlined(stack, site->parent);
+	open_inlined(stack, site->parent, address, inherited);
 	pop_to(stack, index, CALL_RETURNED);
+	struct map *orders = &stack->inline_orders;
+	if (orders->count >= MAX_INLINE_ORDERS)
+		map_deinit(orders);
+	uint64_t latest = map_get(orders, inline_key(stack, site, 0));
+	bool goes_on = latest > top(stack)->order &&
+		       map_get(orders, inline_key(stack, site, address)) != latest;
 	const struct label *label = symbols_label(stack->symbols, site->function);
-	announce(stack, push(stack, &(struct call){site->function, label, .inlined = site,
-						   .start = CALL_INLINED}));
+	struct call_frame *frame = push(
+		stack, &(struct call){site->function, label, .inlined = site, .start = CALL_INLINED,
+				      .continued = goes_on || inherited});
+	frame->order = goes_on ? latest : frame->order;
+	map_put(orders, inline_key(stack, site, 0), frame->order);
+	map_put(orders, inline_key(stack, site, address), frame->order);
+	announce(stack, frame);
 }
 
 /* Enters and leaves the inlined functions that a run of code passes through. */
-static RARE void follow_inlined(struct call_stack *stack, struct range code)
+static RARE void follow_inlined(struct call_stack *stack, struct range code, bool inherited)
 {
 	const struct place *here = &stack->here;
 	if (!stack->inlines || !here->function || !frame_holds(top_real(stack), here) ||
 	    top_real(stack)->silent || (here->module->system && stack->inlines != INLINES_ALL))
 		return;
-	for (uint64_t at = code.begin - here->bias; at < code.end - here->bias;) {
-		const struct inline_site *site = debug_info_inline(here->module, at, &at);
-		open_inlined(stack, site);
+	for (uint64_t at = code.begin - here->bias, end; at < code.end - here->bias; at = end) {
+		const struct inline_site *site = debug_info_inline(here->module, at, &end);
+		open_inlined(stack, site, at, inherited);
 		pop_to(stack, top(stack)->real + 1 + (site ? site->depth : 0), CALL_RETURNED);
 	}
 }
@@ -160,6 +189,96 @@ static void name_by_slot(struct call_stack *stack, const struct flow_item *item,
 	}
 }
 
+/* Whether an address is too near the start of its function to follow a call. The function in which
+ * a fiber begins is given such an address to return to. */
+static bool ends_fiber(struct call_stack *stack, address_t address)
+{
+	const struct place *place = &find_target(stack, address)->place;
+	return place->function && address - place->bias - place->function->range.begin <= 1;
+}
+
+static void number_calls(struct call_stack *stack)
+{
+	vector_each(frame, &stack->frames)
+		frame->call.serial = frame->call.serial ?: ++stack->last_serial;
+}
+
+/* Leaves the present context, and leaves the stack empty. */
+static void leave_context(struct call_stack *stack, bool may_resume)
+{
+	may_resume &= !stack->finished && !stack->searching;
+	if (may_resume) {
+		number_calls(stack);
+		parked_stacks_add(&stack->parked, &stack->frames);
+	}
+	pop_to(stack, 0, may_resume ? CALL_SUSPENDED : CALL_RETURNED);
+	stack->beyond_limit = 0;
+	stack->finished = false;
+	stack->switched = stack->inherited = true;
+}
+
+/* Opens parked frames on an empty stack, and frees them. */
+static void reopen(struct call_stack *stack, call_frames *frames)
+{
+	vector_each(parked, frames) {
+		struct call_frame *frame = push(stack, &parked->call);
+		parked->base = frame->base;
+		parked->real = frame->real;
+		parked->call.continued = true;
+		*frame = *parked;
+		announce(stack, frame);
+	}
+	vector_deinit(frames);
+}
+
+/* Fills an empty stack with the calls of the context that goes on at `address`. */
+static RARE void enter_context(struct call_stack *stack, address_t address)
+{
+	struct call_target *target = find_target(stack, address);
+	const struct place place = target->place;
+	if (place.function && address - place.bias == place.function->range.begin) {
+		struct call first = call_to(stack, target, address, CALL_CALLED);
+		announce(stack, push(stack, &first));
+		stack->here = place;
+		return;
+	}
+	return_addresses returns = {0};
+	vector_push(&returns, address);
+	if (stack->look_ahead)
+		stack->look_ahead(stack, &returns);
+	returns.count -= returns.count > 1 && ends_fiber(stack, returns.items[returns.count - 1]);
+	size_t kept;
+	call_frames frames = parked_stacks_take(&stack->parked, &returns, &kept);
+	if (frames.count) {
+		bool by_return =
+			kept < frames.count && frames.items[kept].return_address == address;
+		reopen(stack, &frames);
+		pop_to(stack, kept, by_return ? CALL_RETURNED : CALL_UNWOUND);
+	} else {
+		/* The context was last seen in another thread, or before the history. */
+		call_stack_begin(stack, returns.items + 1, returns.count - 1, address);
+	}
+	stack->here = place;
+	vector_deinit(&returns);
+}
+
+static RARE void switch_context(struct call_stack *stack, address_t address)
+{
+	leave_context(stack, true);
+	enter_context(stack, address);
+}
+
+/* Go's scheduler has a stack of its own, which it abandons when it enters a goroutine. This ends
+ * the scheduler's calls, and suspends the goroutine, if any, that they were made from. */
+static RARE void leave_goroutine(struct call_stack *stack)
+{
+	size_t count = stack->frames.count;
+	while (count && stack->frames.items[count - 1].call.context_role != CONTEXT_GO_LEAVES)
+		count--;
+	pop_to(stack, count, CALL_RETURNED);
+	leave_context(stack, count > 0);
+}
+
 static void take_call(struct call_stack *stack, const struct flow_item *item)
 {
 	/* A call to the next instruction only wants its own address. */
@@ -167,7 +286,7 @@ static void take_call(struct call_stack *stack, const struct flow_item *item)
 		return;
 	struct call_target *target = find_target(stack, item->next);
 	if (stack->frames.count >= MAX_FRAMES) {
-		if (!stack->quiet)
+		if (!stack->quiet && !stack->searching)
 			notice("calls past the limit of %u levels count towards the deepest one",
 			       MAX_FRAMES);
 		stack->quiet = true;
@@ -180,6 +299,8 @@ static void take_call(struct call_stack *stack, const struct flow_item *item)
 	name_by_slot(stack, item, target, &call);
 	if (call.function->roles & FUNCTION_SETJMP)
 		top_real(stack)->setjmp_return = item->end;
+	if (call.context_role == CONTEXT_GO_SCHEDULES)
+		leave_goroutine(stack);
 	struct call_frame *frame = push(stack, &call);
 	frame->return_address = item->end;
 	/* A call within a function, as in a retpoline, is not one of the program's. */
@@ -223,11 +344,10 @@ static bool catches(const struct call_stack *stack, size_t index, const struct p
 
 /* Returns the index of the open frame in which control goes on, or NOT_FOUND. */
 static size_t find_frame(const struct call_stack *stack, const struct place *place,
-			 address_t address, bool unwinding)
+			 address_t address, bool unwinding, size_t floor)
 {
 	size_t innermost = NOT_FOUND;
-	for (size_t i = stack->frames.count, floor = unwinding ? 0 : search_floor(stack);
-	     i-- > floor;) {
+	for (size_t i = stack->frames.count; i-- > (unwinding ? 0 : floor);) {
 		if (!frame_holds(&stack->frames.items[i], place))
 			continue;
 		if (!unwinding || catches(stack, i, place, address))
@@ -241,6 +361,32 @@ static size_t find_frame(const struct call_stack *stack, const struct place *pla
 	return innermost;
 }
 
+/* Whether a longjmp leads into a parked fiber. Fibers that switch in this way call setjmp and then
+ * longjmp from one function, so the present stack may have saved the same address. */
+static bool jumps_to_fiber(const struct call_stack *stack, size_t found, address_t address)
+{
+	if (!parked_stacks_saved(&stack->parked, address))
+		return false;
+	if (found == NOT_FOUND || stack->frames.items[found].setjmp_return != address)
+		return true;
+	while (++found < stack->frames.count && stack->frames.items[found].call.inlined)
+		;
+	return found < stack->frames.count && stack->frames.items[found].roles & FUNCTION_UNWINDS;
+}
+
+/* Returns the lowest frame that a branch to `address` may mean. Code in no known function cannot be
+ * told from other such code of its module, so it ends no call unless that call returns to it. */
+static size_t floor_for(const struct call_stack *stack, const struct place *place,
+			address_t address)
+{
+	if (place->function || !stack->frames.count)
+		return search_floor(stack);
+	size_t base = top(stack)->base;
+	return base && stack->frames.items[base].return_address == address
+		       ? stack->frames.items[base - 1].real
+		       : base;
+}
+
 /* Control goes on in the middle of a function. If the function is not open, it is opened with
  * `start`. */
 static RARE void resume(struct call_stack *stack, address_t address, enum call_start start,
@@ -248,7 +394,14 @@ static RARE void resume(struct call_stack *stack, address_t address, enum call_s
 {
 	struct call_target *target = find_target(stack, address);
 	bool unwinding = is_unwinding(stack);
-	size_t found = find_frame(stack, &target->place, address, unwinding);
+	size_t found =
+		find_frame(stack, &target->place, address, unwinding,
+			   start == CALL_EARLIER ? search_floor(stack)
+						 : floor_for(stack, &target->place, address));
+	if (unwinding && jumps_to_fiber(stack, found, address)) {
+		switch_context(stack, address);
+		return;
+	}
 	if (found != NOT_FOUND) {
 		while (found + 1 < stack->frames.count &&
 		       stack->frames.items[found + 1].call.inlined)
@@ -264,6 +417,8 @@ static RARE void resume(struct call_stack *stack, address_t address, enum call_s
 		if (!stack->frames.count) {
 			vector_push(&stack->outer, address);
 			call = call_to(stack, target, address, CALL_EARLIER);
+			stack->finished = stack->switched && ends_fiber(stack, address);
+			call.continued = stack->inherited && !stack->finished;
 		}
 		announce(stack, push(stack, &call));
 	}
@@ -284,6 +439,9 @@ static void enter_by_jump(struct call_stack *stack, struct call call)
 		if (!frame->silent)
 			call_clock_give_call(stack->clock, CALL_LEAVE, &frame->call, CALL_RETURNED);
 		frame->call.site = call.site;
+		frame->call.continued = false;
+		frame->call.serial = 0;
+		frame->order = ++stack->last_order;
 		announce(stack, frame);
 		return;
 	}
@@ -321,8 +479,33 @@ static void leave_stub(struct call_stack *stack, struct call call)
 	announce(stack, frame);
 }
 
+/* Handles an indirect jump out of a function with a part in switching contexts. Returns false if
+ * the jump is an ordinary one. */
+static RARE bool jump_to_context(struct call_stack *stack, address_t address)
+{
+	enum context_role role = top_real(stack)->call.context_role;
+	if (role == CONTEXT_SWITCHES && !is_unwinding(stack)) {
+		switch_context(stack, address);
+		return true;
+	}
+	if (role != CONTEXT_GO_ENTERS)
+		return false;
+	const struct call_frame *frames = stack->frames.items;
+	size_t base = top(stack)->base;
+	if (base && frames[frames[base - 1].real].call.context_role == CONTEXT_GO_STAYS) {
+		resume(stack, address, CALL_JUMPED_INTO, (struct code_address){0});
+	} else {
+		leave_goroutine(stack);
+		enter_context(stack, address);
+	}
+	return true;
+}
+
 static void take_jump(struct call_stack *stack, const struct flow_item *item)
 {
+	if (item->class == INSN_INDIRECT_JUMP && top_real(stack)->call.context_role &&
+	    jump_to_context(stack, item->next))
+		return;
 	struct call_target *target = find_target(stack, item->next);
 	const struct place *place = &target->place;
 	struct code_address site = site_at(stack, item->last);
@@ -362,6 +545,21 @@ static RARE void return_from_handler(struct call_stack *stack, address_t trampol
 	stack->here = target->place;
 }
 
+/* Handles a return to another caller than the one that a resumed call was taken to have. */
+static void correct_context(struct call_stack *stack, address_t address)
+{
+	size_t base = top(stack)->base;
+	number_calls(stack);
+	call_frames callers = parked_stacks_exchange(&stack->parked, &stack->frames, base, address);
+	pop_to(stack, base, CALL_RETURNED);
+	pop_to(stack, 0, CALL_SUSPENDED);
+	if (callers.count)
+		reopen(stack, &callers);
+	else
+		enter_context(stack, address);
+	stack->here = find_target(stack, address)->place;
+}
+
 /* Handles a return to somewhere other than after the innermost call. */
 static RARE void return_elsewhere(struct call_stack *stack, const struct flow_item *item)
 {
@@ -380,9 +578,10 @@ static RARE void return_elsewhere(struct call_stack *stack, const struct flow_it
 	} else if (!frame->return_address && find_target(stack, item->next)->place.mapped) {
 		pop_to(stack, base, CALL_RETURNED);
 		resume(stack, item->next, CALL_EARLIER, (struct code_address){0});
+	} else if (frame->call.serial && find_target(stack, item->next)->place.function) {
+		correct_context(stack, item->next);
 	} else {
-		/* The frame stays: a switch of context comes back to it, and after a smashed
-		 * stack it is what the user wants to see. */
+		/* The frame stays, since after a smashed stack it is what the user wants to see. */
 		resume(stack, item->next, CALL_RETURNED_INTO, site_at(stack, item->last));
 	}
 }
@@ -394,6 +593,8 @@ static void take_return(struct call_stack *stack, const struct flow_item *item)
 	if (stack->beyond_limit) {
 		stack->beyond_limit--;
 		stack->here = find_target(stack, item->next)->place;
+	} else if (top_real(stack)->call.context_role == CONTEXT_SWITCHES) {
+		switch_context(stack, item->next);
 	} else if (frame->return_address == item->next && item->next) {
 		stack->here = frame->caller;
 		pop_to(stack, base, CALL_RETURNED);
@@ -421,13 +622,23 @@ static void take_syscall(struct call_stack *stack, const struct flow_item *item)
 	/* Only sigreturn goes elsewhere, and it ends the trampoline. */
 	if (!top_real(stack)->return_address)
 		pop_to(stack, top(stack)->base, CALL_RETURNED);
-	resume(stack, item->next, CALL_EARLIER, (struct code_address){0});
+	struct call_target *target = find_target(stack, item->next);
+	if (call_to(stack, target, item->next, CALL_CALLED).context_role != CONTEXT_GO_INJECTED ||
+	    !stack->frames.count || !stack->interrupted ||
+	    item->next - target->place.bias != target->function->range.begin) {
+		resume(stack, item->next, CALL_EARLIER, (struct code_address){0});
+		return;
+	}
+	stack->here = find_target(stack, stack->interrupted)->place;
+	take_call(stack,
+		  &(struct flow_item){FLOW_JUMP, .next = item->next, .last = stack->interrupted,
+				      .end = stack->interrupted});
 }
 
 static void take_block(struct call_stack *stack, const struct flow_item *item)
 {
 	if (stack->inlines)
-		follow_inlined(stack, (struct range){item->begin, item->end});
+		follow_inlined(stack, (struct range){item->begin, item->end}, false);
 	if (stack->blocks)
 		give_item(stack, CALL_BLOCK, item);
 	call_clock_run(stack->clock, item);
@@ -455,6 +666,7 @@ static RARE void take_signal(struct call_stack *stack, const struct flow_item *i
 	struct call call = call_to(stack, target, item->next, CALL_HANDLER);
 	call.site = site_at(stack, item->begin);
 	call.signal = item->signal;
+	stack->interrupted = item->begin;
 	if (stack->frames.count < 2 * (size_t)MAX_FRAMES)
 		announce(stack, push(stack, &call));
 	stack->here = target->place;
@@ -462,7 +674,7 @@ static RARE void take_signal(struct call_stack *stack, const struct flow_item *i
 
 static RARE void take_end(struct call_stack *stack, const struct flow_item *item)
 {
-	follow_inlined(stack, range_sized(item->begin, 1));
+	follow_inlined(stack, range_sized(item->begin, 1), false);
 	/* A thread that stands in a stub has made its call. */
 	struct call_frame *frame = top(stack);
 	if (frame->silent && frame->roles & FUNCTION_STUB) {
@@ -487,14 +699,25 @@ RARE void call_stack_begin(struct call_stack *stack, const address_t *returns, s
 			target = find_target(stack, ++address);
 		struct call call = call_to(stack, target, address, CALL_EARLIER);
 		call.site = site;
+		call.continued = stack->inherited;
 		struct call_frame *frame = push(stack, &call);
 		frame->return_address = return_address;
 		announce(stack, frame);
 		stack->here = target->place;
-		follow_inlined(stack, range_sized(address, 1));
+		follow_inlined(stack, range_sized(address, 1), stack->inherited);
 		site = site_at(stack, address);
 		return_address = i ? returns[i - 1] : 0;
 	}
+}
+
+bool thread_inherits_calls(const struct trace *trace, const struct trace_thread *thread)
+{
+	const struct trace_image *image = thread->image;
+	while (image->previous)
+		image = image->previous;
+	enum process_origin origin = image->process.origin;
+	return trace->recording.whole && (origin == PROCESS_FORKED || (thread->tid != thread->pid &&
+								       origin != PROCESS_ATTACHED));
 }
 
 __attribute__((flatten)) void call_stack_take(struct call_stack *stack,
@@ -510,6 +733,8 @@ __attribute__((flatten)) void call_stack_take(struct call_stack *stack,
 	case FLOW_EXEC:
 		pop_to(stack, 0, CALL_UNWOUND);
 		stack->beyond_limit = 0;
+		stack->inherited = stack->finished = false;
+		parked_stacks_deinit(&stack->parked);
 		give_item(stack, CALL_EXEC, item);
 		call_stack_begin(stack, NULL, 0, item->next);
 		break;

@@ -119,7 +119,7 @@ static void complete(const struct call_folder *folder, struct folded_call *node)
 		inside += (*child)->shape;
 		node->size += (*child)->size;
 	}
-	node->shape = mix(mix(call_identity(&node->line.call), inside), node->line.unwound);
+	node->shape = mix(mix(call_identity(&node->line.call), inside), node->line.end);
 	size_t room = MAX(folder->limit / 2, MIN_SUBTREE_LINES);
 	for (size_t levels; node->size > room && (levels = height(node)) > 1;)
 		prune(node, levels - 1);
@@ -142,11 +142,37 @@ static struct folded_call *innermost(const struct call_folder *folder)
 	return folder->open.items[folder->open.count - 1];
 }
 
+/* Returns the node of a call that goes on. That is the node in which the call was suspended, if it
+ * is still there and stands for no other call. */
+static struct folded_call *continue_node(struct call_folder *folder, const struct call *call)
+{
+	struct folded_call *parent = innermost(folder);
+	struct folded_call *node = new_node(folder, (struct last_call){LAST_CALL, *call});
+	node->line.count = 0;
+	for (size_t i = parent->children.count; call->serial && i-- > 0;) {
+		struct folded_call *earlier = parent->children.items[i];
+		if (earlier->line.end != CALL_SUSPENDED ||
+		    earlier->line.call.serial != call->serial)
+			continue;
+		if (earlier->line.count > 1) {
+			earlier->line.count--;
+			node->line.count++;
+			break;
+		}
+		free_node(node);
+		vector_remove(&parent->children, i);
+		earlier->line.end = CALL_RETURNED;
+		return earlier;
+	}
+	return node;
+}
+
 static void take_leave(struct call_folder *folder, const struct call_event *event)
 {
 	struct folded_call *node = folder->open.items[--folder->open.count];
 	struct folded_call *parent = innermost(folder);
-	node->line.unwound = event->end == CALL_UNWOUND;
+	node->line.end = event->end;
+	node->line.call.serial = event->call->serial;
 	if (node->line.call.label != parent->line.call.label) {
 		complete(folder, node);
 		adopt(folder, parent, node);
@@ -183,7 +209,9 @@ static void take(void *context, struct call_event *event)
 	struct call_folder *folder = context;
 	if (event->kind == CALL_ENTER) {
 		struct folded_call *node =
-			new_node(folder, (struct last_call){LAST_CALL, *event->call});
+			event->call->continued
+				? continue_node(folder, event->call)
+				: new_node(folder, (struct last_call){LAST_CALL, *event->call});
 		vector_push(&folder->open, node);
 	} else if (event->kind == CALL_LEAVE && event->end != CALL_UNFINISHED) {
 		take_leave(folder, event);

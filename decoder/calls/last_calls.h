@@ -24,7 +24,7 @@ struct last_call {
 	uint64_t count;
 	uint32_t recursion; /* how many levels of the same function were inside the call */
 	bool open;
-	bool unwound;
+	enum call_end end;
 	bool pruned;   /* Calls inside this one are left out. */
 	uint64_t time; /* of the next stamp after the call began, or of the end */
 };

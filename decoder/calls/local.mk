@@ -2,13 +2,17 @@ libdecoder_a_SOURCES += \
 	decoder/calls/call.h \
 	decoder/calls/call_clock.c decoder/calls/call_clock.h \
 	decoder/calls/call_filter.c decoder/calls/call_filter.h \
+	decoder/calls/call_frame.h \
 	decoder/calls/call_hits.c decoder/calls/call_hits.h \
+	decoder/calls/call_parts.c decoder/calls/call_parts.h \
 	decoder/calls/call_queue.c decoder/calls/call_queue.h \
 	decoder/calls/call_reader.c decoder/calls/call_reader.h \
 	decoder/calls/call_stack.c decoder/calls/call_stack.h \
 	decoder/calls/call_tree.c decoder/calls/call_tree.h \
+	decoder/calls/context_role.c decoder/calls/context_role.h \
 	decoder/calls/coverage.c decoder/calls/coverage.h \
 	decoder/calls/last_calls.c decoder/calls/last_calls.h \
+	decoder/calls/parked_stacks.c decoder/calls/parked_stacks.h \
 	decoder/calls/pattern.c decoder/calls/pattern.h \
 	decoder/calls/record_filter.c decoder/calls/record_filter.h \
 	decoder/calls/stored_calls.c decoder/calls/stored_calls.h \

@@ -66,17 +66,19 @@ static struct filtered_thread *open_thread(struct record_filter *filter, pid_t t
 		return NULL;
 	const struct chunk_recording *recording = &filter->trace->recording;
 	struct filtered_thread *self = xmalloc(sizeof(*self));
-	*self = (struct filtered_thread){filter,
-					 thread,
-					 thread->image,
-					 .stack = {filter->symbols, &self->clock},
-					 .clock = {.sink = {call_filter_take, &self->filter},
-						   .interpolates = recording->timed_calls,
-						   .dates_early = true,
-						   .stamp_cost = recording->stamp_cost,
-						   .stalled = &self->no_stall,
-						   .now = {thread->start_time}},
-					 .packer = {filter->out, tid}};
+	*self = (struct filtered_thread){
+		filter,
+		thread,
+		thread->image,
+		.stack = {filter->symbols, &self->clock,
+			  .inherited = thread_inherits_calls(filter->trace, thread)},
+		.clock = {.sink = {call_filter_take, &self->filter},
+			  .interpolates = recording->timed_calls,
+			  .dates_early = true,
+			  .stamp_cost = recording->stamp_cost,
+			  .stalled = &self->no_stall,
+			  .now = {thread->start_time}},
+		.packer = {filter->out, tid}};
 	call_filter_init(&self->filter, &filter->rules, thread,
 			 (struct call_sink){call_packer_take, &self->packer});
 	vector_push(&filter->threads, self);

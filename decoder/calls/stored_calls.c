@@ -4,6 +4,8 @@
 #include "decoder/format/varint.h"
 
 #define CHUNK_BYTES (UINT32_C(1) << 19)
+/* The detail of a STORED_LEAVE is its enum call_end, and above these bits the call's serial. */
+#define END_BITS 2
 #define MAX_DEPTH (UINT32_C(1) << 21)
 
 enum stored_record {
@@ -29,11 +31,16 @@ static uint64_t number_module(struct call_packer *packer, const struct module *m
 	return map_get(&packer->modules, module->index);
 }
 
+static unsigned flags_of(const struct call *call)
+{
+	return call->through_stub | call->continued << 1;
+}
+
 static uint64_t hash_call(const struct call *call)
 {
 	const uint64_t parts[] = {(uintptr_t)call->function, call->label->id,
 				  (uintptr_t)call->site.module, call->site.address,
-				  call->start << 16 | call->signal << 8 | call->through_stub};
+				  call->start << 16 | call->signal << 8 | flags_of(call)};
 	uint64_t hash = 0;
 	for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
 		hash = (hash ^ parts[i]) * UINT64_C(0x9e3779b97f4a7c15);
@@ -55,7 +62,7 @@ static uint64_t number_shape(struct call_packer *packer, const struct call *call
 	uint64_t site_module = number_module(packer, call->site.module);
 	const uint64_t fields[] = {
 		STORED_SHAPE,       module,      function->range.begin, site_module,
-		call->site.address, call->start, call->signal,          call->through_stub};
+		call->site.address, call->start, call->signal,          flags_of(call)};
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
 		varint_append(&packer->body, fields[i]);
 	const char *name =
@@ -101,7 +108,8 @@ void call_packer_take(void *context, struct call_event *event)
 	if (event->kind == CALL_ENTER) {
 		put_event(packer, STORED_ENTER, number_shape(packer, event->call), event->at);
 	} else if (event->kind == CALL_LEAVE && event->end != CALL_UNFINISHED) {
-		put_event(packer, STORED_LEAVE, event->end, event->at);
+		put_event(packer, STORED_LEAVE,
+			  (uint64_t)event->call->serial << END_BITS | event->end, event->at);
 	} else if (event->kind == CALL_GAP) {
 		put_event(packer, STORED_GAP, event->item->gap, event->at);
 	} else if (event->kind == CALL_EXEC) {
@@ -173,7 +181,9 @@ static struct call read_shape(struct call_unpacker *self)
 	uint64_t start = varint_read(&self->rest);
 	call.start = start <= CALL_RETURNED_INTO && start != CALL_INLINED ? start : CALL_CALLED;
 	call.signal = varint_read(&self->rest);
-	call.through_stub = varint_read(&self->rest);
+	uint64_t flags = varint_read(&self->rest);
+	call.through_stub = flags & 1;
+	call.continued = flags & 2;
 	call.label = symbols_label(symbols, call.function);
 	struct bytes name = read_counted(&self->rest);
 	if (name.size) {
@@ -226,7 +236,10 @@ static void read_event(struct call_unpacker *self, uint64_t record)
 		give(self,
 		     &(struct call_event){CALL_ENTER, .call = &self->shapes.items[detail - 1]});
 	} else if (record == STORED_LEAVE && stack->frames.count) {
-		leave_to(self, stack->frames.count - 1, detail ? CALL_UNWOUND : CALL_RETURNED);
+		enum call_end end = detail & ((1 << END_BITS) - 1);
+		stack->frames.items[stack->frames.count - 1].call.serial = detail >> END_BITS;
+		leave_to(self, stack->frames.count - 1,
+			 end == CALL_UNFINISHED ? CALL_UNWOUND : end);
 	} else if (record == STORED_GAP) {
 		give_item(self, CALL_GAP,
 			  (struct flow_item){FLOW_GAP, .gap = MIN(detail, FLOW_GAP_DAMAGED)});

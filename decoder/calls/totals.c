@@ -69,37 +69,62 @@ static struct total *row_at(struct totals *totals, size_t index)
 	return &totals->rows.items[index];
 }
 
+static struct total *row_of(struct totals *totals, const struct call_event *event)
+{
+	return row_at(totals, totals->key == TOTALS_BY_FUNCTION ? event->call->label->id
+			      : totals->key == TOTALS_BY_MODULE
+				      ? event->call->function->module->index
+				      : event->thread->index);
+}
+
+static void measure(const struct totals *totals, struct total *row, const struct call_event *leave)
+{
+	distribution_add(&row->totals,
+			 totals->timed ? leave->total.ticks : leave->total.instructions);
+	distribution_add(&row->selves,
+			 totals->timed ? leave->self.ticks : leave->self.instructions);
+}
+
+static void take_whole_call(void *totals, struct call_event *leave)
+{
+	measure(totals, row_of(totals, leave), leave);
+}
+
 __attribute__((flatten)) void totals_take(void *context, struct call_event *event)
 {
 	struct totals *totals = context;
 	if (event->kind > CALL_LEAVE)
 		return;
-	struct total *row = row_at(
-		totals, totals->key == TOTALS_BY_FUNCTION ? event->call->label->id
-			: totals->key == TOTALS_BY_MODULE ? event->call->function->module->index
-							  : event->thread->index);
+	struct total *row = row_of(totals, event);
 	if (event->kind == CALL_ENTER) {
 		row->open++;
 		return;
 	}
-	if (row->calls++ == 0)
+	row->calls += !event->call->continued;
+	if (!row->thread)
 		start_row(totals, row, event->call, event->thread);
 	if (--row->open == 0)
 		cost_add(&row->total, event->total);
 	cost_add(&row->self, event->self);
-	distribution_add(&row->totals,
-			 totals->timed ? event->total.ticks : event->total.instructions);
-	distribution_add(&row->selves,
-			 totals->timed ? event->self.ticks : event->self.instructions);
+	if (event->call->serial || event->call->continued || event->call->inlined ||
+	    totals->parts.inlined.count)
+		call_parts_take(&totals->parts, event, (struct call_sink){take_whole_call, totals});
+	else
+		measure(totals, row, event);
+}
+
+void totals_finish(struct totals *totals)
+{
+	call_parts_finish(&totals->parts, (struct call_sink){take_whole_call, totals});
 }
 
 void totals_merge(struct totals *totals, const struct totals *more)
 {
 	vector_each(other, &more->rows) {
-		if (!other->calls)
+		if (!other->thread)
 			continue;
 		struct total *row = row_at(totals, other - more->rows.items);
-		if (!row->calls)
+		if (!row->thread)
 			start_row(totals, row, &other->call, other->thread);
 		row->calls += other->calls;
 		cost_add(&row->total, other->total);
@@ -111,6 +136,7 @@ void totals_merge(struct totals *totals, const struct totals *more)
 
 void totals_deinit(struct totals *totals)
 {
+	totals_finish(totals);
 	vector_each(row, &totals->rows) {
 		free(row->totals.buckets);
 		free(row->selves.buckets);

@@ -2,7 +2,7 @@
  * rows. */
 #pragma once
 
-#include "decoder/calls/call.h"
+#include "decoder/calls/call_parts.h"
 
 enum totals_key {
 	TOTALS_BY_FUNCTION,
@@ -21,8 +21,8 @@ struct distribution {
 struct total {
 	uint64_t calls;
 	uint32_t open;
-	struct call call; /* one of the row's calls */
-	const struct trace_thread *thread;
+	struct call call;                  /* one of the row's calls */
+	const struct trace_thread *thread; /* NULL in a row that is not used */
 	struct cost total; /* without the calls that are inside another of the same row */
 	struct cost self;
 	struct distribution totals;
@@ -34,11 +34,14 @@ struct totals {
 	enum totals_key key;
 	bool timed; /* Distributions are of ticks, and not of instructions. */
 	bool quantiles;
-	VECTOR(struct total) rows; /* by the key's index; a row with no calls is unused */
+	VECTOR(struct total) rows; /* by the key's index */
+	struct call_parts parts;
 };
 
 /* totals_take is a sink, whose context is the totals. */
 void totals_take(void *context, struct call_event *event);
+/* Call this after the last event, to complete the distributions. */
+void totals_finish(struct totals *totals);
 void totals_merge(struct totals *totals, const struct totals *more);
 void totals_deinit(struct totals *totals);
 

@@ -53,11 +53,15 @@ static void take_leave(struct callgrind_profile *self, const struct call_event *
 	const uint64_t parts[] = {(uint64_t)caller << 32 | callee, event->call->site.address};
 	uint64_t key = map_hash_bytes(parts, sizeof(parts));
 	uint64_t index = map_get(&self->arc_index, key);
+	/* The site of an inherited call is not known exactly, so any arc of the pair will do. */
+	if (!index && event->call->continued)
+		index = map_get(&self->arc_index, parts[0]);
 	if (!index) {
 		vector_push(&self->arcs, (struct callgrind_arc){caller, callee, *event->call});
 		map_put(&self->arc_index, key, index = self->arcs.count);
+		map_put(&self->arc_index, parts[0], index);
 	}
-	self->arcs.items[index - 1].calls++;
+	self->arcs.items[index - 1].calls += !event->call->continued;
 	self->arcs.items[index - 1].inclusive += event->total.instructions;
 }
 
@@ -156,8 +160,10 @@ static void write_profile(struct callgrind_profile *self)
 			put_function(self, function - self->functions.items, false);
 		fprintf(out, "%d %" PRIu64 "\n", line.line, function->without_line);
 	}
+	/* Readers take the cost of an arc with no calls for the caller's own. */
 	vector_each(arc, &self->arcs)
-		write_arc(self, arc);
+		if (arc->calls)
+			write_arc(self, arc);
 }
 
 struct error *export_callgrind(struct view *view)

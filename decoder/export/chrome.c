@@ -60,7 +60,9 @@ static void put_hit(struct chrome_writer *self, const struct hit *hit)
 
 static void put_call(struct json *json, const struct call_event *event)
 {
-	json_text(json, "name", event->call->label->text);
+	const char *name = event->call->label->text;
+	AUTO_FREE char *part = event->call->continued ? xasprintf("%s (continued)", name) : NULL;
+	json_text(json, "name", part ?: name);
 	if (!event->values)
 		return;
 	json_open(json, "args", '{');

@@ -35,7 +35,7 @@ static void take(void *context, struct call_event *event)
 		vector_push(&graph->edges, (struct dot_edge){caller, callee});
 		map_put(&graph->edge_index, key, index = graph->edges.count);
 	}
-	graph->edges.items[index - 1].calls++;
+	graph->edges.items[index - 1].calls += !event->call->continued;
 }
 
 /* Appends `before`, an opening quote and the escaped words. Graphviz reads entities inside a quoted
@@ -81,7 +81,7 @@ static void write_graph(const struct view *view, const struct dot_graph *graph)
 	vector_each(row, &graph->totals.rows)
 		peak = MAX(peak, view_measure(view, row->self));
 	vector_each(row, &graph->totals.rows)
-		if (row->calls)
+		if (row->thread)
 			append_node(view, &text, row, peak);
 	vector_each(edge, &graph->edges) {
 		append_quoted(&text, "\t", rows[edge->caller].call.label->text);

@@ -74,6 +74,23 @@ static void add_line(void *context, struct range code, struct source_line line, 
 	vector_push(&self->facts, fact);
 }
 
+/* A function may jump back to its own start: in a loop, or in Go after growing its stack. */
+static uint64_t count_calls(const struct lcov_collector *self, const struct function *function)
+{
+	uint64_t entry = function->range.begin;
+	uint64_t calls = coverage_at(&self->coverage, self->module, entry)->count;
+	struct insn insn;
+	for (uint64_t at = entry;
+	     calls && at < function->range.end && module_decode(self->module, at, &insn);
+	     at += insn.length) {
+		const struct covered_insn *covered = coverage_at(&self->coverage, self->module, at);
+		if (insn.target == entry && insn.class != INSN_CALL)
+			calls -= MIN(calls,
+				     insn.class == INSN_JUMP ? covered->count : covered->taken);
+	}
+	return calls;
+}
+
 static void add_module(struct lcov_collector *self, struct module *module)
 {
 	self->module = module;
@@ -85,7 +102,7 @@ static void add_module(struct lcov_collector *self, struct module *module)
 		uint64_t entry = function->range.begin;
 		struct source_line line = debug_info_declaration(module, entry);
 		const struct label *file = file_of(self, line);
-		uint64_t calls = coverage_at(&self->coverage, module, entry)->count;
+		uint64_t calls = count_calls(self, function);
 		if (file)
 			vector_push(&self->facts, (struct lcov_fact){file, FACT_FUNCTION, line.line,
 								     function, entry, calls});

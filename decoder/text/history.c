@@ -46,12 +46,13 @@ static void write_marks(struct buffer *text, const struct last_call *line)
 	}
 	if (line->recursion)
 		buffer_printf(text, " [recursion, %" PRIu32 " deep]", line->recursion + 1);
-	if (line->unwound)
+	if (line->end == CALL_UNWOUND)
 		buffer_append_text(text, " [unwound]");
+	if (line->end == CALL_SUSPENDED)
+		buffer_append_text(text, " [suspended]");
 	if (line->pruned)
 		buffer_append_text(text, " {...}");
-	/* Optimised code goes in and out of an inlined function many times in one call. */
-	if (line->count > 1 && !call->inlined)
+	if (line->count > 1)
 		buffer_printf(text, " x%" PRIu64, line->count);
 }
 
@@ -300,7 +301,8 @@ void history_write_backtrace(struct buffer *text, struct symbols *symbols,
 		buffer_append_byte(text, '\n');
 	}
 	const struct function *outermost = calls.stack.items[0].function;
-	if (!outermost->module->system && !(outermost->roles & FUNCTION_STARTUP))
+	if (calls.stack.items[0].start == CALL_EARLIER && !outermost->module->system &&
+	    !(outermost->roles & FUNCTION_STARTUP))
 		buffer_append_text(text,
 				   "(any older frames were entered before the history begins)\n");
 }

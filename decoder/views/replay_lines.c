@@ -143,6 +143,13 @@ static void close_comment(struct replay_lines *lines)
 	terminal_color(lines->view->terminal, &lines->text, COLOR_NONE);
 }
 
+static const char *remark_on_end(const struct call_event *leave)
+{
+	return leave->end == CALL_UNWOUND     ? ", unwound"
+	       : leave->end == CALL_SUSPENDED ? ", suspended"
+					      : "";
+}
+
 static void add_remarks(struct replay_lines *lines, const struct call *call,
 			const struct call_event *leave)
 {
@@ -154,8 +161,10 @@ static void add_remarks(struct replay_lines *lines, const struct call *call,
 	}
 	if (call->inlined)
 		buffer_append_text(remarks, ", inlined");
-	if (leave && leave->end == CALL_UNWOUND)
-		buffer_append_text(remarks, ", unwound");
+	if (call->continued)
+		buffer_append_text(remarks, ", continued");
+	if (leave)
+		buffer_append_text(remarks, remark_on_end(leave));
 	struct source_line line =
 		lines->view->options->srcline ? call_line(call) : (struct source_line){0};
 	if (line.file)
@@ -174,8 +183,8 @@ static void add_comment(struct replay_lines *lines, const struct call_event *eve
 	struct buffer *text = &lines->text;
 	open_comment(lines);
 	if (event->kind <= CALL_LEAVE) {
-		bool unwound = event->kind == CALL_LEAVE && event->end == CALL_UNWOUND;
-		buffer_printf(text, "%s%s", event->call->label->text, unwound ? ", unwound" : "");
+		buffer_append_text(text, event->call->label->text);
+		buffer_append_text(text, event->kind == CALL_LEAVE ? remark_on_end(event) : "");
 	} else if (event->kind == CALL_HIT) {
 		buffer_append_text(text, event->values);
 	} else {
@@ -190,7 +199,9 @@ static void add_call(struct replay_lines *lines, const struct call_event *enter,
 	struct buffer *text = &lines->text;
 	const char *name = enter->call->label->text;
 	buffer_append_text(text, name);
-	if (enter->values)
+	if (enter->call->continued)
+		buffer_append_text(text, "...");
+	else if (enter->values)
 		buffer_printf(text, "(%s)", enter->values);
 	else if (text->data[text->size - 1] != ')' || strstr(name, "operator()"))
 		buffer_append_text(text, "()"); /* A full C++ name has its parameters already. */

@@ -7,8 +7,8 @@ static void fill_distribution(const struct view *view, int64_t *values, struct c
 			      const struct distribution *distribution, uint64_t calls)
 {
 	const uint64_t measures[] = {view_measure(view, sum),
-				     distribution->sum / calls,
-				     distribution->least,
+				     distribution->sum / MAX(calls, 1),
+				     calls ? distribution->least : 0,
 				     distribution->most,
 				     distribution_quantile(distribution, calls, 50),
 				     distribution_quantile(distribution, calls, 99)};
@@ -100,7 +100,7 @@ void report_rows_read(report_rows *rows, const struct view *view, enum report_ke
 	struct totals totals = {(enum totals_key)key, view->timed, wanted & REPORT_QUANTILES};
 	gather_totals(view, &totals);
 	vector_each(total, &totals.rows)
-		if (total->calls)
+		if (total->thread)
 			vector_push(rows, row_of_total(view, total, key));
 }
 

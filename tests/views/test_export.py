@@ -48,7 +48,8 @@ def test_chrome(build):
         elif event["ph"] == "E":
             begin = stacks[event["tid"]].pop()
             assert begin["name"] == event["name"] and begin["ts"] <= event["ts"]
-            calls[event["name"]] += 1
+            if not event["name"].endswith(" (continued)"):
+                calls[event["name"]] += 1
     assert not any(stacks.values())
     assert calls == {name: row["calls"] for name, row in report().items()}
 

@@ -57,11 +57,9 @@ def test_call_counts_equal_uftraces(build):
     theirs = call_counts(run(["uftrace", "report", "--no-pager"]).stdout)
     record(program, "15", "delegate")
     ours = call_counts(view("report", "--no-libcall"))
-    # Both find the calls that a forked child is in, but only trview counts them.
-    inherited = {"main": 1, "delegate": 1}
     assert theirs["fib"] > 2 * fib_calls(15)
     theirs.pop("<0>", None)  # what uftrace makes of a longjmp
-    assert {name: ours[name] - inherited.get(name, 0) for name in theirs} == theirs
+    assert {name: ours[name] for name in theirs} == theirs
 
 
 def test_instruction_counts_equal_the_step_recorders(build):

@@ -10,6 +10,8 @@ void gather_totals(const struct view *view, struct totals *totals)
 		parts[i] = *totals;
 	view_read_calls_parallel(view, (struct call_sink){totals_take, parts}, sizeof(*parts),
 				 count, false);
+	for (size_t i = 0; i < count; i++)
+		totals_finish(&parts[i]);
 	*totals = parts[0];
 	for (size_t i = 1; i < count; i++) {
 		totals_merge(totals, &parts[i]);

@@ -173,6 +173,7 @@ static struct error *make_rules(struct view *view)
 	const struct view_options *options = view->options;
 	struct call_rules *rules = &view->rules;
 	*rules = (struct call_rules){.depth = options->depth,
+				     .one_thread = view->threads.count == 1,
 				     .no_libcall = options->no_libcall,
 				     .nest_libcall = options->nest_libcall,
 				     .inlines = options->inlines};

@@ -1,0 +1,192 @@
+"""A call counts once, however many parts it comes in, and each fiber has a stack of its own."""
+
+import collections
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from harness import BUILD, PROGRAMS, run
+from harness.views import crash, need, record, report, trview
+
+
+def counts(*args):
+    return {name: row["calls"] for name, row in report(*args).items()}
+
+
+def export(format, *args):
+    return trview("export", "--format", format, *args).stdout
+
+
+def stacks(*args):
+    return {line.rsplit(" ", 1)[0] for line in export("folded", *args).splitlines()}
+
+
+def assert_every_view_counts(expected):
+    def add_graph(node, found):
+        found[node["name"]] += node["calls"]
+        for child in node["children"]:
+            add_graph(child, found)
+        return found
+
+    def summed(pairs):
+        found = collections.Counter()
+        for name, number in pairs:
+            found[name] += int(number)
+        return found
+
+    script = "import trstub; print(*(c.name for c in trstub.Trace('trstub.trace').calls()))"
+    events = json.loads(export("chrome"))["traceEvents"]
+    views = {
+        "report": counts(),
+        "graph": add_graph(json.loads(trview("graph", "--json").stdout)["graph"], summed([])),
+        "replay": collections.Counter(re.findall(r"([\w.]+)\(\)", trview("replay").stdout)),
+        "chrome": collections.Counter(event["name"] for event in events if event["ph"] == "B"),
+        "lcov": summed(pair[::-1] for pair in re.findall(r"FNDA:(\d+),(.*)", export("lcov"))),
+        "callgrind": summed(re.findall(r"cfn=\(\d+\) (.*)\ncalls=(\d+)", export("callgrind"))),
+    }
+    for module in BUILD.glob("gdb-scripts/trstub*.so"):
+        result = run([sys.executable, "-c", script], env={"PYTHONPATH": str(module.parent)},
+                     status=None)
+        if "ASan" not in result.stderr and "__asan" not in result.stderr:
+            views["python"] = collections.Counter(result.stdout.split())
+    for view, found in views.items():
+        assert {name: found[name] for name in expected} == expected, view
+
+
+FIBER_CALLS = {"main": 1, "ping": 1, "pong": 1, "pause_fiber": 8, "woken": 8, "transfer": 20}
+
+
+@pytest.mark.parametrize("how", ["swapcontext", "return", "jump", "longjmp"])
+def test_each_fiber_has_its_own_stack(build, how):
+    record(build("calls/fibers.c", "-O2", "-U_FORTIFY_SOURCE"), how, options=["--no-time"])
+    assert_every_view_counts(FIBER_CALLS)
+    woken = re.findall(r"(\w+);pause_fiber;woken ", export("folded"))
+    assert sorted(woken) == ["ping", "pong"]
+    assert "hit 3" in trview("graph", "-F", "ping", "trstub.trace", "woken").stdout
+    assert not [stack for stack in stacks() if re.search(";(main|ping|pong)", stack)]
+
+
+def test_the_parts_of_a_call_are_measured_as_one(build):
+    record(build("calls/fibers.c", "-O2", "-U_FORTIFY_SOURCE"), options=["--no-time"])
+    row = report("-f", "all")["ping"]
+    assert row["total"] == row["total-min"] == row["total-max"] == row["total-avg"]
+    events = json.loads(export("chrome"))["traceEvents"]
+    last = max(event["ts"] for event in events if event["name"] == "woken")
+    assert counts("-r", f"{round(last * 1000)}~")["pong"] == 1
+
+
+def test_fibers_count_once_when_filtered_while_recording(build):
+    record(build("calls/fibers.c", "-O2", "-U_FORTIFY_SOURCE"), options=["-N", "prepare"])
+    assert counts().items() >= FIBER_CALLS.items()
+
+
+FAMILY = """
+#include <pthread.h>
+#include <sys/wait.h>
+#include <unistd.h>
+void *serve(void *unused) { return unused; }
+int split(int by_vfork) {
+    if (by_vfork && !vfork()) _exit(0);
+    int child = fork();
+    while (child && wait(0) > 0) {}
+    return child;
+}
+int main(void) {
+    pthread_t thread;
+    pthread_create(&thread, 0, serve, 0);
+    pthread_join(thread, 0);
+    split(1), split(0), serve(0);
+}
+"""
+
+
+def test_a_child_does_not_count_the_calls_that_it_inherits(build):
+    program = build("family.c", text=FAMILY)
+    record(program)
+    assert_every_view_counts({"main": 1, "split": 3, "serve": 5})
+    assert (counts()["fork"], counts()["vfork"]) == (3, 1)
+    assert counts(record(program, options=["-N", "wait"]))["main"] == 1
+
+
+INLINED = """
+#include <stdlib.h>
+#include <string.h>
+void *(*volatile allocate)(size_t) = malloc;
+volatile long rounds = 100, sink;
+static inline long *fresh(void) {
+    long *block = allocate(64);
+    if (block) memset(block, 0, 64);
+    return block;
+}
+static inline long digits(long number) {
+    long count = 0;
+    do count += sink + 1; while (number /= 10);
+    return count;
+}
+static inline long both(long number) { return digits(number) * 7 + digits(number * number); }
+__attribute__((noinline)) long *make(long value) {
+    long *block = fresh();
+    if (block) block[3] = value;
+    return block;
+}
+int main(void) {
+    for (long i = 0; i < rounds; i++) free(make(both(i) + i));
+}
+"""
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_inlined_calls_count_as_they_do_unoptimised(compiler):
+    need(compiler)
+    Path("inlined.c").write_text(INLINED)
+    run([compiler, "-g", "-O2", "-o", "inlined", "inlined.c"])
+    found = counts(record("./inlined"), "--inlines")
+    assert [found[name] for name in ("fresh", "both", "digits", "make")] == [100, 100, 200, 100]
+
+
+def test_goroutines(tmp_path_factory):
+    need("go")
+    cache = tmp_path_factory.getbasetemp() / "go-cache"
+    run(["go", "build", "-o", "goroutines", PROGRAMS / "calls/goroutines.go"],
+        env={"GOCACHE": str(cache), "GOTOOLCHAIN": "local"})
+    for threads in "1", "4":
+        run(["trstub", "record", "-o", "trstub.trace", "./goroutines"], env={"GOMAXPROCS": threads})
+        expected = {"main.main": 1, "main.produce": 4, "main.consume": 4, "main.made": 200,
+                    "main.used": 200, "main.deep": 2000, "main.survive": 4}
+        assert counts().items() >= expected.items()
+        for stack in stacks("-D", "12"):
+            names = stack.split(";")
+            assert len({"main.main", "main.produce", "main.consume", "runtime.schedule"}
+                       & set(names)) <= 1, stack
+            assert "main.used" not in names or "main.consume" in names
+    assert "FNDA:2000,main.deep\n" in export("lcov", "-F", "main.deep")
+
+
+NO_SYMBOLS = """
+#include <stdio.h>
+#include <stdlib.h>
+int order(const void *a, const void *b) { return a < b; }
+void say(void) { printf("%d\\n", 1); }
+void job(int *nowhere) {
+    char *block = realloc(calloc(1, 16), 1 << 20);
+    qsort(block, 2, 1, order);
+    say();
+    free(block);
+    if (nowhere) *nowhere = 1;
+}
+int main(int argc, char **argv) { job(0); job(argc > 1 ? (int *)8 : 0); }
+"""
+
+
+def test_code_with_no_symbols_does_not_close_its_callers():
+    need("musl-gcc")
+    Path("bare.c").write_text(NO_SYMBOLS)
+    run(["musl-gcc", "-g", "-o", "bare", "bare.c"])
+    found = counts(record("./bare"))
+    assert [found[name] for name in ("main", "job", "say", "free")] == [1, 2, 2, 2]
+    assert all("main;job;" in stack for stack in stacks() if re.search("say|order", stack))
+    text = trview("history", "--backtrace", crash("./bare", "fall")).stdout
+    assert re.findall(r"^#\d+ +(\w+) at bare.c", text, re.M) == ["job", "main"]
