@@ -7,6 +7,8 @@
  * of any CPU moves in one step. */
 #define QUICK_TICKS 2
 #define CLOCK_GRAIN 48
+/* Beside a wait, an instruction is taken to have needed no more than this many ticks. */
+#define SLOW_TICKS 16
 
 void call_clock_deinit(struct call_clock *clock)
 {
@@ -80,7 +82,11 @@ void call_clock_stamp(struct call_clock *clock, uint64_t time, bool in_kernel)
 	clock->starting = false;
 	clock->stamp_stalled = *clock->stalled;
 	clock->now.time = MAX(time, before.time);
-	clock->now.spent.ticks += elapsed - covered;
+	uint64_t ran = clock->now.spent.instructions - clock->stamp_instructions;
+	clock->now.spent.ticks +=
+		clock->wait_limit && !clock->working
+			? MIN(elapsed - covered, clock->wait_limit + SLOW_TICKS * ran)
+			: elapsed - covered;
 	if (clock->waiting.count)
 		release(clock, before);
 	clock->stamp_time = clock->now.time;

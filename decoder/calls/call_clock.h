@@ -7,6 +7,7 @@
 #pragma once
 
 #include "decoder/calls/call.h"
+#include "decoder/calls/syscall_waits.h"
 
 struct waiting_event {
 	enum call_event_kind kind;
@@ -25,7 +26,13 @@ struct call_clock {
 	bool dates_early; /* An event with no stamp gets the stamp before, as its hits do. */
 	uint64_t stamp_cost;
 	const uint64_t *stalled; /* the flow's count of ticks in the recorder */
-	uint64_t end_time;       /* of the thread */
+	/* Unless `wait_limit` is 0, an interval in which the thread may have waited counts for no
+	 * more than that, plus an allowance for its instructions. The first interval is one, and so
+	 * is a system call that the thread never leaves. With `guesses_waits`, so is any other that
+	 * syscall_may_wait names. */
+	uint64_t wait_limit;
+	bool guesses_waits;
+	uint64_t end_time; /* of the thread */
 
 	struct moment now;
 	uint64_t stamp_time; /* of the latest stamp that is before every event still to be given */
@@ -34,6 +41,7 @@ struct call_clock {
 	uint64_t debt;  /* the recorder's time that the last interval was too short to cover */
 	bool starting;  /* The time up to the first stamp went on setting the recorder up. */
 	bool in_kernel; /* The latest stamp was at a system call. */
+	bool working;   /* The present interval is known to hold no wait. */
 	VECTOR(struct waiting_event) waiting;
 };
 
@@ -50,6 +58,8 @@ void call_clock_give_call(struct call_clock *clock, enum call_event_kind kind,
 static inline void call_clock_run(struct call_clock *clock, const struct flow_item *block)
 {
 	clock->now.spent.instructions += block->count;
-	if (block->time)
-		call_clock_stamp(clock, block->time, block->class == INSN_SYSCALL);
+	if (!block->time)
+		return;
+	call_clock_stamp(clock, block->time, block->class == INSN_SYSCALL);
+	clock->working = !clock->guesses_waits || !clock->in_kernel || !syscall_may_wait(block);
 }

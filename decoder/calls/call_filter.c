@@ -250,6 +250,15 @@ __attribute__((flatten)) void call_filter_take(void *context, struct call_event 
 {
 	struct call_filter *filter = context;
 	event->thread = filter->thread;
+	if (filter->rules->on_cpu) {
+		/* Each time off the CPU comes as a call with nothing inside it. */
+		if (event->kind <= CALL_LEAVE && event->call->function->roles & FUNCTION_EVENT) {
+			filter->off_cpu += event->kind == CALL_LEAVE ? event->at.spent.ticks
+								     : -event->at.spent.ticks;
+			return;
+		}
+		event->at.spent.ticks -= filter->off_cpu;
+	}
 	if (filter->has_range)
 		follow_range(filter, &event->at);
 	if (event->kind == CALL_ENTER) {

@@ -24,6 +24,7 @@ struct call_rules {
 	bool one_thread; /* No other thread is read, so the calls that this one inherits count. */
 	bool runtime_is_library; /* see FUNCTION_RUNTIME */
 	bool inlines;
+	bool on_cpu; /* Leave out of all costs the time that the thread spent off its CPU. */
 };
 
 void call_rules_deinit(struct call_rules *rules);
@@ -67,6 +68,7 @@ struct call_filter {
 		RANGE_AFTER
 	} range;
 	bool has_range;
+	uint64_t off_cpu;     /* the ticks that `on_cpu` has left out so far */
 	struct moment latest; /* of the latest event; past the range, the range's end */
 };
 

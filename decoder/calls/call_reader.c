@@ -3,10 +3,13 @@
 #include "decoder/calls/call_hits.h"
 #include "decoder/calls/stored_calls.h"
 #include "decoder/format/read_ahead.h"
+#include "decoder/hits/hit_reader.h"
 #include "decoder/symbols/core_stack.h"
 
 /* At most this many items of a whole run are searched for the calls that are open at some point. */
 #define SEARCH_ITEMS (UINT64_C(1) << 24)
+/* A system call that waits is taken to use the CPU for at most this long. */
+#define WAIT_LIMIT_NS 10000
 
 struct call_reader {
 	struct call_source source;
@@ -108,14 +111,16 @@ struct call_reader *call_reader_open(const struct call_source *source, struct ca
 	if (source->read_ahead)
 		reader->flow = read_ahead(reader->flow, trace, source->thread);
 	call_filter_init(&reader->filter, rules, source->thread, sink);
-	reader->clock =
-		(struct call_clock){.sink = {call_filter_take, &reader->filter},
-				    .interpolates = trace->recording.timed_calls && !source->blocks,
-				    .stamp_cost = trace->recording.stamp_cost,
-				    .stalled = &reader->flow->stalled,
-				    .end_time = end_time(trace, source->thread),
-				    .now = {start_time(source)},
-				    .stamp_time = start_time(source)};
+	reader->clock = (struct call_clock){
+		.sink = {call_filter_take, &reader->filter},
+		.interpolates = trace->recording.timed_calls && !source->blocks,
+		.stamp_cost = trace->recording.stamp_cost,
+		.stalled = &reader->flow->stalled,
+		.wait_limit = rules->on_cpu ? trace_ticks(trace, WAIT_LIMIT_NS) : 0,
+		.guesses_waits = rules->on_cpu && !trace_has_sites(trace, 1U << SITE_OFF_CPU),
+		.end_time = end_time(trace, source->thread),
+		.now = {start_time(source)},
+		.stamp_time = start_time(source)};
 	reader->hits = call_hits_open(source->symbols, source->thread, &reader->clock,
 				      source->values, reader->clock.sink);
 	if (reader->hits)

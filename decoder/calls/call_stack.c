@@ -681,6 +681,7 @@ static RARE void take_end(struct call_stack *stack, const struct flow_item *item
 		frame->silent = false;
 		announce(stack, frame);
 	}
+	stack->clock->working &= !stack->clock->in_kernel;
 	call_clock_stamp(stack->clock, stack->clock->end_time, false);
 	give_item(stack, CALL_STOP, item);
 	pop_to(stack, 0, CALL_UNFINISHED);

@@ -16,4 +16,5 @@ libdecoder_a_SOURCES += \
 	decoder/calls/pattern.c decoder/calls/pattern.h \
 	decoder/calls/record_filter.c decoder/calls/record_filter.h \
 	decoder/calls/stored_calls.c decoder/calls/stored_calls.h \
+	decoder/calls/syscall_waits.c decoder/calls/syscall_waits.h \
 	decoder/calls/totals.c decoder/calls/totals.h

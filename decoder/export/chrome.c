@@ -1,5 +1,5 @@
 /* Writes the Trace Event format of Perfetto and Chrome. Where calls have no times, an instruction
- * is drawn as a nanosecond. */
+ * is drawn as a nanosecond. With --on-cpu, each thread's axis is its own time on the CPU. */
 #include <inttypes.h>
 
 #include "decoder/calls/call_hits.h"
@@ -78,8 +78,10 @@ static void take(void *context, struct call_event *event)
 	    (event->kind == CALL_HIT && hit_is_bookkeeping(event->hit)) ||
 	    (event->kind == CALL_STOP && !event->thread->signal.number))
 		return;
-	uint64_t time = self->view->timed ? view_elapsed(self->view, event->at.time)
-					  : event->at.spent.instructions;
+	const struct view *view = self->view;
+	uint64_t time = view->timed && !view->rules.on_cpu
+				? view_elapsed(view, event->at.time)
+				: view_amount(view, view_measure(view, event->at.spent));
 	open_event(json,
 		   event->kind == CALL_ENTER   ? "B"
 		   : event->kind == CALL_LEAVE ? "E"

@@ -186,8 +186,11 @@ static void draw_page(struct flame_graph *self)
 		      "text-anchor=\"end\">Search</text>\n"
 		      "<text id=\"details\" x=\"%d\" y=\"%u\"></text>\n"
 		      "<text id=\"matched\" x=\"%d\" y=\"%u\" text-anchor=\"end\"></text>\n",
-		      self->view->timed ? "time" : "instructions", MARGIN, WIDTH - MARGIN, MARGIN,
-		      self->height - 10, WIDTH - MARGIN, self->height - 10);
+		      !self->view->timed         ? "instructions"
+		      : self->view->rules.on_cpu ? "time on the CPU"
+						 : "time",
+		      MARGIN, WIDTH - MARGIN, MARGIN, self->height - 10, WIDTH - MARGIN,
+		      self->height - 10);
 	draw_frame(self, 0, 0, 0);
 	buffer_printf(text, "<script><![CDATA[\nconst margin = %d, inner = %d, letter = %g;\n",
 		      MARGIN, INNER, CHARACTER);

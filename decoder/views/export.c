@@ -85,6 +85,7 @@ static const struct option_spec specs[] = {
 	 FORMAT_NAMES},
 	{"output", 'o', "OUT", option_text, offsetof(struct export_settings, output),
 	 "write to OUT, and not to stdout"},
+	VIEW_ON_CPU_OPTION,
 	{0},
 };
 

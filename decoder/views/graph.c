@@ -306,6 +306,7 @@ static const struct option_spec specs[] = {
 	 "calls"},
 	{"sort", 's', "COLUMN", option_text, offsetof(struct graph_settings, sort),
 	 "sort callees by this, and not by their first call"},
+	VIEW_ON_CPU_OPTION,
 	VIEW_JSON_OPTION,
 	{0},
 };

@@ -308,6 +308,7 @@ static const struct option_spec specs[] = {
 	{"avg-total", 0, NULL, option_set, AT(average_total),
 	 "average, least and most of the total"},
 	{"avg-self", 0, NULL, option_set, AT(average_self), "the same for the self time"},
+	VIEW_ON_CPU_OPTION,
 	VIEW_JSON_OPTION,
 	{0},
 };

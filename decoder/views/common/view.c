@@ -6,6 +6,7 @@
 #include "base/printable.h"
 #include "base/units.h"
 #include "decoder/calls/stored_calls.h"
+#include "decoder/hits/hit_reader.h"
 #include "decoder/text/describe.h"
 
 #define AT(field) offsetof(struct view_options, field)
@@ -168,6 +169,23 @@ static struct error *add_patterns(pattern_list *list, const word_list *words)
 	return NULL;
 }
 
+static struct error *check_on_cpu(const struct view *view)
+{
+	const struct trace *trace = view->trace;
+	if (!view->options->on_cpu || !view->timed || trace_has_sites(trace, 1U << SITE_OFF_CPU))
+		return NULL;
+	vector_each(thread, &view->threads)
+		if (thread_has_stored_calls(*thread))
+			return error_new(
+				"%s was filtered while it was recorded, and does not say when its "
+				"threads waited; for --on-cpu, record it with -E sched",
+				trace->name);
+	notice("--on-cpu estimates the waits in %s from its system calls; record with -E sched to "
+	       "measure them",
+	       trace->name);
+	return NULL;
+}
+
 static struct error *make_rules(struct view *view)
 {
 	const struct view_options *options = view->options;
@@ -176,7 +194,8 @@ static struct error *make_rules(struct view *view)
 				     .one_thread = view->threads.count == 1,
 				     .no_libcall = options->no_libcall,
 				     .nest_libcall = options->nest_libcall,
-				     .inlines = options->inlines};
+				     .inlines = options->inlines,
+				     .on_cpu = options->on_cpu};
 	TRY(add_patterns(&rules->only, &options->only));
 	TRY(add_patterns(&rules->never, &options->never));
 	TRY(add_patterns(&rules->callers, &options->callers));
@@ -216,6 +235,7 @@ struct error *view_init_like(struct view *other, const struct view *view,
 			       .out = view->out};
 	TRY(choose_names(other));
 	TRY(choose_threads(other));
+	TRY(check_on_cpu(other));
 	if (view->operand)
 		TRY(pattern_list_add(&other->named, view->operand));
 	return make_rules(other);

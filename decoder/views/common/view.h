@@ -19,7 +19,8 @@ struct view_options {
 	const char *color;
 	bool no_pager;
 	word_list tids;
-	bool json; /* for the commands that list VIEW_JSON_OPTION */
+	bool json;   /* for the commands that list VIEW_JSON_OPTION */
+	bool on_cpu; /* for those that list VIEW_ON_CPU_OPTION */
 
 	word_list only;
 	word_list never;
@@ -52,6 +53,12 @@ extern const struct option_spec view_filter_specs[];
 #define VIEW_JSON_OPTION                                                                           \
 	{                                                                                          \
 		"json", 0, NULL, option_set, offsetof(struct view_options, json), "write JSON"     \
+	}
+
+#define VIEW_ON_CPU_OPTION                                                                         \
+	{                                                                                          \
+		"on-cpu", 0, NULL, option_set, offsetof(struct view_options, on_cpu),              \
+			"leave out the time spent waiting"                                         \
 	}
 
 /* A view_file is an open trace or core. The shell keeps one from command to command, as the
