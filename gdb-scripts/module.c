@@ -160,18 +160,35 @@ static PyObject *trace_history(struct trace_object *self, PyObject *arguments, P
 	return string_from(&text);
 }
 
+/* This is an "O&" converter that adds each pair of an iterable to a core_frames. */
+static int convert_callers(PyObject *object, void *vector)
+{
+	PyObject *iterator = PyObject_GetIter(object);
+	for (PyObject *pair; iterator && !PyErr_Occurred() && (pair = PyIter_Next(iterator));) {
+		unsigned long long pc;
+		int interrupted;
+		if (PyArg_Parse(pair, "(Kp)", &pc, &interrupted))
+			vector_push((core_frames *)vector, (struct core_frame){pc, interrupted});
+		Py_DECREF(pair);
+	}
+	Py_XDECREF(iterator);
+	return !PyErr_Occurred();
+}
+
 static PyObject *trace_backtrace(struct trace_object *self, PyObject *arguments, PyObject *keywords)
 {
-	static char *names[] = {"tid", "limit", NULL};
+	static char *names[] = {"tid", "limit", "callers", NULL};
 	PyObject *tid = Py_None;
 	Py_ssize_t limit = 0;
-	const struct trace_thread *thread;
-	if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|On", names, &tid, &limit) ||
-	    !(thread = module_find_thread(self, tid)))
-		return NULL;
+	core_frames real = {0};
+	const struct trace_thread *thread = NULL;
 	struct buffer text = {0};
-	history_write_backtrace(&text, self->symbols, thread, MAX(limit, 0));
-	return string_from(&text);
+	if (PyArg_ParseTupleAndKeywords(arguments, keywords, "|OnO&", names, &tid, &limit,
+					convert_callers, &real) &&
+	    (thread = module_find_thread(self, tid)))
+		history_write_backtrace(&text, self->symbols, thread, MAX(limit, 0), &real);
+	vector_deinit(&real);
+	return thread ? string_from(&text) : NULL;
 }
 
 static PyObject *trace_whereabouts(struct trace_object *self, PyObject *arguments,

@@ -1,7 +1,7 @@
 """Reads the cores and traces that trstub saves."""
 
 from os import PathLike
-from typing import Iterable, Iterator, List, NamedTuple, Optional, Union
+from typing import Iterable, Iterator, List, NamedTuple, Optional, Tuple, Union
 
 __version__: str
 
@@ -59,14 +59,21 @@ class Trace:
               hide: _Patterns = (), depth: int = 0, nest_libcall: bool = False,
               inlines: bool = False) -> Iterator[Call]:
         """The calls of one thread, or of each in turn. A call comes when it ends, and so after
-        those that it made. The filters are trview's -F, -N, -H and -D."""
+        those that it made. The filters are trview's -F, -N, -H and -D.
+
+        A call that was suspended comes once, with the costs of its parts summed. A forked child
+        does not repeat the calls that it inherits."""
 
     def history(self, tid: Optional[int] = None, lines: int = 30,
                 nest_libcall: bool = False) -> str:
         """The last calls, as `trview history` shows them."""
 
-    def backtrace(self, tid: Optional[int] = None, limit: int = 0) -> str:
-        """The stack, rebuilt from the history. `limit` bounds the number of frames."""
+    def backtrace(self, tid: Optional[int] = None, limit: int = 0,
+                  callers: Iterable[Tuple[int, bool]] = ()) -> str:
+        """The stack, rebuilt from the history. `limit` bounds the number of frames.
+
+        Frames older than the history come from a core's stack, or else from `callers`: the pc of
+        each caller on the real stack, innermost first, and whether a signal interrupted it."""
 
     def whereabouts(self, tid: Optional[int] = None) -> str:
         """One line: where in the program the thread is, and what it waits in."""

@@ -19,6 +19,7 @@ finally:
 
 TRACE_PACKET = "qXfer:trstub-trace:read::{:x},{:x}"
 PACKET_BYTES = 0x10000
+MAX_CALLERS = 10000
 
 
 def send_packet(packet: str) -> bytes:
@@ -84,6 +85,27 @@ def thread_id(thread: gdb.InferiorThread) -> int:
     return int(lwp or tid or pid)
 
 
+def real_callers() -> List[Tuple[int, bool]]:
+    """The callers on the selected thread's stack, as far as GDB can unwind it."""
+    callers: List[Tuple[int, bool]] = []
+    recording = gdb.current_recording()  # type: ignore[attr-defined]
+    if recording and recording.method == "btrace" and recording.replay_position is not None:
+        return callers
+    unreal = gdb.INLINE_FRAME, gdb.TAILCALL_FRAME, gdb.SIGTRAMP_FRAME
+    interrupted = False
+    try:
+        frame: Optional[gdb.Frame] = gdb.newest_frame()
+        while frame and frame.type() != gdb.DUMMY_FRAME and len(callers) < MAX_CALLERS:
+            if frame.type() not in unreal:
+                callers.append((int(frame.pc()), interrupted))
+            interrupted = frame.type() == gdb.SIGTRAMP_FRAME or (
+                interrupted and frame.type() in unreal)
+            frame = frame.older()
+    except gdb.error:
+        pass  # The stack is smashed from here on.
+    return callers[1:]
+
+
 def count_from(words: List[str], usage: str, default: int) -> int:
     if len(words) > 1 or (words and not re.fullmatch(r"[0-9]{1,9}", words[0])):
         raise gdb.GdbError(f"Usage: {usage}")
@@ -132,12 +154,13 @@ With -libraries, also show the calls inside system libraries."""
 class Backtrace(TraceCommand):
     """Show the selected thread's stack, rebuilt from its history.
 Usage: trstub backtrace [FRAMES]
-It does not rely on stack memory, so it is right even when the stack is smashed.
+It is right even when the stack is smashed: stack memory supplies only the frames
+that are older than the history, and only if it agrees with the history.
 At most 200 frames are shown; give 0 for all."""
 
     def describe(self, trace: trstub.Trace, words: List[str]) -> str:
         limit = count_from(words, "trstub backtrace [FRAMES]", 200)
-        return trace.backtrace(thread_id(gdb.selected_thread()), limit)
+        return trace.backtrace(thread_id(gdb.selected_thread()), limit, real_callers())
 
 
 class Threads(TraceCommand):

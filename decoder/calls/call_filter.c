@@ -10,6 +10,13 @@ void call_rules_deinit(struct call_rules *rules)
 	pattern_list_deinit(&rules->hidden);
 }
 
+bool call_rules_choose(const struct call_rules *rules)
+{
+	return rules->only.count || rules->never.count || rules->callers.count ||
+	       rules->hidden.count || rules->least.ticks || rules->least.instructions ||
+	       rules->times.end || rules->instructions.end;
+}
+
 static uint32_t full_depth(const struct call_rules *rules)
 {
 	return rules->depth ? MIN(rules->depth, UINT32_MAX) : UINT32_MAX;

@@ -27,6 +27,8 @@ struct call_rules {
 	bool on_cpu; /* Leave out of all costs the time that the thread spent off its CPU. */
 };
 
+/* Whether the rules leave out calls by their names, their costs or their moments. */
+bool call_rules_choose(const struct call_rules *rules);
 void call_rules_deinit(struct call_rules *rules);
 
 /* The filter has a frame for each open call, shown or not. */

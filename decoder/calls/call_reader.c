@@ -4,7 +4,6 @@
 #include "decoder/calls/stored_calls.h"
 #include "decoder/format/read_ahead.h"
 #include "decoder/hits/hit_reader.h"
-#include "decoder/symbols/core_stack.h"
 
 /* At most this many items of a whole run are searched for the calls that are open at some point. */
 #define SEARCH_ITEMS (UINT64_C(1) << 24)
@@ -163,27 +162,48 @@ void call_reader_close(struct call_reader **pointer)
 	*pointer = NULL;
 }
 
-/* Calls that the history never returns to are still on the core's stack. That stack is believed
- * only if it agrees with all that the history knows, which a smashed stack does not. */
-static void add_core_callers(const struct call_source *source, struct call_stack *stack)
+/* Calls that the history never returns to are still on the real stack, and this appends the
+ * addresses in them. That stack is believed only if it agrees with all that the history knows,
+ * which a smashed stack does not. */
+static void add_real_callers(const struct call_stack *stack, const core_frames *real,
+			     return_addresses *outer)
 {
-	core_frames unwound = core_stack_unwind(source->symbols, source->thread);
 	size_t next = 0;
 	bool agrees = true;
 	for (size_t i = stack->frames.count; agrees && i-- > 0;) {
 		const struct call_frame *frame = &stack->frames.items[i];
 		if (frame->call.start == CALL_HANDLER)
-			agrees = next < unwound.count && unwound.items[next++].interrupted;
+			agrees = next < real->count && real->items[next++].interrupted;
 		else if (frame->return_address)
-			agrees = next < unwound.count &&
-				 unwound.items[next++].pc == frame->return_address;
+			agrees = next < real->count &&
+				 real->items[next++].pc == frame->return_address;
 		else
-			agrees = frame->base != i || i == 0;
+			agrees = frame->base != i || (i == 0 && frame->call.start == CALL_EARLIER);
 	}
-	for (; agrees && next < unwound.count; next++)
-		vector_push(&stack->outer,
-			    unwound.items[next].pc + unwound.items[next].interrupted);
-	vector_deinit(&unwound);
+	for (; agrees && next < real->count; next++)
+		vector_push(outer, real->items[next].pc + real->items[next].interrupted);
+}
+
+call_frames call_reader_open_calls(const struct call_reader *reader, const core_frames *real)
+{
+	const call_frames *known = &reader->stack.frames;
+	struct call_clock clock = {{ignore}};
+	CLEANUP(call_stack_deinit)
+	struct call_stack older = {reader->source.symbols, &clock, reader->stack.inlines};
+	follow_image(&older, reader->flow);
+	if (!reader->stored.thread)
+		add_real_callers(&reader->stack, real, &older.outer);
+	call_frames all = {0};
+	if (older.outer.count) {
+		/* The innermost frame stands for the oldest known call, and gives its site. */
+		call_stack_begin(&older, older.outer.items, older.outer.count, 0);
+		vector_append(&all, older.frames.items, older.frames.count - 1);
+	}
+	size_t oldest = all.count;
+	vector_append(&all, known->items, known->count);
+	if (oldest)
+		all.items[oldest].call.site = older.frames.items[oldest].call.site;
+	return all;
 }
 
 /* History that starts in the middle of a run shows its outer calls only by returning to them. */
@@ -203,8 +223,11 @@ static void search_outer_calls(const struct call_source *source, struct call_sta
 		if (i == 0)
 			call_stack_begin(stack, NULL, 0, item.begin);
 		const struct core_thread *state = source->thread->state;
-		if (item.kind == FLOW_END && state && state->registers.rip == item.begin)
-			add_core_callers(source, stack);
+		if (item.kind == FLOW_END && state && state->registers.rip == item.begin) {
+			core_frames real = core_stack_unwind(source->symbols, source->thread);
+			add_real_callers(stack, &real, &stack->outer);
+			vector_deinit(&real);
+		}
 		call_stack_take(stack, &item);
 	}
 }
@@ -252,11 +275,6 @@ bool call_reader_advance(struct call_reader *reader, size_t items)
 		call_stack_take(&reader->stack, &item);
 	}
 	return true;
-}
-
-const struct call_stack *call_reader_stack(const struct call_reader *reader)
-{
-	return &reader->stack;
 }
 
 const struct trace_flow *call_reader_flow(const struct call_reader *reader)

@@ -6,6 +6,7 @@
 #include "decoder/calls/call_filter.h"
 #include "decoder/calls/call_stack.h"
 #include "decoder/format/trace_flow.h"
+#include "decoder/symbols/core_stack.h"
 
 struct call_source {
 	struct symbols *symbols;
@@ -24,6 +25,7 @@ void call_reader_close(struct call_reader **reader);
 /* Reads about `items` more of the flow, and gives the sink their events. Returns false at the
  * end. */
 bool call_reader_advance(struct call_reader *reader, size_t items);
-/* Returns every open call, shown or not. Inside the sink, the stack is right only for CALL_STOP. */
-const struct call_stack *call_reader_stack(const struct call_reader *reader);
+/* Returns every open call at the CALL_STOP. `real` holds the callers on the thread's real stack,
+ * which supplies the calls that are older than the history. The caller frees the result. */
+call_frames call_reader_open_calls(const struct call_reader *reader, const core_frames *real);
 const struct trace_flow *call_reader_flow(const struct call_reader *reader);

@@ -2,7 +2,7 @@
 
 #include "base/sorted.h"
 
-/* This much stored history is read, from its end. */
+/* Without a filter, this much stored history is read, from its end. */
 #define TAIL_BYTES (UINT64_C(16) << 20)
 #define MIN_SUBTREE_LINES 6
 #define MIN_RECURSION 3
@@ -26,6 +26,8 @@ struct call_stamp {
 struct call_folder {
 	struct last_calls *result;
 	struct call_reader *reader;
+	struct symbols *symbols;
+	const core_frames *real;
 	size_t limit;
 	VECTOR(struct folded_call *) open; /* the first stands for the thread */
 	uint64_t serial;
@@ -199,9 +201,17 @@ static void take_stop(struct call_folder *folder, const struct call_event *event
 	result->pc = event->item->begin;
 	result->place = *event->place;
 	result->instructions = event->at.spent.instructions;
-	vector_each(frame, &call_reader_stack(folder->reader)->frames)
+	const struct core_thread *state = event->thread->state;
+	core_frames in_core = {0};
+	if (folder->real && state && state->registers.rip == result->pc)
+		in_core = core_stack_unwind(folder->symbols, event->thread);
+	call_frames frames = call_reader_open_calls(
+		folder->reader, folder->real && !state ? folder->real : &in_core);
+	vector_each(frame, &frames)
 		if (!frame->silent)
 			vector_push(&result->stack, frame->call);
+	vector_deinit(&frames);
+	vector_deinit(&in_core);
 }
 
 static void take(void *context, struct call_event *event)
@@ -312,13 +322,15 @@ static void add_lines(const struct call_folder *folder)
 
 void last_calls_read(struct last_calls *calls, struct symbols *symbols,
 		     const struct trace_thread *thread, const struct call_rules *rules,
-		     size_t limit)
+		     size_t limit, const core_frames *real)
 {
 	*calls = (struct last_calls){0};
-	struct call_folder folder = {calls, .limit = limit};
+	struct call_folder folder = {calls, .symbols = symbols, .real = real, .limit = limit};
 	struct folded_call *root = new_node(&folder, (struct last_call){0});
 	vector_push(&folder.open, root);
-	struct call_source source = {symbols, thread, rules, trace_tail_piece(thread, TAIL_BYTES)};
+	struct call_source source = {
+		symbols, thread, rules,
+		call_rules_choose(rules) ? 0 : trace_tail_piece(thread, TAIL_BYTES)};
 	folder.reader = call_reader_open(&source, (struct call_sink){take, &folder});
 	call_reader_advance(folder.reader, SIZE_MAX);
 	call_reader_close(&folder.reader);

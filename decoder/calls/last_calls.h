@@ -37,9 +37,11 @@ struct last_calls {
 	uint64_t instructions;
 };
 
-/* Reads the end of a thread's history, and keeps the open calls and about `limit` lines of finished
- * ones. The caller ends `calls` with last_calls_deinit. */
+/* Reads the end of a thread's history, or all of it if the rules choose among calls, and keeps the
+ * open calls and about `limit` lines of finished ones. Unless `real` is NULL, the stack goes on
+ * with the callers on the real one: a core's, or else those in `real`. The caller ends `calls` with
+ * last_calls_deinit. */
 void last_calls_read(struct last_calls *calls, struct symbols *symbols,
 		     const struct trace_thread *thread, const struct call_rules *rules,
-		     size_t limit);
+		     size_t limit, const core_frames *real);
 void last_calls_deinit(struct last_calls *calls);

@@ -18,14 +18,14 @@ static void read_calls(struct last_calls *calls, struct symbols *symbols,
 	rules.inlines = !options->no_inlines;
 	rules.runtime_is_library = true;
 	size_t limit = options->lines ? options->lines : HISTORY_DEFAULT_LINES;
-	last_calls_read(calls, symbols, thread, &rules, limit);
+	last_calls_read(calls, symbols, thread, &rules, limit, NULL);
 	if (calls->lines.count || rules.no_libcall || rules.nest_libcall || rules.only.count)
 		return;
 	/* None of the program's own code is in the history. */
 	last_calls_deinit(calls);
 	rules.nest_libcall = true;
 	rules.inlines = false;
-	last_calls_read(calls, symbols, thread, &rules, limit);
+	last_calls_read(calls, symbols, thread, &rules, limit, NULL);
 }
 
 static void write_marks(struct buffer *text, const struct last_call *line)
@@ -181,17 +181,17 @@ void history_write_thread(struct buffer *text, struct symbols *symbols,
 }
 
 static void read_stack(struct last_calls *calls, struct symbols *symbols,
-		       const struct trace_thread *thread, bool inlines)
+		       const struct trace_thread *thread, bool inlines, const core_frames *real)
 {
 	struct call_rules rules = {.inlines = inlines, .depth = 1};
-	last_calls_read(calls, symbols, thread, &rules, 1);
+	last_calls_read(calls, symbols, thread, &rules, 1, real);
 }
 
 void history_write_whereabouts(struct buffer *text, struct symbols *symbols,
 			       const struct trace_thread *thread)
 {
 	CLEANUP(last_calls_deinit) struct last_calls calls;
-	read_stack(&calls, symbols, thread, false);
+	read_stack(&calls, symbols, thread, false, NULL);
 	describe_thread(text, thread);
 	if (calls.pc || calls.instructions) {
 		buffer_append_text(text, thread->ended ? " ended in " : " is in ");
@@ -283,10 +283,11 @@ void history_write_merged(struct buffer *text, struct symbols *symbols,
 }
 
 void history_write_backtrace(struct buffer *text, struct symbols *symbols,
-			     const struct trace_thread *thread, size_t limit)
+			     const struct trace_thread *thread, size_t limit,
+			     const core_frames *real)
 {
 	CLEANUP(last_calls_deinit) struct last_calls calls;
-	read_stack(&calls, symbols, thread, true);
+	read_stack(&calls, symbols, thread, true, real);
 	size_t count = calls.stack.count;
 	for (size_t number = 0; number < count; number++) {
 		if (limit && count > limit && number == limit - limit / 4) {
@@ -301,7 +302,8 @@ void history_write_backtrace(struct buffer *text, struct symbols *symbols,
 		buffer_append_byte(text, '\n');
 	}
 	const struct function *outermost = calls.stack.items[0].function;
-	if (calls.stack.items[0].start == CALL_EARLIER && !outermost->module->system &&
+	if (calls.stack.items[0].start == CALL_EARLIER &&
+	    strcmp(calls.stack.items[0].label->text, "main") != 0 && !outermost->module->system &&
 	    !(outermost->roles & FUNCTION_STARTUP))
 		buffer_append_text(text,
 				   "(any older frames were entered before the history begins)\n");

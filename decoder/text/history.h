@@ -28,6 +28,7 @@ void history_write_merged(struct buffer *text, struct symbols *symbols,
 			  const struct trace_thread *const *threads, size_t count,
 			  const struct history_options *options);
 /* Writes the open calls, innermost first, as a debugger lists them. Unless `limit` is 0, frames in
- * the middle are left out so that `limit` remain. */
+ * the middle are left out so that `limit` remain. `real` is as for last_calls_read. */
 void history_write_backtrace(struct buffer *text, struct symbols *symbols,
-			     const struct trace_thread *thread, size_t limit);
+			     const struct trace_thread *thread, size_t limit,
+			     const core_frames *real);

@@ -26,13 +26,14 @@ static struct error *show(struct view *view, const void *context)
 			buffer_append_byte(&text, '\n');
 		history_write_thread(&text, view->symbols, view->threads.items[i], &options);
 		if (settings->backtrace)
-			history_write_backtrace(&text, view->symbols, view->threads.items[i], 0);
+			history_write_backtrace(&text, view->symbols, view->threads.items[i], 0,
+						&(core_frames){0});
 		view_flush(view, &text);
 	}
 	return NULL;
 }
 
-VIEW_DEFINE_RUN(run, VIEW_HISTORY | VIEW_SOME_CALLS, show)
+VIEW_DEFINE_RUN(run, VIEW_HISTORY, show)
 
 static const struct option_spec specs[] = {
 	{"lines", 'n', "N", option_count, offsetof(struct history_settings, lines),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PROGRAMS, SOURCE, Background, gdb_batch, run
+from harness import BUILD, PROGRAMS, SOURCE, Background, gdb_batch, run
 from harness.views import crash, need, trview
 
 
@@ -318,3 +318,30 @@ def test_the_core_of_version_1_still_reads():
     assert result.stdout.endswith("in fall at version1.c:45\n")
     info = json.loads(trview("info", "--json", *words).stdout)
     assert (info["format"], info["threads"][0]["instructions"]) == (1, 102)
+
+
+EARLY = """
+volatile long sink, *nowhere;
+void culprit(void) { sink++; }
+void work(void) { sink++; }
+void inner(void) { for (long i = 0; i < ROUNDS; i++) work(); *nowhere = 1; }
+static inline __attribute__((always_inline)) void middle(void) { inner(); }
+void outer(void) { middle(); }
+int main(void) { culprit(); outer(); }
+"""
+
+
+def test_a_filter_searches_the_whole_history(build):
+    core = crash(build("early.c", "-DROUNDS=4000000", text=EARLY), options=["--size", "128M"])
+    assert "culprit" not in trview("history", core).stdout
+    assert calls(trview("history", "-F", "culprit", core).stdout) == ["  culprit"]
+    assert "matches no function" in trview("history", "-F", "absent", core).stderr
+
+
+def test_the_backtrace_of_a_live_process_has_frames_older_than_the_history(build):
+    text = gdb_batch(build("early.c", "-DROUNDS=100000", text=EARLY),
+                     f"source {BUILD}/gdb-scripts/trstub_gdb.py", "record btrace", "continue",
+                     "echo real\\n", "bt", "echo rebuilt\\n", "trstub backtrace")
+    real, rebuilt = text.split("real\n")[1].split("rebuilt\n")
+    assert own_frames(rebuilt, "early.c") == own_frames(real, "early.c")
+    assert len(own_frames(real, "early.c")) == 4 and "older frames" not in rebuilt
