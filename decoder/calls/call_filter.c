@@ -142,6 +142,34 @@ static void follow_range(struct call_filter *filter, struct moment *now)
 	filter->latest = *now;
 }
 
+/* Go's runtime and library are linked into the program, and are known by their packages. */
+static bool is_go_library(const struct call *call)
+{
+	static const char packages[] =
+		" bufio bytes cmp compress container context crypto database encoding errors flag "
+		"fmt hash internal io iter log maps math mime net os path reflect regexp runtime "
+		"slices sort strconv strings sync syscall testing text time type unicode vendor ";
+	const struct function *function = call->function;
+	const char *name = function->symbol;
+	size_t length = strcspn(name, "./:");
+	if (!name[length]) { /* Some of the runtime's assembly is in no package. */
+		const char *file = debug_info_line(function->module, function->range.begin).file;
+		return file && strstr(file, "_amd64.s");
+	}
+	for (const char *at = packages;
+	     length && (at = memmem(at + 1, strlen(at + 1), name, length));)
+		if (at[-1] == ' ' && at[length] == ' ')
+			return true;
+	return false;
+}
+
+bool call_in_runtime(const struct call *call)
+{
+	const struct function *function = call->function;
+	return function->roles & FUNCTION_RUNTIME ||
+	       (function->module->is_go && function->symbol && is_go_library(call));
+}
+
 /* The C library in a static program can be told only by its lack of source lines. */
 static bool is_linked_in_library(const struct call *call)
 {
@@ -160,9 +188,9 @@ static bool admits(const struct call_rules *rules, const struct filter_frame *pa
 	*program = false;
 	if (function->roles & FUNCTION_EVENT)
 		return parent->outer;
-	unsigned not_ours = FUNCTION_STARTUP | FUNCTION_WITHHELD | FUNCTION_RUST_LIBRARY |
-			    (rules->runtime_is_library ? FUNCTION_RUNTIME : 0);
-	*program = !function->module->system && !(function->roles & not_ours);
+	const unsigned not_ours = FUNCTION_STARTUP | FUNCTION_WITHHELD | FUNCTION_RUST_LIBRARY;
+	*program = !function->module->system && !(function->roles & not_ours) &&
+		   !(rules->runtime_is_library && call_in_runtime(call));
 	if (*program && rules->runtime_is_library && parent->call.function && !parent->program)
 		*program = !is_linked_in_library(call);
 	if (*program)
@@ -200,7 +228,11 @@ static void take_enter(struct call_filter *filter, const struct call_event *even
 	frame->depth = parent->depth + frame->candidate;
 	frame->depth_left -= frame->candidate;
 	frame->outer = frame->candidate ? filter->frames.count : parent->outer;
-	if (frame->candidate && filter->range == RANGE_INSIDE && !decides_at_end(rules))
+	frame->folded = rules->runtime_is_library && !rules->nest_libcall && frame->call.inlined &&
+			!frame->program && !state->only && !state->caller;
+	bool shows = frame->candidate ? !frame->folded
+				      : parent->folded && !frame->call.inlined && frame->outer;
+	if (shows && filter->range == RANGE_INSIDE && !decides_at_end(rules))
 		give_enters(filter, frame->outer);
 }
 
@@ -211,7 +243,7 @@ static void take_leave(struct call_filter *filter, struct call_event *event)
 	if (frame->candidate) {
 		struct label_state *state = &filter->labels.items[frame->call.label->id];
 		event->total = cost_since(event->at.spent, frame->start.spent);
-		if (!frame->shown && filter->range != RANGE_BEFORE &&
+		if (!frame->shown && !frame->folded && filter->range != RANGE_BEFORE &&
 		    event->total.ticks >= rules->least.ticks &&
 		    event->total.instructions >= rules->least.instructions &&
 		    (!rules->callers.count || state->caller))
@@ -268,6 +300,9 @@ __attribute__((flatten)) void call_filter_take(void *context, struct call_event 
 	}
 	if (filter->has_range)
 		follow_range(filter, &event->at);
+	if (event->kind == CALL_STOP && top(filter)->folded && top(filter)->outer &&
+	    filter->range == RANGE_INSIDE && !decides_at_end(filter->rules))
+		give_enters(filter, top(filter)->outer);
 	if (event->kind == CALL_ENTER) {
 		take_enter(filter, event);
 	} else if (event->kind == CALL_LEAVE) {

@@ -22,7 +22,7 @@ struct call_rules {
 	bool no_libcall;
 	bool nest_libcall;
 	bool one_thread; /* No other thread is read, so the calls that this one inherits count. */
-	bool runtime_is_library; /* see FUNCTION_RUNTIME */
+	bool runtime_is_library; /* see call_in_runtime */
 	bool inlines;
 	bool on_cpu; /* Leave out of all costs the time that the thread spent off its CPU. */
 };
@@ -30,6 +30,9 @@ struct call_rules {
 /* Whether the rules leave out calls by their names, their costs or their moments. */
 bool call_rules_choose(const struct call_rules *rules);
 void call_rules_deinit(struct call_rules *rules);
+
+/* Whether a call is to a language's own library or to a sanitizer, wherever that is linked. */
+bool call_in_runtime(const struct call *call);
 
 /* The filter has a frame for each open call, shown or not. */
 struct filter_frame {
@@ -45,6 +48,9 @@ struct filter_frame {
 	bool chosen;   /* The call is under one that `only` matches. */
 	bool excluded; /* The call is under one that `never` matches. */
 	bool program;  /* The call is in the user's own code. */
+	/* The call is inlined from a library. It is shown only if it makes a real call, holds some
+	 * of the user's code, or is still open at the end. */
+	bool folded;
 };
 
 /* A label_state remembers which lists of patterns match a label. */

@@ -92,7 +92,7 @@ static bool is_program_code(const struct call *call)
 {
 	const struct function *function = call->function;
 	return function->module->index && !function->module->system &&
-	       !(function->roles & (FUNCTION_RUNTIME | FUNCTION_STARTUP | FUNCTION_STUB));
+	       !(function->roles & (FUNCTION_STARTUP | FUNCTION_STUB)) && !call_in_runtime(call);
 }
 
 /* Returns how many of the open calls there are, up to the innermost of the program's own. */

@@ -147,11 +147,23 @@ def test_inlined_calls_count_as_they_do_unoptimised(compiler):
     assert [found[name] for name in ("fresh", "both", "digits", "make")] == [100, 100, 200, 100]
 
 
-def test_goroutines(tmp_path_factory):
+@pytest.fixture
+def goroutines(tmp_path_factory):
     need("go")
     cache = tmp_path_factory.getbasetemp() / "go-cache"
     run(["go", "build", "-o", "goroutines", PROGRAMS / "calls/goroutines.go"],
         env={"GOCACHE": str(cache), "GOTOOLCHAIN": "local"})
+
+
+def test_the_history_of_a_go_program_folds_its_library(goroutines):
+    core = crash("./goroutines", "fall", options=["--snapshot-on", "main.fail", "--max-snapshots",
+                                                  "5"], env={"GOMAXPROCS": "1"})
+    text = trview("history", "-n", "200", f"{core}.5").stdout
+    assert re.search(r"^> main.main\b(.*\n)+ +main.used .*\n> +main.fail", text, re.M)
+    assert "fmt.Sprint" in text and not re.search(r"doPrint|runtime\.(schedule|mallocgc)\b", text)
+
+
+def test_goroutines(goroutines):
     for threads in "1", "4":
         run(["trstub", "record", "-o", "trstub.trace", "./goroutines"], env={"GOMAXPROCS": threads})
         expected = {"main.main": 1, "main.produce": 4, "main.consume": 4, "main.made": 200,

@@ -345,3 +345,42 @@ def test_the_backtrace_of_a_live_process_has_frames_older_than_the_history(build
     real, rebuilt = text.split("real\n")[1].split("rebuilt\n")
     assert own_frames(rebuilt, "early.c") == own_frames(real, "early.c")
     assert len(own_frames(real, "early.c")) == 4 and "older frames" not in rebuilt
+
+
+CONTAINERS = {".cc": """
+#include <algorithm>
+#include <map>
+#include <vector>
+volatile int *nowhere;
+__attribute__((noinline)) void culprit() { nowhere = nullptr; }
+int main(int argc, char **) {
+    std::vector<int> numbers(argc + 40);
+    std::map<int, int> seen{{1, 2}};
+    culprit();
+#define USE(i) numbers[i] = std::max(numbers.back() + *nowhere_else, seen.begin()->second + i);
+    static volatile int zero, *nowhere_else = &zero;
+    USE(0) USE(1) USE(2) USE(3) USE(4) USE(5) USE(6) USE(7) USE(8) USE(9) USE(10) USE(11)
+    USE(12) USE(13) USE(14) USE(15) USE(16) USE(17) USE(18) USE(19) USE(20) USE(21)
+    *nowhere = numbers[argc];
+}
+""", ".rs": """
+use std::hint::black_box;
+#[inline(never)] fn culprit() -> *mut u32 { black_box(8 as *mut u32) }
+macro_rules! spend { ($v:ident, $($i:expr),*) => { $(
+    $v[$i] = black_box($v.iter().take($i).sum::<u32>()).max($v[0]).wrapping_add(1);
+)* } }
+fn main() {
+    let mut numbers = black_box(vec![1u32; 40]);
+    let nowhere = culprit();
+    spend!(numbers, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21);
+    unsafe { nowhere.write_volatile(numbers[3]) }
+}
+"""}
+
+
+@pytest.mark.parametrize("suffix, flag", [(".cc", "-O2"), (".rs", "-O")])
+def test_the_inlined_standard_library_is_folded(build, suffix, flag):
+    core = crash(build(f"containers{suffix}", flag, text=CONTAINERS[suffix]))
+    text = trview("history", "-n", "20", core).stdout
+    assert "culprit" in text and len(calls(text)) < 20
+    assert trview("history", "-n", "500", "--nest-libcall", core).stdout.count("[inlined]") > 20
