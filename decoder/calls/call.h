@@ -9,6 +9,7 @@
 #pragma once
 
 #include "decoder/calls/context_role.h"
+#include "decoder/calls/pattern.h"
 #include "decoder/flow/flow.h"
 #include "decoder/symbols/debug_info.h"
 #include "decoder/symbols/symbols.h"
@@ -110,6 +111,17 @@ static inline void cost_add(struct cost *sum, struct cost more)
 {
 	sum->ticks += more.ticks;
 	sum->instructions += more.instructions;
+}
+
+static inline bool call_is_named(const struct call *call, const pattern_list *list)
+{
+	return pattern_list_names(list, call->function, call->label->text);
+}
+
+/* Returns a key that two calls share if call_is_named must give one answer for them. */
+static inline uint64_t call_name_key(const struct call *call)
+{
+	return (uintptr_t)call->function ^ (uint64_t)call->label->id << 47;
 }
 
 /* Returns where the called function is declared, unless it is inlined or the system's. */

@@ -2,6 +2,20 @@
 
 #include "decoder/hits/hit_reader.h"
 
+enum list_match {
+	MATCH_ONLY = 1 << 0,
+	MATCH_NEVER = 1 << 1,
+	MATCH_CALLER = 1 << 2,
+	MATCH_HIDDEN = 1 << 3,
+	MATCH_KNOWN = 1 << 4, /* A map cannot hold 0. */
+};
+
+static bool has_patterns(const struct call_rules *rules)
+{
+	return rules->only.count || rules->never.count || rules->callers.count ||
+	       rules->hidden.count;
+}
+
 void call_rules_deinit(struct call_rules *rules)
 {
 	pattern_list_deinit(&rules->only);
@@ -12,8 +26,7 @@ void call_rules_deinit(struct call_rules *rules)
 
 bool call_rules_choose(const struct call_rules *rules)
 {
-	return rules->only.count || rules->never.count || rules->callers.count ||
-	       rules->hidden.count || rules->least.ticks || rules->least.instructions ||
+	return has_patterns(rules) || rules->least.ticks || rules->least.instructions ||
 	       rules->times.end || rules->instructions.end;
 }
 
@@ -26,7 +39,11 @@ void call_filter_init(struct call_filter *filter, const struct call_rules *rules
 		      const struct trace_thread *thread, struct call_sink sink)
 {
 	bool has_range = rules->times.end || rules->instructions.end;
-	*filter = (struct call_filter){rules, thread, sink, .has_range = has_range,
+	*filter = (struct call_filter){rules,
+				       thread,
+				       sink,
+				       .has_patterns = has_patterns(rules),
+				       .has_range = has_range,
 				       .range = has_range ? RANGE_BEFORE : RANGE_INSIDE};
 	vector_push(&filter->frames, (struct filter_frame){.depth_left = full_depth(rules),
 							   .shown = true,
@@ -38,30 +55,23 @@ void call_filter_deinit(struct call_filter *filter)
 	vector_each(frame, &filter->frames)
 		free(frame->values);
 	vector_deinit(&filter->frames);
-	vector_deinit(&filter->labels);
+	map_deinit(&filter->matches);
 	map_deinit(&filter->suspended);
 }
 
-static __attribute__((noinline)) struct label_state *learn_label(struct call_filter *filter,
-								 const struct label *label)
+static __attribute__((noinline)) unsigned lists_matching(struct call_filter *filter,
+							 const struct call *call)
 {
-	while (filter->labels.count <= label->id)
-		vector_push(&filter->labels, (struct label_state){0});
-	struct label_state *state = &filter->labels.items[label->id];
 	const struct call_rules *rules = filter->rules;
-	state->known = true;
-	state->only = pattern_list_matches(&rules->only, label->text);
-	state->never = pattern_list_matches(&rules->never, label->text);
-	state->caller = pattern_list_matches(&rules->callers, label->text);
-	state->hidden = pattern_list_matches(&rules->hidden, label->text);
-	return state;
-}
-
-static struct label_state *label_state(struct call_filter *filter, const struct label *label)
-{
-	return label->id < filter->labels.count && filter->labels.items[label->id].known
-		       ? &filter->labels.items[label->id]
-		       : learn_label(filter, label);
+	unsigned found = map_get(&filter->matches, call_name_key(call));
+	if (!found) {
+		found = MATCH_KNOWN | MATCH_ONLY * call_is_named(call, &rules->only) |
+			MATCH_NEVER * call_is_named(call, &rules->never) |
+			MATCH_CALLER * call_is_named(call, &rules->callers) |
+			MATCH_HIDDEN * call_is_named(call, &rules->hidden);
+		map_put(&filter->matches, call_name_key(call), found);
+	}
+	return found;
 }
 
 /* Returns the moment at which an edge of the range was passed, between the latest event and
@@ -207,7 +217,7 @@ static bool admits(const struct call_rules *rules, const struct filter_frame *pa
 static void take_enter(struct call_filter *filter, const struct call_event *event)
 {
 	const struct call_rules *rules = filter->rules;
-	struct label_state *state = label_state(filter, event->call->label);
+	unsigned lists = filter->has_patterns ? lists_matching(filter, event->call) : 0;
 	vector_reserve(&filter->frames, 1);
 	struct filter_frame *frame = &filter->frames.items[filter->frames.count++];
 	const struct filter_frame *parent = frame - 1;
@@ -218,18 +228,20 @@ static void take_enter(struct call_filter *filter, const struct call_event *even
 	frame->inner = (struct cost){0};
 	frame->shown = false;
 	frame->values = event->values ? xstrdup(event->values) : NULL;
-	frame->excluded = parent->excluded || state->never;
-	frame->chosen = parent->chosen || state->only;
-	frame->depth_left = state->only ? full_depth(rules) : parent->depth_left;
-	bool admitted =
-		admits(rules, parent, event->call, &frame->program) || state->only || state->caller;
-	frame->candidate = admitted && frame->chosen && !frame->excluded && !state->hidden &&
-			   frame->depth_left && filter->range != RANGE_AFTER;
+	frame->wanted = lists & MATCH_CALLER;
+	frame->excluded = parent->excluded || lists & MATCH_NEVER;
+	frame->chosen = parent->chosen || lists & MATCH_ONLY;
+	frame->depth_left = lists & MATCH_ONLY ? full_depth(rules) : parent->depth_left;
+	bool admitted = admits(rules, parent, event->call, &frame->program) ||
+			lists & (MATCH_ONLY | MATCH_CALLER);
+	frame->candidate = admitted && frame->chosen && !frame->excluded &&
+			   !(lists & MATCH_HIDDEN) && frame->depth_left &&
+			   filter->range != RANGE_AFTER;
 	frame->depth = parent->depth + frame->candidate;
 	frame->depth_left -= frame->candidate;
 	frame->outer = frame->candidate ? filter->frames.count : parent->outer;
 	frame->folded = rules->runtime_is_library && !rules->nest_libcall && frame->call.inlined &&
-			!frame->program && !state->only && !state->caller;
+			!frame->program && !(lists & (MATCH_ONLY | MATCH_CALLER));
 	bool shows = frame->candidate ? !frame->folded
 				      : parent->folded && !frame->call.inlined && frame->outer;
 	if (shows && filter->range == RANGE_INSIDE && !decides_at_end(rules))
@@ -241,12 +253,11 @@ static void take_leave(struct call_filter *filter, struct call_event *event)
 	const struct call_rules *rules = filter->rules;
 	struct filter_frame *frame = top(filter);
 	if (frame->candidate) {
-		struct label_state *state = &filter->labels.items[frame->call.label->id];
 		event->total = cost_since(event->at.spent, frame->start.spent);
 		if (!frame->shown && !frame->folded && filter->range != RANGE_BEFORE &&
 		    event->total.ticks >= rules->least.ticks &&
 		    event->total.instructions >= rules->least.instructions &&
-		    (!rules->callers.count || state->caller))
+		    (!rules->callers.count || frame->wanted))
 			give_enters(filter, frame->outer);
 	}
 	if (frame->shown && (event->call->serial || event->call->continued)) {

@@ -7,7 +7,6 @@
 #pragma once
 
 #include "decoder/calls/call.h"
-#include "decoder/calls/pattern.h"
 
 /* The rules own their patterns. Zeroed rules give the default. */
 struct call_rules {
@@ -47,19 +46,11 @@ struct filter_frame {
 	bool shown;
 	bool chosen;   /* The call is under one that `only` matches. */
 	bool excluded; /* The call is under one that `never` matches. */
+	bool wanted;   /* `callers` matches the call. */
 	bool program;  /* The call is in the user's own code. */
 	/* The call is inlined from a library. It is shown only if it makes a real call, holds some
 	 * of the user's code, or is still open at the end. */
 	bool folded;
-};
-
-/* A label_state remembers which lists of patterns match a label. */
-struct label_state {
-	bool known;
-	bool only;
-	bool never;
-	bool caller;
-	bool hidden;
 };
 
 struct call_filter {
@@ -67,7 +58,8 @@ struct call_filter {
 	const struct trace_thread *thread;
 	struct call_sink sink;
 	VECTOR(struct filter_frame) frames; /* the first stands for the thread */
-	VECTOR(struct label_state) labels;
+	bool has_patterns;
+	struct map matches; /* a call_name_key, to the lists of patterns that match it */
 	struct map
 		suspended; /* the serials of the suspended calls of which a part has been shown */
 	enum {

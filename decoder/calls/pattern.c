@@ -11,6 +11,7 @@
 #include <stdatomic.h>
 
 #include "base/command.h"
+#include "decoder/symbols/name.h"
 
 #define MAX_COMPILED_BYTES (8 << 20)
 /* Each expression starts with the limits of a match: steps, depth of backtracking, and KiB. */
@@ -133,18 +134,9 @@ static struct error *compile_regex(const char *text, pcre2_code **regex)
 	return *regex ? NULL : error_from_pcre2(failure);
 }
 
-/* In `parse_*` the star is a glob's. As a regular expression, the text would match every name that
- * holds "parse". */
-static bool looks_like_regex(const char *text)
-{
-	return !strstr(text, "operator") &&
-	       (strpbrk(text, "^$|\\") || strstr(text, ".*") || strstr(text, ".+") ||
-		strstr(text, "]+") || (strchr(text, '.') && !strpbrk(text, "*?+({")));
-}
-
 struct error *pattern_list_add(pattern_list *list, const char *text)
 {
-	struct pattern pattern = {.is_regex = looks_like_regex(text) || text[0] == '^'};
+	struct pattern pattern = {.is_regex = name_is_regex(text)};
 	struct error *error = pattern.is_regex ? compile_regex(text, &pattern.regex) : NULL;
 	if (error) {
 		error->number = ERROR_USAGE;
@@ -191,6 +183,22 @@ bool pattern_list_matches(const pattern_list *list, const char *name)
 	vector_each(pattern, list)
 		if (pattern_matches(*pattern, name))
 			(*pattern)->matched = any = true;
+	return any;
+}
+
+bool pattern_list_names(const pattern_list *list, const struct function *function,
+			const char *shown)
+{
+	/* A library's function may have been called by another name than its own symbol. */
+	const char *symbol = NULL;
+	for (size_t i = 0; function && i < ARRAY_SIZE(function->labels); i++)
+		if (function->labels[i] && function->labels[i]->text == shown)
+			symbol = function->symbol;
+	bool any = false;
+	vector_each(each, list)
+		if ((*each)->is_regex ? pattern_matches(*each, shown)
+				      : name_matches((*each)->text, symbol, shown) != NAME_DIFFERS)
+			(*each)->matched = any = true;
 	return any;
 }
 

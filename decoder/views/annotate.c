@@ -179,8 +179,8 @@ static void find_functions(const struct view *view, function_list *found)
 			functions_load(*module);
 			vector_each(function, &(*module)->functions)
 				if (!function->parent && !(function->roles & FUNCTION_STUB) &&
-				    pattern_list_matches(
-					    &view->named,
+				    pattern_list_names(
+					    &view->named, function,
 					    symbols_label(view->symbols, function)->text))
 					vector_push(found, function);
 		}

@@ -50,7 +50,7 @@ static void note_deinit(struct hit_note *note)
 static bool is_chosen(const struct event_lister *self, const struct hit *hit)
 {
 	return !self->view->named.count ||
-	       pattern_list_matches(&self->view->named, hit->site->about.name);
+	       pattern_list_names(&self->view->named, NULL, hit->site->about.name);
 }
 
 static struct hit_note make_note(struct symbols *symbols, const struct hit *hit,

@@ -219,7 +219,7 @@ static void find_calls(const struct call_tree *tree, uint32_t node, const patter
 {
 	const struct call_node *nodes = tree->nodes.items;
 	for (uint32_t child = nodes[node].first_child; child; child = nodes[child].next_sibling) {
-		if (pattern_list_matches(pattern, nodes[child].call.label->text))
+		if (call_is_named(&nodes[child].call, pattern))
 			vector_push(found, child);
 		else
 			find_calls(tree, child, pattern, found);

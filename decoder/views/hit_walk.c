@@ -23,7 +23,7 @@ bool hit_is_in_range(const struct view *view, const struct hit *hit)
 static bool is_under(const struct hit_context *around, const pattern_list *patterns)
 {
 	for (size_t i = 0; patterns->count && i < around->stack.count; i++)
-		if (pattern_list_matches(patterns, around->stack.items[i].label->text))
+		if (call_is_named(&around->stack.items[i], patterns))
 			return true;
 	return false;
 }

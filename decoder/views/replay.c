@@ -141,7 +141,7 @@ static void play_all(struct replay_player *player)
 /* A call is known again by its thread, its depth and the instruction at which it began. */
 struct slowest_call {
 	const struct view *view;
-	struct map verdicts; /* by label: 1 for no, and 2 for a match */
+	struct map verdicts; /* by call_name_key: 1 for no, and 2 for a match */
 	const struct trace_thread *thread;
 	uint64_t measure;
 	uint64_t start;
@@ -156,11 +156,11 @@ static void find_slowest(void *context, struct call_event *event)
 	uint64_t measure = view_measure(slowest->view, event->total);
 	if (slowest->thread && measure <= slowest->measure)
 		return;
-	const struct label *label = event->call->label;
-	if (!map_get(&slowest->verdicts, label->id))
-		map_put(&slowest->verdicts, label->id,
-			1 + pattern_list_matches(&slowest->view->named, label->text));
-	if (map_get(&slowest->verdicts, label->id) == 1)
+	uint64_t key = call_name_key(event->call);
+	if (!map_get(&slowest->verdicts, key))
+		map_put(&slowest->verdicts, key,
+			1 + call_is_named(event->call, &slowest->view->named));
+	if (map_get(&slowest->verdicts, key) == 1)
 		return;
 	slowest->thread = event->thread;
 	slowest->measure = measure;

@@ -295,3 +295,22 @@ def test_a_terminal_has_colour_and_a_pager(work):
         assert terminal.expect("Total time").startswith("paged:\x1b[1m")
     assert "\x1b" not in trview("report").stdout
     assert "\x1b" in trview("report", "--color", "always").stdout
+
+
+SCOPED = """
+namespace shop { struct Till { int add(int) { return 1; } int add(double) { return 2; } }; }
+int main() { shop::Till till; return till.add(1) + till.add(1) + till.add(1.0) - 4; }
+"""
+
+
+def test_views_and_filters_take_a_name_by_its_last_parts(build):
+    program = build("scoped.cc", text=SCOPED)
+    trace = record(program)
+    for name, calls in {"add": 3, "Till::add": 3, "shop::Till::add": 3, "add(double)": 1,
+                        "_ZN4shop4Till3addEi": 2}.items():
+        assert counts("-F", name) == {"shop::Till::add": calls}, name
+    assert counts("-F", "ill::add") == {} and counts("-N", "add") == {"main": 1}
+    assert "(3) shop::Till::add" in trview("graph", trace, "add").stdout
+    assert trview("annotate", trace, "add(int)").stdout.count("instructions ran") == 1
+    assert "shop::Till::add()" in trview("replay", "--slowest", "add").stdout
+    assert counts(record(program, options=["-F", "Till::add"])) == {"shop::Till::add": 3}
