@@ -7,8 +7,6 @@
  * of any CPU moves in one step. */
 #define QUICK_TICKS 2
 #define CLOCK_GRAIN 48
-/* Beside a wait, an instruction is taken to have needed no more than this many ticks. */
-#define SLOW_TICKS 16
 
 void call_clock_deinit(struct call_clock *clock)
 {
@@ -85,7 +83,7 @@ void call_clock_stamp(struct call_clock *clock, uint64_t time, bool in_kernel)
 	uint64_t ran = clock->now.spent.instructions - clock->stamp_instructions;
 	clock->now.spent.ticks +=
 		clock->wait_limit && !clock->working
-			? MIN(elapsed - covered, clock->wait_limit + SLOW_TICKS * ran)
+			? MIN(elapsed - covered, clock->wait_limit + CALL_CLOCK_SLOW_TICKS * ran)
 			: elapsed - covered;
 	if (clock->waiting.count)
 		release(clock, before);

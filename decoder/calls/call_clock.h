@@ -9,6 +9,9 @@
 #include "decoder/calls/call.h"
 #include "decoder/calls/syscall_waits.h"
 
+/* Beside a wait, an instruction is taken to have needed no more than this many ticks. */
+#define CALL_CLOCK_SLOW_TICKS 16
+
 struct waiting_event {
 	enum call_event_kind kind;
 	enum call_end end;

@@ -1,5 +1,6 @@
 #include "decoder/calls/call_filter.h"
 
+#include "decoder/calls/call_clock.h"
 #include "decoder/hits/hit_reader.h"
 
 enum list_match {
@@ -296,19 +297,29 @@ static bool passes(const struct call_filter *filter, const struct call_event *ev
 		(frame->chosen && !frame->excluded));
 }
 
+/* Takes the time off the CPU out of an event's moment. Such time comes as a call with nothing
+ * inside it, for whose events this returns false. */
+static bool leave_out_waits(struct call_filter *filter, struct call_event *event)
+{
+	struct cost since = cost_since(event->at.spent, filter->last_spent);
+	bool off_cpu = event->kind <= CALL_LEAVE && event->call->function->roles & FUNCTION_EVENT;
+	filter->last_spent = event->at.spent;
+	if (off_cpu && event->kind == CALL_LEAVE)
+		filter->off_cpu += since.ticks;
+	/* The kernel does not report a wait from which the thread never wakes. */
+	if (event->kind == CALL_STOP)
+		filter->off_cpu +=
+			since.ticks - MIN(since.ticks, CALL_CLOCK_SLOW_TICKS * since.instructions);
+	event->at.spent.ticks -= MIN(event->at.spent.ticks, filter->off_cpu);
+	return !off_cpu;
+}
+
 __attribute__((flatten)) void call_filter_take(void *context, struct call_event *event)
 {
 	struct call_filter *filter = context;
 	event->thread = filter->thread;
-	if (filter->rules->on_cpu) {
-		/* Each time off the CPU comes as a call with nothing inside it. */
-		if (event->kind <= CALL_LEAVE && event->call->function->roles & FUNCTION_EVENT) {
-			filter->off_cpu += event->kind == CALL_LEAVE ? event->at.spent.ticks
-								     : -event->at.spent.ticks;
-			return;
-		}
-		event->at.spent.ticks -= filter->off_cpu;
-	}
+	if (filter->rules->on_cpu && !leave_out_waits(filter, event))
+		return;
 	if (filter->has_range)
 		follow_range(filter, &event->at);
 	if (event->kind == CALL_STOP && top(filter)->folded && top(filter)->outer &&

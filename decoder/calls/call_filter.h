@@ -68,8 +68,9 @@ struct call_filter {
 		RANGE_AFTER
 	} range;
 	bool has_range;
-	uint64_t off_cpu;     /* the ticks that `on_cpu` has left out so far */
-	struct moment latest; /* of the latest event; past the range, the range's end */
+	uint64_t off_cpu;       /* the ticks that `on_cpu` has left out so far */
+	struct cost last_spent; /* at the latest event, before those were left out */
+	struct moment latest;   /* of the latest event; past the range, the range's end */
 };
 
 /* The filter borrows `rules`. */
