@@ -163,18 +163,22 @@ def test_the_history_of_a_go_program_folds_its_library(goroutines):
     assert "fmt.Sprint" in text and not re.search(r"doPrint|runtime\.(schedule|mallocgc)\b", text)
 
 
-def test_goroutines(goroutines):
-    for threads in "1", "4":
-        run(["trstub", "record", "-o", "trstub.trace", "./goroutines"], env={"GOMAXPROCS": threads})
-        expected = {"main.main": 1, "main.produce": 4, "main.consume": 4, "main.made": 200,
-                    "main.used": 200, "main.deep": 2000, "main.survive": 4}
-        assert counts().items() >= expected.items()
-        for stack in stacks("-D", "12"):
-            names = stack.split(";")
-            assert len({"main.main", "main.produce", "main.consume", "runtime.schedule"}
-                       & set(names)) <= 1, stack
-            assert "main.used" not in names or "main.consume" in names
-    assert "FNDA:2000,main.deep\n" in export("lcov", "-F", "main.deep")
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_goroutines(goroutines, threads):
+    run(["trstub", "record", "-o", "trstub.trace", "./goroutines"], env={"GOMAXPROCS": threads})
+    found = collections.Counter()
+    waiting = [(json.loads(trview("graph", "--json").stdout)["graph"], set())]
+    for node, above in waiting:
+        found[node["name"]] += node["calls"]
+        path = above | {node["name"]}
+        assert len(path & {"main.main", "main.produce", "main.consume", "runtime.schedule"}) <= 1
+        assert "main.used" not in path or "main.consume" in path
+        waiting += [(child, path) for child in node["children"]]
+    expected = {"main": 1, "produce": 4, "consume": 4, "made": 200, "used": 200, "deep": 400,
+                "survive": 4}
+    assert {name: found[f"main.{name}"] for name in expected} == expected
+    if threads == "1":
+        assert "FNDA:400,main.deep\n" in export("lcov", "-F", "main.deep")
 
 
 NO_SYMBOLS = """

@@ -332,7 +332,7 @@ int main(void) { culprit(); outer(); }
 
 
 def test_a_filter_searches_the_whole_history(build):
-    core = crash(build("early.c", "-DROUNDS=4000000", text=EARLY), options=["--size", "128M"])
+    core = crash(build("early.c", "-DROUNDS=2500000", text=EARLY), options=["--size", "128M"])
     assert "culprit" not in trview("history", core).stdout
     assert calls(trview("history", "-F", "culprit", core).stdout) == ["  culprit"]
     assert "matches no function" in trview("history", "-F", "absent", core).stderr

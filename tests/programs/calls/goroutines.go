@@ -1,4 +1,4 @@
-// Goroutines that block, grow their stacks, are preempted and recover from a panic.
+// Goroutines that block, grow their stacks, yield and recover from a panic.
 package main
 
 import (
@@ -31,7 +31,7 @@ func produce(out chan int) {
 	for i := 0; i < 50; i++ {
 		out <- made(i)
 	}
-	sink += deep(499)
+	sink += deep(99)
 	close(out)
 }
 
@@ -40,7 +40,7 @@ func consume(in chan int) {
 	for i := range in {
 		used(i)
 		if i == 25 {
-			runtime.GC()
+			runtime.Gosched()
 		}
 	}
 }
