@@ -1,5 +1,7 @@
 #include "decoder/calls/call_filter.h"
 
+#include <fnmatch.h>
+
 #include "decoder/calls/call_clock.h"
 #include "decoder/hits/hit_reader.h"
 
@@ -181,6 +183,13 @@ bool call_in_runtime(const struct call *call)
 	       (function->module->is_go && function->symbol && is_go_library(call));
 }
 
+/* Go's source cannot name the runtime's private functions, so the compiler or a signal calls them.
+ */
+static bool is_implicit(const struct call *call)
+{
+	return call->function->module->is_go && !fnmatch("runtime.[!A-Z]*", call->label->text, 0);
+}
+
 /* The C library in a static program can be told only by its lack of source lines. */
 static bool is_linked_in_library(const struct call *call)
 {
@@ -241,10 +250,13 @@ static void take_enter(struct call_filter *filter, const struct call_event *even
 	frame->depth = parent->depth + frame->candidate;
 	frame->depth_left -= frame->candidate;
 	frame->outer = frame->candidate ? filter->frames.count : parent->outer;
-	frame->folded = rules->runtime_is_library && !rules->nest_libcall && frame->call.inlined &&
-			!frame->program && !(lists & (MATCH_ONLY | MATCH_CALLER));
+	frame->folded = rules->runtime_is_library && !rules->nest_libcall && !frame->program &&
+			!(lists & (MATCH_ONLY | MATCH_CALLER)) &&
+			(frame->candidate ? frame->call.inlined || is_implicit(&frame->call)
+					  : parent->folded);
 	bool shows = frame->candidate ? !frame->folded
-				      : parent->folded && !frame->call.inlined && frame->outer;
+				      : frame->folded && !frame->call.inlined &&
+						filter->frames.items[frame->outer - 1].call.inlined;
 	if (shows && filter->range == RANGE_INSIDE && !decides_at_end(rules))
 		give_enters(filter, frame->outer);
 }

@@ -48,8 +48,9 @@ struct filter_frame {
 	bool excluded; /* The call is under one that `never` matches. */
 	bool wanted;   /* `callers` matches the call. */
 	bool program;  /* The call is in the user's own code. */
-	/* The call is inlined from a library. It is shown only if it makes a real call, holds some
-	 * of the user's code, or is still open at the end. */
+	/* The call is, or is inside, a library's call that was inlined or that the source does not
+	 * name. Such a call is shown only if it holds some of the user's code or is still open at
+	 * the end, or if it was inlined and makes a real call. */
 	bool folded;
 };
 
