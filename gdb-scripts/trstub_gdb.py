@@ -88,14 +88,15 @@ def thread_id(thread: gdb.InferiorThread) -> int:
 def real_callers() -> List[Tuple[int, bool]]:
     """The callers on the selected thread's stack, as far as GDB can unwind it."""
     callers: List[Tuple[int, bool]] = []
-    recording = gdb.current_recording()  # type: ignore[attr-defined]
+    recording = gdb.current_recording()
     if recording and recording.method == "btrace" and recording.replay_position is not None:
         return callers
     unreal = gdb.INLINE_FRAME, gdb.TAILCALL_FRAME, gdb.SIGTRAMP_FRAME
+    called_by_gdb = gdb.DUMMY_FRAME  # type: ignore[attr-defined]
     interrupted = False
     try:
         frame: Optional[gdb.Frame] = gdb.newest_frame()
-        while frame and frame.type() != gdb.DUMMY_FRAME and len(callers) < MAX_CALLERS:
+        while frame and frame.type() != called_by_gdb and len(callers) < MAX_CALLERS:
             if frame.type() not in unreal:
                 callers.append((int(frame.pc()), interrupted))
             interrupted = frame.type() == gdb.SIGTRAMP_FRAME or (

@@ -160,7 +160,8 @@ def test_the_history_of_a_go_program_folds_its_library(goroutines):
                                                   "5"], env={"GOMAXPROCS": "1"})
     text = trview("history", "-n", "200", f"{core}.5").stdout.split("\n\n")[0]
     assert re.search(r"^> main.main\b(.*\n)+ +main.used .*\n> +main.fail", text, re.M)
-    assert "fmt.Sprint" in text and not re.search(r"doPrint|runtime\.(schedule|mallocgc|convT)", text)
+    assert "fmt.Sprint" in text
+    assert not re.search(r"doPrint|runtime\.(schedule|mallocgc|convT)", text)
 
 
 @pytest.mark.parametrize("threads", ["1", "2"])
