@@ -78,11 +78,16 @@ enum field_format {
 	FORMAT_AUTO,        /* of no known type: decimal if small, and else hexadecimal */
 	FORMAT_ERRNO,       /* a system call's result */
 	FORMAT_OPAQUE,      /* a value too complex to keep */
+	FORMAT_BFLOAT,      /* the top 16 bits of a float */
 	FORMAT_STRING = 32, /* this format and the later ones are counted */
 	FORMAT_BYTES,
 	FORMAT_STACK,    /* the pc, and then return addresses */
 	FORMAT_CALLS,    /* pairs of addresses, from and to, oldest first */
 	FORMAT_EXTENDED, /* an x87 long double */
+	FORMAT_QUAD,     /* a 128-bit float */
+	FORMAT_SIGNED_128,
+	FORMAT_UNSIGNED_128,
+	FORMAT_COMPLEX, /* two floats of the field's `size`, each in a word; or two long doubles */
 };
 
 struct site_field {

@@ -24,21 +24,86 @@ static void append_quoted(struct buffer *text, struct bytes bytes, uint8_t quote
 	buffer_append_byte(text, quote);
 }
 
-/* Appends a float with the fewest digits that read back as the same number. */
-static void append_float(struct buffer *text, const struct hit_value *value)
+/* Widens a 16-bit float, which has 5 bits of exponent and 10 of fraction, to the bits of a float.
+ */
+static uint32_t widen_half(uint32_t half)
+{
+	uint32_t exponent = half >> 10 & 0x1f, fraction = half & 0x3ff;
+	uint32_t bits = (exponent == 0x1f ? 0xff : exponent + 127 - 15) << 23 | fraction << 13;
+	float subnormal = (float)fraction / (1 << 24);
+	if (!exponent)
+		memcpy(&bits, &subnormal, sizeof(bits));
+	return (half & 0x8000) << 16 | bits;
+}
+
+/* Appends a float of 2, 4 or 8 bytes, with the fewest digits that read back as the same number. */
+static void append_float(struct buffer *text, uint64_t bits, unsigned size)
 {
 	float single;
 	double wide;
-	memcpy(&single, &value->number, sizeof(single));
-	memcpy(&wide, &value->number, sizeof(wide));
-	bool is_single = value->field->size == sizeof(single);
+	bits = size == 2 ? widen_half(bits) : bits;
+	memcpy(&single, &bits, sizeof(single));
+	memcpy(&wide, &bits, sizeof(wide));
+	bool is_single = size <= sizeof(single);
 	char digits[40];
-	for (int precision = 6; precision <= 17; precision++) {
+	for (int precision = size == 2 ? 5 : 6; precision <= 17; precision++) {
 		snprintf(digits, sizeof(digits), "%.*g", precision, is_single ? single : wide);
-		if (is_single ? strtof(digits, NULL) == single : strtod(digits, NULL) == wide)
+		if (size == 2 ||
+		    (is_single ? strtof(digits, NULL) == single : strtod(digits, NULL) == wide))
 			break;
 	}
 	buffer_append_text(text, digits);
+}
+
+/* glibc declares these functions only for GCC. */
+#if !__HAVE_FLOAT128
+int strfromf128(char *text, size_t size, const char *format, __float128 number);
+__float128 strtof128(const char *text, char **end);
+#endif
+
+static void append_quad(struct buffer *text, __float128 number)
+{
+	char digits[64];
+	strfromf128(digits, sizeof(digits), "%.33g", number);
+	if (strtof128(digits, NULL) != number)
+		strfromf128(digits, sizeof(digits), "%.36g", number);
+	buffer_append_text(text, digits);
+}
+
+static void append_128(struct buffer *text, unsigned __int128 number)
+{
+	if (number >= 10)
+		append_128(text, number / 10);
+	buffer_append_byte(text, '0' + number % 10);
+}
+
+/* Appends a number that takes more than one word. */
+static void append_wide(struct buffer *text, const struct hit_value *value)
+{
+	union {
+		uint64_t words[4];
+		long double extended[2];
+		__float128 quad;
+		unsigned __int128 integer;
+	} wide = {0};
+	memcpy(&wide, value->bytes.data, MIN(value->bytes.size, sizeof(wide)));
+	enum field_format format = value->field->format;
+	bool negative = format == FORMAT_SIGNED_128 && wide.words[1] >> 63;
+	if (format == FORMAT_EXTENDED) {
+		buffer_printf(text, "%.18Lg", wide.extended[0]);
+	} else if (format == FORMAT_QUAD) {
+		append_quad(text, wide.quad);
+	} else if (format != FORMAT_COMPLEX) {
+		buffer_append_text(text, negative ? "-" : "");
+		append_128(text, negative ? -wide.integer : wide.integer);
+	} else if (value->bytes.size == sizeof(wide)) {
+		buffer_printf(text, "%.18Lg + %.18Lgi", wide.extended[0], wide.extended[1]);
+	} else {
+		append_float(text, wide.words[0], value->field->size);
+		buffer_append_text(text, " + ");
+		append_float(text, wide.words[1], value->field->size);
+		buffer_append_byte(text, 'i');
+	}
 }
 
 static void append_choice(struct buffer *text, const struct hit_value *value)
@@ -92,14 +157,13 @@ static void append_symbol(struct buffer *text, struct symbols *symbols, const st
 
 static void append_counted(struct buffer *text, const struct hit_value *value)
 {
-	long double extended = 0;
 	if (value->number & COUNTED_NULL) {
 		buffer_append_text(text, "NULL");
 	} else if (value->field->format == FORMAT_STRING) {
 		append_quoted(text, value->bytes, '"');
-	} else if (value->field->format == FORMAT_EXTENDED) {
-		memcpy(&extended, value->bytes.data, MIN(value->bytes.size, sizeof(extended)));
-		buffer_printf(text, "%.18Lg", extended);
+	} else if (value->field->format >= FORMAT_EXTENDED &&
+		   value->field->format <= FORMAT_COMPLEX) {
+		append_wide(text, value);
 	} else {
 		buffer_append_byte(text, '{');
 		for (size_t i = 0; i < value->bytes.size; i++)
@@ -156,7 +220,9 @@ void hit_append_value(struct buffer *text, struct symbols *symbols, const struct
 	else if (format == FORMAT_BOOL)
 		buffer_append_text(text, value->number ? "true" : "false");
 	else if (format == FORMAT_FLOAT)
-		append_float(text, value);
+		append_float(text, value->number, value->field->size);
+	else if (format == FORMAT_BFLOAT)
+		append_float(text, value->number << 16, sizeof(float));
 	else if (format == FORMAT_SYMBOL)
 		append_symbol(text, symbols, hit, value->number);
 	else if (format == FORMAT_ENUM)

@@ -143,7 +143,7 @@ static const struct hit_value *find_value(const struct hit *hit, const struct hi
 static bool is_integer(const struct hit_value *value)
 {
 	return value && value->known && !format_is_counted(value->field->format) &&
-	       value->field->format != FORMAT_FLOAT;
+	       value->field->format != FORMAT_FLOAT && value->field->format != FORMAT_BFLOAT;
 }
 
 /* Appends the power-of-two bucket of a value, and returns the bucket's place in the order. */

@@ -10,6 +10,7 @@ struct routine_builder {
 	struct probed_file *file;
 	struct probe *probe;
 	const struct probe_location *location;
+	bool lacks_frame;
 	struct compiler compiler;
 	struct routine *placed;   /* the routine at the location */
 	struct routine *reporter; /* makes the hits: `placed`, or the routine at the return */
@@ -93,9 +94,9 @@ static struct error *compile_at(struct routine_builder *self, const struct scope
 	CLEANUP(event_arg_list_deinit) event_arg_list event_args = {0};
 	if (location->marker.name)
 		usdt_arguments(self->file->binary, &location->marker, &event_args);
-	self->compiler =
-		(struct compiler){&probe->text, scope, location->marker.name ? &event_args : NULL,
-				  probe->where.at_return ? self->placed : NULL};
+	self->compiler = (struct compiler){
+		&probe->text, scope, location->marker.name ? &event_args : NULL,
+		probe->where.at_return ? self->placed : NULL, .lacks_frame = self->lacks_frame};
 	if (location->marker.name && !probe->text.fields.count)
 		compile_event_args(&self->compiler, self->reporter);
 	if (probe->automatic)
@@ -135,8 +136,22 @@ static const struct routine *argument_saver(const struct routine_builder *self)
 	return routine;
 }
 
-/* Code that is not optimized keeps its parameters in slots that the prologue fills. A probe that
- * reads those slots is therefore compiled again, for the end of the prologue. */
+/* Clang marks the end of the prologue before its call to a profiler, and stores the parameters
+ * after that call. */
+static bool stores_after_prologue(const struct scope *scope)
+{
+	static const char *const hooks[] = {"mcount", "__cyg_profile_func_enter"};
+	for (size_t i = 0; i < ARRAY_SIZE(hooks) && !location_base_is_cfa(scope) &&
+			   !die_is_rust(scope->dies.items);
+	     i++)
+		if (binary_imports(scope->binary, hooks[i]) ||
+		    (!scope->binary->module.system && binary_symbol_named(scope->binary, hooks[i])))
+			return true;
+	return false;
+}
+
+/* A probe that reads slots of the function's frame is compiled again, for the end of the prologue.
+ * If a call may never get there, the probe stays at the entry and goes without those values. */
 static struct error *compile_location(struct routine_builder *self, struct scope *scope,
 				      bool *empty)
 {
@@ -145,10 +160,13 @@ static struct error *compile_location(struct routine_builder *self, struct scope
 	if (!self->location->is_entry || !self->compiler.needs.prologue || !scope->unit)
 		return NULL;
 	uint64_t later = lines_end_of_prologue(scope);
-	if (later == scope->pc || !instructions_reach(self->file->binary, scope->pc, later, true))
+	if (later == scope->pc)
 		return NULL;
 	routines_truncate(self->all, before);
-	scope->pc = later;
+	self->lacks_frame = stores_after_prologue(scope) ||
+			    !instructions_reach(self->file->binary, scope->pc, later, true);
+	if (!self->lacks_frame)
+		scope->pc = later;
 	return compile_at(self, scope, empty);
 }
 

@@ -24,6 +24,9 @@ enum probe_register {
 	DWARF_FS_BASE = 58,
 	REGISTER_BIAS = 200, /* what to add to the file's own addresses */
 	REGISTER_TIME,       /* the clock of hits */
+	REGISTER_ST0_LOW,
+	REGISTER_ST0_HIGH,
+	REGISTER_XMM0_HIGH, /* the high 64 bits; the other 15 registers follow */
 };
 
 /* argument_registers lists the registers that hold a function's first integer arguments. */

@@ -33,7 +33,33 @@ static void fetch_counted(struct compiler *compiler, struct value *value, struct
 				       : MIN(value->type.size, DEFAULT_STRING_BYTES);
 	if (field->format == FORMAT_EXTENDED)
 		fetch->limit = EXTENDED_BYTES;
+	if (field->format == FORMAT_COMPLEX)
+		fetch->limit = value->type.size;
 	compiler->absent |= !expression_address_of_bytes(compiler, value, &fetch->is_span);
+}
+
+static bool is_pair(const struct value *value)
+{
+	const struct type *type = &value->type;
+	if (type->format == FORMAT_COMPLEX)
+		return type->size <= 16;
+	return type->format >= FORMAT_EXTENDED && type->kind <= TYPE_FLOAT && type->size == 16;
+}
+
+/* Leaves the two halves of a number on the stack. Each may be in a register of its own. */
+static void load_pair(struct compiler *compiler, struct value low)
+{
+	bool shares_address = low.place == VALUE_IN_MEMORY;
+	low.type = type_integer(low.type.size / 2, false);
+	struct value high = low;
+	high.bit_offset += 8 * low.type.size;
+	compiler->absent |= low.bit_size;
+	if (shares_address)
+		CODE(compiler->code, OP_DUP);
+	value_load(compiler, &low);
+	if (shares_address)
+		CODE(compiler->code, OP_SWAP);
+	value_load(compiler, &high);
 }
 
 /* Adds one field, which is fetched by the code that has been compiled so far. */
@@ -41,10 +67,11 @@ static void add_leaf(struct compiler *compiler, struct routine *routine, const c
 		     struct value value)
 {
 	struct site_field field = {name, value.type.format, MIN(value.type.size, 8)};
-	struct fetch fetch = {0};
-	if (value.type.kind == TYPE_FLOAT && value.type.size > 8)
-		field.format = FORMAT_EXTENDED;
-	if (format_is_counted(field.format)) {
+	struct fetch fetch = {.is_pair = is_pair(&value)};
+	if (fetch.is_pair) {
+		field.size = value.type.size / 2;
+		load_pair(compiler, value);
+	} else if (format_is_counted(field.format)) {
 		fetch_counted(compiler, &value, &field, &fetch);
 	} else if (type_is_scalar(&value.type)) {
 		value_load(compiler, &value);

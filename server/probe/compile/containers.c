@@ -76,8 +76,11 @@ struct container container_of_type(const struct type *type)
 					  .count_name = layout->is_rust ? "len" : "size"};
 		if (!fits(layout, &die))
 			continue;
-		/* Clang may leave the members of std::string to the library's own DWARF. */
-		if (layout == layouts && dwarf_hasattr(&die, DW_AT_declaration))
+		/* Clang may leave std::string, or the member that holds its pointer, to the
+		 * library's own DWARF. */
+		if (layout == layouts && (dwarf_hasattr(&die, DW_AT_declaration) ||
+					  (find_word(&die, layout->extent, &found.extent, 0) &&
+					   found.extent.bit_offset == 64)))
 			return (struct container){CONTAINER_TEXT,
 						  {type_raw()},
 						  {type_integer(8, false), 64},

@@ -86,6 +86,8 @@ static struct error *compile_scalar(struct compiler *compiler, const struct synt
 		struct type element = type_target(&value->type);
 		*value = on_stack(type_pointer_to(&element));
 	}
+	if (value->type.kind < TYPE_ARRAY && !type_is_scalar(&value->type))
+		return refuse(compiler, node, "a number this wide can only be shown");
 	if (!type_is_scalar(&value->type))
 		return refuse(compiler, node, "this is not a number or a pointer; name a member");
 	value_load(compiler, value);
@@ -299,6 +301,9 @@ static void order_float(struct buffer *code, unsigned size)
 static struct error *compile_second_float(struct compiler *compiler, const struct syntax_node *node,
 					  const struct type *first)
 {
+	if (first->format != FORMAT_FLOAT || first->size < sizeof(float))
+		return refuse(compiler, node,
+			      "of floating-point types, only float and double can be compared");
 	order_float(compiler->code, first->size);
 	double wide;
 	struct value value;

@@ -3,7 +3,7 @@ libserver_a_SOURCES += \
 	server/probe/compile/bytecode.c server/probe/compile/bytecode.h \
 	server/probe/compile/compile.c server/probe/compile/compile.h \
 	server/probe/compile/containers.c server/probe/compile/containers.h \
-	server/probe/compile/convention.c \
+	server/probe/compile/convention.c server/probe/compile/convention.h \
 	server/probe/compile/expression.c server/probe/compile/expression.h \
 	server/probe/compile/names.c \
 	server/probe/compile/routine.c server/probe/compile/routine.h \

@@ -326,7 +326,7 @@ struct error *value_named(struct compiler *compiler, const struct syntax_node *n
 					nearest_advice(&nearest, true));
 	bool is_result = !strcmp(name, "retval");
 	if (is_result && compiler->opener) {
-		*value = result_of(compiler, scope->dies.count ? scope->dies.items : NULL);
+		*value = value_of_result(compiler);
 		return NULL;
 	}
 	if (!special && scope_visit(scope, try_variable, &search)) {

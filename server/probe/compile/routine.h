@@ -29,6 +29,7 @@ struct fetch {
 	uint16_t limit;     /* in bytes; 0 unless the field is counted */
 	bool until_nul;
 	bool is_span; /* the code leaves a span, in place of the address */
+	bool is_pair; /* the code leaves the field's two words themselves, the second on top */
 };
 
 struct routine {

@@ -7,21 +7,38 @@
 
 #define MAX_NESTING 16
 
+/* Floats of the same size differ only in their names. */
+static enum field_format float_format(const char *name, uint64_t size)
+{
+	if (size <= 8)
+		return size == 2 && strstr(name, "bf") ? FORMAT_BFLOAT : FORMAT_FLOAT;
+	return strstr(name, "128") || strstr(name, "kind=16") ? FORMAT_QUAD : FORMAT_EXTENDED;
+}
+
 static struct type base_type(Dwarf_Die *die, uint64_t size)
 {
 	uint64_t encoding = die_number(die, DW_AT_encoding, DW_ATE_signed);
-	const char *name = die_name(die);
+	const char *name = die_name(die) ? die_name(die) : "";
 	struct type type =
 		type_integer(size, encoding == DW_ATE_signed || encoding == DW_ATE_signed_char);
 	if (encoding == DW_ATE_float)
-		type = (struct type){TYPE_FLOAT, size, true, FORMAT_FLOAT};
+		type = (struct type){TYPE_FLOAT, size, true, float_format(name, size)};
+	else if (encoding == DW_ATE_decimal_float)
+		type = (struct type){TYPE_FLOAT, size, true, FORMAT_OPAQUE};
+	else if (encoding == DW_ATE_complex_float && float_format(name, size / 2) != FORMAT_QUAD)
+		type = (struct type){TYPE_COMPLEX, size, true, FORMAT_COMPLEX};
+	else if (encoding == DW_ATE_complex_float || encoding >= DW_ATE_lo_user)
+		type = (struct type){TYPE_COMPLEX, size, true, FORMAT_OPAQUE};
 	else if (encoding == DW_ATE_boolean)
 		type.format = FORMAT_BOOL;
-	/* Rust's char has 4 bytes. */
-	else if ((size == 1 || size == 4) && name && !strcmp(name, "char"))
-		type.format = FORMAT_CHAR;
-	else if (encoding == DW_ATE_complex_float)
+	/* The bits above a _BitInt's own may be anything. */
+	else if (strstr(name, "_BitInt"))
 		type.format = FORMAT_OPAQUE;
+	else if (size == 16)
+		type.format = type.is_signed ? FORMAT_SIGNED_128 : FORMAT_UNSIGNED_128;
+	/* Rust's char has 4 bytes. */
+	else if ((size == 1 || size == 4) && !strcmp(name, "char"))
+		type.format = FORMAT_CHAR;
 	return type;
 }
 
@@ -64,6 +81,12 @@ static struct type shallow_type(Dwarf_Die *given)
 		type = (struct type){TYPE_POINTER, 8, .format = FORMAT_HEX};
 		type.is_reference = dwarf_tag(&die) == DW_TAG_reference_type ||
 				    dwarf_tag(&die) == DW_TAG_rvalue_reference_type;
+		break;
+	case DW_TAG_ptr_to_member_type: /* It is an offset, or a function and an offset. */
+		type = type_integer(8, true);
+		if (die_follow(&die, DW_AT_type, &inner) && !dwarf_peel_type(&inner, &inner) &&
+		    dwarf_tag(&inner) == DW_TAG_subroutine_type)
+			type = (struct type){TYPE_INTEGER, 16, .format = FORMAT_OPAQUE};
 		break;
 	case DW_TAG_array_type:
 		type.kind = TYPE_ARRAY;

@@ -2,6 +2,7 @@
  * stack" here is the agent expression's, and code is appended to compiler->code. */
 #pragma once
 
+#include "server/probe/compile/convention.h"
 #include "server/probe/compile/routine.h"
 #include "server/probe/compile/syntax.h"
 #include "server/probe/compile/types.h"
@@ -46,7 +47,10 @@ struct compiler {
 	struct buffer *code;
 	bool absent; /* the code is useless, because something is optimized out */
 	struct location_needs needs;
-	bool full; /* the opener has run out of slots */
+	bool full;        /* the opener has run out of slots */
+	bool lacks_frame; /* the prologue has not run, so what it fills counts as optimized out */
+	bool has_plan;
+	struct call_plan plan; /* of the scope's function; made when it is first needed */
 };
 
 void event_arg_list_deinit(event_arg_list *event_args);
@@ -63,6 +67,8 @@ void value_follow(struct compiler *compiler, struct value *value);
 void value_select(struct compiler *compiler, struct value *value, const struct member *member);
 
 struct value value_of_variable(struct compiler *compiler, Dwarf_Die *variable);
+/* Returns the value of `retval`, at a return. */
+struct value value_of_result(struct compiler *compiler);
 /* Finds the value that a NODE_NAME or a NODE_SPECIAL stands for. */
 struct error *value_named(struct compiler *compiler, const struct syntax_node *node,
 			  struct value *value) MUST_CHECK;
@@ -71,8 +77,6 @@ struct error *value_named(struct compiler *compiler, const struct syntax_node *n
 int register_named(const char *name, unsigned *size);
 /* Returns the number that follows `stem` in a name such as "arg3", or 0. */
 unsigned long name_number(const char *name, const char *stem);
-/* Returns the value of `retval`. `function` is NULL if there is no debug information. */
-struct value result_of(struct compiler *compiler, Dwarf_Die *function);
 
 /* scope_visit calls `visit` for each parameter and local variable of the innermost function, until
  * `visit` returns true. The variables of inner blocks come first. */

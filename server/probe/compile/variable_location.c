@@ -85,6 +85,13 @@ static int64_t register_of(const Dwarf_Op *op)
 	return numbered ? (int64_t)op->number : -1;
 }
 
+/* Such a register holds an argument only once the prologue has moved it there. */
+static bool is_callee_saved(int64_t number)
+{
+	return number == DWARF_RBX || number == DWARF_RBP ||
+	       (number > DWARF_R11 && number < DWARF_RIP);
+}
+
 static bool push_cfa(struct dwarf_translation *self)
 {
 	Dwfl_Module *handle = self->scope->binary->module.handle;
@@ -266,6 +273,7 @@ static enum variable_storage translate(struct dwarf_translation *self, const Dwa
 		return STORAGE_ABSENT;
 	bool is_value = ops[count - 1].atom == DW_OP_stack_value;
 	count -= is_value;
+	self->uses_frame |= is_callee_saved(register_of(ops));
 	if (count == 1 && register_of(ops) >= 0)
 		return push_register(self->code, register_of(ops)) ? STORAGE_VALUE : STORAGE_ABSENT;
 	self->depth++;
@@ -311,6 +319,11 @@ static enum variable_storage translate_part(struct dwarf_translation *self, cons
 		offset -= ops[i].number;
 		first = i + 1;
 	}
+	int64_t number = count - first == 1 ? register_of(ops + first) : -1;
+	if (number >= DWARF_XMM0 && number < DWARF_XMM_END && offset >= 8) {
+		code_register(self->code, REGISTER_XMM0_HIGH + number - DWARF_XMM0);
+		return take_part(self->code, STORAGE_VALUE, offset - 8, size);
+	}
 	Dwarf_Block block;
 	if (count - first == 1 && ops[first].atom == DW_OP_implicit_value)
 		return dwarf_getlocation_implicit_value(&self->attribute, ops + first, &block)
@@ -332,6 +345,71 @@ static enum variable_storage push_constant(struct dwarf_translation *self, uint6
 	return take_part(self->code, STORAGE_VALUE, offset, size);
 }
 
+bool location_base_is_cfa(const struct scope *scope)
+{
+	Dwarf_Attribute base;
+	Dwarf_Op *ops;
+	size_t count;
+	return scope->dies.count && dwarf_attr(scope->dies.items, DW_AT_frame_base, &base) &&
+	       dwarf_getlocation(&base, &ops, &count) == 0 && count == 1 &&
+	       ops->atom == DW_OP_call_frame_cfa;
+}
+
+static bool is_in_callers_frame(const struct scope *scope, const Dwarf_Op *op)
+{
+	return op->atom == DW_OP_fbreg && (int64_t)op->number >= 0 && location_base_is_cfa(scope);
+}
+
+char gcc_optimization_level(Dwarf_Die *die)
+{
+	Dwarf_Die unit;
+	Dwarf_Attribute attribute;
+	const char *producer = dwarf_formstring(
+		dwarf_attr(dwarf_diecu(die, &unit, NULL, NULL), DW_AT_producer, &attribute));
+	if (!producer || strncmp(producer, "GNU ", strlen("GNU ")) != 0 || !strstr(producer, " -m"))
+		return 0;
+	char level = '0';
+	for (const char *at = producer; (at = strstr(at, " -O")); at++)
+		level = at[strlen(" -O")] ? at[strlen(" -O")] : '1';
+	return level;
+}
+
+/* Returns whether a register that is a parameter's only location holds it from the entry on. GCC
+ * does not track parameters without optimization, nor those that take two registers, and names the
+ * registers that the prologue moves them to. */
+static bool holds_from_entry(Dwarf_Die *parameter, const Dwarf_Op *ops, size_t count)
+{
+	char level = gcc_optimization_level(parameter);
+	return !is_callee_saved(register_of(ops)) && level != '0' && !(level && count > 1);
+}
+
+struct entry_location location_at_entry(const struct scope *scope, Dwarf_Die *parameter)
+{
+	struct scope entry = *scope;
+	struct dwarf_translation self = {.scope = &entry};
+	Dwarf_Op *ops;
+	size_t count;
+	bool is_list = false;
+	if (!die_entry(scope->dies.items, &entry.pc) ||
+	    !dwarf_attr_integrate(parameter, DW_AT_location, &self.attribute))
+		return (struct entry_location){ENTRY_NOWHERE};
+	if (!find_ops(&self, &ops, &count, &is_list) || !count)
+		return (struct entry_location){is_list ? ENTRY_UNLISTED : ENTRY_NOWHERE};
+	struct entry_location found = {ENTRY_COMPUTED, ops->number, is_list,
+				       ops[count - 1].atom == DW_OP_deref, register_of(ops) >= 0};
+	if (is_in_callers_frame(scope, ops))
+		found.kind = ENTRY_CALLERS_FRAME;
+	else if (register_of(ops) >= 0 && (is_list || holds_from_entry(parameter, ops, count)))
+		found = (struct entry_location){ENTRY_REGISTER, register_of(ops), true};
+	else if (count == 1 && !ops->number && ops->atom >= DW_OP_breg0 &&
+		 memchr(argument_registers, ops->atom - DW_OP_breg0, ARGUMENT_REGISTERS))
+		found = (struct entry_location){ENTRY_REGISTER, ops->atom - DW_OP_breg0, is_list,
+						true};
+	else if (!is_list && ops[count - 1].atom != DW_OP_stack_value)
+		found.kind = ENTRY_AFTER_PROLOGUE;
+	return found;
+}
+
 enum variable_storage location_of_variable(struct buffer *code, const struct scope *scope,
 					   Dwarf_Die *variable, uint64_t offset, uint64_t size,
 					   struct location_needs *needs)
@@ -348,12 +426,8 @@ enum variable_storage location_of_variable(struct buffer *code, const struct sco
 		return STORAGE_ABSENT;
 	enum variable_storage found = translate_part(&self, ops, count, offset, size);
 	/* An argument that the caller put on the stack is there before the prologue runs. */
-	bool in_callers_frame = count == 1 && ops->atom == DW_OP_fbreg &&
-				(int64_t)ops->number >= 0 &&
-				dwarf_attr(scope->dies.items, DW_AT_frame_base, &self.attribute) &&
-				dwarf_getlocation(&self.attribute, &ops, &count) == 0 &&
-				count == 1 && ops->atom == DW_OP_call_frame_cfa;
-	needs->prologue |= self.uses_frame && !is_list && !in_callers_frame;
+	needs->prologue |=
+		self.uses_frame && !is_list && !(count == 1 && is_in_callers_frame(scope, ops));
 	return found;
 }
 

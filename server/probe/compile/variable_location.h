@@ -15,6 +15,29 @@ struct location_needs {
 	bool entry;    /* an argument register as it was at the entry: OP_GETV N reads the Nth */
 };
 
+/* What the debug information says of a parameter at its function's first instruction. */
+struct entry_location {
+	enum {
+		ENTRY_NOWHERE,
+		ENTRY_UNLISTED,       /* it has locations, but only for later code */
+		ENTRY_AFTER_PROLOGUE, /* its one location is filled by the prologue */
+		ENTRY_CALLERS_FRAME,  /* it is `number` bytes above the CFA */
+		ENTRY_REGISTER,       /* it starts in register `number` */
+		ENTRY_COMPUTED,
+	} kind;
+	uint64_t number;
+	bool is_tracked;  /* the location comes from an optimizer, and is right at the entry */
+	bool is_indirect; /* the location holds a pointer to the parameter */
+	bool is_register;
+};
+
+struct entry_location location_at_entry(const struct scope *scope, Dwarf_Die *parameter);
+/* Returns the character after -O with which GCC compiled a DIE's unit, which is '0' by default.
+ * Returns 0 for another compiler, or if the unit does not list its options. */
+char gcc_optimization_level(Dwarf_Die *die);
+/* Returns whether the function's frame base is the CFA, as it is with GCC and not with Clang. */
+bool location_base_is_cfa(const struct scope *scope);
+
 /* Appends code for `size` bytes at `offset` in a variable. If the result is STORAGE_ABSENT, the
  * code is useless. */
 enum variable_storage location_of_variable(struct buffer *code, const struct scope *scope,

@@ -13,16 +13,17 @@
 
 extern const uint8_t piece_save[], piece_start[], piece_commit[], piece_ask[], piece_restore[],
 	piece_on_doubt[], piece_on_fault[], piece_doubt[], piece_check[], piece_begin_hit[],
-	piece_end_hit[], piece_keep[], piece_keep_fault[], piece_keep_null[], piece_copy_string[],
-	piece_copy_bytes[], piece_open_span[], piece_copy_span[], piece_keep_counted[],
-	piece_test_closing[], piece_test_key[], piece_pop_frame[], piece_push_frame[],
-	piece_begin_frame[], piece_test_opening[], piece_test_opening_once[], piece_find_frame[],
-	piece_push[], piece_pop[], piece_pop_and_test[], piece_test[], piece_swap[], piece_rotate[],
-	piece_thread_base[], piece_time[], piece_load8[], piece_load16[], piece_load32[],
-	piece_load64[], piece_log_not[], piece_bit_not[], piece_subtract[], piece_add[],
-	piece_imul[], piece_and[], piece_or[], piece_xor[], piece_compare_e[], piece_compare_l[],
-	piece_compare_b[], piece_shl[], piece_shr[], piece_sar[], piece_take_divisor[],
-	piece_divide_signed[], piece_divide_unsigned[], piece_remainder[];
+	piece_end_hit[], piece_keep[], piece_keep_pair[], piece_keep_fault[], piece_keep_null[],
+	piece_copy_string[], piece_copy_bytes[], piece_open_span[], piece_copy_span[],
+	piece_keep_counted[], piece_test_closing[], piece_test_key[], piece_pop_frame[],
+	piece_push_frame[], piece_begin_frame[], piece_test_opening[], piece_test_opening_once[],
+	piece_find_frame[], piece_push[], piece_pop[], piece_pop_and_test[], piece_test[],
+	piece_swap[], piece_rotate[], piece_thread_base[], piece_time[], piece_load8[],
+	piece_load16[], piece_load32[], piece_load64[], piece_log_not[], piece_bit_not[],
+	piece_subtract[], piece_add[], piece_imul[], piece_and[], piece_or[], piece_xor[],
+	piece_compare_e[], piece_compare_l[], piece_compare_b[], piece_shl[], piece_shr[],
+	piece_sar[], piece_take_divisor[], piece_divide_signed[], piece_divide_unsigned[],
+	piece_remainder[];
 
 /* The pieces have these built in. */
 _Static_assert(sizeof(struct frame) == FRAME_BYTES, "frame");
@@ -98,7 +99,7 @@ static void emit_check(const struct probe_assembler *self, unsigned size)
 static void emit_register(const struct probe_assembler *self, unsigned number)
 {
 	struct emitter *emitter = self->emitter;
-	unsigned xmm = number - DWARF_XMM0;
+	unsigned xmm = number - (number < DWARF_XMM_END ? DWARF_XMM0 : REGISTER_XMM0_HIGH);
 	if (number < DWARF_RIP) /* mov rax, [rbx+SAVED] */
 		EMIT(emitter, 0x48, 0x8b, 0x43, WORK_REGISTERS + 8 * number);
 	else if (number == DWARF_RIP || number == REGISTER_BIAS)
@@ -107,6 +108,11 @@ static void emit_register(const struct probe_assembler *self, unsigned number)
 						  : self->binding.bias);
 	else if (number < DWARF_XMM_END) /* movq rax, XMM */
 		EMIT(emitter, 0x66, xmm < 8 ? 0x48 : 0x4c, 0x0f, 0x7e, 0xc0 | (xmm & 7) << 3);
+	else if (number >= REGISTER_XMM0_HIGH) /* pextrq rax, XMM, 1 */
+		EMIT(emitter, 0x66, xmm < 8 ? 0x48 : 0x4c, 0x0f, 0x3a, 0x16, 0xc0 | (xmm & 7) << 3,
+		     1);
+	else if (number >= REGISTER_ST0_LOW) /* Touching the x87 would change its state. */
+		put(emitter, piece_doubt);
 	else
 		put(emitter, number == REGISTER_TIME ? piece_time : piece_thread_base);
 }
@@ -219,9 +225,10 @@ static void emit_fetch(const struct probe_assembler *self, const struct fetch *f
 	}
 	if (fetch->is_span)
 		emit_copy_span(self, fetch);
-	put(emitter, fetch->is_span ? piece_keep_counted
-		     : fetch->limit ? piece_keep_null
-				    : piece_keep);
+	put(emitter, fetch->is_span   ? piece_keep_counted
+		     : fetch->is_pair ? piece_keep_pair
+		     : fetch->limit   ? piece_keep_null
+				      : piece_keep);
 	uint8_t *kept = emit_jump(emitter, CONDITION_ALWAYS, false);
 	emit_point_here(emitter, on_fault);
 	emit_constant(emitter, REGISTER_RDX, UINT32_C(1) << index);

@@ -115,6 +115,11 @@ PIECE end_hit
 PIECE keep
 	mov	%rax, (%rdi)
 	add	$8, %rdi
+PIECE keep_pair
+	movq	$16, (%rdi)
+	popq	8(%rdi)
+	mov	%rax, 16(%rdi)
+	add	$24, %rdi
 /* edx is the field's bit. */
 PIECE keep_fault
 	or	%edx, 4(%rsi)

@@ -6,7 +6,9 @@
 #include "decoder/format/trace_writer.h"
 #include "server/process/modules.h"
 
-#define XMM_OFFSET 160 /* where xmm0 is in the XSAVE area */
+/* These are offsets in the XSAVE area. */
+#define ST0_OFFSET 32
+#define XMM_OFFSET 160
 #define MAX_FRAMES (1 << 22)
 #define MAX_READABLE 64
 /* A glob goes through a whole string, at some tens of steps for each byte. */
@@ -83,6 +85,20 @@ static bool fetch_counted(const struct fetch *fetch, const struct agent_host *ho
 	return true;
 }
 
+/* An expression gives only the top of its stack, so it is run again for the word beneath. */
+static bool fetch_pair(const struct fetch *fetch, const struct agent_host *host, uint64_t second,
+		       struct buffer *hit)
+{
+	CLEANUP(buffer_deinit) struct buffer code = {0};
+	uint64_t words[] = {0, second};
+	buffer_append(&code, fetch->code.data, fetch->code.size - 1);
+	CODE(&code, OP_POP, OP_END);
+	if (!evaluate(&code, host, &words[0]))
+		return false;
+	hit_append_counted(hit, words, sizeof(words), 0);
+	return true;
+}
+
 bool interpret_routine(const struct routine *routine, const struct agent_host *host,
 		       struct buffer *hit)
 {
@@ -95,9 +111,10 @@ bool interpret_routine(const struct routine *routine, const struct agent_host *h
 		if (!fetch->code.size)
 			continue;
 		if (!evaluate(&fetch->code, host, &value) ||
+		    (fetch->is_pair && !fetch_pair(fetch, host, value, hit)) ||
 		    (fetch->limit && !fetch_counted(fetch, host, value, hit)))
 			hit_mark_fault(hit, i);
-		else if (!fetch->limit)
+		else if (!fetch->limit && !fetch->is_pair)
 			hit_append_word(hit, value);
 	}
 	return true;
@@ -110,7 +127,7 @@ static bool read_register(void *context, unsigned number, uint64_t *value)
 	const uint64_t in_dwarf_order[] = {r->rax, r->rdx, r->rcx, r->rbx, r->rsi, r->rdi,
 					   r->rbp, r->rsp, r->r8,  r->r9,  r->r10, r->r11,
 					   r->r12, r->r13, r->r14, r->r15, r->rip};
-	if (number < DWARF_XMM0 || number >= DWARF_XMM_END) {
+	if (number < DWARF_XMM0 || (number >= DWARF_XMM_END && number < REGISTER_ST0_LOW)) {
 		*value = number < DWARF_XMM0       ? in_dwarf_order[number]
 			 : number == REGISTER_BIAS ? self->bias
 			 : number == REGISTER_TIME ? trace_now()
@@ -119,9 +136,12 @@ static bool read_register(void *context, unsigned number, uint64_t *value)
 	}
 	if (!self->xstate.size)
 		error_free(thread_read_xstate(self->probed->thread, &self->xstate));
+	size_t offset = number >= REGISTER_XMM0_HIGH
+				? XMM_OFFSET + 8 + 16 * (number - REGISTER_XMM0_HIGH)
+			: number >= REGISTER_ST0_LOW ? ST0_OFFSET + 8 * (number - REGISTER_ST0_LOW)
+						     : XMM_OFFSET + 16 * (number - DWARF_XMM0);
 	if (self->xstate.size)
-		memcpy(value, self->xstate.data + XMM_OFFSET + (size_t)16 * (number - DWARF_XMM0),
-		       8);
+		memcpy(value, self->xstate.data + offset, sizeof(*value));
 	return self->xstate.size;
 }
 
