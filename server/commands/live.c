@@ -93,7 +93,7 @@ static struct error *run_live(struct invocation *invocation)
 	word_list options;
 	struct invocation program;
 	split_operands(invocation, &options, &program);
-	if (options.count && !program.count && !settings->supervision.pid)
+	if (options.count && !program.count && !settings->supervision.pids.count)
 		return usage_error("put -- before the program, as in 'trstub live -D 3 -- ./prog'");
 	TRY(supervision_check(&settings->supervision, &program));
 	CLEANUP(viewer_deinit) struct viewer viewer;

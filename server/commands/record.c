@@ -51,7 +51,7 @@ static uint64_t tick(struct supervisor *supervisor)
 		for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
 			recording_stop(supervisor->recording, thread);
 	}
-	if (job->supervision->pid)
+	if (supervisor->attached)
 		supervisor->stop_reason = "the trace is cut";
 	return 0;
 }
@@ -77,7 +77,7 @@ struct error *record_whole_run(struct record_job *job)
 
 int record_end_like(const struct record_job *job)
 {
-	return job->supervisor.ended ? relay_end_like(job->supervisor.status) : job->cut;
+	return job->supervisor.ended ? supervisor_end_like(&job->supervisor) : job->cut;
 }
 
 struct record_settings {

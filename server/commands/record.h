@@ -19,6 +19,6 @@ struct record_job {
 };
 
 struct error *record_whole_run(struct record_job *job) MUST_CHECK;
-/* Returns the exit status with which trstub should end after the job. If a signal killed the
- * program, trstub dies of the same signal instead. */
+/* Returns the exit status with which trstub should end after the job. It may die instead, as
+ * supervisor_end_like does. */
 int record_end_like(const struct record_job *job);

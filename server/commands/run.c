@@ -24,7 +24,7 @@ static struct error *run_program(struct invocation *invocation)
 					.awaits_others = settings->monitor.on_exit,
 					.monitor = monitor};
 	TRY(supervise(&supervisor, &settings->supervision, invocation->operands));
-	invocation->status = supervisor.ended ? relay_end_like(supervisor.status)
+	invocation->status = supervisor.ended ? supervisor_end_like(&supervisor)
 					      : crash_monitor_has_failed(monitor);
 	return NULL;
 }
@@ -109,7 +109,8 @@ const struct command run_command = {
 		"save a core in which GDB can step backwards. With -p, Ctrl-C saves and detaches.\n"
 		"\n"
 		"trstub ends as the program does, with its exit status or its signal. Processes\n"
-		"that outlive it are detached and carry on.",
+		"that outlive it are detached and carry on. If an attached process dies of\n"
+		"signal N, trstub exits with 128+N.",
 	.groups = groups,
 	.order = OPTIONS_FIRST,
 	.settings_size = sizeof(struct run_settings),

@@ -252,6 +252,8 @@ uint64_t probes_snapshots_wanted(const struct probes *probes, uint64_t if_unlimi
 void probes_begin(struct probes *probes, struct recording *recording, struct process *process,
 		  struct run_recorder *run_recorder, struct snapshot_taker *taker)
 {
+	if (probes)
+		probes->taker = taker;
 	if (probes && probes->triggers)
 		triggers_begin(probes->triggers, process, taker);
 	if (!probes_need_recording(probes))
@@ -259,7 +261,6 @@ void probes_begin(struct probes *probes, struct recording *recording, struct pro
 	probes->tracer = process_tracer(process);
 	probes->recording = recording;
 	probes->run_recorder = run_recorder;
-	probes->taker = taker;
 	tracer_policy(probes->tracer)->exiting_events |= probes->lost_blocks != NULL;
 	probes->tracing = probes->tracing_wanted = starts_tracing(probes);
 	probes->observer = (struct recording_observer){.started = on_started,
@@ -276,6 +277,12 @@ void probes_begin(struct probes *probes, struct recording *recording, struct pro
 	if (run_recorder)
 		run_recorder_keep_history(run_recorder, probes->tracing && probes->keeps_history);
 	tracer_policy(probes->tracer)->all_syscalls |= probes->kernel && probes->kernel->syscalls;
+}
+
+void probes_add_process(struct probes *probes, struct process *process)
+{
+	if (probes && probes->triggers)
+		triggers_begin(probes->triggers, process, probes->taker);
 }
 
 static void take_hit(struct probe_thread *probed, const struct routine *routine, struct buffer *hit)

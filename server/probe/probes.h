@@ -33,6 +33,8 @@ struct error *probes_check(struct probes *probes, struct process *process) MUST_
  * cores of `taker`. `taker` may be NULL if nothing asks for a snapshot. */
 void probes_begin(struct probes *probes, struct recording *recording, struct process *process,
 		  struct run_recorder *run_recorder, struct snapshot_taker *taker);
+/* Places the triggers in a halted process that was attached to beside the first. */
+void probes_add_process(struct probes *probes, struct process *process);
 /* Acts on an event. Returns true if the event was for probes alone, and its thread has been resumed
  * or is gone. */
 bool probes_handle(struct probes *probes, const struct event *event);

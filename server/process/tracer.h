@@ -26,6 +26,9 @@ enum breakpoint_owner {
 	OWNER_TRACEPOINTS = 2,
 	OWNER_PROBES = 4,
 	OWNER_TRIGGERS = 8,
+	OWNER_RUST_PANICS = 16,
+	OWNER_GO_PANICS = 32,
+	OWNER_GO_RECOVERIES = 64,
 };
 
 /* What the client wants to hear of. The client may change the policy at any time. A running thread

@@ -9,6 +9,8 @@
 #include "server/process/fatal.h"
 #include "server/save/core/save.h"
 #include "server/supervise/faults.h"
+#include "server/supervise/panic_sites.h"
+#include "server/supervise/panics.h"
 
 /* The monitor keeps this state for a process that may be about to end. */
 struct exit_state {
@@ -22,10 +24,11 @@ struct crash_monitor {
 	const struct crash_monitor_options *options;
 	struct tracer *tracer;
 	struct recording *recording;
-	pid_t first;
+	struct map named; /* the pids of the running processes that the user chose */
 	struct snapshot_taker taker;
 	struct output output;
 	struct faults faults;
+	struct panics panics;
 	struct map exit_states; /* a pid, to its struct exit_state */
 	uint64_t oom_kills;     /* the machine's count when it was last read */
 	uint64_t snapshots;
@@ -55,7 +58,9 @@ void crash_monitor_destroy(struct crash_monitor **pointer)
 	map_each(void, state, &monitor->exit_states)
 		free(state);
 	map_deinit(&monitor->exit_states);
+	map_deinit(&monitor->named);
 	faults_deinit(&monitor->faults);
+	panics_deinit(&monitor->panics);
 	output_deinit(&monitor->output);
 	core_trace_destroy(monitor->taker.core_trace);
 	free(monitor);
@@ -73,15 +78,21 @@ bool crash_monitor_has_failed(const struct crash_monitor *monitor)
 }
 
 void crash_monitor_begin(struct crash_monitor *monitor, struct tracer *tracer,
-			 struct recording *recording, struct process *process)
+			 struct recording *recording)
 {
 	monitor->tracer = tracer;
 	monitor->recording = recording;
-	monitor->first = process_pid(process);
 	monitor->oom_kills = oom_kills_so_far();
 	struct tracer_policy *policy = tracer_policy(tracer);
 	policy->pass_signals &= ~CORE_DUMPING_SIGNALS;
 	policy->exiting_events = policy->exec_events = true;
+}
+
+void crash_monitor_add(struct crash_monitor *monitor, struct process *process, bool named)
+{
+	if (named)
+		map_put(&monitor->named, process_pid(process), true);
+	panic_sites_place(process);
 }
 
 static struct exit_state *exit_state_of(struct crash_monitor *monitor, pid_t pid)
@@ -149,18 +160,34 @@ void crash_monitor_snapshot_all(struct crash_monitor *monitor, const char *reaso
 
 void crash_monitor_end(struct crash_monitor *monitor, const char *reason)
 {
-	struct process *process = tracer_find_process(monitor->tracer, monitor->first);
-	struct thread *thread = process ? pause_for(monitor, process, monitor->first) : NULL;
 	AUTO_FREE char *words = xasprintf("%s; detaching", reason);
-	if (thread)
-		save(monitor, &(struct snapshot){thread, words});
+	for (struct process *each = NULL; (each = tracer_next_process(monitor->tracer, each));) {
+		pid_t pid = process_pid(each);
+		struct thread *thread =
+			map_get(&monitor->named, pid) ? pause_for(monitor, each, pid) : NULL;
+		if (thread)
+			save(monitor, &(struct snapshot){thread, words});
+	}
 }
 
 /* Sets the snapshot's reason to how the process ends, and returns that text for the caller to free.
- * If the process ends after a fault that it caught, the snapshot shows the moment of that fault. */
-static char *explain(struct snapshot *snapshot, const struct fault *fault)
+ * If the process ends after a fault that it caught, the snapshot shows the moment of that fault.
+ * If it ends because of a panic, as `panicked` says, the snapshot shows the moment of the panic. */
+static char *explain(struct crash_monitor *monitor, struct snapshot *snapshot,
+		     const struct fault *fault, bool panicked)
 {
 	struct buffer text = {0};
+	/* A panic may end in abort, and Go catches its own SIGABRT first. */
+	if (fault ? fault->info.si_signo == SIGABRT
+		  : snapshot->signal && snapshot->signal->si_signo == SIGABRT)
+		panicked = panics_is_open(&monitor->panics, snapshot->thread);
+	else if (fault)
+		panicked = false;
+	pid_t blamed = panics_show(&monitor->panics, snapshot, panicked);
+	if (blamed) {
+		buffer_printf(&text, "thread %d panicked, and then the process ", blamed);
+		fault = NULL;
+	}
 	if (fault) {
 		snapshot->signal = &fault->info;
 		snapshot->past = &fault->past;
@@ -191,7 +218,8 @@ static void crash(struct crash_monitor *monitor, struct thread *thread, const si
 		return;
 	struct snapshot snapshot = {thread, .signal = info, .ends = true, .status = info->si_signo};
 	AUTO_FREE char *reason =
-		explain(&snapshot, faults_find_open(&monitor->faults, monitor->recording, thread));
+		explain(monitor, &snapshot,
+			faults_find_open(&monitor->faults, monitor->recording, thread), false);
 	if (save(monitor, &snapshot) && !monitor->options->kernel_core)
 		forbid_kernel_core(process_pid(process));
 	*exit_state_of(monitor, process_pid(process)) =
@@ -255,18 +283,18 @@ enum save_decision {
 static enum save_decision decide_by_status(struct crash_monitor *monitor, pid_t pid, int status)
 {
 	int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-	bool first = pid == monitor->first;
+	bool named = map_get(&monitor->named, pid);
 	if (signal && signal_dumps_core(signal)) /* seccomp kills with no stop for the signal. */
 		return SAVE_ALWAYS;
 	if (signal == SIGKILL) {
 		uint64_t before = monitor->oom_kills;
 		monitor->oom_kills = oom_kills_so_far();
-		if (first || monitor->oom_kills != before)
+		if (named || monitor->oom_kills != before)
 			return SAVE_ALWAYS;
 	}
-	if (!status || !monitor->options->on_exit || (signal == SIGPIPE && !first))
+	if (!status || !monitor->options->on_exit || (signal == SIGPIPE && !named))
 		return NOT_WORTH_SAVING;
-	return first ? SAVE_ALWAYS : SAVE_AS_SNAPSHOT;
+	return named ? SAVE_ALWAYS : SAVE_AS_SNAPSHOT;
 }
 
 /* Finds the thread that ended the process, which comes first in the core, and the signal if there
@@ -298,6 +326,10 @@ static void decide_at_end(struct crash_monitor *monitor, const struct event *eve
 {
 	struct process *process = thread_process(event->thread);
 	enum save_decision decision = decide_by_status(monitor, event->pid, event->status);
+	bool panicked = WIFEXITED(event->status) && WEXITSTATUS(event->status) &&
+			panics_any(&monitor->panics, event->pid);
+	if (panicked)
+		decision = SAVE_ALWAYS;
 	if (decision == NOT_WORTH_SAVING && !faults_any(&monitor->faults, event->pid))
 		return;
 	process_pause(process);
@@ -310,7 +342,7 @@ static void decide_at_end(struct crash_monitor *monitor, const struct event *eve
 	const struct fault *fault = find_unfinished_fault(monitor, &snapshot);
 	if (fault)
 		snapshot.thread = tracer_find_thread(monitor->tracer, fault->tid);
-	AUTO_FREE char *reason = explain(&snapshot, fault);
+	AUTO_FREE char *reason = explain(monitor, &snapshot, fault, panicked);
 	if (fault || decision == SAVE_ALWAYS)
 		save(monitor, &snapshot);
 	else if (decision == SAVE_AS_SNAPSHOT)
@@ -327,6 +359,8 @@ static void on_exiting(struct crash_monitor *monitor, const struct event *event)
 			decide_at_end(monitor, event, state);
 		state->decided = true;
 		state->signal_delivered = false;
+	} else {
+		panics_note_exit(&monitor->panics, event->thread);
 	}
 	faults_forget(&monitor->faults, event->pid, event->tid);
 }
@@ -336,6 +370,7 @@ static void forget_program(struct crash_monitor *monitor, pid_t pid)
 	free(map_pointer(&monitor->exit_states, pid));
 	map_remove(&monitor->exit_states, pid);
 	faults_forget(&monitor->faults, pid, 0);
+	panics_forget(&monitor->panics, pid);
 }
 
 /* Detaches a process that has survived its fatal signal. The first process of a pid namespace does
@@ -366,8 +401,12 @@ bool crash_monitor_handle(struct crash_monitor *monitor, const struct event *eve
 	case EVENT_EXITING:
 		on_exiting(monitor, event);
 		break;
+	case EVENT_BREAKPOINT:
+		panics_note_breakpoint(&monitor->panics, event->thread);
+		break;
 	case EVENT_EXEC:
 		forget_program(monitor, event->pid);
+		panic_sites_place(thread_process(event->thread));
 		break;
 	case EVENT_EXITED:
 		if (!exit_state_of(monitor, event->pid)->decided &&
@@ -377,6 +416,7 @@ bool crash_monitor_handle(struct crash_monitor *monitor, const struct event *eve
 			       "off",
 			       event->pid);
 		forget_program(monitor, event->pid);
+		map_remove(&monitor->named, event->pid);
 		break;
 	default:
 		break;

@@ -23,17 +23,19 @@ void crash_monitor_destroy(struct crash_monitor **monitor);
 /* Returns the monitor's interface for taking snapshots, of which --max-snapshots sets the
  * number. */
 struct snapshot_taker *crash_monitor_taker(struct crash_monitor *monitor);
-/* Asks the tracer for the events that the monitor needs. `process` is the first process, and is
- * halted. */
+/* Asks the tracer for the events that the monitor needs. */
 void crash_monitor_begin(struct crash_monitor *monitor, struct tracer *tracer,
-			 struct recording *recording, struct process *process);
+			 struct recording *recording);
+/* Takes on a halted process that was started or attached to. It is `named` if the user chose it,
+ * and not if it is a descendant of one that the user chose. */
+void crash_monitor_add(struct crash_monitor *monitor, struct process *process, bool named);
 
 /* Acts on an event. Returns false if the caller is to resume the event's thread, if there is one,
  * as it would go on alone. */
 bool crash_monitor_handle(struct crash_monitor *monitor, const struct event *event);
 /* Takes a snapshot of every process. */
 void crash_monitor_snapshot_all(struct crash_monitor *monitor, const char *reason);
-/* Saves the first process, which runs on, just before it is detached. */
+/* Saves the named processes, which run on, just before they are detached. */
 void crash_monitor_end(struct crash_monitor *monitor, const char *reason);
 /* Returns whether some core could not be written. */
 bool crash_monitor_has_failed(const struct crash_monitor *monitor);

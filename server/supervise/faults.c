@@ -19,7 +19,7 @@ struct signal_frame {
 
 static void drop(struct faults *faults, size_t index)
 {
-	buffer_deinit(&faults->held.items[index]->past.xstate);
+	thread_past_deinit(&faults->held.items[index]->past);
 	free(faults->held.items[index]);
 	vector_remove(&faults->held, index);
 }
@@ -95,9 +95,7 @@ bool faults_note(struct faults *faults, struct thread *thread, const siginfo_t *
 		return false;
 	struct fault *fault = xmalloc(sizeof(*fault));
 	*fault = (struct fault){process_pid(thread_process(thread)), thread_tid(thread), *info,
-				.past = {*thread_registers(thread),
-					 .mark = history_range_hold(thread), .time = trace_now()}};
-	error_free(thread_read_xstate(thread, &fault->past.xstate));
+				thread_past_hold(thread)};
 	vector_push(&faults->held, fault);
 	return true;
 }

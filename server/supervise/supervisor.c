@@ -3,11 +3,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/wait.h>
 
 #include "base/clock.h"
 #include "base/shortage.h"
 #include "server/process/observer.h"
 #include "server/process/program.h"
+#include "server/supervise/process_tree.h"
 
 #define MILLISECOND UINT64_C(1000000)
 /* A timeout signals a whole process group, and its members end in any order. */
@@ -16,7 +18,10 @@
 #define FIELD(name) .offset = offsetof(struct supervision, name)
 
 const struct option_spec attach_option_specs[] = {
-	{"pid", 'p', "PID", option_pid, FIELD(pid), "attach to a running process, until Ctrl-C"},
+	{"pid", 'p', "PID", option_list, FIELD(pids),
+	 "attach to a running process and its children, until Ctrl-C; may be repeated"},
+	{"no-children", 0, NULL, option_set, FIELD(no_children),
+	 "with -p: leave out the children that it has already"},
 	{"duration", 0, "T", option_time, FIELD(duration), "with -p: detach after 500ms, 10s"},
 	{0},
 };
@@ -24,11 +29,15 @@ const struct option_spec attach_option_specs[] = {
 struct error *supervision_check(const struct supervision *options,
 				const struct invocation *invocation)
 {
-	if (!invocation->count && !options->pid)
+	vector_each(word, &options->pids)
+		TRY(as_usage_error(error_wrap(option_pid(*word, &(pid_t){0}), "-p")));
+	if (options->no_children && !options->pids.count)
+		return usage_error("--no-children goes with -p");
+	if (!invocation->count && !options->pids.count)
 		return usage_error("name a program to run, or a process with -p");
-	if (invocation->count && options->pid)
+	if (invocation->count && options->pids.count)
 		return usage_error("give either a program or -p, and not both");
-	if (options->duration && !options->pid)
+	if (options->duration && !options->pids.count)
 		return usage_error(
 			"--duration goes with -p; to limit a program, run it under timeout");
 	return NULL;
@@ -52,9 +61,10 @@ static void handle(struct supervisor *self, const struct event *event)
 {
 	if (event->kind == EVENT_SIGNAL || event->kind == EVENT_JOB_STOPPED)
 		relay_observe(&self->relay, event);
-	if (event->kind == EVENT_EXITED && event->pid == self->pid && !self->ended) {
-		self->status = event->status;
-		self->ended = true;
+	if (event->kind == EVENT_EXITED && map_get(&self->awaited, event->pid)) {
+		map_remove(&self->awaited, event->pid);
+		self->status = self->status ?: event->status;
+		self->ended = !self->awaited.count;
 		self->relay.pid = 0;
 	}
 	if (probes_handle(self->probes, event))
@@ -130,20 +140,23 @@ static bool has_no_process(const struct supervisor *self)
 	return !tracer_next_process(self->tracer, NULL);
 }
 
-static struct error *take_process(struct supervisor *self, const struct supervision *options,
-				  char *const *argv, struct process **process)
+/* Lists the program, or the processes that are named with -p. */
+static struct error *take_processes(struct supervisor *self, const struct supervision *options,
+				    char *const *argv, process_list *taken)
 {
 	if (self->own_signal)
 		relay_reserve(&self->relay, self->own_signal);
-	if (options->pid) {
+	if (options->pids.count) {
 		static const int detach_signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
 		for (size_t i = 0; i < ARRAY_SIZE(detach_signals); i++)
 			relay_reserve(&self->relay, detach_signals[i]);
-		return tracer_attach(self->tracer, options->pid, process);
+		return process_tree_attach(self->tracer, &options->pids, taken);
 	}
 	struct launch launch = {.argv = argv, .stdio = {-1, -1, -1}, .dies_with_tracer = true};
-	TRY(tracer_launch(self->tracer, &launch, process));
-	self->relay.pid = process_pid(*process);
+	struct process *process;
+	TRY(tracer_launch(self->tracer, &launch, &process));
+	vector_push(taken, process);
+	self->relay.pid = process_pid(process);
 	drop_inherited_descriptors();
 	return NULL;
 }
@@ -162,7 +175,19 @@ static struct error *exec_if_privileged(char *const *argv)
 	return error_errno(errno, "cannot run %s", argv[0]);
 }
 
-static struct error *begin_saving(struct supervisor *self, struct process *process)
+/* The processes may run different programs, so it is enough if the probes suit one of them. */
+static struct error *check_probes(struct probes *probes, const process_list *taken)
+{
+	struct error *error = probes_check(probes, taken->items[0]);
+	for (size_t i = 1; error && i < taken->count; i++) {
+		struct error *other = probes_check(probes, taken->items[i]);
+		error_free(other ?: error);
+		error = other ? error : NULL;
+	}
+	return error;
+}
+
+static struct error *begin_saving(struct supervisor *self, const process_list *taken)
 {
 	if (self->begin)
 		TRY(self->begin(self));
@@ -174,9 +199,15 @@ static struct error *begin_saving(struct supervisor *self, struct process *proce
 		TRY(crash_monitor_create(&self->own_options, &self->own_monitor));
 	struct crash_monitor *monitor = self->monitor ?: self->own_monitor;
 	if (monitor)
-		crash_monitor_begin(monitor, self->tracer, self->recording, process);
-	probes_begin(self->probes, self->recording, process, self->run_recorder,
+		crash_monitor_begin(monitor, self->tracer, self->recording);
+	probes_begin(self->probes, self->recording, taken->items[0], self->run_recorder,
 		     monitor ? crash_monitor_taker(monitor) : NULL);
+	vector_each(process, taken) {
+		probes_add_process(self->probes, *process);
+		if (self->monitor)
+			crash_monitor_add(self->monitor, *process,
+					  map_get(&self->awaited, process_pid(*process)));
+	}
 	return NULL;
 }
 
@@ -184,7 +215,7 @@ static struct error *start(struct supervisor *self, const struct supervision *op
 			   char *const *argv)
 {
 	TRY(probes_create(&options->probes, &self->probes));
-	if (!options->pid)
+	if (!options->pids.count)
 		TRY(exec_if_privileged(argv));
 	if (probes_need_recording(self->probes) && options->threads)
 		return usage_error("probes need every thread recorded; leave out --threads, and "
@@ -200,19 +231,26 @@ static struct error *start(struct supervisor *self, const struct supervision *op
 		.follow_children = true,
 		.job_control = true,
 	};
-	struct process *process;
-	TRY(take_process(self, options, argv, &process));
-	self->pid = process_pid(process);
-	TRY(probes_check(self->probes, process));
-	TRY(begin_saving(self, process));
-	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
-		TRY(thread_choice_start(self->choice, thread, 0));
-	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
-		thread_resume(thread, &(struct resume){0});
+	AUTO_VECTOR process_list taken = {0};
+	TRY(take_processes(self, options, argv, &taken));
+	vector_each(process, &taken)
+		map_put(&self->awaited, process_pid(*process), true);
+	if (self->attached && !options->no_children)
+		process_tree_attach_descendants(self->tracer, &taken);
+	TRY(check_probes(self->probes, &taken));
+	TRY(begin_saving(self, &taken));
+	vector_each(process, &taken)
+		for (struct thread *thread = NULL;
+		     (thread = process_next_thread(*process, thread));)
+			TRY(thread_choice_start(self->choice, thread, 0));
+	vector_each(process, &taken)
+		for (struct thread *thread = NULL;
+		     (thread = process_next_thread(*process, thread));)
+			thread_resume(thread, &(struct resume){0});
 	return NULL;
 }
 
-/* Lets go of every process in the way `how`. If there is a `reason`, the first process is saved. */
+/* Lets go of every process in the way `how`. If there is a `reason`, the awaited ones are saved. */
 static void leave(struct supervisor *self, const char *reason, void (*how)(struct process *process))
 {
 	if (self->monitor && reason)
@@ -226,7 +264,7 @@ static void leave(struct supervisor *self, const char *reason, void (*how)(struc
 
 /* Lets every process go when memory or descriptors have run out. Nothing is saved, since saving
  * would need more of them. */
-static struct error *let_go_for_shortage(struct supervisor *self, bool attached)
+static struct error *let_go_for_shortage(struct supervisor *self)
 {
 	leave(self, NULL, process_let_go);
 	self->monitor = NULL;
@@ -234,7 +272,7 @@ static struct error *let_go_for_shortage(struct supervisor *self, bool attached)
 	self->tick = NULL;
 	struct error *error =
 		error_new("out of %s; the program runs on unrecorded", shortage_reached());
-	if (attached)
+	if (self->attached)
 		return error;
 	error_report(error);
 	return follow(self, NO_DEADLINE, has_ended);
@@ -248,7 +286,7 @@ static struct error *supervise_to_end(struct supervisor *self, const struct supe
 	bool limited = options->duration && options->duration < NO_DEADLINE - now;
 	TRY(follow(self, limited ? now + options->duration : NO_DEADLINE, is_over));
 	if (!self->ended && shortage_reached())
-		return let_go_for_shortage(self, options->pid);
+		return let_go_for_shortage(self);
 	if (self->ended && self->awaits_others)
 		TRY(follow(self, clock_nanoseconds() + STRAGGLER_WAIT, has_no_process));
 	const char *why = self->stop_reason ? self->stop_reason : "--duration is over";
@@ -261,6 +299,7 @@ struct error *supervise(struct supervisor *self, const struct supervision *optio
 			char *const *argv)
 {
 	self->relay.fd = -1;
+	self->attached = options->pids.count;
 	struct error *error = supervise_to_end(self, options, argv);
 	tracer_destroy(self->tracer);
 	thread_choice_destroy(self->choice);
@@ -268,5 +307,13 @@ struct error *supervise(struct supervisor *self, const struct supervision *optio
 	probes_destroy(&self->probes);
 	crash_monitor_destroy(&self->own_monitor);
 	cleanup_close(&self->relay.fd);
+	map_deinit(&self->awaited);
 	return error;
+}
+
+int supervisor_end_like(const struct supervisor *self)
+{
+	if (self->attached && WIFSIGNALED(self->status))
+		return 128 + WTERMSIG(self->status);
+	return relay_end_like(self->status);
 }

@@ -1,8 +1,9 @@
-/* The supervisor records one program or attached process, with all its children, when there is no
- * debugger. The commands `run`, `record` and `live` share it. */
+/* The supervisor records one program, or attached processes, with all their children, when there is
+ * no debugger. The commands `run`, `record` and `live` share it. */
 #pragma once
 
 #include "base/command.h"
+#include "base/map.h"
 #include "server/record/thread_choice.h"
 #include "server/save/run/run_recorder.h"
 #include "server/supervise/crash_monitor.h"
@@ -12,13 +13,14 @@
 
 struct supervision {
 	struct recording_options recording;
-	pid_t pid;           /* the process to attach to, or 0 */
+	word_list pids;      /* the processes to attach to, if any */
+	bool no_children;    /* leave out the children that those have already */
 	const char *threads; /* globs for the threads to record, or NULL for all */
 	uint64_t duration;   /* in ns; 0 for no limit */
 	struct probe_options probes;
 };
 
-/* This table has -p and --duration, and fills a struct supervision. */
+/* This table has -p, --no-children and --duration, and fills a struct supervision. */
 extern const struct option_spec attach_option_specs[];
 
 struct supervisor {
@@ -43,15 +45,20 @@ struct supervisor {
 	struct recording *recording;
 	struct thread_choice *choice;
 	struct relay relay;
-	pid_t pid; /* the first process */
-	bool ended;
-	int status; /* the first process's wait status; 0 if it runs on */
+	struct map awaited; /* the pids of the program, or of those named with -p, that still run */
+	bool attached;
+	bool ended; /* all the awaited processes have ended */
+	int status; /* the wait status of the first of them that failed, or 0 */
 };
 
 /* Returns a usage error unless there is exactly one of a program and a pid. */
 struct error *supervision_check(const struct supervision *options,
 				const struct invocation *invocation) MUST_CHECK;
-/* Runs or attaches to the first process, and returns when it has ended or been detached. Nothing is
- * traced any more by then. */
+/* Runs the program or attaches, and returns when the awaited processes have ended or been detached.
+ * Nothing is traced any more by then. */
 struct error *supervise(struct supervisor *supervisor, const struct supervision *options,
 			char *const *argv) MUST_CHECK;
+/* Returns the exit status for trstub once `ended` is set. For an attached process that died of
+ * signal N, that is 128 + N. If a program that trstub started did, trstub dies of the same signal,
+ * since it stands in for the program. */
+int supervisor_end_like(const struct supervisor *supervisor);

@@ -188,7 +188,7 @@ def test_an_attached_process_that_crashes_is_saved(build):
         with Background(["trstub", "run", "-o", "core", "-p", service.pid]) as stub:
             wait_until(lambda: "trstub" in Path(f"/proc/{service.pid}/maps").read_text())
             service.send("crash")
-            assert stub.wait() == service.wait() == -signal.SIGABRT
+            assert (stub.wait(), service.wait()) == (128 + signal.SIGABRT, -signal.SIGABRT)
     assert re.search(r"=> .* in answer .* inside abort", stub.output)
 
 

@@ -12,6 +12,7 @@
 struct unmapping {
 	code_maps code;
 	struct range range;
+	uint64_t time;
 	struct map marks; /* a thread's serial, to where its history then ended */
 };
 
@@ -122,7 +123,7 @@ static void on_unmapping(struct recording_observer *observer, struct thread *thr
 {
 	(void)observer;
 	struct process *process = thread_process(thread);
-	struct unmapping unmapping = {.range = range};
+	struct unmapping unmapping = {.range = range, .time = trace_now()};
 	if (range.end != UINT64_MAX) /* an exec takes the history with it */
 		code_maps_read(&unmapping.code, process, range, true);
 	bool has_file = false;
@@ -181,11 +182,41 @@ void core_trace_set_extra_chunks(struct core_trace *core_trace, extra_chunks_fn 
 	core_trace->extra_chunks_context = context;
 }
 
+/* The chunks are made by a writer of their own, and later go between those of a core's trace. That
+ * trace has the first table of paths, and each slot stands for one of the following. History from
+ * before the latest unmapping is left out, so that what is kept has one place among unmappings. */
+void core_trace_keep_ended(struct thread *thread, struct thread_past *past, unsigned slot)
+{
+	past->ended = true;
+	past->slot = slot;
+	memcpy(past->name, thread_read_name(past->tid).text, sizeof(past->name));
+	if (!tracked_of(thread))
+		return;
+	const struct tracked_process *tracked = tracked_of(thread)->process;
+	uint64_t from = MAX(mark_in(&tracked->forgotten, thread),
+			    history_range_unbroken_from(thread, past->mark));
+	vector_each(unmapping, &tracked->unmappings)
+		if (unmapping->time < past->time)
+			from = MAX(from, mark_in(&unmapping->marks, thread));
+	CLEANUP(buffer_deinit) struct buffer trace = {0};
+	struct trace_writer *writer = trace_writer_to_buffer(&trace);
+	size_t header = trace.size;
+	for (unsigned i = 0; i <= slot; i++)
+		trace_writer_new_table(writer);
+	struct path_writer *paths = path_writer_create(writer);
+	if (from < past->mark)
+		history_range_write(thread, writer, paths, from, past->mark);
+	buffer_append(&past->history, trace.data + header, trace.size - header);
+	path_writer_destroy(paths);
+	error_free(trace_writer_finish(writer));
+}
+
 struct core_trace_writing {
 	const struct recording *recording;
 	const struct snapshot *snapshot;
 	struct process *process;
 	struct trace_writer *writer;
+	struct buffer *trace; /* what `writer` appends to */
 	struct chunk_sink chunks;
 	struct path_writer *paths;
 	const struct thread_choice *choice;
@@ -193,12 +224,29 @@ struct core_trace_writing {
 
 static uint64_t last_mark(const struct snapshot *snapshot, struct thread *thread)
 {
-	return thread == snapshot->thread && snapshot->past ? snapshot->past->mark
-							    : history_range_end(thread);
+	const struct thread_past *past = snapshot_past_of(snapshot, thread);
+	return past ? past->mark : history_range_end(thread);
+}
+
+static void write_ended_thread(const struct core_trace_writing *out, const struct thread_past *past)
+{
+	trace_write(out->writer,
+		    &(struct chunk){CHUNK_THREAD, .thread = {process_pid(out->process), past->tid,
+							     0, past->name}});
+}
+
+/* Writes the histories of the ended threads whose moments lie in a range of times. */
+static void write_ended_histories(const struct core_trace_writing *out, struct range times)
+{
+	vector_each(past, &out->snapshot->others)
+		if ((*past)->ended && range_contains(times, (*past)->time))
+			buffer_append(out->trace, (*past)->history.data, (*past)->history.size);
 }
 
 static void write_threads(const struct core_trace_writing *out, const struct map *forgotten)
 {
+	if (out->snapshot->ended_first)
+		write_ended_thread(out, out->snapshot->ended_first);
 	for (struct thread *thread = NULL;
 	     (thread = snapshot_next_thread(out->snapshot, thread));) {
 		const struct tracked_thread *own = tracked_of(thread);
@@ -212,6 +260,9 @@ static void write_threads(const struct core_trace_writing *out, const struct map
 		    !history_range_unbroken_from(thread, last_mark(out->snapshot, thread)))
 			chunk_for_stack(out->chunks, tid, &own->stack);
 	}
+	vector_each(past, &out->snapshot->others)
+		if ((*past)->ended && *past != out->snapshot->ended_first)
+			write_ended_thread(out, *past);
 }
 
 /* Writes each thread's history between two sets of marks. With `to` NULL, the history runs up to
@@ -235,16 +286,20 @@ static void write_code_and_history(const struct core_trace_writing *out,
 {
 	pid_t pid = process_pid(out->process);
 	const struct map *from = &tracked->forgotten;
+	uint64_t time = 0;
 	CLEANUP(code_maps_deinit) code_maps present = {0};
 	code_maps_read(&present, out->process, ALL_ADDRESSES, true);
 	vector_each(unmapping, &tracked->unmappings) {
 		vector_each(map, &unmapping->code)
 			chunk_for_code(out->chunks, out->recording, pid, map, NULL);
 		write_histories(out, from, &unmapping->marks);
+		write_ended_histories(out, (struct range){time, unmapping->time});
+		time = unmapping->time;
 		chunk_for_unmapping(out->chunks, pid, unmapping->range);
 		from = &unmapping->marks;
 	}
 	write_histories(out, from, NULL);
+	write_ended_histories(out, (struct range){time, UINT64_MAX});
 	vector_each(map, &present)
 		chunk_for_code(out->chunks, out->recording, pid, map, out->process);
 }
@@ -254,7 +309,7 @@ void core_trace_write(struct core_trace *core_trace, const struct recording *rec
 {
 	static const struct tracked_process unrecorded = {.origin = PROCESS_ATTACHED};
 	struct core_trace_writing out = {recording, snapshot, thread_process(snapshot->thread),
-					 trace_writer_to_buffer(trace)};
+					 trace_writer_to_buffer(trace), trace};
 	out.chunks = chunk_sink_to_writer(out.writer);
 	out.choice = core_trace->choice;
 	out.paths = path_writer_create(out.writer);

@@ -26,6 +26,9 @@ typedef void extra_chunks_fn(void *context, struct process *process, struct trac
 void core_trace_set_extra_chunks(struct core_trace *core_trace, extra_chunks_fn *extra_chunks,
 				 void *context);
 
+/* Makes the history up to `past` outlast a thread that is about to exit. */
+void core_trace_keep_ended(struct thread *thread, struct thread_past *past, unsigned slot);
+
 /* Appends a complete trace of the snapshot's process. */
 void core_trace_write(struct core_trace *core_trace, const struct recording *recording,
 		      const struct snapshot *snapshot, struct buffer *trace);

@@ -19,6 +19,7 @@ static const uint8_t zeros[PAGE_BYTES];
 
 struct core_dump {
 	struct process *process;
+	const past_list *pasts;
 	int fd;
 	bool sparse;
 	int pagemap;       /* or -1 */
@@ -104,6 +105,24 @@ static void fetch(struct core_dump *dump, const struct mapping *mapping, address
 	}
 }
 
+static bool restores_stack(const struct thread_past *past, struct range range)
+{
+	return !past->stack_lost && range_overlaps(thread_past_stack(past), range);
+}
+
+/* Puts into dump->batch, which holds `range`, the stacks of threads that are saved as they were. */
+static void restore_stacks(struct core_dump *dump, struct range range)
+{
+	vector_each(each, dump->pasts) {
+		if (!restores_stack(*each, range))
+			continue;
+		struct range stack = thread_past_stack(*each),
+			     part = range_intersection(stack, range);
+		memcpy(dump->batch + (part.begin - range.begin),
+		       (*each)->stack.data + (part.begin - stack.begin), part.end - part.begin);
+	}
+}
+
 static bool is_blank(const uint8_t *page)
 {
 	return !memcmp(page, zeros, PAGE_BYTES);
@@ -126,6 +145,7 @@ static struct error *copy(struct core_dump *dump, const struct mapping *mapping,
 	for (address_t at = range.begin; at < range.end && !dump->lost; at += sizeof(dump->batch)) {
 		size_t size = MIN(range.end - at, sizeof(dump->batch));
 		fetch(dump, mapping, at, size);
+		restore_stacks(dump, range_sized(at, size));
 		TRY(put_batch(dump, dump->lost ? 0 : size));
 	}
 	return NULL;
@@ -149,6 +169,8 @@ static struct error *copy_touched(struct core_dump *dump, const struct mapping *
 			end++;
 		struct range run =
 			range_sized(range.begin + start * PAGE_BYTES, (end - start) * PAGE_BYTES);
+		vector_each(past, dump->pasts) /* glibc gives back the pages of an ended thread */
+			untouched &= !restores_stack(*past, run);
 		TRY(untouched ? put_zeros(dump, run.end - run.begin) : copy(dump, mapping, run));
 	}
 	return NULL;
@@ -248,6 +270,7 @@ struct error *dump_write(int fd, const struct snapshot *snapshot, struct bytes t
 	AUTO_CLOSE int pagemap = proc_open(thread_tid(snapshot->thread), "pagemap", O_RDONLY);
 	AUTO_FREE struct core_dump *dump = xcalloc(1, sizeof(*dump));
 	dump->process = thread_process(snapshot->thread);
+	dump->pasts = &snapshot->others;
 	dump->fd = fd;
 	dump->sparse = fstat(fd, &file) == 0 && S_ISREG(file.st_mode);
 	dump->pagemap = pagemap;

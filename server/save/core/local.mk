@@ -4,4 +4,4 @@ libserver_a_SOURCES += \
 	server/save/core/notes.c server/save/core/notes.h \
 	server/save/core/regions.c server/save/core/regions.h \
 	server/save/core/save.c server/save/core/save.h \
-	server/save/core/snapshot.h
+	server/save/core/snapshot.c server/save/core/snapshot.h

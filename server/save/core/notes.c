@@ -33,17 +33,17 @@ static struct timeval time_of_ticks(int64_t ticks)
 	return (struct timeval){ticks / rate, ticks % rate * 1000000 / rate};
 }
 
-static void append_status(struct buffer *notes, const struct snapshot *snapshot,
-			  struct thread *thread, const struct user_regs_struct *registers)
+static void append_status(struct buffer *notes, const struct snapshot *snapshot, pid_t tid,
+			  const struct user_regs_struct *registers)
 {
-	struct stat_fields stat = thread_read_stat(thread_tid(thread));
+	struct stat_fields stat = thread_read_stat(tid);
 	struct elf_prstatus status;
 	memset(&status, 0, sizeof(status)); /* the padding too */
 	status.pr_info.si_signo = snapshot->signal ? snapshot->signal->si_signo : 0;
 	status.pr_cursig = (short)status.pr_info.si_signo;
 	status.pr_sigpend = stat.at[STAT_PENDING];
 	status.pr_sighold = stat.at[STAT_BLOCKED];
-	status.pr_pid = thread_tid(thread);
+	status.pr_pid = tid;
 	status.pr_ppid = (pid_t)stat.at[STAT_PARENT];
 	status.pr_pgrp = (pid_t)stat.at[STAT_GROUP];
 	status.pr_sid = (pid_t)stat.at[STAT_SESSION];
@@ -120,13 +120,25 @@ static void append_xstate(struct buffer *notes, const struct buffer *xstate)
 		append_note(notes, NT_X86_XSTATE, xstate->data, xstate->size);
 }
 
+/* A thread whose stack is lost would only mislead a debugger, so it has just its history. */
+static void append_ended(struct buffer *notes, const struct snapshot *snapshot,
+			 const struct thread_past *past)
+{
+	if (!past->ended || past->stack_lost)
+		return;
+	append_status(notes, snapshot, past->tid, &past->registers);
+	append_xstate(notes, &past->xstate);
+}
+
 void notes_append_process(struct buffer *notes, const struct snapshot *snapshot,
 			  const struct core_regions *regions)
 {
 	CLEANUP(buffer_deinit) struct buffer xstate = {0};
+	if (snapshot->ended_first)
+		append_ended(notes, snapshot, snapshot->ended_first);
 	for (struct thread *thread = NULL; (thread = snapshot_next_thread(snapshot, thread));) {
-		const struct thread_past *past = thread == snapshot->thread ? snapshot->past : NULL;
-		append_status(notes, snapshot, thread,
+		const struct thread_past *past = snapshot_past_of(snapshot, thread);
+		append_status(notes, snapshot, thread_tid(thread),
 			      past ? &past->registers : thread_registers(thread));
 		if (thread == snapshot->thread)
 			append_shared(notes, snapshot, regions);
@@ -134,4 +146,7 @@ void notes_append_process(struct buffer *notes, const struct snapshot *snapshot,
 			error_free(thread_read_xstate(thread, &xstate));
 		append_xstate(notes, past ? &past->xstate : &xstate);
 	}
+	vector_each(past, &snapshot->others)
+		if (*past != snapshot->ended_first)
+			append_ended(notes, snapshot, *past);
 }
