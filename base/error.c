@@ -64,7 +64,7 @@ void error_free(struct error *error)
 	free(error);
 }
 
-static void print_message(const char *text)
+void notice_lines(const char *text)
 {
 	fprintf(stderr, "%s: %s\n", program_invocation_short_name, text);
 }
@@ -73,7 +73,7 @@ bool error_report(struct error *error)
 {
 	if (!error)
 		return false;
-	print_message(error->message);
+	notice_lines(error->message);
 	error_free(error);
 	return true;
 }
@@ -88,5 +88,5 @@ void notice(const char *format, ...)
 	va_end(arguments);
 	char shown[sizeof(text)];
 	printable_copy(shown, sizeof(shown), text, strchr(format, '\n'));
-	print_message(shown);
+	notice_lines(shown);
 }

@@ -30,6 +30,9 @@ bool error_report(struct error *error);
 
 /* Prints "PROGRAM: text\n" on stderr, in one write. */
 void notice(const char *format, ...) PRINTF_LIKE(1, 2);
+/* Prints a notice of any length, and keeps its line breaks. Names in `text` must have been made
+ * printable, as they have in an error's message. */
+void notice_lines(const char *text);
 
 /* Returns from the calling function if `call` fails. */
 #define TRY(call)                                                                                  \

@@ -165,11 +165,21 @@ static struct error *parse_environment(const struct option_parser *parser)
 	return NULL;
 }
 
+/* Returns whether a word with one dash is for another program. GDB's long options may have one dash
+ * too, as -readnow has, so a word in that form is not taken for a letter and its value. */
+static bool is_foreign(const struct option_parser *parser, const char *letters)
+{
+	size_t length = strspn(letters, "abcdefghijklmnopqrstuvwxyz-");
+	return !find(parser, NULL, *letters).spec ||
+	       (length > 2 && length == strcspn(letters, "="));
+}
+
 /* Parses one word as an option, or sets `operand` if the word is not an option of ours. */
 static struct error *parse_word(struct option_parser *parser, enum option_order order,
 				const char *word, bool *operand)
 {
-	*operand = word[0] != '-' || !word[1] || (order == OPTIONS_FORWARD && word[1] != '-');
+	*operand = word[0] != '-' || !word[1] ||
+		   (order == OPTIONS_FORWARD && word[1] != '-' && is_foreign(parser, word + 1));
 	if (*operand)
 		return NULL;
 	if (word[1] != '-')
@@ -201,7 +211,10 @@ struct error *options_parse(const struct option_group *groups, enum option_order
 			*help = true;
 		} else {
 			TRY(parse_word(&parser, order, word, &operand));
-			ended = operand && order == OPTIONS_FIRST;
+			bool is_program =
+				(*word != '-' && !operands->count) || !strcmp(word, "--args");
+			ended = operand && (order == OPTIONS_FIRST ||
+					    (order == OPTIONS_FORWARD && is_program));
 		}
 		if (operand)
 			vector_push(operands, word);

@@ -43,7 +43,9 @@ struct option_group {
 enum option_order {
 	OPTIONS_ANYWHERE, /* any word before `--` */
 	OPTIONS_FIRST,    /* any word before the first operand or `--` */
-	OPTIONS_FORWARD,  /* any word before `--`; `--` and unknown options become operands */
+	/* Any word before `--`, GDB's --args, or a first operand that has no dash. `--` and unknown
+	 * options become operands. */
+	OPTIONS_FORWARD,
 };
 
 /* Parses the environment and then the NULL-terminated `words`. Operands are appended, with a NULL

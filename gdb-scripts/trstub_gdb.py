@@ -6,7 +6,7 @@ They read the history from the stub if GDB is connected to one, and otherwise fr
 import os
 import re
 import sys
-from typing import Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Tuple
 
 import gdb
 
@@ -20,6 +20,7 @@ finally:
 TRACE_PACKET = "qXfer:trstub-trace:read::{:x},{:x}"
 PACKET_BYTES = 0x10000
 MAX_CALLERS = 10000
+WINDOW_GROWTH = 4
 
 
 def send_packet(packet: str) -> bytes:
@@ -47,7 +48,9 @@ def read_from_stub() -> bytes:
 
 def sysroot() -> Optional[str]:
     folder = gdb.parameter("sysroot")
-    return folder if isinstance(folder, str) and os.path.isdir(folder) else None
+    if isinstance(folder, str) and os.path.isdir(folder):
+        return folder
+    return os.environ.get("TRSTUB_SYSROOT") or None
 
 
 def describe_targets() -> str:
@@ -241,6 +244,106 @@ def defined_hook(command: str) -> str:
         return gdb.execute(f"show user hook-{command}", to_string=True) or ""
     except gdb.error:
         return ""
+
+
+def ask_stub(limit: int = 0) -> int:
+    """Returns how many instructions of the selected thread GDB may have, or 0 if it has them all.
+    A `limit` sets that number for the next time that GDB reads the history."""
+    return int(send_packet(f"Qtrstub-window:{thread_id(gdb.selected_thread()):x},{limit:x}"), 16)
+
+
+def record() -> Any:
+    current = gdb.current_recording() if gdb.selected_thread() else None
+    return current if current and current.method == "btrace" else None
+
+
+def distance_from_end() -> int:
+    position = record() and record().replay_position
+    return int(record().end.number - position.number) if position else 0
+
+
+def go_to(distance: int) -> None:
+    place = record().end.number - distance if distance else "end"
+    gdb.execute(f"record goto {place}", to_string=True)
+
+
+def widen(distance: Optional[int] = None) -> bool:
+    """Reads more history if the selected thread stands at the start of what GDB has, and returns
+    whether it did. The thread then stands `distance` from the end, or else where it stood."""
+    position = record() and record().replay_position
+    window = ask_stub() if position and position.number == record().begin.number else 0
+    if not window:
+        return False
+    distance = distance_from_end() if distance is None else distance
+    gdb.write(f"trstub: reading further back, up to {WINDOW_GROWTH * window} instructions...\n")
+    gdb.flush()
+    go_to(0)
+    ask_stub(WINDOW_GROWTH * window)
+    gdb.execute("maintenance btrace clear")
+    gdb.execute("info record", to_string=True)  # This makes GDB read the history.
+    go_to(distance)
+    return True
+
+
+class Reverse(gdb.Command):
+    """Takes the place of one of GDB's reverse commands, and carries it on into a wider window."""
+
+    at_breakpoint = False
+
+    def __init__(self, forward: str) -> None:
+        name = f"reverse-{forward}"
+        self.__doc__ = (gdb.execute(f"help {name}", to_string=True) or "").strip()
+        if self.__doc__.startswith(name):  # GDB adds the line of aliases by itself.
+            self.__doc__ = self.__doc__.partition("\n")[2]
+        super().__init__(name, gdb.COMMAND_RUNNING)
+        self.forward = forward
+
+    def run(self, argument: str) -> None:
+        # `continue` carries on from the old window's start. The others must begin again, from the
+        # frame that was selected.
+        resumes = self.forward == "continue"
+        origin = None if resumes else distance_from_end()
+        level = gdb.selected_frame().level()
+        gdb.execute(f"{self.forward} {argument}")
+        while not Reverse.at_breakpoint and widen(origin):
+            if not resumes:
+                gdb.execute(f"frame {level}", to_string=True)
+            gdb.execute(f"{self.forward} {'' if resumes else argument}")
+
+    def invoke(self, argument: str, from_tty: bool) -> None:
+        direction = gdb.parameter("exec-direction")
+        try:
+            gdb.execute("set exec-direction reverse")
+            self.run(argument)
+        except gdb.error as error:
+            raise gdb.GdbError(str(error)) from None
+        finally:
+            gdb.execute(f"set exec-direction {direction}")
+
+
+def note_stop(event: Any) -> None:
+    Reverse.at_breakpoint = hasattr(event, "breakpoints")
+
+
+def widen_at_prompt() -> None:
+    """Serves the other ways back, such as `record goto begin` and `set exec-direction`."""
+    try:
+        if widen():
+            gdb.write("trstub: the history now goes further back from here.\n")
+    except (gdb.error, ValueError):
+        pass  # The user has connected to another target.
+
+
+def widen_on_demand() -> None:
+    """GDB reads a history whole, and slowly, so the stub at first gives it a window on the newest
+    part. `trstub gdb --core` calls this to have the window widened when GDB reaches its start."""
+    connection = getattr(gdb.selected_inferior(), "connection", None)
+    if hasattr(connection, "send_packet"):  # That takes GDB 12.
+        ask_stub()
+        for forward in ("continue", "step", "next", "stepi", "nexti", "finish"):
+            Reverse(forward)
+        gdb.events.stop.connect(note_stop)
+        gdb.events.before_prompt.connect(widen_at_prompt)
 
 
 def register() -> None:

@@ -39,8 +39,10 @@ struct symbols *symbols_create(const struct trace *trace, const char *sysroot)
 {
 	struct symbols *symbols = xcalloc(1, sizeof(*symbols));
 	symbols->trace = trace;
-	/* Libdwfl needs an absolute path. */
-	symbols->sysroot = sysroot ? realpath(sysroot, NULL) : NULL;
+	/* Libdwfl needs an absolute path. Links must stay, since /proc/PID/root reads as "/". */
+	AUTO_FREE char *here = sysroot && *sysroot != '/' ? getcwd(NULL, 0) : NULL;
+	if (sysroot && *sysroot)
+		symbols->sysroot = here ? xasprintf("%s/%s", here, sysroot) : xstrdup(sysroot);
 	pthread_mutex_init(&symbols->lock, NULL);
 	add_module(symbols, "[anonymous]", (struct bytes){0});
 	return symbols;
@@ -98,7 +100,8 @@ static void warn_if_newer(const struct module *module, const struct trace *trace
 			   (uint64_t)status.st_mtim.tv_nsec;
 	if (changed > trace->clock.realtime_ns)
 		notice("%s has changed since it ran, and has no build id to check it by. If it was "
-		       "rebuilt, its names and lines are wrong: give --sysroot a folder with the "
+		       "rebuilt, its names and lines are wrong: give trview or trstub gdb "
+		       "--sysroot and a folder with the "
 		       "file that ran",
 		       module->file);
 }
@@ -118,7 +121,8 @@ static void open_module(struct symbols *symbols, struct module *module,
 		warn_if_newer(module, symbols->trace);
 		return;
 	}
-	notice("%s; %s. Give --sysroot a folder with the file that ran", error->message,
+	notice("%s; %s. Give trview or trstub gdb --sysroot and a folder with the file that ran",
+	       error->message,
 	       module->state == MODULE_DIFFERS ? "what ran in it is shown as a gap"
 					       : "its functions have no names");
 	error_free(error);

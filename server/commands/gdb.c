@@ -12,6 +12,7 @@
 #include "server/commands/program_file.h"
 #include "server/commands/serve.h"
 #include "server/process/program.h"
+#include "server/save/chunks.h"
 
 #define SCRIPTS "trstub_gdb.py"
 
@@ -100,9 +101,16 @@ static void add_command(word_list *words, const char *option, const char *comman
 	vector_push(words, xasprintf("%s%s", command, argument));
 }
 
-static void add_live_commands(word_list *words, const struct private_socket *socket, bool values)
+/* GDB reads a container's files through the stub, and any others faster by itself. trstub's scripts
+ * always read files by themselves, and are told where the container's are. */
+static void add_live_commands(word_list *words, const struct private_socket *socket, pid_t pid,
+			      bool values)
 {
-	add_command(words, "-iex", "set sysroot", "");
+	AUTO_FREE char *root = pid ? foreign_root(pid) : NULL;
+	if (root)
+		setenv("TRSTUB_SYSROOT", root, false);
+	else
+		add_command(words, "-iex", "set sysroot", "");
 	add_command(words, "-ex", "target extended-remote ", socket->path);
 	if (values) /* With `record btrace` on, GDB would go backwards by itself, with no values. */
 		return;
@@ -119,10 +127,13 @@ static void add_saved_commands(word_list *words, const struct private_socket *so
 	saved_target_library_folders(saved, &folders);
 	if (!options->sysroot)
 		add_command(words, "-iex", "set sysroot", "");
+	else
+		setenv("TRSTUB_SYSROOT", options->sysroot, true);
 	if (folders.size)
 		add_command(words, "-iex", "set solib-search-path ", buffer_text(&folders));
 	add_command(words, "-ex", "target remote ", socket->path);
-	if (saved_target_program(saved))
+	/* GDB follows the links in a program's path, and /proc/PID/root would lead it to /. */
+	if (saved_target_program(saved) && !saved_path_is_in_proc(saved_target_program(saved)))
 		add_command(words, "-se", saved_target_program(saved), "");
 }
 
@@ -151,7 +162,9 @@ static struct error *become_gdb(const char *gdb, const struct gdb_settings *sett
 	if (subject.saved)
 		add_saved_commands(&words, socket, &settings->serve.saved, *subject.saved);
 	else
-		add_live_commands(&words, socket, settings->serve.live.values);
+		add_live_commands(&words, socket, subject.pid, settings->serve.live.values);
+	if (scripts && subject.saved)
+		add_command(&words, "-ex", "python widen_on_demand()", "");
 	for (; *options && options != subject.argv && !ends_options(*options); options++)
 		vector_push(&words, xstrdup(*options));
 	if (subject.argv)
@@ -220,7 +233,7 @@ static const struct option_spec specs[] = {
 	{"values", 0, NULL, option_set, FIELD(serve.live.values),
 	 "record values too, so that GDB can run backwards with variables and watchpoints",
 	 "TRSTUB_VALUES"},
-	{"pid", 0, "PID", option_pid, FIELD(pid), "attach to a running process"},
+	{"pid", 'p', "PID", option_pid, FIELD(pid), "attach to a running process"},
 	{0},
 };
 

@@ -30,8 +30,9 @@ static void report_cut(struct record_job *job, int cause, const char *sequel)
 {
 	if (!job->cut)
 		notice("cannot write %s: %s. The trace is cut here%s. To make a smaller one, use "
-		       "--no-time, -F, -D or -t",
-		       job->name, strerror(cause), sequel);
+		       "%s",
+		       job->name, strerror(cause), sequel,
+		       job->opening ? "--no-time, -F, -D or -t" : "--no-time");
 	job->cut = true;
 }
 

@@ -78,7 +78,7 @@ static struct error *run_serve(struct invocation *invocation)
 	if (isupper((unsigned char)error->message[0]))
 		fprintf(stderr, "%s\n", error->message);
 	else
-		notice("%s", error->message);
+		notice_lines(error->message);
 	error_free(error);
 	fputs("Exiting\n", stderr);
 	invocation->status = 1;

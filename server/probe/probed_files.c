@@ -118,8 +118,9 @@ static struct error *build_all(struct probed_files *files, struct probed_file *f
 	}
 	probe->matched |= built;
 	if (first && built && !probe->where.is_pattern)
-		notice("%zu of %zu places are left out: %s", failed, failed + built,
-		       first->message);
+		notice_lines(
+			error_wrap(first, "%zu of %zu places are left out", failed, failed + built)
+				->message);
 	if (!probe->matched && !probe->optional)
 		return first;
 	error_free(first);

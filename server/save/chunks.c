@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <sys/stat.h>
 
 struct thread_name thread_read_name(pid_t tid)
 {
@@ -36,6 +37,23 @@ void process_read_program(const struct process *process, struct buffer *path)
 	AUTO_FREE char *link = xasprintf("/proc/%d/exe", process_live_tid(process));
 	ssize_t size = readlink(link, (char *)buffer_reserve(path, PATH_MAX), PATH_MAX);
 	path->size += MAX(size, 0);
+}
+
+static bool differs_from_ours(pid_t tid, const char *name)
+{
+	AUTO_FREE char *our_path = xasprintf("/proc/self/%s", name);
+	AUTO_FREE char *their_path = xasprintf("/proc/%d/%s", tid, name);
+	struct stat ours, theirs;
+	return stat(our_path, &ours) == 0 && stat(their_path, &theirs) == 0 &&
+	       (ours.st_dev != theirs.st_dev || ours.st_ino != theirs.st_ino);
+}
+
+/* A process may have our root and yet other mounts beneath it. */
+char *foreign_root(pid_t tid)
+{
+	return differs_from_ours(tid, "root") || differs_from_ours(tid, "ns/mnt")
+		       ? xasprintf("/proc/%d/root", tid)
+		       : NULL;
 }
 
 enum process_origin process_origin_of(const struct process *process, const struct thread *parent)

@@ -38,6 +38,10 @@ struct thread_name thread_read_name(pid_t tid);
 /* Appends the path of the process's executable, or nothing if that cannot be had. */
 void process_read_program(const struct process *process, struct buffer *path);
 
+/* Returns the folder through which to find the files of a thread in a container, or NULL if it sees
+ * the files that we see. The caller frees the path. */
+char *foreign_root(pid_t tid);
+
 /* Returns how a process came to be recorded. `parent` made its first thread, or is NULL. */
 enum process_origin process_origin_of(const struct process *process, const struct thread *parent);
 /* Unwinds a thread whose history is about to start. An attach starts a process's threads in turn,

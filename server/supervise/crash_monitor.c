@@ -1,5 +1,6 @@
 #include "server/supervise/crash_monitor.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -111,7 +112,13 @@ static bool save(struct crash_monitor *monitor, const struct snapshot *snapshot)
 	CLEANUP(saved_core_deinit) struct saved_core saved = {0};
 	struct error *error = save_core(&saved, monitor->taker.core_trace, monitor->recording,
 					snapshot, &monitor->output);
-	save_report(&saved, snapshot, error);
+	save_report(&saved, snapshot);
+	if (error) {
+		bool full = error->number == ENOSPC || error->number == EDQUOT;
+		notice("%s; %s %s", error->message, full ? "free some space, or choose" : "choose",
+		       monitor->options->fixed ? "another folder to run in"
+					       : "another place with -o");
+	}
 	monitor->failed |= error != NULL;
 	error_free(error);
 	return saved.path;
@@ -124,7 +131,9 @@ static void save_bounded(struct crash_monitor *monitor, const struct snapshot *s
 	save(monitor, snapshot);
 	monitor->taker.used_up = ++monitor->snapshots == monitor->options->max_snapshots;
 	if (monitor->taker.used_up)
-		notice("that was the last snapshot; --max-snapshots allows %" PRIu64,
+		notice("that was the last snapshot; %s %" PRIu64,
+		       monitor->options->fixed ? "the limits, as in 'do snapshot:5', allow"
+					       : "--max-snapshots allows",
 		       monitor->snapshots);
 }
 

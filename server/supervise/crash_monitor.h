@@ -11,6 +11,7 @@ struct crash_monitor_options {
 	uint64_t max_snapshots;
 	bool kernel_core;
 	bool on_exit;
+	bool fixed; /* the command has no options for these, so messages must name none */
 };
 
 struct crash_monitor;

@@ -191,6 +191,7 @@ static struct error *begin_saving(struct supervisor *self, const process_list *t
 {
 	if (self->begin)
 		TRY(self->begin(self));
+	self->own_options.fixed = true;
 	self->own_options.max_snapshots =
 		probes_snapshots_wanted(self->probes, DEFAULT_MAX_SNAPSHOTS);
 	if (self->monitor)

@@ -20,5 +20,6 @@ struct error *saved_target_open(const struct saved_options *options, struct targ
 bool saved_target_has_history(struct target *target);
 /* Returns the path of the program's file on this machine, or NULL. The target owns the string. */
 const char *saved_target_program(struct target *target);
+bool saved_path_is_in_proc(const char *path);
 /* Appends the folders of the libraries that are not the system's, with colons between them. */
 void saved_target_library_folders(struct target *target, struct buffer *folders);

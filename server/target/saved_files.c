@@ -92,6 +92,11 @@ size_t saved_read_memory(struct target *target, pid_t pid, address_t address, vo
 	return done;
 }
 
+bool saved_path_is_in_proc(const char *path)
+{
+	return !strncmp(path, "/proc/", strlen("/proc/"));
+}
+
 const char *saved_target_program(struct target *target)
 {
 	const struct module *program = saved_of(target)->program;
@@ -103,8 +108,12 @@ struct error *saved_read_executable(struct target *target, pid_t pid, struct buf
 	(void)pid;
 	if (!saved_target_program(target))
 		return error_errno(ENOENT, "the program");
-	AUTO_FREE char *absolute = realpath(saved_target_program(target), NULL);
-	buffer_append_text(path, absolute ? absolute : saved_target_program(target));
+	const char *file = saved_target_program(target);
+	/* GDB then asks for the file by the name that it had in the process. */
+	if (saved_path_is_in_proc(file))
+		file = saved_of(target)->program->path;
+	AUTO_FREE char *absolute = *file == '/' ? NULL : realpath(file, NULL);
+	buffer_append_text(path, absolute ?: file);
 	return NULL;
 }
 
@@ -240,7 +249,7 @@ int saved_open_file(struct target *target, pid_t pid, const char *path, int flag
 	errno = EROFS;
 	if ((flags & O_ACCMODE) != O_RDONLY || flags & (O_CREAT | O_TRUNC))
 		return -1;
-	if (!strncmp(path, "/proc/", strlen("/proc/")))
+	if (saved_path_is_in_proc(path) && !strstr(path, "/root/"))
 		return open_in_proc(saved, basename(path));
 	const struct module *module = find_module_named(saved, path);
 	errno = ENOENT;

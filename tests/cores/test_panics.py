@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import run
+from harness.views import need
 
 RUST = """
 use std::{hint::black_box, panic::catch_unwind, thread};
@@ -63,6 +64,15 @@ func main() {
 """
 
 
+@pytest.fixture(scope="module")
+def go_program(tmp_path_factory):
+    need("go")
+    folder = tmp_path_factory.mktemp("go")
+    (folder / "panics.go").write_text(GO)
+    run(["go", "build", "panics.go"], cwd=folder)
+    return folder / "panics"
+
+
 def supervised(program, how, status, **options):
     """Checks the status against a native run's, and gives what trstub printed."""
     run([program, how], status=status, **options)
@@ -82,7 +92,7 @@ def assert_blames_boom(report):
 @pytest.mark.parametrize("how", ["main", "thread"])
 def test_a_rust_panic_is_saved_as_it_was_before_unwinding(build, how):
     assert_blames_boom(supervised(build("panics.rs", text=RUST), how, 101))
-    assert re.search(r"in panics::boom .*\n#\d+ .* in panics::outer ", backtraces())
+    assert re.search(r" panics::boom .*\n#\d+ .* panics::outer ", backtraces())
 
 
 def test_each_rust_thread_that_panicked_and_ended_has_its_history(build):
@@ -103,22 +113,25 @@ def test_a_panic_that_was_caught_does_not_hide_a_later_fault(build):
 
 
 @pytest.mark.parametrize("how", ["main", "goroutine", "again"])
-def test_a_go_panic_is_saved_as_it_was_before_the_deferred_calls(build, how):
-    supervised(build("panics.go", text=GO), how, 2)
+def test_a_go_panic_is_saved_as_it_was_before_the_deferred_calls(go_program, how):
+    supervised(go_program, how, 2)
     history = run(["trview", "history", "core"]).stdout
     assert "main.boom" in history and "chatter" not in history
     assert re.search(r"#0 +runtime.gopanic (.*\n)+.* main.boom .*\n.* main.outer ", backtraces())
 
 
-def test_a_stripped_go_program_is_saved_too(build):
-    program = build("panics.go", text=GO)
-    run(["strip", "-o", "stripped", program])
+def test_a_stripped_go_program_is_saved_too(go_program):
+    run(["strip", "-o", "stripped", go_program])
     assert "panicked, and then the process exited" in supervised("./stripped", "main", 2)
 
 
-@pytest.mark.parametrize("name, how, status", [
-    ("panics.rs", "caught", 0), ("panics.rs", "exit", 101), ("panics.go", "recovered", 0),
-    ("panics.go", "exit", 2)])
-def test_it_takes_both_a_panic_and_a_failure(build, name, how, status):
-    assert supervised(build(name, text=RUST if name.endswith(".rs") else GO), how, status) == ""
+@pytest.mark.parametrize("how, status", [("caught", 0), ("exit", 101)])
+def test_it_takes_both_a_panic_and_a_failure_in_rust(build, how, status):
+    assert supervised(build("panics.rs", text=RUST), how, status) == ""
+    assert not Path("core").exists()
+
+
+@pytest.mark.parametrize("how, status", [("recovered", 0), ("exit", 2)])
+def test_it_takes_both_a_panic_and_a_failure_in_go(go_program, how, status):
+    assert supervised(go_program, how, status) == ""
     assert not Path("core").exists()

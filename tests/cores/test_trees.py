@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import Background, run
+from harness.faults import status_field
 from harness.processes import descendants, wait_until
 from harness.views import need
 
@@ -34,8 +35,8 @@ int main(void)
 """
 
 
-def await_recording(*pids):
-    wait_until(lambda: all("trstub" in Path(f"/proc/{pid}/maps").read_text() for pid in pids))
+def await_tracing(*pids):
+    wait_until(lambda: all(int(status_field(pid, "TracerPid")) for pid in pids))
 
 
 def recorded_pids(path):
@@ -47,7 +48,7 @@ def test_a_grandchild_that_was_there_before_is_saved(build):
     with Background([build("family.c", text=FAMILY)]) as family:
         grandchild = int(family.expect(r"grandchild (\d+)\n")[1])
         with Background(["trstub", "run", "--snapshot-on", "poked", "-p", family.pid]) as stub:
-            await_recording(grandchild)
+            await_tracing(grandchild)
             os.kill(grandchild, signal.SIGUSR1)
             family.expect("poked")
             os.kill(grandchild, signal.SIGSEGV)
@@ -87,7 +88,7 @@ def test_trstub_stays_for_every_named_process_and_exits_with_128_plus_the_signal
         first.expect("ready")
         second.expect("ready")
         with Background(["trstub", command, "-p", first.pid, "-p", second.pid]) as stub:
-            await_recording(first.pid, second.pid)
+            await_tracing(first.pid, second.pid)
             first.process.stdin.close()
             assert first.wait() == 0
             second.send("crash")
@@ -125,7 +126,7 @@ def test_nginx_leaves_a_core_when_a_worker_crashes():
         worker = int(master.expect(r"start worker process (\d+)\n")[1])
         fetch()
         with Background(["trstub", "run", "-o", "cores/", "-p", master.pid]) as stub:
-            await_recording(master.pid, worker)
+            await_tracing(master.pid, worker)
             fetch()
             os.kill(worker, signal.SIGSEGV)
             stub.expect("trstub gdb --core")

@@ -152,20 +152,50 @@ static struct error *write_bts(struct flow *flow, bool delta, struct buffer *xml
 	return delta && !joins ? error_new("The history does not continue the last read.") : NULL;
 }
 
-/* Keeps the newest DEFAULT_INSTRUCTIONS of a history, and returns whether anything was left out.
- * The CPU's own packets can be cut only at a PSB. */
-static bool shorten(struct history *history)
+/* Keeps the newest part of a history that fits the thread's window. The CPU's own packets can be
+ * cut only at a PSB. A saved history is the same at each read, so one notice is enough. */
+static void shorten(const struct session *session, struct thread_state *state,
+		    struct history *history)
 {
-	uint64_t total;
-	history->flow = flow_newest(history->flow, DEFAULT_INSTRUCTIONS, &total);
-	if (total <= DEFAULT_INSTRUCTIONS)
-		return false;
+	uint64_t total, window = state->btrace_window ?: DEFAULT_INSTRUCTIONS;
+	history->flow = flow_newest(history->flow, window, &total);
+	if (total > window && !state->btrace_cut && !session->target->run)
+		notice("GDB is given the last %" PRIu64 " of %" PRIu64
+		       " instructions of thread %d. %s",
+		       window, total, state->tid,
+		       session->client.widens
+			       ? "Going back reads more, and --size 1G reads all at once"
+			       : "For all, give trstub --size 1G, or use 'trstub gdb --core'");
+	state->btrace_cut = total > window;
+	if (!state->btrace_cut)
+		return;
 	struct raw_pt *raw = &history->raw_pt;
-	size_t skip = pt_find_sync(raw->packets, raw->size,
-				   raw->size - raw->size * DEFAULT_INSTRUCTIONS / total);
+	size_t skip = pt_find_sync(raw->packets, raw->size, raw->size - raw->size * window / total);
 	raw->packets += skip;
 	raw->size -= skip;
-	return true;
+}
+
+/* Serves Qtrstub-window:TID,INSTRUCTIONS, for trstub_gdb.py. A count that is not 0 sets the
+ * thread's window. The reply is the window, or 0 if the last read left nothing out. */
+static struct error *set_window(struct request *request)
+{
+	struct session *session = request->session;
+	field_expect(request->fields, ':');
+	struct thread_id id = field_thread_id(request->fields);
+	uint64_t window = field_hex_after(request->fields, ',');
+	TRY(field_end(request->fields));
+	struct target_thread thread;
+	if (!session_find_thread(session, id, &thread))
+		return error_new("there is no thread %d", id.tid);
+	struct thread_state *state = session_thread_state(session, thread.pid, thread.tid);
+	session->client.widens = true;
+	if (window) {
+		state->btrace_window = window;
+		state->btrace_read = (struct history_mark){0};
+	}
+	buffer_printf(request->reply, "%" PRIx64,
+		      state->btrace_cut ? state->btrace_window ?: DEFAULT_INSTRUCTIONS : 0);
+	return NULL;
 }
 
 static struct error *write_history(void *context, struct history *history)
@@ -179,7 +209,11 @@ static struct error *write_history(void *context, struct history *history)
 		return NULL;
 	const struct session *session = reading->session;
 	bool sized = session->options.sized_history || session->client.btrace_sizes[state->btrace];
-	if (!sized && shorten(history) && reading->kind == READ_DELTA)
+	if (sized)
+		state->btrace_cut = false;
+	else
+		shorten(session, state, history);
+	if (state->btrace_cut && reading->kind == READ_DELTA)
 		return error_new("Overflow.");
 	CLEANUP(flow_close)
 	struct flow *flow = flow_against_memory(history->flow, read_program, context);
@@ -235,5 +269,6 @@ const struct packet btrace_packets[] = {
 	{"qXfer:btrace:read", read_trace, PACKET_DOCUMENT | FLAGS, "qXfer:btrace:read+"},
 	{"qXfer:btrace-conf:read", read_configuration, PACKET_DOCUMENT | FLAGS,
 	 "qXfer:btrace-conf:read+"},
+	{"Qtrstub-window", set_window},
 	{0},
 };

@@ -12,7 +12,7 @@
 static struct error *also_print(struct error *error)
 {
 	if (error)
-		notice("%s", error->message);
+		notice_lines(error->message);
 	return error;
 }
 

@@ -40,7 +40,7 @@ static struct error *find_variable(struct request *request)
 	address_t address = 0;
 	struct error *error = thread_db_locate(session, &thread, link_map, offset, &address);
 	if (error) /* GDB tells the user only that the request failed. */
-		notice("%s", error->message);
+		notice_lines(error->message);
 	buffer_printf(request->reply, "%" PRIx64, address);
 	return error;
 }

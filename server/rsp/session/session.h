@@ -45,6 +45,7 @@ struct client {
 	bool described;  /* it has read target.xml, so `g` holds every register */
 	bool thread_events;
 	bool thread_options;       /* it has asked for the events of particular threads */
+	bool widens;               /* it asks for more history when it needs that */
 	bool complained;           /* we have reported bytes that are no packet */
 	struct thread_id general;  /* the thread that Hg chose, for reading and writing */
 	struct thread_id resuming; /* the thread that Hc chose, for resuming */
@@ -68,6 +69,8 @@ struct thread_state {
 	address_t handle; /* its pthread_t, or 0 if not known yet */
 	enum btrace_format btrace;
 	struct history_mark btrace_read; /* where the client's copy of the history ends */
+	uint64_t btrace_window;          /* how many instructions it may have; 0 for the default */
+	bool btrace_cut;                 /* its copy lacks the older part */
 };
 
 /* A symbol that libthread_db needs, as the client has answered for it. */

@@ -60,19 +60,6 @@ static struct error *open_saved(const struct saved_core *saved, struct trace **t
 	return trace_open_memory("the history", saved->trace.data, saved->trace.size, trace);
 }
 
-/* Returns the root through which to find the files of a process in a container, or NULL if its root
- * is ours. */
-static char *foreign_root(pid_t tid)
-{
-	char *root = xasprintf("/proc/%d/root", tid);
-	struct stat ours, theirs;
-	if (stat("/", &ours) == 0 && stat(root, &theirs) == 0 &&
-	    (ours.st_dev != theirs.st_dev || ours.st_ino != theirs.st_ino))
-		return root;
-	free(root);
-	return NULL;
-}
-
 static void print_last_calls(const struct saved_core *saved, const struct snapshot *snapshot)
 {
 	CLEANUP(trace_close) struct trace *trace = NULL;
@@ -85,19 +72,14 @@ static void print_last_calls(const struct saved_core *saved, const struct snapsh
 	fputs(buffer_text(&text), stderr);
 }
 
-void save_report(const struct saved_core *saved, const struct snapshot *snapshot,
-		 const struct error *failure)
+void save_report(const struct saved_core *saved, const struct snapshot *snapshot)
 {
 	pid_t pid = process_pid(thread_process(snapshot->thread));
 	struct thread_name name = thread_read_name(pid);
 	notice("%s (process %d): %s", name.text, pid, snapshot->reason);
 	print_last_calls(saved, snapshot);
-	if (failure) {
-		bool full = failure->number == ENOSPC || failure->number == EDQUOT;
-		notice("%s; %s another place with -o", failure->message,
-		       full ? "free some space, or choose" : "choose");
+	if (!saved->path)
 		return;
-	}
 	CLEANUP(buffer_deinit) struct buffer path = {0};
 	shell_quote_printable(&path, saved->path);
 	AUTO_FREE char *shown = printable(saved->path);

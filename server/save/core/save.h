@@ -19,6 +19,5 @@ struct error *save_core(struct saved_core *saved, struct core_trace *core_trace,
 const char *saved_core_lack(const struct saved_core *saved, const struct snapshot *snapshot);
 void saved_core_deinit(struct saved_core *saved);
 
-/* Prints the crash report on stderr. `failure` is from save_core, and is borrowed. */
-void save_report(const struct saved_core *saved, const struct snapshot *snapshot,
-		 const struct error *failure);
+/* Prints the crash report on stderr. If the core was not written, the caller then says why. */
+void save_report(const struct saved_core *saved, const struct snapshot *snapshot);
