@@ -27,7 +27,8 @@ struct observer {
 	void (*releasing)(struct process *process);
 	void (*process_gone)(struct process *process);
 	void (*space_gone)(struct space *space);
-	/* A debugger wrote to memory. */
+	/* A debugger has written to memory, or the tracer is about to write below a thread's red
+	 * zone. */
 	void (*memory_written)(struct space *space, struct range range);
 	/* A breakpoint came or went at the address. */
 	void (*breakpoint_changed)(struct space *space, address_t address);

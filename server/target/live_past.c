@@ -3,6 +3,7 @@
  * all else to the live target's own. */
 #include <poll.h>
 
+#include "server/process/modules.h"
 #include "server/replay/capture/capture.h"
 #include "server/replay/play/service.h"
 #include "server/target/live_internal.h"
@@ -21,12 +22,14 @@ struct live_past {
 	struct target_ops ops;
 	struct target_run run;
 	struct target_write write;
+	struct target_launch launch;
 	struct target_record record;
 	struct capturer *capturer;
 	VECTOR(struct placed_breakpoint) breakpoints; /* the debugger's */
 
 	pid_t pid; /* the process that is shown in its past, or is going there; or 0 */
 	struct replayer *replayer; /* of that process, once it has been asked to move */
+	bool owns_replayer;        /* its capture has ended, so it goes when the past is left */
 	past_threads threads;      /* of that process; empty until it has left the present */
 	struct event last;
 	VECTOR(struct resumed_thread) resumed;
@@ -126,8 +129,11 @@ static size_t read_memory(struct target *target, pid_t pid, address_t address, v
 static struct error *write_general(struct target *target, pid_t tid,
 				   const struct user_regs_struct *general)
 {
-	if (!past_thread(target, tid))
+	if (!past_thread(target, tid)) {
+		if (live_thread(target, tid))
+			capture_will_write_registers(live_thread(target, tid));
 		return live_write_ops.general(target, tid, general);
+	}
 	TRY(replayer_write(past_of(target)->replayer, PAST_WRITE_REGISTERS, tid, 0,
 			   (struct bytes){(const void *)general, sizeof(*general)}));
 	past_thread(target, tid)->registers = *general;
@@ -160,16 +166,28 @@ static struct error *write_memory(struct target *target, pid_t pid, address_t ad
 				  : live_write_ops.memory(target, pid, address, bytes, size);
 }
 
-/* The live process gets each breakpoint too, for when the debugger runs on into the present. It may
- * lack code that the past has. */
+static bool is_live_code(struct target *target, pid_t pid, address_t address)
+{
+	struct process *process = live_process(target, pid);
+	const code_maps *modules = process ? process_modules(process) : &(code_maps){0};
+	vector_each(map, modules)
+		if (range_contains(map->range, address))
+			return true;
+	return false;
+}
+
+/* The live process gets each breakpoint too, for when the debugger runs on into the present. But it
+ * may have data where the past has code, or where the debugger has put a call's return address. */
 static struct error *set_breakpoint(struct target *target, pid_t pid, unsigned owner,
 				    enum breakpoint_kind kind, struct range range, bool inserted)
 {
 	struct live_past *past = past_of(target);
+	bool only_past = inserted && kind == BREAKPOINT_SOFTWARE && shows(target, pid) &&
+			 !is_live_code(target, pid, range.begin);
 	struct error *error =
-		live_run_ops.set_breakpoint(target, pid, owner, kind, range, inserted);
-	if (owner != OWNER_DEBUGGER ||
-	    (error && inserted && (kind != BREAKPOINT_SOFTWARE || !shows(target, pid))))
+		only_past ? NULL
+			  : live_run_ops.set_breakpoint(target, pid, owner, kind, range, inserted);
+	if (owner != OWNER_DEBUGGER || (error && inserted))
 		return error;
 	bool known = false;
 	for (size_t i = past->breakpoints.count; i-- > 0;) {
@@ -192,11 +210,12 @@ static void resume(struct target *target, pid_t tid, const struct resume *how)
 {
 	struct live_past *past = past_of(target);
 	struct target_thread thread;
-	if (!past->pid && !how->backwards) {
+	bool found = find_thread(target, tid, &thread);
+	if (!how->backwards && (!past->pid || (found && thread.pid != past->pid))) {
 		live_run_ops.resume(target, tid, how);
 		return;
 	}
-	if (!find_thread(target, tid, &thread) || (past->pid && thread.pid != past->pid))
+	if (!found || (past->pid && thread.pid != past->pid))
 		return;
 	past->pid = thread.pid;
 	past->move_is_due = true;
@@ -213,8 +232,11 @@ static void pass_breakpoint(struct target *target, pid_t tid)
 
 static void return_to_present(struct live_past *past)
 {
-	if (past->replayer)
+	if (past->owns_replayer)
+		replayer_stop(past->replayer);
+	else if (past->replayer)
 		replayer_follow(past->replayer);
+	past->owns_replayer = false;
 	past->replayer = NULL;
 	past->pid = 0;
 	past->threads.count = past->resumed.count = 0;
@@ -357,6 +379,13 @@ static bool next_event(struct target *target, struct event *event)
 		       event->pid);
 		event->kind = EVENT_HISTORY_ENDS;
 	}
+	struct live_past *past = past_of(target);
+	if (event->kind == EVENT_EXITED && event->pid == past->pid)
+		return_to_present(past);
+	for (size_t i = past->breakpoints.count; i-- > 0;)
+		if ((event->kind == EVENT_EXEC || event->kind == EVENT_EXITED) &&
+		    past->breakpoints.items[i].pid == event->pid)
+			vector_remove(&past->breakpoints, i);
 	event->thread = NULL;
 	return true;
 }
@@ -382,6 +411,20 @@ static void halt_all(struct target *target)
 	live_run_ops.halt_all(target);
 }
 
+static void kill_process(struct target *target, pid_t pid)
+{
+	if (past_of(target)->pid == pid)
+		return_to_present(past_of(target));
+	live_launch_ops.kill(target, pid);
+}
+
+static void detach_process(struct target *target, pid_t pid)
+{
+	if (past_of(target)->pid == pid)
+		return_to_present(past_of(target));
+	live_launch_ops.detach(target, pid);
+}
+
 /* Values need the threads to go on running translated. */
 static void keep_recording(struct target *target, pid_t tid)
 {
@@ -397,8 +440,9 @@ static void on_log(void *context, void **replayer, int fd)
 		return;
 	}
 	if (live->past->replayer == *replayer)
-		return_to_present(live->past);
-	replayer_stop(*replayer);
+		live->past->owns_replayer = true;
+	else
+		replayer_stop(*replayer);
 	*replayer = NULL;
 }
 
@@ -410,6 +454,7 @@ struct error *live_past_create(struct live *live)
 	*past = (struct live_past){live_ops,
 				   live_run_ops,
 				   {write_general, write_xstate, write_siginfo, write_memory},
+				   live_launch_ops,
 				   live_record_ops};
 	past->ops.list_threads = list_threads;
 	past->ops.find_thread = find_thread;
@@ -424,9 +469,11 @@ struct error *live_past_create(struct live *live)
 	past->run.pass_breakpoint = pass_breakpoint;
 	past->run.halt_all = halt_all;
 	past->run.set_breakpoint = set_breakpoint;
+	past->launch.kill = kill_process;
+	past->launch.detach = detach_process;
 	past->record.stop = keep_recording;
 	live->target = (struct target){
-		&past->ops,    &past->run,          &past->write,          &live_launch_ops,
+		&past->ops,    &past->run,          &past->write,          &past->launch,
 		&past->record, live->target.layout, .runs_backwards = true};
 	return capturer_create(live->tracer, on_log, live, &past->capturer);
 }
@@ -435,6 +482,7 @@ void live_past_destroy(struct live_past *past)
 {
 	if (!past)
 		return;
+	return_to_present(past);
 	capturer_destroy(past->capturer);
 	vector_deinit(&past->breakpoints);
 	vector_deinit(&past->threads);

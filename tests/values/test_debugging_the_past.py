@@ -75,6 +75,17 @@ def test_a_read_watchpoint_and_a_condition(crashed):
     assert "account->owner = &total" in crashed("frame")
 
 
+def test_a_breakpoint_just_after_a_watched_write_comes_first(crashed):
+    crashed("watch total", "reverse-continue", "stepi", "set $after = $pc", "break pipe", "continue")
+    assert "Breakpoint" in crashed("break *$after", "reverse-continue")
+    assert crashed.value("$pc == $after")
+
+
+def test_a_call_after_a_step_that_faults_keeps_the_past(crashed):
+    crashed("handle SIGSEGV nopass", "stepi", "print twice(1)", "watch piped", "reverse-continue")
+    assert crashed.value("piped") == 0
+
+
 def test_steps_backwards_undo_steps_forwards(accounts):
     with Gdb(accounts, stub=VALUES) as gdb:
         gdb("break pipe", "continue", "delete")
@@ -162,6 +173,31 @@ def test_code_that_escapes_the_translator_can_reach_nothing(crashed, number):
         plant(replayer, int(start, 16), b"\x90" * 64 + code)
     crashed("delete", "continue")
     assert "a replay process has been killed" in crashed.output
+
+
+def test_a_child_that_confines_itself_keeps_its_clock(build):
+    program = build("confined.c", text="""
+        #include <linux/filter.h>
+        #include <linux/seccomp.h>
+        #include <sys/prctl.h>
+        #include <sys/syscall.h>
+        #include <sys/wait.h>
+        #include <time.h>
+        #include <unistd.h>
+        struct sock_filter code[] = {
+            BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_time, 0, 1),
+            BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)};
+        int main(void) {
+            int status = 0;
+            if (fork())
+                wait(&status);
+            prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, code});
+            return status || !time(0);
+        }""")
+    with Gdb(program, stub=VALUES) as gdb:
+        assert "exited normally" in gdb("continue")
+        assert "installs a seccomp filter" in gdb.output
 
 
 def test_attach_go_back_and_detach(build):

@@ -119,6 +119,10 @@ static uint64_t refuse_turn(struct capture *capture, struct thread *thread, uint
 		return 0;
 	if (current && current != captured) {
 		struct thread *holder = tracer_find_thread(capture->capturer->tracer, current->tid);
+		if (current->in_call && current->call_is_quick && !thread_is_resumed(holder))
+			capture_give_up(capture, false,
+					"a thread was resumed while another is held inside %s",
+					syscall_name_of(current->call.number));
 		if (capture->running && now >= turn_ends)
 			tracer_interrupt_later(capture->capturer->tracer, current->tid);
 		if (capture->running || (current->in_call && current->call_is_quick))
@@ -229,7 +233,8 @@ static void on_poll(struct tracer *tracer)
 			keep_log_current(space_layers(process_space(process))->capture, now);
 }
 
-/* The parent of a vfork waits for its child, and gives up its turn meanwhile. */
+/* The parent of a vfork waits for its child, and gives up its turn meanwhile. A forked child gets
+ * its vDSO back, until a capture of its own starts. */
 static void on_thread_created(struct thread *parent, struct thread *child)
 {
 	struct capture *capture = capture_of(parent);
@@ -237,6 +242,8 @@ static void on_thread_created(struct thread *parent, struct thread *child)
 		adopt(child);
 	else if (capture && process_borrows_memory(thread_process(child)))
 		thread_layers(parent)->captured->call_is_quick = false;
+	else if (capture && process_space(thread_process(child)) != capture->space)
+		vdso_restore(capture, thread_process(child));
 }
 
 static void forget_thread(struct thread *thread)
@@ -358,6 +365,15 @@ struct error *capture_reach_present(struct process *process, void **data)
 				 capture->ended_because ? capture->ended_because
 							: strerror(capture->log.failure));
 	return NULL;
+}
+
+void capture_will_write_registers(struct thread *thread)
+{
+	struct capture *capture = capture_of(thread);
+	if (!capture_is_on(capture) || capture->running)
+		return;
+	WITH_LOCKED(&capture->lock);
+	park_if_needed(capture);
 }
 
 void capture_note_xstate(struct thread *thread)

@@ -23,5 +23,7 @@ void capturer_destroy(struct capturer *capturer);
  * it, which is NULL if the process has yet to move. Fails, with the reason, if the capture has
  * ended. */
 struct error *capture_reach_present(struct process *process, void **data) MUST_CHECK;
+/* A debugger is about to write the halted thread's registers. */
+void capture_will_write_registers(struct thread *thread);
 /* A debugger has written the thread's XSAVE area. */
 void capture_note_xstate(struct thread *thread);

@@ -14,14 +14,16 @@
 
 void capture_give_up(struct capture *capture, bool quietly, const char *reason, ...)
 {
-	if (capture->ended_because)
-		return;
 	char text[512];
 	va_list arguments;
 	va_start(arguments, reason);
 	vsnprintf(text, sizeof(text), reason, arguments);
 	va_end(arguments);
-	capture->ended_because = xstrdup(text);
+	char *none = NULL, *copy = xstrdup(text);
+	if (!atomic_compare_exchange_strong(&capture->ended_because, &none, copy)) {
+		free(copy);
+		return;
+	}
 	if (!quietly)
 		notice("process %d goes on with its branches recorded, but not its values: %s",
 		       capture->pid, text);
@@ -112,14 +114,14 @@ static void log_thread_end(struct capture *capture)
 	for (uint32_t word; address && read_raw(capture, address, &word, sizeof(word)) && word &&
 			    !strchr("ZX", proc_state(capture->ended_tid));)
 		usleep(EXIT_POLL_MICROSECONDS);
-	capture_bytes(capture, capture->ended_tid,
+	capture_bytes(capture, NULL, capture->ended_tid,
 		      range_sized(address, address ? sizeof(pid_t) : 0));
 	value_write(&capture->log, (struct value_record){VALUE_THREAD_END, capture->ended_tid},
 		    NULL);
 	capture->ended_tid = 0;
 }
 
-static void begin_event(struct capture *capture, pid_t next)
+static void begin_event(struct capture *capture, struct process *process, pid_t next)
 {
 	value_write(&capture->log,
 		    (struct value_record){VALUE_EVENT, next, .size = sizeof(capture->last)},
@@ -133,7 +135,7 @@ static void begin_event(struct capture *capture, pid_t next)
 	if (capture->wants_snapshot)
 		capture_snapshot(capture, false);
 	vector_each(changed, &capture->changed)
-		capture_bytes(capture, changed->tid, changed->range);
+		capture_bytes(capture, process, changed->tid, changed->range);
 	capture->changed.count = 0;
 	capture->has_mapping_call = capture->wants_snapshot = capture->event_is_due = false;
 }
@@ -155,7 +157,7 @@ static void log_thread(struct capture *capture, struct thread *thread, bool with
 	struct value_writer *log = &capture->log;
 	/* The program reads its CPU's number as an input, so this copy is only for the debugger. */
 	if (with_registers)
-		capture_bytes(capture, captured->tid, rseq_area(captured->tid));
+		capture_bytes(capture, NULL, captured->tid, rseq_area(captured->tid));
 	if (with_registers)
 		value_write(log,
 			    (struct value_record){VALUE_REGISTERS, captured->tid,
@@ -187,7 +189,7 @@ void capture_sync(struct capture *capture, struct thread *thread)
 	    !capture->changed.count && !capture->wants_snapshot)
 		return;
 	bool first = !capture->ticks;
-	begin_event(capture, captured->tid);
+	begin_event(capture, thread_process(thread), captured->tid);
 	for (struct thread *other = NULL;
 	     first && (other = process_next_thread(thread_process(thread), other));)
 		if (other != thread)
@@ -201,7 +203,7 @@ void capture_sync(struct capture *capture, struct thread *thread)
 void capture_result(struct capture *capture, struct value_result result)
 {
 	pid_t tid = capture->current->tid;
-	begin_event(capture, tid);
+	begin_event(capture, NULL, tid);
 	value_write(&capture->log, (struct value_record){VALUE_RESULT, tid, .size = sizeof(result)},
 		    &result);
 	end_event(capture);

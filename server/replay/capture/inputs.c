@@ -26,8 +26,9 @@ static size_t xsave_bytes(void)
 }
 
 /* The kernel writes the number of a thread's CPU four bytes into its struct rseq, which is aligned
- *to 32 bytes. glibc's sched_getcpu loads it with one of these two instructions, by its version. mov
- *eax, fs:[rax+4]         mov eax, fs:[FIELD of struct pthread] */
+ * to 32 bytes. glibc's sched_getcpu loads it with one of these instructions, by its version.
+ *	mov eax, fs:[rax+4]
+ *	mov eax, fs:[FIELD] */
 static bool loads_cpu_number(const uint8_t *code, size_t length)
 {
 	if (length < 4 || code[0] != 0x64 || code[1] != LOAD)
@@ -220,25 +221,35 @@ static bool before_call(struct capture *capture, struct thread *thread)
 	}
 	if (call.number == SYS_exit && !alone)
 		before_thread_exit(capture, thread);
-	/* A filter may forbid the system calls that we have put in place of the vDSO. */
-	if ((call.number == SYS_seccomp && call.arguments[0] <= 1) ||
-	    (call.number == SYS_prctl && call.arguments[0] == PR_SET_SECCOMP)) {
-		process_pause(process);
-		capture_give_up(capture, false, "it installs a seccomp filter");
-		vdso_restore(capture, process);
-	}
 	return thread_is_live(thread);
+}
+
+/* A filter may forbid the system calls that we have put in place of the vDSO, even after the
+ * capture has ended. */
+static void mind_seccomp(struct capture *capture, struct thread *thread)
+{
+	struct syscall call = syscall_of(thread_registers(thread));
+	if ((call.number != SYS_seccomp || call.arguments[0] > 1) &&
+	    (call.number != SYS_prctl || call.arguments[0] != PR_SET_SECCOMP))
+		return;
+	process_pause(thread_process(thread));
+	capture_give_up(capture, false, "it installs a seccomp filter");
+	vdso_restore(capture, thread_process(thread));
 }
 
 static bool will_step(struct thread *thread, const struct step *step)
 {
 	struct capture *capture = capture_of(thread);
 	struct captured_thread *captured = thread_layers(thread)->captured;
+	bool calls = step->insn.class == INSN_SYSCALL && !step->restart;
+	if (capture && calls)
+		mind_seccomp(capture, thread);
+	if (!thread_is_live(thread))
+		return false;
 	/* A thread that steps on a breakpoint runs nothing. */
 	if (!capture_is_on(capture) ||
 	    (!step->restart && space_breaks_at(capture->space, step->insn.address)))
 		return true;
-	bool calls = step->insn.class == INSN_SYSCALL && !step->restart;
 	if (calls && !before_call(capture, thread))
 		return false;
 	WITH_LOCKED(&capture->lock);

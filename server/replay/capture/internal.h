@@ -52,9 +52,9 @@ struct capture {
 	struct space *space;
 	pid_t pid;
 	bool started;
-	uint64_t next_try;   /* to start it, in CLOCK_MONOTONIC ns */
-	char *ended_because; /* NULL while the capture goes on */
-	void *data;          /* see capture_log_fn */
+	uint64_t next_try;           /* to start it, in CLOCK_MONOTONIC ns */
+	char *_Atomic ended_because; /* NULL while the capture goes on */
+	void *data;                  /* see capture_log_fn */
 	struct value_writer log;
 
 	/* Where a replay of the log so far will be: `current` is the thread that it runs. */
@@ -93,7 +93,7 @@ static inline bool capture_is_on(const struct capture *capture)
 	return capture && capture->started && !capture->ended_because;
 }
 
-/* events.c; each function needs the capture's lock. */
+/* events.c; each function but the first needs the capture's lock. */
 /* Ends the capture, with a notice unless `quietly`. */
 void capture_give_up(struct capture *capture, bool quietly, const char *reason, ...)
 	PRINTF_LIKE(3, 4);
@@ -111,7 +111,9 @@ void capture_result(struct capture *capture, struct value_result result);
 /* Logs every mapping, or only the contents of those that can be written. */
 void capture_snapshot(struct capture *capture, bool whole);
 void capture_mapping_call(struct capture *capture, const struct syscall *call, uint64_t result);
-void capture_bytes(struct capture *capture, pid_t tid, struct range range);
+/* Only the tracer's thread can read memory with the debugger's breakpoints hidden. The translator's
+ * thread passes NULL for `process`, and logs only data and code that has just been mapped. */
+void capture_bytes(struct capture *capture, struct process *process, pid_t tid, struct range range);
 
 /* vdso.c; the process must be paused, and no lock held. */
 /* Replaces the vDSO's functions by system calls. Returns false if a thread is in the middle of one,

@@ -1,5 +1,6 @@
 /* Logging a program's mappings and their contents. A mapped file's bytes are copied into the log,
  * so that a replay does not depend on the file. */
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/inotify.h>
 #include <sys/mman.h>
@@ -24,10 +25,7 @@ static void log_pages(struct capture *capture, enum value_record_kind kind, stru
 			    (struct value_record){kind, 0, range.begin, sizeof(pages)}, &pages);
 }
 
-/* Only the tracer's thread can read memory with the debugger's breakpoints hidden. The translator's
- * thread passes NULL for `process`, and logs only data and code that has just been mapped. */
-static void log_bytes(struct capture *capture, struct process *process, pid_t tid,
-		      struct range range)
+void capture_bytes(struct capture *capture, struct process *process, pid_t tid, struct range range)
 {
 	uint8_t bytes[VALUE_LOG_PIECE];
 	for (address_t at = range.begin; at < range.end;) {
@@ -40,11 +38,6 @@ static void log_bytes(struct capture *capture, struct process *process, pid_t ti
 		value_write(&capture->log, (struct value_record){VALUE_WRITE, tid, at, got}, bytes);
 		at += got;
 	}
-}
-
-void capture_bytes(struct capture *capture, pid_t tid, struct range range)
-{
-	log_bytes(capture, NULL, tid, range);
 }
 
 /* Logs the pages of anonymous memory that have been touched. Reading the others would commit them.
@@ -66,8 +59,9 @@ static void log_touched(struct capture *capture, struct process *process, struct
 		for (size_t first = 0, end = 0; first < count; first = ++end) {
 			while (end < count && entries[end] & PAGE_PRESENT_OR_SWAPPED)
 				end++;
-			log_bytes(capture, process, 0,
-				  (struct range){at + first * PAGE_BYTES, at + end * PAGE_BYTES});
+			capture_bytes(
+				capture, process, 0,
+				(struct range){at + first * PAGE_BYTES, at + end * PAGE_BYTES});
 		}
 		at += count * PAGE_BYTES;
 	}
@@ -77,6 +71,8 @@ static void log_touched(struct capture *capture, struct process *process, struct
  * through a shared mapping give no notice at all, but nobody writes the system's files that way. */
 static void accept_file(struct capture *capture, const struct mapping *mapping)
 {
+	if (mapping->range.end - mapping->range.begin > MOST_FILE_BYTES)
+		capture_give_up(capture, false, "it maps more than 1 GiB of %s", mapping->name);
 	if (mapping->shared && !strcmp(mapping->name, "/dev/zero (deleted)")) {
 		capture->has_shared_memory = true;
 		if (!capture->ticks)
@@ -86,11 +82,13 @@ static void accept_file(struct capture *capture, const struct mapping *mapping)
 	}
 	if (mapping->shared && (mapping->writable || strncmp(mapping->name, "/usr/", 5) != 0))
 		capture_give_up(capture, false, "it maps %s as shared memory", mapping->name);
-	if (mapping->range.end - mapping->range.begin > MOST_FILE_BYTES)
-		capture_give_up(capture, false, "it maps more than 1 GiB of %s", mapping->name);
 	AUTO_FREE char *path = xasprintf("/proc/%d/root%s", capture->pid, mapping->name);
-	vector_push(&capture->watched_files,
-		    inotify_add_watch(capture->capturer->inotify_fd, path, IN_MODIFY));
+	int watch = inotify_add_watch(capture->capturer->inotify_fd, path, IN_MODIFY);
+	/* A library that an upgrade has deleted has no name to watch, nor to be written through. */
+	if (watch < 0 && (!strstr(path, " (deleted)") || strstr(path, "/memfd:")))
+		capture_give_up(capture, false, "cannot watch %s for changes: %s", mapping->name,
+				strerror(errno));
+	vector_push(&capture->watched_files, watch);
 }
 
 /* The kernel grows the first thread's stack with no system call, so replay maps all that it may
@@ -144,7 +142,7 @@ static void log_mappings(struct capture *capture, struct process *process, struc
 		if (capture->ended_because)
 			return;
 		if (mapping->inode || vdso)
-			log_bytes(capture, process, 0, range);
+			capture_bytes(capture, process, 0, range);
 		else
 			log_touched(capture, process, range);
 	}
@@ -196,10 +194,11 @@ void capture_mapping_call(struct capture *capture, const struct syscall *call, u
 	struct range ranges[SYSCALL_MAX_RANGES];
 	switch (call->number) {
 	case SYS_mmap:
+		capture->has_shared_memory |=
+			argument[3] & MAP_ANONYMOUS && argument[3] & MAP_SHARED;
 		if (argument[3] & MAP_GROWSDOWN)
 			capture_give_up(capture, false, "it maps memory that grows by itself");
-		else if ((argument[3] & (MAP_ANONYMOUS | MAP_TYPE)) ==
-			 (MAP_ANONYMOUS | MAP_PRIVATE))
+		else if (argument[3] & MAP_ANONYMOUS)
 			log_pages(capture, VALUE_MAP, pages_at(result, argument[1]), argument[2]);
 		else
 			log_mappings(capture, NULL, pages_at(result, argument[1]), MAPPINGS_WHOLE);

@@ -1,7 +1,7 @@
 /* The vDSO's functions read the clock from pages that the kernel changes at any time. While values
  * are captured, each function is replaced by the system call that it stands for, which is logged
- * like any other. The replacement is ordinary code, so a process that outlives us is only slower
- * for it. */
+ * like any other. The replacement is ordinary code, and so works even if the process outlives us.
+ */
 #include <gelf.h>
 #include <sys/syscall.h>
 
@@ -57,10 +57,7 @@ static void patch_function(struct capture *capture, struct process *process, add
 	uint8_t code[sizeof(((struct vdso_patch *)NULL)->original)];
 	struct vdso_patch patch = {address, make_code(number, code)};
 	process_read(process, address, patch.original, patch.size);
-	if (!runs_original(capture, address))
-		return;
-	/* A forked child has the patch already, but not the bytes that were there. */
-	if (is_in_use(process, &patch) && memcmp(code, patch.original, patch.size) != 0)
+	if (!runs_original(capture, address) || is_in_use(process, &patch))
 		return;
 	struct error *error = process_write(process, address, code, patch.size);
 	if (error)
@@ -112,5 +109,6 @@ void vdso_restore(struct capture *capture, struct process *process)
 		if (!is_in_use(process, patch))
 			error_free(process_write(process, patch->address, patch->original,
 						 patch->size));
-	capture->patches.count = 0;
+	if (process_space(process) == capture->space)
+		capture->patches.count = 0;
 }

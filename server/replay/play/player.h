@@ -100,5 +100,6 @@ const struct past_watchpoint *player_watching(const struct player *player, struc
 /* Checks that the thread is as the next event expects, and applies it. Sets `outcome` if that wrote
  * to watched memory. */
 struct error *player_apply(struct player *player, struct play_outcome *outcome) MUST_CHECK;
-/* The current thread has arrived at `pc`, in the way that `by_event` says. */
-void playback_arrive(struct playback *playback, address_t pc, bool by_event);
+/* The current thread has arrived at `pc`, and with `from_previous`, straight from its last arrival.
+ */
+void playback_arrive(struct playback *playback, address_t pc, bool from_previous);

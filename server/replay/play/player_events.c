@@ -1,9 +1,9 @@
 /* Applying the log's events to a playback, and keeping its threads. */
-#include <inttypes.h>
+#include <poll.h>
 
 #include "server/replay/play/player.h"
 
-#define WRITER_POLL_MICROSECONDS 1000
+#define WRITER_POLL_MILLISECONDS 1
 
 struct position playback_position(const struct playback *playback)
 {
@@ -20,10 +20,10 @@ struct played_thread *playback_thread(const struct playback *playback, pid_t tid
 	return NULL;
 }
 
-void playback_arrive(struct playback *playback, address_t pc, bool by_event)
+void playback_arrive(struct playback *playback, address_t pc, bool from_previous)
 {
 	struct played_thread *thread = playback_thread(playback, playback->current);
-	thread->previous = by_event ? thread->arrival : (struct position){0};
+	thread->previous = from_previous ? thread->arrival : (struct position){0};
 	thread->arrival = (struct position){playback->ticks, pc};
 }
 
@@ -74,13 +74,15 @@ bool player_peek(struct player *player, struct value_event *event)
 	return record;
 }
 
-/* The rest of an event that has begun is written within a moment. If the stub dies instead, so do
- * we. */
+/* The rest of an event that has begun is written within a moment, unless the stub has dropped the
+ * log. It then has no more use for this process. */
 static const struct value_record *next_record(struct player *player, struct value_cursor *cursor)
 {
 	const struct value_record *record;
 	while (!(record = value_read(&player->log, cursor)))
-		usleep(WRITER_POLL_MICROSECONDS);
+		if (poll(&(struct pollfd){player->request_fd, POLLRDHUP}, 1,
+			 WRITER_POLL_MILLISECONDS) > 0)
+			_exit(EXIT_SUCCESS);
 	return record->kind == VALUE_EVENT_END ? NULL : record;
 }
 
@@ -156,6 +158,29 @@ static void apply_to_thread(struct playback *now, const struct value_record *rec
 	}
 }
 
+/* A record may carry bytes that nothing wrote, so a watchpoint whose bytes change comes first, and
+ * one in a snapshot counts only then. */
+static void note_watched_write(struct player *player, const struct value_record *record,
+			       struct play_outcome *outcome)
+{
+	struct playback *now = &player->now;
+	vector_each(watch, &player->stops.watchpoints) {
+		address_t begin = MAX(watch->range.begin, record->address),
+			  end = MIN(watch->range.end, record->address + record->size);
+		if (begin >= end)
+			continue;
+		AUTO_FREE uint8_t *old = xcalloc(1, end - begin);
+		process_read(now->process, begin, old, end - begin);
+		bool changes =
+			memcmp(old, (const uint8_t *)(record + 1) + (begin - record->address),
+			       end - begin) != 0;
+		pid_t tid = playback_thread(now, record->tid) ? record->tid : now->current;
+		if (changes || (record->tid && !outcome->stop.reason))
+			*outcome = (struct play_outcome){
+				{PAST_WATCHPOINT, tid, *watch}, playback_position(now), true};
+	}
+}
+
 static struct error *apply_record(struct player *player, const struct value_record *record,
 				  struct play_outcome *outcome)
 {
@@ -166,13 +191,8 @@ static struct error *apply_record(struct player *player, const struct value_reco
 	}
 	if (record->kind != VALUE_WRITE)
 		return machine_change_pages(now->process, record);
-	const struct past_watchpoint *watched =
-		player_watching(player, range_sized(record->address, record->size));
-	if (watched && now->ticks) {
-		pid_t tid = playback_thread(now, record->tid) ? record->tid : now->current;
-		*outcome = (struct play_outcome){
-			{PAST_WATCHPOINT, tid, *watched}, playback_position(now), true};
-	}
+	if (player->heeds_stops)
+		note_watched_write(player, record, outcome);
 	return process_write(now->process, record->address, record + 1, record->size);
 }
 

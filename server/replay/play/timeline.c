@@ -201,15 +201,18 @@ static struct error *search(struct timeline *timeline, size_t index, struct posi
 			    struct position standing, struct play_outcome *last, bool *skipped)
 {
 	TRY(restore(timeline, index));
+	struct play_outcome outcome = {0};
 	for (unsigned count = 0;; count++) {
-		struct play_outcome outcome;
+		/* A watchpoint stops the thread at an instruction that may have a breakpoint too.
+		 */
+		bool at_start = !count || outcome.stop.reason == PAST_WATCHPOINT;
 		uint64_t left = limit.ticks - here(timeline).ticks;
 		*skipped = count >= STOPS_BEFORE_SKIPPING && left > STOPS_BEFORE_SKIPPING;
 		if (*skipped) {
 			TRY(advance(timeline, (struct play_move){{limit.ticks - left / 2}}, last));
 			return make_checkpoint(timeline);
 		}
-		TRY(advance(timeline, (struct play_move){limit, true, .stops_at_start = !count},
+		TRY(advance(timeline, (struct play_move){limit, true, .stops_at_start = at_start},
 			    &outcome));
 		if (outcome.stop.reason == PAST_ARRIVED || outcome.stop.reason == PAST_END)
 			return NULL;
