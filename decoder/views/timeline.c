@@ -39,7 +39,7 @@ struct thread_activity {
 	uint64_t off_cpu; /* in ticks */
 };
 
-struct timeline {
+struct chart {
 	const struct view *view;
 	struct range span;
 	struct thread_activity *threads; /* by index */
@@ -47,7 +47,7 @@ struct timeline {
 	double edges[SLICES + 1]; /* where each slice starts in the chart, in columns */
 };
 
-static double slice_at(const struct timeline *self, uint64_t time)
+static double slice_at(const struct chart *self, uint64_t time)
 {
 	time = MIN(MAX(time, self->span.begin), self->span.end);
 	return (double)(time - self->span.begin) * SLICES /
@@ -68,8 +68,8 @@ static void share_out(float *cells, size_t count, double from, double to, double
 }
 
 /* Shares a thread's pending instructions out among the slices between two time stamps. */
-static void place_pending(const struct timeline *self, struct thread_activity *activity,
-			  uint64_t from, uint64_t to)
+static void place_pending(const struct chart *self, struct thread_activity *activity, uint64_t from,
+			  uint64_t to)
 {
 	if (!activity->pending)
 		return;
@@ -89,7 +89,7 @@ static void place_pending(const struct timeline *self, struct thread_activity *a
 
 static void take(void *context, struct call_event *event)
 {
-	const struct timeline *self = context;
+	const struct chart *self = context;
 	struct thread_activity *activity = &self->threads[event->thread->index];
 	uint64_t since = activity->last ?: event->thread->start_time;
 	if (event->kind == CALL_STOP)
@@ -124,7 +124,7 @@ static void take(void *context, struct call_event *event)
 }
 
 /* Along instructions, each slice is as wide as its share of all that ran. */
-static void place_slices(struct timeline *self, bool by_instructions)
+static void place_slices(struct chart *self, bool by_instructions)
 {
 	for (size_t i = 0; i < SLICES; i++) {
 		double weight = !by_instructions;
@@ -137,7 +137,7 @@ static void place_slices(struct timeline *self, bool by_instructions)
 		self->edges[i] = self->edges[i] / self->edges[SLICES] * (double)self->width;
 }
 
-static void fill_chart(const struct timeline *self, const struct thread_activity *activity,
+static void fill_chart(const struct chart *self, const struct thread_activity *activity,
 		       float *cells)
 {
 	memset(cells, 0, self->width * sizeof(*cells));
@@ -154,7 +154,7 @@ static pid_t parent_of(const struct trace_thread *thread)
 	return image->process.parent;
 }
 
-static void append_chart(const struct timeline *self, struct buffer *text,
+static void append_chart(const struct chart *self, struct buffer *text,
 			 const struct thread_activity *activity, const float *cells, float peak)
 {
 	static const char *const bars[] = {"·", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
@@ -169,7 +169,7 @@ static void append_chart(const struct timeline *self, struct buffer *text,
 	}
 }
 
-static void append_row(const struct timeline *self, struct buffer *text,
+static void append_row(const struct chart *self, struct buffer *text,
 		       const struct trace_thread *thread, float *cells, float peak)
 {
 	const struct thread_activity *activity = &self->threads[thread->index];
@@ -195,7 +195,7 @@ static void append_row(const struct timeline *self, struct buffer *text,
 }
 
 /* Appends a line under a thread's row, if the thread has hits or was off its CPU. */
-static void append_marks(const struct timeline *self, struct buffer *text,
+static void append_marks(const struct chart *self, struct buffer *text,
 			 const struct thread_activity *activity)
 {
 	if (!activity->hits && !activity->off_cpu)
@@ -216,7 +216,7 @@ static void append_marks(const struct timeline *self, struct buffer *text,
 	buffer_append_byte(text, '\n');
 }
 
-static void write_text(const struct timeline *self, float *cells, bool by_instructions)
+static void write_text(const struct chart *self, float *cells, bool by_instructions)
 {
 	const struct view *view = self->view;
 	float peak = 0;
@@ -242,7 +242,7 @@ static void write_text(const struct timeline *self, float *cells, bool by_instru
 	}
 }
 
-static void write_json(const struct timeline *self, float *cells)
+static void write_json(const struct chart *self, float *cells)
 {
 	CLEANUP(json_deinit) struct json json = {0};
 	json_open(&json, NULL, '{');
@@ -295,10 +295,10 @@ static struct error *show(struct view *view, const void *context)
 				   settings->axis);
 	size_t room =
 		view->terminal->columns - MIN(view->terminal->columns, TABLE_WIDTH + NAME_ROOM);
-	AUTO_FREE struct timeline *self = xcalloc(1, sizeof(*self));
+	AUTO_FREE struct chart *self = xcalloc(1, sizeof(*self));
 	AUTO_FREE struct thread_activity *threads =
 		xcalloc(trace->threads.count + 1, sizeof(*threads));
-	*self = (struct timeline){
+	*self = (struct chart){
 		view,
 		{trace->start_time, trace->end_time},
 		threads,

@@ -260,10 +260,10 @@ static struct error *choose_named(const char *name, const struct recorder **chos
 			 buffer_text(&names));
 }
 
-static const struct recorder *choose_best(void)
+static const struct recorder *choose_best(unsigned needs)
 {
 	for (size_t i = 0; i + 1 < ARRAY_SIZE(recorders); i++) {
-		if (recorders[i]->only_by_name)
+		if (recorders[i]->only_by_name || (needs & ~recorders[i]->capabilities))
 			continue;
 		struct error *error = check(recorders[i]);
 		if (!error)
@@ -282,7 +282,7 @@ struct error *recording_create(struct tracer *tracer, const struct recording_opt
 	if (options->recorder && strcmp(options->recorder, "auto") != 0)
 		TRY(choose_named(options->recorder, &recorder));
 	else
-		recorder = choose_best();
+		recorder = choose_best(options->needs);
 	int stats_fd = -1;
 	if (options->stats_path) {
 		stats_fd =

@@ -22,6 +22,7 @@ enum recorder_capability {
 
 struct recording_options {
 	const char *recorder;   /* a name; NULL or "auto" to choose */
+	unsigned needs;         /* the capabilities that "auto" looks for */
 	uint64_t size;          /* bytes of history for each thread; 0: the recorder's default */
 	const char *stats_path; /* where to append a line as each process ends, or NULL */
 	struct sink *sink;      /* borrowed; may be NULL */

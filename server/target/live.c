@@ -249,9 +249,8 @@ struct error *live_target_create(const struct live_options *options, struct targ
 				       &live_launch_ops, &live_record_ops, xsave_layout_of_host()};
 	live->options = *options;
 	live->options.record |= options->values;
-	if (options->values &&
-	    (!options->recording.recorder || !strcmp(options->recording.recorder, "auto")))
-		live->options.recording.recorder = "soft";
+	if (options->values)
+		live->options.recording.needs |= RECORDER_TRANSLATES;
 	live->core_trace = core_trace_create();
 	live->options.recording.sink = core_trace_sink(live->core_trace);
 	struct error *error = tracer_create(&live->tracer);
