@@ -1,16 +1,9 @@
-#include "decoder/calls/call_stack.h"
-
+#include "decoder/calls/call_stack_internal.h"
 #include "decoder/symbols/unwind_table.h"
 
-/* MAX_FRAMES is twice what an 8 MiB stack can hold. Deeper calls count towards the deepest
- * frame. */
-#define MAX_FRAMES (UINT32_C(1) << 20)
 /* A stray return or jump looks this far down for its frame. An unwinder's jump has no limit. */
 #define SEARCH_FRAMES 256
-#define MAX_INLINE_ORDERS (UINT32_C(1) << 21)
 #define NOT_FOUND SIZE_MAX
-/* RARE keeps a function out of the loop over blocks, into which all else is inlined. */
-#define RARE __attribute__((noinline))
 
 void call_stack_deinit(struct call_stack *stack)
 {
@@ -30,138 +23,9 @@ void call_stack_set_image(struct call_stack *stack, const struct trace_image *im
 	map_deinit(&stack->target_index);
 }
 
-/* The result lasts until the next call of find_target. */
-static struct call_target *find_target(struct call_stack *stack, address_t address)
-{
-	uint64_t index = map_get(&stack->target_index, address);
-	if (!index) {
-		struct call_target target = {
-			symbols_place(stack->symbols, stack->image, stack->epoch, address)};
-		vector_push(&stack->targets, target);
-		map_put(&stack->target_index, address, index = stack->targets.count);
-	}
-	return &stack->targets.items[index - 1];
-}
-
-static struct call call_to(struct call_stack *stack, struct call_target *target, address_t address,
-			   enum call_start start)
-{
-	if (!target->function) {
-		target->function = symbols_function(stack->symbols, &target->place, address);
-		target->label = symbols_label(stack->symbols, target->function);
-		target->context_role = context_role_of(target->function);
-	}
-	return (struct call){target->function, target->label, .start = start,
-			     .context_role = target->context_role};
-}
-
-static struct call_frame *top(const struct call_stack *stack)
-{
-	return &stack->frames.items[stack->frames.count - 1];
-}
-
-static struct call_frame *top_real(const struct call_stack *stack)
-{
-	return &stack->frames.items[top(stack)->real];
-}
-
 static struct code_address site_at(const struct call_stack *stack, address_t address)
 {
 	return (struct code_address){stack->here.module, address - stack->here.bias};
-}
-
-static void announce(struct call_stack *stack, const struct call_frame *frame)
-{
-	if (!frame->silent)
-		call_clock_give_call(stack->clock, CALL_ENTER, &frame->call, CALL_RETURNED);
-}
-
-/* Adds a frame, which the caller completes and announces. */
-static struct call_frame *push(struct call_stack *stack, const struct call *call)
-{
-	uint32_t index = stack->frames.count;
-	vector_reserve(&stack->frames, 1);
-	struct call_frame *frame = &stack->frames.items[stack->frames.count++];
-	bool nested = index && (call->start == CALL_TAIL || call->start == CALL_INLINED ||
-				call->start == CALL_JUMPED_INTO);
-	frame->call = *call;
-	frame->caller = stack->here;
-	frame->return_address = frame->setjmp_return = 0;
-	frame->order = ++stack->last_order;
-	frame->base = nested ? frame[-1].base : index;
-	frame->real = call->start == CALL_INLINED ? frame[-1].real : index;
-	frame->roles = call->function->roles;
-	frame->silent = frame->roles & FUNCTION_STUB;
-	frame->named = call->function->symbol;
-	return frame;
-}
-
-static void pop_to(struct call_stack *stack, size_t count, enum call_end end)
-{
-	while (stack->frames.count > count) {
-		const struct call_frame *frame = &stack->frames.items[--stack->frames.count];
-		if (!frame->silent)
-			call_clock_give_call(stack->clock, CALL_LEAVE, &frame->call, end);
-	}
-}
-
-static bool frame_holds(const struct call_frame *frame, const struct place *place)
-{
-	const struct function *function = frame->call.function;
-	return place->function
-		       ? function == place->function
-		       : function->roles & FUNCTION_UNKNOWN && function->module == place->module;
-}
-
-static uint64_t inline_key(const struct call_stack *stack, const struct inline_site *site,
-			   uint64_t address)
-{
-	const uint64_t odd = UINT64_C(0x9e3779b97f4a7c15);
-	uint64_t frame = stack->frames.items[0].order << 21 ^ top(stack)->real;
-	return ((frame * odd ^ (uintptr_t)site) * odd ^ address) * odd;
-}
-
-/* The compiler mixes an inlined function's instructions with others, so control comes into the
- * function many times in one call. A new call is taken to begin where control comes in for the
- * first time in the call around it, or by a way that the present call has already used. */
-static void open_inlined(struct call_stack *stack, const struct inline_site *site, uint64_t address,
-			 bool inherited)
-{
-	if (!site)
-		return;
-	size_t index = top(stack)->real + site->depth;
-	if (index < stack->frames.count && stack->frames.items[index].call.inlined == site)
-		return;
-	open_inlined(stack, site->parent, address, inherited);
-	pop_to(stack, index, CALL_RETURNED);
-	struct map *orders = &stack->inline_orders;
-	if (orders->count >= MAX_INLINE_ORDERS)
-		map_deinit(orders);
-	uint64_t latest = map_get(orders, inline_key(stack, site, 0));
-	bool goes_on = latest > top(stack)->order &&
-		       map_get(orders, inline_key(stack, site, address)) != latest;
-	const struct label *label = symbols_label(stack->symbols, site->function);
-	struct call_frame *frame = push(
-		stack, &(struct call){site->function, label, .inlined = site, .start = CALL_INLINED,
-				      .continued = goes_on || inherited});
-	frame->order = goes_on ? latest : frame->order;
-	map_put(orders, inline_key(stack, site, 0), frame->order);
-	map_put(orders, inline_key(stack, site, address), frame->order);
-	announce(stack, frame);
-}
-
-/* Enters and leaves the inlined functions that a run of code passes through. */
-static RARE void follow_inlined(struct call_stack *stack, struct range code, bool inherited)
-{
-	const struct place *here = &stack->here;
-	if (!stack->inlines || !here->function || !frame_holds(top_real(stack), here) ||
-	    top_real(stack)->silent || (here->module->system && stack->inlines != INLINES_ALL))
-		return;
-	for (uint64_t at = code.begin - here->bias, end; at < code.end - here->bias; at = end) {
-		const struct inline_site *site = debug_info_inline(here->module, at, &end);
-		open_inlined(stack, site, at, inherited);
-		pop_to(stack, top(stack)->real + 1 + (site ? site->depth : 0), CALL_RETURNED);
-	}
 }
 
 /* Code built with -fno-plt calls through the GOT, whose slot has the name that was called. */
@@ -189,96 +53,6 @@ static void name_by_slot(struct call_stack *stack, const struct flow_item *item,
 	}
 }
 
-/* Whether an address is too near the start of its function to follow a call. The function in which
- * a fiber begins is given such an address to return to. */
-static bool ends_fiber(struct call_stack *stack, address_t address)
-{
-	const struct place *place = &find_target(stack, address)->place;
-	return place->function && address - place->bias - place->function->range.begin <= 1;
-}
-
-static void number_calls(struct call_stack *stack)
-{
-	vector_each(frame, &stack->frames)
-		frame->call.serial = frame->call.serial ?: ++stack->last_serial;
-}
-
-/* Leaves the present context, and leaves the stack empty. */
-static void leave_context(struct call_stack *stack, bool may_resume)
-{
-	may_resume &= !stack->finished && !stack->searching;
-	if (may_resume) {
-		number_calls(stack);
-		parked_stacks_add(&stack->parked, &stack->frames);
-	}
-	pop_to(stack, 0, may_resume ? CALL_SUSPENDED : CALL_RETURNED);
-	stack->beyond_limit = 0;
-	stack->finished = false;
-	stack->switched = stack->inherited = true;
-}
-
-/* Opens parked frames on an empty stack, and frees them. */
-static void reopen(struct call_stack *stack, call_frames *frames)
-{
-	vector_each(parked, frames) {
-		struct call_frame *frame = push(stack, &parked->call);
-		parked->base = frame->base;
-		parked->real = frame->real;
-		parked->call.continued = true;
-		*frame = *parked;
-		announce(stack, frame);
-	}
-	vector_deinit(frames);
-}
-
-/* Fills an empty stack with the calls of the context that goes on at `address`. */
-static RARE void enter_context(struct call_stack *stack, address_t address)
-{
-	struct call_target *target = find_target(stack, address);
-	const struct place place = target->place;
-	if (place.function && address - place.bias == place.function->range.begin) {
-		struct call first = call_to(stack, target, address, CALL_CALLED);
-		announce(stack, push(stack, &first));
-		stack->here = place;
-		return;
-	}
-	return_addresses returns = {0};
-	vector_push(&returns, address);
-	if (stack->look_ahead)
-		stack->look_ahead(stack, &returns);
-	returns.count -= returns.count > 1 && ends_fiber(stack, returns.items[returns.count - 1]);
-	size_t kept;
-	call_frames frames = parked_stacks_take(&stack->parked, &returns, &kept);
-	if (frames.count) {
-		bool by_return =
-			kept < frames.count && frames.items[kept].return_address == address;
-		reopen(stack, &frames);
-		pop_to(stack, kept, by_return ? CALL_RETURNED : CALL_UNWOUND);
-	} else {
-		/* The context was last seen in another thread, or before the history. */
-		call_stack_begin(stack, returns.items + 1, returns.count - 1, address);
-	}
-	stack->here = place;
-	vector_deinit(&returns);
-}
-
-static RARE void switch_context(struct call_stack *stack, address_t address)
-{
-	leave_context(stack, true);
-	enter_context(stack, address);
-}
-
-/* Go's scheduler has a stack of its own, which it abandons when it enters a goroutine. This ends
- * the scheduler's calls, and suspends the goroutine, if any, that they were made from. */
-static RARE void leave_goroutine(struct call_stack *stack)
-{
-	size_t count = stack->frames.count;
-	while (count && stack->frames.items[count - 1].call.context_role != CONTEXT_GO_LEAVES)
-		count--;
-	pop_to(stack, count, CALL_RETURNED);
-	leave_context(stack, count > 0);
-}
-
 static void take_call(struct call_stack *stack, const struct flow_item *item)
 {
 	/* A call to the next instruction only wants its own address. */
@@ -300,7 +74,7 @@ static void take_call(struct call_stack *stack, const struct flow_item *item)
 	if (call.function->roles & FUNCTION_SETJMP)
 		top_real(stack)->setjmp_return = item->end;
 	if (call.context_role == CONTEXT_GO_SCHEDULES)
-		leave_goroutine(stack);
+		call_stack_leave_goroutine(stack);
 	struct call_frame *frame = push(stack, &call);
 	frame->return_address = item->end;
 	/* A call within a function, as in a retpoline, is not one of the program's. */
@@ -399,7 +173,7 @@ static RARE void resume(struct call_stack *stack, address_t address, enum call_s
 			   start == CALL_EARLIER ? search_floor(stack)
 						 : floor_for(stack, &target->place, address));
 	if (unwinding && jumps_to_fiber(stack, found, address)) {
-		switch_context(stack, address);
+		call_stack_switch_context(stack, address);
 		return;
 	}
 	if (found != NOT_FOUND) {
@@ -417,7 +191,7 @@ static RARE void resume(struct call_stack *stack, address_t address, enum call_s
 		if (!stack->frames.count) {
 			vector_push(&stack->outer, address);
 			call = call_to(stack, target, address, CALL_EARLIER);
-			stack->finished = stack->switched && ends_fiber(stack, address);
+			stack->finished = stack->switched && call_stack_ends_fiber(stack, address);
 			call.continued = stack->inherited && !stack->finished;
 		}
 		announce(stack, push(stack, &call));
@@ -485,7 +259,7 @@ static RARE bool jump_to_context(struct call_stack *stack, address_t address)
 {
 	enum context_role role = top_real(stack)->call.context_role;
 	if (role == CONTEXT_SWITCHES && !is_unwinding(stack)) {
-		switch_context(stack, address);
+		call_stack_switch_context(stack, address);
 		return true;
 	}
 	if (role != CONTEXT_GO_ENTERS)
@@ -495,8 +269,8 @@ static RARE bool jump_to_context(struct call_stack *stack, address_t address)
 	if (base && frames[frames[base - 1].real].call.context_role == CONTEXT_GO_STAYS) {
 		resume(stack, address, CALL_JUMPED_INTO, (struct code_address){0});
 	} else {
-		leave_goroutine(stack);
-		enter_context(stack, address);
+		call_stack_leave_goroutine(stack);
+		call_stack_enter_context(stack, address);
 	}
 	return true;
 }
@@ -545,21 +319,6 @@ static RARE void return_from_handler(struct call_stack *stack, address_t trampol
 	stack->here = target->place;
 }
 
-/* Handles a return to another caller than the one that a resumed call was taken to have. */
-static void correct_context(struct call_stack *stack, address_t address)
-{
-	size_t base = top(stack)->base;
-	number_calls(stack);
-	call_frames callers = parked_stacks_exchange(&stack->parked, &stack->frames, base, address);
-	pop_to(stack, base, CALL_RETURNED);
-	pop_to(stack, 0, CALL_SUSPENDED);
-	if (callers.count)
-		reopen(stack, &callers);
-	else
-		enter_context(stack, address);
-	stack->here = find_target(stack, address)->place;
-}
-
 /* Handles a return to somewhere other than after the innermost call. */
 static RARE void return_elsewhere(struct call_stack *stack, const struct flow_item *item)
 {
@@ -579,7 +338,7 @@ static RARE void return_elsewhere(struct call_stack *stack, const struct flow_it
 		pop_to(stack, base, CALL_RETURNED);
 		resume(stack, item->next, CALL_EARLIER, (struct code_address){0});
 	} else if (frame->call.serial && find_target(stack, item->next)->place.function) {
-		correct_context(stack, item->next);
+		call_stack_correct_context(stack, item->next);
 	} else {
 		/* The frame stays, since after a smashed stack it is what the user wants to see. */
 		resume(stack, item->next, CALL_RETURNED_INTO, site_at(stack, item->last));
@@ -594,7 +353,7 @@ static void take_return(struct call_stack *stack, const struct flow_item *item)
 		stack->beyond_limit--;
 		stack->here = find_target(stack, item->next)->place;
 	} else if (top_real(stack)->call.context_role == CONTEXT_SWITCHES) {
-		switch_context(stack, item->next);
+		call_stack_switch_context(stack, item->next);
 	} else if (frame->return_address == item->next && item->next) {
 		stack->here = frame->caller;
 		pop_to(stack, base, CALL_RETURNED);
@@ -638,7 +397,7 @@ static void take_syscall(struct call_stack *stack, const struct flow_item *item)
 static void take_block(struct call_stack *stack, const struct flow_item *item)
 {
 	if (stack->inlines)
-		follow_inlined(stack, (struct range){item->begin, item->end}, false);
+		call_stack_follow_inlined(stack, (struct range){item->begin, item->end}, false);
 	if (stack->blocks)
 		give_item(stack, CALL_BLOCK, item);
 	call_clock_run(stack->clock, item);
@@ -674,7 +433,7 @@ static RARE void take_signal(struct call_stack *stack, const struct flow_item *i
 
 static RARE void take_end(struct call_stack *stack, const struct flow_item *item)
 {
-	follow_inlined(stack, range_sized(item->begin, 1), false);
+	call_stack_follow_inlined(stack, range_sized(item->begin, 1), false);
 	/* A thread that stands in a stub has made its call. */
 	struct call_frame *frame = top(stack);
 	if (frame->silent && frame->roles & FUNCTION_STUB) {
@@ -705,7 +464,7 @@ RARE void call_stack_begin(struct call_stack *stack, const address_t *returns, s
 		frame->return_address = return_address;
 		announce(stack, frame);
 		stack->here = target->place;
-		follow_inlined(stack, range_sized(address, 1), stack->inherited);
+		call_stack_follow_inlined(stack, range_sized(address, 1), stack->inherited);
 		site = site_at(stack, address);
 		return_address = i ? returns[i - 1] : 0;
 	}

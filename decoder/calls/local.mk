@@ -7,7 +7,9 @@ libdecoder_a_SOURCES += \
 	decoder/calls/call_parts.c decoder/calls/call_parts.h \
 	decoder/calls/call_queue.c decoder/calls/call_queue.h \
 	decoder/calls/call_reader.c decoder/calls/call_reader.h \
+	decoder/calls/call_contexts.c decoder/calls/call_inlines.c \
 	decoder/calls/call_stack.c decoder/calls/call_stack.h \
+	decoder/calls/call_stack_internal.h \
 	decoder/calls/call_tree.c decoder/calls/call_tree.h \
 	decoder/calls/context_role.c decoder/calls/context_role.h \
 	decoder/calls/coverage.c decoder/calls/coverage.h \
