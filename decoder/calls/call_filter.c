@@ -4,6 +4,7 @@
 
 #include "decoder/calls/call_clock.h"
 #include "decoder/hits/hit_reader.h"
+#include "decoder/symbols/name.h"
 
 enum list_match {
 	MATCH_ONLY = 1 << 0,
@@ -158,22 +159,13 @@ static void follow_range(struct call_filter *filter, struct moment *now)
 /* Go's runtime and library are linked into the program, and are known by their packages. */
 static bool is_go_library(const struct call *call)
 {
-	static const char packages[] =
-		" bufio bytes cmp compress container context crypto database encoding errors flag "
-		"fmt hash internal io iter log maps math mime net os path reflect regexp runtime "
-		"slices sort strconv strings sync syscall testing text time type unicode vendor ";
 	const struct function *function = call->function;
 	const char *name = function->symbol;
-	size_t length = strcspn(name, "./:");
-	if (!name[length]) { /* Some of the runtime's assembly is in no package. */
+	if (!strpbrk(name, "./:")) { /* Some of the runtime's assembly is in no package. */
 		const char *file = debug_info_line(function->module, function->range.begin).file;
 		return file && strstr(file, "_amd64.s");
 	}
-	for (const char *at = packages;
-	     length && (at = memmem(at + 1, strlen(at + 1), name, length));)
-		if (at[-1] == ' ' && at[length] == ' ')
-			return true;
-	return false;
+	return name_is_in_go_library(name);
 }
 
 bool call_in_runtime(const struct call *call)

@@ -11,8 +11,8 @@
 static const char go_library[] =
 	" archive bufio bytes cmp compress container context crypto database debug embed encoding "
 	"errors expvar flag fmt go hash html image index internal io iter log maps math mime net "
-	"os "
-	"path plugin reflect regexp runtime slices sort strconv strings sync syscall testing text "
+	"os path plugin reflect regexp runtime slices sort strconv strings sync syscall testing "
+	"text "
 	"time type unicode unique vendor ";
 
 /* A Fortran procedure outside any module has its name and an underscore for a symbol, as a C
@@ -123,14 +123,21 @@ static bool matches_tail(const char *text, const char *name, bool any_case)
 	return false;
 }
 
+bool name_is_in_go_library(const char *name)
+{
+	size_t length = strcspn(name, "./:");
+	/* A path that begins with a domain, as go.uber.org/zap does, is someone else's. */
+	bool has_domain = name[length] == '.' && name[strcspn(name, "/[(")] == '/';
+	AUTO_FREE char *package = xasprintf(" %.*s ", (int)length, name);
+	return name[length] && name[length + 1] != ':' && !has_domain &&
+	       strstr(go_library, package);
+}
+
 /* Rust and Go link their libraries into every program, and those have an `add` and a `write`. */
 static bool is_of_linked_library(const char *symbol, const char *name)
 {
-	size_t length = strcspn(name, "./");
-	AUTO_FREE char *package = xasprintf(" %.*s ", (int)length, name);
-	return (name[length] && strstr(go_library, package)) ||
-	       function_roles(symbol) & FUNCTION_RUST_LIBRARY || !strncmp(name, "core::", 6) ||
-	       !strncmp(name, "alloc::", 7);
+	return name_is_in_go_library(name) || function_roles(symbol) & FUNCTION_RUST_LIBRARY ||
+	       !strncmp(name, "core::", 6) || !strncmp(name, "alloc::", 7);
 }
 
 enum name_match name_matches(const char *text, const char *symbol, const char *shown)

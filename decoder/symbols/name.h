@@ -21,6 +21,9 @@ bool name_is_regex(const char *text);
 /* Whether a text that is no regular expression is a glob. The star in Go's (*T).Area is not one. */
 bool name_is_glob(const char *text);
 
+/* Whether a function is in a package of Go's runtime or library. */
+bool name_is_in_go_library(const char *name);
+
 /* Says whether a name or a glob names a function: by its symbol, by its shown name, or by the last
  * parts of that, with or without C++'s parameters. `shown` is from name_of in any mode, or is a
  * label. `symbol` may be NULL, but then the text cannot choose one overload or one clone. Several

@@ -172,6 +172,17 @@ def test_go():
     assert hits == [(1, 100), (2, 100)] + [(n,) for n in range(200, -1, -1)]
 
 
+def test_a_go_module_whose_domain_begins_like_a_package_of_the_library():
+    need("go")
+    Path("till").mkdir()
+    Path("go.mod").write_text("module image.example/shop\n")
+    Path("till/till.go").write_text("package till\n//go:noinline\nfunc Pay() { println() }\n")
+    Path("main.go").write_text(
+        'package main\nimport "image.example/shop/till"\nfunc main() { till.Pay() }\n')
+    run(["go", "build", "-o", "program"])
+    assert counts("./program", "Pay") == {"Pay": 1}
+
+
 FORTRAN = """
 module grid
 contains
