@@ -32,7 +32,7 @@ static void destroy(struct target *target)
 	live_reclaim_terminal(live, live->has_terminal);
 	thread_choice_destroy(live->choice);
 	tracer_destroy(live->tracer);
-	live_past_destroy(live->past);
+	live_past_destroy(live);
 	recording_destroy(live->recording);
 	core_trace_destroy(live->core_trace);
 	vector_deinit(&live->deferred);

@@ -47,7 +47,7 @@ void live_reclaim_terminal(struct live *live, pid_t from);
 /* Starts to capture values, and gives the target hooks that can show the past. Destroy the tracer
  * before the result. */
 struct error *live_past_create(struct live *live) MUST_CHECK;
-void live_past_destroy(struct live_past *past);
+void live_past_destroy(struct live *live);
 
 /* Implements target_ops.read_trace. */
 struct error *live_read_trace(struct target *target, pid_t pid, struct buffer *trace) MUST_CHECK;

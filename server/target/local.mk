@@ -6,6 +6,7 @@ libserver_a_SOURCES += \
 	server/target/live_past.c \
 	server/target/live_record.c \
 	server/target/live_run.c \
+	server/target/past.c server/target/past.h \
 	server/target/registers.c server/target/registers.h \
 	server/target/saved.c server/target/saved.h \
 	server/target/saved_files.c \

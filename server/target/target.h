@@ -168,6 +168,7 @@ struct target {
 	struct xsave_layout layout; /* of the areas that read_xstate gives */
 	bool runs_backwards; /* `run` heeds `backwards` in struct resume, and works in all-stop only
 			      */
+	struct past *past;   /* NULL unless past.h lies over the target */
 };
 
 static inline void target_destroy(struct target **target)

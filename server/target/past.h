@@ -1,0 +1,25 @@
+/* Showing one of a target's processes as it was, for as long as the debugger is in that process's
+ * past. This layer lies over a live or a saved target. Its hooks answer for that process from a
+ * replayer, and leave all else to the target's own, which show the *present*. */
+#pragma once
+
+#include "server/replay/play/service.h"
+#include "server/target/target.h"
+
+/* What the layer needs from the target beneath it, besides the hooks of target.h. */
+struct past_source {
+	/* Stores a replayer whose log ends at the present of a halted process, or NULL if the
+	 * process has no past yet. The source owns the replayer, and makes the target's `event_fd`
+	 * readable whenever the replayer's descriptor is. */
+	struct error *(*reach_present)(struct target *target, pid_t pid,
+				       struct replayer **replayer);
+	/* Says whether the process has code at this address in the present. */
+	bool (*is_code)(struct target *target, pid_t pid, address_t address);
+};
+
+/* Replaces the hooks of a target that has `run` and `write`, and sets target->past. */
+void past_create(struct target *target, const struct past_source *source);
+void past_destroy(struct past *past);
+/* Stops a replayer of the source's, at once or when the debugger has left the past that it shows.
+ */
+void past_stop_replayer(struct past *past, struct replayer *replayer);
