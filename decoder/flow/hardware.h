@@ -26,6 +26,7 @@ struct hardware_piece {
 	address_t start; /* where the thread stood before it, or 0 if unknown */
 	address_t pc;    /* where it stands after it, or 0 if unknown */
 	struct code_store *code;
+	uint64_t near_time; /* a TSC within months of the piece, for the bits that PT leaves out */
 };
 
 /* Decodes PT from the first PSB packet, and after each error from the next PSB. */

@@ -5,17 +5,28 @@
 
 #define PSB "\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82\x02\x82"
 #define PSB_BYTES 16
+#define TSC_BITS 56
 
-static struct pt_cpu cpu_of(const struct pt_origin *origin)
+/* By libipt 2.2's table, every Intel CPU since Alder Lake has some of Alder Lake's errata, and
+ * servers have one more, which affects only guests. libipt knows Alder Lake from 2.0.5 on, and
+ * Skylake's server model has nearly the same. A workaround acts only on packets that are otherwise
+ * an error, so one too many does no harm. */
+struct pt_cpu pt_errata_cpu(const struct pt_origin *origin)
 {
-	return (struct pt_cpu){pcv_intel, origin->family, origin->model, origin->stepping};
+	const struct pt_cpu own = {pcv_intel, origin->family, origin->model, origin->stepping};
+	const struct pt_cpu alder_lake = {pcv_intel, 6, 0x9a},
+			    skylake_server = {pcv_intel, 6, 0x55};
+	struct pt_errata errata;
+	if (pt_cpu_errata(&errata, &own) >= 0)
+		return own;
+	return pt_cpu_errata(&errata, &alder_lake) >= 0 ? alder_lake : skylake_server;
 }
 
-bool pt_origin_is_known(const struct pt_origin *origin)
+uint64_t pt_widen_time(uint64_t tsc, uint64_t near)
 {
-	struct pt_errata errata;
-	struct pt_cpu cpu = cpu_of(origin);
-	return origin->family && pt_cpu_errata(&errata, &cpu) >= 0;
+	const uint64_t period = UINT64_C(1) << TSC_BITS;
+	uint64_t ahead = (tsc - near) % period, behind = period - ahead;
+	return behind < ahead && behind <= near ? near - behind : near + ahead;
 }
 
 struct pt_config pt_configure(const uint8_t *packets, size_t size, const struct pt_origin *origin)
@@ -24,10 +35,8 @@ struct pt_config pt_configure(const uint8_t *packets, size_t size, const struct 
 	pt_config_init(&config);
 	config.begin = (uint8_t *)packets;
 	config.end = config.begin + size;
-	if (pt_origin_is_known(origin)) {
-		config.cpu = cpu_of(origin);
-		pt_cpu_errata(&config.errata, &config.cpu);
-	}
+	config.cpu = pt_errata_cpu(origin);
+	pt_cpu_errata(&config.errata, &config.cpu);
 	config.mtc_freq = origin->mtc_period & 0xf;
 	config.cpuid_0x15_eax = origin->tsc_art_denominator;
 	config.cpuid_0x15_ebx = origin->tsc_art_numerator;
@@ -47,13 +56,12 @@ size_t pt_find_sync(const uint8_t *packets, size_t size, size_t offset)
 	return offset;
 }
 
-static void free_decoder(struct pt_packet_decoder **decoder)
+void pt_packet_decoder_free(struct pt_packet_decoder **decoder)
 {
 	pt_pkt_free_decoder(*decoder);
 }
 
-/* Applies a packet's address to the last one. Returns false if it has none. */
-static bool update_ip(address_t *ip, const struct pt_packet_ip *packet)
+bool pt_update_ip(address_t *ip, const struct pt_packet_ip *packet)
 {
 	static const unsigned kept_from[] = {
 		[pt_ipc_update_16] = 16, [pt_ipc_update_32] = 32, [pt_ipc_update_48] = 48};
@@ -66,20 +74,37 @@ static bool update_ip(address_t *ip, const struct pt_packet_ip *packet)
 	return packet->ipc != pt_ipc_suppressed;
 }
 
+/* Reads on from a PSB, and returns where it says that the thread stands, or 0. By erratum BDM70, a
+ * PSB may give an address although nothing is being traced; a TIP.PGE then follows. */
+static address_t read_sync_address(struct pt_packet_decoder *decoder)
+{
+	address_t ip = 0;
+	bool in_header = true;
+	for (struct pt_packet packet; pt_pkt_next(decoder, &packet, sizeof(packet)) >= 0;) {
+		enum pt_packet_type type = packet.type;
+		if (type == ppt_tip_pge || type == ppt_ovf || (type == ppt_psbend && !ip))
+			return 0;
+		if (type == ppt_fup && in_header)
+			pt_update_ip(&ip, &packet.payload.ip);
+		else if (type == ppt_fup || type == ppt_tip || type == ppt_tip_pgd ||
+			 type == ppt_tnt_8 || type == ppt_tnt_64)
+			return ip;
+		in_header &= type != ppt_psbend;
+	}
+	return 0; /* The packets that would tell have yet to come. */
+}
+
 size_t pt_find_cut(const uint8_t *packets, size_t size, size_t offset, address_t *pc)
 {
 	struct pt_config config = pt_configure(packets, size, &(struct pt_origin){0});
-	CLEANUP(free_decoder) struct pt_packet_decoder *decoder = pt_pkt_alloc_decoder(&config);
+	CLEANUP(pt_packet_decoder_free)
+	struct pt_packet_decoder *decoder = pt_pkt_alloc_decoder(&config);
 	for (; decoder && (offset = pt_find_sync(packets, size, offset)) < size; offset++) {
 		pt_pkt_sync_set(decoder, offset);
-		address_t ip = 0;
-		struct pt_packet packet;
-		while (pt_pkt_next(decoder, &packet, sizeof(packet)) >= 0 &&
-		       packet.type != ppt_psbend && packet.type != ppt_ovf) {
-			if (packet.type == ppt_fup && update_ip(&ip, &packet.payload.ip)) {
-				*pc = ip;
-				return offset;
-			}
+		address_t ip = read_sync_address(decoder);
+		if (ip) {
+			*pc = ip;
+			return offset;
 		}
 	}
 	return size;
@@ -137,7 +162,7 @@ static void print_payload(const struct pt_packet *packet, address_t *ip, FILE *o
 	case ppt_tip:
 	case ppt_tip_pge:
 	case ppt_tip_pgd:
-		if (update_ip(ip, &packet->payload.ip))
+		if (pt_update_ip(ip, &packet->payload.ip))
 			fprintf(out, " %#" PRIx64, *ip);
 		break;
 	case ppt_tnt_8:
@@ -158,7 +183,8 @@ uint64_t pt_list_packets(const uint8_t *packets, size_t size, const struct pt_or
 			 FILE *out)
 {
 	struct pt_config config = pt_configure(packets, size, origin);
-	CLEANUP(free_decoder) struct pt_packet_decoder *decoder = pt_pkt_alloc_decoder(&config);
+	CLEANUP(pt_packet_decoder_free)
+	struct pt_packet_decoder *decoder = pt_pkt_alloc_decoder(&config);
 	uint64_t count = 0;
 	address_t ip = 0;
 	for (size_t offset = pt_find_sync(packets, size, 0); decoder && offset < size;) {

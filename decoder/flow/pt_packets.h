@@ -6,12 +6,19 @@
 
 #include "decoder/flow/hardware.h"
 
-/* Returns libipt's configuration for these packets, which it borrows. An unknown CPU gets no
- * workarounds. */
+/* Returns libipt's configuration for these packets, which it borrows. */
 struct pt_config pt_configure(const uint8_t *packets, size_t size, const struct pt_origin *origin);
-/* Returns whether libipt knows the CPU. If GDB is told of a CPU that libipt does not know, it
- * decodes nothing. */
-bool pt_origin_is_known(const struct pt_origin *origin);
+/* Returns the CPU whose workarounds for errata suit the origin: its own if libipt knows that, and
+ * otherwise an older one with the errata that later CPUs have kept. If GDB is told of a CPU that
+ * libipt does not know, it decodes nothing. */
+struct pt_cpu pt_errata_cpu(const struct pt_origin *origin);
+
+/* A TSC packet holds only the low 56 bits of the counter. Returns the whole time that ends in those
+ * bits and is closest to `near`. */
+uint64_t pt_widen_time(uint64_t tsc, uint64_t near);
+/* Applies a packet's address to the last one. Returns false if it has none. */
+bool pt_update_ip(address_t *ip, const struct pt_packet_ip *packet);
+void pt_packet_decoder_free(struct pt_packet_decoder **decoder);
 
 /* Returns the offset of the first PSB from `offset` on, or `size` if there is none. */
 size_t pt_find_sync(const uint8_t *packets, size_t size, size_t offset);

@@ -41,8 +41,9 @@ struct pt_flow {
 
 /* Moves the time on. One moment is enough to choose the code, because timing packets come
  * microseconds apart, and replacing code takes longer than that. */
-static void advance(struct pt_flow *self, uint64_t time)
+static void advance(struct pt_flow *self, uint64_t tsc)
 {
+	uint64_t time = pt_widen_time(tsc, self->time ?: self->piece.near_time);
 	if (time <= self->time)
 		return;
 	self->time = time;

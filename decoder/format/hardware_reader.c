@@ -95,8 +95,13 @@ static struct error *use_program(struct hardware_reader *self, const struct trac
 	self->source = (struct code_source){find_code, read_code};
 	self->image = image;
 	self->has_dated = false;
-	vector_each(mapping, &self->image->mappings)
+	/* The times of packets are compared with those of mappings, so one of these serves best. */
+	self->near_time = self->trace->clock.time;
+	vector_each(mapping, &self->image->mappings) {
 		self->has_dated |= mapping->dated;
+		if (mapping->dated && mapping->since && mapping->since != UINT64_MAX)
+			self->near_time = mapping->since;
+	}
 	return code_store_create(&self->source, &self->code);
 }
 
@@ -108,7 +113,7 @@ struct error *hardware_reader_open(struct hardware_reader *self, const struct tr
 	const struct chunk_history *history = &piece->history;
 	const struct chunk_recording *recording = &self->trace->recording;
 	struct hardware_piece bytes = {self->body.data, self->body.size, history->start,
-				       history->pc, self->code};
+				       history->pc,     self->code,      self->near_time};
 	struct pt_origin origin = {recording->cpu_family,      recording->cpu_model,
 				   recording->cpu_stepping,    history->mtc_period,
 				   history->tsc_art_numerator, history->tsc_art_denominator};

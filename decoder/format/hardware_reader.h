@@ -14,7 +14,8 @@ struct hardware_reader {
 	struct code_store *code;
 	const struct trace_image *image;
 	uint32_t epoch;
-	bool has_dated; /* the image has dated mappings */
+	bool has_dated;     /* the image has dated mappings */
+	uint64_t near_time; /* as in struct hardware_piece */
 	struct buffer body;
 
 	struct {

@@ -38,6 +38,7 @@ struct trace_writer {
 	uint32_t tables;
 	struct chunk_clock first_clock;
 	uint64_t next_clock_time;
+	struct chunk_clock other_counter; /* from trace_writer_use_counter, or zeros */
 
 	ZSTD_CCtx *compressor;
 	struct buffer compressed;
@@ -189,6 +190,8 @@ static void write_clock(struct trace_writer *writer)
 	now.ticks_per_second = (unsigned __int128)(now.time - first->time) *
 			       NANOSECONDS_PER_SECOND / (now.monotonic_ns - first->monotonic_ns);
 	writer->next_clock_time = now.time + now.ticks_per_second;
+	now.time = writer->other_counter.time ?: now.time;
+	now.ticks_per_second = writer->other_counter.ticks_per_second ?: now.ticks_per_second;
 	submit(writer, &(struct chunk){.type = CHUNK_CLOCK, .clock = now}, (struct buffer){0}, 0);
 }
 
@@ -239,6 +242,11 @@ struct trace_writer *trace_writer_to_fd(int fd)
 	writer->threaded = pthread_create(&writer->thread, NULL, run_queue, writer) == 0;
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return writer;
+}
+
+void trace_writer_use_counter(struct trace_writer *writer, uint64_t time, uint64_t ticks_per_second)
+{
+	writer->other_counter = (struct chunk_clock){time, ticks_per_second};
 }
 
 uint32_t trace_writer_new_table(struct trace_writer *writer)

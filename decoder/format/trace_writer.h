@@ -23,6 +23,10 @@ void trace_write(struct trace_writer *writer, const struct chunk *chunk);
  * stream has `first_size` bytes. The writer takes the memory of `body`, and leaves it empty. */
 void trace_write_streams(struct trace_writer *writer, const struct chunk *chunk,
 			 struct buffer *body, size_t first_size);
+/* Says that the trace's times are by another machine's counter, which ended at `time`. With a rate
+ * of 0, ours stands in for its rate. Call this before any chunk is written. */
+void trace_writer_use_counter(struct trace_writer *writer, uint64_t time,
+			      uint64_t ticks_per_second);
 /* Returns a number for a new table of paths. */
 uint32_t trace_writer_new_table(struct trace_writer *writer);
 

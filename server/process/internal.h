@@ -107,7 +107,8 @@ struct thread {
 	bool has_untraced_vfork_child; /* We have released the child that the thread waits for. */
 
 	bool driven;
-	bool yields; /* thread_yield has broken off the resume that is under way. */
+	bool calls_watched; /* see thread_watch_calls */
+	bool yields;        /* thread_yield has broken off the resume that is under way. */
 	struct thread_layers layers;
 };
 

@@ -6,6 +6,7 @@
 
 /* An address space. Threads share one, and so does the child of a vfork until it execs. */
 struct space;
+struct syscall;
 
 /* The instruction that a native step runs. */
 struct step {
@@ -40,6 +41,11 @@ struct observer {
 	/* Each tracer_next_event calls this hook, so it comes soon after a descriptor that was
 	 * given to tracer_watch has something new. */
 	void (*poll)(struct tracer *tracer);
+
+	/* A thread that is not driven, and that thread_watch_calls has chosen, is about to go on.
+	 * `call` is the system call that it has entered and not yet made, or NULL. The hook may
+	 * pause threads, start to drive this one, or let its process go. */
+	void (*going_on)(struct thread *thread, const struct syscall *call);
 
 	/* The hooks below are called only for driven threads; see driver.h. */
 
@@ -103,6 +109,8 @@ void space_pause(struct space *space);
 /* Whether the thread has yet to end. Pausing handles the stops of every thread, so any thread may
  * end during any pause. Its pointer stays valid until the next tracer_next_event. */
 bool thread_is_live(const struct thread *thread);
+/* From its next resume, the thread stops at each system call, for the `going_on` hook. */
+void thread_watch_calls(struct thread *thread, bool watched);
 /* Decodes the instruction that a stopped thread will run next. */
 void thread_read_step(struct thread *thread, struct step *step);
 /* The signal that a stopped thread will get when it next moves, or NULL. */

@@ -59,6 +59,11 @@ void thread_set_driven(struct thread *thread, bool driven)
 	thread->driven = driven;
 }
 
+void thread_watch_calls(struct thread *thread, bool watched)
+{
+	thread->calls_watched = watched;
+}
+
 void thread_yield(struct thread *thread)
 {
 	thread->yields = true;
@@ -181,7 +186,7 @@ static bool try_to_proceed(struct thread *thread)
 	bool watched = pass_is_due(thread) || thread->driven || thread->resume.step ||
 		       thread->timed_call.restarting || transfer_is_unfinished(thread) ||
 		       must_trap || (signal && tracer->reports_diversions);
-	bool syscalls = watched || catches_any_syscall(&tracer->policy);
+	bool syscalls = watched || thread->calls_watched || catches_any_syscall(&tracer->policy);
 	if (thread->stopped_at == STOPPED_AT_VFORK) {
 		thread_registers(thread); /* The registers cannot be read while it waits. */
 		thread_move(thread, PTRACE_SYSCALL, 0, MOTION_VFORK);
@@ -199,9 +204,20 @@ static bool try_to_proceed(struct thread *thread)
 	return true;
 }
 
+static void announce_going_on(struct thread *thread)
+{
+	bool entered = thread->stopped_at == STOPPED_AT_ENTRY;
+	struct syscall call = {0};
+	if (entered)
+		call = syscall_entered(thread_registers(thread));
+	NOTIFY(thread->process->tracer, going_on, thread, entered ? &call : NULL);
+}
+
 void thread_proceed(struct thread *thread)
 {
 	thread->yields = false;
+	if (thread->calls_watched && !thread->driven && thread->stopped_at != STOPPED_AT_EXIT)
+		announce_going_on(thread);
 	/* This thread may end while the driver pauses other threads. */
 	while (thread->stage == THREAD_ALIVE && thread->motion == MOTION_NONE &&
 	       thread->pending.kind == EVENT_NONE && !thread->yields && !try_to_proceed(thread))

@@ -4,7 +4,8 @@ from pathlib import Path
 
 from .paths import SOURCE
 
-PMU = "sys/bus/event_source/devices/intel_pt"
+DEVICES = "sys/bus/event_source/devices"
+PMU = f"{DEVICES}/intel_pt"
 FORMATS = {"pt": "0", "cyc": "1", "mtc": "9", "tsc": "10", "noretcomp": "11", "branch": "13",
            "mtc_period": "14-17", "cyc_thresh": "19-22", "psb_period": "24-27"}
 SKYLAKE = {"psb_cyc": "1", "psb_periods": "3f", "mtc": "1", "mtc_periods": "249"}
@@ -31,6 +32,8 @@ class Machine:
             files |= {f"{PMU}/type": 11, f"{PMU}/tsc_art_ratio": "200:2"}
             files |= {f"{PMU}/format/{name}": f"config:{bits}" for name, bits in FORMATS.items()}
             files |= {f"{PMU}/caps/{name}": value for name, value in caps.items()}
+        if knobs.get("migrate_every"):
+            files |= {f"{DEVICES}/cpu_core/type": 4, f"{DEVICES}/cpu_atom/type": 10}
         for name, contents in files.items():
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(f"{contents}\n")

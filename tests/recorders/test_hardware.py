@@ -1,6 +1,7 @@
 """The pt and bts recorders, on simulated machines and, where there is one, on a real one."""
 
 import errno
+import json
 import re
 import signal
 
@@ -72,9 +73,20 @@ def test_pt_reaches_gdb_untouched(build):
     assert sent == emitted.read_bytes()[before:].lstrip(b"\0")
 
 
-def test_gdb_is_not_told_of_a_cpu_that_it_would_refuse(build):
+@each_format
+def test_a_cpu_that_libipt_does_not_know_gets_its_workarounds(build, format):
     program = workload(build, "instructions.S")
-    with recording(program, "pt", "pt", trstub=Machine(build, model=0xfe).trstub) as gdb:
+    machine = Machine(build, model=0xfe, bdm70=True)
+    with recording(program, "pt", format, trstub=machine.trstub) as gdb:
+        truth = single_step(build, gdb, program)
+        gdb("stepi 3", "continue")
+        assert_exact(gdb, truth)
+
+
+def test_bts_follows_a_thread_to_every_kind_of_core(build):
+    program = workload(build, "longjmp.c")
+    machine = Machine(build, model=0x9a, migrate_every=100)
+    with recording(program, "bts", "pt", trstub=machine.trstub) as gdb:
         truth = single_step(build, gdb, program)
         gdb("continue")
         assert_exact(gdb, truth)
@@ -144,9 +156,9 @@ def reloader(build):
                     '-DSECOND="{}"'.format(libraries[1]), "-Wl,-z,now")
 
 
-@each_recorder
-def test_replaced_code_is_a_gap_in_gdb_and_whole_in_a_core(build, reloader, recorder):
-    with recording(reloader, recorder, "pt", trstub=Machine(build).trstub) as gdb:
+@pytest.mark.parametrize("recorder,counter", [("pt", 3 << 56), ("bts", 0)])
+def test_replaced_code_is_a_gap_in_gdb_and_whole_in_a_core(build, reloader, recorder, counter):
+    with recording(reloader, recorder, "pt", trstub=Machine(build, counter=counter).trstub) as gdb:
         truth = single_step(build, gdb, reloader).addresses
         gdb("continue", "monitor core core")
         page = gdb.value("second") >> 12
@@ -218,6 +230,20 @@ def test_a_whole_run_has_the_history_that_step_gives(build, workers, recorder):
     assert sorted(thread[:len(truth)] for thread, truth in zip(threads, stepped)) == sorted(stepped)
     assert "gap" not in main and main.count(main[0]) == 2
     assert re.search(r"\b2 +main$", run(["trview", "report", "trace"]).stdout, re.M)
+
+
+@pytest.mark.parametrize("counter", [(1 << 56) - 10**9, 100 << 56], ids=["crossing", "past"])
+def test_calls_take_time_when_the_counter_outgrows_pt(build, counter):
+    program = build("naps.c", "-static", text="""
+        #include <unistd.h>
+        void nap(void) { usleep(300000); }
+        int main(void) { nap(); nap(); }""")
+    run([*Machine(build, counter=counter).trstub, "record", "--recorder", "pt", "-o", "trace", "--",
+         program])
+    events = json.loads(run(["trview", "export", "--format", "chrome", "trace"]).stdout)
+    edges = [event["ts"] for event in events["traceEvents"] if event["name"] == "nap"]
+    assert len(edges) == 4 and edges == sorted(edges) and edges[-1] < 1e9
+    assert min(edges[1] - edges[0], edges[3] - edges[2]) > 290e3  # a sleep is never shorter
 
 
 @each_recorder

@@ -2,7 +2,6 @@
  * traced, so each visit to the kernel is a TIP.PGD and a TIP.PGE. */
 #include <Zydis/Zydis.h>
 #include <string.h>
-#include <x86intrin.h>
 
 #include "simulator.h"
 
@@ -19,13 +18,15 @@ enum {
 	FUP = 0x1d
 };
 
-static long silent, overflow_at, vmx_at;
+static long silent, overflow_at, vmx_at, bdm70, migrate_every;
 
 void cpu_configure(void)
 {
 	silent = knob("silent");
 	overflow_at = knob("overflow_at");
 	vmx_at = knob("vmx_at");
+	bdm70 = knob("bdm70");
+	migrate_every = knob("migrate_every");
 }
 
 static enum branch classify(const ZydisDecodedInstruction *decoded)
@@ -123,7 +124,7 @@ static unsigned mtc_period(const struct simulated_event *event)
 
 static void put_tsc(struct simulated_event *event)
 {
-	uint64_t tsc = __rdtsc(), crystal = tsc / TSC_PER_CRYSTAL_TICK;
+	uint64_t tsc = counter_read(), crystal = tsc / TSC_PER_CRYSTAL_TICK;
 	if (event->attr.config & CONFIG_TSC)
 		put(event, 0x19 | tsc << 8, 8);
 	if (event->attr.config & CONFIG_MTC) /* TMA */
@@ -137,7 +138,7 @@ static void put_tsc(struct simulated_event *event)
  * come only around the kernel, and a long wait counts as having been off the CPU. */
 static void put_time(struct simulated_event *event)
 {
-	uint64_t mtc = __rdtsc() / TSC_PER_CRYSTAL_TICK >> mtc_period(event);
+	uint64_t mtc = counter_read() / TSC_PER_CRYSTAL_TICK >> mtc_period(event);
 	if (!event->pt.timed || !(event->attr.config & CONFIG_MTC) || mtc - event->pt.mtc > 200)
 		put_tsc(event);
 	else if (mtc != event->pt.mtc)
@@ -147,7 +148,9 @@ static void put_time(struct simulated_event *event)
 static void put_psb_if_due(struct simulated_event *event, uint64_t pc)
 {
 	struct pt_state *pt = &event->pt;
-	if (pt->synced && pt->since_psb < (UINT64_C(2048) << (event->attr.config >> 24 & 0xf)))
+	bool stray = bdm70 && !pt->in_user;
+	if (pt->synced && !stray &&
+	    pt->since_psb < (UINT64_C(2048) << (event->attr.config >> 24 & 0xf)))
 		return;
 	flush(event);
 	put(event, 0x8202820282028202, 8);
@@ -155,11 +158,13 @@ static void put_psb_if_due(struct simulated_event *event, uint64_t pc)
 	pt->synced = true;
 	pt->since_psb = pt->last_ip = pt->return_count = 0;
 	put_tsc(event);
-	if (pt->in_user) {
+	if (pt->in_user || stray) {
 		put(event, 0x0199, 2); /* MODE.Exec */
 		put(event, 0x2099, 2); /* MODE.TSX */
-		put_ip(event, FUP, pc);
+		put_ip(event, FUP, stray ? pc - 2 : pc);
 	}
+	if (stray)
+		pt->last_ip = 0;
 	put(event, 0x2302, 2); /* PSBEND */
 }
 
@@ -255,6 +260,8 @@ static void bts_ran(struct simulated_event *event, const struct instruction *ins
 	}
 	event->losing = overflowing;
 	if (overflowing || branch == BRANCH_NONE || (branch == BRANCH_CONDITIONAL && next == end))
+		return;
+	if (!event_covers(event, migrate_every && event->instructions / migrate_every % 2))
 		return;
 	/* Kernels before 4.4 let through the branch that comes back from themselves. */
 	if (branch == BRANCH_SYSCALL)

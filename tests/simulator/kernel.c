@@ -14,7 +14,8 @@
 
 #include "simulator.h"
 
-#define PMU "/sys/bus/event_source/devices/intel_pt/"
+#define DEVICES "/sys/bus/event_source/devices/"
+#define PMU DEVICES "intel_pt/"
 #define BIT(n) (UINT64_C(1) << (n))
 
 static char machine[PAGE / 2];
@@ -34,6 +35,7 @@ __attribute__((constructor)) static void start(void)
 	unsetenv("SIMULATED_MACHINE");
 	unsetenv("LD_PRELOAD");
 	cpu_configure();
+	counter_configure();
 }
 
 static int open_in_machine(const char *folder, const char *name, int flags)
@@ -72,8 +74,9 @@ EXPORT int open(const char *path, int flags, ...)
 	va_start(arguments, flags);
 	int mode = va_arg(arguments, int);
 	va_end(arguments);
-	if (strncmp(path, PMU, strlen(PMU)) == 0 || strcmp(path, "/proc/cpuinfo") == 0 ||
-	    strncmp(path, "/proc/sys/kernel/perf_", 22) == 0)
+	if (strncmp(path, PMU, strlen(PMU)) == 0 ||
+	    strncmp(path, DEVICES "cpu_", strlen(DEVICES "cpu_")) == 0 ||
+	    strcmp(path, "/proc/cpuinfo") == 0 || strncmp(path, "/proc/sys/kernel/perf_", 22) == 0)
 		return open_in_machine("", path, flags);
 	return openat(AT_FDCWD, path, flags, mode);
 }
@@ -81,9 +84,18 @@ EXPORT int open(const char *path, int flags, ...)
 struct simulated_event *event_of_thread(pid_t tid)
 {
 	struct simulated_event *event = events;
-	while (event && event->tid != tid)
+	while (event && (event->tid != tid || event->output))
 		event = event->next;
 	return event;
+}
+
+bool event_covers(const struct simulated_event *event, bool small_core)
+{
+	for (const struct simulated_event *each = events; each; each = each->next)
+		if ((each == event || each->output == event) && each->enabled &&
+		    each->on_small_cores == small_core)
+			return true;
+	return false;
 }
 
 static struct simulated_event *event_of_fd(int fd)
@@ -125,11 +137,16 @@ static int refusal(const struct perf_event_attr *attr, pid_t tid, int cpu, bool 
 		return EACCES;
 	if (syscall(SYS_tkill, tid, 0) < 0)
 		return ESRCH;
-	if (event_of_thread(tid))
+	long pmu = is_pt ? 0 : (long)(attr->config >> 32);
+	bool small = pmu && pmu == number_in(DEVICES, "cpu_atom/type", 10);
+	if (pmu && !small && pmu != number_in(DEVICES, "cpu_core/type", 10))
+		return ENOENT;
+	if (event_of_thread(tid) && event_of_thread(tid)->on_small_cores == small)
 		return EBUSY;
 	if (is_pt)
 		return pt_config_is_valid(attr->config) ? 0 : EINVAL;
-	if (attr->type != PERF_TYPE_HARDWARE || attr->config != PERF_COUNT_HW_BRANCH_INSTRUCTIONS)
+	if (attr->type != PERF_TYPE_HARDWARE ||
+	    (uint32_t)attr->config != PERF_COUNT_HW_BRANCH_INSTRUCTIONS)
 		return ENOENT;
 	bool is_bts = !attr->freq && attr->sample_period == 1 && !attr->exclude_host;
 	return is_bts && attr->exclude_kernel && !attr->precise_ip ? 0 : EOPNOTSUPP;
@@ -144,8 +161,9 @@ static int open_event(const struct perf_event_attr *attr, pid_t tid, int cpu)
 	if (errno)
 		return -1;
 	struct simulated_event *event = malloc(sizeof(*event));
-	*event = (struct simulated_event){events, eventfd(0, EFD_CLOEXEC), tid, *attr,
-					  is_pt,  !attr->disabled};
+	*event = (struct simulated_event){events, eventfd(0, EFD_CLOEXEC),   tid, *attr,
+					  is_pt,  .enabled = !attr->disabled};
+	event->on_small_cores = !is_pt && attr->config >> 32 > PERF_TYPE_RAW;
 	events = event;
 	return event->fd;
 }
@@ -219,6 +237,10 @@ EXPORT void *mmap(void *address, size_t size, int protection, int flags, int fd,
 
 static void set_enabled(struct simulated_event *event, bool enabled)
 {
+	if (event->output) {
+		event->enabled = enabled;
+		return;
+	}
 	if (event->tid == gettid() && !enabled)
 		step_self(false);
 	if (!enabled)
@@ -255,6 +277,15 @@ EXPORT int ioctl(int fd, unsigned long request, ...)
 	struct simulated_event *event = event_of_fd(fd);
 	if (!event)
 		return REAL(ioctl)(fd, request, argument);
+	if (request == PERF_EVENT_IOC_SET_OUTPUT) {
+		struct simulated_event *output = event_of_fd((int)(intptr_t)argument);
+		errno = EINVAL;
+		if (!output || !output->page || event->page || output->tid != event->tid ||
+		    output->attr.clockid != event->attr.clockid)
+			return -1;
+		event->output = output;
+		return 0;
+	}
 	if (request != PERF_EVENT_IOC_ENABLE && request != PERF_EVENT_IOC_DISABLE) {
 		errno = ENOTTY;
 		return -1;

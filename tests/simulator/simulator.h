@@ -14,6 +14,9 @@
  *   overflow_at    after this many instructions of a thread, the next 500 are lost
  *   vmx_at         the same, with no packet to show it: only the PARTIAL flag
  *   deaf           the kernel wakes nobody until a ring is full
+ *   counter        the time stamp counter starts at this, for trstub too (counter.c)
+ *   bdm70          each return from the kernel has a PSB with an address, as by that erratum
+ *   migrate_every  after this many instructions a thread moves to the other kind of core
  *
  * If the folder has a file `emitted`, every PT byte is appended to it. */
 #pragma once
@@ -75,6 +78,8 @@ struct simulated_event {
 	pid_t tid;
 	struct perf_event_attr attr;
 	bool is_pt;
+	bool on_small_cores;            /* a BTS event counts on one kind of core only */
+	struct simulated_event *output; /* the event whose ring this one shares, or NULL */
 	bool enabled;
 	uint64_t instructions;
 	bool losing;
@@ -103,7 +108,14 @@ struct simulated_event {
 /* The functions below are in kernel.c. */
 long knob(const char *name);
 void log_bytes(const char *name, const void *bytes, size_t size);
+/* Returns the event that has the thread's rings, or NULL. */
 struct simulated_event *event_of_thread(pid_t tid);
+/* Returns whether the event, or one that shares its ring, is enabled on that kind of core. */
+bool event_covers(const struct simulated_event *event, bool small_core);
+
+/* The functions below are in counter.c. */
+void counter_configure(void);
+uint64_t counter_read(void);
 
 /* The functions below are in rings.c. */
 void ring_aux_write(struct simulated_event *event, const void *bytes, size_t size);

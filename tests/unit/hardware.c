@@ -151,11 +151,33 @@ static void random_damage_always_ends(void **state)
 static void pieces_part_where_a_psb_gives_the_pc(void **state)
 {
 	(void)state;
-	const uint8_t packets[] = {PSB4, PSB4, PSB4, PSB4, 0x02, 0x23, PGE(6), TAKEN, SYNC(6)};
+	const uint8_t packets[] = {PSB4,
+				   PSB4,
+				   PSB4,
+				   PSB4,
+				   0x02,
+				   0x23,
+				   PGE(6),
+				   TAKEN,
+				   SYNC(6),
+				   TAKEN,
+				   /* by erratum BDM70 */ SYNC(0),
+				   PGE(6),
+				   TAKEN};
 	address_t pc = 0;
 	assert_int_equal(pt_find_cut(packets, sizeof(packets), 0, &pc), 24);
 	assert_int_equal(pc, BASE + 6);
 	assert_int_equal(pt_find_cut(packets, sizeof(packets), 25, &pc), sizeof(packets));
+}
+
+static void times_get_their_top_byte_back(void **state)
+{
+	(void)state;
+	const uint64_t wrap = UINT64_C(1) << 56;
+	assert_int_equal(pt_widen_time(5, 3 * wrap + 9), 3 * wrap + 5);
+	assert_int_equal(pt_widen_time(5, wrap - 9), wrap + 5);
+	assert_int_equal(pt_widen_time(wrap - 5, wrap + 9), wrap - 5);
+	assert_int_equal(pt_widen_time(wrap - 5, 0), wrap - 5);
 }
 
 #define EXPECT_BTS(start, pc, expected, ...)                                                       \
@@ -184,6 +206,7 @@ int main(void)
 		cmocka_unit_test(losses_are_gaps),
 		cmocka_unit_test(random_damage_always_ends),
 		cmocka_unit_test(pieces_part_where_a_psb_gives_the_pc),
+		cmocka_unit_test(times_get_their_top_byte_back),
 		cmocka_unit_test(bts_lists_only_what_its_records_prove),
 	};
 	return cmocka_run_group_tests(tests, set_up, tear_down);

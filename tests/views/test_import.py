@@ -44,6 +44,12 @@ def test_real_captures_have_their_packets(name):
     assert "--elf" in run(["trview", "history", trace]).stderr
 
 
+@pytest.mark.parametrize("cpu", [["--cpu", "6/78/3"], ["--cpu", "6/183/1"], ["--cpu", "19/1"], []])
+def test_a_real_capture_is_undamaged_whether_or_not_libipt_knows_the_cpu(cpu):
+    listed = run(["trview", "insns", imported("--pt", shared_file("data/quipper/cpu3.pt"), *cpu)])
+    assert "[gap: " in listed.stdout and "damaged" not in listed.stdout
+
+
 @pytest.mark.parametrize("name", CAPTURES)
 def test_damaged_captures_give_gaps(name):
     Path("raw").write_bytes(damaged(shared_file(f"data/{name}").read_bytes(), 20))

@@ -22,6 +22,18 @@ static bool reports_wrong_addresses(const struct host_cpu *cpu)
 	       memchr(models, (int)cpu->model, sizeof(models));
 }
 
+/* init_hw_perf_events: only a hybrid CPU has PMUs of these names. */
+static void find_core_pmus(struct hw_setup *setup)
+{
+	static const char *const names[MAX_CORE_KINDS] = {"cpu_core", "cpu_atom", "cpu_lowpower"};
+	for (size_t i = 0, count = 0; i < MAX_CORE_KINDS; i++) {
+		AUTO_FREE char *path = xasprintf("/sys/bus/event_source/devices/%s/type", names[i]);
+		AUTO_FREE char *type = host_read_file(path);
+		if (type)
+			setup->core_pmus[count++] = strtoul(type, NULL, 10);
+	}
+}
+
 static struct error *configure(struct hw_setup *setup)
 {
 	/* Without BTS the same event could open as an interrupt at every branch. */
@@ -40,13 +52,16 @@ static struct error *configure(struct hw_setup *setup)
 		.sample_period = 1,
 		.sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_ADDR,
 	};
+	find_core_pmus(setup);
 	return NULL;
 }
 
 static struct perf_request request(const struct hw_trace *trace)
 {
-	return (struct perf_request){
-		.feature = "BTS", .attr = trace->setup->attr, .data_size = trace->ring_size};
+	return (struct perf_request){.feature = "BTS",
+				     .attr = trace->setup->attr,
+				     .data_size = trace->ring_size,
+				     .core_pmus = trace->setup->core_pmus};
 }
 
 static void add(struct hw_trace *trace, uint64_t from, uint64_t to)

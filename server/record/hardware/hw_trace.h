@@ -15,6 +15,7 @@ struct hw_setup {
 	const struct hw_kind *kind;
 	struct host_cpu cpu;
 	struct perf_event_attr attr;
+	uint32_t core_pmus[MAX_CORE_KINDS + 1]; /* BTS: as in struct perf_request */
 	struct pt_origin origin;
 	uint64_t first_tsc; /* with `first_nanoseconds`, one moment on both clocks */
 	uint64_t first_nanoseconds;

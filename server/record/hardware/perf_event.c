@@ -63,20 +63,48 @@ static void release(struct perf_event *event)
 		munmap(event->aux, event->aux_size);
 	if (event->page)
 		munmap(event->page, PAGE_BYTES + event->data_size);
+	for (size_t i = 0; i < event->other_count; i++)
+		close(event->other_fds[i]);
 	close(event->fd);
 	*event = (struct perf_event){0};
+}
+
+/* perf_init_event: the upper half of a hardware event's config names its PMU, and 0 there means the
+ * big cores. */
+static int open_on_pmu(struct perf_event_attr attr, uint32_t pmu, pid_t tid)
+{
+	attr.config |= (uint64_t)pmu << 32;
+	return (int)syscall(SYS_perf_event_open, &attr, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
+}
+
+/* perf_event_set_output: events of one thread and one clock may share a ring that is mapped. A core
+ * empties its records into the ring as the thread leaves it, so they stay in order. Each event asks
+ * for mappings, since before Linux 6.2 only that of the present core hears of one. */
+static struct error *add_other_cores(struct perf_event *event, const struct host_cpu *cpu,
+				     const struct perf_request *request, pid_t tid)
+{
+	for (size_t i = 1; request->core_pmus && request->core_pmus[i]; i++) {
+		int fd = open_on_pmu(request->attr, request->core_pmus[i], tid);
+		if (fd < 0)
+			return host_explain_open(cpu, request->feature, errno);
+		event->other_fds[event->other_count++] = fd;
+		if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, event->fd) < 0)
+			return error_errno(errno, "cannot record %s on every kind of core",
+					   request->feature);
+	}
+	return NULL;
 }
 
 struct error *perf_event_open(struct perf_event *event, const struct host_cpu *cpu,
 			      struct perf_request request, pid_t tid)
 {
 	complete(&request);
-	int fd =
-		(int)syscall(SYS_perf_event_open, &request.attr, tid, -1, -1, PERF_FLAG_FD_CLOEXEC);
+	int fd = open_on_pmu(request.attr, request.core_pmus ? request.core_pmus[0] : 0, tid);
 	if (fd < 0)
 		return host_explain_open(cpu, request.feature, errno);
 	*event = (struct perf_event){.fd = fd};
-	struct error *error = map_rings(event, &request);
+	struct error *error =
+		map_rings(event, &request) ?: add_other_cores(event, cpu, &request, tid);
 	if (error)
 		release(event);
 	return error;
@@ -88,14 +116,21 @@ void perf_event_close(struct perf_event *event)
 		release(event);
 }
 
+static void control(const struct perf_event *event, unsigned long request)
+{
+	ioctl(event->fd, request, 0);
+	for (size_t i = 0; i < event->other_count; i++)
+		ioctl(event->other_fds[i], request, 0);
+}
+
 void perf_event_enable(const struct perf_event *event)
 {
-	ioctl(event->fd, PERF_EVENT_IOC_ENABLE, 0);
+	control(event, PERF_EVENT_IOC_ENABLE);
 }
 
 void perf_event_disable(const struct perf_event *event)
 {
-	ioctl(event->fd, PERF_EVENT_IOC_DISABLE, 0);
+	control(event, PERF_EVENT_IOC_DISABLE);
 }
 
 static void copy_from_ring(const uint8_t *ring, size_t ring_size, uint64_t position, void *bytes,

@@ -9,12 +9,17 @@
 #include "base/buffer.h"
 #include "server/record/hardware/host.h"
 
+/* A hybrid CPU has a PMU for each kind of core, and a hardware event counts on one of them only. */
+#define MAX_CORE_KINDS 3
+
 struct perf_request {
 	const char *feature; /* for messages */
 	struct perf_event_attr attr;
 	size_t data_size; /* in bytes, and a power of two */
 	size_t aux_size;  /* likewise, or 0 for no AUX ring */
 	bool aux_overwrites;
+	/* On a hybrid CPU, this lists the type of each kind of core's PMU; a 0 ends the list. */
+	const uint32_t *core_pmus;
 };
 
 /* A zeroed event is closed. */
@@ -24,6 +29,8 @@ struct perf_event {
 	size_t data_size;
 	uint8_t *aux;
 	size_t aux_size;
+	int other_fds[MAX_CORE_KINDS - 1]; /* for the other kinds of core; these share the ring */
+	size_t other_count;
 };
 
 /* Opens an event, which starts disabled. It is for user space only, with a record for each

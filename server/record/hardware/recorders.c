@@ -43,8 +43,8 @@ static struct error *read_history(struct thread *thread, const struct history_ma
 		code_history_source(hw->trace.code, read_program, thread_process(thread));
 	CLEANUP(code_store_destroy) struct code_store *store = NULL;
 	TRY(code_store_create(&code.source, &store));
-	struct hardware_piece piece = {tail.data, tail.size, hw->trace.start, hw_thread_pc(hw),
-				       store};
+	struct hardware_piece piece = {tail.data,        tail.size, hw->trace.start,
+				       hw_thread_pc(hw), store,     trace_now()};
 	/* A ring's head has no count of laps, so only the contents can say that nothing ran. */
 	uint64_t contents = crc32_z(0, tail.data, tail.size) << 32 ^ tail.size ^ piece.pc << 8;
 	struct history history = {

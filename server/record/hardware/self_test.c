@@ -70,7 +70,8 @@ struct error *hw_self_test(const struct hw_kind *kind)
 	struct code_history_source source = code_history_source(&code, read_self, &memory);
 	CLEANUP(code_store_destroy) struct code_store *store = NULL;
 	TRY(code_store_create(&source.source, &store));
-	struct hardware_piece piece = {bytes.data, bytes.size, .code = store};
+	struct hardware_piece piece = {bytes.data, bytes.size, .code = store,
+				       .near_time = trace_now()};
 	CLEANUP(flow_close) struct flow *flow = kind->decode(&piece, &setup.origin);
 	if (has_known_path(flow))
 		return NULL;

@@ -128,13 +128,11 @@ static struct error *write_pt(struct flow *flow, struct buffer *xml)
 
 static void write_raw_pt(const struct raw_pt *raw, struct buffer *xml)
 {
-	buffer_append_text(xml, "<pt>");
-	if (pt_origin_is_known(raw->origin))
-		buffer_printf(xml,
-			      "<pt-config><cpu vendor=\"GenuineIntel\" family=\"%u\" model=\"%u\" "
-			      "stepping=\"%u\"/></pt-config>",
-			      raw->origin->family, raw->origin->model, raw->origin->stepping);
-	buffer_append_text(xml, "<raw>");
+	struct pt_cpu cpu = pt_errata_cpu(raw->origin);
+	buffer_printf(xml,
+		      "<pt><pt-config><cpu vendor=\"GenuineIntel\" family=\"%u\" model=\"%u\" "
+		      "stepping=\"%u\"/></pt-config><raw>",
+		      cpu.family, cpu.model, cpu.stepping);
 	reply_hex(xml, raw->packets, raw->size);
 	buffer_append_text(xml, "</raw></pt>");
 }
