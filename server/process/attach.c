@@ -110,6 +110,7 @@ static struct error *seize_all(struct tracer *tracer, pid_t pid, struct process 
 {
 	if (!tracer->guard)
 		tracer->guard = guard_create();
+	tracer->has_attached = true;
 	for (bool found = true; found;) {
 		found = false;
 		TRY(seize_listed(tracer, pid, process, &found));
@@ -124,6 +125,7 @@ static struct error *seize_all(struct tracer *tracer, pid_t pid, struct process 
 	if (thread && !thread_is_64_bit(thread))
 		return error_new("it is a 32-bit process, and trstub handles x86-64 only; use "
 				 "gdbserver for it");
+	trampoline_spare_old(*process);
 	return NULL;
 }
 

@@ -1,4 +1,5 @@
-/* Making a stopped thread run a system call of ours. */
+/* Making a stopped thread run a system call of ours. If the thread would outlive us, the call is
+ * made from a trampoline, and the order of the steps is such that we may die between any two. */
 #include <errno.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -53,6 +54,7 @@ static struct error *advance(struct thread *thread, bool to_trap)
 	struct tracer *tracer = thread->process->tracer;
 	thread_flush_registers(thread);
 	thread->registers_valid = false;
+	status_forget_kept(thread);
 	for (int status, passed = 0;;) {
 		if (to_trap)
 			trace(PTRACE_INTERRUPT, thread->tid, 0, 0);
@@ -66,7 +68,8 @@ static struct error *advance(struct thread *thread, bool to_trap)
 		if (!WIFSTOPPED(status) || event == PTRACE_EVENT_EXIT ||
 		    event == PTRACE_EVENT_EXEC) {
 			/* The status is left for wait_and_dispatch to act on. */
-			vector_push(&tracer->backlog, (struct wait_result){thread->tid, status});
+			vector_push(&tracer->waiter.backlog,
+				    (struct wait_result){thread->tid, status});
 			thread->motion = MOTION_ENDING;
 			return error_errno(ESRCH, "thread %d has ended", thread->tid);
 		}
@@ -87,13 +90,20 @@ static struct error *advance(struct thread *thread, bool to_trap)
 	}
 }
 
-/* Makes the call. If the thread is at the entry of one of the program's calls, ours takes its
- * place. */
-static struct error *call(struct thread *thread, bool at_entry, uint64_t *result, long number,
-			  const uint64_t arguments[6])
+static bool opens_descriptor(long number)
 {
+	return number == SYS_memfd_create || syscall_info(number)->flags & SYSCALL_OPENS;
+}
+
+/* Sets the registers for a call from the `syscall` instruction at `site`. If the thread is at the
+ * entry of one of the program's calls, ours takes its place. */
+static void set_up_call(struct thread *thread, address_t site, bool at_entry, long number,
+			const uint64_t arguments[6])
+{
+	if (number == SYS_close && (int)arguments[0] == thread->injected_descriptor)
+		thread->injected_descriptor = -1;
 	struct user_regs_struct *registers = thread_edit_registers(thread);
-	registers->rip = thread->process->space->syscall_site;
+	registers->rip = site + (at_entry ? SYSCALL_BYTES : 0);
 	registers->eflags &= ~FLAG_TRAP;
 	registers->orig_rax = at_entry ? number : -1;
 	registers->rax = number;
@@ -103,14 +113,38 @@ static struct error *call(struct thread *thread, bool at_entry, uint64_t *result
 	registers->r10 = arguments[3];
 	registers->r8 = arguments[4];
 	registers->r9 = arguments[5];
+	registers->rbx = (uint64_t)thread->injected_descriptor;
+	thread_flush_registers(thread);
+}
+
+static struct error *call(struct thread *thread, bool at_entry, uint64_t *result, long number)
+{
 	if (!at_entry)
 		TRY(advance(thread, false));
 	TRY(advance(thread, false));
 	uint64_t value = thread_registers(thread)->rax;
 	if (value >= (uint64_t)-MAX_ERRNO)
 		return error_errno((int)-value, "the call failed");
+	if (thread->trampoline && opens_descriptor(number))
+		thread->injected_descriptor = (int)value;
 	if (result)
 		*result = value;
+	return NULL;
+}
+
+/* Finds or makes the `syscall` instruction for a call, after which the thread is to have `saved`
+ * and `mask` again. */
+static struct error *choose_site(struct thread *thread, long number, struct user_regs_struct saved,
+				 uint64_t mask, address_t *site)
+{
+	restart_apply(&saved);
+	if (trampoline_place(thread, &saved, mask, (struct range){0})) {
+		*site = trampoline_address(thread, opens_descriptor(number) ? trampoline_open
+									    : trampoline_call);
+		return NULL;
+	}
+	TRY(find_syscall_site(thread->process->space));
+	*site = thread->process->space->syscall_site;
 	return NULL;
 }
 
@@ -134,17 +168,20 @@ struct error *thread_inject(struct thread *thread, uint64_t *result, long number
 {
 	if (!thread_can_inject(thread))
 		return error_errno(EBUSY, "thread %d cannot make a system call now", thread->tid);
-	TRY(find_syscall_site(thread->process->space));
 	if (thread->stopped_at == STOPPED_AT_EVENT)
 		TRY(advance(thread, false));
 	bool at_entry = thread->stopped_at == STOPPED_AT_ENTRY;
 	struct user_regs_struct saved =
 		at_entry ? restart_take_back(thread) : *thread_registers(thread);
-	thread->stopped_at = STOPPED_AT_RETURN;
 	uint64_t mask = thread_signal_mask(thread);
+	address_t site = 0;
+	TRY(choose_site(thread, number, saved, mask, &site));
+	thread->stopped_at = STOPPED_AT_RETURN;
+	thread->injecting = true;
+	set_up_call(thread, site, at_entry, number, arguments);
 	thread_set_signal_mask(thread, UINT64_MAX);
 
-	struct error *error = call(thread, at_entry, result, number, arguments);
+	struct error *error = call(thread, at_entry, result, number);
 	/* A restart, and a job-control stop, take effect only from where signals are delivered. */
 	if ((restart_is_code(saved.rax) || thread->job_stopped) && thread->motion == MOTION_NONE) {
 		error_free(advance(thread, true));
@@ -152,7 +189,10 @@ struct error *thread_inject(struct thread *thread, uint64_t *result, long number
 	}
 	thread_set_signal_mask(thread, mask);
 	*thread_edit_registers(thread) = saved;
-	thread_secure_registers(thread);
+	thread->injecting = false;
+	/* Until our descriptor is closed, the kernel keeps the registers that would close it. */
+	if (thread->injected_descriptor < 0)
+		thread_secure_registers(thread);
 	if (thread->stop_deferred)
 		syscall(SYS_tgkill, thread->process->pid, thread->tid, SIGSTOP);
 	thread->stop_deferred = false;

@@ -16,6 +16,8 @@
 #include "server/process/motion.h"
 #include "server/process/signal_throttle.h"
 #include "server/process/syscall_table.h"
+#include "server/process/trampoline.h"
+#include "server/process/wait.h"
 
 #define DEBUG_SLOTS 4
 #define INT3 0xcc
@@ -47,6 +49,7 @@ struct transfer {
 	} stage;
 	struct user_regs_struct registers; /* as they were at TRANSFER_SHORT */
 	struct range rest;                 /* the next run of bytes to move */
+	bool on_trampoline;                /* The second call is made from a trampoline. */
 };
 
 /* A thread belongs to its process. */
@@ -58,6 +61,7 @@ struct thread {
 	enum motion motion;
 	enum stop_point stopped_at;
 	bool interrupted; /* We have sent PTRACE_INTERRUPT, and seen no stop since. */
+	bool stop_kept;   /* The kernel still has the status of its stop; see status.c. */
 	bool job_stopped; /* Job control has stopped the thread's process. */
 
 	/* What the client has asked for, and what it has been told */
@@ -104,6 +108,10 @@ struct thread {
 	address_t saved_sleep_sp; /* the stack pointer of a sleep that is set aside, or 0 */
 	struct timed_call timed_call;
 	struct transfer transfer;
+	struct trampoline *trampoline; /* or NULL */
+	bool injecting;
+	int injected_descriptor; /* one that an injected call has opened and none has closed, or -1
+				  */
 	bool has_untraced_vfork_child; /* We have released the child that the thread waits for. */
 
 	bool driven;
@@ -147,22 +155,17 @@ struct space {
 	unsigned users;
 	int memory_fd;
 	int maps_fd;
-	code_maps modules;       /* as process_modules last found them */
-	struct map breakpoints;  /* address -> its owners << 8 | the byte that int3 replaced */
-	unsigned untraced_users; /* released processes that may still run in the space */
-	struct map deferred;     /* the breakpoints, for as long as there are untraced users */
-	pid_t guarded_pid;       /* a process that has the space and would outlive us, or 0 */
-	struct map guarded;      /* address of a breakpoint -> guard_item */
-	address_t syscall_site;  /* of some `syscall` instruction, or 0 */
+	code_maps modules;         /* as process_modules last found them */
+	struct map breakpoints;    /* address -> its owners << 8 | the byte that int3 replaced */
+	unsigned untraced_users;   /* released processes that may still run in the space */
+	struct map deferred;       /* the breakpoints, for as long as there are untraced users */
+	pid_t guarded_pid;         /* a process that has the space and would outlive us, or 0 */
+	struct map guarded;        /* address of a breakpoint -> guard_item */
+	address_t syscall_site;    /* of some `syscall` instruction, or 0 */
+	struct range vdso;         /* as it was last found; may be empty */
+	uint32_t trampoline_slots; /* a bit for each that is in use */
 	struct space_layers layers;
 };
-
-struct wait_result {
-	pid_t tid;
-	int status;
-};
-
-typedef VECTOR(struct wait_result) wait_results;
 
 /* Our signal state and descriptor limit from before we changed them, for launched programs. */
 struct inherited_state {
@@ -179,6 +182,8 @@ struct tracer {
 	VECTOR(const struct observer *) observers;
 	bool reports_diversions; /* Some observer has the `diverted` hook. */
 	struct tracer_layers layers;
+	pid_t pid; /* our own */
+	bool has_attached;
 	struct guard *guard; /* NULL until the first attach */
 	struct inherited_state inherited;
 	int signal_fd;
@@ -191,8 +196,7 @@ struct tracer {
 	bool has_gone;
 	unsigned dispatching; /* how many calls of wait_and_dispatch are acting on a status */
 	VECTOR(struct event) queued_events; /* events that halt no thread */
-	wait_results backlog;               /* statuses that we have not yet acted on */
-	wait_results early_stops;           /* of children that no parent has reported yet */
+	struct waiter waiter;
 
 	struct map let_go; /* the pids that process_let_go has detached */
 
@@ -235,6 +239,9 @@ static inline long trace(enum __ptrace_request request, pid_t tid, uintptr_t add
 void thread_post(struct thread *thread, struct event event);
 /* Asks a moving thread to stop, and does not wait for that. */
 void thread_interrupt(struct thread *thread);
+/* Makes tracer_fd readable from a time on, in CLOCK_MONOTONIC ns, or with 0 at no time. `*timer_fd`
+ * is opened if it is -1. Returns false if there is no timer. */
+bool tracer_set_timer(struct tracer *tracer, int *timer_fd, uint64_t when);
 /* Frees the threads, processes and spaces that are gone. No caller may still hold a pointer to
  * one. */
 void tracer_free_gone(struct tracer *tracer);
@@ -244,6 +251,19 @@ void tracer_free_gone(struct tracer *tracer);
 struct thread *tracer_find_any_thread(const struct tracer *tracer, pid_t tid);
 /* The child of the thread's pending fork or vfork event, or NULL. */
 struct process *thread_unannounced_child(const struct thread *thread);
+
+/* status.c */
+/* Adds one or more statuses to the backlog. Returns false if there is none, or with `block`, if
+ * none can come. `wanted` is the thread that the caller waits for, or 0. */
+bool status_collect(struct tracer *tracer, pid_t wanted, bool block);
+/* Does the same without blocking, and overlooks no thread, however many there are. */
+bool status_collect_now(struct tracer *tracer);
+/* Takes a pending SIGCHLD, so that tracer_fd is no longer readable for it. */
+void status_read_signal(struct tracer *tracer);
+/* Notes that the thread is about to be resumed or interrupted, so that a new status will come. */
+void status_expect(struct thread *thread);
+/* Notes that the thread is leaving its stop, which may have been a kept one. */
+void status_forget_kept(struct thread *thread);
 
 /* wait.c */
 /* Acts on one stop or exit. Returns false if there is none, or with `block`, if none can come. */
@@ -299,6 +319,8 @@ bool pass_step(struct thread *thread);
 /* restart.c */
 /* Whether a call's result is one by which the kernel asks for a restart. */
 bool restart_is_code(uint64_t result);
+/* Changes registers that ask for a restart as the kernel would, if no handler ran. */
+void restart_apply(struct user_regs_struct *registers);
 /* Whether the thread, once resumed, will make its last system call again. */
 bool restart_is_pending(struct thread *thread);
 /* Notes that the client, by changing the registers, has set an interrupted sleep aside. */
@@ -330,6 +352,11 @@ void transfer_rewind(struct thread *thread);
 bool transfer_at_entry(struct thread *thread);
 /* If the thread is in such a call, gives it back the first call's registers and returns true. */
 bool transfer_abandon(struct thread *thread);
+/* While a transfer is being continued, the kernel has registers that lead to a trampoline, and
+ * everything else sees those of a call from the program's own code. These two convert between them.
+ * The first returns whether the registers now lead to the trampoline. */
+bool transfer_give_registers(const struct thread *thread, struct user_regs_struct *registers);
+void transfer_take_registers(const struct thread *thread, struct user_regs_struct *registers);
 /* Adds up the counts of a continued transfer, and notes whether any bytes still remain. */
 void transfer_at_return(struct thread *thread, bool interrupted);
 

@@ -23,6 +23,7 @@ struct thread *thread_create(struct process *process, pid_t tid)
 	struct thread *thread = xcalloc(1, sizeof(*thread));
 	thread->process = process;
 	thread->tid = tid;
+	thread->injected_descriptor = -1;
 	TAILQ_INSERT_TAIL(&process->threads, thread, link);
 	map_put(&process->tracer->threads, tid, (uintptr_t)thread);
 	return thread;
@@ -43,6 +44,8 @@ void thread_mark_gone(struct thread *thread)
 		return;
 	mark_exited(thread);
 	signal_throttle_release(thread, 0);
+	status_forget_kept(thread);
+	trampoline_remove(thread);
 	thread->stage = THREAD_GONE;
 	map_remove(&thread->process->tracer->threads, thread->tid);
 	thread->process->tracer->has_gone = true;
@@ -51,12 +54,12 @@ void thread_mark_gone(struct thread *thread)
 /* A parent that is killed inside fork never reports its child, so the child is detached. */
 static void detach_orphans(struct tracer *tracer)
 {
-	for (size_t i = tracer->early_stops.count; i-- > 0;) {
-		pid_t tid = tracer->early_stops.items[i].tid;
+	for (size_t i = tracer->waiter.early_stops.count; i-- > 0;) {
+		pid_t tid = tracer->waiter.early_stops.items[i].tid;
 		if (proc_status_number(tid, "Tgid", 10) == tid &&
 		    !tracer_find_process(tracer, (pid_t)proc_status_number(tid, "PPid", 10))) {
 			trace(PTRACE_DETACH, tid, 0, 0);
-			vector_remove(&tracer->early_stops, i);
+			vector_remove(&tracer->waiter.early_stops, i);
 		}
 	}
 }
@@ -99,6 +102,8 @@ static struct process *create_child_process(struct thread *parent, pid_t pid)
 	if (!shares_memory(parent)) {
 		space = space_create(original->tracer, pid);
 		space->breakpoints = map_copy(&original->space->breakpoints);
+		space->syscall_site = original->space->syscall_site;
+		space->vdso = original->space->vdso;
 		if (original->attached)
 			space_guard(space, pid);
 	}
@@ -198,6 +203,7 @@ void lifecycle_let_exit(struct thread *thread)
 {
 	mark_exited(thread);
 	thread->motion = MOTION_ENDING;
+	status_expect(thread);
 	trace(PTRACE_CONT, thread->tid, 0, 0);
 }
 

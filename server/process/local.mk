@@ -22,6 +22,7 @@ libserver_a_SOURCES += \
 	server/process/resume.c \
 	server/process/signal_throttle.c server/process/signal_throttle.h \
 	server/process/space.c \
+	server/process/status.c \
 	server/process/step.c \
 	server/process/stop.c \
 	server/process/syscall_outputs.c server/process/syscall_outputs.h \
@@ -33,9 +34,11 @@ libserver_a_SOURCES += \
 	server/process/syscall_outputs_socket.c \
 	server/process/syscall_table.c server/process/syscall_table.h \
 	server/process/tracer.c server/process/tracer.h \
+	server/process/trampoline.c server/process/trampoline.h \
+	server/process/trampoline_code.S \
 	server/process/transfer.c \
 	server/process/unwind.c server/process/unwind.h \
-	server/process/wait.c \
+	server/process/wait.c server/process/wait.h \
 	server/process/xsave.c server/process/xsave.h
 
 server/process/syscall_table.$(OBJEXT): syscall_list.inc

@@ -12,8 +12,9 @@ const struct user_regs_struct *thread_registers(struct thread *thread)
 {
 	assert(!thread_is_running(thread));
 	/* If the thread has just been killed, the last values stand. */
-	if (!thread->registers_valid)
-		ptrace(PTRACE_GETREGS, thread->tid, NULL, &thread->registers);
+	if (!thread->registers_valid &&
+	    ptrace(PTRACE_GETREGS, thread->tid, NULL, &thread->registers) == 0)
+		transfer_take_registers(thread, &thread->registers);
 	thread->registers_valid = true;
 	return &thread->registers;
 }
@@ -32,11 +33,16 @@ struct user_regs_struct *thread_edit_registers(struct thread *thread)
 
 void thread_flush_registers(struct thread *thread)
 {
+	if (!thread->registers_dirty)
+		return;
+	struct user_regs_struct given = thread->registers;
+	bool on_trampoline = thread->injecting || transfer_give_registers(thread, &given);
 	/* The changes to a thread that has just been killed stay dirty, for stop_dispatch to keep
 	 * at its exit stop. */
 	thread->registers_dirty =
-		thread->registers_dirty &&
-		ptrace(PTRACE_SETREGS, thread->tid, NULL, &thread->registers) < 0 && errno == ESRCH;
+		ptrace(PTRACE_SETREGS, thread->tid, NULL, &given) < 0 && errno == ESRCH;
+	if (!on_trampoline)
+		trampoline_remove(thread);
 }
 
 void thread_secure_registers(struct thread *thread)

@@ -38,6 +38,16 @@ bool restart_is_code(uint64_t result)
 	       code == ERESTART_RESTARTBLOCK;
 }
 
+void restart_apply(struct user_regs_struct *registers)
+{
+	if ((int64_t)registers->orig_rax < 0 || !restart_is_code(registers->rax))
+		return;
+	bool sleeping = (int64_t)registers->rax == -ERESTART_RESTARTBLOCK;
+	registers->rax = sleeping ? SYS_restart_syscall : registers->orig_rax;
+	registers->rip -= SYSCALL_BYTES;
+	registers->orig_rax = -1;
+}
+
 void restart_note_change(struct thread *thread, const struct user_regs_struct *before)
 {
 	bool sleeping =

@@ -95,6 +95,8 @@ void thread_move(struct thread *thread, enum __ptrace_request request, int signa
 	if (request != PTRACE_SYSCALL)
 		thread->stopped_at = STOPPED_AT_TRAP;
 	NOTIFY(thread->process->tracer, held, thread, false);
+	status_forget_kept(thread);
+	status_expect(thread);
 	trace(request, thread->tid, 0, signal);
 }
 

@@ -1,6 +1,4 @@
-#include <sys/epoll.h>
 #include <sys/syscall.h>
-#include <sys/timerfd.h>
 
 #include "base/clock.h"
 #include "server/process/internal.h"
@@ -201,14 +199,7 @@ void signal_throttle_note_call(struct thread *thread, const struct syscall *call
 /* Makes tracer_fd readable at a time, or with 0, at none. Returns false if there is no timer. */
 static bool wake_at(struct tracer *tracer, uint64_t when)
 {
-	if (tracer->timer_fd < 0) {
-		tracer->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
-		epoll_ctl(tracer->epoll_fd, EPOLL_CTL_ADD, tracer->timer_fd,
-			  &(struct epoll_event){.events = EPOLLIN});
-	}
-	struct itimerspec setting = {.it_value = {(time_t)(when / NANOSECONDS_PER_SECOND),
-						  (long)(when % NANOSECONDS_PER_SECOND)}};
-	if (timerfd_settime(tracer->timer_fd, TFD_TIMER_ABSTIME, &setting, NULL) < 0)
+	if (!tracer_set_timer(tracer, &tracer->timer_fd, when))
 		return false;
 	tracer->wake_at = when;
 	return true;

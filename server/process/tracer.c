@@ -2,7 +2,9 @@
 #include <errno.h>
 #include <sys/epoll.h>
 #include <sys/signalfd.h>
+#include <sys/timerfd.h>
 
+#include "base/clock.h"
 #include "base/shortage.h"
 #include "server/process/internal.h"
 
@@ -42,7 +44,8 @@ struct error *tracer_create(struct tracer **result)
 	pthread_mutex_init(&tracer->interrupts_lock, NULL);
 	tracer->signal_fd = fd;
 	tracer->epoll_fd = epoll_fd;
-	tracer->timer_fd = -1;
+	tracer->timer_fd = tracer->waiter.timer_fd = -1;
+	tracer->pid = getpid();
 	save_inherited(&tracer->inherited);
 	/* The kernel sends no SIGCHLD to a parent that ignores it. */
 	signal(SIGCHLD, SIG_DFL);
@@ -75,11 +78,12 @@ void tracer_destroy(struct tracer *tracer)
 	map_deinit(&tracer->let_go);
 	vector_deinit(&tracer->observers);
 	vector_deinit(&tracer->queued_events);
-	vector_deinit(&tracer->backlog);
-	vector_deinit(&tracer->early_stops);
+	vector_deinit(&tracer->waiter.backlog);
+	vector_deinit(&tracer->waiter.early_stops);
 	vector_deinit(&tracer->interrupts);
 	vector_deinit(&tracer->unused_spaces);
 	cleanup_close(&tracer->timer_fd);
+	cleanup_close(&tracer->waiter.timer_fd);
 	close(tracer->epoll_fd);
 	close(tracer->signal_fd);
 	free(tracer);
@@ -101,6 +105,18 @@ struct error *tracer_watch(struct tracer *tracer, int fd)
 	if (epoll_ctl(tracer->epoll_fd, EPOLL_CTL_ADD, fd, &watch))
 		return error_errno(errno, "cannot watch a descriptor");
 	return NULL;
+}
+
+bool tracer_set_timer(struct tracer *tracer, int *timer_fd, uint64_t when)
+{
+	if (*timer_fd < 0) {
+		*timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC);
+		epoll_ctl(tracer->epoll_fd, EPOLL_CTL_ADD, *timer_fd,
+			  &(struct epoll_event){.events = EPOLLIN});
+	}
+	struct itimerspec setting = {.it_value = {(time_t)(when / NANOSECONDS_PER_SECOND),
+						  (long)(when % NANOSECONDS_PER_SECOND)}};
+	return timerfd_settime(*timer_fd, TFD_TIMER_ABSTIME, &setting, NULL) == 0;
 }
 
 /* Polling a perf event clears its readiness, so the list that epoll_wait gives is of no use. The
@@ -251,6 +267,7 @@ void thread_interrupt(struct thread *thread)
 	if (thread->motion == MOTION_NONE || thread->motion == MOTION_VFORK || thread->interrupted)
 		return;
 	thread->interrupted = true;
+	status_expect(thread);
 	trace(PTRACE_INTERRUPT, thread->tid, 0, 0);
 }
 
@@ -283,11 +300,9 @@ bool tracer_next_event(struct tracer *tracer, struct event *event)
 		if (take_event(tracer, event))
 			return true;
 		bool moved = proceed_all(tracer);
-		if (!drained) {
-			struct signalfd_siginfo info;
-			drained =
-				read(tracer->signal_fd, &info, sizeof(info)) >= 0 || errno != EINTR;
-		}
+		if (!drained)
+			status_read_signal(tracer);
+		drained = true;
 		interrupt_requested(tracer);
 		signal_throttle_end_holds(tracer);
 		if (wait_and_dispatch(tracer, false))

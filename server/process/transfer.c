@@ -11,6 +11,7 @@
 #include <sys/uio.h>
 
 #include "server/process/internal.h"
+#include "server/process/proc.h"
 
 #define MOST_IN_ONE_CALL UINT64_C(0x7ffff000)
 
@@ -104,10 +105,50 @@ void transfer_rewind(struct thread *thread)
 	if (!transfer_is_unfinished(thread))
 		return;
 	struct user_regs_struct *registers = thread_edit_registers(thread);
+	/* A hardware trace would show the trampoline, and a seccomp filter may look at the pc. */
+	thread->transfer.on_trampoline =
+		thread->driven && thread->process->attached && !proc_has_own_seccomp(thread->tid) &&
+		trampoline_place(thread, registers, 0, thread->transfer.rest);
 	registers->rip -= SYSCALL_BYTES;
 	registers->rax = registers->orig_rax;
 	registers->orig_rax = -1;
 	thread->transfer.stage = TRANSFER_REWOUND;
+}
+
+static bool is_on_trampoline(const struct thread *thread)
+{
+	const struct transfer *transfer = &thread->transfer;
+	return transfer->on_trampoline && thread->trampoline && !thread->injecting &&
+	       (transfer->stage == TRANSFER_REWOUND || transfer->stage == TRANSFER_RESUMED);
+}
+
+/* Without the trampoline, our death would leave the program with the count of the second call
+ * alone, and it would move some bytes twice. */
+bool transfer_give_registers(const struct thread *thread, struct user_regs_struct *registers)
+{
+	const struct transfer *transfer = &thread->transfer;
+	if (!is_on_trampoline(thread))
+		return false;
+	bool vectored = transfer->registers.orig_rax == SYS_writev;
+	registers->rip = trampoline_address(thread, trampoline_transfer) +
+			 (transfer->stage == TRANSFER_RESUMED ? SYSCALL_BYTES : 0);
+	registers->rsi = vectored ? trampoline_piece(thread) : transfer->rest.begin;
+	registers->rdx = vectored ? 1 : transfer->rest.end - transfer->rest.begin;
+	return true;
+}
+
+void transfer_take_registers(const struct thread *thread, struct user_regs_struct *registers)
+{
+	const struct user_regs_struct *first = &thread->transfer.registers;
+	if (!is_on_trampoline(thread))
+		return;
+	registers->rip +=
+		first->rip - SYSCALL_BYTES - trampoline_address(thread, trampoline_transfer);
+	registers->rcx = first->rcx;
+	if (thread->transfer.stage == TRANSFER_REWOUND) {
+		registers->rsi = first->rsi;
+		registers->rdx = first->rdx;
+	}
 }
 
 bool transfer_at_entry(struct thread *thread)

@@ -1,22 +1,10 @@
-/* Taking statuses from the kernel.
- *
- * Every wait is for any thread. Waiting for one alone can deadlock: a leader is not reported dead,
- * nor does an exec finish, until the other threads have been reaped. */
-#include <errno.h>
+/* Waiting for threads, and handing each status to the code that acts on it. */
 #include <sys/wait.h>
 
 #include "server/process/internal.h"
 #include "server/process/proc.h"
 
 #define POLL_MICROSECONDS 200
-
-static bool wait_for_any(struct wait_result *result, bool block)
-{
-	do
-		result->tid = waitpid(-1, &result->status, __WALL | (block ? 0 : WNOHANG));
-	while (result->tid < 0 && errno == EINTR);
-	return result->tid > 0;
-}
 
 static bool take_from(wait_results *results, pid_t tid, int *status)
 {
@@ -34,17 +22,14 @@ static bool take_from(wait_results *results, pid_t tid, int *status)
  * earlier stop then lets it end unseen. If it is a leader, nothing is reported while we keep the
  * other threads stopped. So once threads are ending, we wait only until a status is ready or the
  * leader is a zombie. Returns true in the second case. */
-static bool ends_unseen(pid_t tid)
+static bool ends_unseen(struct tracer *tracer, pid_t tid)
 {
-	for (bool zombie = false;; zombie = proc_state(tid) == 'Z') {
-		siginfo_t ready = {0};
-		if (waitid(P_ALL, 0, &ready, WEXITED | WNOHANG | WNOWAIT | __WALL) < 0 ||
-		    ready.si_pid)
-			return false;
-		if (zombie)
+	for (char state = 'R'; !status_collect_now(tracer); state = proc_state(tid)) {
+		if (state == 'Z' || !state)
 			return true;
 		usleep(POLL_MICROSECONDS);
 	}
+	return false;
 }
 
 static bool holds_exit_stop(const wait_results *results)
@@ -58,33 +43,38 @@ static bool holds_exit_stop(const wait_results *results)
 static bool may_end_unseen(const struct thread *thread)
 {
 	return thread && thread->tid == thread->process->pid &&
-	       (thread->process->dying || holds_exit_stop(&thread->process->tracer->backlog));
+	       (thread->process->dying ||
+		holds_exit_stop(&thread->process->tracer->waiter.backlog));
+}
+
+/* Adds at least one status to the backlog. Returns false if none can come, or if the thread has
+ * ended unseen. */
+static bool collect_for(struct tracer *tracer, pid_t tid)
+{
+	if (may_end_unseen(tracer_find_thread(tracer, tid)))
+		return !ends_unseen(tracer, tid);
+	return status_collect(tracer, tid, true);
 }
 
 bool wait_on_behalf_of(struct thread *thread)
 {
 	struct tracer *tracer = thread->process->tracer;
-	if (tracer->backlog.count || !may_end_unseen(thread) || !ends_unseen(thread->tid))
+	if (tracer->waiter.backlog.count || collect_for(tracer, thread->tid))
 		return wait_and_dispatch(tracer, true);
+	if (!may_end_unseen(thread))
+		return false;
 	lifecycle_let_exit(thread);
 	return true;
 }
 
 bool wait_for_thread(struct tracer *tracer, pid_t tid, int *status)
 {
-	if (take_from(&tracer->early_stops, tid, status) ||
-	    take_from(&tracer->backlog, tid, status))
+	if (take_from(&tracer->waiter.early_stops, tid, status))
 		return true;
-	const struct thread *thread = tracer_find_thread(tracer, tid);
-	for (struct wait_result result;
-	     !(may_end_unseen(thread) && ends_unseen(tid)) && wait_for_any(&result, true);) {
-		if (result.tid == tid) {
-			*status = result.status;
-			return true;
-		}
-		vector_push(&tracer->backlog, result);
-	}
-	return false;
+	while (!take_from(&tracer->waiter.backlog, tid, status))
+		if (!collect_for(tracer, tid))
+			return false;
+	return true;
 }
 
 /* A thread that we do not know is a child whose parent has yet to report it. If that parent is
@@ -93,11 +83,11 @@ bool wait_for_thread(struct tracer *tracer, pid_t tid, int *status)
 static void keep_early_stop(struct tracer *tracer, struct wait_result result)
 {
 	int earlier;
-	take_from(&tracer->early_stops, result.tid, &earlier);
+	take_from(&tracer->waiter.early_stops, result.tid, &earlier);
 	if (WIFSTOPPED(result.status) && result.status >> 16 == PTRACE_EVENT_EXIT)
 		trace(PTRACE_CONT, result.tid, 0, 0);
 	else if (WIFSTOPPED(result.status))
-		vector_push(&tracer->early_stops, result);
+		vector_push(&tracer->waiter.early_stops, result);
 	else if (map_get(&tracer->let_go, result.tid))
 		vector_push(&tracer->queued_events, (struct event){.kind = EVENT_EXITED,
 								   .pid = result.tid,
@@ -107,13 +97,10 @@ static void keep_early_stop(struct tracer *tracer, struct wait_result result)
 
 bool wait_and_dispatch(struct tracer *tracer, bool block)
 {
-	struct wait_result result;
-	if (tracer->backlog.count) {
-		result = tracer->backlog.items[0];
-		vector_remove(&tracer->backlog, 0);
-	} else if (!wait_for_any(&result, block)) {
+	if (!tracer->waiter.backlog.count && !status_collect(tracer, 0, block))
 		return false;
-	}
+	struct wait_result result = tracer->waiter.backlog.items[0];
+	vector_remove(&tracer->waiter.backlog, 0);
 
 	struct thread *thread = tracer_find_any_thread(tracer, result.tid);
 	tracer->dispatching++;

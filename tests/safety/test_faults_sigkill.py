@@ -3,14 +3,18 @@
 import contextlib
 import mmap
 import os
+import random
 import signal
+import time
 from pathlib import Path
 
 import pytest
 
-from harness import Background, Gdb, listening_stub, wait_until
+from harness import Background, Gdb, listening_stub, run, wait_until
 from harness.faults import (Subject, code_of, command, debugging, has_ended, our_mappings,
                             status_field)
+
+KILLS = int(os.environ.get("TRSTUB_STUB_KILLS", 20))
 
 
 def guard_of(stub):
@@ -54,6 +58,38 @@ def test_busy_threads_carry_on_and_can_be_recorded_again(build, mode):
                 stub.process.kill()
                 stub.wait()
             subject.answers()
+
+
+def survives(build, kill):
+    """Calls kill(pid) KILLS times, on processes that check their children, signals and data."""
+    for first in range(0, KILLS, 10):
+        with Background([build("faults/counts_signals.c", "-O1")]) as program:
+            program.expect("ready\n")
+            for _ in range(min(10, KILLS - first)):
+                kill(program.pid)
+                program.send("")
+                assert program.expect(r"(well|ill.*)\n")[1] == "well"
+
+
+def test_a_kill_at_a_random_time_harms_nothing_and_loses_no_signal(build):
+    def kill(pid):
+        with Background(command(random.choice(["run", "record"]), "-p", pid)) as stub:
+            time.sleep(random.uniform(0, random.choice([0.01, 0.05, 0.25])))
+            stub.process.kill()
+            assert stub.wait() == -signal.SIGKILL and "unrecorded" not in stub.output
+
+    survives(build, kill)
+
+
+def test_a_kill_between_any_two_steps_harms_nothing_and_loses_no_signal(build):
+    def kill(pid):
+        step = random.randint(1, random.choice([200, 3000]))
+        print("at step", step)
+        run(command(random.choice(["run", "record"]), "-p", pid), status=-signal.SIGKILL,
+            env={"DIE_AT": str(step), "LD_PRELOAD": str(library)})
+
+    library = build("faults/dies_at.c", "-shared", "-fPIC")
+    survives(build, kill)
 
 
 @pytest.mark.parametrize("whole_group", [False, True])
