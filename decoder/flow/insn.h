@@ -7,6 +7,7 @@
 #include "base/util.h"
 
 #define INSN_MAX_BYTES 15
+#define SYSCALL_INSN_BYTES 2
 
 enum insn_class {
 	INSN_PLAIN,       /* falls through; xbegin and rep-prefixed instructions do too */

@@ -35,6 +35,8 @@ void tracer_set_driver(struct tracer *tracer, const struct driver *driver);
  * that any of our threads may call. */
 void tracer_interrupt_later(struct tracer *tracer, pid_t tid);
 
+/* Asks a moving thread to stop, and does not wait for that. */
+void thread_interrupt(struct thread *thread);
 /* Makes every thread of the space that is between `enter` and `leave` stop before it runs on. */
 void space_interrupt(struct space *space);
 

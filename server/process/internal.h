@@ -60,9 +60,10 @@ struct thread {
 	enum thread_stage stage;
 	enum motion motion;
 	enum stop_point stopped_at;
-	bool interrupted; /* We have sent PTRACE_INTERRUPT, and seen no stop since. */
-	bool stop_kept;   /* The kernel still has the status of its stop; see status.c. */
-	bool job_stopped; /* Job control has stopped the thread's process. */
+	bool interrupted;  /* We have sent PTRACE_INTERRUPT, and seen no stop since. */
+	bool paused_by_us; /* We had sent it when the present stop came. */
+	bool stop_kept;    /* The kernel still has the status of its stop; see status.c. */
+	bool job_stopped;  /* Job control has stopped the thread's process. */
 
 	/* What the client has asked for, and what it has been told */
 	bool resumed;
@@ -237,8 +238,6 @@ static inline long trace(enum __ptrace_request request, pid_t tid, uintptr_t add
 /* tracer.c */
 /* Makes the event the pending one of a stopped thread, and fills in whose it is. */
 void thread_post(struct thread *thread, struct event event);
-/* Asks a moving thread to stop, and does not wait for that. */
-void thread_interrupt(struct thread *thread);
 /* Makes tracer_fd readable from a time on, in CLOCK_MONOTONIC ns, or with 0 at no time. `*timer_fd`
  * is opened if it is -1. Returns false if there is no timer. */
 bool tracer_set_timer(struct tracer *tracer, int *timer_fd, uint64_t when);
@@ -279,6 +278,8 @@ bool wait_on_behalf_of(struct thread *thread);
 /* Acts on a ptrace stop, and leaves the thread stopped with the program's own registers. A stop
  * that is only on the way to another is passed through. */
 void stop_dispatch(struct thread *thread, int status);
+/* Whether a signal that the thread has not blocked is waiting for it. */
+bool thread_has_signal_pending(struct thread *thread);
 
 /* resume.c */
 /* Sets a resumed and stopped thread moving, unless it first gets an event or yields. */
@@ -339,6 +340,10 @@ struct user_regs_struct restart_take_back(struct thread *thread);
 void restart_let_go(struct thread *thread);
 /* Reads an option of the socket that is the call's first argument. */
 bool restart_socket_option(struct thread *thread, int option, void *value, socklen_t size);
+
+/* futex_wait.c */
+/* Ends an interrupted wait on a futex, as if it had been woken, just before the thread moves on. */
+void futex_wait_end(struct thread *thread);
 
 /* transfer.c */
 /* Whether the thread stands after a call that has moved only some of its bytes. */

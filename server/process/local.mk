@@ -4,6 +4,7 @@ libserver_a_SOURCES += \
 	server/process/driver.h \
 	server/process/event.h \
 	server/process/fatal.c server/process/fatal.h \
+	server/process/futex_wait.c \
 	server/process/guard.c server/process/guard.h \
 	server/process/inject.c \
 	server/process/internal.h \

@@ -48,6 +48,7 @@ static void detach_thread(struct thread *thread)
 		thread_queue_signal(thread, thread->pending.signal);
 	if (thread->waiting_trap.si_signo)
 		thread_resend(thread, &thread->waiting_trap);
+	futex_wait_end(thread);
 	int signal = thread_take_signal(thread);
 	restart_let_go(thread);
 	thread_flush_registers(thread);

@@ -181,6 +181,7 @@ static bool try_to_proceed(struct thread *thread)
 		return true;
 	}
 
+	futex_wait_end(thread);
 	int signal = thread_take_signal(thread);
 	/* We have moved the thread on from a job-control stop. Its next trap tells whether the
 	 * process is still stopped. */

@@ -159,17 +159,20 @@ static void on_trap(struct thread *thread, int signal)
 								   .signal = signal});
 }
 
+/* Only /proc has the mask that a call such as sigsuspend has put in force. */
+bool thread_has_signal_pending(struct thread *thread)
+{
+	return (proc_status_number(thread->tid, "SigPnd", 16) |
+		proc_status_number(thread->tid, "ShdPnd", 16)) &
+	       ~proc_status_number(thread->tid, "SigBlk", 16);
+}
+
 /* Whether a call has returned only because we interrupted it. An interrupt that came when the
  * thread had just stopped at the call's entry stays pending in the kernel, although we have cleared
- * `interrupted`. It shows as a restart that no pending signal explains. Only /proc has the mask
- * that a call such as sigsuspend has put in force. */
+ * `interrupted`. It shows as a restart that no pending signal explains. */
 static bool is_cut_short_by_us(struct thread *thread, bool interrupted)
 {
-	if (!restart_is_pending(thread))
-		return false;
-	return interrupted || !((proc_status_number(thread->tid, "SigPnd", 16) |
-				 proc_status_number(thread->tid, "ShdPnd", 16)) &
-				~proc_status_number(thread->tid, "SigBlk", 16));
+	return restart_is_pending(thread) && (interrupted || !thread_has_signal_pending(thread));
 }
 
 /* Whether the client wants the system call reported. */
@@ -282,6 +285,7 @@ void stop_dispatch(struct thread *thread, int status)
 	signal_throttle_release(thread, held);
 	NOTIFY(thread->process->tracer, held, thread, true);
 
+	thread->paused_by_us = interrupted;
 	thread->interrupted = false;
 	thread->motion = MOTION_NONE;
 	/* A thread that was killed as we set its registers has not moved, so our copy of them is

@@ -12,9 +12,9 @@
 #include <sys/user.h>
 
 #include "base/buffer.h"
+#include "decoder/flow/insn.h"
 #include "server/process/syscall_table.h"
 
-#define SYSCALL_INSN_BYTES 2
 /* A record carries no more of the program's memory than this. */
 #define VALUE_LOG_PIECE (64 << 10)
 

@@ -94,7 +94,7 @@ struct cache {
 void cache_init(struct cache *cache);
 void cache_init_as_copy(struct cache *cache, const struct cache *parent);
 void cache_deinit(struct cache *cache);
-/* Forgets every fragment. No thread may be in the cache. */
+/* Forgets every fragment. No thread may be in the cache, unless it has been evicted. */
 void cache_flush(struct cache *cache);
 
 bool cache_has_room(const struct cache *cache);

@@ -67,7 +67,8 @@ struct translator_client {
 		      const struct syscall *call);
 	/* A thread waits just after a system call. The hook returns false to have it stopped. */
 	bool (*returned)(struct cache *cache, struct thread_slot *slot);
-	/* Takes the words in a running thread's ring; see `drains_ring`. */
+	/* Takes the words in a running thread's ring: with `drains_ring`, or when the cache is
+	 * flushed while the thread is blocked. */
 	void (*take_output)(struct cache *cache, struct thread *thread, struct ring_span span);
 	/* Returns the `tag` of the fragment that a word in the ring names, or 0. The translator
 	 * finds hot code by sampling the rings, so it builds traces only if some client has this

@@ -47,6 +47,16 @@ static bool may_use_futex(const struct seccomp_filters *filters, bool with_timeo
 		seccomp_allows(filters, SYS_restart_syscall, (const uint64_t[6]){0}));
 }
 
+void cache_heed_filters(struct thread *thread)
+{
+	struct translated_space *translated = translated_space_of_thread(thread);
+	struct translated_thread *state = translated_thread_of(thread);
+	struct thread_context *context = region_context(&translated->cache.region, state->slot);
+	context->no_futex = !may_use_futex(state->filters, context->waits_with_timeout);
+	if (context->no_futex)
+		translator_thread_poll_from_now(translated->worker);
+}
+
 static enum entry go_in(struct translated_space *translated, struct thread *thread)
 {
 	struct cache *cache = &translated->cache;
@@ -71,14 +81,13 @@ static enum entry go_in(struct translated_space *translated, struct thread *thre
 	struct user_regs_struct *registers = thread_edit_registers(thread);
 	struct thread_context *context = region_context(&cache->region, state->slot);
 	context->waits_with_timeout = waits_with_timeout(thread);
-	context->no_futex = !may_use_futex(state->filters, context->waits_with_timeout);
-	if (context->no_futex)
-		translator_thread_poll_from_now(translated->worker);
+	cache_heed_filters(thread);
 	rseq_enter(cache, context, thread_tid(thread), registers->rip);
 	context->r11 = registers->r11;
 	context->ring_pointer = ring_rewind(slot);
 	registers->r11 = context->ring_pointer.value;
 	state->inside = true;
+	slot->evicted = false;
 	context->gs = state->gs_base = registers->gs_base;
 	registers->gs_base = region_address(&cache->region, context_offset(state->slot)).value;
 	registers->rip = region_address(&cache->region, fragment->code + way_in).value;
@@ -143,13 +152,14 @@ static void note_call_start(const struct translated_space *translated, struct th
 static void tell_clients(struct cache *cache, struct thread_slot *slot, struct native_stop *stop)
 {
 	struct thread_context *context = slot_context(&cache->region, slot);
-	stop->output = ring_take_rest(cache, slot, stop->ring_pointer);
+	if (!slot->evicted) /* The ring of an evicted thread has been emptied. */
+		stop->output = ring_take_rest(cache, slot, stop->ring_pointer);
 	stop->waited_since = context->asked_at;
 	context->asked_at = 0;
 	for (size_t i = 0; i < cache->clients->count; i++)
 		if (cache->clients->items[i]->left)
 			cache->clients->items[i]->left(cache, slot, stop);
-	if (stop->output.wrapped)
+	if (stop->output.wrapped || slot->evicted)
 		ring_reset(cache, slot);
 }
 
@@ -163,6 +173,7 @@ bool cache_leave(struct thread *thread, siginfo_t *info)
 	struct thread_context *context = region_context(&cache->region, state->slot);
 	assert(state->inside);
 	atomic_store(&context->state, MAILBOX_IDLE);
+	atomic_store(&context->call_state, CALL_NONE);
 	state->inside = false;
 	syscall_expect(cache, state->slot, NULL);
 
@@ -185,7 +196,7 @@ bool cache_leave(struct thread *thread, siginfo_t *info)
 	if (stop.in_syscall)
 		note_call_start(translated, thread, context->stamp);
 	if (stop.in_syscall && (int64_t)registers->rax == -EINTR)
-		registers->orig_rax = (uint32_t)context->target;
+		registers->orig_rax = context->call_number;
 
 	tell_clients(cache, &cache->region.slots.items[state->slot], &stop);
 	rseq_leave(cache, context, registers->rip);

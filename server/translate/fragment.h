@@ -28,9 +28,8 @@ enum mark_state {
 	STATE_RAX_SPILLED = 4, /* rax is at SPILL_SECOND */
 	STATE_FLAGS_IN_AX = 8,
 	STATE_SPILLED_AHEAD = 16, /* the spills are one word further on */
-	STATE_AFTER_SYSCALL = 32, /* rcx should be the pc */
 	STATE_IN_CONTEXT =
-		64, /* the context has rax, rcx, the ring pointer and, as rdx, `spilled` */
+		32, /* the context has rax, rcx, the ring pointer and, as rdx, `spilled` */
 };
 
 /* A mark holds from `code` up to the next mark. Where a jump of the program's needs no code, two
@@ -52,12 +51,10 @@ struct mark {
 enum exit_kind {
 	EXIT_BRANCH,
 	EXIT_RETURNED, /* a system call has returned, and a client watches for that */
-	EXIT_EINTR,   /* a system call gave EINTR with no handler run, so the thread must be stopped
-		       */
-	EXIT_STALE,   /* the fragment found that the program's code has changed */
-	EXIT_SYSCALL, /* the stub must look at the system call that comes next */
-	EXIT_FULL,    /* the ring must be drained */
-	EXIT_CLIENT,  /* the code of `client` asks for the stub */
+	EXIT_STALE,    /* the fragment found that the program's code has changed */
+	EXIT_SYSCALL,  /* the stub must look at the system call that comes next */
+	EXIT_FULL,     /* the ring must be drained */
+	EXIT_CLIENT,   /* the code of `client` asks for the stub */
 };
 
 struct fragment_exit {

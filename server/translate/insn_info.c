@@ -140,6 +140,9 @@ static void study_mnemonic(struct insn_info *info, const ZydisDecodedInstruction
 	case ZYDIS_MNEMONIC_ENCLU:
 		info->native = true;
 		break;
+	case ZYDIS_MNEMONIC_SYSCALL: /* with a prefix */
+		info->native |= decoded->length != SYSCALL_INSN_BYTES;
+		break;
 	case ZYDIS_MNEMONIC_MOV: /* to gs */
 		info->native |= decoded->opcode == 0x8e && decoded->raw.modrm.reg == SEGMENT_GS;
 		break;

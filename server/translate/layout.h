@@ -65,6 +65,10 @@
 #define CONTEXT_CLIENT_WORD(index) (160 + 8 * (index))
 #define CONTEXT_R8 192
 #define CONTEXT_R9 200
+#define CONTEXT_CALL_NEXT 208
+#define CONTEXT_CALL_BACK 216
+#define CONTEXT_CALL_NUMBER 224
+#define CONTEXT_CALL_STATE 228
 #define CONTEXT_BYTES 256
 
 /* A context's `state`, through which its thread asks the stub for something. */
@@ -73,9 +77,15 @@
 #define MAILBOX_SLEEPING 2
 #define MAILBOX_ANSWERED 3
 
-/* A request is the index of an exit, or this value for an indirect branch that found no fragment.
- */
-#define REQUEST_LOOKUP 0xffffffff
+/* A context's `call_state`, by which the stub knows whether its thread may be blocked. */
+#define CALL_NONE 0
+#define CALL_MADE 1     /* the thread is in a system call of the program's */
+#define CALL_RECALLED 2 /* the same, and it must ask the stub when the call returns */
+#define CALL_HELD 3     /* the thread is being stopped, and must not start a call */
+
+/* A request is the index of an exit, or one of these. With each, the context has a `target`. */
+#define REQUEST_RETURN 0xfffffffe /* a system call has returned, and the stub must know */
+#define REQUEST_LOOKUP 0xffffffff /* an indirect branch found no fragment */
 
 /* A client's `wait_word` carries the TSC's ticks shifted right by this much, up to this many. */
 #define WAIT_SHIFT 4
@@ -123,8 +133,8 @@ struct thread_context {
 	uint64_t r11;               /* the program's, while the register holds the ring pointer */
 	cache_address ring_pointer; /* while the register holds the program's r11 */
 	uint64_t stamp;             /* the TSC before the last system call */
-	address_t target;     /* of a REQUEST_LOOKUP; or else the number of the last system call */
-	cache_address answer; /* where the thread goes on */
+	address_t target;           /* of a request that names no exit */
+	cache_address answer;       /* where the thread goes on */
 	uint64_t rax, rcx, rdx, rsi, rdi, r10;
 	cache_address control;
 	uint32_t flags; /* as lahf and seto leave them in ax */
@@ -142,6 +152,10 @@ struct thread_context {
 	cache_address workspace;            /* 0 unless a client needs one */
 	uint64_t client_words[MAX_CLIENTS]; /* each is 0 when a thread first gets the slot */
 	uint64_t r8, r9;                    /* only for the stub to read */
+	address_t call_next;                /* the address after the last system call */
+	cache_address call_back;            /* where the fragment of that call goes on */
+	uint32_t call_number;
+	_Atomic uint32_t call_state;
 } __attribute__((aligned(CONTEXT_BYTES)));
 
 #define LAID_OUT(type, field, offset)                                                              \
@@ -159,12 +173,15 @@ LAID_OUT(thread_context, waits_with_timeout, CONTEXT_WAITS_WITH_TIMEOUT);
 LAID_OUT(thread_context, wait_word, CONTEXT_WAIT_WORD);
 LAID_OUT(thread_context, client_words, CONTEXT_CLIENT_WORD(0));
 LAID_OUT(thread_context, r9, CONTEXT_R9);
+LAID_OUT(thread_context, call_next, CONTEXT_CALL_NEXT);
+LAID_OUT(thread_context, call_state, CONTEXT_CALL_STATE);
 LAID_OUT(thread_context, rseq, CONTEXT_RSEQ);
 LAID_OUT(thread_context, workspace, CONTEXT_WORKSPACE);
 
 /* The code of runtime.S is copied to REGION_CODE. These are the labels in it. */
 extern const uint8_t runtime_lookup_miss[], runtime_target_saved[], runtime_request[],
-	runtime_rax_saved[], runtime_all_saved[], runtime_end[];
+	runtime_rax_saved[], runtime_all_saved[], runtime_call[], runtime_syscall[],
+	runtime_returned[], runtime_r11_saved[], runtime_end[];
 
 static inline cache_offset runtime_offset(const uint8_t *label)
 {

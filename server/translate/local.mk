@@ -1,4 +1,5 @@
 libserver_a_SOURCES += \
+	server/translate/blocked_threads.c server/translate/blocked_threads.h \
 	server/translate/cache.c server/translate/cache.h \
 	server/translate/client.h \
 	server/translate/decode_cache.c server/translate/decode_cache.h \

@@ -73,9 +73,6 @@ static void stand_at_exit(const struct state_mapper *mapper, uint32_t index)
 	const struct fragment_exit *exit = cache_exit(mapper->cache, index);
 	mapper->registers->rip = exit->target;
 	mapper->stop->offset = exit->offset;
-	mapper->stop->in_syscall = exit->kind == EXIT_EINTR;
-	if (mapper->stop->in_syscall)
-		mapper->registers->rcx = exit->target;
 	if (exit->kind < EXIT_STALE)
 		mapper->stop->path_end = PATH_END_AT;
 	else if (cache_fragment(mapper->cache, exit->fragment)->indirect)
@@ -86,6 +83,45 @@ static void stand_at_lookup(const struct state_mapper *mapper, address_t target)
 {
 	mapper->registers->rip = target;
 	mapper->stop->path_end = PATH_END_WHOLE;
+}
+
+static void stand_after_call(const struct state_mapper *mapper)
+{
+	mapper->registers->rip = mapper->registers->rcx = mapper->context->call_next;
+	mapper->stop->path_end = PATH_END_AT;
+	mapper->stop->offset = SYSCALL_INSN_BYTES;
+	mapper->stop->in_syscall = true;
+}
+
+/* Maps a place from runtime_call on. The fragment of the call is gone if `flushed` is set. */
+static void map_call(const struct state_mapper *mapper, cache_offset offset, bool flushed)
+{
+	struct user_regs_struct *registers = mapper->registers;
+	struct native_stop *stop = mapper->stop;
+	const struct cache *cache = mapper->cache;
+	struct mark mark = {.spilled = NO_REGISTER};
+	if (offset < runtime_offset(runtime_syscall))
+		mark.spilled = REGISTER_RCX;
+	else if (offset < runtime_offset(runtime_r11_saved))
+		mark.state = STATE_PROGRAM_R11;
+	restore_registers(mapper, mark);
+	stop->in_own_code = false;
+	if (offset >= runtime_offset(runtime_returned)) {
+		stand_after_call(mapper);
+		return;
+	}
+	registers->rip = mapper->context->call_next - SYSCALL_INSN_BYTES;
+	stop->path_end = PATH_END_AT;
+	/* The kernel may have gone back to restart the call. */
+	if (registers->rcx ==
+	    region_address(&cache->region, runtime_offset(runtime_returned)).value)
+		registers->rcx = mapper->context->call_next;
+	cache_offset back = mapper->context->call_back.value - cache->region.base.value;
+	uint32_t index = flushed ? 0 : cache_fragment_at(cache, back);
+	if (index) {
+		stop->fragment = cache_fragment(cache, index);
+		stop->position = back - stop->fragment->code;
+	}
 }
 
 static void restore_from_mailbox(const struct state_mapper *mapper)
@@ -123,6 +159,8 @@ static bool map_runtime(const struct state_mapper *mapper, cache_offset offset)
 		request = read_spill(mapper, SPILL_FIRST, sizeof(request));
 	if (request == REQUEST_LOOKUP)
 		stand_at_lookup(mapper, mapper->context->target);
+	else if (request == REQUEST_RETURN)
+		stand_after_call(mapper);
 	else if (request && request < mapper->cache->exits.count)
 		stand_at_exit(mapper, request);
 	else
@@ -155,7 +193,7 @@ static void map_fragment(const struct state_mapper *mapper, const struct fragmen
 	struct user_regs_struct *registers = mapper->registers;
 	struct native_stop *stop = mapper->stop;
 	struct mark mark = mark_at(mapper->cache, fragment, code, faulted);
-	address_t in_rax = registers->rax, after_syscall = registers->rip + 2;
+	address_t in_rax = registers->rax;
 	restore_registers(mapper, mark);
 	stop->fragment = fragment;
 	stop->position = code;
@@ -174,7 +212,6 @@ static void map_fragment(const struct state_mapper *mapper, const struct fragmen
 	stop->path_end = PATH_END_AT;
 	stop->offset = mark.offset + (mark.place == MARK_COPIED ? code - mark.code : 0);
 	stop->midway = mark.place == MARK_MIDWAY;
-	stop->in_syscall = mark.state & STATE_AFTER_SYSCALL;
 	assert(fragment->mark_count && mark.offset <= fragment->path_size);
 	if (mark.place == MARK_EXITING)
 		registers->rip =
@@ -185,10 +222,6 @@ static void map_fragment(const struct state_mapper *mapper, const struct fragmen
 		registers->rip =
 			native_address(&mapper->cache->segments.items[fragment->first_segment],
 				       fragment->segment_count, stop->offset);
-	if (stop->in_syscall)
-		registers->rcx = registers->rip;
-	else if (registers->rcx == after_syscall) /* The kernel has gone back to restart a call. */
-		registers->rcx = registers->rip + 2;
 }
 
 bool native_state(const struct cache *cache, uint32_t slot, struct user_regs_struct *registers,
@@ -199,8 +232,12 @@ bool native_state(const struct cache *cache, uint32_t slot, struct user_regs_str
 	uint64_t offset = registers->rip - cache->region.base.value;
 	if (offset < REGION_CODE || offset >= cache->free)
 		return false;
-	if (offset < runtime_offset(runtime_end))
+	if (offset < runtime_offset(runtime_call))
 		return map_runtime(&mapper, offset);
+	if (offset < runtime_offset(runtime_end)) {
+		map_call(&mapper, offset, cache->region.slots.items[slot].evicted);
+		return true;
+	}
 
 	uint32_t index = cache_fragment_at(cache, offset);
 	if (index) {

@@ -29,6 +29,7 @@ struct thread_slot {
 	cache_address workspace; /* RING_OVERRUN bytes for a client that needs them, or 0 */
 	struct thread *thread;   /* NULL if the slot is free */
 	pid_t tid;
+	bool evicted;     /* the cache was flushed while the thread was blocked in it */
 	uint64_t taken;   /* the bytes of the ring that clients have been given */
 	uint64_t sampled; /* a hash of the last sample, to tell whether the thread has moved */
 	void *client_data[MAX_CLIENTS]; /* each stays with the slot, and is freed with free */

@@ -5,6 +5,7 @@
  * instruction here; native.c knows from the labels where its registers are.
  *
  * If the stub has been killed, no answer comes, and the thread goes on natively by itself. */
+#include <asm/errno.h>
 #include <asm/prctl.h>
 #include <sys/syscall.h>
 
@@ -45,6 +46,7 @@ LABEL(runtime_target_saved)
 
 /* The request is in the ring, and all registers but r11 are the program's. */
 LABEL(runtime_request)
+.Lrequest:
 	mov	%rax, %gs:CONTEXT_RAX
 LABEL(runtime_rax_saved)
 	lahf
@@ -141,8 +143,8 @@ LABEL(runtime_all_saved)
 /* The stub is gone. rax is the control block, which starts the region. */
 .Lescape:
 	mov	%gs:CONTEXT_REQUEST, %ecx
-	cmp	$REQUEST_LOOKUP, %ecx
-	je	.Ltarget_known
+	cmp	$REQUEST_RETURN, %ecx
+	jae	.Ltarget_known
 	mov	%ecx, %edx
 	shr	$STUB_BLOCK_SHIFT, %edx
 	and	$STUBS_PER_BLOCK - 1, %ecx
@@ -178,6 +180,48 @@ LABEL(runtime_all_saved)
 	pop	%rax
 	pop	%r11
 	ret	$RED_ZONE
+
+/* Every system call of the program's is made here, in code that no flush replaces, so that the
+ * stub need not wake a thread that is blocked; see blocked_threads.h. rcx is spilled. */
+LABEL(runtime_call)
+	mov	%r11, %gs:CONTEXT_RING_POINTER
+	mov	%eax, %gs:CONTEXT_CALL_NUMBER
+	mov	$CALL_MADE, %ecx
+	xchg	%ecx, %gs:CONTEXT_CALL_STATE
+	jrcxz	.Lcall
+.Lheld:
+	pause
+	mov	%gs:CONTEXT_CONTROL, %rcx
+	movzbl	CONTROL_OWNER_DIED(%rcx), %ecx
+	jrcxz	.Lheld
+.Lcall:
+	mov	SPILL_FIRST(%r11), %rcx
+	mov	%gs:CONTEXT_R11, %r11
+LABEL(runtime_syscall)
+	syscall
+
+/* The kernel has overwritten r11 with the flags, and rcx with where it returns to. A call can give
+ * EINTR with no stop, when a signal wakes this thread and another thread takes it. It can give
+ * ENOMEM because of the stub's own mappings. */
+LABEL(runtime_returned)
+	mov	%r11, %gs:CONTEXT_R11
+	mov	%gs:CONTEXT_RING_POINTER, %r11
+LABEL(runtime_r11_saved)
+	mov	$CALL_NONE, %ecx
+	xchg	%ecx, %gs:CONTEXT_CALL_STATE
+	lea	-CALL_RECALLED(%rcx), %ecx
+	jrcxz	.Lreport_return
+	lea	EINTR(%rax), %rcx
+	jrcxz	.Lreport_return
+	lea	ENOMEM(%rax), %rcx
+	jrcxz	.Lreport_return
+	mov	%gs:CONTEXT_CALL_NEXT, %rcx
+	jmp	*%gs:CONTEXT_CALL_BACK
+.Lreport_return:
+	mov	%gs:CONTEXT_CALL_NEXT, %rcx
+	mov	%rcx, %gs:CONTEXT_TARGET
+	movl	$REQUEST_RETURN, SPILL_FIRST(%r11)
+	jmp	.Lrequest
 
 /* A struct timespec: how long a thread sleeps before it looks whether the stub is still there. */
 .Ltimeout:

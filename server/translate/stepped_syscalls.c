@@ -9,7 +9,8 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#include "server/translate/translated_space.h"
+#include "server/translate/blocked_threads.h"
+#include "server/translate/enter_leave.h"
 
 #define ARCH_ENABLE_SHADOW_STACK 0x5001
 
@@ -18,7 +19,7 @@
 static void forget_range(struct translated_space *translated, struct range range)
 {
 	if (program_code_overlaps(&translated->cache.program, range))
-		space_interrupt(translated->space);
+		blocked_threads_interrupt_others(translated);
 	cache_forget_mappings(&translated->cache, range);
 }
 
@@ -131,13 +132,15 @@ static void before_filter(struct translated_space *translated, struct thread *th
 	/* A filter may be put on every thread at once, so none may be waiting for the stub. */
 	if (thread_is_live(thread) && state->call.number == SYS_seccomp &&
 	    state->call.arguments[1] & SECCOMP_FILTER_FLAG_TSYNC) {
-		space_pause(translated->space);
+		blocked_threads_evict(translated);
 		if (!thread_is_live(thread))
 			return;
 		for (struct thread *other = NULL;
 		     (other = process_next_thread(thread_process(thread), other));) {
 			seccomp_release(translated_thread_of(other)->filters);
 			translated_thread_of(other)->filters = seccomp_share(state->next_filters);
+			if (translated_thread_of(other)->inside)
+				cache_heed_filters(other);
 		}
 	}
 }

@@ -1,6 +1,7 @@
 #include "server/translate/syscalls.h"
 
 #include <asm/prctl.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
@@ -118,4 +119,9 @@ bool syscall_needs_step(const struct cache *cache, const struct syscall *call)
 	size_t count = syscall_ranges(call, ranges);
 	return count > 1 || (count && (program_code_overlaps(&cache->program, ranges[0]) ||
 				       region_overlaps(&cache->region, ranges[0])));
+}
+
+bool syscall_result_needs_stop(const struct thread_context *context)
+{
+	return (int64_t)context->rax == -EINTR;
 }

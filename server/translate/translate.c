@@ -1,7 +1,6 @@
 #include "server/translate/translate.h"
 
 #include <assert.h>
-#include <errno.h>
 
 #include "server/translate/client.h"
 #include "server/translate/prologue.h"
@@ -177,26 +176,22 @@ static void emit_syscall_stamp(struct emitter *emitter)
 	emit_restore_rax(emitter);
 }
 
-/* The kernel overwrites r11 with the flags, and rcx with where it returns to. A call can give EINTR
- * with no stop, when a signal wakes this thread and another thread takes it.
- *	mov gs:[TARGET], rax ; syscall ; lea rcx, [rax+EINTR] ; jrcxz 1f ; mov rcx, NEXT */
-static void translate_syscall(struct fragment_builder *builder, const struct operation *operation)
+/* runtime.S makes the call.
+ *	mov [r11+FIRST], rcx ; mov rcx, NEXT ; mov gs:[CALL_NEXT], rcx
+ *	lea rcx, [rip+1f] ; mov gs:[CALL_BACK], rcx ; jmp runtime_call ; 1: */
+static void translate_syscall(struct emitter *emitter, const struct operation *operation)
 {
-	struct emitter *emitter = &builder->emitter;
 	address_t next = insn_end(&operation->insn);
-	emit_context_move(emitter, STORE, REGISTER_RAX, CONTEXT_TARGET);
-	emit_before_r11_use(emitter, true);
-	EMIT(emitter, 0x0f, 0x05);
-	emit_after_r11_write(emitter);
-	emitter->now.state |= STATE_AFTER_SYSCALL;
-	emit_mark(emitter, MARK_AT, operation_end(operation));
-	EMIT(emitter, 0x48, 0x8d, 0x48, EINTR, JRCXZ, 2);
-	uint8_t *usual = emit_short_jump(emitter, JMP_SHORT);
-	emit_cold_jump(builder, CONDITION_ALWAYS,
-		       emit_add_exit(emitter, EXIT_EINTR, next, operation_end(operation)));
-	emit_point_short_here(emitter, usual);
+	emit_spill(emitter, REGISTER_RCX);
 	emit_constant(emitter, REGISTER_RCX, next);
-	emitter->now.state &= ~STATE_AFTER_SYSCALL;
+	emit_context_move(emitter, STORE, REGISTER_RCX, CONTEXT_CALL_NEXT);
+	EMIT(emitter, 0x48, 0x8d, 0x0d, 0, 0, 0, 0);
+	uint8_t *back = emitter->at - 4;
+	emit_context_move(emitter, STORE, REGISTER_RCX, CONTEXT_CALL_BACK);
+	emit_point(emitter, emit_jump(emitter, CONDITION_ALWAYS, false),
+		   runtime_offset(runtime_call));
+	emit_point_here(emitter, back);
+	emitter->now.spilled = NO_REGISTER;
 	struct fragment_exit *exit = emit_add_exit(
 		emitter, emitter->cache->options.watches_syscalls ? EXIT_RETURNED : EXIT_BRANCH,
 		next, operation_end(operation));
@@ -226,7 +221,7 @@ static bool translate_operation(struct fragment_builder *builder, const struct o
 		translate_conditional(builder, operation);
 		return true;
 	case INSN_SYSCALL:
-		translate_syscall(builder, operation);
+		translate_syscall(emitter, operation);
 		return false;
 	case INSN_JUMP:
 	case INSN_CALL:

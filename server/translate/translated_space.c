@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/shortage.h"
+#include "server/translate/blocked_threads.h"
 #include "server/translate/client.h"
 
 #define SPARE_SLOTS 64
@@ -231,10 +232,11 @@ static struct error *grow(struct translated_space *translated, struct thread *th
 
 static void flush(struct translated_space *translated)
 {
-	space_pause(translated->space);
+	blocked_threads_evict(translated);
 	WITH_LOCKED(&translated->lock);
-	for (struct thread *thread = NULL; (thread = space_next_thread(translated->space, thread));)
-		assert(!translated_thread_of(thread)->inside);
+	vector_each(slot, &translated->cache.region.slots)
+		assert(!slot->thread || slot->evicted ||
+		       !translated_thread_of(slot->thread)->inside);
 	cache_flush(&translated->cache);
 	translator_thread_forget(translated->worker);
 	announce_start(&translated->cache, NULL);

@@ -146,8 +146,6 @@ static cache_offset answer_exit(struct translator_thread *worker, struct thread_
 				       call->arguments[0], (int)call->arguments[2]);
 		syscall_expect(cache, slot - cache->region.slots.items, call);
 		return fragment->code + fragment->cleared;
-	case EXIT_EINTR:
-		return 0;
 	case EXIT_CLIENT:
 		worker->core_wanted = true;
 		break;
@@ -179,6 +177,8 @@ static cache_offset answer(struct translator_thread *worker, struct thread_slot 
 		place = answer_exit(worker, slot, exit, &call);
 	else if (request == REQUEST_LOOKUP)
 		place = way_into(worker, context->target, true);
+	else if (request == REQUEST_RETURN && !slot->evicted && !syscall_result_needs_stop(context))
+		place = context->call_back.value - cache->region.base.value;
 	clients_each(i, client, cache->clients, serve)
 		if (!client->serve(cache, slot,
 				   place && exit.kind == EXIT_CLIENT && exit.client == i,

@@ -51,9 +51,19 @@ static bool copy(const struct cache *cache, struct thread *thread, struct ring_s
 	return true;
 }
 
+/* Of a ring that has wrapped, the log keeps only the newest words, and nothing from before them. */
+static void skip_lost_words(struct block_log *log, struct ring_span *span)
+{
+	if (!log || !span->wrapped)
+		return;
+	span->from = span->to - MIN(span->to - span->from, log->capacity * WORD);
+	block_log_forget(log);
+}
+
 void log_take_output(struct cache *cache, struct thread *thread, struct ring_span span)
 {
 	WITH_LOCKED(&space_paths_of(cache->space)->lock);
+	skip_lost_words(logger_log(thread), &span);
 	if (logger_log(thread))
 		copy(cache, thread, span);
 }
@@ -112,10 +122,7 @@ static void collect(struct cache *cache, struct thread *thread, struct native_st
 	cache->wants_flush |= space_paths_wants_sweep(paths); /* Native steps add paths too. */
 	struct block_log *log = logger_log(thread);
 	struct ring_span span = stop->output;
-	if (log && span.wrapped) {
-		span.from = span.to - MIN(span.to - span.from, log->capacity * WORD);
-		block_log_forget(log);
-	}
+	skip_lost_words(log, &span);
 	uint32_t words[LAST_WORDS + 1];
 	size_t count = MIN((span.to - span.from) / WORD, LAST_WORDS);
 	span.to -= count * WORD;
