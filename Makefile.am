@@ -18,7 +18,7 @@ EXTRA_DIST =
 # What a program links to use each layer.
 DECODER_LIBS = libdecoder.a libbase.a $(IPT_LIBS) $(ZYDIS_LIBS) $(ZSTD_LIBS) $(ZLIB_LIBS) \
 	$(DW_LIBS) $(ELF_LIBS) $(IBERTY_LIBS) $(PCRE2_LIBS)
-SERVER_LIBS = libserver.a $(DECODER_LIBS) $(TRACEEVENT_LIBS)
+SERVER_LIBS = libserver.a $(DECODER_LIBS) $(TRACEEVENT_LIBS) $(XXHASH_LIBS)
 
 include base/local.mk
 include proto/local.mk

@@ -28,6 +28,7 @@ TRSTUB_LIBRARY([IPT_LIBS], [intel-pt.h], [ipt], [pt_alloc_encoder], [libipt-dev]
 TRSTUB_LIBRARY([ZYDIS_LIBS], [Zydis/Zydis.h], [Zydis], [ZydisDecoderDecodeInstruction],
 	[libzydis-dev])
 TRSTUB_LIBRARY([ZSTD_LIBS], [zstd.h], [zstd], [ZSTD_compressCCtx], [libzstd-dev])
+TRSTUB_LIBRARY([XXHASH_LIBS], [xxhash.h], [xxhash], [XXH3_128bits], [libxxhash-dev])
 TRSTUB_LIBRARY([ZLIB_LIBS], [zlib.h], [z], [crc32_z], [zlib1g-dev])
 TRSTUB_LIBRARY([ELF_LIBS], [gelf.h], [elf], [elf_begin], [libelf-dev])
 TRSTUB_LIBRARY([DW_LIBS], [elfutils/libdwfl.h], [dw], [dwfl_frame_reg], [libdw-dev])

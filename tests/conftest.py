@@ -21,12 +21,18 @@ def pytest_configure(config):
     os.environ["TRSTUB_BUILD"] = str(BUILD)
     os.environ["PATH"] = f"{BUILD}:{os.environ['PATH']}"
     os.environ["DEBUGINFOD_URLS"] = ""
-    for name in ("TRSTUB_RECORDER", "TRSTUB_RECORD", "TRSTUB_VALUES"):
+    for name in ("TRSTUB_RECORDER", "TRSTUB_RECORD", "TRSTUB_VALUES", "TRSTUB_CACHE_SIZE"):
         os.environ.pop(name, None)
     # Under nohup, or in the background of a script, every program would inherit these as ignored.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """The tests share one cache of translated code, which is not the user's."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(autouse=True)

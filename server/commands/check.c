@@ -97,8 +97,9 @@ static struct error *record_workload(const char *name, bool verify, address_list
 	struct recording *recording = NULL;
 	TRY(tracer_create(&tracer));
 	tracer_policy(tracer)->pass_signals = ~(UINT64_C(1) << (MARK - 1));
-	struct error *error =
-		recording_create(tracer, &(struct recording_options){.recorder = name}, &recording);
+	struct error *error = recording_create(
+		tracer, &(struct recording_options){.recorder = name, .no_cache = true},
+		&recording);
 	if (!error)
 		error = record_between_marks(tracer, recording, verify, listed);
 	tracer_destroy(tracer);

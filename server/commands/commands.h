@@ -11,7 +11,7 @@ extern const struct command check_command;
 extern const struct command gdb_command;
 extern const struct command serve_command;
 
-/* The options --recorder, --size and --stats. Their offsets are into a struct recording_options. */
+/* --recorder, --size and the like. Their offsets are into a struct recording_options. */
 extern const struct option_spec recorder_option_specs[];
 /* The option --threads, which fills a `const char *`. */
 extern const struct option_spec thread_option_specs[];

@@ -1,7 +1,8 @@
 bin_PROGRAMS += trstub
 trstub_LDADD = $(SERVER_LIBS)
 # libthread_db, which is loaded at run time, calls back into these.
-trstub_LDFLAGS = -Wl,--export-dynamic-symbol='ps_*'
+# The build id tells this build's stored translations from another's.
+trstub_LDFLAGS = -Wl,--export-dynamic-symbol='ps_*' -Wl,--build-id
 trstub_SOURCES = \
 	server/commands/check.c \
 	server/commands/commands.h \

@@ -14,6 +14,13 @@ static struct error *option_history_size(const char *text, void *field)
 	return NULL;
 }
 
+static struct error *option_cache_size(const char *text, void *field)
+{
+	uint64_t *size = field;
+	TRY(units_parse_size(text, size));
+	return *size ? NULL : error_new("a size of 0 keeps nothing; use --no-cache for that");
+}
+
 #define FIELD(name) .offset = offsetof(struct recording_options, name)
 
 const struct option_spec recorder_option_specs[] = {
@@ -23,6 +30,10 @@ const struct option_spec recorder_option_specs[] = {
 	 "history kept for each thread: 64k, 8M, 1GiB"},
 	{"stats", 0, "FILE", option_text, FIELD(stats_path),
 	 "append a line of counts to FILE as each process ends"},
+	{"no-cache", 0, NULL, option_set, FIELD(no_cache),
+	 "neither use nor keep translated code from one run to the next", "TRSTUB_NO_CACHE"},
+	{"cache-size", 0, "N", option_cache_size, FIELD(cache_size),
+	 "the most that is kept in $XDG_CACHE_HOME/trstub (default 512M)", "TRSTUB_CACHE_SIZE"},
 	{0},
 };
 

@@ -15,7 +15,7 @@ struct recorder {
 	/* Returns NULL if the recorder works here, and otherwise why not. The hook may be NULL. */
 	struct error *(*check)(void);
 	/* Readies the tracer, before the recording starts to observe it. The hook may be NULL. */
-	void (*open)(struct tracer *tracer, const struct sink *sink);
+	void (*open)(struct tracer *tracer, const struct recording_options *options);
 	/* Starts a paused thread's history, or gives a new size to the history that it has. */
 	struct error *(*start)(struct thread *thread, uint64_t size);
 	/* Drops the history of a thread that is paused or gone. */
@@ -60,7 +60,8 @@ struct thread_recording {
 /* What is counted for each process. */
 struct process_stats {
 	bool recorded;       /* some thread of the process has been recorded */
-	uint64_t blocks;     /* fragments that have been translated */
+	uint64_t blocks;     /* fragments that have been put into its caches */
+	uint64_t reused;     /* those of them that had been translated before */
 	uint64_t unrecorded; /* times that a thread ran on without the recorder */
 };
 

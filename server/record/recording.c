@@ -305,7 +305,7 @@ struct error *recording_create(struct tracer *tracer, const struct recording_opt
 	*result = tracer_layers(tracer)->recording = recording;
 	tracer_set_driver(tracer, recorder->driver);
 	if (recorder->open)
-		recorder->open(tracer, options->sink);
+		recorder->open(tracer, options);
 	tracer_observe(tracer, &observer);
 	tracer_observe(tracer, &recorder->observer);
 	return NULL;
@@ -347,6 +347,9 @@ void recording_describe(struct recording *recording, const struct thread_choice 
 		const struct process_stats *stats = process_stats_of(process);
 		buffer_printf(text, "process %d: blocks=%" PRIu64 " unrecorded=%" PRIu64 "\n",
 			      process_pid(process), stats->blocks, stats->unrecorded);
+		if (stats->reused)
+			buffer_printf(text, "  blocks translated before: %" PRIu64 "\n",
+				      stats->reused);
 		for (struct thread *thread = NULL;
 		     (thread = process_next_thread(process, thread));) {
 			buffer_printf(text, "  thread %d: ", thread_tid(thread));

@@ -25,6 +25,8 @@ struct recording_options {
 	unsigned needs;         /* the capabilities that "auto" looks for */
 	uint64_t size;          /* bytes of history for each thread; 0: the recorder's default */
 	const char *stats_path; /* where to append a line as each process ends, or NULL */
+	bool no_cache;          /* translations are neither read from files nor kept in them */
+	uint64_t cache_size;    /* the bytes that those files may take; 0: the default */
 	struct sink *sink;      /* borrowed; may be NULL */
 };
 

@@ -360,7 +360,7 @@ static uint32_t store(struct cache *cache, const struct draft *draft)
 	struct fragment *fragment = cache_fragment(cache, index);
 	struct arena *arena = &cache->arenas[fragment->trace];
 	assert(fragment->code == arena->free && fragment->size <= arena->end - arena->free);
-	arena->free += fragment->size;
+	arena->free += align_up(fragment->size, FRAGMENT_ALIGNMENT);
 	vector_push(&arena->fragments, index);
 	memcpy(region_code(&cache->region, fragment->code), draft->code, fragment->size);
 
@@ -388,6 +388,8 @@ static void link_exit(struct cache *cache, uint32_t index, uint32_t owner)
 	assert(exit->site - cache_fragment(cache, owner)->code <
 	       cache_fragment(cache, owner)->size);
 	exit->fragment = owner;
+	exit->folds |=
+		exit->target / FOLD_WINDOW != cache_fragment(cache, owner)->start / FOLD_WINDOW;
 	make_stub(cache, index);
 	if (exit->kind == EXIT_BRANCH) {
 		struct destination *destination = destination_of(cache, exit->target);

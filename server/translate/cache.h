@@ -87,6 +87,7 @@ struct cache {
 	struct map destination_at;
 	struct map page_lists; /* page -> the first link of the fragments that have code from it */
 	uint64_t installed;    /* fragments, since a client last reset this count */
+	uint64_t reused;       /* as `installed`, for those that came from the store */
 	bool wants_flush;      /* a client may set this, to free what it keeps for fragments */
 };
 

@@ -40,6 +40,18 @@ struct translator_client {
 	 * time that it waited in the low bits; see WAIT_SHIFT. */
 	uint32_t wait_word;
 
+	/* Names the code that the client emits. A fragment is shared with other processes, and kept
+	 * for later runs, only if every client has a name. The hooks of clients with one name must
+	 * then do the same to the same bytes, in any process and at any address, except where
+	 * `is_special` says otherwise. */
+	const char *code_name;
+
+	/* Returns whether the client would cut this path short, or give it code that suits only
+	 * this process. */
+	bool (*is_special)(const struct cache *cache, const struct path *path);
+	/* Returns the `tag` for a fragment that is about to be made or copied. One client at most.
+	 */
+	uint32_t (*tag_path)(struct cache *cache, const struct path *path);
 	/* Returns how many of the planned operations the path may keep. With 0, the first
 	 * instruction is stepped natively. */
 	size_t (*limit_path)(const struct cache *cache, const struct plan *plan);
@@ -90,6 +102,13 @@ struct translator_client {
 	for (size_t index = (clients)->count; index-- > 0;)                                        \
 		for (const struct translator_client *each = (clients)->items[index];               \
 		     each && each->hook; each = NULL)
+
+static inline uint32_t clients_tag_path(struct cache *cache, const struct path *path)
+{
+	clients_each(i, client, cache->clients, tag_path)
+		return client->tag_path(cache, path);
+	return 0;
+}
 
 /* For `serve`: the pc of a thread that waits before a system call. */
 static inline address_t request_pc(const struct cache *cache, const struct thread_slot *slot)

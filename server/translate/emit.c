@@ -74,6 +74,8 @@ void emit_begin(struct emitter *emitter, const struct plan *plan, cache_offset p
 	};
 	draft->segments = plan->segments;
 	draft->marks.count = emitter->kept_marks = emitter->literal_count = 0;
+	draft->relocations.count = 0;
+	draft->pinned = false;
 	emitter->plan = plan;
 	emitter->at = draft->code;
 	emitter->now = (struct mark){.spilled = NO_REGISTER};
@@ -86,6 +88,7 @@ void emit_end(struct emitter *emitter)
 		EMIT(emitter, 0xcc);
 	for (size_t i = 0; i < emitter->literal_count; i++) {
 		emit_point_here(emitter, emitter->literals[i].site);
+		emit_relocation(emitter, emitter->at, RELOCATE_ADDRESS);
 		emit_number(emitter, emitter->literals[i].value, 8);
 	}
 	emitter->draft.fragment.size = emit_position(emitter);
@@ -104,8 +107,14 @@ void emit_number(struct emitter *emitter, uint64_t value, size_t size)
 	emit_bytes(emitter, &value, size);
 }
 
+void emit_relocation(struct emitter *emitter, const uint8_t *site, enum relocation_kind kind)
+{
+	vector_push(&emitter->draft.relocations,
+		    (struct relocation){site - emitter->draft.code, kind});
+}
+
 /* mov REG, VALUE */
-void emit_constant(struct emitter *emitter, unsigned reg, uint64_t value)
+static void emit_load(struct emitter *emitter, unsigned reg, uint64_t value)
 {
 	bool wide = value >> 32;
 	if (wide || reg >= 8)
@@ -114,9 +123,23 @@ void emit_constant(struct emitter *emitter, unsigned reg, uint64_t value)
 	emit_number(emitter, value, wide ? 8 : 4);
 }
 
+void emit_constant(struct emitter *emitter, unsigned reg, uint64_t value)
+{
+	emit_load(emitter, reg, value);
+	emitter->draft.pinned |= value > UINT32_MAX;
+}
+
+/* A short address needs no relocation; see LOWEST_MOVABLE. */
+void emit_address(struct emitter *emitter, unsigned reg, uint64_t value, enum relocation_kind kind)
+{
+	emit_load(emitter, reg, value);
+	if (value > UINT32_MAX)
+		emit_relocation(emitter, emitter->at - sizeof(value), kind);
+}
+
 /* push VALUE, or push qword [rip+literal]. Writing the two halves apart would stall the `ret` that
  * loads them. */
-void emit_push(struct emitter *emitter, uint64_t value)
+void emit_push(struct emitter *emitter, address_t value)
 {
 	if (value <= INT32_MAX) {
 		EMIT(emitter, 0x68);
@@ -154,6 +177,8 @@ void emit_point(struct emitter *emitter, uint8_t *site, cache_offset target)
 {
 	uint32_t distance = target - offset_of(emitter, site + sizeof(distance));
 	memcpy(site, &distance, sizeof(distance));
+	if (target < emitter->draft.fragment.code)
+		emit_relocation(emitter, site, RELOCATE_TO_REGION);
 }
 
 void emit_point_here(struct emitter *emitter, uint8_t *site)
@@ -184,8 +209,7 @@ struct fragment_exit *emit_add_exit(struct emitter *emitter, enum exit_kind kind
 		.offset = offset,
 		.kind = kind,
 		.client = emitter->client,
-		.folds = target <= fragment->start ||
-			 target / FOLD_WINDOW != fragment->start / FOLD_WINDOW,
+		.folds = target <= fragment->start,
 	};
 	map_prefetch(&emitter->cache->destination_at, target);
 	return exit;
@@ -305,6 +329,13 @@ void emit_append(struct emitter *emitter, uint32_t word)
 	emit_number(emitter, word, 4);
 	emit_advance(emitter, sizeof(word));
 	emitter->now.state &= ~STATE_SPILLED_AHEAD;
+}
+
+void emit_append_tag(struct emitter *emitter, uint32_t word)
+{
+	assert(word >> 1 == emitter->draft.fragment.tag);
+	emit_relocation(emitter, emitter->at + 3, RELOCATE_TAG);
+	emit_append(emitter, word);
 }
 
 void emit_fold(struct emitter *emitter)

@@ -60,10 +60,16 @@ void emit_number(struct emitter *emitter, uint64_t value, size_t size);
 #define EMIT(emitter, ...)                                                                         \
 	emit_bytes(emitter, (const uint8_t[]){__VA_ARGS__}, sizeof((const uint8_t[]){__VA_ARGS__}))
 
+/* Says that the bytes at `site` must change when the fragment is copied to another process. */
+void emit_relocation(struct emitter *emitter, const uint8_t *site, enum relocation_kind kind);
+/* A constant of more than 32 bits may be an address, so it keeps the fragment in this process. */
 void emit_constant(struct emitter *emitter, unsigned reg, uint64_t value);
+/* As emit_constant, for an address that moves as `kind` says. */
+void emit_address(struct emitter *emitter, unsigned reg, uint64_t value, enum relocation_kind kind);
 /* Emits mov gs:[FIELD], REG for STORE, and the reverse for LOAD. */
 void emit_context_move(struct emitter *emitter, uint8_t opcode, unsigned reg, unsigned field);
-void emit_push(struct emitter *emitter, uint64_t value);
+/* Pushes an address of the program's. */
+void emit_push(struct emitter *emitter, address_t value);
 /* Stores the displacement from an instruction that ends at `end` to an address of the program's.
  * Returns false if that is too far. */
 bool emit_reaches(const struct emitter *emitter, const uint8_t *end, address_t address,
@@ -108,5 +114,7 @@ void emit_restore_flags(struct emitter *emitter);
 void emit_advance(struct emitter *emitter, uint8_t bytes);
 /* Appends a word to the ring. The caller marks what that changes. */
 void emit_append(struct emitter *emitter, uint32_t word);
+/* As emit_append, for a word that is the fragment's tag shifted left by one, plus 0 or 1. */
+void emit_append_tag(struct emitter *emitter, uint32_t word);
 /* Brings a ring pointer that has run past the ring's end back into the ring. */
 void emit_fold(struct emitter *emitter);

@@ -4,10 +4,13 @@
 #pragma once
 
 #include "decoder/flow/path_table.h"
-#include "server/translate/layout.h"
+#include "server/translate/relocation.h"
 
 #define FRAGMENT_MAX_BYTES 32768
 #define FRAGMENT_MAX_EXITS 64
+#define FRAGMENT_MAX_SEGMENTS 256
+/* Jumps are padded to lie inside aligned words, so a fragment moves only by whole words. */
+#define FRAGMENT_ALIGNMENT 8
 #define NO_REGISTER 0xff
 
 /* Where the program stands when a thread is at some instruction of a fragment. */
@@ -89,8 +92,7 @@ struct fragment {
 	uint16_t chain_site; /* of the jump to `next_indirect` */
 	uint16_t cleared;    /* where a system call goes on once the stub has looked at it, or 0 */
 	uint8_t exit_count;
-	bool ends_in_call : 1; /* and its path is one segment */
-	bool indirect : 1;     /* indirect branches arrive at it */
+	bool indirect : 1; /* indirect branches arrive at it */
 	bool live : 1;
 	bool trace : 1;
 	bool final : 1; /* it will not be translated again as a trace */
@@ -102,6 +104,8 @@ struct draft {
 	struct fragment fragment;
 	const struct path_segment *segments;
 	VECTOR(struct mark) marks;
+	VECTOR(struct relocation) relocations;
+	bool pinned; /* the code holds an address that no relocation names, and so cannot move */
 	struct fragment_exit exits[FRAGMENT_MAX_EXITS];
 	uint8_t code[FRAGMENT_MAX_BYTES];
 };

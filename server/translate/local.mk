@@ -6,6 +6,7 @@ libserver_a_SOURCES += \
 	server/translate/emit.c server/translate/emit.h \
 	server/translate/enter_leave.c server/translate/enter_leave.h \
 	server/translate/fragment.h \
+	server/translate/fragment_store.c server/translate/fragment_store.h \
 	server/translate/insn_info.c server/translate/insn_info.h \
 	server/translate/layout.h \
 	server/translate/native.c server/translate/native.h \
@@ -15,6 +16,8 @@ libserver_a_SOURCES += \
 	server/translate/program_code.c server/translate/program_code.h \
 	server/translate/prologue.c server/translate/prologue.h \
 	server/translate/region.c server/translate/region.h \
+	server/translate/relocation.c server/translate/relocation.h \
+	server/translate/reuse.c server/translate/reuse.h \
 	server/translate/rewrite.c server/translate/rewrite.h \
 	server/translate/ring.c server/translate/ring.h \
 	server/translate/rseq.c server/translate/rseq.h \
@@ -22,6 +25,8 @@ libserver_a_SOURCES += \
 	server/translate/seccomp_filters.c server/translate/seccomp_filters.h \
 	server/translate/spin_policy.c server/translate/spin_policy.h \
 	server/translate/stepped_syscalls.c server/translate/stepped_syscalls.h \
+	server/translate/store_folder.c server/translate/store_folder.h \
+	server/translate/stored_fragment.c server/translate/stored_fragment.h \
 	server/translate/syscalls.c server/translate/syscalls.h \
 	server/translate/translate.c server/translate/translate.h \
 	server/translate/translated_space.c server/translate/translated_space.h \

@@ -29,11 +29,10 @@ static bool enter_area(struct planner *planner, address_t pc)
 {
 	if (range_contains(planner->area.range, pc))
 		return true;
-	bool first = !planner->plan->count;
-	bool needed = first && planner->plan->kind == PLAN_NEEDED;
-	if (!first && !planner->plan->fixed)
-		return false;
-	return program_code_find(&planner->cache->program, pc, needed, &planner->area) &&
+	/* A path keeps to one area, so that its fragment belongs to one module. */
+	bool needed = planner->plan->kind == PLAN_NEEDED;
+	return !planner->plan->count &&
+	       program_code_find(&planner->cache->program, pc, needed, &planner->area) &&
 	       (needed || planner->area.fixed);
 }
 
@@ -234,4 +233,29 @@ bool plan_path(struct plan *plan, struct cache *cache, const struct branch_profi
 	}
 	apply_limits(plan, cache);
 	return plan->count;
+}
+
+/* Goes through the map or through the range, whichever is shorter. */
+static bool range_has_key(struct range range, const struct map *addresses)
+{
+	if (addresses->capacity <= 4 * (range.end - range.begin)) {
+		for (size_t i = 0; i < addresses->capacity; i++)
+			if (addresses->slots[i].value &&
+			    range_contains(range, addresses->slots[i].key))
+				return true;
+		return false;
+	}
+	for (address_t address = range.begin; address < range.end; address++)
+		if (map_get(addresses, address))
+			return true;
+	return false;
+}
+
+bool path_covers_key(const struct path *path, const struct map *addresses)
+{
+	for (size_t i = 0; addresses->count && i < path->segment_count; i++)
+		if (range_has_key(range_sized(path->segments[i].address, path->segments[i].size),
+				  addresses))
+			return true;
+	return false;
 }

@@ -6,12 +6,11 @@
 #include "server/translate/operation.h"
 #include "server/translate/profile.h"
 
-#define PLAN_MAX_OPERATIONS 256
+#define PLAN_MAX_OPERATIONS FRAGMENT_MAX_SEGMENTS
 
 enum plan_kind {
 	PLAN_NEEDED, /* a thread waits for the path, which falls through a few conditional branches
 		      */
-	PLAN_AHEAD,  /* as PLAN_NEEDED, but on a guess, and so only in fixed code that is known */
 	PLAN_TRACE,  /* the code is hot: go where the profile says, through calls and returns too */
 };
 
@@ -27,6 +26,9 @@ struct plan {
 	bool checked;     /* the code can change unannounced; the path is then one segment */
 	bool fixed;       /* all of the code is from files that do not change */
 };
+
+/* Whether any byte of a path is at an address that is a key of the map. */
+bool path_covers_key(const struct path *path, const struct map *addresses);
 
 /* Returns false if the first instruction must run natively. */
 bool plan_path(struct plan *plan, struct cache *cache, const struct branch_profile *profile,

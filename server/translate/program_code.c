@@ -160,6 +160,21 @@ const uint8_t *program_code_fetch(struct program_code *program, const struct cod
 	return program->straddling;
 }
 
+bool program_code_matches(struct program_code *program, const struct code_area *area,
+			  address_t address, struct bytes bytes)
+{
+	if (!range_contains(area->range, address) || bytes.size > area->range.end - address)
+		return false;
+	for (size_t done = 0, size; done < bytes.size; done += size) {
+		size_t offset = (address + done) % PAGE_BYTES;
+		const uint8_t *page = page_at(program, area, address + done - offset);
+		size = MIN(bytes.size - done, PAGE_BYTES - offset);
+		if (!page || memcmp(page + offset, bytes.data + done, size) != 0)
+			return false;
+	}
+	return true;
+}
+
 bool program_code_overlaps(const struct program_code *program, struct range range)
 {
 	vector_each(area, &program->areas)

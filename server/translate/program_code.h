@@ -54,6 +54,10 @@ bool program_code_find(struct program_code *program, address_t address, bool dis
 const uint8_t *program_code_fetch(struct program_code *program, const struct code_area *area,
 				  address_t address, size_t *size);
 
+/* Whether the program has these bytes at an address, all of them inside the area. */
+bool program_code_matches(struct program_code *program, const struct code_area *area,
+			  address_t address, struct bytes bytes);
+
 /* Says that a system call may be changing a range's mappings, so that code from there checks its
  * own bytes. That lasts until the same `slot` is given another range. */
 void program_code_unsettle(struct program_code *program, size_t slot, struct range range);

@@ -20,8 +20,9 @@ static void emit_ask_unless_zero(struct emitter *emitter, enum exit_kind kind)
 static void emit_syscall_test(struct emitter *emitter)
 {
 	emit_spill(emitter, REGISTER_RCX);
-	emit_constant(emitter, REGISTER_RCX,
-		      region_address(&emitter->cache->region, REGION_SYSCALLS).value);
+	emit_address(emitter, REGISTER_RCX,
+		     region_address(&emitter->cache->region, REGION_SYSCALLS).value,
+		     RELOCATE_REGION);
 	EMIT(emitter, 0x66, 0x89, 0xc1, 0x8a, 0x29, 0x88, 0xd1, 0x0f, 0xb6, 0x89);
 	emit_number(emitter, REGION_ASK - REGION_SYSCALLS, 4);
 	EMIT(emitter, 0x8a, 0x2d, 0, 0, 0, 0);
@@ -55,7 +56,7 @@ static void emit_indirect_entry(struct emitter *emitter)
 		EMIT(emitter, 0x48, 0x8d, 0x88); /* lea rcx, [rax-START] */
 		emit_number(emitter, -fragment->start, 4);
 	} else {
-		emit_constant(emitter, REGISTER_RCX, -fragment->start);
+		emit_address(emitter, REGISTER_RCX, -fragment->start, RELOCATE_NEGATED);
 		EMIT(emitter, 0x48, 0x8d, 0x0c, 0x01);
 	}
 	uint8_t *right = emit_short_jump(emitter, JRCXZ);

@@ -48,6 +48,8 @@ static void emit_same_length(struct emitter *emitter, const struct operation *op
 		int32_t distance;
 		emit_reaches(emitter, emitter->at + operation->insn.length, operation->operand,
 			     &distance);
+		emit_relocation(emitter, emitter->at + operation->info.modrm_at + 1,
+				RELOCATE_TO_PROGRAM);
 		emit_readdressed(emitter, operation, REGISTER_RBP, -1, distance);
 	} else {
 		emit_bytes(emitter, operation->code, operation->insn.length);
@@ -87,7 +89,7 @@ uint16_t rewrite_plain(struct emitter *emitter, const struct operation *operatio
 	if (borrows) {
 		emit_use_ring_pointer(emitter);
 		emit_spill(emitter, operation->info.spare);
-		emit_constant(emitter, operation->info.spare, operation->operand);
+		emit_address(emitter, operation->info.spare, operation->operand, RELOCATE_ADDRESS);
 	}
 	if (uses_r11(operation))
 		emit_before_r11_use(emitter, operation->info.reads_r11);
@@ -98,7 +100,7 @@ uint16_t rewrite_plain(struct emitter *emitter, const struct operation *operatio
 		emit_readdressed(emitter, operation, MODRM_DISPLACED | (operation->info.spare & 7),
 				 -1, 0);
 	else if (operation->info.loads_address)
-		emit_constant(emitter, operation->info.spare, operation->operand);
+		emit_address(emitter, operation->info.spare, operation->operand, RELOCATE_ADDRESS);
 	else
 		emit_readdressed(emitter, operation, MODRM_SIB, SIB_ABSOLUTE,
 				 (int32_t)operation->operand);
@@ -128,7 +130,7 @@ void rewrite_load_target(struct emitter *emitter, const struct operation *operat
 	if (operation->insn.class == INSN_RETURN) {
 		EMIT(emitter, 0x48, 0x8b, reg << 3 | MODRM_SIB, 0x24); /* mov REG, [rsp] */
 	} else if (operation->info.rip_relative) {
-		emit_constant(emitter, reg, operation->operand);
+		emit_address(emitter, reg, operation->operand, RELOCATE_ADDRESS);
 		emit_operand_prefixes(emitter, operation);
 		EMIT(emitter, 0x48, 0x8b, reg << 3 | reg); /* mov REG, [REG] */
 	} else {

@@ -76,6 +76,24 @@ const struct rseq_section *rseq_guards(const struct cache *cache, const struct o
 	return section_at(cache, operation->insn.address);
 }
 
+bool rseq_overlaps(const struct cache *cache, const struct path *path)
+{
+	vector_each(section, &cache->sections)
+		for (size_t i = 0; i < path->segment_count; i++)
+			if (range_overlaps(section->range, range_sized(path->segments[i].address,
+								       path->segments[i].size)))
+				return true;
+	return false;
+}
+
+bool rseq_is_named_by(const struct cache *cache, const struct operation *operation)
+{
+	vector_each(section, &cache->sections)
+		if (section->descriptor == address_taken(operation))
+			return true;
+	return false;
+}
+
 address_t rseq_after_preemption(const struct cache *cache, address_t pc)
 {
 	const struct rseq_section *section = section_at(cache, pc);

@@ -18,6 +18,11 @@ void rseq_discover(struct cache *cache, const struct operation *operation);
  * by itself. */
 const struct rseq_section *rseq_guards(const struct cache *cache,
 				       const struct operation *operation);
+/* Whether a path has code from a known section. */
+bool rseq_overlaps(const struct cache *cache, const struct path *path);
+/* Whether an instruction takes the address of a known section's descriptor. Each process must
+ * translate such an instruction for itself, or it would not find the section. */
+bool rseq_is_named_by(const struct cache *cache, const struct operation *operation);
 /* Where a thread that was preempted at `pc` goes on. */
 address_t rseq_after_preemption(const struct cache *cache, address_t pc);
 /* Forgets the sections in a range that has been unmapped. */

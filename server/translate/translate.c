@@ -4,6 +4,7 @@
 
 #include "server/translate/client.h"
 #include "server/translate/prologue.h"
+#include "server/translate/reuse.h"
 #include "server/translate/rewrite.h"
 #include "server/translate/rseq.h"
 
@@ -24,6 +25,7 @@ struct fragment_builder {
 	struct cold_exit cold_exits[FRAGMENT_MAX_EXITS];
 	size_t cold_exit_count;
 	struct emitter emitter;
+	struct reuse *reuse; /* NULL unless fragments are shared with other processes */
 };
 
 /* Calls a hook that emits code, of each client that has it. */
@@ -33,18 +35,20 @@ struct fragment_builder {
 		client_->hook(emitter, ##__VA_ARGS__);                                             \
 	}
 
-struct fragment_builder *builder_create(struct cache *cache)
+struct fragment_builder *builder_create(struct cache *cache, struct fragment_store *store)
 {
 	struct fragment_builder *builder = xcalloc(1, sizeof(*builder));
 	builder->emitter.cache = cache;
-	prefault(&builder->plan.decoded, sizeof(builder->plan.decoded));
+	builder->reuse = reuse_create(cache, store);
 	return builder;
 }
 
 void builder_destroy(struct fragment_builder *builder)
 {
 	profile_deinit(&builder->profile);
+	reuse_destroy(builder->reuse);
 	vector_deinit(&builder->emitter.draft.marks);
+	vector_deinit(&builder->emitter.draft.relocations);
 	free(builder);
 }
 
@@ -133,8 +137,9 @@ static void translate_indirect(struct emitter *emitter, const struct operation *
 		emit_append(emitter, word);
 		emit_mark(emitter, MARK_BRANCHED, operation_end(operation));
 	}
-	emit_constant(emitter, REGISTER_RCX,
-		      region_address(&emitter->cache->region, REGION_LOOKUP).value / 8);
+	emit_address(emitter, REGISTER_RCX,
+		     region_address(&emitter->cache->region, REGION_LOOKUP).value / 8,
+		     RELOCATE_REGION_IN_WORDS);
 	EMIT(emitter, 0x66, 0x89, 0xc1, 0xff, 0x24, 0xcd, 0, 0, 0, 0);
 }
 
@@ -149,13 +154,13 @@ static void translate_guess(struct fragment_builder *builder, const struct opera
 	emit_use_ring_pointer(emitter);
 	emit_spill(emitter, REGISTER_RCX);
 	rewrite_load_target(emitter, operation, REGISTER_RCX);
-	int32_t low = (int32_t)-operation->next;
-	int32_t high = (int32_t) - ((operation->next + low) >> 32);
+	struct guess_halves halves = guess_halves(operation->next);
 	EMIT(emitter, 0x48, 0x8d, 0x89);
-	emit_number(emitter, low, 4);
-	if (high) {
+	emit_number(emitter, halves.low, 4);
+	if (halves.high) {
 		EMIT(emitter, 0xc4, 0xe3, 0xfb, 0xf0, 0xc9, 32, 0x48, 0x8d, 0x89);
-		emit_number(emitter, high, 4);
+		emit_relocation(emitter, emitter->at - GUESS_HIGH_OFFSET, RELOCATE_GUESS);
+		emit_number(emitter, halves.high, 4);
 	}
 	uint8_t *right = emit_short_jump(emitter, JRCXZ);
 	emit_cold_jump(builder, CONDITION_ALWAYS, NULL)->missed = operation;
@@ -183,7 +188,7 @@ static void translate_syscall(struct emitter *emitter, const struct operation *o
 {
 	address_t next = insn_end(&operation->insn);
 	emit_spill(emitter, REGISTER_RCX);
-	emit_constant(emitter, REGISTER_RCX, next);
+	emit_address(emitter, REGISTER_RCX, next, RELOCATE_ADDRESS);
 	emit_context_move(emitter, STORE, REGISTER_RCX, CONTEXT_CALL_NEXT);
 	EMIT(emitter, 0x48, 0x8d, 0x0d, 0, 0, 0, 0);
 	uint8_t *back = emitter->at - 4;
@@ -304,9 +309,8 @@ static const struct draft *make_draft(struct fragment_builder *builder, cache_of
 	const struct rseq_section *section = rseq_guards(emitter->cache, &plan->operations[0]);
 	enum insn_class last = plan->operations[plan->count - 1].insn.class;
 	emit_begin(emitter, plan, place, indirect);
+	fragment->tag = clients_tag_path(emitter->cache, &plan->path);
 	fragment->final = fragment->trace || section || !plan->fixed || last == INSN_SYSCALL;
-	fragment->ends_in_call =
-		plan->path.segment_count == 1 && (last == INSN_CALL || last == INSN_INDIRECT_CALL);
 	prologue_emit(emitter);
 	CLIENTS_EMIT(emitter, emit_entry)
 	emit_mark(emitter, MARK_AT, 0);
@@ -322,9 +326,16 @@ uint32_t translate(struct fragment_builder *builder, address_t pc, bool indirect
 		   enum plan_kind kind)
 {
 	struct cache *cache = builder->emitter.cache;
-	if (!cache_has_room(cache) ||
-	    !plan_path(&builder->plan, cache, &builder->profile, pc, kind))
+	if (!cache_has_room(cache))
 		return 0;
-	cache_offset place = cache_next_place(cache, kind == PLAN_TRACE);
-	return cache_install(cache, make_draft(builder, place, indirect));
+	uint32_t index = builder->reuse && kind != PLAN_TRACE
+				 ? reuse_install(builder->reuse, pc, indirect)
+				 : 0;
+	if (index || !plan_path(&builder->plan, cache, &builder->profile, pc, kind))
+		return index;
+	const struct draft *draft =
+		make_draft(builder, cache_next_place(cache, kind == PLAN_TRACE), indirect);
+	if (builder->reuse)
+		reuse_offer(builder->reuse, draft, &builder->plan);
+	return cache_install(cache, draft);
 }

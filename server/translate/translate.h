@@ -7,7 +7,10 @@
  */
 struct fragment_builder;
 
-struct fragment_builder *builder_create(struct cache *cache);
+struct fragment_store;
+
+/* The builder takes fragments from the store and adds to it, if the cache's clients allow. */
+struct fragment_builder *builder_create(struct cache *cache, struct fragment_store *store);
 void builder_destroy(struct fragment_builder *builder);
 struct branch_profile *builder_profile(struct fragment_builder *builder);
 

@@ -9,6 +9,7 @@
 #include "base/shortage.h"
 #include "server/translate/blocked_threads.h"
 #include "server/translate/client.h"
+#include "server/translate/reuse.h"
 
 #define SPARE_SLOTS 64
 /* A forked child always gets a copy of a cache this small, and of a larger one while all the caches
@@ -127,7 +128,7 @@ static struct error *open_cache(struct translated_space *translated, struct thre
 	translated->opened_ticks = __rdtsc();
 	translated->room_made = translated->opened_nanoseconds = clock_nanoseconds();
 
-	translated->builder = builder_create(cache);
+	translated->builder = builder_create(cache, tracer_layers(tracer)->translator->store);
 	struct error *error = translator_thread_start(translated->builder, cache, &translated->lock,
 						      &translated->worker);
 	if (error) {
@@ -161,7 +162,8 @@ void translated_space_inherit(struct thread *child, struct translated_space *par
 	translated->ring_bytes = parent->ring_bytes;
 	translated->avoid = parent->avoid;
 	translated->no_tsc = parent->no_tsc;
-	if (parent->worker && can_afford_copy(parent, process_tracer(thread_process(child))))
+	if (parent->worker && !reuse_is_possible(clients_of(child)) &&
+	    can_afford_copy(parent, process_tracer(thread_process(child))))
 		error_free(open_cache(translated, child, parent));
 }
 

@@ -12,6 +12,7 @@
 
 struct translator {
 	struct client_list clients;
+	struct fragment_store *store;
 };
 
 struct translated_space {
@@ -76,8 +77,8 @@ static inline const struct client_list *clients_of(const struct thread *thread)
 struct error *translated_space_prepare(struct translated_space *translated, struct thread *thread)
 	MUST_CHECK;
 bool translated_space_is_prepared(struct translated_space *translated, struct thread *thread);
-/* Opens a forked child's cache as a copy of its parent's. If that fails, or would take too much
- * memory, the child starts with an empty cache. */
+/* Readies a forked child. Its cache starts empty, and fills from the store as the child runs. Where
+ * the clients rule the store out, it starts as a copy of the parent's, if memory allows. */
 void translated_space_inherit(struct thread *child, struct translated_space *parent);
 /* The program is about to install a seccomp filter that forbids the calls by which the cache grows.
  * This maps a large cache beforehand, and with `slots`, spare slots for threads yet to come. */

@@ -6,6 +6,7 @@
 #include <cpuid.h>
 
 #include "server/translate/enter_leave.h"
+#include "server/translate/fragment_store.h"
 #include "server/translate/stepped_syscalls.h"
 #include "server/translate/translated_space.h"
 
@@ -200,11 +201,19 @@ struct translator *translator_create(struct tracer *tracer)
 	};
 	tracer_set_driver(tracer, &driver);
 	tracer_observe(tracer, &observer);
-	return tracer_layers(tracer)->translator = xcalloc(1, sizeof(struct translator));
+	struct translator *translator = xcalloc(1, sizeof(*translator));
+	translator->store = fragment_store_create();
+	return tracer_layers(tracer)->translator = translator;
+}
+
+void translator_keep_between_runs(struct translator *translator, uint64_t bytes)
+{
+	fragment_store_use_folder(translator->store, bytes);
 }
 
 void translator_destroy(struct translator *translator)
 {
+	fragment_store_destroy(translator->store);
 	free(translator);
 }
 

@@ -16,6 +16,9 @@ struct error *translator_check(void) MUST_CHECK;
  */
 struct translator *translator_create(struct tracer *tracer);
 void translator_destroy(struct translator *translator);
+/* Has translations read from the user's cache folder and kept there, in at most `bytes`, or with 0,
+ * in a default size. Call this before any thread is translated. */
+void translator_keep_between_runs(struct translator *translator, uint64_t bytes);
 
 /* Adds a client unless it is there already, and closes any cache that was made without it.
  * The table must outlive the translator. */

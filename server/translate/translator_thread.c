@@ -20,19 +20,10 @@
 #define THREAD_SPINS 4000
 #define POLL_INTERVAL MILLISECOND
 
-#define AHEAD_SLOTS 64
-#define AHEAD_DEPTH 2
-
 #define SAMPLE_WORDS 4096
 #define SLOTS_PER_SAMPLE 4
 #define SAMPLE_SOONEST MILLISECOND
 #define SAMPLE_LATEST (1000 * MILLISECOND)
-
-struct likely_target {
-	address_t pc;
-	bool indirect;
-	unsigned depth;
-};
 
 struct translator_thread {
 	pthread_mutex_t *lock;
@@ -49,11 +40,6 @@ struct translator_thread {
 	bool core_wanted;      /* another thread of ours has work, so this one must not spin */
 	struct ring_span full; /* words to give the clients once their thread has been answered */
 
-	/* What to translate ahead: a stack that forgets its oldest elements. */
-	struct likely_target ahead[AHEAD_SLOTS];
-	unsigned ahead_top;
-	unsigned ahead_count;
-
 	uint64_t next_sample;
 	uint64_t sample_interval;
 	size_t next_slot;
@@ -66,38 +52,12 @@ static void futex(void *word, int operation, uint32_t value, uint64_t nanosecond
 	syscall(SYS_futex, word, operation, value, &timeout);
 }
 
-static void push_guess(struct translator_thread *worker, struct likely_target guess)
-{
-	worker->ahead[worker->ahead_top++ % AHEAD_SLOTS] = guess;
-	worker->ahead_count = MIN(worker->ahead_count + 1, AHEAD_SLOTS);
-}
-
-/* Notes where a new fragment leads, to be translated ahead. What is pushed last goes first. */
-static void guess_successors(struct translator_thread *worker, uint32_t index, unsigned depth)
-{
-	const struct cache *cache = worker->cache;
-	const struct fragment *fragment = cache_fragment(cache, index);
-	if (!worker->policy.spinning || depth >= AHEAD_DEPTH)
-		return;
-	if (fragment->ends_in_call)
-		push_guess(worker, (struct likely_target){fragment->start + fragment->path_size,
-							  true, depth});
-	for (uint32_t i = fragment->exit_count; i-- > 0;) {
-		const struct fragment_exit *exit = cache_exit(cache, fragment->first_exit + i);
-		if (exit->kind == EXIT_BRANCH)
-			push_guess(worker, (struct likely_target){exit->target, false, depth + 1});
-	}
-}
-
 /* Returns where a thread enters the fragment for an address, or 0 if there can be none. */
 static cache_offset way_into(struct translator_thread *worker, address_t pc, bool indirect)
 {
 	uint32_t index = cache_find(worker->cache, pc, indirect);
-	if (!index) {
+	if (!index)
 		index = translate(worker->builder, pc, indirect, PLAN_NEEDED);
-		if (index)
-			guess_successors(worker, index, 0);
-	}
 	const struct fragment *fragment = cache_fragment(worker->cache, index);
 	return index ? fragment->code + fragment->folding_entry : 0;
 }
@@ -258,21 +218,6 @@ static bool build_trace(struct translator_thread *worker)
 	return true;
 }
 
-static bool translate_ahead(struct translator_thread *worker)
-{
-	while (worker->ahead_count) {
-		worker->ahead_count--;
-		struct likely_target guess = worker->ahead[--worker->ahead_top % AHEAD_SLOTS];
-		if (cache_find(worker->cache, guess.pc, guess.indirect))
-			continue;
-		uint32_t index = translate(worker->builder, guess.pc, guess.indirect, PLAN_AHEAD);
-		if (index)
-			guess_successors(worker, index, guess.depth);
-		return true;
-	}
-	return false;
-}
-
 /* Does one short piece of work that no thread waits for. Returns false if there is none. */
 static bool work_unasked(struct translator_thread *worker, uint64_t now)
 {
@@ -281,7 +226,7 @@ static bool work_unasked(struct translator_thread *worker, uint64_t now)
 		sample_rings(worker, now);
 		return true;
 	}
-	return build_trace(worker) || translate_ahead(worker);
+	return build_trace(worker);
 }
 
 static void wait_for_bell(struct translator_thread *worker, uint32_t bell, uint64_t last_request)
@@ -394,7 +339,6 @@ void translator_thread_stop(struct translator_thread *worker)
 
 void translator_thread_forget(struct translator_thread *worker)
 {
-	worker->ahead_count = 0;
 	profile_deinit(builder_profile(worker->builder));
 }
 

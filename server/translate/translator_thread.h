@@ -1,5 +1,5 @@
 /* The translator's thread. It answers the requests that runtime.S posts, and between them
- * translates ahead and lays out hot code as traces. Only the tracer's thread may use ptrace, so a
+ * lays out hot code as traces. Only the tracer's thread may use ptrace, so a
  * request that needs a stop is passed on to that one and never answered. */
 #pragma once
 

@@ -369,9 +369,17 @@ static void on_returned(struct thread *thread)
 	}
 }
 
+static bool is_special(const struct cache *cache, const struct path *path)
+{
+	const struct points *points = space_layers(cache->space)->points;
+	return points && path_covers_key(path, &points->lists);
+}
+
 static const struct translator_client client = {
 	.needs_workspace = true,
 	.watches_brk = true,
+	.code_name = "probes",
+	.is_special = is_special,
 	.limit_path = inline_limit_path,
 	.emit_entry = inline_emit_entry,
 	.entering = entering,

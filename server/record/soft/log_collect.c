@@ -143,8 +143,10 @@ static void collect(struct cache *cache, struct thread *thread, struct native_st
 
 void log_left(struct cache *cache, struct thread_slot *slot, struct native_stop *stop)
 {
-	process_stats_of(thread_process(slot->thread))->blocks += cache->installed;
-	cache->installed = 0;
+	struct process_stats *stats = process_stats_of(thread_process(slot->thread));
+	stats->blocks += cache->installed;
+	stats->reused += cache->reused;
+	cache->installed = cache->reused = 0;
 	collect(cache, slot->thread, stop);
 	logger_stall(slot->thread, stop->waited_since);
 }

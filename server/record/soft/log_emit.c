@@ -61,14 +61,19 @@ static void emit_time(struct emitter *emitter, bool for_syscall)
 	emit_advance(emitter, (for_syscall ? 3 : 2) * sizeof(uint32_t));
 }
 
+uint32_t log_tag_path(struct cache *cache, const struct path *path)
+{
+	struct space_paths *paths = space_paths_of(cache->space);
+	WITH_LOCKED(&paths->lock);
+	path_id id = path_table_add(&paths->table, path);
+	cache->wants_flush |= space_paths_wants_sweep(paths);
+	return id;
+}
+
 void log_emit_entry(struct emitter *emitter)
 {
-	struct fragment *fragment = &emitter->draft.fragment;
-	struct space_paths *paths = space_paths_of(emitter->cache->space);
-	WITH_LOCKED(&paths->lock);
-	fragment->tag = path_table_add(&paths->table, &emitter->plan->path);
-	emitter->cache->wants_flush |= space_paths_wants_sweep(paths);
-	emit_append(emitter, block_log_enter_word(fragment->tag, fragment->indirect));
+	const struct fragment *fragment = &emitter->draft.fragment;
+	emit_append_tag(emitter, block_log_enter_word(fragment->tag, fragment->indirect));
 }
 
 void log_emit_instruction(struct emitter *emitter, const struct operation *operation)

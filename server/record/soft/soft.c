@@ -9,14 +9,19 @@ struct soft_recorder {
 	struct translator_client client;
 };
 
-static void open_recorder(struct tracer *tracer, const struct sink *sink)
+static void open_recorder(struct tracer *tracer, const struct recording_options *options)
 {
+	const struct sink *sink = options->sink;
 	struct soft_recorder *soft = *recorder_state(tracer) = xmalloc(sizeof(*soft));
 	bool timed = sink && sink->timed_calls;
 	soft->translator = translator_create(tracer);
+	if (!options->no_cache)
+		translator_keep_between_runs(soft->translator, options->cache_size);
 	soft->client = (struct translator_client){
 		.drains_ring = sink && sink->whole,
 		.wait_word = timed ? record_head(RECORD_STALL) : 0,
+		.code_name = "log",
+		.tag_path = log_tag_path,
 		.limit_path = timed ? log_limit_path : NULL,
 		.emit_entry = log_emit_entry,
 		.emit_instruction = log_emit_instruction,

@@ -339,6 +339,7 @@ static void lost(struct thread *thread)
 
 const struct translator_client capture_client = {
 	.watches_syscalls = true,
+	.code_name = "capture",
 	.limit_path = limit_path,
 	.emit_instruction = emit_instruction,
 	.entering = entering,

@@ -1,0 +1,196 @@
+#include "server/translate/reuse.h"
+
+#include <inttypes.h>
+
+#include "server/translate/client.h"
+#include "server/translate/rseq.h"
+
+/* How many fragments one miss installs. The number doubles for as long as the program keeps to the
+ * order that they are stored in, as the kernel's read-ahead does. */
+#define FIRST_BATCH 64
+#define LARGEST_BATCH 2048
+
+/* A stored module as one area of the process holds it. */
+struct mapped_module {
+	struct code_area area;
+	address_t base; /* where the start of its file would lie */
+	struct stored_module *stored;
+	size_t batch_end; /* the place in the module's order after the last batch */
+	size_t batch_size;
+};
+
+struct reuse {
+	struct cache *cache;
+	struct fragment_store *store;
+	VECTOR(struct mapped_module) modules;
+	address_t stale_pc; /* the last fragment that was asked for and is out of date, or 0 */
+	struct buffer packed;
+	const struct stored_fragment *batch[LARGEST_BATCH];
+	struct path_segment segments[FRAGMENT_MAX_SEGMENTS];
+	struct draft draft;
+};
+
+bool reuse_is_possible(const struct client_list *clients)
+{
+	for (size_t i = 0; i < clients->count; i++)
+		if (!clients->items[i]->code_name)
+			return false;
+	return true;
+}
+
+struct reuse *reuse_create(struct cache *cache, struct fragment_store *store)
+{
+	if (!reuse_is_possible(cache->clients))
+		return NULL;
+	struct reuse *reuse = xcalloc(1, sizeof(*reuse));
+	reuse->cache = cache;
+	reuse->store = store;
+	return reuse;
+}
+
+void reuse_destroy(struct reuse *reuse)
+{
+	if (!reuse)
+		return;
+	vector_each(module, &reuse->modules)
+		fragment_store_release(reuse->store, module->stored);
+	vector_deinit(&reuse->modules);
+	vector_deinit(&reuse->draft.marks);
+	buffer_deinit(&reuse->packed);
+	free(reuse);
+}
+
+/* Appends all that emitted code depends on, apart from the program's bytes and the relocations. */
+static void describe_emitter(const struct cache *cache, struct buffer *text)
+{
+	const struct emit_options *options = &cache->options;
+	buffer_printf(text, "%d %d %d %d %d %x %" PRIx64, options->bmi2, options->gs_instructions,
+		      options->has_tsc, options->drains_ring, options->watches_syscalls,
+		      options->wait_word, cache->region.ring_bytes);
+	for (size_t i = 0; i < cache->clients->count; i++)
+		buffer_printf(text, " %s", cache->clients->items[i]->code_name);
+}
+
+/* A file is told from others by its first page, which holds its headers and its build id. Returns
+ * where the file's start would lie, if all of it were mapped as the area is. */
+static address_t describe_file(const struct program_code *program, const struct code_area *area,
+			       struct buffer *text)
+{
+	address_t base = area->range.begin, first_page = area->range.begin;
+	vector_each(mapping, &program->maps.all) {
+		if (area->inode && mapping->inode == area->inode && !mapping->offset)
+			first_page = mapping->range.begin;
+		if (range_contains(mapping->range, area->range.begin)) {
+			base = mapping->range.begin - mapping->offset;
+			break;
+		}
+	}
+	bool movable = area->range.begin >= LOWEST_MOVABLE;
+	buffer_printf(text, " %d %" PRIx64 " ", movable, movable ? 0 : base);
+	ssize_t got = pread(program->memory_fd, buffer_reserve(text, PAGE_BYTES), PAGE_BYTES,
+			    (off_t)first_page);
+	text->size += MAX(got, 0);
+	return base;
+}
+
+/* Returns the module that has code at an address, or NULL if that code is not from a fixed file. */
+static struct mapped_module *module_at(struct reuse *reuse, address_t pc)
+{
+	struct code_area area;
+	if (!program_code_find(&reuse->cache->program, pc, true, &area) || !area.fixed)
+		return NULL;
+	for (size_t i = reuse->modules.count; i-- > 0;) {
+		struct mapped_module *known = &reuse->modules.items[i];
+		if (known->area.inode == area.inode &&
+		    memcmp(&known->area.range, &area.range, sizeof(area.range)) == 0)
+			return known;
+		if (range_overlaps(known->area.range, area.range)) {
+			fragment_store_release(reuse->store, known->stored);
+			vector_remove(&reuse->modules, i);
+		}
+	}
+	CLEANUP(buffer_deinit) struct buffer description = {0};
+	describe_emitter(reuse->cache, &description);
+	struct mapped_module module = {area,
+				       describe_file(&reuse->cache->program, &area, &description)};
+	module.stored = fragment_store_acquire(reuse->store, bytes_of(&description));
+	vector_push(&reuse->modules, module);
+	return &reuse->modules.items[reuse->modules.count - 1];
+}
+
+/* Whether this process needs other code for the path than most would. */
+static bool is_special(const struct cache *cache, const struct path *path)
+{
+	clients_each(i, client, cache->clients, is_special)
+		if (client->is_special(cache, path))
+			return true;
+	return path_covers_key(path, cache->breaks) || rseq_overlaps(cache, path);
+}
+
+static bool program_has(struct cache *cache, const struct code_area *area, const struct path *path)
+{
+	const uint8_t *code = path->code;
+	for (size_t i = 0; i < path->segment_count; code += path->segments[i++].size)
+		if (!program_code_matches(&cache->program, area, path->segments[i].address,
+					  (struct bytes){code, path->segments[i].size}))
+			return false;
+	return true;
+}
+
+/* Returns the new fragment's index, or 0. It sets `stale` if the stored one is at fault. */
+static uint32_t install(struct reuse *reuse, const struct mapped_module *module,
+			const struct stored_fragment *stored, bool *stale)
+{
+	struct cache *cache = reuse->cache;
+	struct path path = stored_fragment_path(stored, module->base, reuse->segments);
+	if (cache_find(cache, path.start, stored->fragment.indirect) || is_special(cache, &path))
+		return 0;
+	*stale = !program_has(cache, &module->area, &path) ||
+		 !stored_fragment_unpack(stored, &path, cache->region.base,
+					 cache_next_place(cache, stored->fragment.trace),
+					 clients_tag_path(cache, &path), &reuse->draft);
+	cache->reused += !*stale;
+	return *stale ? 0 : cache_install(cache, &reuse->draft);
+}
+
+static size_t list_batch(struct reuse *reuse, struct mapped_module *module, size_t place)
+{
+	bool in_order = place - module->batch_end < module->batch_size;
+	module->batch_size = in_order ? MIN(2 * module->batch_size, LARGEST_BATCH) : FIRST_BATCH;
+	module->batch_end = place + module->batch_size;
+	return stored_module_list(module->stored, place, reuse->batch, module->batch_size);
+}
+
+uint32_t reuse_install(struct reuse *reuse, address_t pc, bool indirect)
+{
+	struct mapped_module *module = module_at(reuse, pc);
+	size_t place;
+	reuse->stale_pc = 0;
+	if (!module ||
+	    !stored_module_find(module->stored, stored_key(pc - module->base, indirect), &place))
+		return 0;
+	size_t count = list_batch(reuse, module, place);
+	bool stale = false;
+	program_code_begin(&reuse->cache->program);
+	uint32_t index = install(reuse, module, reuse->batch[0], &stale);
+	reuse->stale_pc = stale ? pc : 0;
+	for (size_t i = 1; index && i < count && cache_has_room(reuse->cache); i++)
+		install(reuse, module, reuse->batch[i], &stale);
+	return index;
+}
+
+void reuse_offer(struct reuse *reuse, const struct draft *draft, const struct plan *plan)
+{
+	const struct cache *cache = reuse->cache;
+	if (draft->pinned || !plan->fixed || is_special(cache, &plan->path))
+		return;
+	for (size_t i = 0; cache->sections.count && i < plan->count; i++)
+		if (rseq_is_named_by(cache, &plan->operations[i]))
+			return;
+	const struct mapped_module *module = module_at(reuse, plan->path.start);
+	if (!module)
+		return;
+	stored_fragment_pack(&reuse->packed, draft, plan->code, module->base, cache->region.base);
+	stored_module_add(module->stored, (const struct stored_fragment *)reuse->packed.data,
+			  reuse->stale_pc == plan->path.start);
+}
