@@ -83,6 +83,8 @@ struct call_event {
 			const struct call *call;
 			/* The fields from `end` to `self` are set only for CALL_LEAVE. */
 			enum call_end end;
+			/* `count` is 1, except in a sum of calls (call_reader.h). */
+			uint32_t count;
 			uint64_t start_time;
 			struct cost total;
 			struct cost self; /* the total, less that of the calls shown inside */

@@ -8,9 +8,16 @@
 
 #include "decoder/calls/call.h"
 #include "decoder/calls/syscall_waits.h"
+#include "decoder/flow/block_log.h"
 
 /* Beside a wait, an instruction is taken to have needed no more than this many ticks. */
 #define CALL_CLOCK_SLOW_TICKS 16
+/* CALL_CLOCK_QUICK_TICKS is the most that a quick instruction takes, and CALL_CLOCK_GRAIN the most
+ * that the counter of any CPU moves in one step. */
+#define CALL_CLOCK_QUICK_TICKS 2
+#define CALL_CLOCK_GRAIN 48
+/* When this many events wait, they are passed on with the latest time. */
+#define CALL_CLOCK_MAX_WAITING 4096
 
 struct waiting_event {
 	enum call_event_kind kind;
@@ -65,4 +72,43 @@ static inline void call_clock_run(struct call_clock *clock, const struct flow_it
 		return;
 	call_clock_stamp(clock, block->time, block->class == INSN_SYSCALL);
 	clock->working = !clock->guesses_waits || !clock->in_kernel || !syscall_may_wait(block);
+}
+
+/* The functions below are the clock's arithmetic, which call_spans.c uses too. */
+
+/* Returns how many of the ticks between two stamps were the thread's own, and updates the debt. */
+static inline uint64_t call_clock_own_ticks(uint64_t stamp_cost, uint64_t *debt, uint64_t stalled,
+					    uint64_t elapsed)
+{
+	uint64_t overhead = stamp_cost + *debt + stalled;
+	uint64_t covered = MIN(overhead, elapsed);
+	*debt = MIN(overhead - covered, stamp_cost);
+	return elapsed - covered;
+}
+
+/* Whether an event is a real call or return, which goes without a stamp only if one comes soon. */
+static inline bool call_clock_shares_stamp(enum call_event_kind kind, const struct call *call,
+					   enum call_end end)
+{
+	return !call->inlined &&
+	       (kind == CALL_ENTER ? call->start == CALL_CALLED : end == CALL_RETURNED);
+}
+
+/* Returns the share of the `ticks` between two stamps that had passed at an event. Of the `span`
+ * instructions between the stamps, `after` followed the event. */
+static inline double call_clock_share(uint64_t span, uint64_t after, uint64_t ticks,
+				      bool shares_stamp)
+{
+	double share = (double)(span - after) / (double)span;
+	uint64_t most = CALL_CLOCK_QUICK_TICKS * after + CALL_CLOCK_GRAIN;
+	if (most >= ticks || !shares_stamp || after > BLOCK_LOG_UNTIMED_REACH)
+		return share;
+	/* Only quick instructions followed, so a page fault or a cache miss came before. */
+	return MAX(share, 1 - (double)most / (double)ticks);
+}
+
+static inline uint64_t call_clock_part(uint64_t whole, double share)
+{
+	uint64_t part = (uint64_t)((double)whole * share);
+	return MIN(whole, part);
 }

@@ -216,7 +216,8 @@ static bool admits(const struct call_rules *rules, const struct filter_frame *pa
 	       (!function->module->loader || call->through_stub);
 }
 
-static void take_enter(struct call_filter *filter, const struct call_event *event)
+/* Adds the frame of a call, and shows nothing yet. */
+static struct filter_frame *open_frame(struct call_filter *filter, const struct call_event *event)
 {
 	const struct call_rules *rules = filter->rules;
 	unsigned lists = filter->has_patterns ? lists_matching(filter, event->call) : 0;
@@ -246,10 +247,16 @@ static void take_enter(struct call_filter *filter, const struct call_event *even
 			!(lists & (MATCH_ONLY | MATCH_CALLER)) &&
 			(frame->candidate ? frame->call.inlined || is_implicit(&frame->call)
 					  : parent->folded);
+	return frame;
+}
+
+static void take_enter(struct call_filter *filter, const struct call_event *event)
+{
+	const struct filter_frame *frame = open_frame(filter, event);
 	bool shows = frame->candidate ? !frame->folded
 				      : frame->folded && !frame->call.inlined &&
 						filter->frames.items[frame->outer - 1].call.inlined;
-	if (shows && filter->range == RANGE_INSIDE && !decides_at_end(rules))
+	if (shows && filter->range == RANGE_INSIDE && !decides_at_end(filter->rules))
 		give_enters(filter, frame->outer);
 }
 
@@ -332,9 +339,72 @@ __attribute__((flatten)) void call_filter_take(void *context, struct call_event 
 	if (event->kind == CALL_ENTER) {
 		take_enter(filter, event);
 	} else if (event->kind == CALL_LEAVE) {
+		event->count = 1;
 		take_leave(filter, event);
 	} else if (passes(filter, event)) {
 		event->depth = top(filter)->depth;
 		filter->sink.take(filter->sink.context, event);
 	}
+}
+
+bool call_filter_meets_edge(const struct call_filter *filter, struct moment until)
+{
+	const struct call_rules *rules = filter->rules;
+	if (!filter->has_range || filter->range == RANGE_AFTER)
+		return false;
+	struct range range = rules->times.end ? rules->times : rules->instructions;
+	return (rules->times.end ? until.time : until.spent.instructions) >=
+	       (filter->range == RANGE_BEFORE ? range.begin : range.end);
+}
+
+void call_filter_pass(struct call_filter *filter, struct moment at)
+{
+	filter->last_spent = at.spent;
+	if (filter->has_range)
+		follow_range(filter, &at);
+}
+
+bool call_filter_enter_trial(struct call_filter *filter, const struct call *call)
+{
+	const struct filter_frame *frame =
+		open_frame(filter, &(struct call_event){CALL_ENTER, .call = call});
+	return frame->candidate && (!filter->rules->callers.count || frame->wanted);
+}
+
+void call_filter_leave_trial(struct call_filter *filter)
+{
+	filter->frames.count--;
+}
+
+bool call_filter_takes_sums(const struct call_filter *filter)
+{
+	return !decides_at_end(filter->rules);
+}
+
+void call_filter_enter_sum(struct call_filter *filter, const struct call *call)
+{
+	take_enter(filter, &(struct call_event){CALL_ENTER, .call = call});
+}
+
+void call_filter_leave_sum(struct call_filter *filter, uint32_t count, struct cost total)
+{
+	take_leave(filter,
+		   &(struct call_event){CALL_LEAVE, .at.spent = total, .thread = filter->thread,
+					.call = &top(filter)->call, .count = count});
+}
+
+static bool all_have_matched(const pattern_list *list)
+{
+	vector_each(pattern, list)
+		if (!(*pattern)->matched)
+			return false;
+	return true;
+}
+
+bool call_filter_is_done(const struct call_filter *filter)
+{
+	const struct call_rules *rules = filter->rules;
+	return filter->range == RANGE_AFTER && all_have_matched(&rules->only) &&
+	       all_have_matched(&rules->never) && all_have_matched(&rules->callers) &&
+	       all_have_matched(&rules->hidden);
 }

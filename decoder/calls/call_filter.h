@@ -80,3 +80,22 @@ void call_filter_init(struct call_filter *filter, const struct call_rules *rules
 void call_filter_deinit(struct call_filter *filter);
 /* call_filter_take is a sink, whose context is the filter. */
 void call_filter_take(void *context, struct call_event *event);
+/* Whether the range is over, and later calls can tell the patterns nothing new. */
+bool call_filter_is_done(const struct call_filter *filter);
+
+/* The functions below are for a reader that skips events (span_skip.h). They do not serve rules
+ * with `inlines` or `runtime_is_library`. */
+
+/* Whether the range starts or ends between the latest event and a moment. */
+bool call_filter_meets_edge(const struct call_filter *filter, struct moment until);
+/* Notes the moment of the last event that was skipped. */
+void call_filter_pass(struct call_filter *filter, struct moment at);
+/* A trial enters and leaves calls, and shows nothing. Entering returns whether the call could be
+ * shown if it were real. */
+bool call_filter_enter_trial(struct call_filter *filter, const struct call *call);
+void call_filter_leave_trial(struct call_filter *filter);
+/* Whether the rules treat alike all the calls that one path leads to. If so, such calls can be
+ * given as a sum: one CALL_ENTER, and one CALL_LEAVE with their count and their total. */
+bool call_filter_takes_sums(const struct call_filter *filter);
+void call_filter_enter_sum(struct call_filter *filter, const struct call *call);
+void call_filter_leave_sum(struct call_filter *filter, uint32_t count, struct cost total);

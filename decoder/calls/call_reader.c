@@ -1,6 +1,8 @@
 #include "decoder/calls/call_reader.h"
 
 #include "decoder/calls/call_hits.h"
+#include "decoder/calls/span_pool.h"
+#include "decoder/calls/span_skip.h"
 #include "decoder/calls/stored_calls.h"
 #include "decoder/format/read_ahead.h"
 #include "decoder/hits/hit_reader.h"
@@ -20,6 +22,9 @@ struct call_reader {
 	bool started;
 	struct call_unpacker stored; /* in use if stored.thread is set */
 	struct call_rules stored_rules;
+	struct span_pool *pool;   /* or NULL */
+	struct call_spans *spans; /* of the piece that is being read */
+	bool ended_early;
 
 	/* From the first switch of context on, a second flow runs ahead of `flow`. */
 	struct trace_flow *ahead;
@@ -100,6 +105,48 @@ static void look_ahead(struct call_stack *own, return_addresses *returns)
 	vector_append(returns, stack->outer.items, stack->outer.count);
 }
 
+static struct spanned_blocks *open_spans(void *context, size_t piece)
+{
+	struct call_reader *reader = context;
+	reader->spans = span_pool_take(reader->pool, piece);
+	return reader->spans ? &reader->spans->piece : NULL;
+}
+
+static bool skip_span(void *context, size_t span)
+{
+	struct call_reader *reader = context;
+	if (!span_skip(reader->spans, span, &reader->stack, &reader->filter, reader->source.sums))
+		return false;
+	reader->position += reader->spans->spans.items[span].blocks;
+	return true;
+}
+
+static bool may_skip(const struct call_reader *reader)
+{
+	const struct call_source *source = &reader->source;
+	const struct call_rules *rules = source->rules;
+	if (!source->skips || reader->hits || reader->stored.thread || rules->inlines ||
+	    rules->runtime_is_library)
+		return false;
+	return source->blocks ? reader->filter.has_range
+			      : source->sums || rules->depth || call_rules_choose(rules);
+}
+
+static void speed_up(struct call_reader *reader)
+{
+	const struct call_source *source = &reader->source;
+	if (may_skip(reader))
+		reader->pool =
+			span_pool_create(source->symbols, source->thread, source->first_piece,
+					 &reader->clock, source->helpers);
+	if (reader->pool)
+		trace_flow_use_spans(reader->flow,
+				     (struct span_user){open_spans, skip_span, reader});
+	else if (source->reads_ahead)
+		reader->flow =
+			read_ahead(reader->flow, symbols_trace(source->symbols), source->thread);
+}
+
 struct call_reader *call_reader_open(const struct call_source *source, struct call_sink sink)
 {
 	const struct trace *trace = symbols_trace(source->symbols);
@@ -107,14 +154,11 @@ struct call_reader *call_reader_open(const struct call_source *source, struct ca
 	struct call_reader *reader = xcalloc(1, sizeof(*reader));
 	reader->source = *source;
 	reader->flow = symbols_open_flow(source->symbols, source->thread, source->first_piece);
-	if (source->read_ahead)
-		reader->flow = read_ahead(reader->flow, trace, source->thread);
 	call_filter_init(&reader->filter, rules, source->thread, sink);
 	reader->clock = (struct call_clock){
 		.sink = {call_filter_take, &reader->filter},
 		.interpolates = trace->recording.timed_calls && !source->blocks,
 		.stamp_cost = trace->recording.stamp_cost,
-		.stalled = &reader->flow->stalled,
 		.wait_limit = rules->on_cpu ? trace_ticks(trace, WAIT_LIMIT_NS) : 0,
 		.guesses_waits = rules->on_cpu && !trace_has_sites(trace, 1U << SITE_OFF_CPU),
 		.end_time = end_time(trace, source->thread),
@@ -141,6 +185,8 @@ struct call_reader *call_reader_open(const struct call_source *source, struct ca
 		reader->stored_rules.nest_libcall = true;
 		reader->filter.rules = &reader->stored_rules;
 	}
+	speed_up(reader);
+	reader->clock.stalled = &reader->flow->stalled;
 	return reader;
 }
 
@@ -150,6 +196,7 @@ void call_reader_close(struct call_reader **pointer)
 	if (!reader)
 		return;
 	flow_close(&(struct flow *){&reader->flow->flow});
+	span_pool_destroy(reader->pool);
 	if (reader->ahead)
 		flow_close(&(struct flow *){&reader->ahead->flow});
 	call_stack_deinit(&reader->ahead_stack);
@@ -262,8 +309,10 @@ bool call_reader_advance(struct call_reader *reader, size_t items)
 {
 	if (reader->stored.thread)
 		return call_unpacker_advance(&reader->stored, items);
+	if (reader->ended_early)
+		return false;
 	struct flow_item item;
-	for (; items; items--) {
+	for (uint64_t end = reader->position + items; reader->position < end;) {
 		if (!flow_next(&reader->flow->flow, &item))
 			return false;
 		reader->position++;
@@ -274,6 +323,12 @@ bool call_reader_advance(struct call_reader *reader, size_t items)
 		}
 		call_stack_take(&reader->stack, &item);
 	}
+	/* Past the range, a sum gains nothing from how the open calls end. */
+	reader->ended_early = reader->source.sums && items && item.kind == FLOW_BLOCK &&
+			      call_filter_is_done(&reader->filter);
+	if (reader->ended_early)
+		call_stack_take(&reader->stack,
+				&(struct flow_item){FLOW_END, item.next, item.next});
 	return true;
 }
 

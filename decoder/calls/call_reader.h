@@ -13,9 +13,17 @@ struct call_source {
 	const struct trace_thread *thread;
 	const struct call_rules *rules; /* borrowed */
 	size_t first_piece;
-	bool blocks;     /* Give CALL_BLOCK events, and estimate no times between stamps. */
-	bool values;     /* Give calls their arguments and results. This excludes `blocks`. */
-	bool read_ahead; /* The reader may use a second CPU. */
+	bool blocks;      /* Give CALL_BLOCK events, and estimate no times between stamps. */
+	bool values;      /* Give calls their arguments and results. This excludes `blocks`. */
+	bool reads_ahead; /* A reader that does not skip may decode on a second CPU. */
+	/* With `skips`, the reader may go past history in which the filter shows nothing. It then
+	 * meets functions in another order, and their labels get other ids. */
+	bool skips;
+	/* With `sums` too, the sink only adds up counts and costs. It may get many calls as one
+	 * pair of events, whose moments mean nothing. Such a `count` may be 0, and `self` may be
+	 * below 0, modulo 2^64, if later events make up for it. */
+	bool sums;
+	size_t helpers; /* how many more CPUs a reader that skips may use */
 };
 
 struct call_reader;

@@ -1,8 +1,6 @@
 #include "decoder/calls/call_stack_internal.h"
 #include "decoder/symbols/unwind_table.h"
 
-/* A stray return or jump looks this far down for its frame. An unwinder's jump has no limit. */
-#define SEARCH_FRAMES 256
 #define NOT_FOUND SIZE_MAX
 
 void call_stack_deinit(struct call_stack *stack)
@@ -82,22 +80,6 @@ static void take_call(struct call_stack *stack, const struct flow_item *item)
 			 range_contains(stack->here.range, item->next);
 	announce(stack, frame);
 	stack->here = target->place;
-}
-
-static bool is_unwinding(const struct call_stack *stack)
-{
-	size_t index = stack->frames.count;
-	for (int i = 0; i < 3 && index; i++) {
-		index = stack->frames.items[index - 1].real;
-		if (stack->frames.items[index].roles & FUNCTION_UNWINDS)
-			return true;
-	}
-	return false;
-}
-
-static size_t search_floor(const struct call_stack *stack)
-{
-	return stack->frames.count > SEARCH_FRAMES ? stack->frames.count - SEARCH_FRAMES : 0;
 }
 
 /* Whether an unwinder that jumps to `address` means this frame, of several of one function. */

@@ -6,6 +6,8 @@
 /* MAX_FRAMES is twice what an 8 MiB stack can hold. Deeper calls count towards the deepest
  * frame. */
 #define MAX_FRAMES (UINT32_C(1) << 20)
+/* A stray return or jump looks this far down for its frame. An unwinder's jump has no limit. */
+#define SEARCH_FRAMES 256
 /* RARE keeps a function out of the loop over blocks, into which all else is inlined. */
 #define RARE __attribute__((noinline))
 
@@ -85,6 +87,29 @@ static inline bool frame_holds(const struct call_frame *frame, const struct plac
 	return place->function
 		       ? function == place->function
 		       : function->roles & FUNCTION_UNKNOWN && function->module == place->module;
+}
+
+static inline bool is_unwinding(const struct call_stack *stack)
+{
+	size_t index = stack->frames.count;
+	for (int i = 0; i < 3 && index; i++) {
+		index = stack->frames.items[index - 1].real;
+		if (stack->frames.items[index].roles & FUNCTION_UNWINDS)
+			return true;
+	}
+	return false;
+}
+
+static inline size_t search_floor(const struct call_stack *stack)
+{
+	return stack->frames.count > SEARCH_FRAMES ? stack->frames.count - SEARCH_FRAMES : 0;
+}
+
+static inline bool place_is_same(const struct place *a, const struct place *b)
+{
+	return a->range.begin == b->range.begin && a->range.end == b->range.end &&
+	       a->bias == b->bias && a->module == b->module && a->function == b->function &&
+	       a->mapped == b->mapped;
 }
 
 /* call_inlines.c */

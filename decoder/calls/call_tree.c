@@ -44,7 +44,7 @@ void call_tree_take(void *context, struct call_event *event)
 		tree->current = call_tree_child(tree, tree->current, event->call);
 	} else if (event->kind == CALL_LEAVE) {
 		struct call_node *node = &tree->nodes.items[tree->current];
-		node->calls += !event->call->continued;
+		node->calls += event->call->continued ? 0 : event->count;
 		cost_add(&node->total, event->total);
 		tree->current = node->parent;
 		if (!tree->current)

@@ -1,6 +1,7 @@
 libdecoder_a_SOURCES += \
 	decoder/calls/call.h \
 	decoder/calls/call_clock.c decoder/calls/call_clock.h \
+	decoder/calls/call_effects.c decoder/calls/call_effects.h \
 	decoder/calls/call_filter.c decoder/calls/call_filter.h \
 	decoder/calls/call_frame.h \
 	decoder/calls/call_hits.c decoder/calls/call_hits.h \
@@ -8,6 +9,7 @@ libdecoder_a_SOURCES += \
 	decoder/calls/call_queue.c decoder/calls/call_queue.h \
 	decoder/calls/call_reader.c decoder/calls/call_reader.h \
 	decoder/calls/call_contexts.c decoder/calls/call_inlines.c \
+	decoder/calls/call_spans.c decoder/calls/call_spans.h \
 	decoder/calls/call_stack.c decoder/calls/call_stack.h \
 	decoder/calls/call_stack_internal.h \
 	decoder/calls/call_tree.c decoder/calls/call_tree.h \
@@ -17,6 +19,8 @@ libdecoder_a_SOURCES += \
 	decoder/calls/parked_stacks.c decoder/calls/parked_stacks.h \
 	decoder/calls/pattern.c decoder/calls/pattern.h \
 	decoder/calls/record_filter.c decoder/calls/record_filter.h \
+	decoder/calls/span_pool.c decoder/calls/span_pool.h \
+	decoder/calls/span_skip.c decoder/calls/span_skip.h \
 	decoder/calls/stored_calls.c decoder/calls/stored_calls.h \
 	decoder/calls/syscall_waits.c decoder/calls/syscall_waits.h \
 	decoder/calls/totals.c decoder/calls/totals.h

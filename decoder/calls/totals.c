@@ -100,8 +100,8 @@ __attribute__((flatten)) void totals_take(void *context, struct call_event *even
 		row->open++;
 		return;
 	}
-	row->calls += !event->call->continued;
-	if (!row->thread)
+	row->calls += event->call->continued ? 0 : event->count;
+	if (!row->thread && event->count)
 		start_row(totals, row, event->call, event->thread);
 	if (--row->open == 0)
 		cost_add(&row->total, event->total);

@@ -29,11 +29,13 @@ struct total {
 	struct distribution selves;
 };
 
-/* Set the first three fields, and zero the others. */
+/* Set the first four fields, and zero the others. */
 struct totals {
 	enum totals_key key;
 	bool timed; /* Distributions are of ticks, and not of instructions. */
 	bool quantiles;
+	bool extremes; /* The least and the most are wanted. Without either, calls may come as sums.
+			*/
 	VECTOR(struct total) rows; /* by the key's index */
 	struct call_parts parts;
 };

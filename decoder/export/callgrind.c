@@ -173,7 +173,7 @@ struct error *export_callgrind(struct view *view)
 	view->rules.inlines = false;
 	vector_push(&self.functions, (struct callgrind_function){0});
 	vector_push(&self.stack, 0);
-	view_read_calls(view, (struct call_sink){take, &self}, true);
+	view_read_calls(view, (struct call_sink){take, &self}, READ_BLOCKS);
 	coverage_finish(&self.coverage, 1);
 	if (view_goes_on(view))
 		write_profile(&self);

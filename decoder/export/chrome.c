@@ -115,7 +115,7 @@ struct error *export_chrome(struct view *view)
 		put_name(&self.json, thread, "thread_name", trace_thread_name(thread));
 	}
 	view->values = true;
-	view_read_calls(view, (struct call_sink){take, &self}, false);
+	view_read_calls(view, (struct call_sink){take, &self}, READ_SKIPS);
 	json_close(&self.json, ']');
 	json_close(&self.json, '}');
 	view_flush(view, &self.json.text);

@@ -95,7 +95,7 @@ static void write_graph(const struct view *view, const struct dot_graph *graph)
 struct error *export_dot(struct view *view)
 {
 	struct dot_graph graph = {.totals = {TOTALS_BY_FUNCTION, view->timed}};
-	view_read_calls(view, (struct call_sink){take, &graph}, false);
+	view_read_calls(view, (struct call_sink){take, &graph}, 0);
 	if (view_goes_on(view))
 		write_graph(view, &graph);
 	totals_deinit(&graph.totals);

@@ -96,3 +96,5 @@ struct flow *block_log_read(const struct block_log *log, const struct path_table
  * share `paths`. */
 struct flow *block_log_read_words(const uint32_t *words, size_t count, address_t pc,
 				  struct path_blocks *paths);
+/* Tells a flow from block_log_read_words, before its first item, that a branch has led to `pc`. */
+void block_log_continue_from(struct flow *flow, address_t pc);

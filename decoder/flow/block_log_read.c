@@ -312,3 +312,10 @@ struct flow *block_log_read_words(const uint32_t *words, size_t count, address_t
 	self->paths = paths;
 	return &self->flow;
 }
+
+void block_log_continue_from(struct flow *flow, address_t pc)
+{
+	struct log_flow *self = CONTAINER_OF(flow, struct log_flow, flow);
+	self->holding = HOLDING_NOTHING;
+	self->pc = pc;
+}

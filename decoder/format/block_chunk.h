@@ -7,6 +7,7 @@
  *   stalls  pairs of varints: how many times have passed since the previous stall, and its ticks */
 #pragma once
 
+#include "base/buffer.h"
 #include "decoder/flow/block_log.h"
 
 #define STORED_TIMED (UINT32_C(1) << 30)
@@ -14,3 +15,16 @@
 #define STORED_MAX_WORDS (UINT32_C(1) << 22)
 
 #define STORED_STALL_UNIT 16
+
+/* These are a chunk's words and times, as they are stored. */
+struct block_streams {
+	const uint32_t *words;
+	size_t count;
+	struct bytes times;
+	uint64_t first_time;
+};
+
+static inline bool stored_is_timed(uint32_t word)
+{
+	return word >> 30 == STORED_TIMED >> 30;
+}

@@ -1,15 +1,45 @@
 #include "decoder/format/block_reader.h"
 
 #include "decoder/flow/block_log_record.h"
-#include "decoder/format/block_chunk.h"
 #include "decoder/format/varint.h"
 
 #define TIME_WORDS 3
 
-/* Returns how many more times come before the next stall. */
-static uint64_t next_stall(struct reader *stalls)
+/* Gives each stall the time of the stamp that follows it. */
+static void read_stalls(struct stored_blocks *blocks, struct reader *stalls)
 {
-	return reader_left(stalls) ? varint_read(stalls) : UINT64_MAX;
+	struct reader times = reader_over(blocks->streams.times.data, blocks->streams.times.size);
+	uint64_t time = blocks->streams.first_time;
+	for (uint64_t taken = 0, wanted = 1; reader_left(stalls);) {
+		uint64_t between = varint_read(stalls);
+		if (between > times.size || (taken && !between))
+			return;
+		for (wanted += between; taken < wanted; taken++) {
+			if (times.offset == times.size || times.failure)
+				return;
+			time += varint_read(&times);
+		}
+		vector_push(&blocks->stalls, (struct stall){time, varint_read(stalls)});
+	}
+}
+
+struct error *stored_blocks_load(struct stored_blocks *blocks, const struct trace *trace,
+				 const struct trace_piece *piece)
+{
+	const struct chunk_history *history = &piece->history;
+	blocks->words.count = blocks->stalls.count = 0;
+	TRY(trace_read_body(trace, &piece->body, &blocks->body));
+	struct reader body = reader_over(blocks->body.data, blocks->body.size);
+	size_t count = history->word_count;
+	const uint32_t *words = (const void *)reader_bytes(&body, count * sizeof(uint32_t));
+	const uint8_t *times = reader_bytes(&body, history->time_bytes);
+	if (count > STORED_MAX_WORDS)
+		reader_fail(&body, "too many words");
+	TRY(error_wrap(reader_check(&body, "a chunk of history"), "%s", trace->name));
+	blocks->streams = (struct block_streams){
+		words, count, {times, history->time_bytes}, history->first_time};
+	read_stalls(blocks, &body);
+	return NULL;
 }
 
 static uint32_t *put_time(uint32_t *out, uint64_t time)
@@ -20,39 +50,30 @@ static uint32_t *put_time(uint32_t *out, uint64_t time)
 	return out;
 }
 
+void stored_blocks_expand(struct stored_blocks *blocks, struct block_cursor from, size_t end)
+{
+	const struct block_streams *streams = &blocks->streams;
+	struct reader times = reader_over(streams->times.data + from.time_offset,
+					  streams->times.size - from.time_offset);
+	size_t count = end - from.word;
+	blocks->words.count = 0;
+	vector_reserve(&blocks->words, count + TIME_WORDS * MIN(count, times.size));
+	uint32_t *out = blocks->words.items;
+	for (size_t i = from.word; i < end; i++) {
+		uint32_t word = streams->words[i];
+		*out++ = stored_is_timed(word) ? word & ~STORED_TIMED : word;
+		if (stored_is_timed(word) && times.offset < times.size && !times.failure)
+			out = put_time(out, from.time += varint_read(&times));
+	}
+	blocks->words.count = out - blocks->words.items;
+}
+
 struct error *stored_blocks_read(struct stored_blocks *blocks, const struct trace *trace,
 				 const struct trace_piece *piece)
 {
-	const struct chunk_history *history = &piece->history;
-	blocks->words.count = blocks->stalls.count = 0;
-	TRY(trace_read_body(trace, &piece->body, &blocks->body));
-	struct reader body = reader_over(blocks->body.data, blocks->body.size);
-	size_t count = history->word_count;
-	const uint32_t *words = (const void *)reader_bytes(&body, count * sizeof(uint32_t));
-	const uint8_t *time_bytes = reader_bytes(&body, history->time_bytes);
-	if (count > STORED_MAX_WORDS)
-		reader_fail(&body, "too many words");
-	TRY(error_wrap(reader_check(&body, "a chunk of history"), "%s", trace->name));
-
-	struct reader times = reader_over(time_bytes, history->time_bytes);
-	vector_reserve(&blocks->words, count + TIME_WORDS * MIN(count, times.size));
-	uint32_t *out = blocks->words.items;
-	uint64_t time = history->first_time;
-	uint64_t until_stall = next_stall(&body);
-	for (size_t i = 0; i < count; i++) {
-		bool timed = words[i] >> 30 == STORED_TIMED >> 30;
-		*out++ = timed ? words[i] & ~STORED_TIMED : words[i];
-		if (!timed || times.offset == times.size || times.failure)
-			continue;
-		time += varint_read(&times);
-		out = put_time(out, time);
-		if (until_stall == 0) {
-			vector_push(&blocks->stalls, (struct stall){time, varint_read(&body)});
-			until_stall = next_stall(&body);
-		}
-		until_stall--;
-	}
-	blocks->words.count = out - blocks->words.items;
+	TRY(stored_blocks_load(blocks, trace, piece));
+	stored_blocks_expand(blocks, (struct block_cursor){.time = blocks->streams.first_time},
+			     blocks->streams.count);
 	return NULL;
 }
 

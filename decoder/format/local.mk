@@ -9,9 +9,11 @@ libdecoder_a_SOURCES += \
 	decoder/format/wrong_file.c decoder/format/wrong_file.h \
 	decoder/format/hardware_reader.c decoder/format/hardware_reader.h \
 	decoder/format/hit.c decoder/format/hit.h \
+	decoder/format/passage.c decoder/format/passage.h \
 	decoder/format/path_store.c decoder/format/path_store.h \
 	decoder/format/read_ahead.c decoder/format/read_ahead.h \
 	decoder/format/source.c decoder/format/source.h \
+	decoder/format/span_flow.c decoder/format/span_flow.h \
 	decoder/format/trace.c decoder/format/trace.h \
 	decoder/format/trace_flow.c decoder/format/trace_flow.h \
 	decoder/format/trace_index.c decoder/format/trace_index.h \

@@ -260,6 +260,14 @@ const char *trace_thread_name(const struct trace_thread *thread)
 	return thread->names.count ? thread->names.items[thread->names.count - 1] : "";
 }
 
+uint64_t trace_thread_words(const struct trace_thread *thread)
+{
+	uint64_t words = 0;
+	vector_each(piece, &thread->pieces)
+		words += piece->history.word_count;
+	return words;
+}
+
 const struct trace_mapping *trace_image_mapping(const struct trace_image *image, uint32_t epoch,
 						address_t address)
 {

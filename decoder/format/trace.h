@@ -111,6 +111,8 @@ const struct trace_thread *trace_find_thread(const struct trace *trace, pid_t ti
 const struct trace_thread *trace_signalled_thread(const struct trace *trace);
 /* Returns the thread's last name, or "". */
 const char *trace_thread_name(const struct trace_thread *thread);
+/* Returns how many words the thread's block log has. */
+uint64_t trace_thread_words(const struct trace_thread *thread);
 /* Returns the mapping that held an address in an epoch, or NULL. */
 const struct trace_mapping *trace_image_mapping(const struct trace_image *image, uint32_t epoch,
 						address_t address);

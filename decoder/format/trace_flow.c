@@ -15,7 +15,9 @@ struct piece_flow {
 	struct flow *inner; /* over `piece`, or NULL */
 	uint32_t execs_left;
 	struct stored_blocks blocks;
-	size_t next_stall;
+	struct span_user span_user;
+	const struct spanned_blocks *spanned; /* in place of `blocks`, or NULL */
+	const struct stall *next_stall, *stalls_end;
 	uint64_t plain_until; /* a block with an earlier time needs no call of `follow` */
 	uint32_t table_number;
 	const struct path_table *table;
@@ -59,12 +61,41 @@ static address_t piece_end(const struct piece_flow *self)
 	return continues ? next->history.start : self->piece->history.pc;
 }
 
+static void pass_stalls(struct piece_flow *self, uint64_t time)
+{
+	while (self->next_stall != self->stalls_end && self->next_stall->time <= time)
+		self->public.stalled += self->next_stall++->ticks;
+}
+
+static bool skip_span(void *context, size_t index)
+{
+	struct piece_flow *self = context;
+	const struct block_span *span = &self->spanned->spans.items[index];
+	if (!self->span_user.skip(self->span_user.context, index))
+		return false;
+	if (span->to.time_offset != span->from.time_offset)
+		pass_stalls(self, span->to.time);
+	return true;
+}
+
 static struct error *open_blocks(struct piece_flow *self)
 {
-	TRY(stored_blocks_read(&self->blocks, self->trace, self->piece));
+	const struct span_user *user = &self->span_user;
+	struct spanned_blocks *spanned =
+		user->open ? user->open(user->context, self->public.next_piece - 1) : NULL;
+	const struct stored_blocks *blocks = spanned ? &spanned->blocks : &self->blocks;
+	if (!spanned)
+		TRY(stored_blocks_read(&self->blocks, self->trace, self->piece));
 	use_table(self, self->piece->history.table);
-	self->inner = block_log_read_words(self->blocks.words.items, self->blocks.words.count,
-					   piece_end(self), &self->paths);
+	self->spanned = spanned;
+	self->inner =
+		spanned ? span_flow_open(spanned, piece_end(self), &self->paths, skip_span, self)
+			: block_log_read_words(blocks->words.items, blocks->words.count,
+					       piece_end(self), &self->paths);
+	if (blocks->stalls.count) {
+		self->next_stall = blocks->stalls.items;
+		self->stalls_end = blocks->stalls.items + blocks->stalls.count;
+	}
 	return NULL;
 }
 
@@ -89,7 +120,7 @@ static void open_piece(struct piece_flow *self)
 	const struct trace_piece *piece = &self->thread->pieces.items[self->public.next_piece++];
 	self->piece = piece;
 	self->execs_left = piece->history.execs;
-	self->next_stall = self->blocks.stalls.count = 0;
+	self->next_stall = self->stalls_end = NULL;
 	choose_image(self);
 	if (piece->type == CHUNK_CALLS)
 		return;
@@ -130,13 +161,10 @@ static __attribute__((noinline)) void follow(struct piece_flow *self, const stru
 		self->hardware.memory.missing(self->hardware.memory.context, item->begin);
 	if (self->hardware.has_dated)
 		self->public.epoch = hardware_reader_epoch(&self->hardware, item);
-	while (self->next_stall < self->blocks.stalls.count &&
-	       self->blocks.stalls.items[self->next_stall].time <= item->time)
-		self->public.stalled += self->blocks.stalls.items[self->next_stall++].ticks;
-	self->plain_until = self->hardware.has_dated ? 0
-			    : self->next_stall < self->blocks.stalls.count
-				    ? self->blocks.stalls.items[self->next_stall].time
-				    : UINT64_MAX;
+	pass_stalls(self, item->time);
+	self->plain_until = self->hardware.has_dated               ? 0
+			    : self->next_stall != self->stalls_end ? self->next_stall->time
+								   : UINT64_MAX;
 }
 
 static void find_next_start(struct piece_flow *self, struct flow_item *item)
@@ -234,6 +262,11 @@ struct trace_flow *trace_flow_open(const struct trace *trace, const struct trace
 void trace_flow_use_memory(struct trace_flow *flow, struct trace_memory memory)
 {
 	CONTAINER_OF(flow, struct piece_flow, public)->hardware.memory = memory;
+}
+
+void trace_flow_use_spans(struct trace_flow *flow, struct span_user user)
+{
+	CONTAINER_OF(flow, struct piece_flow, public)->span_user = user;
 }
 
 size_t trace_tail_piece(const struct trace_thread *thread, uint64_t bytes)

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "decoder/flow/flow.h"
-#include "decoder/format/trace.h"
+#include "decoder/format/span_flow.h"
 
 /* A trace_memory reads a saved program's memory, as symbols_read does. PT and BTS cannot be decoded
  * without one. */
@@ -36,6 +36,17 @@ struct trace_flow *trace_flow_open(const struct trace *trace, const struct trace
 /* Gives the flow its memory, which must happen before the first item is read. symbols_open_flow
  * does this. */
 void trace_flow_use_memory(struct trace_flow *flow, struct trace_memory memory);
+
+struct span_user {
+	/* `open` returns a piece with its spans, which must last until the next call; or NULL, for
+	 * the piece to be read in the ordinary way. Pieces are asked for in order. */
+	struct spanned_blocks *(*open)(void *context, size_t piece);
+	span_skip_fn *skip;
+	void *context;
+};
+
+/* Lets the flow go past spans that the user deals with. Call this before the first item is read. */
+void trace_flow_use_spans(struct trace_flow *flow, struct span_user user);
 
 /* Returns the index of the last piece from which at least `bytes` of history follow, counted in the
  * recorder's own form; 0 if there is less than that. */

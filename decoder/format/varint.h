@@ -29,6 +29,23 @@ static inline void varint_append_counted(struct buffer *buffer, const void *byte
 	buffer_append(buffer, bytes, size);
 }
 
+/* Reads the varint at `in`, and returns the address after it. Returns NULL if there is none before
+ * `end`. */
+static inline const uint8_t *varint_get(const uint8_t *in, const uint8_t *end, uint64_t *value)
+{
+	if (__builtin_expect(in < end && *in < 0x80, true)) {
+		*value = *in;
+		return in + 1;
+	}
+	*value = 0;
+	for (unsigned shift = 0; shift < 64 && in < end; shift += 7) {
+		*value |= (uint64_t)(*in & 0x7f) << shift;
+		if (*in++ < 0x80)
+			return in;
+	}
+	return NULL;
+}
+
 static inline uint64_t varint_read(struct reader *reader)
 {
 	uint64_t value = 0;

@@ -63,7 +63,7 @@ void hit_walk(const struct view *view, uint32_t kinds, hit_visitor *visit, void 
 					  visit, context};
 		one.threads.items = thread;
 		if (view->trace->recording.timed_calls && hit_reader_peek(walk.reader))
-			view_read_calls(&one, (struct call_sink){take_call, &walk}, false);
+			view_read_calls(&one, (struct call_sink){take_call, &walk}, 0);
 		visit_until(&walk, UINT64_MAX);
 		hit_reader_close(&walk.reader);
 		vector_deinit(&walk.around.stack);

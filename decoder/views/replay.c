@@ -37,10 +37,11 @@ struct replay_player {
 static const struct call_event *peek(struct replay_player *player, struct replay_cursor *cursor)
 {
 	struct view *view = player->view;
-	if (!cursor->opened)
-		call_queue_init(&cursor->queue,
-				&(struct call_source){view->symbols, cursor->thread, &view->rules,
-						      .values = true});
+	if (!cursor->opened) {
+		struct call_source source = view_call_source(view, cursor->thread, READ_SKIPS);
+		source.values = true;
+		call_queue_init(&cursor->queue, &source);
+	}
 	cursor->opened = true;
 	while (!player->stopped && call_queue_fill(&cursor->queue, 2))
 		if (++player->fills % FILLS_BETWEEN_CHECKS == 0)
@@ -176,7 +177,7 @@ static struct error *play_slowest(struct replay_player *player)
 	TRY(pattern_list_add(&view->named, name));
 	if (!view->rules.only.count)
 		TRY(pattern_list_add(&view->rules.only, name));
-	view_read_calls(view, (struct call_sink){find_slowest, &slowest}, false);
+	view_read_calls(view, (struct call_sink){find_slowest, &slowest}, READ_SKIPS);
 	map_deinit(&slowest.verdicts);
 	if (!slowest.thread) {
 		player->lines.text.size = 0;

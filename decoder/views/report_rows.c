@@ -97,7 +97,8 @@ void report_rows_read(report_rows *rows, const struct view *view, enum report_ke
 		return;
 	}
 	CLEANUP(totals_deinit)
-	struct totals totals = {(enum totals_key)key, view->timed, wanted & REPORT_QUANTILES};
+	struct totals totals = {(enum totals_key)key, view->timed, wanted & REPORT_QUANTILES,
+				wanted & REPORT_EXTREMES};
 	gather_totals(view, &totals);
 	vector_each(total, &totals.rows)
 		if (total->thread)

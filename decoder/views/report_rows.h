@@ -27,6 +27,9 @@ enum report_column {
 	REPORT_COLUMNS,
 };
 
+#define REPORT_EXTREMES                                                                            \
+	(COLUMN_BIT(REPORT_TOTAL_LEAST) | COLUMN_BIT(REPORT_TOTAL_MOST) |                          \
+	 COLUMN_BIT(REPORT_SELF_LEAST) | COLUMN_BIT(REPORT_SELF_MOST))
 #define REPORT_QUANTILES                                                                           \
 	(COLUMN_BIT(REPORT_TOTAL_MEDIAN) | COLUMN_BIT(REPORT_TOTAL_P99) |                          \
 	 COLUMN_BIT(REPORT_SELF_MEDIAN) | COLUMN_BIT(REPORT_SELF_P99))

@@ -309,7 +309,7 @@ static struct error *show(struct view *view, const void *context)
 	self->span.begin = MIN(self->span.begin, UINT64_MAX - 1);
 	self->span.end = MAX(self->span.end, self->span.begin + 1);
 	view_read_calls_parallel(view, (struct call_sink){take, self}, 0, view_worker_count(view),
-				 true);
+				 READ_BLOCKS | READ_SKIPS);
 	place_slices(self, by_instructions);
 	SORT_VECTOR(&view->threads, compare_threads);
 	AUTO_FREE float *cells = xcalloc(self->width, sizeof(*cells));

@@ -9,7 +9,8 @@ void gather_totals(const struct view *view, struct totals *totals)
 	for (size_t i = 0; i < count; i++)
 		parts[i] = *totals;
 	view_read_calls_parallel(view, (struct call_sink){totals_take, parts}, sizeof(*parts),
-				 count, false);
+				 count,
+				 totals->quantiles || totals->extremes ? READ_SKIPS : READ_SUMS);
 	for (size_t i = 0; i < count; i++)
 		totals_finish(&parts[i]);
 	*totals = parts[0];
@@ -30,7 +31,7 @@ void gather_tree(const struct view *view, struct call_tree *tree)
 	for (size_t i = 0; i < count; i++)
 		call_tree_init(&parts[i].tree);
 	view_read_calls_parallel(view, (struct call_sink){call_tree_take, parts}, sizeof(*parts),
-				 count, false);
+				 count, READ_SUMS);
 	*tree = parts[0].tree;
 	for (size_t i = 1; i < count; i++) {
 		call_tree_graft(tree, 0, &parts[i].tree, 0);
@@ -43,7 +44,7 @@ void gather_coverage(const struct view *view, struct coverage *coverage)
 	size_t count = view_worker_count(view);
 	AUTO_FREE struct coverage *parts = xcalloc(count, sizeof(*parts));
 	view_read_calls_parallel(view, (struct call_sink){coverage_take, parts}, sizeof(*parts),
-				 count, true);
+				 count, READ_BLOCKS);
 	coverage_finish(parts, count);
 	*coverage = parts[0];
 	for (size_t i = 1; i < count; i++)

@@ -7,7 +7,7 @@
 #include "decoder/calls/totals.h"
 #include "decoder/views/common/view.h"
 
-/* `totals` comes with its first three fields set. */
+/* `totals` comes with its first four fields set. */
 void gather_totals(const struct view *view, struct totals *totals);
 void gather_tree(const struct view *view, struct call_tree *tree);
 void gather_coverage(const struct view *view, struct coverage *coverage);

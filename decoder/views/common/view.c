@@ -121,6 +121,8 @@ static struct error *choose_threads(struct view *view)
 	vector_each(thread, &trace->threads)
 		if (*thread != first && chosen[(*thread)->index])
 			vector_push(&view->threads, *thread);
+	vector_each(thread, &view->threads)
+		view->words += trace_thread_words(*thread);
 	return NULL;
 }
 

@@ -79,6 +79,7 @@ struct view {
 	struct symbols *symbols;
 	struct call_rules rules;
 	VECTOR(const struct trace_thread *) threads; /* those chosen, the signalled one first */
+	uint64_t words;                              /* in the block logs of those threads */
 	bool timed;                                  /* Costs are times, and not instructions. */
 	bool values;         /* Calls are read with their arguments and results. */
 	const char *operand; /* the operand after the file, or NULL */
@@ -136,12 +137,22 @@ void view_append_cost(const struct view *view, struct buffer *text, struct cost 
 /* Converts a time stamp to nanoseconds since the start of the trace. */
 uint64_t view_elapsed(const struct view *view, uint64_t time);
 
+/* A set of these flags says how calls are read. They are as in struct call_source. */
+enum view_reading {
+	READ_BLOCKS = 1 << 0,
+	READ_SKIPS = 1 << 1,
+	READ_SUMS = 1 << 2 | READ_SKIPS,
+};
+
 /* Gives the sink the calls of each chosen thread in turn. */
-void view_read_calls(const struct view *view, struct call_sink sink, bool blocks);
+void view_read_calls(const struct view *view, struct call_sink sink, unsigned reading);
 /* Shares the threads out among `count` workers. The context of each worker's sink lies `stride`
  * bytes after that of the one before. */
 void view_read_calls_parallel(const struct view *view, struct call_sink sink, size_t stride,
-			      size_t count, bool blocks);
+			      size_t count, unsigned reading);
+/* Returns the source from which the view reads a thread's calls. */
+struct call_source view_call_source(const struct view *view, const struct trace_thread *thread,
+				    unsigned reading);
 /* Returns how many workers are worth having. */
 size_t view_worker_count(const struct view *view);
 

@@ -10,7 +10,7 @@
 
 struct view_work {
 	const struct view *view;
-	bool blocks;
+	unsigned reading;
 	size_t pieces;
 	atomic_size_t pieces_done;
 	atomic_size_t next_thread;
@@ -25,13 +25,41 @@ struct view_worker {
 	pthread_t thread;
 };
 
+static size_t usable_cpus(const struct view *view)
+{
+	cpu_set_t cpus;
+	/* Inlined functions, and the stacks of a core, are read through libdw, which has no locks.
+	 */
+	if (view->rules.inlines || view->trace->core ||
+	    sched_getaffinity(0, sizeof(cpus), &cpus) != 0)
+		return 1;
+	return MIN((size_t)CPU_COUNT(&cpus), MAX_WORKERS);
+}
+
+struct call_source view_call_source(const struct view *view, const struct trace_thread *thread,
+				    unsigned reading)
+{
+	struct call_source source = {view->symbols,
+				     thread,
+				     &view->rules,
+				     .blocks = reading & READ_BLOCKS,
+				     .values = view->values,
+				     .skips = reading & READ_SKIPS,
+				     .sums = (reading & READ_SUMS) == READ_SUMS};
+	/* Each thread has its share of the CPUs. A sink that shows source lines uses libdw. */
+	if (source.skips && view->words && (source.sums || !view->options->srcline)) {
+		uint64_t share = usable_cpus(view) * trace_thread_words(thread);
+		source.helpers = MAX((share + view->words / 2) / view->words, 1) - 1;
+	}
+	return source;
+}
+
 static void read_thread(struct view_worker *worker, const struct trace_thread *thread)
 {
 	struct view_work *work = worker->work;
 	const struct view *view = work->view;
-	struct call_source source = {view->symbols,          thread,
-				     &view->rules,           .blocks = work->blocks,
-				     .values = view->values, .read_ahead = true};
+	struct call_source source = view_call_source(view, thread, work->reading);
+	source.reads_ahead = true;
 	CLEANUP(call_reader_close)
 	struct call_reader *reader = call_reader_open(&source, worker->sink);
 	size_t counted = 0;
@@ -74,9 +102,9 @@ static void await_worker(struct view_worker *worker)
 }
 
 void view_read_calls_parallel(const struct view *view, struct call_sink sink, size_t stride,
-			      size_t count, bool blocks)
+			      size_t count, unsigned reading)
 {
-	struct view_work work = {view, blocks};
+	struct view_work work = {view, reading};
 	vector_each(thread, &view->threads)
 		work.pieces += (*thread)->pieces.count;
 	AUTO_FREE struct view_worker *workers = xcalloc(count, sizeof(*workers));
@@ -94,18 +122,12 @@ void view_read_calls_parallel(const struct view *view, struct call_sink sink, si
 	terminal_clear_progress(view->terminal);
 }
 
-void view_read_calls(const struct view *view, struct call_sink sink, bool blocks)
+void view_read_calls(const struct view *view, struct call_sink sink, unsigned reading)
 {
-	view_read_calls_parallel(view, sink, 0, 1, blocks);
+	view_read_calls_parallel(view, sink, 0, 1, reading);
 }
 
 size_t view_worker_count(const struct view *view)
 {
-	cpu_set_t cpus;
-	/* Inlined functions, and the stacks of a core, are read through libdw, which has no locks.
-	 */
-	if (view->rules.inlines || view->trace->core ||
-	    sched_getaffinity(0, sizeof(cpus), &cpus) != 0)
-		return 1;
-	return MAX(1, MIN(MIN((size_t)CPU_COUNT(&cpus), MAX_WORKERS), view->threads.count));
+	return MAX(1, MIN(usable_cpus(view), view->threads.count));
 }

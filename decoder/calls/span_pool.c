@@ -1,0 +1,178 @@
+#include "decoder/calls/span_pool.h"
+
+#include "base/lock.h"
+#include "decoder/format/path_store.h"
+
+/* A history with no piece of this many words is too short to pay for learning its effects. */
+#define WORTHY_WORDS 4096
+#define SLOTS_FOR_EACH_WORKER 3
+
+struct pool_slot {
+	struct call_spans spans;
+	bool busy;
+	bool loaded;
+};
+
+struct pool_worker {
+	struct span_pool *pool;
+	pthread_t thread;
+	bool running;
+	const struct trace_piece *piece; /* whose table and mappings `effects` is for, or NULL */
+	struct call_effects effects;
+};
+
+struct span_pool {
+	struct symbols *symbols;
+	const struct trace_thread *thread;
+	struct call_clock clock;
+	struct pool_worker *workers; /* the first is the reader's own thread */
+	size_t worker_count;
+	struct pool_slot *slots; /* A piece uses the slot of its index, modulo `slot_count`. */
+	size_t slot_count;
+
+	pthread_mutex_t lock; /* guards the fields below, and `busy` in the slots */
+	pthread_cond_t changed;
+	size_t wanted; /* the piece that the reader is at */
+	size_t next;   /* the first piece that no worker has begun */
+	bool closing;
+};
+
+static void forget_effects(struct pool_worker *worker)
+{
+	if (!worker->piece)
+		return;
+	const struct path_table *table = worker->effects.paths.table;
+	call_effects_deinit(&worker->effects);
+	path_store_release(table);
+	worker->piece = NULL;
+}
+
+static struct call_effects *effects_for(struct pool_worker *worker, const struct trace_piece *piece)
+{
+	const struct trace_piece *last = worker->piece;
+	if (last && last->history.table == piece->history.table && last->image == piece->image &&
+	    last->epoch == piece->epoch && !call_effects_are_full(&worker->effects))
+		return &worker->effects;
+	forget_effects(worker);
+	struct symbols *symbols = worker->pool->symbols;
+	call_effects_init(&worker->effects, symbols,
+			  path_store_take(symbols_trace(symbols)->paths, piece->history.table),
+			  piece->image, piece->epoch);
+	worker->piece = piece;
+	return &worker->effects;
+}
+
+static bool find_spans(struct pool_worker *worker, const struct trace_piece *piece,
+		       struct call_spans *spans)
+{
+	const struct span_pool *pool = worker->pool;
+	if (piece->type != CHUNK_BLOCKS || piece->history.execs)
+		return false;
+	/* The reader reports any damage, when it comes to the piece. */
+	struct error *error =
+		stored_blocks_load(&spans->piece.blocks, symbols_trace(pool->symbols), piece);
+	error_free(error);
+	if (!error)
+		call_spans_find(spans, effects_for(worker, piece), &pool->clock);
+	return !error;
+}
+
+/* Does the next piece if its slot is free, and otherwise waits for a change. The lock must be
+ * held. */
+static void work_or_wait(struct pool_worker *worker)
+{
+	struct span_pool *pool = worker->pool;
+	size_t index = pool->next;
+	struct pool_slot *slot = &pool->slots[index % pool->slot_count];
+	if (index >= MIN(pool->wanted + pool->slot_count, pool->thread->pieces.count) ||
+	    slot->busy) {
+		pthread_cond_wait(&pool->changed, &pool->lock);
+		return;
+	}
+	pool->next++;
+	slot->busy = true;
+	pthread_mutex_unlock(&pool->lock);
+	slot->loaded = find_spans(worker, &pool->thread->pieces.items[index], &slot->spans);
+	pthread_mutex_lock(&pool->lock);
+	slot->busy = false;
+	pthread_cond_broadcast(&pool->changed);
+}
+
+static void *run_helper(void *context)
+{
+	struct pool_worker *worker = context;
+	WITH_LOCKED(&worker->pool->lock);
+	while (!worker->pool->closing)
+		work_or_wait(worker);
+	return NULL;
+}
+
+struct call_spans *span_pool_take(struct span_pool *pool, size_t piece)
+{
+	WITH_LOCKED(&pool->lock);
+	pool->wanted = piece;
+	pool->next = MAX(pool->next, piece);
+	pthread_cond_broadcast(&pool->changed);
+	struct pool_slot *slot = &pool->slots[piece % pool->slot_count];
+	while (pool->next == piece || slot->busy)
+		work_or_wait(pool->workers);
+	return slot->loaded ? &slot->spans : NULL;
+}
+
+static size_t count_worthy(const struct trace_thread *thread, size_t first)
+{
+	size_t count = 0;
+	for (size_t i = first; i < thread->pieces.count; i++)
+		count += thread->pieces.items[i].type == CHUNK_BLOCKS &&
+			 thread->pieces.items[i].history.word_count >= WORTHY_WORDS;
+	return count;
+}
+
+struct span_pool *span_pool_create(struct symbols *symbols, const struct trace_thread *thread,
+				   size_t first, const struct call_clock *clock, size_t helpers)
+{
+	size_t worthy = count_worthy(thread, first);
+	if (!worthy)
+		return NULL;
+	struct span_pool *pool = xmalloc(sizeof(*pool));
+	*pool = (struct span_pool){
+		symbols,
+		thread,
+		{.interpolates = clock->interpolates, .stamp_cost = clock->stamp_cost},
+		.worker_count = 1 + MIN(helpers, worthy / SLOTS_FOR_EACH_WORKER),
+		.wanted = first,
+		.next = first};
+	pool->workers = xcalloc(pool->worker_count, sizeof(*pool->workers));
+	pool->slot_count = pool->worker_count > 1 ? SLOTS_FOR_EACH_WORKER * pool->worker_count : 1;
+	pool->slots = xcalloc(pool->slot_count, sizeof(*pool->slots));
+	pthread_mutex_init(&pool->lock, NULL);
+	pthread_cond_init(&pool->changed, NULL);
+	for (size_t i = 0; i < pool->worker_count; i++) {
+		struct pool_worker *worker = &pool->workers[i];
+		worker->pool = pool;
+		worker->running = i && !pthread_create(&worker->thread, NULL, run_helper, worker);
+	}
+	return pool;
+}
+
+void span_pool_destroy(struct span_pool *pool)
+{
+	if (!pool)
+		return;
+	pthread_mutex_lock(&pool->lock);
+	pool->closing = true;
+	pthread_cond_broadcast(&pool->changed);
+	pthread_mutex_unlock(&pool->lock);
+	for (size_t i = 0; i < pool->worker_count; i++) {
+		if (pool->workers[i].running)
+			pthread_join(pool->workers[i].thread, NULL);
+		forget_effects(&pool->workers[i]);
+	}
+	for (size_t i = 0; i < pool->slot_count; i++)
+		call_spans_deinit(&pool->slots[i].spans);
+	pthread_mutex_destroy(&pool->lock);
+	pthread_cond_destroy(&pool->changed);
+	free(pool->workers);
+	free(pool->slots);
+	free(pool);
+}
