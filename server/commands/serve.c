@@ -37,7 +37,7 @@ struct error *serve(struct serve_settings *settings, const char *comm, struct se
 	}
 	settings->live.asks_shell = settings->as_gdbserver && subject.argv;
 	CLEANUP(endpoint_close) struct endpoint endpoint;
-	TRY(endpoint_open(&endpoint, comm));
+	TRY(endpoint_open(&endpoint, comm, &settings->more_users));
 	bool stdio = endpoint.kind == ENDPOINT_STDIO;
 	CLEANUP(console_deinit) struct console console;
 	console_init(&console, stdio);

@@ -12,6 +12,7 @@ struct serve_settings {
 	struct live_options live;
 	struct saved_options saved;
 	word_list wrapper;
+	word_list more_users; /* as --allow-user names them */
 	bool as_gdbserver; /* COMM was given, so a script may be looking for gdbserver's messages */
 	bool attach;
 	bool selftest;

@@ -159,6 +159,8 @@ static const struct option_spec mode_specs[] = {
 	{"multi", 0, NULL, option_set, FIELD(server.multi),
 	 "let GDB start and attach to programs, and stay until 'monitor exit'"},
 	{"once", 0, NULL, option_set, FIELD(server.once), "exit when the first connection closes"},
+	{"allow-user", 0, "USER", option_list, FIELD(more_users),
+	 "on loopback, serve this user too: a name, a number, a list with commas, or all"},
 	{"record", 0, NULL, option_set, FIELD(live.record),
 	 "record from the first instruction, before GDB asks", "TRSTUB_RECORD"},
 	{"values", 0, NULL, option_set, FIELD(live.values),
@@ -204,8 +206,8 @@ const struct command serve_command = {
 		"  (gdb) record btrace\n"
 		"\n"
 		"COMM is - or stdio (the default), [HOST]:PORT, unix:PATH or a serial device.\n"
-		"With no HOST, trstub listens on loopback only. Give a program that is named\n"
-		"like a command as ./NAME.",
+		"With no HOST, trstub listens on loopback, and serves only you and root. Give a\n"
+		"program that is named like a command as ./NAME.",
 	.groups = groups,
 	.order = OPTIONS_FIRST,
 	.settings_size = sizeof(struct serve_settings),

@@ -28,6 +28,8 @@ struct driver {
 	bool (*will_step)(struct thread *thread, const struct step *step);
 	/* Whether the driver has mapped something of its own in the range. The hook may be NULL. */
 	bool (*owns)(struct space *space, struct range range);
+	/* Whether the driven thread's seccomp filters let a call through. The hook may be NULL. */
+	bool (*permits)(struct thread *thread, long number, const uint64_t arguments[6]);
 };
 
 void tracer_set_driver(struct tracer *tracer, const struct driver *driver);
@@ -71,3 +73,5 @@ struct error *thread_inject(struct thread *thread, uint64_t *result, long number
 /* Whether thread_inject can work. It cannot while the thread is running, ending, or in a system
  * call that can neither be finished nor taken back. */
 bool thread_can_inject(const struct thread *thread);
+/* Whether we know that no seccomp filter of the thread's would refuse the call, or kill for it. */
+bool thread_may_call(struct thread *thread, long number, const uint64_t arguments[6]);

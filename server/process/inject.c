@@ -22,10 +22,10 @@ static address_t search_mapping(const struct space *space, struct range range)
 	return found ? range.begin + (found - code) : 0;
 }
 
-/* Finds a `syscall` instruction that the program already has. One that we wrote could be run into
- * by other threads. */
-static struct error *find_syscall_site(struct space *space)
+struct error *space_find_syscall_site(struct space *space)
 {
+	if (space->syscall_site && space->memory_fd < 0) /* It is the parent's; see undumpable.c. */
+		return NULL;
 	uint8_t code[SYSCALL_BYTES];
 	if (space->syscall_site &&
 	    pread(space->memory_fd, code, sizeof(code), (off_t)space->syscall_site) ==
@@ -143,7 +143,7 @@ static struct error *choose_site(struct thread *thread, long number, struct user
 									    : trampoline_call);
 		return NULL;
 	}
-	TRY(find_syscall_site(thread->process->space));
+	TRY(space_find_syscall_site(thread->process->space));
 	*site = thread->process->space->syscall_site;
 	return NULL;
 }
@@ -161,6 +161,14 @@ bool thread_can_inject(const struct thread *thread)
 {
 	return thread->stage == THREAD_ALIVE && thread->motion == MOTION_NONE &&
 	       thread->stopped_at != STOPPED_AT_VFORK && thread->stopped_at != STOPPED_AT_EXIT;
+}
+
+bool thread_may_call(struct thread *thread, long number, const uint64_t arguments[6])
+{
+	const struct driver *driver = thread->process->tracer->driver;
+	if (thread->driven && driver->permits)
+		return driver->permits(thread, number, arguments);
+	return !proc_has_own_seccomp(thread->tid);
 }
 
 struct error *thread_inject(struct thread *thread, uint64_t *result, long number,

@@ -369,6 +369,13 @@ void transfer_at_return(struct thread *thread, bool interrupted);
 /* Copies bytes to just below the thread's red zone, and returns their address, or 0. */
 address_t thread_write_scratch(struct thread *thread, const void *bytes, size_t size);
 
+/* Sets `syscall_site` to a `syscall` instruction that the program already has. */
+struct error *space_find_syscall_site(struct space *space);
+
+/* undumpable.c */
+/* Opens the memory of a newborn child, if that was refused because the child is undumpable. */
+void undumpable_open_child(struct thread *parent, struct thread *child);
+
 /* lifecycle.c */
 struct process *process_create(struct tracer *tracer, pid_t pid, struct space *space);
 struct thread *thread_create(struct process *process, pid_t tid);

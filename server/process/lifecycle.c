@@ -142,6 +142,8 @@ void lifecycle_spawned(struct thread *parent, uint64_t held)
 	struct thread *child = thread_create(process, tid);
 	signal_throttle_release(child, held);
 	stop_dispatch(child, status);
+	if (thread_can_inject(child))
+		undumpable_open_child(parent, child);
 	if (child->stage != THREAD_ALIVE)
 		return;
 	NOTIFY(tracer, thread_created, parent, child);

@@ -38,6 +38,7 @@ libserver_a_SOURCES += \
 	server/process/trampoline.c server/process/trampoline.h \
 	server/process/trampoline_code.S \
 	server/process/transfer.c \
+	server/process/undumpable.c \
 	server/process/unwind.c server/process/unwind.h \
 	server/process/wait.c server/process/wait.h \
 	server/process/xsave.c server/process/xsave.h

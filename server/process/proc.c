@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/sysmacros.h>
 
 #include "base/shortage.h"
 
@@ -99,8 +100,9 @@ bool proc_next_mapping(char **cursor, struct mapping *mapping)
 	mapping->executable = text[3] == 'x';
 	mapping->shared = text[4] == 's';
 	mapping->offset = strtoull(text + 5, &text, 16);
-	text += strspn(text, " ");
-	mapping->inode = strtoull(text + strcspn(text, " "), &text, 10);
+	unsigned major = strtoul(text, &text, 16);
+	mapping->device = makedev(major, strtoul(text + (*text == ':'), &text, 16));
+	mapping->inode = strtoull(text, &text, 10);
 	text += strspn(text, " ");
 	restore_newlines(text);
 	mapping->name = text;

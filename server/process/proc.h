@@ -25,6 +25,7 @@ bool proc_has_own_seccomp(pid_t tid);
 struct mapping {
 	struct range range;
 	uint64_t offset;
+	dev_t device;   /* 0 for private anonymous memory */
 	uint64_t inode; /* 0 for anonymous memory */
 	bool readable;
 	bool writable;

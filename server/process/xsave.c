@@ -33,6 +33,21 @@ struct xsave_layout xsave_layout_of_host(void)
 	return layout;
 }
 
+/* Each component after SSE has four words: its number, size, offset and flags, which are 0. */
+void xsave_describe_area(struct buffer *note, const struct buffer *area)
+{
+	uint64_t features = 0;
+	if (area->size >= HEADER_END)
+		memcpy(&features, area->data + XCR0_OFFSET, sizeof(features));
+	for (unsigned component = XSAVE_AVX; component < 64; component++) {
+		unsigned size, offset, ecx, edx;
+		if (features >> component & 1 &&
+		    __get_cpuid_count(0xd, component, &size, &offset, &ecx, &edx))
+			buffer_append(note, (uint32_t[4]){component, size, offset},
+				      4 * sizeof(uint32_t));
+	}
+}
+
 /* Intel keeps a place for each component, present or not. AMD has no place for MPX, and some of its
  * models keep one for AVX-512 without having it. */
 struct xsave_layout xsave_layout_of_area(const uint8_t *area, size_t size)

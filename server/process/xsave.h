@@ -26,6 +26,8 @@ struct xsave_layout {
 };
 
 struct xsave_layout xsave_layout_of_host(void);
+/* Appends the contents of the note NT_X86_XSAVE_LAYOUT for an area that this machine saved. */
+void xsave_describe_area(struct buffer *note, const struct buffer *area);
 /* The layout of an area that may have been saved on another machine. Linux puts XCR0 in the area,
  * and its size tells the vendor. */
 struct xsave_layout xsave_layout_of_area(const uint8_t *area, size_t size);

@@ -12,6 +12,7 @@ struct output {
 	char *folder;    /* empty, or with a final slash */
 	int stream;      /* the device or pipe that `name` is, or -1 */
 	uint64_t keep;   /* how many cores to keep in the folder; 0 for all */
+	bool hurried;    /* trstub has had SIGTERM, so it gives up on a stream that nothing reads */
 	bool name_taken; /* an earlier file of this run has taken `name` */
 };
 

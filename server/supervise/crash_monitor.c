@@ -73,6 +73,11 @@ struct snapshot_taker *crash_monitor_taker(struct crash_monitor *monitor)
 	return &monitor->taker;
 }
 
+void crash_monitor_hurry(struct crash_monitor *monitor)
+{
+	monitor->output.hurried = true;
+}
+
 bool crash_monitor_has_failed(const struct crash_monitor *monitor)
 {
 	return monitor->failed;

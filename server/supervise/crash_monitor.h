@@ -40,3 +40,5 @@ void crash_monitor_snapshot_all(struct crash_monitor *monitor, const char *reaso
 void crash_monitor_end(struct crash_monitor *monitor, const char *reason);
 /* Returns whether some core could not be written. */
 bool crash_monitor_has_failed(const struct crash_monitor *monitor);
+/* Says that trstub has had SIGTERM, so that no save may wait long for a reader. */
+void crash_monitor_hurry(struct crash_monitor *monitor);

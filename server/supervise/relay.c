@@ -91,6 +91,7 @@ static void hold(struct relay *relay, const struct signalfd_siginfo *info)
 {
 	int number = (int)info->ssi_signo;
 	pid_t sender = (pid_t)info->ssi_pid;
+	relay->terminated |= number == SIGTERM;
 	if (sigismember(&relay->reserved, number)) {
 		sigaddset(&relay->received, number);
 		return;

@@ -18,6 +18,7 @@ struct relay {
 	sigset_t handled;
 	sigset_t reserved; /* the signals that are for trstub itself */
 	sigset_t received; /* the reserved signals that have come */
+	bool terminated;   /* trstub has had SIGTERM */
 	bool told_to_stop; /* job control has told trstub to stop */
 };
 

@@ -79,6 +79,8 @@ static void handle(struct supervisor *self, const struct event *event)
 
 static void act_on_own_signals(struct supervisor *self)
 {
+	if (self->monitor && self->relay.terminated)
+		crash_monitor_hurry(self->monitor);
 	for (int number; (number = relay_take(&self->relay));) {
 		if (number != self->own_signal)
 			self->stop_reason = "trstub was interrupted";

@@ -109,6 +109,11 @@ static bool owns(struct space *space, struct range range)
 	return translated->worker && region_overlaps(&translated->cache.region, range);
 }
 
+static bool permits(struct thread *thread, long number, const uint64_t arguments[6])
+{
+	return seccomp_allows(translated_thread_of(thread)->filters, (int)number, arguments);
+}
+
 static void thread_created(struct thread *parent, struct thread *child)
 {
 	struct translated_space *elder = translated_space_of_thread(parent);
@@ -188,7 +193,7 @@ static bool will_step(struct thread *thread, const struct step *step)
 
 struct translator *translator_create(struct tracer *tracer)
 {
-	static const struct driver driver = {cache_enter, cache_leave, will_step, owns};
+	static const struct driver driver = {cache_enter, cache_leave, will_step, owns, permits};
 	static const struct observer observer = {
 		.thread_created = thread_created,
 		.executed = executed,

@@ -73,6 +73,21 @@ def test_plain_gdb_shows_what_it_shows_of_the_kernels_core(build, kernel_cores, 
         assert re.findall(part, ours) == re.findall(part, kernels)
 
 
+def xsave_layout(core):
+    """The contents of the note NT_X86_XSAVE_LAYOUT, or None."""
+    data = Path(core).read_bytes()
+    found = re.search(rb"\x06\0\0\0(....)\x05\x02\0\0LINUX\0\0\0", data, re.S)
+    return found and data[found.end():][:int.from_bytes(found[1], "little")]
+
+
+def test_the_xsave_layout_is_the_kernels(build, kernel_cores):
+    command = [build("crashes.c"), "pointer"]
+    kernels = xsave_layout(kernel_core_of(command, kernel_cores))
+    if not kernels:
+        pytest.skip("this kernel writes no XSAVE layout")
+    assert xsave_layout(crash(*command)) == kernels
+
+
 def segments(core):
     listing = run(["readelf", "-lW", core])
     assert listing.stderr == ""

@@ -321,3 +321,56 @@ def test_debug_output_goes_to_its_file(program):
     gdb_batch(program, "continue",
               stub=["--debug=all", "--debug-format=timestamp", "--debug-file=log"])
     assert re.search(r"^\d+\.\d{6} \[remote\] sent: W00", Path("log").read_text(), re.M)
+
+
+ASK = """
+import socket, sys
+with socket.create_connection((sys.argv[1], int(sys.argv[2]))) as stub:
+    try:
+        stub.sendall(b"+$qC#b4")
+        print("served" if stub.recv(99) else "refused")
+    except OSError:
+        print("refused")
+"""
+
+
+def ask_as(user, stub, host="127.0.0.1"):
+    if os.geteuid():
+        pytest.skip("only root can be two users")
+    return run(["setpriv", f"--reuid={user}", "/usr/bin/python3", "-I", "-c", ASK, host, stub.port],
+               cwd="/").stdout.strip()
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1", "::ffff:127.0.0.1"])
+def test_another_user_is_refused_and_named_and_the_stub_goes_on(program, host):
+    if ":" in host and "0" * 31 + "1" not in Path("/proc/net/if_inet6").read_text():
+        pytest.skip("there is no IPv6 on loopback")
+    with listening_stub(program, options=["--once"], comm=":0") as stub:
+        assert ask_as(65534, stub, host) == "refused"
+        stub.expect(r"refused a connection from user nobody \(uid 65534\)")
+        assert ask_as(0, stub, host) == "served"
+
+
+@pytest.mark.parametrize("options, env, served", [
+    (["--allow-user", "nobody"], {}, [65534]), (["--allow-user", "7,4321"], {}, [4321]),
+    (["--allow-user", "all"], {}, [65534, 4321]), ([], {"SUDO_UID": "4321"}, [4321])])
+def test_more_users_can_be_allowed(program, options, env, served):
+    with listening_stub(program, options=options, env=env) as stub:
+        assert [user for user in (65534, 4321) if ask_as(user, stub) == "served"] == served
+
+
+def test_a_client_that_has_closed_its_socket_is_not_taken_for_root(program):
+    with listening_stub(program) as stub:
+        stub.process.send_signal(signal.SIGSTOP)
+        with Remote(stub) as remote:
+            remote.send("k")
+        stub.process.send_signal(signal.SIGCONT)
+        stub.expect("refused a connection whose user is unknown")
+        with Remote(stub) as remote:
+            assert remote("qC").startswith("QC")
+
+
+@pytest.mark.parametrize("user, comm, complaint", [("no one", ":0", "no user 'no one'"),
+                                                   ("root", "unix:socket", "port on loopback")])
+def test_allow_user_is_refused_where_it_could_not_work(program, user, comm, complaint):
+    assert complaint in run(["trstub", "--allow-user", user, comm, program], status=1).stderr

@@ -51,7 +51,9 @@ bool endpoint_is_named(const char *word)
 static bool is_loopback(const union socket_address *address)
 {
 	if (address->any.sa_family == AF_INET6)
-		return IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
+		return IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr) ||
+		       (IN6_IS_ADDR_V4MAPPED(&address->v6.sin6_addr) &&
+			address->v6.sin6_addr.s6_addr[12] == IN_LOOPBACKNET);
 	return ntohl(address->v4.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
 }
 
@@ -207,10 +209,26 @@ static struct error *open_kind(struct endpoint *endpoint, const char *name)
 			 name);
 }
 
-struct error *endpoint_open(struct endpoint *endpoint, const char *name)
+/* Only on loopback can the user of a client be told. */
+static bool checks_users(const struct endpoint *endpoint, size_t listener)
+{
+	union socket_address own = {0};
+	return endpoint->kind == ENDPOINT_TCP &&
+	       (getsockname(endpoint->listeners[listener], &own.any, &(socklen_t){sizeof(own)}) <
+			0 ||
+		is_loopback(&own));
+}
+
+struct error *endpoint_open(struct endpoint *endpoint, const char *name,
+			    const word_list *more_users)
 {
 	*endpoint = (struct endpoint){.kind = ENDPOINT_STDIO};
-	struct error *error = open_kind(endpoint, name);
+	struct error *error = allowed_users_init(&endpoint->users, more_users);
+	if (!error)
+		error = open_kind(endpoint, name);
+	if (!error && more_users->count && !checks_users(endpoint, 0))
+		error = error_new("--allow-user needs a port on loopback, such as :1234; nowhere "
+				  "else can trstub tell who a client is");
 	if (error)
 		endpoint_close(endpoint);
 	return error;
@@ -224,6 +242,7 @@ void endpoint_close(struct endpoint *endpoint)
 		unlink(endpoint->path);
 	free(endpoint->path);
 	endpoint->path = NULL;
+	allowed_users_deinit(&endpoint->users);
 }
 
 static void say_path(const char *words, const char *path)
@@ -279,6 +298,10 @@ static struct error *connect_socket(const struct endpoint *endpoint, size_t list
 		return errno == EAGAIN || errno == ECONNABORTED || errno == EINTR
 			       ? NULL
 			       : error_errno(errno, "cannot accept a connection");
+	if (checks_users(endpoint, listener) && !allowed_users_admit(&endpoint->users, fd)) {
+		close(fd);
+		return NULL;
+	}
 	*connection = (struct connection){fd, fcntl(fd, F_DUPFD_CLOEXEC, 3)};
 	if (endpoint->kind != ENDPOINT_TCP)
 		return NULL;

@@ -3,9 +3,12 @@
 #include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <poll.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 
+#include "base/clock.h"
 #include "server/save/core/notes.h"
 
 /* Memory is copied this many pages at a time, which are few enough to stay in the CPU's cache
@@ -13,7 +16,9 @@
 #define BATCH_PAGES 128
 /* This many pages are looked up in /proc/PID/pagemap at a time. */
 #define PAGEMAP_PAGES 16384
-#define PAGE_PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
+/* Once SIGTERM is waiting for us, a save gets this long to finish. */
+#define GRACE (UINT64_C(3) * NANOSECONDS_PER_SECOND)
+#define POLL_MILLISECONDS 100
 
 static const uint8_t zeros[PAGE_BYTES];
 
@@ -26,17 +31,41 @@ struct core_dump {
 	uint64_t position; /* in the file */
 	uint64_t written;
 	address_t sentinel; /* readable for as long as the process has its memory; or 0 */
-	bool lost;          /* the process has lost its memory */
+	enum dump_cut cut;
+	bool hurried;      /* as in struct output */
+	uint64_t deadline; /* in CLOCK_MONOTONIC ns; 0 until SIGTERM is seen */
+	uint64_t left_out;
 	uint8_t batch[BATCH_PAGES * PAGE_BYTES];
-	uint64_t page_entries[PAGEMAP_PAGES];
 };
+
+/* Whether the grace after a SIGTERM is over. The signal is blocked, and stays pending for whoever
+ * handles it. */
+static bool is_late(struct core_dump *dump)
+{
+	sigset_t pending;
+	if (!dump->deadline && sigpending(&pending) == 0 && sigismember(&pending, SIGTERM))
+		dump->deadline = clock_nanoseconds() + GRACE;
+	return dump->deadline && clock_nanoseconds() > dump->deadline;
+}
+
+/* Waits until PIPE_BUF bytes can be written to a pipe or a device without blocking. */
+static struct error *await_reader(struct core_dump *dump)
+{
+	uint64_t began = clock_nanoseconds();
+	while (poll(&(struct pollfd){dump->fd, POLLOUT}, 1, POLL_MILLISECONDS) <= 0)
+		if (is_late(dump) || (dump->hurried && clock_nanoseconds() > began + GRACE))
+			return error_new("nothing reads it, and trstub has been told to end");
+	return NULL;
+}
 
 static struct error *put(struct core_dump *dump, const void *bytes, size_t size)
 {
 	for (const uint8_t *next = bytes, *end = next + size; next < end;) {
+		if (!dump->sparse)
+			TRY(await_reader(dump));
 		ssize_t count = dump->sparse
 					? pwrite(dump->fd, next, end - next, (off_t)dump->position)
-					: write(dump->fd, next, end - next);
+					: write(dump->fd, next, MIN(end - next, PIPE_BUF));
 		if (count < 0 && errno == EINTR)
 			continue;
 		if (count <= 0)
@@ -61,37 +90,46 @@ static struct error *put_zeros(struct core_dump *dump, uint64_t size)
 static bool has_memory(struct core_dump *dump)
 {
 	uint8_t byte;
-	dump->lost = dump->lost ||
-		     (dump->sentinel && process_read(dump->process, dump->sentinel, &byte, 1) != 1);
-	return !dump->lost;
+	if (dump->sentinel && process_read(dump->process, dump->sentinel, &byte, 1) != 1)
+		dump->cut = CUT_BY_KILL;
+	return dump->cut != CUT_BY_KILL;
+}
+
+/* Whether to go on with the memory. What comes before that is always written whole. */
+static bool goes_on(struct core_dump *dump)
+{
+	if (!dump->cut && is_late(dump))
+		dump->cut = CUT_BY_SIGTERM;
+	return !dump->cut;
 }
 
 /* Chooses the lowest private page that can be read, because the OOM killer takes private memory
  * away from the lowest address up. Some pages, such as guard pages, can never be read. */
 static void choose_sentinel(struct core_dump *dump, const struct core_regions *regions)
 {
-	dump->lost = !regions->all.count;
+	dump->cut = regions->all.count ? CUT_NOWHERE : CUT_BY_KILL;
 	vector_each(region, &regions->all) {
 		const struct mapping *mapping = &region->mapping;
 		if (!region->dumped || !mapping->writable || mapping->shared || mapping->inode)
 			continue;
 		dump->sentinel = mapping->range.begin;
-		dump->lost = false;
+		dump->cut = CUT_NOWHERE;
 		if (has_memory(dump))
 			return;
 	}
 }
 
 /* Reads memory into dump->batch. process_vm_readv is faster than process_read, but it shows
- * breakpoints and obeys the pages' protection. */
-static void fetch(struct core_dump *dump, const struct mapping *mapping, address_t address,
+ * breakpoints, obeys the pages' protection, and waits for the handler of a userfaultfd. */
+static void fetch(struct core_dump *dump, const struct core_region *region, address_t address,
 		  size_t size)
 {
 	struct iovec ours = {dump->batch, size};
 	struct iovec theirs = {(void *)(uintptr_t)address, size};
-	ssize_t got = mapping->executable ? 0
-					  : process_vm_readv(process_live_tid(dump->process), &ours,
-							     1, &theirs, 1, 0);
+	bool plain = !region->mapping.executable && !region->intercepts_faults;
+	ssize_t got =
+		!plain ? 0
+		       : process_vm_readv(process_live_tid(dump->process), &ours, 1, &theirs, 1, 0);
 	for (size_t done = MAX(got, 0); done < size;) {
 		size_t more = process_read(dump->process, address + done, dump->batch + done,
 					   size - done);
@@ -140,51 +178,111 @@ static struct error *put_batch(struct core_dump *dump, size_t size)
 	return NULL;
 }
 
-static struct error *copy(struct core_dump *dump, const struct mapping *mapping, struct range range)
+/* Copies a range from the process, or unless `file` is -1, from the file that is mapped there. */
+static struct error *copy(struct core_dump *dump, const struct core_region *region, int file,
+			  struct range range)
 {
-	for (address_t at = range.begin; at < range.end && !dump->lost; at += sizeof(dump->batch)) {
+	const struct mapping *mapping = &region->mapping;
+	for (address_t at = range.begin; at < range.end && goes_on(dump);
+	     at += sizeof(dump->batch)) {
 		size_t size = MIN(range.end - at, sizeof(dump->batch));
-		fetch(dump, mapping, at, size);
+		if (file < 0)
+			fetch(dump, region, at, size);
+		else if (pread(file, memset(dump->batch, 0, size), size,
+			       (off_t)(mapping->offset + at - mapping->range.begin)) < 0)
+			return error_errno(errno, "cannot read %s", mapping->name);
 		restore_stacks(dump, range_sized(at, size));
-		TRY(put_batch(dump, dump->lost ? 0 : size));
+		TRY(put_batch(dump, dump->cut ? 0 : size));
 	}
 	return NULL;
 }
 
-/* Anonymous pages that were never touched are not read: a program may have reserved terabytes. */
-static struct error *copy_touched(struct core_dump *dump, const struct mapping *mapping,
-				  struct range range)
+/* Writes pages that nobody has touched. glibc gives back the stack of a thread that has ended, so
+ * one that is saved as it was may lie there. */
+static struct error *put_untouched(struct core_dump *dump, struct range range)
 {
-	size_t pages = (range.end - range.begin) / PAGE_BYTES;
-	const uint64_t *entries = dump->page_entries;
-	ssize_t size = (ssize_t)(pages * sizeof(*entries));
-	if (pread(dump->pagemap, dump->page_entries, size,
-		  (off_t)(range.begin / PAGE_BYTES * sizeof(*entries))) != size)
-		return copy(dump, mapping, range);
-	has_memory(dump);
-	for (size_t start = 0, end; start < pages && !dump->lost; start = end) {
-		bool untouched = !(entries[start] & PAGE_PRESENT_OR_SWAPPED);
-		for (end = start + 1;
-		     end < pages && !(entries[end] & PAGE_PRESENT_OR_SWAPPED) == untouched;)
-			end++;
-		struct range run =
-			range_sized(range.begin + start * PAGE_BYTES, (end - start) * PAGE_BYTES);
-		vector_each(past, dump->pasts) /* glibc gives back the pages of an ended thread */
-			untouched &= !restores_stack(*past, run);
-		TRY(untouched ? put_zeros(dump, run.end - run.begin) : copy(dump, mapping, run));
+	bool has_stack = false;
+	vector_each(past, dump->pasts)
+		has_stack |= restores_stack(*past, range);
+	for (address_t at = range.begin; at < range.end && goes_on(dump);) {
+		size_t size = has_stack ? MIN(range.end - at, sizeof(dump->batch)) : range.end - at;
+		if (has_stack) {
+			memset(dump->batch, 0, size);
+			restore_stacks(dump, range_sized(at, size));
+		}
+		TRY(has_stack ? put_batch(dump, size) : put_zeros(dump, size));
+		at += size;
 	}
 	return NULL;
+}
+
+/* The first run of pages in a range that is not a hole of the file; empty, at the range's end, if
+ * there is none. */
+static struct range next_data(const struct mapping *mapping, int file, struct range range)
+{
+	uint64_t bias = mapping->range.begin - mapping->offset;
+	off_t data = lseek(file, (off_t)(range.begin - bias), SEEK_DATA);
+	if (data < 0)
+		return errno == ENXIO ? (struct range){range.end, range.end} : range;
+	uint64_t hole = MAX(lseek(file, data, SEEK_HOLE), data + 1);
+	return (struct range){MIN(align_down(data, PAGE_BYTES) + bias, range.end),
+			      MIN(align_up(hole, PAGE_BYTES) + bias, range.end)};
+}
+
+static struct range next_resident(const page_runs *resident, struct range range)
+{
+	size_t low = 0;
+	for (size_t high = resident->count; low < high;) {
+		size_t middle = (low + high) / 2;
+		if (resident->items[middle].end <= range.begin)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	if (low < resident->count && range_overlaps(resident->items[low], range))
+		return range_intersection(resident->items[low], range);
+	return (struct range){range.end, range.end};
+}
+
+/* Writes pages that are not in the process's page tables, without faulting in any that nobody has
+ * touched: a program may have reserved terabytes. */
+static struct error *put_unmapped(struct core_dump *dump, const struct core_region *region,
+				  int file, struct range range)
+{
+	for (struct range data; range.begin < range.end && !dump->cut; range.begin = data.end) {
+		data = file < 0 ? next_resident(&region->resident, range)
+				: next_data(&region->mapping, file, range);
+		TRY(put_untouched(dump, (struct range){range.begin, data.begin}));
+		TRY(copy(dump, region, file, data));
+	}
+	return NULL;
+}
+
+static struct error *put_stride(struct core_dump *dump, const struct core_region *region, int file,
+				struct range range)
+{
+	AUTO_VECTOR page_runs mapped = {0};
+	if (!backing_find_mapped(dump->pagemap, range, &mapped))
+		return copy(dump, region, -1, range);
+	has_memory(dump);
+	vector_each(run, &mapped) {
+		TRY(put_unmapped(dump, region, file, (struct range){range.begin, run->begin}));
+		TRY(copy(dump, region, -1, *run));
+		range.begin = run->end;
+	}
+	return put_unmapped(dump, region, file, range);
 }
 
 static struct error *put_region(struct core_dump *dump, const struct core_region *region)
 {
-	const struct mapping *mapping = &region->mapping;
-	struct range range = range_sized(mapping->range.begin, region->dumped);
-	if (mapping->inode || mapping->shared || !strcmp(mapping->name, "[vdso]"))
-		return copy(dump, mapping, range);
+	struct range range = range_sized(region->mapping.range.begin, region->dumped);
+	bool has_file = region->backing == BACKING_MEMORY;
+	AUTO_CLOSE int file = has_file ? backing_open(dump->process, &region->mapping) : -1;
+	if (region->backing == BACKING_DISK || (has_file && file < 0))
+		return copy(dump, region, -1, range);
 	const uint64_t stride = PAGEMAP_PAGES * PAGE_BYTES;
-	for (address_t at = range.begin; at < range.end && !dump->lost; at += stride)
-		TRY(copy_touched(dump, mapping, range_sized(at, MIN(stride, range.end - at))));
+	for (address_t at = range.begin; at < range.end && goes_on(dump); at += stride)
+		TRY(put_stride(dump, region, file, range_sized(at, MIN(stride, range.end - at))));
 	return NULL;
 }
 
@@ -245,6 +343,7 @@ static struct error *put_core(struct core_dump *dump, const struct snapshot *sna
 {
 	CLEANUP(regions_deinit) struct core_regions regions;
 	TRY(regions_read(&regions, dump->process, snapshot->without_memory));
+	dump->left_out = regions.left_out;
 	if (trace.size > UINT32_MAX)
 		return error_new("the history is too large for a core's note; lower --size");
 	CLEANUP(buffer_deinit) struct buffer notes = {0};
@@ -263,7 +362,7 @@ static struct error *put_core(struct core_dump *dump, const struct snapshot *sna
 	return NULL;
 }
 
-struct error *dump_write(int fd, const struct snapshot *snapshot, struct bytes trace,
+struct error *dump_write(int fd, bool hurried, const struct snapshot *snapshot, struct bytes trace,
 			 struct dump_result *result)
 {
 	struct stat file;
@@ -272,9 +371,10 @@ struct error *dump_write(int fd, const struct snapshot *snapshot, struct bytes t
 	dump->process = thread_process(snapshot->thread);
 	dump->pasts = &snapshot->others;
 	dump->fd = fd;
+	dump->hurried = hurried;
 	dump->sparse = fstat(fd, &file) == 0 && S_ISREG(file.st_mode);
 	dump->pagemap = pagemap;
 	struct error *error = put_core(dump, snapshot, trace);
-	*result = (struct dump_result){dump->written, dump->lost};
+	*result = (struct dump_result){dump->written, dump->left_out, dump->cut};
 	return error;
 }

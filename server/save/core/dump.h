@@ -5,11 +5,20 @@
 #include "decoder/format/chunk.h"
 #include "server/save/core/snapshot.h"
 
-struct dump_result {
-	uint64_t size; /* the bytes written */
-	bool cut; /* the process was killed meanwhile, and the file ends where its memory went */
+/* Why the file ends before all of the memory. */
+enum dump_cut {
+	CUT_NOWHERE,
+	CUT_BY_KILL,    /* The process was killed meanwhile, and lost its memory. */
+	CUT_BY_SIGTERM, /* trstub was told to end, and the save took too long after that. */
 };
 
-/* Writes the core to `fd`, which is an empty file or something that cannot seek. */
-struct error *dump_write(int fd, const struct snapshot *snapshot, struct bytes trace,
+struct dump_result {
+	uint64_t size;     /* the bytes written */
+	uint64_t left_out; /* as in struct core_regions */
+	enum dump_cut cut;
+};
+
+/* Writes the core to `fd`, which is an empty file or something that cannot seek. `hurried` is as in
+ * struct output. */
+struct error *dump_write(int fd, bool hurried, const struct snapshot *snapshot, struct bytes trace,
 			 struct dump_result *result) MUST_CHECK;

@@ -1,4 +1,5 @@
 libserver_a_SOURCES += \
+	server/save/core/backing.c server/save/core/backing.h \
 	server/save/core/core_trace.c server/save/core/core_trace.h \
 	server/save/core/dump.c server/save/core/dump.h \
 	server/save/core/notes.c server/save/core/notes.h \

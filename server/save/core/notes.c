@@ -3,7 +3,10 @@
 #include <elf.h>
 #include <sys/procfs.h>
 
+#include "server/process/xsave.h"
 #include "server/save/chunks.h"
+
+#define NOTE_XSAVE_LAYOUT 0x205 /* NT_X86_XSAVE_LAYOUT, which older headers lack */
 
 static void append_padded(struct buffer *notes, const void *bytes, size_t size)
 {
@@ -23,7 +26,8 @@ static void append_note(struct buffer *notes, uint32_t type, const void *content
 {
 	if (!size)
 		return;
-	notes_append_header(notes, type == NT_X86_XSTATE ? "LINUX" : "CORE", type, size);
+	bool linux_only = type == NT_X86_XSTATE || type == NOTE_XSAVE_LAYOUT;
+	notes_append_header(notes, linux_only ? "LINUX" : "CORE", type, size);
 	append_padded(notes, contents, size);
 }
 
@@ -134,6 +138,7 @@ void notes_append_process(struct buffer *notes, const struct snapshot *snapshot,
 			  const struct core_regions *regions)
 {
 	CLEANUP(buffer_deinit) struct buffer xstate = {0};
+	CLEANUP(buffer_deinit) struct buffer layout = {0};
 	if (snapshot->ended_first)
 		append_ended(notes, snapshot, snapshot->ended_first);
 	for (struct thread *thread = NULL; (thread = snapshot_next_thread(snapshot, thread));) {
@@ -145,8 +150,11 @@ void notes_append_process(struct buffer *notes, const struct snapshot *snapshot,
 		if (!past) /* a thread that waits in vfork has none to give */
 			error_free(thread_read_xstate(thread, &xstate));
 		append_xstate(notes, past ? &past->xstate : &xstate);
+		if (!layout.size)
+			xsave_describe_area(&layout, past ? &past->xstate : &xstate);
 	}
 	vector_each(past, &snapshot->others)
 		if (*past != snapshot->ended_first)
 			append_ended(notes, snapshot, *past);
+	append_note(notes, NOTE_XSAVE_LAYOUT, layout.data, layout.size);
 }

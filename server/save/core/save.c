@@ -15,7 +15,7 @@ static struct error *write_core(struct saved_core *saved, const struct snapshot 
 {
 	CLEANUP(staged_file_close) struct staged_file file;
 	TRY(output_begin(output, &file));
-	TRY(dump_write(file.fd, snapshot, bytes_of(&saved->trace), &saved->file));
+	TRY(dump_write(file.fd, output->hurried, snapshot, bytes_of(&saved->trace), &saved->file));
 	/* A network file system may report that it is full only when a descriptor is closed. */
 	int copy = dup(file.fd);
 	if (copy >= 0 && close(copy) < 0)
@@ -38,8 +38,12 @@ struct error *save_core(struct saved_core *saved, struct core_trace *core_trace,
 
 const char *saved_core_lack(const struct saved_core *saved, const struct snapshot *snapshot)
 {
+	if (saved->file.cut == CUT_BY_SIGTERM)
+		return ", cut short: trstub was told to end while the memory was being saved";
 	if (saved->file.cut)
 		return ", cut short: the process was killed while its memory was being saved";
+	if (saved->file.left_out)
+		return ", without the shared pages that the process had not used";
 	return snapshot->without_memory ? ", without memory" : "";
 }
 
