@@ -124,7 +124,7 @@ struct chunk_map {
 	struct bytes build_id;
 	/* A dated mapping serves PT and BTS, whose pieces cannot be split where a mapping changes.
 	 * It unmaps nothing, and applies to the history from `time` up to the next dated mapping
-	 * over it. */
+	 * over it. With PROT_WRITE, it says that the code there may change, and is unknown. */
 	bool dated;
 };
 

@@ -1,5 +1,7 @@
 #include "decoder/format/hardware_reader.h"
 
+#include <sys/mman.h>
+
 /* Returns the dated mapping that held an address at a time, or NULL. Narrows the region to
  * addresses and times for which the answer is the same. */
 static const struct trace_mapping *find_dated(const struct trace_image *image, address_t address,
@@ -44,6 +46,8 @@ static bool find_code(struct code_source *source, address_t address, uint64_t ti
 	struct hardware_reader *self = CONTAINER_OF(source, struct hardware_reader, source);
 	*region = (struct code_region){{0, UINT64_MAX}, UINT64_MAX};
 	const struct trace_mapping *mapping = find_dated(self->image, address, time, region);
+	if (mapping && mapping->protection & PROT_WRITE)
+		return false;
 	/* The last mapping at an address is usually listed in the ordinary way too, and only that
 	 * listing has the contents of generated code. */
 	const struct trace_mapping *ordinary = find_ordinary(self, address);
@@ -82,6 +86,7 @@ void hardware_reader_deinit(struct hardware_reader *self)
 {
 	code_store_destroy(&self->code);
 	buffer_deinit(&self->body);
+	self->has_dated = false;
 }
 
 static struct error *use_program(struct hardware_reader *self, const struct trace_piece *piece)
@@ -106,14 +111,14 @@ static struct error *use_program(struct hardware_reader *self, const struct trac
 }
 
 struct error *hardware_reader_open(struct hardware_reader *self, const struct trace_piece *piece,
-				   struct flow **flow)
+				   address_t pc, struct flow **flow)
 {
 	TRY(trace_read_body(self->trace, &piece->body, &self->body));
 	TRY(use_program(self, piece));
 	const struct chunk_history *history = &piece->history;
 	const struct chunk_recording *recording = &self->trace->recording;
-	struct hardware_piece bytes = {self->body.data, self->body.size, history->start,
-				       history->pc,     self->code,      self->near_time};
+	struct hardware_piece bytes = {self->body.data, self->body.size, history->start, pc,
+				       self->code,      self->near_time};
 	struct pt_origin origin = {recording->cpu_family,      recording->cpu_model,
 				   recording->cpu_stepping,    history->mtc_period,
 				   history->tsc_art_numerator, history->tsc_art_denominator};

@@ -26,8 +26,9 @@ struct hardware_reader {
 };
 
 void hardware_reader_deinit(struct hardware_reader *reader);
-/* Opens a flow over one piece. The flow is valid until the next piece is opened. */
+/* Opens a flow over one piece, which leads to `pc`. The flow is valid until the next piece is
+ * opened. */
 struct error *hardware_reader_open(struct hardware_reader *reader, const struct trace_piece *piece,
-				   struct flow **flow) MUST_CHECK;
+				   address_t pc, struct flow **flow) MUST_CHECK;
 /* Returns the epoch that has the mappings which an item of the open piece ran in and led to. */
 uint32_t hardware_reader_epoch(struct hardware_reader *reader, const struct flow_item *item);

@@ -78,6 +78,15 @@ static bool skip_span(void *context, size_t index)
 	return true;
 }
 
+/* Only a block log starts by saying that a system call was restarted. */
+static address_t hardware_end(const struct piece_flow *self)
+{
+	bool handed_over = self->public.next_piece < self->thread->pieces.count &&
+			   self->piece[1].type == CHUNK_BLOCKS &&
+			   self->piece[1].image == self->piece->image;
+	return handed_over ? piece_end(self) : self->piece->history.pc;
+}
+
 static struct error *open_blocks(struct piece_flow *self)
 {
 	const struct span_user *user = &self->span_user;
@@ -124,11 +133,14 @@ static void open_piece(struct piece_flow *self)
 	choose_image(self);
 	if (piece->type == CHUNK_CALLS)
 		return;
+	if (piece->type == CHUNK_BLOCKS) /* A process may have been handed over from PT. */
+		hardware_reader_deinit(&self->hardware);
 	if (self->started && (piece->after_damage || piece->history.after_loss))
 		lose(self, piece->after_damage ? FLOW_GAP_DAMAGED : FLOW_GAP_OVERFLOW);
 	if (error_report(piece->type == CHUNK_BLOCKS
 				 ? open_blocks(self)
-				 : hardware_reader_open(&self->hardware, piece, &self->inner)))
+				 : hardware_reader_open(&self->hardware, piece, hardware_end(self),
+							&self->inner)))
 		lose(self, FLOW_GAP_DAMAGED);
 }
 
@@ -193,9 +205,11 @@ static __attribute__((noinline)) bool next_slowly(struct piece_flow *self, struc
 		return false;
 	if (!self->holding) {
 		const struct trace_image *image = self->started ? self->public.image : NULL;
+		bool after_hardware = self->hardware.code;
 		find_next_start(self, &self->held);
 		/* A hardware trace starts afresh at an exec, and has no event for it. */
-		if (image && self->hardware.code && self->public.image != image) {
+		if (image && (after_hardware || self->hardware.code) &&
+		    self->public.image != image) {
 			*item = (struct flow_item){FLOW_EXEC, self->pc, self->held.begin};
 			self->lost = false;
 			self->holding = true;

@@ -1,6 +1,7 @@
 libserver_a_SOURCES += \
 	server/process/attach.c \
 	server/process/breakpoint.c \
+	server/process/call_path.c server/process/call_path.h \
 	server/process/driver.h \
 	server/process/event.h \
 	server/process/fatal.c server/process/fatal.h \

@@ -1,4 +1,5 @@
 libserver_a_SOURCES += \
+	server/record/handover.c server/record/handover.h \
 	server/record/history_range.c server/record/history_range.h \
 	server/record/logger.c server/record/logger.h \
 	server/record/recorder.h \

@@ -161,9 +161,8 @@ static void log_unknown(struct thread *thread, struct logger *logger, address_t 
 	block_log_event(&logger->current.log, FLOW_GAP, FLOW_GAP_UNRECORDED, pc_of(thread));
 }
 
-static void log_time(struct block_log *log)
+static void log_time(struct block_log *log, uint64_t ticks)
 {
-	uint64_t ticks = __rdtsc();
 	uint32_t words[] = {record_head(RECORD_TIME) | (ticks & 0xffffff),
 			    RECORD_MORE | (ticks >> 24 & 0xffffff), RECORD_MORE | ticks >> 48};
 	block_log_append(log, words, ARRAY_SIZE(words), log->pc);
@@ -194,8 +193,53 @@ static void on_stepped(struct thread *thread, const struct step *step)
 	uint32_t word = block_log_enter_word(space_paths_step_path(paths, step), false);
 	block_log_append(log, &word, 1, pc_of(thread));
 	if (is_timed(thread, step->insn.class))
-		log_time(log);
+		log_time(log, __rdtsc());
 	sink_hand_over(thread, &paths->table);
+}
+
+/* Logs a block as one path, or as several if it is too long for one. `known` has the paths that
+ * were made for earlier blocks. */
+static void log_block(struct block_log *log, struct path_table *table, struct map *known,
+		      const struct flow_item *block)
+{
+	for (address_t begin = block->begin, end; begin < block->end; begin = end) {
+		const uint8_t *code = block->code + (begin - block->begin);
+		end = block->end - begin <= PATH_MAX_BYTES ? block->end : begin;
+		for (struct insn insn;
+		     end < block->end && end - begin + INSN_MAX_BYTES <= PATH_MAX_BYTES;)
+			end += insn_decode(&insn, end, code + (end - begin), block->end - end)
+				       ? insn.length
+				       : 1;
+		struct path_segment segment = {begin, end - begin};
+		uint64_t key = begin * (PATH_MAX_BYTES + 1) + segment.size;
+		if (!map_get(known, key))
+			map_put(known, key,
+				path_table_add(table, &(struct path){&segment, code, 1,
+								     segment.size, begin}));
+		uint32_t word = block_log_enter_word(map_get(known, key), false);
+		block_log_append(log, &word, 1, end == block->end ? block->next : end);
+	}
+}
+
+void logger_take_flow(struct thread *thread, struct flow *flow)
+{
+	struct block_log *log = logger_log(thread);
+	struct space_paths *paths = space_paths_of(process_space(thread_process(thread)));
+	CLEANUP(map_deinit) struct map known = {0};
+	WITH_LOCKED(&paths->lock);
+	for (struct flow_item item; flow_next(flow, &item) && item.kind != FLOW_END;) {
+		log->pc = item.begin;
+		if (item.kind != FLOW_BLOCK) {
+			unsigned detail = item.kind == FLOW_GAP      ? item.gap
+					  : item.kind == FLOW_SIGNAL ? (unsigned)item.signal
+								     : 0;
+			block_log_event(log, item.kind, detail, item.next);
+			continue;
+		}
+		log_block(log, &paths->table, &known, &item);
+		if (item.time && is_timed(thread, item.class))
+			log_time(log, item.time);
+	}
 }
 
 static void on_returned(struct thread *thread)

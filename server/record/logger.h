@@ -21,6 +21,9 @@ bool logger_will_step(struct thread *thread, const struct step *step);
 
 /* The log to append to, or NULL. */
 struct block_log *logger_log(struct thread *thread);
+/* Fills a paused thread's new log with the history that another recorder has made. The flow must
+ * have one version of the code at each address. */
+void logger_take_flow(struct thread *thread, struct flow *flow);
 /* Closes the open path at the pc of a paused thread. Returns the position of the seal. */
 uint64_t logger_seal(struct thread *thread);
 /* Logs that a paused thread has waited for the stub since the TSC was `since`, unless that is 0. */

@@ -10,17 +10,21 @@
 
 #include "server/process/modules.h"
 #include "server/process/syscall_table.h"
-#include "server/record/recorder.h"
+#include "server/record/handover.h"
 #include "server/record/thread_choice.h"
+#include "server/record/untraceable.h"
 
 struct recording {
 	struct tracer *tracer;
 	const struct recorder *recorder;
+	const struct recorder *successor; /* see handover.h; or NULL */
 	void *state;
+	void *hardware_state;
 	struct sink *sink;
 	VECTOR(struct recording_observer *) observers;
-	uint64_t size;
+	uint64_t size; /* or 0 for each recorder's default */
 	int stats_fd;
+	int timer_fd; /* for handover.c, or -1 */
 };
 
 #define FORWARDS(i, count) (i)
@@ -50,6 +54,13 @@ struct thread_recording *thread_recording_of(struct thread *thread)
 	return *data;
 }
 
+void thread_recording_watch(struct thread *thread, enum watch_reason reason, bool watched)
+{
+	unsigned *reasons = &thread_recording_of(thread)->watched;
+	*reasons = watched ? *reasons | reason : *reasons & ~reason;
+	thread_watch_calls(thread, *reasons);
+}
+
 struct process_stats *process_stats_of(struct process *process)
 {
 	struct process_stats **data = &process_layers(process)->stats;
@@ -76,9 +87,31 @@ void **recorder_state(const struct tracer *tracer)
 	return &tracer_layers(tracer)->recording->state;
 }
 
+void **recorder_hardware_state(const struct tracer *tracer)
+{
+	return &tracer_layers(tracer)->recording->hardware_state;
+}
+
+const struct recorder *recorder_successor(const struct tracer *tracer)
+{
+	return tracer_layers(tracer)->recording->successor;
+}
+
+int recorder_timer(const struct tracer *tracer)
+{
+	return tracer_layers(tracer)->recording->timer_fd;
+}
+
+static const struct recorder *recorder_for(const struct recording *recording,
+					   const struct process *process)
+{
+	const struct process_stats *stats = process ? process_layers(process)->stats : NULL;
+	return stats && stats->handed_over ? recording->successor : recording->recorder;
+}
+
 const struct recorder *recorder_of(const struct thread *thread)
 {
-	return recording_of(thread)->recorder;
+	return recorder_for(recording_of(thread), thread_process(thread));
 }
 
 struct sink *sink_of(const struct thread *thread)
@@ -139,11 +172,13 @@ static struct error *start_paused(struct recording *recording, struct thread *th
 	if (!thread_is_live(thread))
 		return error_errno(ESRCH, "cannot record thread %d", thread_tid(thread));
 	bool fresh = !recording_size(thread);
-	TRY(recording->recorder->start(thread, size));
+	TRY(recorder_of(thread)->start(thread, size));
 	process_stats_of(thread_process(thread))->recorded = true;
 	if (!thread_is_live(thread))
 		return NULL;
 	thread_recording_of(thread)->size = size;
+	if (recording->successor)
+		handover_watch(thread);
 	if (fresh)
 		NOTIFY(thread, FORWARDS, started, parent);
 	return NULL;
@@ -154,7 +189,10 @@ struct error *recording_start(struct recording *recording, struct thread *thread
 	if (!size && recording_size(thread))
 		return NULL;
 	thread_pause(thread);
-	return start_paused(recording, thread, size ? usable_size(size) : recording->size, NULL);
+	size = size ? usable_size(size) : recording->size ?: recorder_of(thread)->default_size;
+	TRY(start_paused(recording, thread, size, NULL));
+	untraceable_watch(thread, false);
+	return NULL;
 }
 
 void recording_stop(struct recording *recording, struct thread *thread)
@@ -168,7 +206,8 @@ void recording_stop(struct recording *recording, struct thread *thread)
 	NOTIFY(thread, BACKWARDS, ending);
 	thread_recording_drop_held(thread_recording_of(thread));
 	thread_recording_of(thread)->size = thread_recording_of(thread)->handed = 0;
-	recording->recorder->stop(thread);
+	thread_recording_watch(thread, WATCH_CODE, false);
+	recorder_for(recording, thread_process(thread))->stop(thread);
 }
 
 struct error *recording_read(struct recording *recording, struct thread *thread,
@@ -177,12 +216,16 @@ struct error *recording_read(struct recording *recording, struct thread *thread,
 	thread_pause(thread);
 	if (!recording_size(thread))
 		return error_new("thread %d is not being recorded", thread_tid(thread));
-	return recording->recorder->read(thread, since, use, context);
+	return recorder_for(recording, thread_process(thread))->read(thread, since, use, context);
 }
 
 static void on_thread_created(struct thread *parent, struct thread *child)
 {
 	uint64_t size = thread_recording_of(parent)->size;
+	process_stats_of(thread_process(child))->handed_over =
+		process_stats_of(thread_process(parent))->handed_over;
+	thread_recording_watch(child, WATCH_PTRACE,
+			       thread_recording_of(parent)->watched & WATCH_PTRACE);
 	if (size && error_report(start_paused(recording_of(parent), child, size, parent)))
 		process_stats_of(thread_process(child))->unrecorded++;
 }
@@ -191,6 +234,7 @@ static void on_executed(struct thread *thread)
 {
 	thread_recording_drop_held(thread_recording_of(thread));
 	thread_recording_of(thread)->handed = 0;
+	untraceable_watch(thread, true);
 	if (!recording_size(thread))
 		return;
 	/* A hardware trace still holds the end of the old program. */
@@ -210,13 +254,13 @@ static void on_thread_gone(struct thread *thread)
 static void on_process_gone(struct process *process)
 {
 	struct recording *recording = tracer_layers(process_tracer(process))->recording;
+	const char *recorder = recording_recorder_name(recording, process);
 	AUTO_FREE struct process_stats *stats = process_stats_of(process);
 	process_layers(process)->stats = NULL;
 	if (recording->stats_fd >= 0 && stats->recorded &&
 	    dprintf(recording->stats_fd,
 		    "pid=%d recorder=%s blocks=%" PRIu64 " unrecorded=%" PRIu64 "\n",
-		    process_pid(process), recording->recorder->name, stats->blocks,
-		    stats->unrecorded) < 0)
+		    process_pid(process), recorder, stats->blocks, stats->unrecorded) < 0)
 		notice("cannot write to the --stats file: %s", strerror(errno));
 }
 
@@ -225,6 +269,7 @@ static const struct observer observer = {
 	.executed = on_executed,
 	.thread_gone = on_thread_gone,
 	.process_gone = on_process_gone,
+	.going_on = untraceable_going_on,
 };
 
 static struct error *check(const struct recorder *recorder)
@@ -279,7 +324,8 @@ struct error *recording_create(struct tracer *tracer, const struct recording_opt
 			       struct recording **result)
 {
 	const struct recorder *recorder;
-	if (options->recorder && strcmp(options->recorder, "auto") != 0)
+	bool named = options->recorder && strcmp(options->recorder, "auto") != 0;
+	if (named)
 		TRY(choose_named(options->recorder, &recorder));
 	else
 		recorder = choose_best(options->needs);
@@ -297,18 +343,25 @@ struct error *recording_create(struct tracer *tracer, const struct recording_opt
 		.tracer = tracer,
 		.recorder = recorder,
 		.sink = options->sink,
-		.size = options->size ? usable_size(options->size) : recorder->default_size,
+		.size = options->size ? usable_size(options->size) : 0,
 		.stats_fd = stats_fd,
+		.timer_fd = -1,
 	};
+	if (!named && recorder->must_hand_over)
+		recording->successor = choose_best(RECORDER_KEEPS_CODE);
 	if (options->sink)
 		recording_observe(recording, &options->sink->observer);
 	*result = tracer_layers(tracer)->recording = recording;
-	tracer_set_driver(tracer, recorder->driver);
-	if (recorder->open)
-		recorder->open(tracer, options);
+	const struct recorder *driving = recording->successor ?: recorder;
+	tracer_set_driver(tracer, driving->driver);
+	if (driving->open)
+		driving->open(tracer, options);
 	tracer_observe(tracer, &observer);
 	tracer_observe(tracer, &recorder->observer);
-	return NULL;
+	if (!recording->successor)
+		return NULL;
+	tracer_observe(tracer, &recording->successor->observer);
+	return handover_begin(tracer, &recording->timer_fd);
 }
 
 void recording_destroy(struct recording *recording)
@@ -316,7 +369,10 @@ void recording_destroy(struct recording *recording)
 	if (!recording)
 		return;
 	if (recording->state)
-		recording->recorder->destroy(recording->state);
+		(recording->successor ?: recording->recorder)->destroy(recording->state);
+	if (recording->hardware_state)
+		recording->recorder->destroy(recording->hardware_state);
+	cleanup_close(&recording->timer_fd);
 	vector_deinit(&recording->observers);
 	cleanup_close(&recording->stats_fd);
 	free(recording);
@@ -333,9 +389,15 @@ bool recording_can(const struct recording *recording, enum recorder_capability c
 	return recording->recorder->capabilities & capability;
 }
 
-const char *recording_recorder_name(const struct recording *recording)
+const char *recording_recorder_name(const struct recording *recording,
+				    const struct process *process)
 {
-	return recording->recorder->name;
+	return recorder_for(recording, process)->name;
+}
+
+bool recording_keeps_code(const struct recording *recording, const struct process *process)
+{
+	return recorder_for(recording, process)->capabilities & RECORDER_KEEPS_CODE;
 }
 
 void recording_describe(struct recording *recording, const struct thread_choice *choice,
@@ -350,6 +412,9 @@ void recording_describe(struct recording *recording, const struct thread_choice 
 		if (stats->reused)
 			buffer_printf(text, "  blocks translated before: %" PRIu64 "\n",
 				      stats->reused);
+		if (stats->handed_over)
+			buffer_printf(text, "  recorded by %s, because it can write its code\n",
+				      recording->successor->name);
 		for (struct thread *thread = NULL;
 		     (thread = process_next_thread(process, thread));) {
 			buffer_printf(text, "  thread %d: ", thread_tid(thread));

@@ -47,7 +47,11 @@ bool recording_is_automatic(size_t index);
 struct error *recording_create(struct tracer *tracer, const struct recording_options *options,
 			       struct recording **recording) MUST_CHECK;
 void recording_destroy(struct recording *recording);
-const char *recording_recorder_name(const struct recording *recording);
+/* Under `auto`, a process that can write its code is handed over from PT to another recorder. With
+ * `process` NULL, these two describe the recorder with which each process starts. */
+const char *recording_recorder_name(const struct recording *recording,
+				    const struct process *process);
+bool recording_keeps_code(const struct recording *recording, const struct process *process);
 bool recording_can(const struct recording *recording, enum recorder_capability capability);
 /* Fills in the CPU, if decoding depends on it. */
 void recording_describe_cpu(const struct recording *recording, struct chunk_recording *about);

@@ -86,7 +86,7 @@ struct chunk_sink chunk_sink_to_writer(struct trace_writer *writer)
 void chunk_for_recording(struct chunk_sink sink, const struct recording *recording,
 			 struct chunk_recording about)
 {
-	about.recorder = recording_recorder_name(recording);
+	about.recorder = about.recorder ?: recording_recorder_name(recording, NULL);
 	about.writer = PACKAGE_STRING;
 	recording_describe_cpu(recording, &about);
 	chunk_sink_take(sink, &(struct chunk){CHUNK_RECORDING, .recording = about});
@@ -117,9 +117,10 @@ void chunk_for_process(struct chunk_sink sink, const struct process *process,
 /* Returns whether a trace must hold the mapping's contents. No file has the vDSO. A block log
  * carries the code that it names, but a hardware trace needs a copy of any code that no file
  * holds. */
-static bool needs_contents(const struct recording *recording, const struct code_map *map)
+static bool needs_contents(const struct recording *recording, const struct process *process,
+			   const struct code_map *map)
 {
-	bool hardware = !recording_can(recording, RECORDER_KEEPS_CODE);
+	bool hardware = !recording_keeps_code(recording, process);
 	return !strcmp(map->path, "[vdso]") ||
 	       (hardware &&
 		(!code_map_is_file(map) || map->copied || strstr(map->path, " (deleted)")));
@@ -136,7 +137,7 @@ void chunk_for_code(struct chunk_sink sink, const struct recording *recording, p
 				      .path = map->path,
 				      .build_id = {map->build_id.bytes, map->build_id.size}}};
 	AUTO_FREE uint8_t *contents = NULL;
-	if (process && needs_contents(recording, map)) {
+	if (process && needs_contents(recording, process, map)) {
 		size_t size = MIN(map->range.end - map->range.begin, CHUNK_MAX_BODY);
 		contents = xmalloc(size);
 		chunk.body = (struct bytes){

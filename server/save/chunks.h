@@ -62,7 +62,7 @@ static inline void chunk_sink_take(struct chunk_sink sink, const struct chunk *c
 }
 
 /* Each chunk_for_ function makes one chunk and gives it to `sink`. chunk_for_recording adds the
- * recorder, the writer and the CPU to what `about` says. */
+ * writer and the CPU to what `about` says, and the recorder if it names none. */
 void chunk_for_recording(struct chunk_sink sink, const struct recording *recording,
 			 struct chunk_recording about);
 void chunk_for_process(struct chunk_sink sink, const struct process *process,

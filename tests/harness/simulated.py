@@ -1,8 +1,10 @@
 """Machines with Intel PT and BTS, made by tests/simulator."""
 
+import re
 from pathlib import Path
 
 from .paths import SOURCE
+from .processes import run
 
 DEVICES = "sys/bus/event_source/devices"
 PMU = f"{DEVICES}/intel_pt"
@@ -44,3 +46,10 @@ class Machine:
         """Starts one of the simulator's logs, and returns its path."""
         (self.folder / name).touch()
         return self.folder / name
+
+
+def instructions_by_thread(trace):
+    listed = run(["trview", "insns", "--no-source", trace]).stdout
+    return [[int(address, 16) if address else "gap"
+             for address in re.findall(r"^(?: +\d+ +(0x\w+)|\[gap)", part, re.M)]
+            for part in re.split(r"^thread ", listed, flags=re.M)[1:]]

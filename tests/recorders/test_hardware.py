@@ -9,7 +9,7 @@ import pytest
 from harness import Gdb, run
 from harness.oracle import assert_exact, assert_same, recording, single_step, workload
 from harness.random_flow import random_workload
-from harness.simulated import BROADWELL, Machine
+from harness.simulated import BROADWELL, Machine, instructions_by_thread
 
 each_recorder = pytest.mark.parametrize("recorder", ["pt", "bts"])
 each_format = pytest.mark.parametrize("format", ["pt", "bts"])
@@ -208,13 +208,6 @@ def test_holes_that_no_packet_shows_are_not_passed_off_as_history(build):
         gdb("stepi 3")
         assert len(gdb.history()) == 3
         assert "a virtual machine stopped Intel PT" in gdb.output
-
-
-def instructions_by_thread(trace):
-    listed = run(["trview", "insns", "--no-source", trace]).stdout
-    return [[int(address, 16) if address else "gap"
-             for address in re.findall(r"^(?: +\d+ +(0x\w+)|\[gap)", part, re.M)]
-            for part in re.split(r"^thread ", listed, flags=re.M)[1:]]
 
 
 def record_workers(machine, program, recorder, *args):

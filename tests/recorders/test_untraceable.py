@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import Gdb, run
+from harness.simulated import Machine
 
 LEAKS = "#include <stdlib.h>\nvoid *volatile p;\nint main(void) { p = malloc(41); p = 0; }\n"
 
@@ -125,3 +126,9 @@ def test_a_set_uid_program_keeps_its_privileges(prefix):
     result = recorded(*prefix, "./id", "-u")
     assert (result.stdout, result.returncode) == (run(["./id", "-u"]).stdout, 0)
     assert "unrecorded" in result.stderr and "set-uid" in result.stderr
+
+
+def test_a_program_that_runs_natively_may_trace_its_child(build):
+    program = build("traces.c", "-w", "-static", text=TRACES_ITS_CHILD)
+    result = run([*Machine(build).trstub, "run", "--recorder", "pt", "--", program], status=7)
+    assert result.stdout == "0\n" and "runs on unrecorded" in result.stderr

@@ -204,19 +204,21 @@ void ring_note_mapping(struct simulated_event *event, uint64_t address)
 		uint64_t inode, generation;
 		uint32_t protection, flags;
 		char path[PAGE];
-	} record = {event->tid, event->tid, .protection = PROT_READ | PROT_EXEC};
-	char line[PAGE + 128];
+	} record = {event->tid, event->tid};
+	char line[PAGE + 128], access[5] = "";
 	snprintf(line, sizeof(line), "/proc/%d/maps", event->tid);
 	FILE *maps = fopen(line, "re");
 	for (uint64_t end = 0; maps && end <= address && fgets(line, sizeof(line), maps);) {
 		strcpy(record.path, "//anon");
-		sscanf(line, "%" SCNx64 "-%" SCNx64 " %*s %" SCNx64 " %x:%x %" SCNu64 " %4095[^\n]",
-		       &record.address, &end, &record.offset, &record.major, &record.minor,
+		sscanf(line, "%" SCNx64 "-%" SCNx64 " %4s %" SCNx64 " %x:%x %" SCNu64 " %4095[^\n]",
+		       &record.address, &end, access, &record.offset, &record.major, &record.minor,
 		       &record.inode, record.path);
 		record.size = end - record.address;
 	}
 	if (maps)
 		fclose(maps);
+	record.protection = PROT_READ | PROT_EXEC | (access[1] == 'w' ? PROT_WRITE : 0);
+	record.flags = access[3] == 's' ? MAP_SHARED : MAP_PRIVATE;
 	output(event, PERF_RECORD_MMAP2, &record,
 	       sizeof(record) - PAGE + strlen(record.path) / 8 * 8 + 8);
 }

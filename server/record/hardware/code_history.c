@@ -1,8 +1,8 @@
 #include "server/record/hardware/code_history.h"
 
 #include <sys/stat.h>
-#include <time.h>
 
+#include "base/clock.h"
 #include "decoder/format/source.h"
 #include "decoder/format/trace_writer.h"
 #include "server/process/proc.h"
@@ -22,6 +22,7 @@ void code_history_deinit(struct code_history *history)
 {
 	clear(&history->mappings);
 	clear(&history->present);
+	map_deinit(&history->breakpoint_pages);
 }
 
 bool code_mapping_file_is_intact(const struct code_mapping *mapping)
@@ -30,7 +31,9 @@ bool code_mapping_file_is_intact(const struct code_mapping *mapping)
 	 * checked too. */
 	struct stat status;
 	return mapping->inode && stat(mapping->path, &status) == 0 &&
-	       status.st_ino == mapping->inode && status.st_ctime <= mapping->seen_date;
+	       status.st_ino == mapping->inode &&
+	       (uint64_t)status.st_ctim.tv_sec * NANOSECONDS_PER_SECOND + status.st_ctim.tv_nsec <=
+		       mapping->seen_date;
 }
 
 static bool same_contents(const struct code_mapping *a, const struct code_mapping *b)
@@ -66,24 +69,90 @@ static void drop_oldest_replaced(code_mappings *mappings)
 	}
 }
 
+static void insert(struct code_history *history, size_t index, struct code_mapping mapping)
+{
+	/* The kernel's own code has a name in brackets, as has memory that a program names. */
+	bool generated = mapping.path && !mapping.inode && strcmp(mapping.path, "[vdso]") != 0 &&
+			 strcmp(mapping.path, "[vsyscall]") != 0 &&
+			 strncmp(mapping.path, "[uprobes", strlen("[uprobes")) != 0;
+	history->writes_code |= generated || mapping.changeable;
+	mapping.path = mapping.path ? xstrdup(mapping.path) : NULL;
+	vector_insert(&history->mappings, index, mapping);
+	if (history->mappings.count > MAX_MAPPINGS)
+		drop_oldest_replaced(&history->mappings);
+}
+
+/* Returns the time from which to count a change to the first `count` mappings. Changed code can run
+ * within nanoseconds, long before the trace's clock next moves, so the change is dated early. */
+static uint64_t date_change(const struct code_history *history, size_t count, struct range range,
+			    uint64_t time)
+{
+	time -= MIN(time, history->clock_lag);
+	for (size_t i = 0; i < count; i++)
+		if (range_overlaps(history->mappings.items[i].range, range))
+			time = MAX(time, history->mappings.items[i].since);
+	return time;
+}
+
+/* Takes a second report of a file's code, at the place that it had. Returns whether it may be the
+ * same library, loaded again. Only mprotect reports a part of a mapping, and code that has been
+ * writable need not be the file's any more. */
+static bool may_be_reload(struct code_mapping *before, const struct code_mapping *mapping)
+{
+	if (mapping->changeable || before->changeable || !covers(mapping->range, before->range))
+		return false;
+	before->repeated = before->repeated ?: mapping->seen;
+	return true;
+}
+
 void code_history_add(struct code_history *history, struct code_mapping mapping)
 {
 	code_mappings *mappings = &history->mappings;
 	/* Each thread's records come through a ring of its own, so they arrive out of order. */
 	size_t index = mappings->count;
-	for (; index && mappings->items[index - 1].seen > mapping.seen; index--)
-		if (range_overlaps(mappings->items[index - 1].range, mapping.range))
-			mappings->items[index - 1].replaces = true;
-	const struct code_mapping *before = last_over(mappings, index, mapping.range);
-	if (before && same_contents(before, &mapping) && covers(before->range, mapping.range) &&
-	    code_mapping_file_is_intact(before))
-		return; /* the same library, loaded again */
+	for (; index && mappings->items[index - 1].seen > mapping.seen; index--) {
+		struct code_mapping *later = &mappings->items[index - 1];
+		if (range_overlaps(later->range, mapping.range) && later->since < mapping.seen)
+			later->since = later->changeable ? mapping.seen : later->seen;
+	}
+	struct code_mapping *before = last_over(mappings, index, mapping.range);
+	if (before && same_contents(before, &mapping) && code_mapping_file_is_intact(before)) {
+		mapping.changeable = !may_be_reload(before, &mapping);
+		if (!mapping.changeable && covers(before->range, mapping.range))
+			return;
+	}
+	if (before && mapping.changeable && same_contents(before, &mapping))
+		mapping.since = date_change(history, index, mapping.range, mapping.seen);
+	else
+		mapping.since = before ? mapping.seen : 0;
+	insert(history, index, mapping);
+}
 
-	mapping.replaces = before != NULL;
-	mapping.path = mapping.path ? xstrdup(mapping.path) : NULL;
-	vector_insert(mappings, index, mapping);
-	if (mappings->count > MAX_MAPPINGS)
-		drop_oldest_replaced(mappings);
+/* A change is a changeable copy of a part of the mapping that it is in. */
+void code_history_add_change(struct code_history *history, struct range range, uint64_t since)
+{
+	const code_mappings *mappings = &history->mappings;
+	vector_each(present, &history->present) {
+		if (!range_overlaps(present->range, range))
+			continue;
+		struct code_mapping change = *present;
+		change.range = range_intersection(present->range, range);
+		change.offset += change.range.begin - present->range.begin;
+		const struct code_mapping *last =
+			last_over(mappings, mappings->count, change.range);
+		if (last && last->changeable && covers(last->range, change.range))
+			continue;
+		change.changeable = true;
+		change.seen = trace_now();
+		change.since = date_change(history, mappings->count, change.range, since);
+		insert(history, mappings->count, change);
+	}
+}
+
+/* Any file can be written through a shared mapping elsewhere, and a memfd exists to be written. */
+bool code_is_changeable(bool writable, bool shared, const char *path)
+{
+	return writable || shared || strncmp(path, "/memfd:", strlen("/memfd:")) == 0;
 }
 
 /* Returns whether the newest mappings over the range of `now`, taken together, hold what `now`
@@ -93,7 +162,7 @@ static bool is_known(const code_mappings *mappings, const struct code_mapping *n
 	for (address_t address = now->range.begin; address < now->range.end;) {
 		const struct code_mapping *known =
 			last_over(mappings, mappings->count, range_sized(address, 1));
-		if (!known || !same_contents(known, now))
+		if (!known || !same_contents(known, now) || (now->changeable && !known->changeable))
 			return false;
 		address = known->range.end;
 	}
@@ -115,12 +184,13 @@ void code_history_refresh(struct code_history *history, int maps_fd)
 	clear(&history->present);
 	CLEANUP(mapping_list_deinit) struct mapping_list lines = {0};
 	error_free(mapping_list_read(&lines, maps_fd)); /* a process that has gone has none */
-	uint64_t now = trace_now();
+	uint64_t now = trace_now(), date = clock_read(CLOCK_REALTIME);
 	vector_each(line, &lines.all) {
 		if (!line->executable)
 			continue;
 		struct code_mapping mapping = {line->range,         line->offset, line->inode,
-					       xstrdup(line->name), now,          time(NULL)};
+					       xstrdup(line->name), now,          date};
+		mapping.changeable = code_is_changeable(line->writable, line->shared, line->name);
 		vector_push(&history->present, mapping);
 		if (!is_known(&history->mappings, &mapping))
 			add_unannounced(history, &mapping);
@@ -128,31 +198,47 @@ void code_history_refresh(struct code_history *history, int maps_fd)
 	history->refreshed = now;
 }
 
+bool code_history_overlaps(const struct code_history *history, struct range range)
+{
+	return last_over(&history->mappings, history->mappings.count, range);
+}
+
 bool code_history_still_has(const struct code_history *history, const struct code_mapping *mapping)
 {
-	return is_known(&history->present, mapping);
+	struct code_mapping contents = *mapping;
+	contents.changeable = false;
+	return is_known(&history->present, &contents);
+}
+
+bool code_history_only_has(const struct code_history *history, const struct code_mapping *mapping)
+{
+	return !mapping->since && !mapping->changeable &&
+	       last_over(&history->mappings, history->mappings.count, mapping->range) == mapping &&
+	       code_history_still_has(history, mapping);
 }
 
 bool code_history_is_intact(const struct code_history *history)
 {
 	vector_each(mapping, &history->mappings)
-		if (mapping->replaces || !code_history_still_has(history, mapping))
+		if (mapping->since || mapping->changeable ||
+		    !code_history_still_has(history, mapping))
 			return false;
 	return true;
 }
 
-/* Narrows the region around `address` to the part of `mapping` that later mappings had not replaced
- * by `time`. */
+/* Narrows the region around `address` to a part of `mapping` that later mappings either leave alone
+ * or replace whole. */
 static void clip(const code_mappings *mappings, const struct code_mapping *mapping,
-		 address_t address, uint64_t time, struct code_region *region)
+		 address_t address, struct code_region *region)
 {
 	for (const struct code_mapping *later = mapping + 1;
 	     later < mappings->items + mappings->count; later++) {
 		if (!range_overlaps(later->range, region->range))
 			continue;
-		if (later->seen > time)
-			region->until = MIN(region->until, later->seen);
-		else if (later->range.begin > address)
+		if (range_contains(later->range, address)) {
+			region->range = range_intersection(region->range, later->range);
+			region->until = MIN(region->until, later->since);
+		} else if (later->range.begin > address)
 			region->range.end = later->range.begin;
 		else
 			region->range.begin = later->range.end;
@@ -167,13 +253,12 @@ static bool find_code(struct code_source *source, address_t address, uint64_t ti
 	const code_mappings *mappings = &history->mappings;
 	const struct code_mapping *found = NULL;
 	vector_each(mapping, mappings)
-		if (range_contains(mapping->range, address) &&
-		    (!mapping->replaces || mapping->seen <= time))
+		if (range_contains(mapping->range, address) && mapping->since <= time)
 			found = mapping;
-	if (!found || !found->path)
+	if (!found || !found->path || found->changeable)
 		return false;
 	*region = (struct code_region){found->range, UINT64_MAX, found};
-	clip(mappings, found, address, time, region);
+	clip(mappings, found, address, region);
 
 	const struct code_mapping *present =
 		last_over(&history->present, history->present.count, range_sized(address, 1));

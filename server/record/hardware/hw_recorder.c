@@ -2,7 +2,11 @@
 
 #include <errno.h>
 
+#include "server/record/hardware/code_changes.h"
 #include "server/record/hardware/hw_save.h"
+
+/* With timing packets, PT's time is a few microseconds behind at most. This is some tens. */
+#define CLOCK_LAG_TICKS 100000
 
 /* There is one hw_recorder for each tracer. It is made when the first thread is recorded. */
 struct hw_recorder {
@@ -21,7 +25,7 @@ static struct tracer *tracer_of(const struct thread *thread)
 
 static struct hw_recorder *hw_recorder_of(const struct thread *thread)
 {
-	return *recorder_state(tracer_of(thread));
+	return *recorder_hardware_state(tracer_of(thread));
 }
 
 struct hw_thread *hw_thread_of(struct thread *thread)
@@ -41,6 +45,7 @@ void hw_thread_update_code(struct hw_thread *hw)
 		if ((*other)->space == hw->space)
 			hw_trace_poll(&(*other)->trace);
 	code_history_refresh(hw->trace.code, space_maps_fd(hw->space));
+	code_changes_find(hw->trace.code, hw->thread);
 }
 
 /* Starts an empty history in the thread's present program. */
@@ -51,7 +56,12 @@ static void begin(struct hw_recorder *recorder, struct hw_thread *hw)
 	struct code_history **code = &space_layers(hw->space)->code_history;
 	if (!*code) {
 		*code = xcalloc(1, sizeof(**code));
+		/* Without timing packets, PT tells the time only at each PSB. */
+		bool timed = recorder->setup.kind != &pt_kind ||
+			     recorder->setup.origin.tsc_art_numerator;
+		(*code)->clock_lag = timed ? CLOCK_LAG_TICKS : UINT64_MAX;
 		code_history_refresh(*code, space_maps_fd(hw->space));
+		code_changes_find(*code, hw->thread);
 	}
 	const struct sink *sink = sink_of(hw->thread);
 	hw->trace = (struct hw_trace){
@@ -182,7 +192,7 @@ struct error *hw_recorder_start(const struct hw_kind *kind, struct thread *threa
 	if (!hw_recorder_of(thread)) {
 		struct hw_recorder made = {.ring_limit = SIZE_MAX, .limit_announced = SIZE_MAX};
 		TRY(hw_setup_init(&made.setup, kind));
-		*recorder_state(tracer_of(thread)) = xmemdup(&made, sizeof(made));
+		*recorder_hardware_state(tracer_of(thread)) = xmemdup(&made, sizeof(made));
 	}
 	struct hw_recorder *recorder = hw_recorder_of(thread);
 	struct hw_thread *hw = hw_thread_of(thread);
@@ -254,9 +264,37 @@ void hw_recorder_space_gone(struct space *space)
 	free(code);
 }
 
+void hw_recorder_memory_written(struct space *space, struct range range)
+{
+	struct code_history *code = space_layers(space)->code_history;
+	if (!code || !code_history_overlaps(code, range))
+		return;
+	code_history_refresh(code, space_maps_fd(space));
+	code_history_add_change(code, range, trace_now());
+}
+
+void hw_recorder_breakpoint_changed(struct space *space, address_t address)
+{
+	struct code_history *code = space_layers(space)->code_history;
+	if (code)
+		map_put(&code->breakpoint_pages, align_down(address, PAGE_BYTES), true);
+}
+
+bool hw_recorder_must_hand_over(struct thread *thread, const struct syscall *call)
+{
+	const struct hw_thread *hw = hw_thread_of(thread);
+	return hw && (hw->trace.code->writes_code ||
+		      (call && code_changes_allowed_by(hw->trace.code, thread, call)));
+}
+
+bool hw_recorder_holds(struct thread *thread)
+{
+	return hw_thread_of(thread) && hw_thread_of(thread)->held.count;
+}
+
 void hw_recorder_poll(struct tracer *tracer)
 {
-	struct hw_recorder *recorder = *recorder_state(tracer);
+	struct hw_recorder *recorder = *recorder_hardware_state(tracer);
 	if (recorder)
 		vector_each(hw, &recorder->threads)
 			hw_trace_poll(&(*hw)->trace);

@@ -47,4 +47,8 @@ void hw_recorder_stop(struct thread *thread);
 void hw_recorder_destroy(void *state);
 void hw_recorder_executed(struct thread *thread);
 void hw_recorder_space_gone(struct space *space);
+void hw_recorder_memory_written(struct space *space, struct range range);
+void hw_recorder_breakpoint_changed(struct space *space, address_t address);
+bool hw_recorder_must_hand_over(struct thread *thread, const struct syscall *call);
+bool hw_recorder_holds(struct thread *thread);
 void hw_recorder_poll(struct tracer *tracer);

@@ -4,6 +4,9 @@
 
 #include "decoder/format/build_id.h"
 
+/* A whole run looks for changed code a few times a second. */
+#define COMPARING_TICKS 300000000
+
 /* Makes the dated CHUNK_MAP for a mapping. The chunk points into `id`. A mapping whose code cannot
  * be read again gets no path. */
 static struct chunk dated_map(pid_t pid, const struct code_mapping *mapping, struct build_id *id)
@@ -11,10 +14,11 @@ static struct chunk dated_map(pid_t pid, const struct code_mapping *mapping, str
 	struct chunk chunk = {
 		.type = CHUNK_MAP,
 		.map = {.pid = pid,
-			.time = mapping->replaces ? mapping->seen : 0,
+			.time = mapping->since,
 			.range = mapping->range,
 			.offset = mapping->offset,
-			.protection = PROT_READ | PROT_EXEC,
+			.protection =
+				PROT_READ | PROT_EXEC | (mapping->changeable ? PROT_WRITE : 0),
 			.dated = true},
 	};
 	CLEANUP(source_close) struct source file = {.fd = -1};
@@ -44,6 +48,25 @@ static struct chunk history_chunk(const struct hw_thread *hw, struct bytes body,
 	};
 }
 
+/* The sink reads the process's mappings only now and then, and would miss one that came and went in
+ * between. So the dated mappings go with the history. The sink's copy of generated code may be of
+ * any version, so only code that has had one version can be decoded. */
+static void save_mappings(struct hw_thread *hw)
+{
+	struct sink *sink = sink_of(hw->thread);
+	vector_each(mapping, &hw->trace.code->mappings) {
+		if (mapping->saved_for == hw->pid ||
+		    (!mapping->inode && !mapping->since && !mapping->changeable))
+			continue;
+		mapping->saved_for = hw->pid;
+		struct build_id id;
+		struct chunk chunk = dated_map(hw->pid, mapping, &id);
+		if (!mapping->inode)
+			chunk.map.protection |= PROT_WRITE;
+		sink->piece(sink, thread_recording_of(hw->thread)->stream, &chunk);
+	}
+}
+
 void hw_save_piece(struct hw_trace *trace, struct bytes piece, address_t pc)
 {
 	struct hw_thread *hw = CONTAINER_OF(trace, struct hw_thread, trace);
@@ -51,18 +74,16 @@ void hw_save_piece(struct hw_trace *trace, struct bytes piece, address_t pc)
 	void *stream = thread_recording_of(hw->thread)->stream;
 	if (trace->after_loss) /* records of mappings may have been lost too */
 		code_history_refresh(trace->code, space_maps_fd(hw->space));
-	/* The sink reads the process's mappings only now and then, and would miss one that came and
-	 * went in between. So the dated mappings go with the history. */
-	vector_each(mapping, &trace->code->mappings) {
-		if (mapping->saved_for == hw->pid || (!mapping->inode && !mapping->replaces))
-			continue;
-		mapping->saved_for = hw->pid;
-		struct build_id id;
-		struct chunk chunk = dated_map(hw->pid, mapping, &id);
-		sink->piece(sink, stream, &chunk);
-	}
+	save_mappings(hw);
 	struct chunk chunk = history_chunk(hw, piece, pc);
 	sink->piece(sink, stream, &chunk);
+}
+
+static void save_changes(struct hw_thread *hw)
+{
+	if (hw->space == process_space(thread_process(hw->thread)))
+		hw_thread_update_code(hw);
+	save_mappings(hw);
 }
 
 /* Sends all of a whole run's history so far, such that what follows decodes by itself. PT decodes
@@ -83,8 +104,10 @@ static void cut_whole_run(struct hw_thread *hw)
 uint64_t hw_save_mark(struct thread *thread)
 {
 	struct hw_thread *hw = hw_thread_of(thread);
-	if (hw->trace.sink)
+	if (hw->trace.sink) {
+		save_changes(hw);
 		cut_whole_run(hw);
+	}
 	return ++hw->marks;
 }
 
@@ -102,7 +125,10 @@ uint64_t hw_save_oldest(struct thread *thread)
 
 void hw_save_drain(struct thread *thread)
 {
-	hw_trace_poll(&hw_thread_of(thread)->trace);
+	struct hw_thread *hw = hw_thread_of(thread);
+	hw_trace_poll(&hw->trace);
+	if (hw->trace.sink && trace_now() - hw->trace.code->compared > COMPARING_TICKS)
+		save_changes(hw);
 }
 
 static void hold(struct hw_thread *hw)
@@ -162,7 +188,7 @@ static void write_former_code(struct hw_thread *hw, struct trace_writer *writer)
 	struct code_history *code = hw->trace.code;
 	hw_thread_update_code(hw);
 	vector_each(mapping, &code->mappings) {
-		if (!mapping->replaces && code_history_still_has(code, mapping))
+		if (code_history_only_has(code, mapping))
 			continue;
 		struct build_id id;
 		struct chunk chunk = dated_map(hw->pid, mapping, &id);

@@ -1,5 +1,7 @@
 #include "server/record/hardware/hw_trace.h"
 
+#include <sys/mman.h>
+
 #include "base/clock.h"
 #include "base/reader.h"
 
@@ -109,16 +111,22 @@ void hw_trace_take_mapping(struct hw_trace *trace, const struct perf_event_heade
 	mapping.offset = reader_number(&fields, 8);
 	reader_bytes(&fields, 8); /* the device */
 	mapping.inode = reader_number(&fields, 8);
-	reader_bytes(&fields, 16); /* the inode's generation, the protection and the flags */
+	reader_bytes(&fields, 8); /* the inode's generation */
+	bool writable = reader_number(&fields, 4) & PROT_WRITE;
+	bool shared = reader_number(&fields, 4) & MAP_SHARED;
 	size_t path_size = reader_left(&fields) - MIN(reader_left(&fields), 8);
 	const char *path = (const char *)reader_bytes(&fields, path_size);
 	uint64_t made = reader_number(&fields, 8);
 	if (fields.failure || !memchr(path, '\0', path_size))
 		return;
 	mapping.path = (char *)(strcmp(path, "//anon") == 0 ? "" : path);
+	mapping.changeable = code_is_changeable(writable, shared, path);
 
 	mapping.seen = hw_trace_tsc(trace, made);
 	uint64_t now = clock_read(CLOCK_MONOTONIC_RAW);
-	mapping.seen_date = time(NULL) - (time_t)((now - MIN(made, now)) / NANOSECONDS_PER_SECOND);
+	/* NTP moves the two clocks apart by less than one part in a thousand. The date must not be
+	 * early, or a file that was written just before would seem to have changed since. */
+	uint64_t age = now - MIN(made, now);
+	mapping.seen_date = clock_read(CLOCK_REALTIME) - age + age / 1000;
 	code_history_add(trace->code, mapping);
 }

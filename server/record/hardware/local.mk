@@ -1,5 +1,6 @@
 libserver_a_SOURCES += \
 	server/record/hardware/bts.c server/record/hardware/bts.h \
+	server/record/hardware/code_changes.c server/record/hardware/code_changes.h \
 	server/record/hardware/code_history.c server/record/hardware/code_history.h \
 	server/record/hardware/hw_recorder.c server/record/hardware/hw_recorder.h \
 	server/record/hardware/hw_trace.c server/record/hardware/hw_trace.h \

@@ -99,7 +99,9 @@ static void note_diversion(struct thread *thread, address_t from, int signal)
 	.stop = hw_recorder_stop, .destroy = hw_recorder_destroy, .read = read_history,            \
 	.mark = hw_save_mark, .oldest = hw_save_oldest, .hold = hw_save_hold,                      \
 	.write = hw_save_write, .drain = hw_save_drain, .observer.executed = hw_recorder_executed, \
-	.observer.space_gone = hw_recorder_space_gone, .observer.poll = hw_recorder_poll
+	.observer.space_gone = hw_recorder_space_gone, .observer.poll = hw_recorder_poll,          \
+	.observer.memory_written = hw_recorder_memory_written,                                     \
+	.observer.breakpoint_changed = hw_recorder_breakpoint_changed
 
 const struct recorder pt_recorder = {
 	.name = "pt",
@@ -108,6 +110,8 @@ const struct recorder pt_recorder = {
 	.check = check_pt,
 	.start = start_pt,
 	.describe_cpu = describe_cpu,
+	.must_hand_over = hw_recorder_must_hand_over,
+	.holds = hw_recorder_holds,
 	SHARED_HOOKS,
 };
 

@@ -318,7 +318,9 @@ void core_trace_write(struct core_trace *core_trace, const struct recording *rec
 		map_pointer(&core_trace->processes, pid) ?: &unrecorded;
 
 	chunk_for_recording(out.chunks, recording,
-			    (struct chunk_recording){.reason = snapshot->reason});
+			    (struct chunk_recording){
+				    .recorder = recording_recorder_name(recording, out.process),
+				    .reason = snapshot->reason});
 	chunk_for_process(out.chunks, out.process, tracked->origin, 0);
 	write_threads(&out, &tracked->forgotten);
 	write_code_and_history(&out, tracked);

@@ -230,7 +230,9 @@ static void on_sweeping(struct sink *sink, const struct path_table *paths)
 
 static void on_piece(struct sink *sink, void *data, const struct chunk *chunk)
 {
-	(void)data;
+	const struct run_thread *entry = data;
+	if (entry)
+		entry->stream->hardware = true;
 	run_output_piece(run_of(sink)->output, chunk);
 }
 

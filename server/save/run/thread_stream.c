@@ -72,6 +72,7 @@ static address_t sealed_at(const struct thread_stream *stream)
 void thread_stream_append(struct thread_stream *stream, const struct path_table *table,
 			  const uint32_t *words, size_t count)
 {
+	stream->hardware = false;
 	size_t last = count;
 	while (last && !block_log_entered(words[last - 1]))
 		last--;
@@ -137,7 +138,8 @@ void thread_stream_exec(struct thread_stream *stream)
 {
 	thread_stream_close(stream);
 	stream->held.count = 0;
-	hold_event(stream, RECORD_EXEC, 0);
+	if (!stream->hardware)
+		hold_event(stream, RECORD_EXEC, 0);
 }
 
 void thread_stream_gap(struct thread_stream *stream)

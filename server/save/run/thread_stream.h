@@ -30,6 +30,7 @@ struct thread_stream {
 	address_t pc;         /* where the words given to `blocks` lead; 0 if unknown */
 	bool pending;         /* `blocks` has had words since the last piece */
 	address_t after_call; /* if not 0, the next path is a system call that leads here */
+	bool hardware; /* the latest history was PT or BTS, in which an exec needs no event */
 };
 
 /* Call this when the table's ids are about to change meaning, after thread_stream_write_held for
