@@ -87,3 +87,14 @@ struct error *buffer_read_file(struct buffer *buffer, const char *path)
 		return error_errno(errno, "cannot open %s", path);
 	return error_wrap(buffer_read_fd(buffer, fd), "%s", path);
 }
+
+struct error *bytes_write_fd(struct bytes bytes, int fd)
+{
+	for (size_t done = 0; done < bytes.size;) {
+		ssize_t count = TEMP_FAILURE_RETRY(write(fd, bytes.data + done, bytes.size - done));
+		if (count <= 0)
+			return error_errno(count ? errno : ENOSPC, "a write failed");
+		done += count;
+	}
+	return NULL;
+}

@@ -39,3 +39,5 @@ char *buffer_text(struct buffer *buffer);
  * so they suit the files of /proc, which have none. */
 struct error *buffer_read_fd(struct buffer *buffer, int fd) MUST_CHECK;
 struct error *buffer_read_file(struct buffer *buffer, const char *path) MUST_CHECK;
+/* Writes all the bytes, to a descriptor that blocks. */
+struct error *bytes_write_fd(struct bytes bytes, int fd) MUST_CHECK;

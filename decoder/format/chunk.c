@@ -2,6 +2,7 @@
 
 #include <string.h>
 #include <zlib.h>
+#include <zstd.h>
 
 #include "decoder/format/varint.h"
 
@@ -40,13 +41,13 @@ struct chunk_field {
 
 /* Each row lists the fields of one type of chunk, in the order of the file. A row may only ever
  * grow at its end. */
-static const struct chunk_field layouts[][12] = {
+static const struct chunk_field layouts[][13] = {
 	[CHUNK_RECORDING] = {TEXT(recording.recorder), TEXT(recording.writer),
 			     TEXT(recording.reason), TEXT(recording.left_out),
 			     FLAG(recording.whole), FLAG(recording.timed_calls),
 			     NUMBER(recording.stamp_cost), NUMBER(recording.cpu_family),
 			     NUMBER(recording.cpu_model), NUMBER(recording.cpu_stepping),
-			     TEXT(recording.threads)},
+			     TEXT(recording.threads), FLAG(recording.only_values)},
 	[CHUNK_CLOCK] = {NUMBER(clock.time), NUMBER(clock.ticks_per_second),
 			 NUMBER(clock.monotonic_ns), NUMBER(clock.realtime_ns)},
 	[CHUNK_PROCESS] = {NUMBER(process.pid), NUMBER(process.parent), NUMBER(process.time),
@@ -74,6 +75,12 @@ static const struct chunk_field layouts[][12] = {
 			TEXT(site.module), NUMBER(site.function), BYTES(site.fields)},
 	[CHUNK_HITS] = {NUMBER(hits.tid), NUMBER(hits.lane), NUMBER(hits.first_time),
 			NUMBER(hits.last_time)},
+	[CHUNK_VALUES] = {NUMBER(values.pid), NUMBER(values.log), NUMBER(values.sequence),
+			  NUMBER(values.flags), NUMBER(values.ticks), NUMBER(values.time),
+			  TEXT(values.ended)},
+	[CHUNK_CPU] = {TEXT(cpu.name), TEXT(cpu.features)},
+	[CHUNK_FILE] = {TEXT(file.path), BYTES(file.build_id), NUMBER(file.role), TEXT(file.name),
+			NUMBER(file.offset), NUMBER(file.size)},
 };
 
 static const struct chunk_field *layout_of(unsigned type)
@@ -165,6 +172,34 @@ bool chunk_decode_header(struct chunk_header *header, const uint8_t bytes[CHUNK_
 	return header->fields_size <= CHUNK_MAX_FIELDS && header->body_size <= CHUNK_MAX_BODY &&
 	       (header->compressed ? header->stored_size <= header->body_size
 				   : header->stored_size == header->body_size);
+}
+
+void chunk_encode(const struct chunk *chunk, int level, struct buffer *out)
+{
+	size_t start = out->size, fields_at = start + CHUNK_HEADER_BYTES, plain = chunk->body.size;
+	buffer_append(out, (uint8_t[CHUNK_HEADER_BYTES]){0}, CHUNK_HEADER_BYTES);
+	chunk_encode_fields(chunk, out);
+	struct chunk_header header = {chunk->type, .fields_size = out->size - fields_at,
+				      .body_size = plain};
+	/* zstd fails if the result would be no smaller. */
+	size_t stored =
+		ZSTD_compress(buffer_reserve(out, plain), plain, chunk->body.data, plain, level);
+	header.compressed = !ZSTD_isError(stored);
+	header.stored_size = header.compressed ? stored : plain;
+	if (header.compressed)
+		out->size += stored;
+	else
+		buffer_append(out, chunk->body.data, plain);
+	header.body_checksum = chunk_body_checksum(
+		(struct bytes){out->data + fields_at + header.fields_size, header.stored_size});
+	chunk_encode_header(&header, (struct bytes){out->data + fields_at, header.fields_size},
+			    out->data + start);
+}
+
+void trailer_encode_footer(uint64_t size, struct buffer *out)
+{
+	buffer_append(out, &size, sizeof(size));
+	buffer_append_text(out, TRAILER_MAGIC);
 }
 
 struct chunk_signal chunk_signal_of(pid_t tid, uint64_t time, const siginfo_t *info)

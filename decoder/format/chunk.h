@@ -21,6 +21,10 @@
 #define TRACE_NOTE_NAME "TRSTUB"
 #define TRACE_NOTE_TYPE 0x54525354
 
+/* A core may have a trailer after its memory: chunks, then their size in 64 bits, then this. */
+#define TRAILER_MAGIC "\x89TRAILER"
+#define TRAILER_FOOTER_BYTES 16
+
 #define CHUNK_SYNC "\xc1TRC"
 #define CHUNK_SYNC_BYTES 4
 #define CHUNK_HEADER_BYTES 28
@@ -47,6 +51,9 @@ enum chunk_type {
 	CHUNK_SITE = 17,
 	CHUNK_HITS = 18,
 	CHUNK_CALLS = 19, /* in place of history, in a trace that was filtered while recording */
+	CHUNK_VALUES = 20,
+	CHUNK_CPU = 21,
+	CHUNK_FILE = 22,
 };
 
 /* CHUNK_RECORDING is the first chunk of a trace, and says how the trace was made. */
@@ -62,6 +69,7 @@ struct chunk_recording {
 	uint32_t cpu_model;
 	uint32_t cpu_stepping;
 	const char *threads; /* the globs of --threads, with commas; other threads are not whole */
+	bool only_values;    /* a whole run with logs of values in place of history */
 };
 
 /* CHUNK_CLOCK gives one moment on three clocks. The trace writer makes these chunks itself. */
@@ -201,6 +209,48 @@ struct chunk_hits {
 	uint64_t last_time;
 };
 
+enum values_flag {
+	VALUES_IN_SNAPSHOT = 1,
+	VALUES_BEGIN_SNAPSHOT = 2,
+	VALUES_END_SNAPSHOT = 4,
+	VALUES_OMIT_MEMORY = 8, /* memory that was marked MADV_DONTDUMP has been left out */
+	VALUES_STOP = 16,       /* the moment that the file shows is at `ticks`, and not the last */
+};
+
+/* CHUNK_VALUES is a block of the log from which one program of a process is replayed. Its body is
+ * the records of server/replay/value_log.h, and may be empty. */
+struct chunk_values {
+	pid_t pid;
+	uint32_t log;      /* a number that no other log in the file has */
+	uint64_t sequence; /* counts the log's blocks */
+	uint32_t flags;    /* enum values_flag */
+	uint64_t ticks;    /* every event before this count is whole by the end of the block */
+	uint64_t time;
+	const char *ended; /* why the log ends before its program does, or empty */
+};
+
+/* CHUNK_CPU describes the CPU on which values were recorded. */
+struct chunk_cpu {
+	const char *name;
+	const char *features; /* with a space after each */
+};
+
+/* CHUNK_FILE holds a part of a program, a library or a debug file. Its parts come in order. */
+struct chunk_file {
+	const char *path; /* of the module that the file is, or that it describes */
+	struct bytes build_id;
+	uint32_t role;    /* enum file_role */
+	const char *name; /* the path that the file itself had when it was packed */
+	uint64_t offset;
+	uint64_t size; /* of the whole file */
+};
+
+enum file_role {
+	FILE_MODULE,
+	FILE_DEBUG,
+	FILE_SHARED_DEBUG, /* what dwz has moved out of the debug information */
+};
+
 /* A chunk in memory borrows all its text and bytes. `type` says which member of the union is
  * used. */
 struct chunk {
@@ -218,6 +268,9 @@ struct chunk {
 		struct chunk_stack stack;
 		struct chunk_site site;
 		struct chunk_hits hits;
+		struct chunk_values values;
+		struct chunk_cpu cpu;
+		struct chunk_file file;
 	};
 	struct bytes body;
 };
@@ -247,6 +300,11 @@ void chunk_encode_header(struct chunk_header *header, struct bytes fields,
 bool chunk_decode_header(struct chunk_header *header, const uint8_t bytes[CHUNK_HEADER_BYTES]);
 uint32_t chunk_header_checksum(const uint8_t bytes[CHUNK_HEADER_BYTES], struct bytes fields);
 uint32_t chunk_body_checksum(struct bytes stored);
+
+/* Appends a whole chunk, with its body compressed at one of zstd's levels. */
+void chunk_encode(const struct chunk *chunk, int level, struct buffer *out);
+/* Appends the footer of a trailer whose chunks have `size` bytes. */
+void trailer_encode_footer(uint64_t size, struct buffer *out);
 
 /* Describes a signal that thread `tid` took, from what the kernel says of it. */
 struct chunk_signal chunk_signal_of(pid_t tid, uint64_t time, const siginfo_t *info);

@@ -127,6 +127,7 @@ static struct error *take_segment(struct elf_core *core, const Elf64_Phdr *heade
 	uint64_t offset = MIN(header->p_offset, core->source->size);
 	struct extent stored = {offset, MIN(header->p_filesz, core->source->size - offset)};
 	core->cut |= stored.size < header->p_filesz;
+	core->end = MAX(core->end, stored.size ? stored.offset + stored.size : 0);
 	if (header->p_type == PT_NOTE)
 		return read_notes(core, stored);
 	if (header->p_type == PT_LOAD && header->p_memsz) {

@@ -44,6 +44,7 @@ struct elf_core {
 	VECTOR(struct core_file) files;
 	struct buffer auxv;
 	VECTOR(struct extent) traces; /* the contents of our own notes */
+	uint64_t end;                 /* the offset at which its last segment ends */
 	bool cut;                     /* the file is shorter than its headers say */
 };
 

@@ -10,6 +10,7 @@ libdecoder_a_SOURCES += \
 	decoder/format/hardware_reader.c decoder/format/hardware_reader.h \
 	decoder/format/hit.c decoder/format/hit.h \
 	decoder/format/passage.c decoder/format/passage.h \
+	decoder/format/packed.c decoder/format/packed.h \
 	decoder/format/path_store.c decoder/format/path_store.h \
 	decoder/format/read_ahead.c decoder/format/read_ahead.h \
 	decoder/format/source.c decoder/format/source.h \

@@ -26,6 +26,7 @@ struct chunk_scan {
 	struct trace_index index;
 	struct buffer fields;
 	size_t false_starts;
+	uint64_t chunks_end; /* of the last whole chunk */
 };
 
 /* Returns whether a chunk has text or bytes in its fields, which the trace goes on pointing
@@ -33,7 +34,8 @@ struct chunk_scan {
 static bool keeps_fields(unsigned type)
 {
 	return type == CHUNK_RECORDING || type == CHUNK_PROCESS || type == CHUNK_THREAD ||
-	       type == CHUNK_THREAD_NAME || type == CHUNK_MAP || type == CHUNK_SITE;
+	       type == CHUNK_THREAD_NAME || type == CHUNK_MAP || type == CHUNK_SITE ||
+	       type == CHUNK_CPU || type == CHUNK_FILE;
 }
 
 static enum chunk_outcome read_chunk(struct chunk_scan *scan, uint64_t *offset, uint64_t end)
@@ -72,7 +74,7 @@ static enum chunk_outcome read_chunk(struct chunk_scan *scan, uint64_t *offset, 
 	if (error)
 		return CHUNK_DAMAGED;
 	trace_index_add(&scan->index, &chunk, &body);
-	*offset = body.offset + body.header.stored_size;
+	*offset = scan->chunks_end = body.offset + body.header.stored_size;
 	return CHUNK_READ;
 }
 
@@ -130,7 +132,26 @@ static struct error *read_stream(struct chunk_scan *scan, struct extent stream)
 				 header.version, TRACE_VERSION);
 	trace->version = header.version;
 	read_chunks(scan, stream.offset + TRACE_HEADER_BYTES, stream.offset + stream.size);
+	trace->last_chunks = (struct extent){0, scan->chunks_end};
 	return NULL;
+}
+
+static void read_trailer(struct chunk_scan *scan)
+{
+	struct trace *trace = scan->index.trace;
+	uint64_t end = trace->source.size - TRAILER_FOOTER_BYTES;
+	struct {
+		uint64_t size;
+		char magic[sizeof(TRAILER_MAGIC) - 1];
+	} footer = {0};
+	source_read(&trace->source, end, &footer, sizeof(footer));
+	trace->last_chunks = (struct extent){trace->source.size, 0};
+	/* The memory of a process that was writing a core may itself end in a footer. */
+	if (memcmp(footer.magic, TRAILER_MAGIC, sizeof(footer.magic)) != 0 || footer.size > end ||
+	    end - footer.size < trace->core->end)
+		return;
+	trace->last_chunks = (struct extent){end - footer.size, footer.size};
+	read_chunks(scan, end - footer.size, end);
 }
 
 static struct error *read_core(struct chunk_scan *scan)
@@ -140,6 +161,7 @@ static struct error *read_core(struct chunk_scan *scan)
 	TRY(elf_core_init(trace->core, &trace->source));
 	vector_each(note, &trace->core->traces)
 		TRY(read_stream(scan, *note));
+	read_trailer(scan);
 	trace_index_add_core(&scan->index);
 	trace->complete = (trace->complete || !trace->version) && !trace->core->cut;
 	if (trace->core->cut)
@@ -171,6 +193,7 @@ static struct error *open_source(const char *name, struct source source, struct 
 	trace->source = source;
 	trace->recording = (struct chunk_recording){
 		.recorder = "", .writer = "", .reason = "", .left_out = "", .threads = ""};
+	trace->cpu = (struct chunk_cpu){"", ""};
 	trace->paths = path_store_create(trace);
 	struct chunk_scan scan = {.index = {.trace = trace}};
 	struct error *error = read_source(&scan);
@@ -206,8 +229,12 @@ void trace_close(struct trace **pointer)
 		return;
 	vector_each(image, &trace->images) {
 		vector_deinit(&(*image)->mappings);
+		vector_deinit(&(*image)->values.blocks);
 		free(*image);
 	}
+	vector_each(file, &trace->files)
+		vector_deinit(&file->parts);
+	vector_deinit(&trace->files);
 	vector_each(thread, &trace->threads) {
 		vector_deinit(&(*thread)->names);
 		vector_deinit(&(*thread)->pieces);
@@ -300,22 +327,29 @@ uint64_t trace_ticks(const struct trace *trace, uint64_t nanoseconds)
 		   INT64_MAX);
 }
 
-struct error *trace_read_body(const struct trace *trace, const struct stored_body *body,
-			      struct buffer *bytes)
+bool source_read_body(const struct source *source, const struct stored_body *body,
+		      struct buffer *bytes)
 {
 	const struct chunk_header *header = &body->header;
 	bytes->size = 0;
 	uint8_t *plain = buffer_reserve(bytes, header->body_size + 1);
 	AUTO_FREE uint8_t *packed = header->compressed ? xmalloc(header->stored_size + 1) : NULL;
 	uint8_t *stored = packed ? packed : plain;
-	size_t size = source_read(&trace->source, body->offset, stored, header->stored_size);
+	size_t size = source_read(source, body->offset, stored, header->stored_size);
 	if (size != header->stored_size ||
 	    chunk_body_checksum((struct bytes){stored, size}) != header->body_checksum ||
 	    (packed &&
 	     ZSTD_decompress(plain, header->body_size, packed, size) != header->body_size))
-		return error_new("%s: the chunk at offset %" PRIu64 " is damaged, and is left out",
-				 trace->name,
-				 body->offset - header->fields_size - CHUNK_HEADER_BYTES);
+		return false;
 	bytes->size = header->body_size;
-	return NULL;
+	return true;
+}
+
+struct error *trace_read_body(const struct trace *trace, const struct stored_body *body,
+			      struct buffer *bytes)
+{
+	if (source_read_body(&trace->source, body, bytes))
+		return NULL;
+	return error_new("%s: the chunk at offset %" PRIu64 " is damaged, and is left out",
+			 trace->name, body->offset - body->header.fields_size - CHUNK_HEADER_BYTES);
 }

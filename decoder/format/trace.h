@@ -34,6 +34,28 @@ struct trace_mapping {
 	uint64_t since;
 };
 
+struct trace_value_block {
+	struct stored_body body;
+	uint32_t flags; /* as in struct chunk_values, like the next two */
+	uint64_t ticks;
+	uint64_t time;
+	bool after_loss; /* the block before it is missing */
+};
+
+/* The log of values from which an image is replayed. */
+struct trace_values {
+	VECTOR(struct trace_value_block) blocks;
+	uint64_t next_sequence;
+	uint64_t stop;     /* the ticks of a block with VALUES_STOP, or 0 */
+	const char *ended; /* why the log ends before the image does, or NULL */
+};
+
+/* A file that `trstub pack` has added. */
+struct trace_file {
+	struct chunk_file about; /* its `offset` counts the bytes that are there */
+	VECTOR(struct stored_body) parts;
+};
+
 /* An image is one process running one program: from its start or an exec, to its end or the next
  * exec. */
 struct trace_image {
@@ -45,6 +67,7 @@ struct trace_image {
 	uint32_t epoch; /* the latest epoch */
 	bool ended;
 	struct chunk_process_end end;
+	struct trace_values values;
 };
 
 /* A piece is one chunk of a thread's history. Its body is read on demand. */
@@ -94,6 +117,11 @@ struct trace {
 	VECTOR(struct trace_image *) images;
 	VECTOR(struct trace_thread *) threads;
 	VECTOR(struct hit_site *) sites; /* by id; NULL where there is none */
+	struct chunk_cpu cpu;            /* its texts are empty unless the file holds values */
+	VECTOR(struct trace_file) files;
+	/* The chunks that more could be added to: a trace file's whole ones, or a core's trailer.
+	 */
+	struct extent last_chunks;
 	VECTOR(char *) problems;
 	VECTOR(void *) memory; /* what the texts above lie in */
 	struct path_store *paths;
@@ -124,3 +152,6 @@ uint64_t trace_ticks(const struct trace *trace, uint64_t nanoseconds);
 /* Replaces the contents of `bytes` with a body, checked and decompressed. */
 struct error *trace_read_body(const struct trace *trace, const struct stored_body *body,
 			      struct buffer *bytes) MUST_CHECK;
+/* Does as trace_read_body, and returns false if the body is damaged or is not all there. */
+bool source_read_body(const struct source *source, const struct stored_body *body,
+		      struct buffer *bytes);

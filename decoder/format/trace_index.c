@@ -258,6 +258,58 @@ static void take_process_end(struct trace_index *index, const struct chunk_proce
 	note_time(index->trace, end->time);
 }
 
+/* A log belongs to the program that its process runs as its first block comes. Its last block may
+ * come after the next program has begun. */
+static struct trace_values *values_of(struct trace_index *index, const struct chunk_values *about)
+{
+	uint64_t found = map_get(&index->image_by_log, about->log);
+	if (found)
+		return &index->trace->images.items[found - 1]->values;
+	struct trace_image *image = image_of(index, about->pid);
+	if (image->values.next_sequence)
+		return NULL;
+	map_put(&index->image_by_log, about->log, image->index + 1);
+	if (map_get(&index->thread_by_tid, about->pid))
+		thread_of(index, about->pid, about->pid)->image = image;
+	return &image->values;
+}
+
+static void take_values(struct trace_index *index, const struct chunk_values *about,
+			const struct stored_body *body)
+{
+	struct trace_values *values = values_of(index, about);
+	if (!values)
+		return;
+	if (body->header.body_size) {
+		vector_push(&values->blocks, (struct trace_value_block){
+						     *body, about->flags, about->ticks, about->time,
+						     about->sequence != values->next_sequence});
+		values->next_sequence = about->sequence + 1;
+	}
+	if (about->flags & VALUES_STOP)
+		values->stop = about->ticks;
+	if (*about->ended && !values->ended) {
+		vector_push(&index->trace->memory, xstrdup(about->ended));
+		values->ended = index->trace->memory.items[index->trace->memory.count - 1];
+	}
+	if (!index->trace->core)
+		note_time(index->trace, about->time);
+}
+
+static void take_file(struct trace *trace, const struct chunk_file *about,
+		      const struct stored_body *body)
+{
+	if (!about->offset)
+		vector_push(&trace->files, (struct trace_file){*about});
+	struct trace_file *file =
+		trace->files.count ? &trace->files.items[trace->files.count - 1] : NULL;
+	if (!file || file->about.offset != about->offset ||
+	    strcmp(file->about.name, about->name) != 0)
+		return;
+	vector_push(&file->parts, *body);
+	file->about.offset += body->header.body_size;
+}
+
 void trace_index_add(struct trace_index *index, const struct chunk *chunk,
 		     const struct stored_body *body)
 {
@@ -308,6 +360,15 @@ void trace_index_add(struct trace_index *index, const struct chunk *chunk,
 		break;
 	case CHUNK_HITS:
 		take_hits(index, &chunk->hits, body);
+		break;
+	case CHUNK_VALUES:
+		take_values(index, &chunk->values, body);
+		break;
+	case CHUNK_CPU:
+		trace->cpu = chunk->cpu;
+		break;
+	case CHUNK_FILE:
+		take_file(trace, &chunk->file, body);
 		break;
 	case CHUNK_END:
 		trace->complete = true;
@@ -402,4 +463,5 @@ void trace_index_deinit(struct trace_index *index)
 	vector_deinit(&index->damage_at_thread);
 	map_deinit(&index->image_by_pid);
 	map_deinit(&index->thread_by_tid);
+	map_deinit(&index->image_by_log);
 }

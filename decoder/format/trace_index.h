@@ -17,6 +17,7 @@ struct trace_index {
 	struct trace *trace;
 	struct map image_by_pid; /* to index + 1 */
 	struct map thread_by_tid;
+	struct map image_by_log;
 	VECTOR(live_mappings) live;      /* for each image, by address */
 	size_t damage;                   /* how many stretches could not be read so far */
 	VECTOR(size_t) damage_at_thread; /* `damage` as of each thread's last piece */

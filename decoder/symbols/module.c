@@ -2,12 +2,14 @@
 
 #include <elfutils/libdwelf.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <glob.h>
 #include <limits.h>
 #include <sys/mman.h>
 
 #include "base/shortage.h"
+#include "decoder/format/packed.h"
 #include "decoder/symbols/debug_info.h"
 #include "decoder/symbols/libdw_open.h"
 #include "decoder/symbols/unwind_table.h"
@@ -45,6 +47,23 @@ static int find_elf(Dwfl_Module *handle, void **context, const char *name, Dwarf
 		return dwfl_build_id_find_elf(handle, context, name, base, file, elf);
 	module->fd = -1;
 	*file = xstrdup(module->file);
+	return fd;
+}
+
+/* libdwfl asks a second time, once it has debug information, for the part that dwz has shared. */
+static int find_debug_file(Dwfl_Module *handle, void **context, const char *name, Dwarf_Addr base,
+			   const char *file, const char *link, GElf_Word checksum, char **found)
+{
+	const struct module *module = *context;
+	Dwarf_Addr bias;
+	dwfl_module_info(handle, NULL, NULL, NULL, &bias, NULL, NULL, NULL);
+	enum file_role role = bias == (Dwarf_Addr)-1 ? FILE_DEBUG : FILE_SHARED_DEBUG;
+	int fd = packed_open(module->trace,
+			     packed_find(module->trace, module->path, module->build_id, role));
+	if (fd < 0)
+		return dwfl_standard_find_debuginfo(handle, context, name, base, file, link,
+						    checksum, found);
+	*found = xasprintf("/proc/self/fd/%d", fd);
 	return fd;
 }
 
@@ -105,8 +124,22 @@ static bool try_live_file(struct module *module, const char *sysroot)
 	return module->fd >= 0;
 }
 
+static bool try_packed_file(struct module *module)
+{
+	module->packed_fd = packed_open(module->trace, packed_find(module->trace, module->path,
+								   module->build_id, FILE_MODULE));
+	module->is_packed = module->packed_fd >= 0;
+	if (!module->is_packed)
+		return false;
+	module->fd = fcntl(module->packed_fd, F_DUPFD_CLOEXEC, 0);
+	module->file = xasprintf("/proc/self/fd/%d", module->packed_fd);
+	return true;
+}
+
 static struct error *find_file(struct module *module, const char *sysroot)
 {
+	if (try_packed_file(module))
+		return NULL;
 	AUTO_FREE char *path = xstrdup(module->path);
 	size_t length = path_length_undeleted(path);
 	if (path[length] && try_live_file(module, sysroot))
@@ -139,7 +172,7 @@ static bool start_dwfl(struct module *module, const char *sysroot)
 	module->debug_path = sysroot ? xasprintf("%s:%s/usr/lib/debug:%s", usual, sysroot, sysroot)
 				     : xstrdup(usual);
 	module->callbacks = (Dwfl_Callbacks){.find_elf = find_elf,
-					     .find_debuginfo = dwfl_standard_find_debuginfo,
+					     .find_debuginfo = find_debug_file,
 					     .debuginfo_path = &module->debug_path};
 	module->dwfl = dwfl_begin(&module->callbacks);
 	module->handle = dwfl_report_module(module->dwfl, module->name, 0, UINT64_MAX >> 1);
@@ -267,6 +300,8 @@ void module_close(struct module *module)
 	}
 	if (module->fd >= 0)
 		close(module->fd);
+	if (module->is_packed)
+		close(module->packed_fd);
 	dwfl_end(module->dwfl);
 	vector_each(function, &module->made)
 		free(*function);

@@ -54,6 +54,9 @@ struct module {
 	struct bytes build_id;
 	bool system; /* one of the system's libraries */
 	bool loader;
+	const struct trace *trace; /* whose packed files come before any others; or NULL */
+	bool is_packed;            /* `file` leads to `packed_fd` */
+	int packed_fd;
 	bool is_go; /* built by Go, whose names hold dots */
 
 	enum module_state state;
@@ -94,10 +97,11 @@ bool path_is_loader(const char *path);
  * or /usr/lib64, the vDSO, or the loader, libc, libstdc++ or libgcc_s in any folder. */
 bool path_is_system_library(const char *path);
 
-/* Finds the module's file: under `sysroot`, at its path, by its build id, or from debuginfod. A
- * `sysroot` of the form /proc/PID/root also finds the deleted files of that process. `contents`, if
- * not empty, is the file. The caller has set `path`, `name` and any `build_id`, and calls
- * module_close even after a failure. This sets the state, and fails if the file is not found. */
+/* Finds the module's file: in its trace, under `sysroot`, at its path, by its build id, or from
+ * debuginfod. A `sysroot` of the form /proc/PID/root also finds the deleted files of that process.
+ * `contents`, if not empty, is the file. The caller has set `path`, `name` and any `build_id`, and
+ * calls module_close even after a failure. This sets the state, and fails if the file is not found.
+ */
 struct error *module_open(struct module *module, const char *sysroot, struct bytes contents)
 	MUST_CHECK;
 void module_close(struct module *module);

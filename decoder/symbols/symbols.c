@@ -29,6 +29,7 @@ static struct module *add_module(struct symbols *symbols, const char *path, stru
 				  .path = path,
 				  .name = printable(basename(path)),
 				  .build_id = build_id,
+				  .trace = symbols->trace,
 				  .state = MODULE_NO_FILE,
 				  .fd = -1};
 	vector_push(&symbols->modules, module);

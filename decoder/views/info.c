@@ -116,9 +116,10 @@ static void put_file(struct info_writer *info, const struct trace *trace)
 	const struct chunk_recording *recording = &trace->recording;
 	put_text(info, "file", trace->name);
 	put_text(info, "kind",
-		 !trace->version    ? "plain core, with no history"
-		 : trace->core      ? "core, with each thread's last instructions"
-		 : recording->whole ? "trace of a whole run"
+		 !trace->version          ? "plain core, with no history"
+		 : trace->core            ? "core, with each thread's last instructions"
+		 : recording->only_values ? "values of a whole run, from which it can be replayed"
+		 : recording->whole       ? "trace of a whole run"
 				    : "trace of each thread's last instructions, with no memory");
 	if (info->as_json) {
 		put_number(info, "bytes", trace->source.size);
@@ -144,7 +145,33 @@ static void put_file(struct info_writer *info, const struct trace *trace)
 	put_text(info, "reason", recording->reason);
 	put_text(info, info->as_json ? "left_out" : "left out", recording->left_out);
 	put_text(info, info->as_json ? "only_threads" : "only threads", recording->threads);
+	put_text(info, "cpu", trace->cpu.name);
 	put_times(info, trace);
+}
+
+static void put_values(struct info_writer *info, const struct trace_values *values)
+{
+	uint64_t snapshots = 0, bytes[2] = {0}, began = 0, ended = 0;
+	bool omits = false;
+	vector_each(block, &values->blocks) {
+		snapshots += (block->flags & VALUES_END_SNAPSHOT) != 0;
+		bytes[block->flags & VALUES_IN_SNAPSHOT] += block->body.header.stored_size;
+		omits |= block->flags & VALUES_OMIT_MEMORY;
+		began = began ? began : block->time;
+		ended = MAX(ended, block->time);
+	}
+	if (snapshots) {
+		describe_duration(&info->value,
+				  trace_nanoseconds(info->view->trace, ended - began));
+		buffer_printf(&info->value, ", in %s of inputs and %" PRIu64 " snapshot%s of %s%s",
+			      units_format_size(bytes[0]).text, snapshots,
+			      snapshots == 1 ? "" : "s", units_format_size(bytes[1]).text,
+			      omits ? ", without the memory marked MADV_DONTDUMP" : "");
+	}
+	if (values->ended)
+		buffer_printf(&info->value, "%sended early: %s", snapshots ? "; " : "",
+			      values->ended);
+	put_value(info, "values");
 }
 
 static void put_process(struct info_writer *info, const struct trace_image *image)
@@ -162,6 +189,7 @@ static void put_process(struct info_writer *info, const struct trace_image *imag
 			 process->origin < ARRAY_SIZE(origins) ? origins[process->origin] : "");
 		describe_end(&info->value, image);
 		put_value(info, "exit");
+		put_values(info, &image->values);
 	}
 	close_part(info, '}');
 }
@@ -210,7 +238,8 @@ static void put_thread(struct info_writer *info, const struct trace_thread *thre
 	if (thread->state)
 		buffer_printf(&info->value, "0x%llx", thread->state->registers.rip);
 	put_value(info, "pc");
-	if (info->view->trace->version && !*info->view->trace->recording.left_out) {
+	const struct trace *trace = info->view->trace;
+	if (trace->version && !*trace->recording.left_out && !trace->recording.only_values) {
 		put_number(info, "instructions", counts.instructions);
 		put_number(info, "gaps", counts.gaps);
 	}
@@ -240,7 +269,8 @@ static void put_module(struct info_writer *info, struct module *module,
 		put_text(info, "build_id", id);
 		put_number(info, "address", mapping->range.begin);
 		put_text(info, "state", states[module->state]);
-		put_text(info, "file", module->file ? module->file : "");
+		put_text(info, "file", module->file && !module->is_packed ? module->file : "");
+		json_flag(&info->json, "packed", module->is_packed);
 		json_flag(&info->json, "unloaded", unloaded);
 		json_close(&info->json, '}');
 		return;
@@ -250,6 +280,8 @@ static void put_module(struct info_writer *info, struct module *module,
 	printable_append(text, module->path);
 	if (module->state != MODULE_FOUND)
 		buffer_printf(text, " (%s)", states[module->state]);
+	else if (module->is_packed)
+		buffer_append_text(text, " (packed)");
 	buffer_append_text(text, unloaded ? " (unloaded)\n" : "\n");
 }
 
@@ -307,7 +339,7 @@ static struct error *show(struct view *view, const void *settings)
 	return NULL;
 }
 
-VIEW_DEFINE_RUN(run, 0, show)
+VIEW_DEFINE_RUN(run, VIEW_ANY_FILE, show)
 
 static const struct option_spec specs[] = {
 	VIEW_JSON_OPTION,

@@ -150,8 +150,10 @@ static int check_recorder(size_t index, const address_list *truth, bool is_first
 static struct error *check(struct invocation *invocation)
 {
 	const struct check_settings *settings = invocation->settings;
+	if (invocation->count > !settings->verify)
+		return usage_error("check takes one file, or else --verify");
 	if (invocation->count)
-		return usage_error("check takes no program");
+		return check_file(invocation->operands[0], &invocation->status);
 	if (settings->workload) {
 		run_workload(strtoul(settings->workload, NULL, 10));
 		return NULL;
@@ -182,9 +184,13 @@ static const struct option_spec specs[] = {
 
 const struct command check_command = {
 	.name = "check",
-	.usage = "[--verify]",
-	.summary = "say which recorders work here, and why the others do not",
-	.details = "Exits 0 if any recorder works and, with --verify, none is wrong.",
+	.usage = "[--verify]\n"
+		 "FILE",
+	.summary = "say which recorders work here, or whether a file's values replay",
+	.details =
+		"Exits 0 if any recorder works and, with --verify, none is wrong. With a\n"
+		"core or a trace file, replays each of its processes to the end, and exits 0 if\n"
+		"they all arrive exactly.",
 	.groups = (const struct option_group[]){{"Options", specs, 0}, {0}},
 	.settings_size = sizeof(struct check_settings),
 	.run = check,

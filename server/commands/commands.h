@@ -4,12 +4,16 @@
 #include "base/command.h"
 
 extern const struct command live_command;
+extern const struct command pack_command;
 extern const struct command probes_command;
 extern const struct command record_command;
 extern const struct command run_command;
 extern const struct command check_command;
 extern const struct command gdb_command;
 extern const struct command serve_command;
+
+/* Does the work of `trstub check FILE`, and sets its exit status. */
+struct error *check_file(const char *path, int *status) MUST_CHECK;
 
 /* --recorder, --size and the like. Their offsets are into a struct recording_options. */
 extern const struct option_spec recorder_option_specs[];

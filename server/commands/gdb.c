@@ -125,9 +125,9 @@ static void add_saved_commands(word_list *words, const struct private_socket *so
 {
 	CLEANUP(buffer_deinit) struct buffer folders = {0};
 	saved_target_library_folders(saved, &folders);
-	if (!options->sysroot)
+	if (!options->sysroot && !saved_target_is_packed(saved))
 		add_command(words, "-iex", "set sysroot", "");
-	else
+	else if (options->sysroot)
 		setenv("TRSTUB_SYSROOT", options->sysroot, true);
 	if (folders.size)
 		add_command(words, "-iex", "set solib-search-path ", buffer_text(&folders));
@@ -163,7 +163,7 @@ static struct error *become_gdb(const char *gdb, const struct gdb_settings *sett
 		add_saved_commands(&words, socket, &settings->serve.saved, *subject.saved);
 	else
 		add_live_commands(&words, socket, subject.pid, settings->serve.live.values);
-	if (scripts && subject.saved)
+	if (scripts && subject.saved && !(*subject.saved)->runs_backwards)
 		add_command(&words, "-ex", "python widen_on_demand()", "");
 	for (; *options && options != subject.argv && !ends_options(*options); options++)
 		vector_push(&words, xstrdup(*options));

@@ -5,10 +5,12 @@ trstub_LDADD = $(SERVER_LIBS)
 trstub_LDFLAGS = -Wl,--export-dynamic-symbol='ps_*' -Wl,--build-id
 trstub_SOURCES = \
 	server/commands/check.c \
+	server/commands/check_file.c \
 	server/commands/commands.h \
 	server/commands/gdb.c \
 	server/commands/live.c \
 	server/commands/main.c \
+	server/commands/pack.c \
 	server/commands/probes.c \
 	server/commands/program_file.c server/commands/program_file.h \
 	server/commands/record.c server/commands/record.h \

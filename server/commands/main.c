@@ -2,8 +2,8 @@
 #include "server/commands/commands.h"
 
 static const struct command *const commands[] = {
-	&gdb_command,   &run_command, &record_command, &live_command, &probes_command,
-	&check_command, NULL,
+	&gdb_command,    &run_command,  &record_command, &live_command,
+	&probes_command, &pack_command, &check_command,  NULL,
 };
 
 int main(int argc, char **argv)

@@ -32,7 +32,9 @@ static void report_cut(struct record_job *job, int cause, const char *sequel)
 		notice("cannot write %s: %s. The trace is cut here%s. To make a smaller one, use "
 		       "%s",
 		       job->name, strerror(cause), sequel,
-		       job->opening ? "--no-time, -F, -D or -t" : "--no-time");
+		       job->run_recorder.values ? "trstub run --values"
+		       : job->opening           ? "--no-time, -F, -D or -t"
+						: "--no-time");
 	job->cut = true;
 }
 
@@ -192,16 +194,20 @@ static struct error *run_record(struct invocation *invocation)
 	    (probes->automatic || probes->arguments.count || probes->results.count))
 		return usage_error(
 			"with a filter, values find their calls by time; leave out --no-time");
+	bool values = settings->supervision.values;
+	if (values && (filters.size || probe_options_ask(probes)))
+		return usage_error("with --values, probes and filters come afterwards: give them "
+				   "to 'trstub record --from FILE'");
 	AUTO_FREE char *left_out = xasprintf("the instructions, and the calls that did not pass%s",
 					     buffer_text(&filters));
 	TRY(choose_file(&self.output, settings->output));
-	self.job =
-		(struct record_job){&settings->supervision,
-				    invocation->operands,
-				    {!settings->no_time, filters.size ? &self.rules : NULL,
-				     filters.size ? left_out : NULL, settings->supervision.threads},
-				    .name = self.output.name,
-				    .opening = open_file};
+	self.job = (struct record_job){
+		&settings->supervision,
+		invocation->operands,
+		{!settings->no_time && !values, filters.size ? &self.rules : NULL,
+		 filters.size ? left_out : NULL, settings->supervision.threads, values},
+		.name = self.output.name,
+		.opening = open_file};
 	TRY(record_whole_run(&self.job));
 	invocation->status = record_end_like(&self.job);
 	return NULL;
@@ -215,6 +221,8 @@ static const struct option_spec specs[] = {
 	{"threads", 0, "GLOB", option_text, FIELD(supervision.threads),
 	 "record only the threads whose name or id matches"},
 	{"no-time", 0, NULL, option_set, FIELD(no_time), "leave out the times of calls, for speed"},
+	{"values", 0, NULL, option_set, FIELD(supervision.values),
+	 "keep all that the run takes from outside, so that GDB can replay it with variables"},
 	{0},
 };
 

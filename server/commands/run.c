@@ -6,6 +6,8 @@
 #include "server/commands/commands.h"
 #include "server/supervise/supervisor.h"
 
+#define DEFAULT_WINDOW UINT64_C(5000000000)
+
 struct run_settings {
 	struct supervision supervision;
 	struct crash_monitor_options monitor;
@@ -16,6 +18,9 @@ static struct error *run_program(struct invocation *invocation)
 {
 	struct run_settings *settings = invocation->settings;
 	TRY(supervision_check(&settings->supervision, invocation));
+	if (settings->supervision.window && !settings->supervision.values)
+		return usage_error("--window goes with --values");
+	settings->supervision.window = settings->supervision.window ?: DEFAULT_WINDOW;
 	CLEANUP(crash_monitor_destroy) struct crash_monitor *monitor = NULL;
 	TRY(crash_monitor_create(&settings->monitor, &monitor));
 	settings->supervision.recording.sink =
@@ -62,6 +67,13 @@ static struct error *option_positive(const char *text, void *field)
 	return *(uint64_t *)field ? NULL : error_new("give 1 or more");
 }
 
+static struct error *option_window(const char *text, void *field)
+{
+	TRY(option_time(text, field));
+	return *(uint64_t *)field ? NULL
+				  : error_new("give a time above zero, such as 500ms or 10s");
+}
+
 #define FIELD(name) .offset = offsetof(struct run_settings, name)
 
 static const struct option_spec saving_specs[] = {
@@ -88,8 +100,17 @@ static const struct option_spec snapshot_specs[] = {
 	{0},
 };
 
+static const struct option_spec value_specs[] = {
+	{"values", 0, NULL, option_set, FIELD(supervision.values),
+	 "record values too, so that GDB can run a core backwards with variables and watchpoints"},
+	{"window", 0, "T", option_window, FIELD(supervision.window),
+	 "with --values: replay at least the last T of running time; by default 5s"},
+	{0},
+};
+
 static const struct option_group groups[] = {
 	{"Saving", saving_specs},
+	{"Values", value_specs},
 	{"Snapshots", snapshot_specs},
 	{"Probes (a core keeps the latest hits)", probe_option_specs,
 	 offsetof(struct run_settings, supervision.probes)},

@@ -22,8 +22,9 @@ struct error *serve_open_saved(struct serve_settings *settings, struct target **
 {
 	settings->saved.size = settings->live.recording.size;
 	TRY(saved_target_open(&settings->saved, target));
-	settings->server.auto_record =
-		!settings->saved.no_auto_record && saved_target_has_history(*target);
+	settings->server.auto_record = !settings->saved.no_auto_record &&
+				       !(*target)->runs_backwards &&
+				       saved_target_has_history(*target);
 	return NULL;
 }
 
@@ -46,6 +47,7 @@ struct error *serve(struct serve_settings *settings, const char *comm, struct se
 	if (subject.saved) {
 		target = *subject.saved;
 		*subject.saved = NULL;
+		TRY(saved_target_start(target));
 	} else {
 		TRY(open_target(settings, &endpoint, &console, null, &target));
 	}
@@ -75,6 +77,8 @@ const struct option_spec saved_option_specs[] = {
 	 "of a trace file, this part in place of the tail, such as 10ms~12ms"},
 	{"no-auto-record", 0, NULL, option_set, FIELD(saved.no_auto_record),
 	 "wait for 'record btrace', as a script for a live target expects"},
+	{"no-values", 0, NULL, option_set, FIELD(saved.no_values),
+	 "of a core with values, serve the branches alone, and run none of its code"},
 	{0},
 };
 

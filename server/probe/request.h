@@ -16,6 +16,12 @@ struct probe_options {
 	bool events_only;
 };
 
+static inline bool probe_options_ask(const struct probe_options *options)
+{
+	return options->probes.count || options->arguments.count || options->results.count ||
+	       options->leaks.count || options->events.count || options->automatic;
+}
+
 /* Both option tables fill a struct probe_options. The first is for every command that has probes,
  * and the second only for those that record a whole run. */
 extern const struct option_spec probe_option_specs[];

@@ -1,15 +1,18 @@
 #include "server/replay/value_log.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <sys/uio.h>
 #include <zlib.h>
-#include <zstd.h>
 
-#include "base/alloc.h"
 #include "base/temporary.h"
+#include "server/process/xsave.h"
+#include "server/replay/saved_log.h"
 
 #define BLOCK_BYTES (256 << 10)
+/* The program waits while a snapshot is compressed, so zstd is told to hurry. */
+#define LEVEL_FOR_EVENTS 1
+#define LEVEL_FOR_SNAPSHOTS (-4)
+/* A time does not compress, so an event gets one only if this many cycles have passed. */
+#define STAMP_INTERVAL 200000
 
 uint64_t value_check_call(const struct syscall *call)
 {
@@ -25,70 +28,198 @@ uint64_t value_check_registers(const struct user_regs_struct *registers)
 	       registers->rsp;
 }
 
-struct error *value_writer_init(struct value_writer *writer)
+bool value_record_is_sound(const struct value_record *record)
 {
-	*writer = (struct value_writer){.fd = -1};
-	return temporary_open(&writer->fd);
+	const void *data = record + 1;
+	switch ((enum value_record_kind)record->kind) {
+	case VALUE_EVENT:
+		return record->tid > 0 && record->size == sizeof(struct value_event);
+	case VALUE_EVENT_END:
+	case VALUE_THREAD_END:
+		return !record->size;
+	case VALUE_RESULT:
+		return record->size == sizeof(struct value_result);
+	case VALUE_REGISTERS:
+		return record->tid > 0 && record->size == sizeof(struct user_regs_struct);
+	case VALUE_XSTATE:
+		return record->size >= XSAVE_LEGACY_SIZE;
+	case VALUE_SIGNAL:
+		return record->size == sizeof(siginfo_t) &&
+		       (unsigned)((const siginfo_t *)data)->si_signo - 1 < NSIG - 1;
+	case VALUE_WRITE:
+		return record->size <= VALUE_LOG_PIECE;
+	case VALUE_MAP:
+	case VALUE_PROTECT:
+	case VALUE_DISCARD:
+	case VALUE_UNMAP:
+		return record->size == sizeof(struct value_pages);
+	}
+	return false;
+}
+
+struct error *value_writer_init(struct value_writer *writer, pid_t pid, uint32_t log,
+				struct chunk_sink sink)
+{
+	*writer = VALUE_WRITER_CLOSED;
+	writer->sink = sink;
+	writer->about = (struct chunk_values){pid, log};
+	value_writer_begin_snapshot(writer);
+	return sink.take ? NULL : temporary_open(&writer->file.fd);
 }
 
 void value_writer_deinit(struct value_writer *writer)
 {
-	cleanup_close(&writer->fd);
+	cleanup_close(&writer->file.fd);
+	cleanup_close(&writer->older.fd);
 	buffer_deinit(&writer->block);
-	writer->fd = -1;
+	*writer = (struct value_writer){.file.fd = -1, .older.fd = -1, .failure = writer->failure};
+}
+
+static void write_block(struct value_writer *writer)
+{
+	writer->about.time = trace_now();
+	struct chunk chunk = {CHUNK_VALUES, .values = writer->about,
+			      .body = bytes_of(&writer->block)};
+	writer->about.sequence++;
+	writer->about.flags &= ~VALUES_BEGIN_SNAPSHOT;
+	writer->block.size = 0;
+	if (writer->sink.take)
+		chunk_sink_take(writer->sink, &chunk);
+	if (writer->sink.take || writer->failure)
+		return;
+	CLEANUP(buffer_deinit) struct buffer bytes = {0};
+	chunk_encode(&chunk,
+		     chunk.values.flags & VALUES_IN_SNAPSHOT ? LEVEL_FOR_SNAPSHOTS
+							     : LEVEL_FOR_EVENTS,
+		     &bytes);
+	ssize_t written = pwrite(writer->file.fd, bytes.data, bytes.size, (off_t)writer->file.size);
+	if (written == (ssize_t)bytes.size)
+		writer->file.size += written;
+	else
+		writer->failure = written < 0 ? errno : ENOSPC;
+}
+
+void value_writer_flush(struct value_writer *writer)
+{
+	if (writer->block.size)
+		write_block(writer);
+}
+
+static uint64_t stamp(struct value_writer *writer)
+{
+	uint64_t now = trace_now();
+	return now - writer->stamped < STAMP_INTERVAL ? 0 : (writer->stamped = now);
 }
 
 void value_write(struct value_writer *writer, struct value_record record, const void *data)
 {
 	static const uint64_t padding;
+	if (writer->block.size >= BLOCK_BYTES)
+		write_block(writer);
+	if (record.kind == VALUE_EVENT) {
+		writer->open_event = ((const struct value_event *)data)->position.ticks + 1;
+		record.address = stamp(writer);
+	}
 	buffer_append(&writer->block, &record, sizeof(record));
 	buffer_append(&writer->block, data, record.size);
 	buffer_append(&writer->block, &padding, -record.size % sizeof(padding));
-	if (writer->block.size >= BLOCK_BYTES)
-		value_writer_flush(writer);
+	if (record.kind != VALUE_EVENT_END)
+		return;
+	writer->about.ticks = writer->open_event;
+	writer->open_event = 0;
+	if (writer->about.flags & VALUES_IN_SNAPSHOT) {
+		writer->about.flags |= VALUES_END_SNAPSHOT;
+		write_block(writer);
+		writer->about.flags = 0;
+	}
 }
 
-void value_writer_flush(struct value_writer *writer)
+void value_writer_begin_snapshot(struct value_writer *writer)
 {
-	size_t bound = ZSTD_compressBound(writer->block.size), records = writer->block.size;
-	writer->block.size = 0;
-	if (!records || writer->failure)
-		return;
-	AUTO_FREE uint8_t *frame = xmalloc(bound);
-	size_t result = ZSTD_compress(frame, bound, writer->block.data, records, 1);
-	uint32_t size = ZSTD_isError(result) ? 0 : result;
-	const struct iovec parts[] = {{&size, sizeof(size)}, {frame, size}};
-	ssize_t written = size ? pwritev(writer->fd, parts, 2, (off_t)writer->written) : 0;
-	if (written == (ssize_t)(sizeof(size) + size))
-		writer->written += written;
-	else
-		writer->failure = written < 0 ? errno : size ? ENOSPC : ENOMEM;
+	value_writer_flush(writer);
+	writer->about.flags = VALUES_BEGIN_SNAPSHOT | VALUES_IN_SNAPSHOT;
+}
+
+struct error *value_writer_roll(struct value_writer *writer)
+{
+	int fd = -1;
+	TRY(temporary_open(&fd));
+	value_writer_flush(writer);
+	cleanup_close(&writer->older.fd);
+	writer->older = writer->file;
+	writer->file = (struct value_file){fd};
+	return NULL;
+}
+
+void value_writer_explain_end(struct value_writer *writer, const char *reason)
+{
+	value_writer_flush(writer);
+	writer->about.ended = reason;
+	write_block(writer);
+	writer->about.ended = NULL;
+}
+
+/* The writer may be in the middle of the block, whose checksum then fails. */
+static bool load_live(struct value_reader *reader, const struct source *source, uint64_t block)
+{
+	uint8_t bytes[CHUNK_HEADER_BYTES];
+	struct stored_body body;
+	if (source_read(source, block, bytes, sizeof(bytes)) != sizeof(bytes) ||
+	    !chunk_decode_header(&body.header, bytes))
+		return false;
+	body.offset = block + sizeof(bytes) + body.header.fields_size;
+	reader->next = body.offset + body.header.stored_size;
+	return source_read_body(source, &body, &reader->records);
+}
+
+/* Zeros follow the records, so that one of the wrong kind can be misread without harm. */
+static bool are_sound(struct buffer *records)
+{
+	const size_t slack = 2 * sizeof(struct user_regs_struct);
+	memset(buffer_reserve(records, slack), 0, slack);
+	size_t at = 0;
+	while (at + sizeof(struct value_record) <= records->size) {
+		const struct value_record *record = (const void *)(records->data + at);
+		at += sizeof(*record);
+		if (record->size > records->size - at || !value_record_is_sound(record))
+			return false;
+		at += align_up(record->size, sizeof(uint64_t));
+	}
+	return at == records->size;
+}
+
+static bool load_saved(struct value_reader *reader, const struct source *source, uint64_t block)
+{
+	if (block >= reader->saved->count)
+		return false;
+	reader->next = saved_log_block_after(reader->saved, block);
+	if (source_read_body(source, &reader->saved->blocks[block].body, &reader->records) &&
+	    are_sound(&reader->records))
+		return true;
+	reader->records.size = 0;
+	reader->met_damage = true;
+	return false;
 }
 
 static bool load(struct value_reader *reader, uint64_t block)
 {
-	uint32_t size;
+	const struct source source = {reader->fd, .size = INT64_MAX};
 	if (reader->records.size && reader->loaded == block)
 		return true;
-	if (pread(reader->fd, &size, sizeof(size), (off_t)block) != sizeof(size))
+	if (!(reader->saved ? load_saved : load_live)(reader, &source, block))
 		return false;
-	AUTO_FREE uint8_t *frame = xmalloc(size);
-	if (pread(reader->fd, frame, size, (off_t)(block + sizeof(size))) != size)
-		return false;
-	const size_t most = BLOCK_BYTES + 2 * VALUE_LOG_PIECE;
-	reader->records.size = 0;
-	size_t got = ZSTD_decompress(buffer_reserve(&reader->records, most), most, frame, size);
-	reader->records.size = ZSTD_isError(got) ? 0 : got;
 	reader->loaded = block;
-	reader->next = block + sizeof(size) + size;
-	return reader->records.size;
+	return true;
 }
 
 const struct value_record *value_read(struct value_reader *reader, struct value_cursor *cursor)
 {
-	if (!load(reader, cursor->block))
+	if (!load(reader, cursor->block) || cursor->offset >= reader->records.size)
 		return NULL;
 	const struct value_record *record = (const void *)(reader->records.data + cursor->offset);
+	if (reader->saved && record->kind == VALUE_EVENT &&
+	    ((const struct value_event *)(record + 1))->position.ticks >= reader->saved->end_ticks)
+		return NULL;
 	cursor->offset += sizeof(*record) + align_up(record->size, sizeof(uint64_t));
 	if (cursor->offset >= reader->records.size)
 		*cursor = (struct value_cursor){reader->next};

@@ -4,8 +4,10 @@
  * records that say what changed there. Between two events one thread ran, and nothing but its own
  * instructions changed anything. Replay therefore needs to know nothing of system calls or signals.
  *
- * The file has no name, and is read only by the trstub that writes it. It is a list of blocks, each
- * a 32-bit size and a zstd frame of whole records. */
+ * The log is stored as blocks of whole records, each a CHUNK_VALUES, in a file with no name or in a
+ * saved one (saved_log.h). So the structures below are part of docs/format.md. A later snapshot is
+ * an event in blocks of its own, which stands in for the event before it: a replay may start there,
+ * and otherwise skips it. */
 #pragma once
 
 #include <signal.h>
@@ -14,6 +16,7 @@
 #include "base/buffer.h"
 #include "decoder/flow/insn.h"
 #include "server/process/syscall_table.h"
+#include "server/save/chunks.h"
 
 /* A record carries no more of the program's memory than this. */
 #define VALUE_LOG_PIECE (64 << 10)
@@ -30,7 +33,8 @@ static inline bool position_before(struct position a, struct position b)
 	return a.ticks < b.ticks || (a.ticks == b.ticks && a.pc < b.pc);
 }
 
-/* Each kind's comment names what follows the record's head. */
+/* Each kind's comment names what follows the record's head. Files hold these numbers, so a new kind
+ * goes last. It also needs a line in value_record_is_sound. */
 enum value_record_kind {
 	VALUE_EVENT,      /* struct value_event; `tid` is the thread that runs after the event */
 	VALUE_EVENT_END,  /* nothing */
@@ -48,9 +52,9 @@ enum value_record_kind {
 
 struct value_record {
 	uint32_t kind;
-	pid_t tid; /* the thread that the record is about, or that caused it */
-	address_t address;
-	uint64_t size; /* of what follows, which is padded to a multiple of eight bytes */
+	pid_t tid;         /* the thread that the record is about, or that caused it */
+	address_t address; /* for a VALUE_EVENT, the time stamp counter now and then, and else 0 */
+	uint64_t size;     /* of what follows, which is padded to a multiple of eight bytes */
 };
 
 struct value_event {
@@ -72,33 +76,59 @@ struct value_pages {
 uint64_t value_check_call(const struct syscall *call);
 uint64_t value_check_registers(const struct user_regs_struct *registers);
 
-struct value_writer {
+/* Whether a record from an untrusted file has a known kind, and what that kind needs. */
+bool value_record_is_sound(const struct value_record *record);
+
+/* A file with no name that holds blocks, from a snapshot on. */
+struct value_file {
 	int fd;
-	uint64_t written;    /* the size of the file */
-	int failure;         /* the errno of the first write that failed, or 0 */
-	struct buffer block; /* records that are not in the file yet */
+	uint64_t size;
 };
 
-/* Makes a file with no name in the folder for temporary files. */
-struct error *value_writer_init(struct value_writer *writer) MUST_CHECK;
+struct value_writer {
+	struct chunk_sink sink; /* takes the blocks in place of `file`, if it is set */
+	struct value_file file;
+	struct value_file older;   /* what `file` was before the last value_writer_roll */
+	int failure;               /* the errno of the first write that failed, or 0 */
+	struct buffer block;       /* records that have not been written yet */
+	struct chunk_values about; /* that block */
+	uint64_t open_event;       /* the ticks after the event that is being written, or 0 */
+	uint64_t stamped;          /* the last time that an event was given */
+};
+
+#define VALUE_WRITER_CLOSED ((struct value_writer){.file.fd = -1, .older.fd = -1})
+
+/* With a zeroed sink, this makes a file in the folder for temporary files. The first event to be
+ * written must be a snapshot. */
+struct error *value_writer_init(struct value_writer *writer, pid_t pid, uint32_t log,
+				struct chunk_sink sink) MUST_CHECK;
 void value_writer_deinit(struct value_writer *writer);
 void value_write(struct value_writer *writer, struct value_record record, const void *data);
 /* Makes all that has been written visible to readers. */
 void value_writer_flush(struct value_writer *writer);
+/* Says that the next event is a snapshot. */
+void value_writer_begin_snapshot(struct value_writer *writer);
+/* Drops the older file, and goes on in a new one. A snapshot must follow. */
+struct error *value_writer_roll(struct value_writer *writer) MUST_CHECK;
+/* Tells a sink why the log ends before its program does. */
+void value_writer_explain_end(struct value_writer *writer, const char *reason);
 
 /* A place in the log, between two records. A zeroed cursor is at the start. */
 struct value_cursor {
-	uint64_t block; /* the offset in the file */
+	uint64_t block; /* the offset in a file with no name, or the index in a saved log */
 	size_t offset;  /* in that block's records */
 };
 
 struct value_reader {
 	int fd;
-	uint64_t loaded; /* the offset of the block in `records`, if that is not empty */
-	uint64_t next;   /* the offset of the block after it */
+	const struct saved_log *saved; /* NULL for a log that is still being written */
+	uint64_t loaded;               /* the block in `records`, if that is not empty */
+	uint64_t next;                 /* the block after it */
 	struct buffer records;
+	bool met_damage;
 };
 
-/* Returns the record at the cursor and moves past it, or returns NULL if it is not in the file yet.
- * The record, with its data, is valid until the next call. */
+/* Returns the record at the cursor and moves past it. Returns NULL if it is not in the file yet, or
+ * at the end of a saved log, or at damage. The record, with its data, is valid until the next call.
+ */
 const struct value_record *value_read(struct value_reader *reader, struct value_cursor *cursor);

@@ -9,6 +9,7 @@
 #include "base/shortage.h"
 #include "server/process/observer.h"
 #include "server/process/program.h"
+#include "server/replay/capture/capture.h"
 #include "server/supervise/process_tree.h"
 
 #define MILLISECOND UINT64_C(1000000)
@@ -33,6 +34,8 @@ struct error *supervision_check(const struct supervision *options,
 		TRY(as_usage_error(error_wrap(option_pid(*word, &(pid_t){0}), "-p")));
 	if (options->no_children && !options->pids.count)
 		return usage_error("--no-children goes with -p");
+	if (options->values && options->threads)
+		return usage_error("--values needs every thread recorded; leave out --threads");
 	if (!invocation->count && !options->pids.count)
 		return usage_error("name a program to run, or a process with -p");
 	if (invocation->count && options->pids.count)
@@ -214,6 +217,16 @@ static struct error *begin_saving(struct supervisor *self, const process_list *t
 	return NULL;
 }
 
+static struct error *begin_values(struct supervisor *self, const struct supervision *options)
+{
+	TRY(capturer_create(self->tracer, NULL, NULL, &self->capturer));
+	capturer_keep(self->capturer,
+		      self->run_recorder
+			      ? (struct capture_keeping){run_recorder_chunks(self->run_recorder)}
+			      : (struct capture_keeping){.window = options->window});
+	return NULL;
+}
+
 static struct error *start(struct supervisor *self, const struct supervision *options,
 			   char *const *argv)
 {
@@ -224,7 +237,11 @@ static struct error *start(struct supervisor *self, const struct supervision *op
 		return usage_error("probes need every thread recorded; leave out --threads, and "
 				   "choose with trview's --tid");
 	TRY(tracer_create(&self->tracer));
-	TRY(recording_create(self->tracer, &options->recording, &self->recording));
+	struct recording_options recording = options->recording;
+	recording.needs |= options->values ? RECORDER_TRANSLATES : 0;
+	TRY(recording_create(self->tracer, &recording, &self->recording));
+	if (options->values && !recording_can(self->recording, RECORDER_TRANSLATES))
+		return error_new("--values needs the soft recorder");
 	self->choice = thread_choice_create(self->tracer, self->recording, options->threads);
 	TRY(relay_init(&self->relay, self->tracer));
 	/* A file that grows too large is then an error to report, and not a fatal signal. */
@@ -242,6 +259,8 @@ static struct error *start(struct supervisor *self, const struct supervision *op
 		process_tree_attach_descendants(self->tracer, &taken);
 	TRY(check_probes(self->probes, &taken));
 	TRY(begin_saving(self, &taken));
+	if (options->values)
+		TRY(begin_values(self, options));
 	vector_each(process, &taken)
 		for (struct thread *thread = NULL;
 		     (thread = process_next_thread(*process, thread));)
@@ -305,6 +324,7 @@ struct error *supervise(struct supervisor *self, const struct supervision *optio
 	self->attached = options->pids.count;
 	struct error *error = supervise_to_end(self, options, argv);
 	tracer_destroy(self->tracer);
+	capturer_destroy(self->capturer);
 	thread_choice_destroy(self->choice);
 	recording_destroy(self->recording);
 	probes_destroy(&self->probes);

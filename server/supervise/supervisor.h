@@ -18,6 +18,8 @@ struct supervision {
 	const char *threads; /* globs for the threads to record, or NULL for all */
 	uint64_t duration;   /* in ns; 0 for no limit */
 	struct probe_options probes;
+	bool values;
+	uint64_t window; /* the ns of running time that a core's values cover at least */
 };
 
 /* This table has -p, --no-children and --duration, and fills a struct supervision. */
@@ -43,6 +45,7 @@ struct supervisor {
 	struct crash_monitor_options own_options;
 	struct tracer *tracer;
 	struct recording *recording;
+	struct capturer *capturer; /* or NULL */
 	struct thread_choice *choice;
 	struct relay relay;
 	struct map awaited; /* the pids of the program, or of those named with -p, that still run */

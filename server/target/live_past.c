@@ -53,7 +53,7 @@ static void on_log(void *context, void **replayer, int fd)
 {
 	struct live *live = context;
 	if (fd >= 0) {
-		if (!error_report(replayer_start(fd, (struct replayer **)replayer)))
+		if (!error_report(replayer_start(fd, NULL, (struct replayer **)replayer)))
 			error_report(tracer_watch(live->tracer, replayer_fd(*replayer)));
 		return;
 	}

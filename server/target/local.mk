@@ -11,5 +11,6 @@ libserver_a_SOURCES += \
 	server/target/saved.c server/target/saved.h \
 	server/target/saved_files.c \
 	server/target/saved_internal.h \
+	server/target/saved_past.c \
 	server/target/target.h \
 	server/target/window.c server/target/window.h

@@ -30,6 +30,7 @@ struct past {
 	VECTOR(struct resumed_thread) resumed;
 	bool move_is_due;
 	bool moving;
+	bool at_end; /* what is shown is the end of the log, where the present's last event holds */
 };
 
 static struct past *past_of(struct target *target)
@@ -88,7 +89,7 @@ static bool find_thread(struct target *target, pid_t tid, struct target_thread *
 
 static const struct event *last_event(struct target *target, pid_t tid)
 {
-	if (!past_thread(target, tid))
+	if (!past_thread(target, tid) || past_of(target)->at_end)
 		return base(target)->ops->last_event(target, tid);
 	return past_of(target)->last.tid == tid ? &past_of(target)->last : NULL;
 }
@@ -111,7 +112,8 @@ static struct error *read_xstate(struct target *target, pid_t tid, struct buffer
 
 static struct error *read_siginfo(struct target *target, pid_t tid, siginfo_t *info)
 {
-	if (!past_thread(target, tid))
+	if (!past_thread(target, tid) ||
+	    (past_of(target)->at_end && base(target)->ops->last_event(target, tid)))
 		return base(target)->ops->read_siginfo(target, tid, info);
 	*info = past_thread(target, tid)->siginfo;
 	return NULL;
@@ -226,7 +228,7 @@ static void return_to_present(struct past *past)
 	past->replayer = NULL;
 	past->pid = 0;
 	past->threads.count = past->resumed.count = 0;
-	past->move_is_due = past->moving = false;
+	past->move_is_due = past->moving = past->at_end = false;
 }
 
 /* Returns false if the process has no past to move in. */
@@ -335,6 +337,14 @@ static bool end_move(struct target *target, struct event *event)
 		return threads.count;
 	}
 	const struct event *present = event_of_present(target);
+	bool was_at_end = past->at_end;
+	past->at_end = stop.reason == PAST_END;
+	if (past->source->has_no_present) {
+		bool repeats =
+			present && past->at_end && !was_at_end && past_thread(target, present->tid);
+		*event = past->last = repeats ? *present : event_for(target, &stop);
+		return true;
+	}
 	if (stop.reason == PAST_END && !present) {
 		run_on(target);
 		return false;
@@ -346,6 +356,19 @@ static bool end_move(struct target *target, struct event *event)
 	    (stop.is_present && stop.reason == PAST_CANCELLED))
 		return_to_present(past);
 	return true;
+}
+
+struct error *past_show_end(struct target *target, pid_t pid)
+{
+	struct past *past = past_of(target);
+	struct past_stop stop;
+	TRY(past->source->reach_present(target, pid, &past->replayer));
+	replayer_begin_move(past->replayer, (struct past_move){.from_present = true},
+			    &(struct past_stops){0});
+	TRY(replayer_end_move(past->replayer, &stop, &past->threads));
+	past->pid = pid;
+	past->at_end = true;
+	return NULL;
 }
 
 static bool next_event_of_past(struct target *target, struct event *event)

@@ -15,11 +15,15 @@ struct past_source {
 				       struct replayer **replayer);
 	/* Says whether the process has code at this address in the present. */
 	bool (*is_code)(struct target *target, pid_t pid, address_t address);
+	/* The target has no memory of its own, so the end of the log is shown in its place. */
+	bool has_no_present;
 };
 
 /* Replaces the hooks of a target that has `run` and `write`, and sets target->past. */
 void past_create(struct target *target, const struct past_source *source);
 void past_destroy(struct past *past);
+/* Shows a halted process's present as the replayer has it, and waits for that. */
+struct error *past_show_end(struct target *target, pid_t pid) MUST_CHECK;
 /* Stops a replayer of the source's, at once or when the debugger has left the past that it shows.
  */
 void past_stop_replayer(struct past *past, struct replayer *replayer);

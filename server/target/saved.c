@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "base/command.h"
 #include "base/printable.h"
 #include "base/units.h"
 #include "decoder/text/describe.h"
@@ -19,6 +20,7 @@
 static void destroy(struct target *target)
 {
 	struct saved *saved = saved_of(target);
+	saved_past_destroy(saved);
 	vector_deinit(&saved->threads);
 	map_deinit(&saved->thread_by_tid);
 	vector_deinit(&saved->modules);
@@ -64,11 +66,12 @@ static bool find_thread(struct target *target, pid_t tid, struct target_thread *
 
 static struct thread_details describe_one(struct target *target, pid_t tid)
 {
-	const struct saved_thread *thread = thread_of(target, tid);
+	const struct saved_thread *served = thread_of(target, tid);
+	const struct trace_thread *thread =
+		served ? served->trace : trace_find_thread(saved_of(target)->trace, tid);
 	struct thread_details details = {.core = -1};
 	if (thread)
-		snprintf(details.name, sizeof(details.name), "%s",
-			 trace_thread_name(thread->trace));
+		snprintf(details.name, sizeof(details.name), "%s", trace_thread_name(thread));
 	return details;
 }
 
@@ -295,6 +298,44 @@ static struct error *choose_window(struct saved *saved, const struct trace_threa
 		first->pid, text);
 }
 
+/* A file with only values has no history in which to look for a window's threads. */
+static struct error *choose_replayed(struct saved *saved, const struct trace_thread *first,
+				     const char *window)
+{
+	choose_tail(saved, first, 0);
+	if (!window)
+		return NULL;
+	TRY(window_parse(window, saved->trace, &saved->window));
+	if (saved->window.counts_instructions)
+		return usage_error("-r takes times for %s, such as 10ms~20ms: it holds values, and "
+				   "no count of instructions",
+				   saved->trace->name);
+	while (saved->image->previous && saved->image->process.time >= saved->window.range.end)
+		saved->image = saved->image->previous;
+	saved->epoch = saved->image->epoch;
+	const struct trace_image *image = saved->image;
+	if (image->process.time >= saved->window.range.end ||
+	    (image->ended && image->end.time < saved->window.range.begin))
+		return error_new("process %d ran nothing in %s; --tid chooses another", first->pid,
+				 window);
+	if (saved->threads.count && (!image->ended || image->end.time > saved->window.range.end))
+		saved->threads.items[0].stop.kind = EVENT_NONE;
+	return NULL;
+}
+
+/* A core is of use without its values, and a trace file that has nothing else is not. */
+static struct error *open_values(struct saved *saved, const struct trace_thread *first,
+				 const struct saved_options *options)
+{
+	if (saved->trace->recording.only_values)
+		return options->no_values
+			       ? error_new("%s holds nothing but values", saved->trace->name)
+			       : saved_past_create(saved, first);
+	if (saved->image->values.blocks.count && !options->no_values)
+		error_report(saved_past_create(saved, first));
+	return NULL;
+}
+
 static struct error *load(struct saved *saved, const struct saved_options *options)
 {
 	TRY(trace_open(options->path, &saved->trace));
@@ -313,18 +354,21 @@ static struct error *load(struct saved *saved, const struct saved_options *optio
 				 trace->name, options->tid ? "such " : "");
 	saved->symbols = symbols_create(trace, options->sysroot);
 	saved->has_memory = holds_stack(trace, first);
-	if (options->window)
+	if (trace->recording.only_values)
+		TRY(choose_replayed(saved, first, options->window));
+	else if (options->window)
 		TRY(choose_window(saved, first, options->window));
 	else
 		choose_tail(saved, first, options->size ? options->size : DEFAULT_TAIL_BYTES);
 	if (!saved->threads.count || first->pid <= 0)
 		return error_new("%s is damaged: it describes no process", trace->name);
 
-	saved_find_modules(saved);
-	if (!saved->has_memory)
-		saved->ops.list_libraries = saved_list_libraries;
 	const struct buffer none = {0}, *xstate = first->state ? &first->state->xstate : &none;
 	saved->target.layout = xsave_layout_of_area(xstate->data, xstate->size);
+	TRY(open_values(saved, first, options));
+	saved_find_modules(saved);
+	if (!saved->has_memory && !saved->past)
+		saved->ops.list_libraries = saved_list_libraries;
 	if (!trace->version)
 		notice("%s is a plain core, with no history to step back through; 'trstub run' "
 		       "makes cores that have one",

@@ -1,11 +1,13 @@
 /* Reads a saved process's memory and files: from the core where it holds them, and otherwise from
  * the program and libraries on this machine. */
+#include <elfutils/libdwelf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/mman.h>
 
 #include "base/auxv.h"
+#include "decoder/format/packed.h"
 #include "proto/reply.h"
 #include "server/target/saved_internal.h"
 
@@ -20,7 +22,7 @@ void saved_find_modules(struct saved *saved)
 	address_t entry = auxv_get(saved->image->process.auxv, AT_ENTRY);
 	vector_each(mapping, &saved->image->mappings) {
 		if (!(mapping->protection & PROT_EXEC) || mapping->path[0] != '/' ||
-		    !is_present(saved, mapping))
+		    !(saved->past || is_present(saved, mapping)))
 			continue;
 		struct module *module = symbols_module(saved->symbols, saved->image, mapping);
 		struct saved_module loaded = {module, module_bias(module, mapping)};
@@ -128,7 +130,7 @@ void saved_target_library_folders(struct target *target, struct buffer *folders)
 	vector_each(loaded, &saved->modules) {
 		const char *file = loaded->module->file;
 		if (is_library(saved, loaded->module) && !loaded->module->system &&
-		    !strpbrk(file, ":\n"))
+		    !loaded->module->is_packed && !strpbrk(file, ":\n"))
 			buffer_printf(folders, "%s%.*s", folders->size ? ":" : "",
 				      (int)(basename(file) - file), file);
 	}
@@ -146,7 +148,8 @@ struct error *saved_list_libraries(struct target *target, pid_t pid, struct buff
 				continue;
 			address_t dynamic = loaded->bias + segment->p_vaddr;
 			buffer_append_text(xml, "<library name=\"");
-			reply_xml_text(xml, loaded->module->file);
+			reply_xml_text(xml, loaded->module->is_packed ? loaded->module->path
+								      : loaded->module->file);
 			buffer_printf(xml,
 				      "\" lm=\"0x%" PRIx64 "\" l_addr=\"0x%" PRIx64
 				      "\" l_ld=\"0x%" PRIx64 "\" lmid=\"0x0\"/>",
@@ -232,6 +235,30 @@ static const struct module *find_module_named(const struct saved *saved, const c
 	return found;
 }
 
+/* GDB looks for a debug file in several folders, by the name that the module gives or by its build
+ * id. */
+static const struct trace_file *find_packed_debug_file(const struct saved *saved, const char *path)
+{
+	vector_each(loaded, &saved->modules) {
+		const struct module *module = loaded->module;
+		const struct trace_file *file =
+			packed_find(saved->trace, module->path, module->build_id, FILE_DEBUG);
+		const char *link = file && module->elf
+					   ? dwelf_elf_gnu_debuglink(module->elf, &(GElf_Word){0})
+					   : NULL;
+		if (file && strcmp(path, module->path) != 0 &&
+		    (!strcmp(basename(path), basename(file->about.name)) ||
+		     (link && !strcmp(basename(path), link))))
+			return file;
+	}
+	return NULL;
+}
+
+bool saved_target_is_packed(struct target *target)
+{
+	return saved_of(target)->trace->files.count;
+}
+
 static int open_plainly(const char *path)
 {
 	int fd = -1;
@@ -251,6 +278,8 @@ int saved_open_file(struct target *target, pid_t pid, const char *path, int flag
 		return -1;
 	if (saved_path_is_in_proc(path) && !strstr(path, "/root/"))
 		return open_in_proc(saved, basename(path));
+	if (find_packed_debug_file(saved, path))
+		return packed_open(saved->trace, find_packed_debug_file(saved, path));
 	const struct module *module = find_module_named(saved, path);
 	errno = ENOENT;
 	if (module)

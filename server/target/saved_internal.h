@@ -33,6 +33,7 @@ struct saved {
 	struct map thread_by_tid;            /* tid to index in `threads`, plus 1 */
 	VECTOR(struct saved_module) modules;
 	const struct module *program; /* or NULL */
+	struct saved_past *past;      /* NULL unless the process's values are served */
 };
 
 static inline struct saved *saved_of(struct target *target)
@@ -48,3 +49,7 @@ size_t saved_read_memory(struct target *target, pid_t pid, address_t address, vo
 struct error *saved_read_executable(struct target *target, pid_t pid, struct buffer *path);
 struct error *saved_list_libraries(struct target *target, pid_t pid, struct buffer *xml);
 int saved_open_file(struct target *target, pid_t pid, const char *path, int flags, mode_t mode);
+
+/* Sets saved->past, once the image, the window and the first thread have been chosen. */
+struct error *saved_past_create(struct saved *saved, const struct trace_thread *first) MUST_CHECK;
+void saved_past_destroy(struct saved *saved);

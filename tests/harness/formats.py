@@ -8,7 +8,7 @@ from collections import namedtuple
 HEADER = b"\x89TRSTUB\n\1\0\0\0"
 SYNC = b"\xc1TRC"
 (RECORDING, CLOCK, PROCESS, PROCESS_END, THREAD, THREAD_NAME, THREAD_END, MAP, UNMAP, PATHS, BLOCKS,
- PT, BTS, SIGNAL, STACK, END, SITE, HITS, CALLS) = range(1, 20)
+ PT, BTS, SIGNAL, STACK, END, SITE, HITS, CALLS, VALUES, CPU, FILE) = range(1, 23)
 PT_LOAD, PT_NOTE = 1, 4
 
 Chunk = namedtuple("Chunk", "type fields body begin end", defaults=(b"", b"", 0, 0))
@@ -47,9 +47,9 @@ def trace(chunks):
     return HEADER + b"".join(map(encode, chunks))
 
 
-def chunks(data):
+def chunks(data, at=None):
     """Those of an undamaged trace file, or of a core's first note, with their plain bodies."""
-    at = data.index(HEADER) + len(HEADER)
+    at = at or data.index(HEADER) + len(HEADER)
     while data[at:at + 4] == SYNC:
         kind, compressed, fields_size, stored, size = struct.unpack_from("<HHIII", data, at + 4)
         start = at + 28 + fields_size
@@ -57,6 +57,13 @@ def chunks(data):
         yield Chunk(kind, data[at + 28:start],
                     zstd("ZSTD_decompress", body, size) if compressed else body, at, start + stored)
         at = start + stored
+
+
+def trailer(core):
+    """The chunks after a core's memory."""
+    size, magic = struct.unpack("<Q8s", core[-16:])
+    assert magic == b"\x89TRAILER"
+    return list(chunks(core, len(core) - 16 - size))
 
 
 def mend_checksums(data, places):

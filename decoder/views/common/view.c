@@ -305,6 +305,10 @@ struct error *view_run(struct invocation *invocation, unsigned needs, view_fn *s
 		TRY(view_file_open(&own, path, options->sysroot));
 		file = &own;
 	}
+	if (file->trace->recording.only_values && !(needs & VIEW_ANY_FILE))
+		return error_new("%s holds values, and no history; `trstub record --from %s -o "
+				 "FILE` replays it into a trace that has one",
+				 path, path);
 	if (needs & VIEW_HISTORY && !file->trace->version)
 		return error_new(
 			"%s is a plain core, with no history; `trstub run` saves one that has it",

@@ -96,6 +96,7 @@ enum view_needs {
 	VIEW_NO_PAGER = 1 << 3,
 	VIEW_BLOCKS = 1 << 4,     /* The command needs instructions; see view_need_blocks. */
 	VIEW_SOME_CALLS = 1 << 5, /* The command may not meet every function that ran. */
+	VIEW_ANY_FILE = 1 << 6,   /* A file that holds only values will do. */
 };
 
 /* A view_fn writes a command's output. `settings` are the command's own. */

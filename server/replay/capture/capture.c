@@ -45,7 +45,7 @@ static struct capture *create(struct process *process)
 	*capture = (struct capture){.capturer = capturer_of(process),
 				    .space = process_space(process),
 				    .pid = process_pid(process),
-				    .log.fd = -1};
+				    .log = VALUE_WRITER_CLOSED};
 	pthread_mutex_init(&capture->lock, NULL);
 	space_pause(capture->space);
 	space_layers(capture->space)->capture = capture;
@@ -66,19 +66,22 @@ static void try_to_start(struct capture *capture, struct process *process)
 		wake_by(capture->capturer, capture->next_try);
 		return;
 	}
-	struct error *error = value_writer_init(&capture->log);
+	struct error *error =
+		value_writer_init(&capture->log, capture->pid, ++capture->capturer->logs,
+				  capture->capturer->keeping.sink);
 	if (error)
 		capture_give_up(capture, false, "%s", error->message);
-	else
+	else if (capture->capturer->on_log)
 		capture->capturer->on_log(capture->capturer->context, &capture->data,
-					  capture->log.fd);
+					  capture->log.file.fd);
 	error_free(error);
 	capture->started = true;
 }
 
 static void close_log(struct capture *capture)
 {
-	if (capture->log.fd >= 0)
+	snapshots_close_log(capture);
+	if (capture->log.file.fd >= 0 && capture->capturer->on_log)
 		capture->capturer->on_log(capture->capturer->context, &capture->data, -1);
 	value_writer_deinit(&capture->log);
 }
@@ -231,6 +234,8 @@ static void on_poll(struct tracer *tracer)
 	for (struct process *process = NULL; (process = tracer_next_process(tracer, process));)
 		if (space_layers(process_space(process))->capture)
 			keep_log_current(space_layers(process_space(process))->capture, now);
+	for (struct process *process = NULL; (process = tracer_next_process(tracer, process));)
+		snapshots_poll(process, now);
 }
 
 /* The parent of a vfork waits for its child, and gives up its turn meanwhile. A forked child gets
@@ -288,6 +293,7 @@ static void on_space_gone(struct space *space)
 	vector_deinit(&capture->changed);
 	vector_deinit(&capture->watched_files);
 	vector_deinit(&capture->patches);
+	vector_deinit(&capture->snapshots.omitted);
 	free(capture->ended_because);
 	free(capture);
 }

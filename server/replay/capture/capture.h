@@ -7,6 +7,7 @@
 #pragma once
 
 #include "server/process/observer.h"
+#include "server/save/chunks.h"
 
 struct capturer;
 
@@ -14,7 +15,7 @@ struct capturer;
  * descriptor is only lent. `data` is a pointer that the callee may keep with the capture. */
 typedef void capture_log_fn(void *context, void **data, int fd);
 
-/* The tracer must have a translator. Destroy the tracer first. */
+/* The tracer must have a translator. `on_log` may be NULL. Destroy the tracer first. */
 struct error *capturer_create(struct tracer *tracer, capture_log_fn *on_log, void *context,
 			      struct capturer **capturer) MUST_CHECK;
 void capturer_destroy(struct capturer *capturer);
@@ -27,3 +28,24 @@ struct error *capture_reach_present(struct process *process, void **data) MUST_C
 void capture_will_write_registers(struct thread *thread);
 /* A debugger has written the thread's XSAVE area. */
 void capture_note_xstate(struct thread *thread);
+
+/* How logs are kept for files, when no debugger replays them as they grow. They then get later
+ * snapshots, which leave out the memory that a core would. Set one of the two fields. */
+struct capture_keeping {
+	struct chunk_sink sink; /* takes every block of every log, on any thread of ours */
+	uint64_t window; /* keep only the last blocks, for this many ns of running time or more */
+};
+
+/* Call this before any thread moves. */
+void capturer_keep(struct capturer *capturer, struct capture_keeping keeping);
+/* Pauses a process that is about to end or be detached, and completes its log for the sink. */
+void capture_finish(struct process *process);
+/* Returns the ticks at which a log that is saved later must stop, to end where this stopped thread
+ * stands now; or 0. */
+uint64_t capture_mark(struct thread *thread);
+
+/* Writes a paused process's log as the trailer of a core, at the descriptor's offset, and adds the
+ * bytes to `size`. `mark` is from capture_mark, or 0. Writes nothing if there are no values to
+ * save. */
+struct error *capture_save(struct process *process, uint64_t mark, int fd, uint64_t *size)
+	MUST_CHECK;

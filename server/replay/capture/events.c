@@ -24,7 +24,10 @@ void capture_give_up(struct capture *capture, bool quietly, const char *reason, 
 		free(copy);
 		return;
 	}
-	if (!quietly)
+	capture->ended_loudly = !quietly;
+	if (!quietly && capture->capturer->keeping.sink.take)
+		notice("the recording of process %d ends here: %s", capture->pid, text);
+	else if (!quietly)
 		notice("process %d goes on with its branches recorded, but not its values: %s",
 		       capture->pid, text);
 	kill(getpid(), SIGCHLD); /* The signal wakes the tracer, which may have threads waiting. */
@@ -142,7 +145,9 @@ static void begin_event(struct capture *capture, struct process *process, pid_t 
 
 static void end_event(struct capture *capture)
 {
-	value_write(&capture->log, (struct value_record){VALUE_EVENT_END}, NULL);
+	if (!capture->ended_because) /* The event may lack something, and then must not be replayed.
+				      */
+		value_write(&capture->log, (struct value_record){VALUE_EVENT_END}, NULL);
 	capture->ticks++;
 	if (capture->log.failure)
 		capture_give_up(capture, false,
@@ -177,6 +182,16 @@ static void log_thread(struct capture *capture, struct thread *thread, bool with
 						  .size = sizeof(siginfo_t)},
 			    &captured->delivering);
 	captured->xstate_changed = captured->entered_handler = false;
+}
+
+/* The flags say what the next ordinary event still has to carry. */
+void capture_thread_state(struct capture *capture, struct thread *thread)
+{
+	struct captured_thread *captured = thread_layers(thread)->captured, before = *captured;
+	captured->xstate_changed = true;
+	captured->entered_handler = false;
+	log_thread(capture, thread, true);
+	*captured = before;
 }
 
 void capture_sync(struct capture *capture, struct thread *thread)

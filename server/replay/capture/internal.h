@@ -13,6 +13,21 @@ struct capturer {
 	int timer_fd;
 	uint64_t wake_at; /* what the timer is set to, in CLOCK_MONOTONIC ns, or 0 */
 	int inotify_fd;   /* watches the files that programs have mapped */
+	bool keeps;       /* `keeping` is set */
+	struct capture_keeping keeping;
+	uint32_t logs; /* how many have been started */
+};
+
+/* When a capture last had a snapshot, and what that was like. */
+struct snapshot_state {
+	uint64_t time;         /* in CLOCK_MONOTONIC ns, like `next_look` */
+	uint64_t cpu_time;     /* of the process then, in ns */
+	uint64_t pause;        /* how many ns it took */
+	uint64_t next_look;    /* whether another is due */
+	bool finished;         /* capture_finish has been called */
+	bool omits_memory;     /* it, or an event since, has left out memory marked MADV_DONTDUMP */
+	bool holds_undumpable; /* the log has some of that memory, and so must not be saved */
+	range_list omitted;    /* the mappings that the snapshot now being written leaves out */
 };
 
 /* Memory that has changed, and whose bytes the next event will carry. */
@@ -54,8 +69,10 @@ struct capture {
 	bool started;
 	uint64_t next_try;           /* to start it, in CLOCK_MONOTONIC ns */
 	char *_Atomic ended_because; /* NULL while the capture goes on */
+	bool ended_loudly;           /* the user has been told that reason */
 	void *data;                  /* see capture_log_fn */
 	struct value_writer log;
+	struct snapshot_state snapshots;
 
 	/* Where a replay of the log so far will be: `current` is the thread that it runs. */
 	struct captured_thread *current; /* NULL at first, and when that thread has ended */
@@ -106,6 +123,17 @@ void capture_call_returned(struct capture *capture, struct captured_thread *thre
 void capture_sync(struct capture *capture, struct thread *thread);
 /* Writes the event for a system call of the current thread, which waits for the stub after it. */
 void capture_result(struct capture *capture, struct value_result result);
+/* Logs a stopped thread's registers and XSAVE area, for a later snapshot. */
+void capture_thread_state(struct capture *capture, struct thread *thread);
+
+/* snapshots.c; no lock may be held for the first function, and the others need the capture's. */
+/* Takes a later snapshot, if one is due. */
+void snapshots_poll(struct process *process, uint64_t now);
+/* Gives a sink the rest of a log that is about to be closed. */
+void snapshots_close_log(struct capture *capture);
+/* Decides which mappings the snapshot that is about to be written leaves out. */
+void snapshots_choose_omitted(struct capture *capture, struct process *process);
+bool snapshots_omit(const struct capture *capture, struct range mapping);
 
 /* memory.c; each function needs the capture's lock. */
 /* Logs every mapping, or only the contents of those that can be written. */

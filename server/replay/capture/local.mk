@@ -4,4 +4,6 @@ libserver_a_SOURCES += \
 	server/replay/capture/inputs.c \
 	server/replay/capture/internal.h \
 	server/replay/capture/memory.c \
+	server/replay/capture/snapshots.c \
+	server/replay/capture/trailer.c \
 	server/replay/capture/vdso.c

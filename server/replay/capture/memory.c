@@ -120,7 +120,7 @@ static void log_mappings(struct capture *capture, struct process *process, struc
 				      MIN(mapping->range.end, within.end)};
 		bool vdso = !strcmp(mapping->name, "[vdso]"),
 		     stack = !strcmp(mapping->name, "[stack]");
-		struct range mapped = stack && !capture->ticks
+		struct range mapped = stack && process && detail == MAPPINGS_WHOLE
 					      ? with_room_to_grow(capture, mapping, floor)
 					      : range;
 		floor = mapping->range.end;
@@ -129,10 +129,15 @@ static void log_mappings(struct capture *capture, struct process *process, struc
 		    (detail == MAPPINGS_WRITABLE && !mapping->writable) ||
 		    (detail == MAPPINGS_OF_FILES && !mapping->inode))
 			continue;
+		if (process && snapshots_omit(capture, range)) {
+			log_pages(capture, VALUE_UNMAP, range, 0);
+			continue;
+		}
 		if (detail == MAPPINGS_WHOLE) {
-			if (mapping->inode)
+			bool is_new = !process || !capture->ticks;
+			if (mapping->inode && is_new)
 				accept_file(capture, mapping);
-			if (!strcmp(mapping->name, "[heap]"))
+			if (!strcmp(mapping->name, "[heap]") && is_new)
 				capture->brk = mapping->range.end;
 			log_pages(capture, VALUE_MAP, mapped,
 				  (mapping->readable ? PROT_READ : 0) |
@@ -150,8 +155,9 @@ static void log_mappings(struct capture *capture, struct process *process, struc
 
 void capture_snapshot(struct capture *capture, bool whole)
 {
-	log_mappings(capture, tracer_find_process(capture->capturer->tracer, capture->pid),
-		     ALL_ADDRESSES, whole ? MAPPINGS_WHOLE : MAPPINGS_WRITABLE);
+	struct process *process = tracer_find_process(capture->capturer->tracer, capture->pid);
+	snapshots_choose_omitted(capture, process);
+	log_mappings(capture, process, ALL_ADDRESSES, whole ? MAPPINGS_WHOLE : MAPPINGS_WRITABLE);
 }
 
 static struct range pages_at(address_t address, uint64_t size)

@@ -8,16 +8,29 @@
 /* How often a move that is only waiting looks at the clock. */
 #define WAIT_MILLISECONDS 20
 
-struct error *player_init(struct player *player, int log_fd, int request_fd)
+struct error *player_init(struct player *player, struct value_reader log, int request_fd)
 {
-	*player = (struct player){.log.fd = log_fd, .request_fd = request_fd};
+	*player = (struct player){.log = log, .request_fd = request_fd};
 	TRY(tracer_create(&player->tracer));
 	tracer_layers(player->tracer)->player = player;
 	tracer_policy(player->tracer)->fork_events = true;
 	translator_create(player->tracer);
 	translator_add_client(player->tracer, &player_client);
 	tracer_observe(player->tracer, &player_observer);
-	return machine_create(player->tracer, &player->now.process);
+	return log.saved ? NULL : machine_create(player->tracer, &player->now.process);
+}
+
+struct error *player_load_snapshot(struct player *player, const struct value_snapshot *snapshot,
+				   struct playback *loaded)
+{
+	struct playback kept = player->now;
+	player->now = (struct playback){.ticks = snapshot->ticks - 1,
+					.next_event.block = snapshot->block};
+	struct error *error = machine_create(player->tracer, &player->now.process)
+				      ?: player_apply(player, &(struct play_outcome){0});
+	*loaded = player->now;
+	player->now = kept;
+	return error;
 }
 
 static struct thread *real_thread(const struct player *player)
@@ -251,5 +264,9 @@ struct error *player_move(struct player *player, struct play_move move,
 	if (move.heeds_stops && !error)
 		error = set_watchpoints(player, false);
 	player->heeds_stops = false;
+	if (player->log.met_damage) {
+		error_free(error);
+		return error_new(DAMAGED_LOG);
+	}
 	return error_wrap(error, "the replay has departed from the recording");
 }

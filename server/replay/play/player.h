@@ -3,7 +3,9 @@
 
 #include "server/replay/play/machine.h"
 #include "server/replay/play/service.h"
+#include "server/replay/saved_log.h"
 
+#define DAMAGED_LOG "the log of values is damaged"
 #define POSITION_END ((struct position){UINT64_MAX})
 
 /* A recorded thread. It *arrives* at an instruction by running the one before, or by an event that
@@ -58,7 +60,11 @@ struct play_outcome {
 };
 
 /* The player, of which a process has one, starts at the position before the first event. */
-struct error *player_init(struct player *player, int log_fd, int request_fd) MUST_CHECK;
+struct error *player_init(struct player *player, struct value_reader log, int request_fd)
+	MUST_CHECK;
+/* Makes a playback of a saved log's snapshot, and leaves the player's `now` as it is. */
+struct error *player_load_snapshot(struct player *player, const struct value_snapshot *snapshot,
+				   struct playback *loaded) MUST_CHECK;
 /* After an error, `now` is of no further use. */
 struct error *player_move(struct player *player, struct play_move move,
 			  struct play_outcome *outcome) MUST_CHECK;

@@ -1,6 +1,7 @@
 /* Applying the log's events to a playback, and keeping its threads. */
 #include <poll.h>
 
+#include "server/replay/cpu.h"
 #include "server/replay/play/player.h"
 
 #define WRITER_POLL_MILLISECONDS 1
@@ -79,11 +80,12 @@ bool player_peek(struct player *player, struct value_event *event)
 static const struct value_record *next_record(struct player *player, struct value_cursor *cursor)
 {
 	const struct value_record *record;
-	while (!(record = value_read(&player->log, cursor)))
+	while (!(record = value_read(&player->log, cursor)) && !player->log.saved)
 		if (poll(&(struct pollfd){player->request_fd, POLLRDHUP}, 1,
 			 WRITER_POLL_MILLISECONDS) > 0)
 			_exit(EXIT_SUCCESS);
-	return record->kind == VALUE_EVENT_END ? NULL : record;
+	player->log.met_damage |= !record;
+	return !record || record->kind == VALUE_EVENT_END ? NULL : record;
 }
 
 bool player_next_has_signal(struct player *player, struct past_stop *stop)
@@ -144,9 +146,6 @@ static void apply_to_thread(struct playback *now, const struct value_record *rec
 		registers->rax = result->rax;
 		registers->r11 = result->r11;
 		registers->rcx = registers->rip += SYSCALL_INSN_BYTES;
-	} else if (record->kind == VALUE_XSTATE) {
-		thread->xstate.size = 0;
-		buffer_append(&thread->xstate, data, record->size);
 	} else if (record->kind == VALUE_THREAD_END) {
 		buffer_deinit(&thread->xstate);
 		vector_remove(&now->threads, thread - now->threads.items);
@@ -185,6 +184,9 @@ static struct error *apply_record(struct player *player, const struct value_reco
 				  struct play_outcome *outcome)
 {
 	struct playback *now = &player->now;
+	if (record->kind == VALUE_XSTATE && playback_thread(now, record->tid))
+		return cpu_adopt_xstate((struct bytes){(const void *)(record + 1), record->size},
+					&playback_thread(now, record->tid)->xstate);
 	if (record->kind < VALUE_WRITE) {
 		apply_to_thread(now, record);
 		return NULL;
@@ -200,8 +202,8 @@ static struct error *check(struct playback *now, const struct value_event *event
 {
 	const struct user_regs_struct *registers = thread_registers(machine_thread(now->process));
 	struct syscall call = syscall_of(registers);
-	if (!now->ticks || event->check == (event->at_call ? value_check_call(&call)
-							   : value_check_registers(registers)))
+	if (!now->current || event->check == (event->at_call ? value_check_call(&call)
+							     : value_check_registers(registers)))
 		return NULL;
 	return error_new("thread %d has other registers at 0x%llx", now->current, registers->rip);
 }
@@ -211,6 +213,8 @@ struct error *player_apply(struct player *player, struct play_outcome *outcome)
 	struct playback *now = &player->now;
 	struct thread *real = machine_thread(now->process);
 	const struct value_record *record = next_record(player, &now->next_event);
+	if (!record || record->kind != VALUE_EVENT)
+		return error_new(DAMAGED_LOG);
 	pid_t next = record->tid;
 	TRY(check(now, (const struct value_event *)(record + 1)));
 	bool loads_xstate = next != now->current;
@@ -223,6 +227,8 @@ struct error *player_apply(struct player *player, struct play_outcome *outcome)
 		TRY(apply_record(player, record, outcome));
 	}
 	const struct played_thread *thread = playback_thread(now, next);
+	if (!thread || player->log.met_damage)
+		return error_new(DAMAGED_LOG);
 	now->current = next;
 	now->ticks++;
 	if (loads_xstate)

@@ -18,6 +18,7 @@
 struct replayer {
 	pid_t pid;
 	int fd;
+	const struct saved_log *saved; /* or NULL */
 };
 
 struct replay_request {
@@ -166,11 +167,11 @@ static void serve_request(struct replay_service *service, const struct replay_re
 }
 
 /* Returns once the stub has closed the socket. The replay processes die with their tracer. */
-static void serve(int log_fd, int fd)
+static void serve(struct value_reader log, int fd)
 {
 	struct replay_service service = {fd, .follows = true};
 	service.failure =
-		error_wrap(timeline_init(&service.timeline, log_fd, fd), "cannot start to replay");
+		error_wrap(timeline_init(&service.timeline, log, fd), "cannot start to replay");
 	for (struct replay_request request;;) {
 		struct past_stop stop;
 		while (service.follows && !service.failure &&
@@ -182,7 +183,7 @@ static void serve(int log_fd, int fd)
 	}
 }
 
-struct error *replayer_start(int log_fd, struct replayer **replayer)
+struct error *replayer_start(int log_fd, const struct saved_log *saved, struct replayer **replayer)
 {
 	int ends[2];
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
@@ -202,14 +203,14 @@ struct error *replayer_start(int log_fd, struct replayer **replayer)
 		     fd < end; fd++)
 			if (fd != kept[0] && fd != kept[1])
 				close(fd);
-		serve(kept[0], kept[1]);
+		serve((struct value_reader){kept[0], saved}, kept[1]);
 		_exit(EXIT_SUCCESS);
 	}
 	if (pid < 0) {
 		close(ends[0]);
 		return error_errno(errno, "cannot start the replayer");
 	}
-	*replayer = xmemdup(&(struct replayer){pid, ends[0]}, sizeof(**replayer));
+	*replayer = xmemdup(&(struct replayer){pid, ends[0], saved}, sizeof(**replayer));
 	return NULL;
 }
 
@@ -271,8 +272,10 @@ struct error *replayer_end_move(struct replayer *replayer, struct past_stop *sto
 	CLEANUP(buffer_deinit) struct buffer answer = {0};
 	TRY(receive_answer(replayer, &answer));
 	memcpy(stop, buffer_text(&answer), sizeof(*stop));
-	if (!stop->reason)
-		return error_new("%s", buffer_text(&answer) + sizeof(*stop));
+	if (!stop->reason) {
+		struct error *error = error_new("%s", buffer_text(&answer) + sizeof(*stop));
+		return replayer->saved ? saved_log_explain(replayer->saved, error) : error;
+	}
 	threads->count = 0;
 	vector_append(threads, (const struct past_thread *)(answer.data + sizeof(*stop)),
 		      (answer.size - sizeof(*stop)) / sizeof(struct past_thread));

@@ -65,8 +65,12 @@ struct past_move {
 
 struct replayer;
 
-/* The log's descriptor is only lent. */
-struct error *replayer_start(int log_fd, struct replayer **replayer) MUST_CHECK;
+struct saved_log;
+
+/* The log's descriptor is only lent. `saved` says what the file holds, and is NULL for a log that
+ * is still being written. */
+struct error *replayer_start(int log_fd, const struct saved_log *saved, struct replayer **replayer)
+	MUST_CHECK;
 void replayer_stop(struct replayer *replayer);
 /* This becomes readable when a move has ended. */
 int replayer_fd(const struct replayer *replayer);

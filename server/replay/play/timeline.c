@@ -65,6 +65,28 @@ static struct error *make_checkpoint(struct timeline *timeline)
 	return NULL;
 }
 
+/* Makes a checkpoint of the last snapshot before a position, unless one is as near already. */
+static struct error *load_snapshot_before(struct timeline *timeline, struct position position)
+{
+	if (!timeline->player.log.saved)
+		return NULL;
+	const struct value_snapshot *snapshot =
+		saved_log_snapshot_before(timeline->player.log.saved, position.ticks);
+	size_t index = 0;
+	while (index < timeline->checkpoints.count &&
+	       timeline->checkpoints.items[index].ticks < snapshot->ticks)
+		index++;
+	if (index < timeline->checkpoints.count &&
+	    timeline->checkpoints.items[index].ticks < MAX(position.ticks, snapshot->ticks + 1))
+		return NULL;
+	struct playback loaded;
+	TRY(player_load_snapshot(&timeline->player, snapshot, &loaded));
+	vector_insert(&timeline->checkpoints, index, loaded);
+	if (timeline->checkpoints.count > TIMELINE_CHECKPOINTS)
+		thin_out(timeline, index);
+	return NULL;
+}
+
 static struct error *restore(struct timeline *timeline, size_t index)
 {
 	playback_deinit(&timeline->player.now);
@@ -95,6 +117,7 @@ static struct error *advance(struct timeline *timeline, struct play_move move,
 /* Goes to a position, and sets `cancelled` if it did not get there. */
 static struct error *seek(struct timeline *timeline, struct position goal, bool *cancelled)
 {
+	TRY(load_snapshot_before(timeline, goal));
 	size_t index = checkpoint_before(timeline, goal);
 	struct play_outcome outcome = {0};
 	if (position_before(goal, here(timeline)) ||
@@ -111,11 +134,13 @@ static struct error *seek(struct timeline *timeline, struct position goal, bool 
 	return NULL;
 }
 
-struct error *timeline_init(struct timeline *timeline, int log_fd, int request_fd)
+struct error *timeline_init(struct timeline *timeline, struct value_reader log, int request_fd)
 {
 	struct play_outcome outcome = {0};
 	*timeline = (struct timeline){0};
-	TRY(player_init(&timeline->player, log_fd, request_fd));
+	TRY(player_init(&timeline->player, log, request_fd));
+	if (log.saved)
+		return load_snapshot_before(timeline, POSITION_END) ?: restore(timeline, 0);
 	TRY(player_apply(&timeline->player, &outcome));
 	return make_checkpoint(timeline);
 }
@@ -176,6 +201,31 @@ static struct error *find_previous(struct timeline *timeline, pid_t tid, struct 
 	return NULL;
 }
 
+/* A later snapshot does not say how its threads came to where they are, so they seem to arrive
+ * there. This goes to the same moment from an earlier snapshot, and gives the real arrival. */
+static struct error *look_behind_snapshots(struct timeline *timeline, pid_t tid,
+					   struct position *arrival, struct position *previous,
+					   bool *cancelled)
+{
+	const struct saved_log *log = timeline->player.log.saved;
+	for (address_t pc = arrival->pc; log && !previous->ticks && !*cancelled;) {
+		const struct value_snapshot *snapshot =
+			saved_log_snapshot_before(log, arrival->ticks + 1);
+		struct position seeming = *arrival;
+		if (snapshot->ticks != arrival->ticks || snapshot == log->snapshots.items)
+			break;
+		TRY(seek(timeline, (struct position){snapshot->ticks}, cancelled));
+		const struct played_thread *thread = playback_thread(&timeline->player.now, tid);
+		if (!thread)
+			break;
+		*arrival = thread->arrival.pc == pc ? thread->arrival : seeming;
+		*previous = thread->arrival.pc == pc ? thread->previous : thread->arrival;
+		if (!position_before(*arrival, seeming))
+			break;
+	}
+	return NULL;
+}
+
 struct error *timeline_step_back(struct timeline *timeline, pid_t tid, struct past_stop *stop)
 {
 	const struct played_thread *thread = playback_thread(&timeline->player.now, tid);
@@ -183,6 +233,7 @@ struct error *timeline_step_back(struct timeline *timeline, pid_t tid, struct pa
 		thread = playback_thread(&timeline->player.now, tid = timeline->player.now.current);
 	struct position arrival = thread->arrival, previous = thread->previous;
 	bool cancelled = false;
+	TRY(look_behind_snapshots(timeline, tid, &arrival, &previous, &cancelled));
 	if (!previous.ticks)
 		TRY(find_previous(timeline, tid, arrival, &previous, &cancelled));
 	bool found = previous.ticks && position_before(previous, arrival);
@@ -234,6 +285,7 @@ struct error *timeline_continue_back(struct timeline *timeline, struct past_stop
 	struct position standing = thread->arrival;
 	for (bool skipped = false;
 	     (!last.stop.reason || skipped) && last.stop.reason != PAST_CANCELLED;) {
+		TRY(load_snapshot_before(timeline, limit));
 		size_t index = checkpoint_before(timeline, limit);
 		struct position start = playback_position(&timeline->checkpoints.items[index]);
 		last = (struct play_outcome){{PAST_BEGIN}, start};

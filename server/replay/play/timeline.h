@@ -18,8 +18,10 @@ struct timeline {
 	pid_t arrivals_tid;
 };
 
-/* The timeline starts just after the log's first event, for which this waits. */
-struct error *timeline_init(struct timeline *timeline, int log_fd, int request_fd) MUST_CHECK;
+/* The timeline starts just after the log's first event, for which this waits; or at a
+ * saved log's last snapshot. */
+struct error *timeline_init(struct timeline *timeline, struct value_reader log, int request_fd)
+	MUST_CHECK;
 
 /* Each of these leaves the player's `now` at the place of the stop. One that is cancelled leaves it
  * somewhere on the way. */

@@ -8,7 +8,22 @@
 #include "base/shell.h"
 #include "base/units.h"
 #include "decoder/text/history.h"
+#include "server/replay/capture/capture.h"
 #include "server/save/chunks.h"
+
+/* The values end at the moment that the core shows first. */
+static struct error *write_values(struct saved_core *saved, const struct snapshot *snapshot, int fd)
+{
+	const struct thread_past *shown =
+		snapshot->ended_first ?: snapshot_past_of(snapshot, snapshot->thread);
+	uint64_t before = saved->file.size;
+	lseek(fd, 0, SEEK_END); /* A pipe is at its end already. */
+	if (!saved->file.cut)
+		TRY(capture_save(thread_process(snapshot->thread), shown ? shown->values_mark : 0,
+				 fd, &saved->file.size));
+	saved->has_values = saved->file.size != before;
+	return NULL;
+}
 
 static struct error *write_core(struct saved_core *saved, const struct snapshot *snapshot,
 				struct output *output)
@@ -16,6 +31,7 @@ static struct error *write_core(struct saved_core *saved, const struct snapshot 
 	CLEANUP(staged_file_close) struct staged_file file;
 	TRY(output_begin(output, &file));
 	TRY(dump_write(file.fd, output->hurried, snapshot, bytes_of(&saved->trace), &saved->file));
+	TRY(write_values(saved, snapshot, file.fd));
 	/* A network file system may report that it is full only when a descriptor is closed. */
 	int copy = dup(file.fd);
 	if (copy >= 0 && close(copy) < 0)
@@ -44,6 +60,8 @@ const char *saved_core_lack(const struct saved_core *saved, const struct snapsho
 		return ", cut short: the process was killed while its memory was being saved";
 	if (saved->file.left_out)
 		return ", without the shared pages that the process had not used";
+	if (saved->has_values)
+		return ", with values";
 	return snapshot->without_memory ? ", without memory" : "";
 }
 

@@ -10,12 +10,14 @@ struct saved_core {
 	struct buffer trace; /* present even if the core could not be written */
 	char *path;          /* NULL unless the core was written */
 	struct dump_result file;
+	bool has_values;
 };
 
 struct error *save_core(struct saved_core *saved, struct core_trace *core_trace,
 			const struct recording *recording, const struct snapshot *snapshot,
 			struct output *output) MUST_CHECK;
-/* Returns what the core lacks, as words to follow its size in a message, or "". */
+/* Returns what the core lacks or has beyond the usual, as words to follow its size in a message, or
+ * "". */
 const char *saved_core_lack(const struct saved_core *saved, const struct snapshot *snapshot);
 void saved_core_deinit(struct saved_core *saved);
 

@@ -1,11 +1,13 @@
 #include "server/save/core/snapshot.h"
 
 #include "server/record/history_range.h"
+#include "server/replay/capture/capture.h"
 
 struct thread_past thread_past_hold(struct thread *thread)
 {
 	struct thread_past past = {thread_tid(thread), *thread_registers(thread),
-				   .mark = history_range_hold(thread), .time = trace_now()};
+				   .mark = history_range_hold(thread), .time = trace_now(),
+				   .values_mark = capture_mark(thread)};
 	error_free(thread_read_xstate(thread, &past.xstate));
 	return past;
 }

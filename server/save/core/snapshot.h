@@ -13,8 +13,9 @@ struct thread_past {
 	struct buffer xstate;
 	uint64_t mark; /* the end of its history then; see history_range.h */
 	uint64_t time;
-	struct buffer stack; /* the memory from its stack pointer up, if that was worth keeping */
-	bool stack_lost;     /* the addresses of `stack` are in other use by now */
+	uint64_t values_mark; /* see capture_mark */
+	struct buffer stack;  /* the memory from its stack pointer up, if that was worth keeping */
+	bool stack_lost;      /* the addresses of `stack` are in other use by now */
 
 	/* core_trace_keep_ended sets the fields below. */
 	bool ended;

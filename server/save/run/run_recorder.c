@@ -1,7 +1,11 @@
 #include "server/save/run/run_recorder.h"
 
+#include <sys/syscall.h>
+
 #include "base/clock.h"
 #include "server/process/fatal.h"
+#include "server/replay/capture/capture.h"
+#include "server/replay/cpu.h"
 #include "server/save/run/run_output.h"
 #include "server/save/run/run_process.h"
 
@@ -68,7 +72,8 @@ static void catch_up(const struct run_recorder *run, bool flush)
 			struct run_thread *entry = entry_of(thread);
 			if (entry && flush)
 				recording_drain(thread);
-			if (!entry || !run_output_has_pending(run->output, entry->stream))
+			if (!entry || !(run->options.values ||
+					run_output_has_pending(run->output, entry->stream)))
 				continue;
 			if (!described)
 				run_process_describe_code(entry->process, process);
@@ -154,9 +159,9 @@ static void on_executed(struct recording_observer *observer, struct thread *thre
 	*recording_sink_data(thread) = NULL; /* the old history's code is no longer mapped */
 	describe_for_filter(run);
 	*recording_sink_data(thread) = entry;
-	if (same) {
+	if (same && !run->options.values) {
 		run_output_exec_stream(run->output, entry->stream);
-	} else {
+	} else if (!same) {
 		run_output_close_stream(run->output, entry->stream);
 		write_thread(run, CHUNK_THREAD_END, entry);
 	}
@@ -240,7 +245,7 @@ struct run_recorder *run_recorder_create(const struct run_recorder_options *opti
 {
 	struct run_recorder *run = xcalloc(1, sizeof(*run));
 	run->options = *options;
-	run->sink = (struct sink){.whole = true,
+	run->sink = (struct sink){.whole = !options->values,
 				  .timed_calls = options->timed_calls,
 				  .observer.started = on_started,
 				  .observer.ending = on_ending,
@@ -292,7 +297,18 @@ void run_recorder_begin(struct run_recorder *run, struct tracer *tracer,
 					 .threads = options->threads,
 					 .whole = true,
 					 .timed_calls = options->timed_calls && has_clock,
-					 .stamp_cost = stamps ? measure_stamp_cost() : 0});
+					 .stamp_cost = stamps ? measure_stamp_cost() : 0,
+					 .only_values = options->values});
+	tracer_policy(tracer)->exiting_events |= options->values;
+	if (options->values)
+		chunk_for_cpu(run->chunks);
+}
+
+static bool ends_process(struct thread *thread)
+{
+	const struct process *process = thread_process(thread);
+	return thread_registers(thread)->orig_rax != SYS_exit ||
+	       !process_next_thread(process, process_next_thread(process, NULL));
 }
 
 void run_recorder_observe(struct run_recorder *run, const struct event *event)
@@ -301,6 +317,9 @@ void run_recorder_observe(struct run_recorder *run, const struct event *event)
 	if (entry && event->kind == EVENT_SIGNAL) {
 		error_free(thread_read_siginfo(event->thread, &entry->last_signal));
 		entry->signalled_tid = event->tid;
+	} else if (run->options.values && event->kind == EVENT_EXITING &&
+		   ends_process(event->thread)) {
+		capture_finish(thread_process(event->thread));
 	} else if (entry && event->kind == EVENT_EXITED) {
 		map_remove(&run->processes, event->pid);
 		run_process_end(entry, event);
@@ -347,6 +366,9 @@ int run_recorder_failure(struct run_recorder *run)
 
 void run_recorder_leave(struct run_recorder *run)
 {
+	for (struct process *process = NULL;
+	     run->options.values && (process = tracer_next_process(run->tracer, process));)
+		capture_finish(process);
 	run->leaving = true;
 }
 

@@ -10,6 +10,7 @@ struct run_recorder_options {
 	const struct record_filter_rules *filter; /* NULL to keep everything */
 	const char *left_out;                     /* the filter in words */
 	const char *threads;                      /* the threads asked for, or NULL for all */
+	bool values;                              /* keep the logs of capture.h, and no history */
 };
 
 struct run_recorder;

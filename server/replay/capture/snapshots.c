@@ -1,0 +1,216 @@
+/* Later snapshots, for logs that are kept in files: when to take one, and what it leaves out.
+ *
+ * The process is paused while its memory is copied. A fork would pause it for less, but the program
+ * or its parent could see the child, and each page would be copied at its next write. */
+#include <ctype.h>
+
+#include "base/clock.h"
+#include "server/process/driver.h"
+#include "server/process/modules.h"
+#include "server/replay/capture/internal.h"
+
+#define MILLISECOND UINT64_C(1000000)
+#define LOOK_INTERVAL (50 * MILLISECOND)
+/* A whole run gets a snapshot after this much running time, and one at its end after this much. */
+#define WHOLE_RUN_INTERVAL (3000 * MILLISECOND)
+#define LAST_INTERVAL (1000 * MILLISECOND)
+/* The program runs at least this many times as long as the last snapshot took, before the next. */
+#define RUN_PER_PAUSE 10
+
+void capturer_keep(struct capturer *capturer, struct capture_keeping keeping)
+{
+	capturer->keeps = true;
+	capturer->keeping = keeping;
+}
+
+/* Lists the mappings that are marked MADV_DONTDUMP, and hold anything. In smaps, the lines about a
+ * mapping start with a capital. */
+static void list_undumpable(struct process *process, range_list *found)
+{
+	CLEANUP(buffer_deinit) struct buffer text = {0};
+	error_free(proc_read(process_live_tid(process), "smaps", &text));
+	struct mapping mapping;
+	for (char *cursor = buffer_text(&text); proc_next_mapping(&cursor, &mapping);) {
+		bool holds = mapping.inode, marked = false;
+		while (cursor && isupper((unsigned char)*cursor)) {
+			const char *line = strsep(&cursor, "\n");
+			if (!strncmp(line, "Anonymous:", 10) || !strncmp(line, "Swap:", 5))
+				holds |= strtoull(strchr(line, ':') + 1, NULL, 10) != 0;
+			marked |= !strncmp(line, "VmFlags:", 8) && strstr(line, " dd");
+		}
+		if (holds && marked && !owned_by_recorder(process, &mapping))
+			vector_push(found, mapping.range);
+		if (!cursor)
+			return;
+	}
+}
+
+/* A debugger's log has everything, since the debugger can read the live process too. */
+void snapshots_choose_omitted(struct capture *capture, struct process *process)
+{
+	struct snapshot_state *state = &capture->snapshots;
+	state->omitted.count = 0;
+	list_undumpable(process, &state->omitted);
+	if (!capture->capturer->keeps) {
+		state->holds_undumpable |= state->omitted.count != 0;
+		state->omitted.count = 0;
+	}
+	if (!state->omitted.count)
+		return;
+	capture->log.about.flags |= VALUES_OMIT_MEMORY;
+	if (!state->omits_memory)
+		notice("process %d has memory that is marked MADV_DONTDUMP. Snapshots leave it "
+		       "out, so a replay ends where the program uses it",
+		       capture->pid);
+	state->omits_memory = true;
+}
+
+bool snapshots_omit(const struct capture *capture, struct range mapping)
+{
+	vector_each(range, &capture->snapshots.omitted)
+		if (range_overlaps(*range, mapping))
+			return true;
+	return false;
+}
+
+static uint64_t cpu_time(pid_t pid)
+{
+	clockid_t clock;
+	struct timespec time = {0};
+	if (clock_getcpuclockid(pid, &clock) == 0)
+		clock_gettime(clock, &time);
+	return (uint64_t)time.tv_sec * NANOSECONDS_PER_SECOND + time.tv_nsec;
+}
+
+static void restart_clocks(struct capture *capture)
+{
+	capture->snapshots.time = clock_nanoseconds();
+	capture->snapshots.cpu_time = cpu_time(capture->pid);
+}
+
+/* Threads that are in system calls run at the same time, so CPU time alone could count double. */
+static bool has_run_for(const struct capture *capture, uint64_t nanoseconds)
+{
+	const struct snapshot_state *state = &capture->snapshots;
+	uint64_t cpu = MAX(cpu_time(capture->pid), state->cpu_time) - state->cpu_time;
+	return state->time && MIN(cpu, clock_nanoseconds() - state->time) >=
+				      MAX(nanoseconds, RUN_PER_PAUSE * state->pause);
+}
+
+/* The child of a vfork changes the memory while its parent's threads are paused. And a whole run is
+ * better replayed from an earlier snapshot than from one that lacks something. */
+static bool can_take_snapshot(struct capture *capture, struct process *process)
+{
+	for (struct thread *thread = NULL; (thread = space_next_thread(capture->space, thread));)
+		if (thread_process(thread) != process)
+			return false;
+	AUTO_VECTOR range_list undumpable = {0};
+	if (capture->capturer->keeping.sink.take)
+		list_undumpable(process, &undumpable);
+	return !undumpable.count;
+}
+
+static void write_snapshot(struct capture *capture, struct process *process)
+{
+	WITH_LOCKED(&capture->lock);
+	struct value_writer *log = &capture->log;
+	struct error *error = capture->capturer->keeping.window ? value_writer_roll(log) : NULL;
+	if (error) {
+		capture_give_up(capture, false, "%s", error->message);
+		error_free(error);
+		return;
+	}
+	struct value_event event = {.position.ticks = capture->ticks - 1};
+	value_writer_begin_snapshot(log);
+	value_write(
+		log,
+		(struct value_record){VALUE_EVENT, capture->current->tid, .size = sizeof(event)},
+		&event);
+	capture_snapshot(capture, true);
+	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
+		capture_thread_state(capture, thread);
+	if (!capture->ended_because)
+		value_write(log, (struct value_record){VALUE_EVENT_END}, NULL);
+}
+
+/* Returns whether the log has been brought up to the present. */
+static bool pause_at_event(struct capture *capture, struct process *process)
+{
+	process_pause(process);
+	if (!process_next_thread(process, NULL) || !capture_is_on(capture))
+		return false;
+	error_free(capture_reach_present(process, &(void *){NULL}));
+	return capture_is_on(capture) && capture->current;
+}
+
+static struct capture *kept_capture(const struct process *process)
+{
+	struct capture *capture = space_layers(process_space(process))->capture;
+	return capture_is_on(capture) && capture->capturer->keeps && capture->ticks &&
+			       capture->pid == process_pid(process) && !capture->snapshots.finished
+		       ? capture
+		       : NULL;
+}
+
+void snapshots_poll(struct process *process, uint64_t now)
+{
+	struct capture *capture = kept_capture(process);
+	if (!capture || now < capture->snapshots.next_look)
+		return;
+	capture->snapshots.next_look = now + LOOK_INTERVAL;
+	if (!capture->snapshots.time)
+		restart_clocks(capture);
+	if (!has_run_for(capture, capture->capturer->keeping.window ?: WHOLE_RUN_INTERVAL))
+		return;
+	uint64_t began = clock_nanoseconds();
+	if (pause_at_event(capture, process) && can_take_snapshot(capture, process))
+		write_snapshot(capture, process);
+	restart_clocks(capture);
+	capture->snapshots.pause = capture->snapshots.time - began;
+}
+
+void capture_finish(struct process *process)
+{
+	struct capture *capture = kept_capture(process);
+	if (!capture)
+		return;
+	capture->snapshots.finished = true;
+	capture->snapshots.pause = 0;
+	if (pause_at_event(capture, process) && has_run_for(capture, LAST_INTERVAL) &&
+	    can_take_snapshot(capture, process))
+		write_snapshot(capture, process);
+}
+
+/* An empty event takes the log to where the program last stood, such as its call of exec. */
+void snapshots_close_log(struct capture *capture)
+{
+	struct value_writer *log = &capture->log;
+	if (!log->sink.take)
+		return;
+	if (!capture->snapshots.finished && !capture->ended_loudly && capture->current &&
+	    !log->open_event && capture->ticks && capture->last.position.ticks == capture->ticks) {
+		value_write(log,
+			    (struct value_record){VALUE_EVENT, capture->current->tid,
+						  .size = sizeof(capture->last)},
+			    &capture->last);
+		value_write(log, (struct value_record){VALUE_EVENT_END}, NULL);
+	}
+	value_writer_flush(log);
+	if (capture->ended_loudly)
+		value_writer_explain_end(log, capture->ended_because);
+}
+
+uint64_t capture_mark(struct thread *thread)
+{
+	struct capture *capture = capture_of(thread);
+	if (!capture_is_on(capture))
+		return 0;
+	WITH_LOCKED(&capture->lock);
+	if (capture->current != thread_layers(thread)->captured || capture->running)
+		return 0;
+	if (capture->has_run)
+		capture_park(capture, thread_registers(thread));
+	capture->event_is_due = true;
+	capture_sync(capture, thread);
+	return capture->ticks;
+}

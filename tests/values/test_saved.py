@@ -1,0 +1,164 @@
+"""Cores and recordings that replay. The program is its own oracle, as in test_oracle.py."""
+
+import json
+import os
+import re
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from harness import SOURCE, Gdb, formats, run
+
+END = "No more reverse-execution history"
+SEGV = -signal.SIGSEGV
+
+
+def printed_by(result):
+    values = [int(value) for value in re.findall(r"seen (\d+)", result.stdout)]
+    assert values
+    return values
+
+
+def record(*argv, status=0):
+    return run(["trstub", "record", "--values", "-o", "saved", "--", *argv], status=status)
+
+
+def crash(*argv, options=(), status=SEGV):
+    return run(["trstub", "run", "--values", *options, "-o", "saved", "--", *argv], status=status)
+
+
+def serving(*options, **more):
+    """GDB is given no program, and reads every file through the stub."""
+    return Gdb(None, target=f"target remote | trstub --core saved {' '.join(map(str, options))}",
+               before=["set sysroot target:", "handle SIGALRM SIGCHLD nostop noprint pass"], **more)
+
+
+def values_going_back(gdb):
+    gdb("break seen")
+    values = []
+    while END not in gdb("reverse-continue"):
+        values.append(gdb.value("value"))
+    return values[::-1]
+
+
+def values_in(path):
+    return [each.get("values") for each in
+            json.loads(run(["trview", "info", "--json", path]).stdout)["processes"]]
+
+
+@pytest.mark.parametrize("kind", ["clocks", "sockets", "race", "timer", "generated", "mappings"])
+def test_a_recording_has_what_the_program_printed(build, kind):
+    printed = printed_by(record(build("inputs.c"), kind))
+    with serving() as gdb:
+        assert values_going_back(gdb) == printed
+
+
+@pytest.mark.parametrize("kind", ["sockets", "race", "timer"])
+def test_a_core_has_what_the_program_printed(build, kind):
+    result = crash(build("inputs.c"), kind, status=0, options=["--snapshot-on", "exit"])
+    printed = printed_by(result)
+    with serving() as gdb:
+        assert values_going_back(gdb) == printed
+
+
+@pytest.mark.parametrize("save", [crash, lambda program: record(program, status=SEGV)],
+                         ids=["core", "recording"])
+def test_a_packed_file_needs_no_other(save):
+    run(["gcc", "-g", "-o", "orders", SOURCE / "examples/orders.c"])
+    run(["objcopy", "--only-keep-debug", "orders", "orders.debug"])
+    run(["objcopy", "--strip-all", "--add-gnu-debuglink=orders.debug", "orders"])
+    save("./orders")
+    assert "added" in run(["trstub", "pack", "saved"]).stderr
+    assert "added 0 files" in run(["trstub", "pack", "saved"]).stderr
+    os.remove("orders.debug")
+    shutil.copy("/bin/true", "orders")
+    assert re.search(r"/orders \(packed\)", run(["trview", "info", "saved"]).stdout)
+    assert "exactly" in run(["trstub", "check", "saved"]).stdout
+    commands = ["print (int)getpagesize()", "watch -l order->customer", "reverse-continue",
+                "delete", "continue"]
+    shown = run(["trstub", "gdb", "--core", "saved", "-nx", "-batch",
+                 *(f"-ex={each}" for each in commands)], merge=True).stdout
+    assert re.search(r"= 4096.*in refuse .*orders.c:27.*SIGSEGV", shown, re.S)
+
+
+def test_a_core_rolls_its_snapshots_and_keeps_the_window(build):
+    result = crash(build("long_run.c"), 900, options=["--window", "100ms"])
+    printed = printed_by(result)
+    assert "with values" in result.stderr and "main" in result.stderr
+    assert "2 snapshots" in values_in("saved")[0]
+    assert "exactly to its end" in run(["trstub", "check", "saved"]).stdout
+    assert "main" in run(["gdb", "-nx", "-batch", "-ex", "bt", build("long_run.c"), "saved"]).stdout
+    with serving() as gdb:
+        gdb("watch -l target", "reverse-continue")
+        assert "spoil" in gdb("frame")
+        gdb("delete", "continue")
+        gdb("break seen")
+        for value in printed[:-5:-1]:
+            gdb("reverse-continue")
+            assert gdb.value("value") == value
+        gdb("delete")
+        assert END in gdb("reverse-continue") and "compute" in gdb("backtrace")
+        assert "seen" in gdb("continue", "record btrace", "record function-call-history -")
+
+
+def test_a_long_recording_opens_at_its_last_snapshot_and_goes_back_past_it(build):
+    printed = printed_by(record(build("long_run.c"), 1300, status=SEGV))
+    assert "2 snapshots" in values_in("saved")[0]
+    with serving() as gdb:
+        pc = gdb.value("$pc")
+        gdb("reverse-stepi")
+        assert 0 < pc - gdb.value("$pc") < 16
+        gdb("break seen", "reverse-continue")
+        assert gdb.value("value") == printed[-1]
+    with serving("-r", "~600ms") as gdb:
+        gdb("break seen", "reverse-continue")
+        assert gdb.value("value") in printed[:25] or END in gdb.output
+
+
+def test_a_cut_recording_replays_up_to_the_cut(build):
+    printed = printed_by(record(build("long_run.c"), 250, status=SEGV))
+    whole = Path("saved").read_bytes()
+    blocks = [each for each in formats.chunks(whole) if each.type == formats.VALUES]
+    Path("saved").write_bytes(whole[:blocks[-2].begin + 30])
+    assert "up to where the file was cut" in run(["trstub", "check", "saved"]).stdout
+    with serving() as gdb:
+        found = values_going_back(gdb)
+        assert 0 < len(found) < len(printed) and found == printed[:len(found)]
+
+
+def test_each_process_of_a_tree_replays_without_its_inputs(build):
+    Path("input").write_text("b\na\n")
+    result = record("sh", "-c", f"sort < input; {build('inputs.c')} clocks; exit 3", status=3)
+    os.remove("input")
+    checked = run(["trstub", "check", "saved"]).stdout
+    assert re.search(r"\(sort\): replays exactly", checked)
+    with serving("--tid", re.search(r"process (\d+) \(inputs", checked)[1]) as gdb:
+        assert values_going_back(gdb) == printed_by(result)
+    assert "trstub record --from" in run(["trview", "report", "saved"], status=1).stderr
+
+
+def test_memory_that_is_not_to_be_dumped_stays_out(build):
+    result = crash(build("long_run.c"), 500, "secret", options=["--window", "50ms"])
+    assert "MADV_DONTDUMP" in result.stderr
+    secret = re.search(r"secret (\w+)", result.stdout)[1].encode()
+    whole = Path("saved").read_bytes()
+    bodies = b"".join(each.body for each in formats.trailer(whole))
+    assert b"long_run" in bodies and bytes.fromhex(secret.decode())[::-1] not in bodies + whole
+    assert "MADV_DONTDUMP" in run(["trstub", "check", "saved"], status=1).stdout
+
+
+def test_a_core_after_a_caught_fault_goes_back_from_the_fault(build):
+    crash(build("long_run.c"), 0, "caught", status=-signal.SIGABRT)
+    with serving() as gdb:
+        pc = gdb.value("$pc")
+        gdb("reverse-stepi")
+        assert 0 < pc - gdb.value("$pc") < 16
+
+
+def test_a_debugger_saves_values_too(build):
+    with Gdb(build("inputs.c"), args=["clocks"], stub=["--values"]) as gdb:
+        assert "with values" in gdb("break exit", "continue", "monitor core saved")
+        printed = [int(value) for value in re.findall(r"seen (\d+)", gdb.output)]
+    with serving() as gdb:
+        assert values_going_back(gdb) == printed
