@@ -56,7 +56,7 @@ size_t pt_find_sync(const uint8_t *packets, size_t size, size_t offset)
 	return offset;
 }
 
-void pt_packet_decoder_free(struct pt_packet_decoder **decoder)
+static void free_decoder(struct pt_packet_decoder **decoder)
 {
 	pt_pkt_free_decoder(*decoder);
 }
@@ -72,6 +72,47 @@ bool pt_update_ip(address_t *ip, const struct pt_packet_ip *packet)
 	else if (packet->ipc != pt_ipc_suppressed)
 		*ip = (*ip & UINT64_MAX << kept_from[packet->ipc]) | packet->ip;
 	return packet->ipc != pt_ipc_suppressed;
+}
+
+struct pt_packet_ip pt_compress_ip(address_t *last_ip, address_t ip)
+{
+	address_t changed = *last_ip ? ip ^ *last_ip : UINT64_MAX;
+	*last_ip = ip;
+	if (changed >> 16 == 0)
+		return (struct pt_packet_ip){pt_ipc_update_16, (uint16_t)ip};
+	if (changed >> 32 == 0)
+		return (struct pt_packet_ip){pt_ipc_update_32, (uint32_t)ip};
+	return (struct pt_packet_ip){ip >> 47 ? pt_ipc_full : pt_ipc_sext_48, ip};
+}
+
+struct pt_walk pt_walk_over(const uint8_t *packets, size_t size)
+{
+	struct pt_config config = pt_configure(packets, size, &(struct pt_origin){0});
+	struct pt_walk walk = {packets, size, pt_find_sync(packets, size, 0),
+			       pt_pkt_alloc_decoder(&config)};
+	pt_pkt_sync_set(walk.decoder, walk.offset);
+	return walk;
+}
+
+bool pt_walk_next(struct pt_walk *walk, struct pt_packet *packet)
+{
+	walk->after_damage = false;
+	while (walk->decoder && walk->offset < walk->size) {
+		int size = pt_pkt_next(walk->decoder, packet, sizeof(*packet));
+		if (size > 0) {
+			walk->offset += size;
+			return true;
+		}
+		walk->after_damage = true;
+		walk->offset = pt_find_sync(walk->packets, walk->size, walk->offset + 1);
+		pt_pkt_sync_set(walk->decoder, walk->offset);
+	}
+	return false;
+}
+
+void pt_walk_deinit(struct pt_walk *walk)
+{
+	free_decoder(&walk->decoder);
 }
 
 /* Reads on from a PSB, and returns where it says that the thread stands, or 0. By erratum BDM70, a
@@ -97,7 +138,7 @@ static address_t read_sync_address(struct pt_packet_decoder *decoder)
 size_t pt_find_cut(const uint8_t *packets, size_t size, size_t offset, address_t *pc)
 {
 	struct pt_config config = pt_configure(packets, size, &(struct pt_origin){0});
-	CLEANUP(pt_packet_decoder_free)
+	CLEANUP(free_decoder)
 	struct pt_packet_decoder *decoder = pt_pkt_alloc_decoder(&config);
 	for (; decoder && (offset = pt_find_sync(packets, size, offset)) < size; offset++) {
 		pt_pkt_sync_set(decoder, offset);
@@ -183,7 +224,7 @@ uint64_t pt_list_packets(const uint8_t *packets, size_t size, const struct pt_or
 			 FILE *out)
 {
 	struct pt_config config = pt_configure(packets, size, origin);
-	CLEANUP(pt_packet_decoder_free)
+	CLEANUP(free_decoder)
 	struct pt_packet_decoder *decoder = pt_pkt_alloc_decoder(&config);
 	uint64_t count = 0;
 	address_t ip = 0;

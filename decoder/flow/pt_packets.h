@@ -18,7 +18,22 @@ struct pt_cpu pt_errata_cpu(const struct pt_origin *origin);
 uint64_t pt_widen_time(uint64_t tsc, uint64_t near);
 /* Applies a packet's address to the last one. Returns false if it has none. */
 bool pt_update_ip(address_t *ip, const struct pt_packet_ip *packet);
-void pt_packet_decoder_free(struct pt_packet_decoder **decoder);
+/* Returns the shortest form of an address that follows `*last_ip`, which it then replaces. */
+struct pt_packet_ip pt_compress_ip(address_t *last_ip, address_t ip);
+
+/* A walk goes through packets from the first PSB on, and after damage from the next PSB. */
+struct pt_walk {
+	const uint8_t *packets;
+	size_t size;
+	size_t offset;
+	struct pt_packet_decoder *decoder;
+	bool after_damage; /* the latest pt_walk_next passed some */
+};
+
+struct pt_walk pt_walk_over(const uint8_t *packets, size_t size);
+/* Returns false at the end. */
+bool pt_walk_next(struct pt_walk *walk, struct pt_packet *packet);
+void pt_walk_deinit(struct pt_walk *walk);
 
 /* Returns the offset of the first PSB from `offset` on, or `size` if there is none. */
 size_t pt_find_sync(const uint8_t *packets, size_t size, size_t offset);

@@ -1,9 +1,8 @@
 /* Writes flow as Intel PT packets. The decoder follows direct branches by itself, takes a TNT bit
  * at each conditional one and a TIP at any other, and acts on a FUP the first time that it reaches
  * the FUP's address after the packet before. Returns are never compressed. */
-#include <intel-pt.h>
-
 #include "decoder/flow/gdb_trace.h"
+#include "decoder/flow/pt_packets.h"
 
 /* A PSB is written every so many bytes. After an error GDB goes on at the next PSB, so the period
  * bounds what it loses. */
@@ -73,14 +72,7 @@ static void put_bare(struct pt_writer *writer, enum pt_packet_type type)
 
 static void put_ip(struct pt_writer *writer, enum pt_packet_type type, address_t ip)
 {
-	struct pt_packet_ip payload = {pt_ipc_full, ip};
-	if (writer->last_ip && (ip ^ writer->last_ip) >> 16 == 0)
-		payload = (struct pt_packet_ip){pt_ipc_update_16, (uint16_t)ip};
-	else if (writer->last_ip && (ip ^ writer->last_ip) >> 32 == 0)
-		payload = (struct pt_packet_ip){pt_ipc_update_32, (uint32_t)ip};
-	else if (ip >> 47 == 0)
-		payload.ipc = pt_ipc_sext_48;
-	writer->last_ip = ip;
+	struct pt_packet_ip payload = pt_compress_ip(&writer->last_ip, ip);
 	put(writer, (struct pt_packet){.type = type, .payload.ip = payload});
 }
 

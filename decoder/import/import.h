@@ -19,13 +19,15 @@ struct import_module {
 struct error *import_raw_pt(struct trace_writer *writer, const char *name, struct bytes packets,
 			    const struct import_module *modules, size_t module_count,
 			    struct pt_origin origin) MUST_CHECK;
-/* Imports the output of `perf record --per-thread -e intel_pt//u`. */
+/* Imports the output of `perf record -e intel_pt//u`. */
 struct error *import_perf_data(struct trace_writer *writer, const char *name, struct bytes file,
 			       struct pt_origin origin) MUST_CHECK;
 
 /* Writes the CHUNK_RECORDING of an imported trace. Only the importers call this and
- * import_write_packets. */
-void import_write_recording(struct trace_writer *writer, const struct pt_origin *origin);
+ * import_write_packets. `last_time` and `ticks_per_second` are the traced machine's, or 0 if
+ * unknown. */
+void import_write_recording(struct trace_writer *writer, const struct pt_origin *origin,
+			    uint64_t last_time, uint64_t ticks_per_second);
 /* Writes a run of packets with no loss in it, in pieces. */
 void import_write_packets(struct trace_writer *writer, pid_t tid, struct bytes packets,
 			  bool after_loss, const struct pt_origin *origin);

@@ -5,21 +5,24 @@
 #include <sys/mman.h>
 
 #include "base/vector.h"
-#include "decoder/flow/pt_packets.h"
 #include "decoder/format/build_id.h"
 #include "decoder/import/import.h"
+#include "decoder/import/pt_clock.h"
 
 #define PIECE_BYTES (1 << 20)
 /* Raw packets name no process, so the trace gets this number as its pid and its tid. */
 #define ONLY_ID 1
 
-void import_write_recording(struct trace_writer *writer, const struct pt_origin *origin)
+void import_write_recording(struct trace_writer *writer, const struct pt_origin *origin,
+			    uint64_t last_time, uint64_t ticks_per_second)
 {
+	trace_writer_use_counter(writer, last_time, ticks_per_second);
 	trace_write(writer,
 		    &(struct chunk){.type = CHUNK_RECORDING,
 				    .recording = {.recorder = "pt",
 						  .writer = "trview import " PACKAGE_VERSION,
 						  .whole = true,
+						  .timed_calls = last_time && ticks_per_second,
 						  .cpu_family = origin->family,
 						  .cpu_model = origin->model,
 						  .cpu_stepping = origin->stepping}});
@@ -107,15 +110,16 @@ static void write_raw(struct trace_writer *writer, struct bytes packets,
 		      const struct placed_module *placed, size_t count,
 		      const struct pt_origin *origin)
 {
-	import_write_recording(writer, origin);
+	struct range times = pt_time_span(packets, origin, 0);
+	import_write_recording(writer, origin, times.end, 0);
 	const char *program = count ? placed[0].path : "";
 	trace_write(writer, &(struct chunk){.type = CHUNK_PROCESS,
 					    .process = {.pid = ONLY_ID,
 							.origin = PROCESS_ATTACHED,
 							.program = program}});
-	trace_write(writer,
-		    &(struct chunk){.type = CHUNK_THREAD,
-				    .thread = {ONLY_ID, ONLY_ID, .name = basename(program)}});
+	trace_write(writer, &(struct chunk){.type = CHUNK_THREAD,
+					    .thread = {ONLY_ID, ONLY_ID, times.begin,
+						       .name = basename(program)}});
 	for (size_t i = 0; i < count; i++)
 		vector_each(map, &placed[i].maps)
 			trace_write(writer, &(struct chunk){.type = CHUNK_MAP, .map = *map});

@@ -46,7 +46,9 @@ static struct error *convert(const struct import_settings *settings, struct trac
 {
 	const char *name = settings->raw ? settings->raw : settings->perf;
 	CLEANUP(buffer_deinit) struct buffer input = {0};
-	TRY(buffer_read_file(&input, name));
+	bool piped = strcmp(name, "-") == 0;
+	name = piped ? "the standard input" : name;
+	TRY(piped ? buffer_read_fd(&input, STDIN_FILENO) : buffer_read_file(&input, name));
 	if (settings->perf)
 		return import_perf_data(writer, name, bytes_of(&input), settings->origin);
 
@@ -92,7 +94,7 @@ static const struct option_spec specs[] = {
 	{"cpu", 0, "F/M/S", option_cpu, FIELD(origin),
 	 "the CPU's family, model and stepping, for its errata"},
 	{"perf", 0, "PERF.DATA", option_text, FIELD(perf),
-	 "the output of perf record --per-thread -e intel_pt//u"},
+	 "the output of perf record -e intel_pt//u; - is the standard input"},
 	{"output", 'o', "FILE", option_text, FIELD(output), "the trace to write"},
 	{0},
 };

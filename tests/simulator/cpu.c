@@ -1,5 +1,5 @@
-/* What a CPU records, after the Intel manual's chapter on Processor Trace. Only user space is
- * traced, so each visit to the kernel is a TIP.PGD and a TIP.PGE. */
+/* What a CPU records, after the Intel manual's chapter on Processor Trace. Where only user space is
+ * traced, each visit to the kernel is a TIP.PGD and a TIP.PGE. */
 #include <Zydis/Zydis.h>
 #include <string.h>
 
@@ -10,6 +10,7 @@
 #define CONFIG_NO_RETURN_COMPRESSION (1 << 11)
 #define TSC_PER_CRYSTAL_TICK 100 /* as in the machine's tsc_art_ratio */
 #define LOST_INSTRUCTIONS 500
+#define KERNEL 0xffffffff81000000
 
 enum {
 	TIP = 0x0d,
@@ -148,7 +149,8 @@ static void put_time(struct simulated_event *event)
 static void put_psb_if_due(struct simulated_event *event, uint64_t pc)
 {
 	struct pt_state *pt = &event->pt;
-	bool stray = bdm70 && !pt->in_user;
+	bool in_kernel = !pt->in_user && !event->attr.exclude_kernel;
+	bool stray = bdm70 && !pt->in_user && !in_kernel;
 	if (pt->synced && !stray &&
 	    pt->since_psb < (UINT64_C(2048) << (event->attr.config >> 24 & 0xf)))
 		return;
@@ -158,10 +160,10 @@ static void put_psb_if_due(struct simulated_event *event, uint64_t pc)
 	pt->synced = true;
 	pt->since_psb = pt->last_ip = pt->return_count = 0;
 	put_tsc(event);
-	if (pt->in_user || stray) {
+	if (pt->in_user || in_kernel || stray) {
 		put(event, 0x0199, 2); /* MODE.Exec */
 		put(event, 0x2099, 2); /* MODE.TSX */
-		put_ip(event, FUP, stray ? pc - 2 : pc);
+		put_ip(event, FUP, in_kernel ? KERNEL : stray ? pc - 2 : pc);
 	}
 	if (stray)
 		pt->last_ip = 0;
@@ -175,15 +177,30 @@ static void enter_user(struct simulated_event *event, uint64_t pc)
 		return;
 	put_time(event);
 	put(event, 0x0199, 2);
-	put_ip(event, TIP_PGE, pc);
+	put_ip(event, event->attr.exclude_kernel ? TIP_PGE : TIP, pc);
 	event->pt.in_user = true;
 }
 
 static void leave_user(struct simulated_event *event)
 {
 	flush(event);
-	put(event, TIP_PGD, 1);
 	event->pt.in_user = false;
+	if (event->attr.exclude_kernel) {
+		put(event, TIP_PGD, 1);
+		return;
+	}
+	put_ip(event, TIP, KERNEL);
+	put_tnt(event, true);
+	put_tip(event, KERNEL + PAGE);
+	flush(event);
+}
+
+/* By the manual, no return is compressed across a time in which nothing was traced. */
+void cpu_switched(struct simulated_event *event, bool restarted)
+{
+	event->pt.synced &= !restarted;
+	event->pt.return_count = 0;
+	put_psb_if_due(event, KERNEL);
 }
 
 /* A return that goes where its call said is a taken bit. A call to the next instruction does not
@@ -250,8 +267,7 @@ static bool pt_is_tracing(struct simulated_event *event, uint64_t pc)
 static void bts_ran(struct simulated_event *event, const struct instruction *instruction,
 		    uint64_t next)
 {
-	const uint64_t kernel = 0xffffffff81000000,
-		       end = instruction->address + instruction->length;
+	const uint64_t end = instruction->address + instruction->length;
 	enum branch branch = instruction->branch;
 	bool overflowing = within_loss(event, overflow_at);
 	if (overflowing && !event->losing) {
@@ -265,7 +281,7 @@ static void bts_ran(struct simulated_event *event, const struct instruction *ins
 		return;
 	/* Kernels before 4.4 let through the branch that comes back from themselves. */
 	if (branch == BRANCH_SYSCALL)
-		ring_bts_add(event, kernel, end);
+		ring_bts_add(event, KERNEL, end);
 	else
 		ring_bts_add(event, instruction->address, next);
 }

@@ -36,6 +36,7 @@ __attribute__((constructor)) static void start(void)
 	unsetenv("LD_PRELOAD");
 	cpu_configure();
 	counter_configure();
+	scheduler_configure();
 }
 
 static int open_in_machine(const char *folder, const char *name, int flags)

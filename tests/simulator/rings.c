@@ -169,7 +169,7 @@ void ring_aux_write(struct simulated_event *event, const void *bytes, size_t siz
 {
 	uint64_t watermark =
 		event->attr.aux_watermark ? event->attr.aux_watermark : event->aux_size / 2;
-	log_bytes("emitted", bytes, size);
+	log_bytes(event->log ? event->log : "emitted", bytes, size);
 	for (size_t i = 0; i < size && event->enabled && event->aux; i++) {
 		if (!event->aux_open)
 			begin_aux(event);
@@ -197,6 +197,7 @@ void ring_note_mapping(struct simulated_event *event, uint64_t address)
 {
 	if (!event || !event->enabled || !event->attr.mmap2)
 		return;
+	scheduler_note(event->tid, TASK_MAPPED, address);
 	struct {
 		uint32_t pid, tid;
 		uint64_t address, size, offset;

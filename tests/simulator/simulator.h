@@ -17,6 +17,8 @@
  *   counter        the time stamp counter starts at this, for trstub too (counter.c)
  *   bdm70          each return from the kernel has a PSB with an address, as by that erratum
  *   migrate_every  after this many instructions a thread moves to the other kind of core
+ *   cpus           also trace this many CPUs, as `perf record` would (scheduler.c)
+ *   trace_kernel   those traces include some of the kernel's branches
  *
  * If the folder has a file `emitted`, every PT byte is appended to it. */
 #pragma once
@@ -78,7 +80,8 @@ struct simulated_event {
 	pid_t tid;
 	struct perf_event_attr attr;
 	bool is_pt;
-	bool on_small_cores;            /* a BTS event counts on one kind of core only */
+	const char *log;     /* for an event of scheduler.c's, the file that takes its packets */
+	bool on_small_cores; /* a BTS event counts on one kind of core only */
 	struct simulated_event *output; /* the event whose ring this one shares, or NULL */
 	bool enabled;
 	uint64_t instructions;
@@ -134,6 +137,21 @@ void cpu_ran(struct simulated_event *event, const struct instruction *instructio
 /* An interrupt, a trap or a fault took the thread into the kernel before the instruction at `pc`.
  */
 void cpu_interrupted(struct simulated_event *event, uint64_t pc, bool was_in_user);
+
+/* The CPU goes to another thread. With `restarted`, its trace is stopped and started again. */
+void cpu_switched(struct simulated_event *event, bool restarted);
+
+/* The functions below are in scheduler.c. */
+enum task_event {
+	TASK_SIGNALLED,
+	TASK_MAPPED,  /* the detail is an address in the mapping */
+	TASK_SPAWNED, /* the detail is the child's id */
+	TASK_EXECUTED,
+	TASK_EXITED,
+};
+void scheduler_configure(void);
+void scheduler_ran(pid_t tid, const struct instruction *instruction, uint64_t next);
+void scheduler_note(pid_t tid, enum task_event event, uint64_t detail);
 
 /* step_self, in tracee.c, steps the calling thread with the trap flag. */
 void step_self(bool on);

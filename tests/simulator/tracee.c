@@ -136,6 +136,22 @@ static bool step_trap_is_queued(pid_t tid)
 	return false;
 }
 
+static void ran(const struct tracee *tracee, struct simulated_event *event, uint64_t next)
+{
+	cpu_ran(event, &tracee->instruction, next);
+	scheduler_ran(tracee->tid, &tracee->instruction, next);
+}
+
+static void note_task_event(pid_t tid, int kind)
+{
+	unsigned long child = 0;
+	trace(PTRACE_GETEVENTMSG, tid, 0, (uintptr_t)&child);
+	if (kind == PTRACE_EVENT_EXEC || kind == PTRACE_EVENT_EXIT)
+		scheduler_note(tid, kind == PTRACE_EVENT_EXEC ? TASK_EXECUTED : TASK_EXITED, 0);
+	else if (kind != PTRACE_EVENT_VFORK_DONE)
+		scheduler_note(tid, TASK_SPAWNED, child);
+}
+
 /* The functions below handle one kind of stop each, and return whether trstub is to see it. */
 
 static bool on_syscall_stop(struct tracee *tracee, struct simulated_event *event)
@@ -143,7 +159,7 @@ static bool on_syscall_stop(struct tracee *tracee, struct simulated_event *event
 	struct user_regs_struct call = registers_of(tracee->tid);
 	tracee->in_syscall = !tracee->in_syscall;
 	if (tracee->in_syscall)
-		cpu_ran(event, &tracee->instruction, call.rip);
+		ran(tracee, event, call.rip);
 	else if (call.orig_rax == SYS_mmap && call.rdx & PROT_EXEC && (long)call.rax > 0)
 		ring_note_mapping(event, call.rax);
 	else if (call.orig_rax == SYS_mprotect && call.rdx & PROT_EXEC && call.rax == 0)
@@ -158,13 +174,14 @@ static bool on_signal_stop(struct tracee *tracee, struct simulated_event *event,
 	trace(PTRACE_GETSIGINFO, tracee->tid, 0, (uintptr_t)&info);
 	uint64_t pc = registers_of(tracee->tid).rip;
 	if (info.si_signo != SIGTRAP || info.si_code != TRAP_TRACE || motion != STEPPING) {
+		scheduler_note(tracee->tid, TASK_SIGNALLED, 0);
 		/* The CPU gives int3 its own address. */
 		bool trapped = info.si_signo == SIGTRAP && tracee->instruction.traps;
 		cpu_interrupted(event, trapped ? tracee->instruction.address : pc,
 				motion == STEPPING && info.si_code > 0);
 		return true;
 	}
-	cpu_ran(event, &tracee->instruction, pc);
+	ran(tracee, event, pc);
 	long hits =
 		trace(PTRACE_PEEKUSER, tracee->tid, offsetof(struct user, u_debugreg[6]), 0) & 0xf;
 	if (tracee->asked != PTRACE_SINGLESTEP && !hits)
@@ -181,6 +198,8 @@ static bool on_stop(struct tracee *tracee, int status)
 	int kind = status >> 16;
 	if (kind && kind != PTRACE_EVENT_STOP) {
 		tracee->in_syscall = kind != PTRACE_EVENT_EXIT;
+		if (event)
+			note_task_event(tracee->tid, kind);
 		cpu_interrupted(event, registers_of(tracee->tid).rip, false);
 		return true;
 	}

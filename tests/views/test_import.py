@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from harness import run, shared_file
 from harness.oracle import recording, single_step, workload
+from harness.perf_data import record
 from harness.simulated import Machine
 
 CAPTURES = {"quipper/cpu0.pt": 9980, "quipper/cpu3.pt": 95129, "keeper/trace.pt": 7966}
@@ -90,11 +91,6 @@ def test_raw_packets_decode_against_the_files_given(capture):
         listed = instructions(imported("--pt", "raw", *elf_options(capture)))
         assert listed[:50] == capture.truth[:50] and listed != capture.truth
         assert "gap" in listed or listed == capture.truth[:len(listed)]
-
-
-def record(kind, fields, misc=0):
-    fields += bytes(-len(fields) % 8)
-    return struct.pack("<IHH", kind, misc, 8 + len(fields)) + fields
 
 
 def kernel_record(kind, fields, misc=2):
