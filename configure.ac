@@ -59,5 +59,8 @@ AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warni
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
 
 AC_CONFIG_FILES([Makefile])
-AC_CONFIG_LINKS([gdb-scripts/trstub_gdb.py:gdb-scripts/trstub_gdb.py])
+AC_CONFIG_LINKS([gdb-scripts/trstub_gdb.py:gdb-scripts/trstub_gdb.py
+	gdb-scripts/trstub_history.py:gdb-scripts/trstub_history.py
+	gdb-scripts/trstub_record.py:gdb-scripts/trstub_record.py
+	gdb-scripts/trstub_stub.py:gdb-scripts/trstub_stub.py])
 AC_OUTPUT

@@ -11,6 +11,7 @@ libbase_a_SOURCES += \
 	base/nearest.c base/nearest.h \
 	base/options.c base/options.h \
 	base/printable.c base/printable.h \
+	base/range_set.c base/range_set.h \
 	base/reader.c base/reader.h \
 	base/shell.c base/shell.h \
 	base/shortage.c base/shortage.h \

@@ -1,7 +1,8 @@
 # The module, its type stub and the GDB commands stay together, in the build tree and installed.
 scriptsexecdir = $(pkglibdir)
 scriptsexec_PROGRAMS = gdb-scripts/trstub.abi3.so
-dist_scriptsexec_DATA = gdb-scripts/trstub.pyi gdb-scripts/trstub_gdb.py
+dist_scriptsexec_DATA = gdb-scripts/trstub.pyi gdb-scripts/trstub_gdb.py \
+	gdb-scripts/trstub_history.py gdb-scripts/trstub_record.py gdb-scripts/trstub_stub.py
 
 gdb_scripts_trstub_abi3_so_SOURCES = \
 	gdb-scripts/module.c gdb-scripts/module.h \

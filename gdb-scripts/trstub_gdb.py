@@ -10,40 +10,19 @@ from typing import Any, Dict, List, Optional, Tuple
 
 import gdb
 
-# The extension module lies beside this file.
+# The modules lie beside this file.
 sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
 try:
     import trstub
+    from trstub_record import use_values  # noqa: F401 (`trstub gdb` calls it)
+    from trstub_stub import (breakpoints_disabled, has_values, read_object, send_packet, thread_id,
+                             values_state)
 finally:
     del sys.path[0]
 
-TRACE_PACKET = "qXfer:trstub-trace:read::{:x},{:x}"
-PACKET_BYTES = 0x10000
 MAX_CALLERS = 10000
 WINDOW_GROWTH = 4
-
-
-def send_packet(packet: str) -> bytes:
-    connection = getattr(gdb.selected_inferior(), "connection", None)
-    if not hasattr(connection, "send_packet"):
-        raise gdb.GdbError("On a live stub these commands need GDB 12 or later. "
-                           "`monitor core FILE` saves a core that trview reads.")
-    return bytes(connection.send_packet(packet))  # type: ignore[union-attr]
-
-
-def read_from_stub() -> bytes:
-    data = bytearray()
-    while True:
-        reply = send_packet(TRACE_PACKET.format(len(data), PACKET_BYTES))
-        if not reply:
-            raise gdb.GdbError("This stub is not trstub, so it has no history to show.")
-        if reply[:1] not in (b"m", b"l"):
-            cause = reply[2:].decode(errors="replace") if reply[:2] == b"E." else "it has none"
-            raise gdb.GdbError(f"Cannot read the history from the stub: {cause}")
-        data += re.sub(b"}(.)", lambda escaped: bytes([escaped[1][0] ^ 0x20]), reply[1:],
-                       flags=re.S)
-        if reply[:1] == b"l":
-            return bytes(data)
+GET_VALUES = "run the program under `trstub gdb --values`"
 
 
 def sysroot() -> Optional[str]:
@@ -80,19 +59,15 @@ class Traces:
         if not re.search(r"^(Extended r|R)emote (serial )?target", targets, re.M):
             raise gdb.GdbError("This process does not run under trstub; start it with "
                                "`trstub gdb -- PROG`.")
-        return trstub.Trace(read_from_stub(), sysroot())
-
-
-def thread_id(thread: gdb.InferiorThread) -> int:
-    pid, lwp, tid = thread.ptid
-    return int(lwp or tid or pid)
+        return trstub.Trace(read_object("trstub-trace"), sysroot())
 
 
 def real_callers() -> List[Tuple[int, bool]]:
     """The callers on the selected thread's stack, as far as GDB can unwind it."""
     callers: List[Tuple[int, bool]] = []
     recording = gdb.current_recording()
-    if recording and recording.method == "btrace" and recording.replay_position is not None:
+    if values_state() == "past" or (recording and recording.method == "btrace"
+                                    and recording.replay_position is not None):
         return callers
     unreal = gdb.INLINE_FRAME, gdb.TAILCALL_FRAME, gdb.SIGTRAMP_FRAME
     called_by_gdb = gdb.DUMMY_FRAME  # type: ignore[attr-defined]
@@ -187,7 +162,7 @@ Usage: trstub threads"""
 class Last(gdb.Command):
     """Go back to the latest write that changed an expression.
 Usage: trstub last EXPR
-This needs values in the past, as `trstub gdb --values` records them."""
+This needs values in the past, which `trstub gdb` records unless it is given --no-values."""
 
     def __init__(self) -> None:
         super().__init__("trstub last", gdb.COMMAND_RUNNING, gdb.COMPLETE_EXPRESSION)
@@ -195,21 +170,18 @@ This needs values in the past, as `trstub gdb --values` records them."""
     def invoke(self, argument: str, from_tty: bool) -> None:
         if not argument:
             raise gdb.GdbError("Usage: trstub last EXPR")
-        others = [each for each in gdb.breakpoints() if each.enabled]
-        before = set(gdb.breakpoints())
-        try:
-            gdb.execute(f"watch -location {argument}", to_string=True)
-            for each in others:
-                each.enabled = False
-            gdb.execute("reverse-continue")
-        except gdb.error as error:
-            raise gdb.GdbError(str(error)) from None
-        finally:
-            for each in set(gdb.breakpoints()) - before:
-                each.delete()
-            for each in others:
-                if each.is_valid():
-                    each.enabled = True
+        if not has_values():
+            raise gdb.GdbError(f"This process has no values in its past; {GET_VALUES}.")
+        with breakpoints_disabled():
+            before = set(gdb.breakpoints())
+            try:
+                gdb.execute(f"watch -location {argument}", to_string=True)
+                gdb.execute("reverse-continue")
+            except gdb.error as error:
+                raise gdb.GdbError(str(error)) from None
+            finally:
+                for each in set(gdb.breakpoints()) - before:
+                    each.delete()
 
 
 class CheckWatchpoints(gdb.Command):
@@ -236,7 +208,7 @@ GDB's commands that resume the program call this by themselves."""
             if each.enabled and each.type in self.WATCHPOINTS and each.expression != "$pc":
                 raise gdb.GdbError(
                     f"Watchpoint {each.number} would never fire: `record btrace` has branches and "
-                    "no values. Delete it, or run the program under `trstub gdb --values`.")
+                    f"no values. Delete it, or {GET_VALUES}.")
 
 
 def defined_hook(command: str) -> str:

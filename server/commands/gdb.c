@@ -163,7 +163,10 @@ static struct error *become_gdb(const char *gdb, const struct gdb_settings *sett
 		add_saved_commands(&words, socket, &settings->serve.saved, *subject.saved);
 	else
 		add_live_commands(&words, socket, subject.pid, settings->serve.live.values);
-	if (scripts && subject.saved && !(*subject.saved)->runs_backwards)
+	if (scripts &&
+	    (subject.saved ? (*subject.saved)->runs_backwards : settings->serve.live.values))
+		add_command(&words, "-ex", "python use_values()", "");
+	else if (scripts && subject.saved)
 		add_command(&words, "-ex", "python widen_on_demand()", "");
 	for (; *options && options != subject.argv && !ends_options(*options); options++)
 		vector_push(&words, xstrdup(*options));
@@ -188,6 +191,15 @@ static char *const *find_program(char *const *words)
 	return NULL;
 }
 
+/* Values are the default, unless an option asks for what goes only without them. */
+static bool wants_values(const struct gdb_settings *settings)
+{
+	const struct live_options *live = &settings->serve.live;
+	return !settings->serve.saved.no_values &&
+	       (live->values || (!live->threads && !settings->serve.saved.no_auto_record &&
+				 recording_allows(&live->recording, RECORDER_TRANSLATES)));
+}
+
 static struct error *run_gdb(struct invocation *invocation)
 {
 	struct gdb_settings *settings = invocation->settings;
@@ -196,6 +208,7 @@ static struct error *run_gdb(struct invocation *invocation)
 	if (core ? settings->pid : !argv == !settings->pid)
 		return usage_error(
 			"give one of a program, as in 'trstub gdb -- ./prog', --pid and --core");
+	settings->serve.live.values = !core && wants_values(settings);
 	CLEANUP(target_destroy) struct target *saved = NULL;
 	if (core)
 		TRY(serve_open_saved(&settings->serve, &saved));
@@ -231,8 +244,11 @@ static struct error *run_gdb(struct invocation *invocation)
 static const struct option_spec specs[] = {
 	{"gdb", 0, "PROGRAM", option_text, FIELD(gdb), "the GDB to start", "TRSTUB_GDB"},
 	{"values", 0, NULL, option_set, FIELD(serve.live.values),
-	 "record values too, so that GDB can run backwards with variables and watchpoints",
+	 "record values, so that GDB has variables and watchpoints in the past (the default)",
 	 "TRSTUB_VALUES"},
+	{"no-values", 0, NULL, option_set, FIELD(serve.saved.no_values),
+	 "record branches alone, with threads in parallel; --threads, --no-auto-record and any "
+	 "recorder but soft imply this. Of a core, serve the branches, and run none of its code"},
 	{"pid", 'p', "PID", option_pid, FIELD(pid), "attach to a running process"},
 	{0},
 };

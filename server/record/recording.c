@@ -320,6 +320,14 @@ static const struct recorder *choose_best(unsigned needs)
 	return &step_recorder;
 }
 
+bool recording_allows(const struct recording_options *options, enum recorder_capability capability)
+{
+	for (size_t i = 0; options->recorder && i < ARRAY_SIZE(recorders); i++)
+		if (strcmp(options->recorder, recorders[i]->name) == 0)
+			return recorders[i]->capabilities & capability;
+	return true;
+}
+
 struct error *recording_create(struct tracer *tracer, const struct recording_options *options,
 			       struct recording **result)
 {

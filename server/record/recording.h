@@ -42,6 +42,8 @@ const char *recording_recorder_at(size_t index);
 struct error *recording_check(size_t index) MUST_CHECK;
 /* Whether `auto` may choose that recorder. */
 bool recording_is_automatic(size_t index);
+/* Returns false if the options name a recorder that lacks the capability. */
+bool recording_allows(const struct recording_options *options, enum recorder_capability capability);
 
 /* Fails if a named recorder is unknown or cannot work here. Destroy the tracer first. */
 struct error *recording_create(struct tracer *tracer, const struct recording_options *options,

@@ -1,4 +1,6 @@
 libserver_a_SOURCES += \
+	server/replay/access_filter.c server/replay/access_filter.h \
+	server/replay/accesses.c server/replay/accesses.h \
 	server/replay/cpu.c server/replay/cpu.h \
 	server/replay/saved_log.c server/replay/saved_log.h \
 	server/replay/ticks.c server/replay/ticks.h \

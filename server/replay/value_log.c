@@ -52,6 +52,7 @@ bool value_record_is_sound(const struct value_record *record)
 	case VALUE_PROTECT:
 	case VALUE_DISCARD:
 	case VALUE_UNMAP:
+	case VALUE_SHARE:
 		return record->size == sizeof(struct value_pages);
 	}
 	return false;

@@ -48,6 +48,9 @@ enum value_record_kind {
 	VALUE_PROTECT,    /* struct value_pages */
 	VALUE_DISCARD, /* struct value_pages; the pages become zeros, and keep their protection */
 	VALUE_UNMAP,   /* struct value_pages */
+	/* struct value_pages; others may write these pages. Their bytes are unknown until a
+	 * VALUE_WRITE gives them, and each instruction that touches them is an event. */
+	VALUE_SHARE,
 };
 
 struct value_record {

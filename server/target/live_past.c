@@ -26,10 +26,37 @@ static struct error *write_xstate(struct target *target, pid_t tid, const struct
 	return NULL;
 }
 
+static enum values_state state(struct target *target, pid_t pid)
+{
+	struct process *process = live_process(target, pid);
+	enum capture_state state = process ? capture_state(process) : CAPTURE_ENDED;
+	return state == CAPTURE_ON        ? VALUES_IN_PRESENT
+	       : state == CAPTURE_STOPPED ? VALUES_STOPPED
+					  : VALUES_NONE;
+}
+
 /* Values need the threads to go on running translated. */
 static void keep_recording(struct target *target, pid_t tid)
 {
-	(void)target, (void)tid;
+	struct thread *thread = live_thread(target, tid);
+	if (thread && capture_state(thread_process(thread)) != CAPTURE_ON)
+		live_record_ops.stop(target, tid);
+}
+
+static struct error *set_recording(struct target *target, pid_t pid, bool on)
+{
+	struct process *process = live_process(target, pid);
+	if (!pid)
+		capturer_end(live_of(target)->past->capturer);
+	if (!process)
+		return NULL;
+	capture_switch(process, on);
+	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
+		if (on)
+			TRY(live_record_ops.start(target, thread_tid(thread), 0));
+		else
+			live_record_ops.stop(target, thread_tid(thread));
+	return NULL;
 }
 
 static struct error *reach_present(struct target *target, pid_t pid, struct replayer **replayer)
@@ -63,7 +90,7 @@ static void on_log(void *context, void **replayer, int fd)
 
 struct error *live_past_create(struct live *live)
 {
-	static const struct past_source source = {reach_present, is_code};
+	static const struct past_source source = {reach_present, is_code, state, set_recording};
 	if (!recording_can(live->recording, RECORDER_TRANSLATES) || live->options.threads)
 		return error_new("--values needs the soft recorder, and every thread recorded");
 	struct live_past *past = live->past = xmalloc(sizeof(*past));

@@ -1,5 +1,6 @@
 #include "server/target/past.h"
 
+#include <errno.h>
 #include <poll.h>
 
 #include "server/process/tracer.h"
@@ -12,6 +13,7 @@ struct resumed_thread {
 struct placed_breakpoint {
 	pid_t pid;
 	struct past_watchpoint place;
+	bool too_large; /* for the debug registers, so that only the past has it */
 };
 
 struct past {
@@ -28,6 +30,8 @@ struct past {
 	past_threads threads; /* of that process; empty until it has left the present */
 	struct event last;
 	VECTOR(struct resumed_thread) resumed;
+	struct past_move aim; /* has the goal of the next move */
+	struct event refusal; /* stands for a resume in the present, unless its `tid` is 0 */
 	bool move_is_due;
 	bool moving;
 	bool at_end; /* what is shown is the end of the log, where the present's last event holds */
@@ -175,7 +179,8 @@ static struct error *set_breakpoint(struct target *target, pid_t pid, unsigned o
 	struct error *error = only_past ? NULL
 					: base(target)->run->set_breakpoint(target, pid, owner,
 									    kind, range, inserted);
-	if (owner != OWNER_DEBUGGER || (error && inserted))
+	bool too_large = error && error->number == ENOSPC && kind > BREAKPOINT_HARDWARE;
+	if (owner != OWNER_DEBUGGER || (error && inserted && !too_large))
 		return error;
 	bool known = false;
 	for (size_t i = past->breakpoints.count; i-- > 0;) {
@@ -187,11 +192,25 @@ static struct error *set_breakpoint(struct target *target, pid_t pid, unsigned o
 		}
 	}
 	if (inserted)
-		vector_push(&past->breakpoints, (struct placed_breakpoint){pid, {range, kind}});
+		vector_push(&past->breakpoints,
+			    (struct placed_breakpoint){pid, {range, kind}, too_large});
 	if (!inserted && !known)
 		return error;
 	error_free(error);
 	return NULL;
+}
+
+/* A watchpoint that the present lacks would miss its writes without a word. */
+static void resume_present(struct target *target, pid_t pid, pid_t tid, const struct resume *how)
+{
+	struct past *past = past_of(target);
+	vector_each(breakpoint, &past->breakpoints)
+		if (breakpoint->pid == pid && breakpoint->too_large) {
+			if (!past->refusal.tid || how->step)
+				past->refusal = (struct event){EVENT_HISTORY_ENDS, pid, tid};
+			return;
+		}
+	base(target)->run->resume(target, tid, how);
 }
 
 static void resume(struct target *target, pid_t tid, const struct resume *how)
@@ -200,7 +219,7 @@ static void resume(struct target *target, pid_t tid, const struct resume *how)
 	struct target_thread thread;
 	bool found = find_thread(target, tid, &thread);
 	if (!how->backwards && (!past->pid || (found && thread.pid != past->pid))) {
-		base(target)->run->resume(target, tid, how);
+		resume_present(target, found ? thread.pid : 0, tid, how);
 		return;
 	}
 	if (!found || (past->pid && thread.pid != past->pid))
@@ -235,7 +254,9 @@ static void return_to_present(struct past *past)
 static bool begin_move(struct target *target)
 {
 	struct past *past = past_of(target);
-	struct past_move move = {!past->threads.count};
+	struct past_move move = past->aim;
+	move.from_present = !past->threads.count;
+	past->aim = (struct past_move){0};
 	struct past_stops stops = {.passed_signals =
 					   base(target)->run->policy(target)->pass_signals};
 	if (move.from_present &&
@@ -295,7 +316,7 @@ static void run_on(struct target *target)
 		struct resume how = resumed ? resumed->how : (struct resume){0};
 		how.signal = 0;
 		if (resumed || past->resumed.count > 1 || !past->resumed.items[0].how.step)
-			base(target)->run->resume(target, thread->tid, &how);
+			resume_present(target, past->pid, thread->tid, &how);
 	}
 	return_to_present(past);
 }
@@ -306,12 +327,16 @@ static struct event event_for(struct target *target, const struct past_stop *sto
 		[PAST_STEPPED] = EVENT_STEPPED,       [PAST_BREAKPOINT] = EVENT_BREAKPOINT,
 		[PAST_WATCHPOINT] = EVENT_BREAKPOINT, [PAST_SIGNAL] = EVENT_SIGNAL,
 		[PAST_BEGIN] = EVENT_HISTORY_BEGINS,  [PAST_END] = EVENT_HISTORY_ENDS,
-		[PAST_CANCELLED] = EVENT_HALTED};
+		[PAST_CANCELLED] = EVENT_HALTED,      [PAST_ARRIVED] = EVENT_HISTORY_BEGINS};
 	struct past *past = past_of(target);
 	struct event event = {kinds[stop->reason], past->pid, stop->tid,
 			      .signal = stop->siginfo.si_signo};
 	const struct resumed_thread *resumed = find_resumed(past, stop->tid);
-	if (stop->reason == PAST_WATCHPOINT) {
+	if (stop->reason == PAST_ARRIVED) {
+		vector_each(each, &past->resumed)
+			if (each->how.step && past_thread(target, each->tid))
+				event = (struct event){EVENT_STEPPED, past->pid, each->tid};
+	} else if (stop->reason == PAST_WATCHPOINT) {
 		event.breakpoint = stop->watchpoint.kind;
 		event.address = stop->watchpoint.range.begin;
 	} else if (stop->reason == PAST_BREAKPOINT) {
@@ -338,10 +363,10 @@ static bool end_move(struct target *target, struct event *event)
 	}
 	const struct event *present = event_of_present(target);
 	bool was_at_end = past->at_end;
-	past->at_end = stop.reason == PAST_END;
+	past->at_end = stop.reason == PAST_END || (stop.reason == PAST_ARRIVED && stop.is_present);
 	if (past->source->has_no_present) {
-		bool repeats =
-			present && past->at_end && !was_at_end && past_thread(target, present->tid);
+		bool repeats = present && stop.reason == PAST_END && !was_at_end &&
+			       past_thread(target, present->tid);
 		*event = past->last = repeats ? *present : event_for(target, &stop);
 		return true;
 	}
@@ -384,8 +409,17 @@ static bool next_event_of_past(struct target *target, struct event *event)
 			return true;
 		}
 	}
-	return past->moving && poll(&(struct pollfd){replayer_fd(past->replayer), POLLIN}, 1, 0) &&
-	       end_move(target, event);
+	bool ended = past->moving &&
+		     poll(&(struct pollfd){replayer_fd(past->replayer), POLLIN}, 1, 0) &&
+		     end_move(target, event);
+	if (ended || !past->refusal.tid)
+		return ended;
+	notice("the present has only four debug registers of eight bytes for watchpoints; to go "
+	       "on, "
+	       "delete some, or `set can-use-hw-watchpoints 0`");
+	*event = past->refusal;
+	past->refusal.tid = 0;
+	return true;
 }
 
 static bool next_event(struct target *target, struct event *event)
@@ -411,7 +445,7 @@ static bool next_event(struct target *target, struct event *event)
 static bool any_resumed(struct target *target)
 {
 	return past_of(target)->move_is_due || past_of(target)->moving ||
-	       base(target)->run->any_resumed(target);
+	       past_of(target)->refusal.tid || base(target)->run->any_resumed(target);
 }
 
 static void halt_all(struct target *target)
@@ -422,7 +456,7 @@ static void halt_all(struct target *target)
 		replayer_cancel(past->replayer);
 		end_move(target, &unused);
 	}
-	past->resumed.count = 0;
+	past->resumed.count = past->refusal.tid = 0;
 	past->move_is_due = false;
 	if (!past->threads.count)
 		return_to_present(past);
@@ -472,6 +506,49 @@ void past_create(struct target *target, const struct past_source *source)
 	past->launch.kill = kill_process;
 	past->launch.detach = detach_process;
 	target->launch = &past->launch;
+}
+
+enum values_state past_state(struct target *target, pid_t pid)
+{
+	const struct past_source *source = past_of(target)->source;
+	return shows(target, pid) && !past_of(target)->at_end ? VALUES_IN_PAST
+	       : source->state                                ? source->state(target, pid)
+							      : VALUES_IN_PRESENT;
+}
+
+struct error *past_set_recording(struct target *target, pid_t pid, bool on)
+{
+	struct past *past = past_of(target);
+	if (!on && past->pid == pid && past->source->set_recording)
+		return_to_present(past);
+	return past->source->set_recording ? past->source->set_recording(target, pid, on) : NULL;
+}
+
+static struct error *find_replayer(struct target *target, pid_t pid, struct replayer **replayer)
+{
+	*replayer = past_of(target)->replayer;
+	return shows(target, pid) ? NULL
+				  : past_of(target)->source->reach_present(target, pid, replayer);
+}
+
+struct error *past_locate(struct target *target, pid_t pid, pid_t tid, uint64_t known,
+			  struct past_place *place, struct buffer *words)
+{
+	struct replayer *replayer;
+	*place = (struct past_place){.is_present = true};
+	TRY(find_replayer(target, pid, &replayer));
+	return replayer ? replayer_locate(replayer, !shows(target, pid), tid, known, place, words)
+			: NULL;
+}
+
+struct error *past_aim(struct target *target, pid_t pid, pid_t id, struct past_move move)
+{
+	struct replayer *replayer;
+	TRY(find_replayer(target, pid, &replayer));
+	if (id && (!replayer || replayer_id(replayer) != id))
+		return error_new("that moment is in a past that has been dropped");
+	past_of(target)->aim = move;
+	return NULL;
 }
 
 void past_stop_replayer(struct past *past, struct replayer *replayer)

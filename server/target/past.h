@@ -6,6 +6,13 @@
 #include "server/replay/play/service.h"
 #include "server/target/target.h"
 
+enum values_state {
+	VALUES_NONE,    /* the process has done something that cannot be logged */
+	VALUES_STOPPED, /* the user has stopped the recording */
+	VALUES_IN_PRESENT,
+	VALUES_IN_PAST,
+};
+
 /* What the layer needs from the target beneath it, besides the hooks of target.h. */
 struct past_source {
 	/* Stores a replayer whose log ends at the present of a halted process, or NULL if the
@@ -15,6 +22,10 @@ struct past_source {
 				       struct replayer **replayer);
 	/* Says whether the process has code at this address in the present. */
 	bool (*is_code)(struct target *target, pid_t pid, address_t address);
+	/* A source that is not recording leaves the last two NULL. `state` never gives
+	 * VALUES_IN_PAST. */
+	enum values_state (*state)(struct target *target, pid_t pid);
+	struct error *(*set_recording)(struct target *target, pid_t pid, bool on);
 	/* The target has no memory of its own, so the end of the log is shown in its place. */
 	bool has_no_present;
 };
@@ -27,3 +38,15 @@ struct error *past_show_end(struct target *target, pid_t pid) MUST_CHECK;
 /* Stops a replayer of the source's, at once or when the debugger has left the past that it shows.
  */
 void past_stop_replayer(struct past *past, struct replayer *replayer);
+
+enum values_state past_state(struct target *target, pid_t pid);
+/* Stopping drops the process's past, and shows its present. A `pid` of 0 ends the recording of
+ * values for good, in every process. */
+struct error *past_set_recording(struct target *target, pid_t pid, bool on) MUST_CHECK;
+/* As replayer_locate. A process that has no past yet has a zeroed place. */
+struct error *past_locate(struct target *target, pid_t pid, pid_t tid, uint64_t known,
+			  struct past_place *place, struct buffer *words) MUST_CHECK;
+/* Gives the process's next step backwards the goal of `move`. Unless `id` is 0, it is the `past` of
+ * the place that gave the position. */
+struct error *past_aim(struct target *target, pid_t pid, pid_t id, struct past_move move)
+	MUST_CHECK;

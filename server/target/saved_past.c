@@ -152,8 +152,9 @@ static bool is_code(struct target *target, pid_t pid, address_t address)
 struct error *saved_past_create(struct saved *saved, const struct trace_thread *first)
 {
 	struct saved_past *past = saved->past = xmalloc(sizeof(*past));
-	*past = (struct saved_past){.source = {reach_present, is_code, !saved->has_memory},
-				    .epoll_fd = -1};
+	*past = (struct saved_past){
+		.source = {reach_present, is_code, .has_no_present = !saved->has_memory},
+		.epoll_fd = -1};
 	struct error *error = saved_log_init(&past->log, saved->trace, saved->image);
 	if (error) {
 		saved_past_destroy(saved);

@@ -228,6 +228,15 @@ void emit_ask(struct emitter *emitter, enum exit_kind kind)
 		       emit_jump(emitter, CONDITION_ALWAYS, true));
 }
 
+void emit_step_exit(struct emitter *emitter, const struct operation *operation)
+{
+	assert(!emitter->now.state && emitter->now.spilled == NO_REGISTER);
+	emit_bind_exit(
+		emitter,
+		emit_add_exit(emitter, EXIT_STEP, operation->insn.address, operation->offset),
+		emit_jump(emitter, CONDITION_ALWAYS, true));
+}
+
 void emit_context_move(struct emitter *emitter, uint8_t opcode, unsigned reg, unsigned field)
 {
 	EMIT(emitter, 0x65, REX_W | (reg >= 8 ? REX_R : 0), opcode, 0x04 | (reg & 7) << 3, 0x25);

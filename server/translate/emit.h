@@ -91,6 +91,9 @@ struct fragment_exit *emit_add_exit(struct emitter *emitter, enum exit_kind kind
 void emit_bind_exit(struct emitter *emitter, struct fragment_exit *exit, const uint8_t *site);
 /* Emits a jump, from before the path, that asks for the stub. No register may be spilled. */
 void emit_ask(struct emitter *emitter, enum exit_kind kind);
+/* Emits a jump, from just before an instruction, after which the thread is stopped and steps it. No
+ * register may be spilled. A path has room for FRAGMENT_MAX_EXITS of all kinds. */
+void emit_step_exit(struct emitter *emitter, const struct operation *operation);
 
 /* Puts the ring pointer back in r11, if the program's value is there. */
 void emit_use_ring_pointer(struct emitter *emitter);

@@ -54,6 +54,7 @@ struct mark {
 enum exit_kind {
 	EXIT_BRANCH,
 	EXIT_RETURNED, /* a system call has returned, and a client watches for that */
+	EXIT_STEP,     /* a client wants the instruction at the target stepped */
 	EXIT_STALE,    /* the fragment found that the program's code has changed */
 	EXIT_SYSCALL,  /* the stub must look at the system call that comes next */
 	EXIT_FULL,     /* the ring must be drained */

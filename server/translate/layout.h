@@ -14,6 +14,8 @@
 	0x80000 /* where an indirect branch goes, for each value of its low 16 bits                \
 		 */
 #define REGION_CONTEXTS 0x100000
+#define REGION_FILTER 0x500000 /* for the client that filters memory accesses */
+#define REGION_FILTER_END 0x600000
 #define REGION_CODE 0x600000
 #define REGION_END 0x8000000
 

@@ -68,11 +68,31 @@ static void restore_registers(const struct state_mapper *mapper, struct mark mar
 			read_spill(mapper, SPILL_FIRST + ahead, 8);
 }
 
+/* Of two marks at one place, the first holds, unless the instruction there has faulted: a jump that
+ * needs no code is then over. */
+static struct mark mark_at(const struct cache *cache, const struct fragment *fragment,
+			   uint16_t code, bool faulted)
+{
+	const struct mark *mark = &cache->marks.items[fragment->first_mark];
+	const struct mark *last = mark + fragment->mark_count - 1;
+	while (mark < last && mark[1].code <= code && (faulted || mark->code != code))
+		mark++;
+	return *mark;
+}
+
 static void stand_at_exit(const struct state_mapper *mapper, uint32_t index)
 {
 	const struct fragment_exit *exit = cache_exit(mapper->cache, index);
 	mapper->registers->rip = exit->target;
 	mapper->stop->offset = exit->offset;
+	if (exit->kind == EXIT_STEP) {
+		struct native_stop *stop = mapper->stop;
+		stop->fragment = cache_fragment(mapper->cache, exit->fragment);
+		stop->position = exit->site - stop->fragment->code;
+		stop->unfinished =
+			mark_at(mapper->cache, stop->fragment, stop->position, false).unfinished;
+		stop->step_next = true;
+	}
 	if (exit->kind < EXIT_STALE)
 		mapper->stop->path_end = PATH_END_AT;
 	else if (cache_fragment(mapper->cache, exit->fragment)->indirect)
@@ -173,18 +193,6 @@ address_t native_address(const struct path_segment *segments, size_t count, uint
 	for (; count > 1 && offset >= segments->size; segments++, count--)
 		offset -= segments->size;
 	return segments->address + offset;
-}
-
-/* Of two marks at one place, the first holds, unless the instruction there has faulted: a jump that
- * needs no code is then over. */
-static struct mark mark_at(const struct cache *cache, const struct fragment *fragment,
-			   uint16_t code, bool faulted)
-{
-	const struct mark *mark = &cache->marks.items[fragment->first_mark];
-	const struct mark *last = mark + fragment->mark_count - 1;
-	while (mark < last && mark[1].code <= code && (faulted || mark->code != code))
-		mark++;
-	return *mark;
 }
 
 static void map_fragment(const struct state_mapper *mapper, const struct fragment *fragment,

@@ -56,8 +56,8 @@ static bool describe(const struct program_code *program, address_t address, stru
 		*area = (struct code_area){.range = mapping->range, .inode = mapping->inode};
 		area->checked = mapping->writable || mapping->shared || program->all_changing ||
 				file_may_be_written(program, mapping);
-		area->fixed =
-			!area->checked && (mapping->inode || strcmp(mapping->name, "[vdso]") == 0);
+		area->fixed = !area->checked && (mapping->inode || program->all_fixed ||
+						 strcmp(mapping->name, "[vdso]") == 0);
 		return true;
 	}
 	return false;

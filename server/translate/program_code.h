@@ -31,7 +31,9 @@ struct program_code {
 	size_t last_area;
 	VECTOR(struct range) unsettled; /* mappings that a call may be changing at this moment */
 	bool all_changing;              /* every area found from now on is `checked` */
-	uint64_t epoch;                 /* pages that are not fixed are good for one translation */
+	bool all_fixed; /* Only the stub changes mappings, so an area that is not `checked` is
+			   fixed. */
+	uint64_t epoch; /* pages that are not fixed are good for one translation */
 	struct program_code_page pages[CODE_PAGES];
 	uint8_t straddling[INSN_MAX_BYTES];
 	struct mapping_list maps; /* as last read */

@@ -106,6 +106,8 @@ static cache_offset answer_exit(struct translator_thread *worker, struct thread_
 				       call->arguments[0], (int)call->arguments[2]);
 		syscall_expect(cache, slot - cache->region.slots.items, call);
 		return fragment->code + fragment->cleared;
+	case EXIT_STEP:
+		return 0;
 	case EXIT_CLIENT:
 		worker->core_wanted = true;
 		break;

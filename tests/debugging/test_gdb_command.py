@@ -25,7 +25,7 @@ def test_gdb_starts_connected_and_recording_and_leaves_nothing(program, tmp_path
     folder = tmp_path_factory.mktemp("t")
     shown = batch("break done", "continue", "break visit", "reverse-continue", "info record",
                   "monitor status", "shell echo ---; ls $TMPDIR/*; echo ---",
-                  subject=["--size=64k", "--", program], env={"TMPDIR": str(folder)})
+                  subject=["--no-values", "--size=64k", "--", program], env={"TMPDIR": str(folder)})
     assert "visit (n=<unavailable>)" in shown and "Buffer size: 64kB" in shown
     assert "---\n---" in shown and not os.listdir(folder)
 
@@ -45,7 +45,7 @@ def test_attaching(program):
         process.expect("waiting")
         shown = batch("set var go = 1", "break done", "continue", "break visit", "reverse-continue",
                       subject=["--pid", process.pid])
-        assert "visit (n=<unavailable>)" in shown and process.wait() == 0
+        assert "visit (n=4)" in shown and process.wait() == 0
 
 
 def test_a_missing_gdb_is_explained(program):
@@ -59,7 +59,9 @@ def test_the_program_reads_and_writes_the_terminal(program):
         terminal.send("continue")
         terminal.expect("is no packet")
         terminal.send("typed")
-        terminal.expect(r"input <typed>(.|\n)*exited with code 03(.|\n)*\(gdb\) ")
+        terminal.expect(r"input <typed>(.|\n)*about to exit(.|\n)*\(gdb\) ")
+        terminal.send("continue")
+        terminal.expect(r"exited with code 03(.|\n)*\(gdb\) ")
         terminal.send("quit")
         assert terminal.wait() == 0
 
@@ -75,6 +77,8 @@ def test_ctrl_c_on_the_terminal_stops_the_program_once(program):
         terminal.expect(r"Quit(.|\n)*\(gdb\) ")
         terminal.send("set var go = 1")
         terminal.expect(r"\(gdb\) ")
+        terminal.send("continue")
+        assert "about to exit" in terminal.expect(r"(.|\n)*\(gdb\) ")[0]
         terminal.send("continue")
         assert "exited normally" in terminal.expect(r"(.|\n)*\(gdb\) ")[0]
 

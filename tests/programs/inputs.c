@@ -11,7 +11,9 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/shm.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -206,24 +208,73 @@ static void seeded(void)
 	set_timer(0);
 }
 
-static void shared(void)
+/* The words are loaded singly, by a vector instruction and by a rep instruction. */
+static void read_what_a_child_writes(volatile unsigned long *words)
 {
-	unsigned long *word =
-		mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (!fork())
-		_exit(!(*word = random_word()));
+	unsigned long copy[1000];
+	if (!fork()) {
+		for (int i = 1000; i-- > 0;)
+			words[i] = random_word() | 1;
+		_exit(0);
+	}
+	while (!words[0])
+		;
+	seen(words[0]);
+	seen((unsigned long)(*(__m128i *)&words[2])[1]);
+	seen(__atomic_add_fetch(&words[5], 1, __ATOMIC_SEQ_CST));
+	void *to = copy, *from = (void *)words;
+	size_t size = sizeof(copy);
+	__asm__ volatile("rep movsb" : "+D"(to), "+S"(from), "+c"(size) : : "memory");
+	seen(copy[5] ^ copy[999]);
 	wait(NULL);
-	seen(*word);
 }
 
+static void shared(void)
+{
+	read_what_a_child_writes(
+		mmap(NULL, 8000, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+	int id = shmget(IPC_PRIVATE, 8000, 0600);
+	void *segment = shmat(id, NULL, 0);
+	shmctl(id, IPC_RMID, NULL);
+	read_what_a_child_writes(segment);
+	shmdt(segment);
+	int fd = memfd_create("shared", 0);
+	if (ftruncate(fd, 8000) < 0)
+		abort();
+	void *file = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	read_what_a_child_writes(mremap(file, 4096, 8192, MREMAP_MAYMOVE));
+}
+
+static void write_word(int fd)
+{
+	unsigned long word = random_word();
+	if (pwrite(fd, &word, sizeof(word), 0) < 0)
+		abort();
+	close(fd);
+}
+
+/* The file has a writer when it is mapped, or gets one later, in this process or in another. */
 static void changing_file(void)
 {
-	int fd = open("mapped", O_RDWR | O_CREAT, 0600);
-	unsigned long word = 0, *file = mmap(NULL, 8, PROT_READ, MAP_PRIVATE, fd, 0);
-	for (int round = 0; round < 2 && pwrite(fd, &word, sizeof(word), 0) > 0; round++) {
+	for (int way = 0; way < 3; way++) {
+		unlink("mapped");
+		int writer = open("mapped", O_RDWR | O_CREAT, 0600);
+		write_word(way ? writer : dup(writer));
+		volatile unsigned long *file =
+			mmap(NULL, 8, PROT_READ, MAP_PRIVATE, open("mapped", O_RDONLY), 0);
 		seen(*file);
-		word = random_word();
+		if (way == 2 && system("head -c 8 /dev/urandom 1<>mapped"))
+			abort();
+		if (way < 2)
+			write_word(way ? open("mapped", O_WRONLY) : writer);
+		seen(*file);
 	}
+}
+
+static void async_io(void)
+{
+	unsigned long context = 0;
+	seen(syscall(SYS_io_setup, 1, &context));
 }
 
 #define KIND(name)                                                                                 \
@@ -236,9 +287,9 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(void);
-	} kinds[] = {KIND(clocks), KIND(sockets),   KIND(race),
-		     KIND(timer),  KIND(generated), KIND(mappings),
-		     KIND(seeded), KIND(shared),    KIND(changing_file)};
+	} kinds[] = {KIND(clocks),        KIND(sockets),  KIND(race),   KIND(timer),
+		     KIND(generated),     KIND(mappings), KIND(seeded), KIND(shared),
+		     KIND(changing_file), KIND(async_io)};
 	seed = argc > 2 ? atoi(argv[2]) * 10 : 0;
 	for (size_t i = 0; i < sizeof(kinds) / sizeof(*kinds); i++)
 		if (argc > 1 && !strcmp(argv[1], kinds[i].name))

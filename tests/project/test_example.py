@@ -1,12 +1,12 @@
 """The session that ./quickstart shows."""
 
-from harness import SOURCE, gdb_batch
+from harness import SOURCE, run
 
 
 def test_the_example_steps_back_to_its_bug(build):
     program = build(SOURCE / "examples" / "orders.c", "-O0")
     script = SOURCE / "examples" / "orders.gdb"
-    shown = gdb_batch(program, f"source {script}", target="", cwd=program.parent)
+    shown = run(["trstub", "gdb", "-nx", "-batch", "-x", script, "--", program], merge=True).stdout
     assert "SIGSEGV" in shown
-    assert "    refuse\tinst" in shown
-    assert "order->customer = NULL" in shown.rpartition("(gdb) reverse-step")[2]
+    back = shown.rpartition("(gdb) reverse-continue")[2]
+    assert "order->customer = NULL" in back and "credit = 40" in back and "  refuse\tat" in back

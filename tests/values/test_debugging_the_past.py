@@ -76,7 +76,8 @@ def test_a_read_watchpoint_and_a_condition(crashed):
 
 
 def test_a_breakpoint_just_after_a_watched_write_comes_first(crashed):
-    crashed("watch total", "reverse-continue", "stepi", "set $after = $pc", "break pipe", "continue")
+    crashed("watch total", "reverse-continue", "stepi", "set $after = $pc")
+    crashed("break pipe", "continue")
     assert "Breakpoint" in crashed("break *$after", "reverse-continue")
     assert crashed.value("$pc == $after")
 

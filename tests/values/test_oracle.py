@@ -27,7 +27,8 @@ def values_going_back(gdb):
     return values
 
 
-@pytest.mark.parametrize("kind", ["clocks", "sockets", "race", "timer", "generated", "mappings"])
+@pytest.mark.parametrize("kind", ["clocks", "sockets", "race", "timer", "generated", "mappings",
+                                  "shared", "changing_file"])
 def test_the_past_has_what_the_program_printed(build, kind):
     with Gdb(build("inputs.c"), args=[kind], stub=VALUES) as gdb:
         printed = run_to_exit(gdb)
@@ -71,12 +72,20 @@ def test_thread_local_variables_and_the_threads_of_the_time(build):
         assert len(re.findall(r"Thread \d", gdb("info threads"))) > 1
 
 
-@pytest.mark.parametrize("kind, reason", [("shared", "shares memory with a child"),
-                                          ("changing_file", "was written to")])
-def test_what_cannot_be_logged_is_not_shown(build, kind, reason):
-    with Gdb(build("inputs.c"), args=[kind], stub=VALUES) as gdb:
+def test_shared_bytes_are_shown_once_the_program_has_read_them(build):
+    with Gdb(build("inputs.c"), args=["shared"], stub=VALUES) as gdb:
+        printed = run_to_exit(gdb)
+        gdb("break seen", "ignore $bpnum 3", "reverse-continue")
+        assert gdb.value("value") == printed[-4]
+        gdb("up")
+        assert gdb.value("words[0]") == printed[-4]
+        assert "Cannot access memory" in gdb.attempt("print words[500]")
+
+
+def test_what_cannot_be_logged_is_not_shown(build):
+    with Gdb(build("inputs.c"), args=["async_io"], stub=VALUES) as gdb:
         gdb("break exit", "continue", "break seen")
         assert "No more reverse-execution history" in gdb("reverse-continue")
         assert "exit" in gdb("frame")
-        assert reason in gdb.output
-        assert "main" in gdb("record btrace", "record function-call-history -")
+        assert "the kernel writes to its memory unseen" in gdb.output
+        assert "main" in gdb("record btrace", "record function-call-history 1,100000")

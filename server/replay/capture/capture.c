@@ -18,6 +18,8 @@
 /* The replayer follows the log as it grows, and is never left further behind than this. */
 #define SYNC_INTERVAL (100000 * MICROSECOND)
 
+#define NON_STOP "GDB is in non-stop mode"
+
 static struct capturer *capturer_of(const struct process *process)
 {
 	return tracer_layers(process_tracer(process))->capturer;
@@ -36,6 +38,7 @@ static void wake_by(struct capturer *capturer, uint64_t when)
 static void adopt(struct thread *thread)
 {
 	struct captured_thread captured = {thread_tid(thread), .xstate_changed = true};
+	free(thread_layers(thread)->captured);
 	thread_layers(thread)->captured = xmemdup(&captured, sizeof(captured));
 }
 
@@ -48,7 +51,11 @@ static struct capture *create(struct process *process)
 				    .log = VALUE_WRITER_CLOSED};
 	pthread_mutex_init(&capture->lock, NULL);
 	space_pause(capture->space);
+	pthread_mutex_lock(translator_lock(capture->space));
 	space_layers(capture->space)->capture = capture;
+	pthread_mutex_unlock(translator_lock(capture->space));
+	if (capture->capturer->ended)
+		capture_give_up(capture, true, NON_STOP);
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));) {
 		adopt(thread);
 		if (proc_has_own_seccomp(thread_tid(thread)))
@@ -84,6 +91,32 @@ static void close_log(struct capture *capture)
 	if (capture->log.file.fd >= 0 && capture->capturer->on_log)
 		capture->capturer->on_log(capture->capturer->context, &capture->data, -1);
 	value_writer_deinit(&capture->log);
+}
+
+static void destroy(struct capture *capture)
+{
+	close_log(capture);
+	mapped_files_forget(capture, ALL_ADDRESSES);
+	vector_deinit(&capture->changed);
+	vector_deinit(&capture->files);
+	vector_deinit(&capture->shared);
+	vector_deinit(&capture->newly_shared);
+	vector_deinit(&capture->filter.ranges);
+	vector_deinit(&capture->patches);
+	vector_deinit(&capture->snapshots.omitted);
+	free(capture->ended_because);
+	free(capture);
+}
+
+static struct capture *replace(struct capture *old, struct process *process)
+{
+	struct capture *capture = create(process);
+	vector_append(&capture->patches, old->patches.items, old->patches.count);
+	capture->brk = old->brk;
+	if (old->filter.kind)
+		translator_invalidate(old->space, ALL_ADDRESSES);
+	destroy(old);
+	return capture;
 }
 
 /* A native step that was cut short, or that was one round of a rep instruction, has no `stepped`.
@@ -144,6 +177,10 @@ static bool may_move(struct thread *thread)
 	struct capture *capture = space_layers(process_space(process))->capture;
 	if (!capture && !process_borrows_memory(process))
 		capture = create(process);
+	if (capture && capture->has_data_files)
+		mapped_files_read_news(capture->capturer);
+	if (capture && capture->starts_afresh && capture->pid == process_pid(process))
+		capture = replace(capture, process);
 	if (capture && !capture->started && !capture->ended_because &&
 	    clock_nanoseconds() >= capture->next_try)
 		try_to_start(capture, process);
@@ -183,28 +220,12 @@ static void on_held(struct thread *thread, bool held)
 		capture->running = false;
 }
 
-static void note_changed_files(struct capturer *capturer)
-{
-	/* An event about a file, rather than a folder, has no name after it. */
-	for (struct inotify_event event; read(capturer->inotify_fd, &event, sizeof(event)) > 0;) {
-		for (struct process *process = NULL;
-		     (process = tracer_next_process(capturer->tracer, process));) {
-			struct capture *capture = space_layers(process_space(process))->capture;
-			if (!capture || !(event.mask & IN_MODIFY))
-				continue;
-			WITH_LOCKED(&capture->lock);
-			vector_each(watch, &capture->watched_files)
-				if (*watch == event.wd)
-					capture_give_up(capture, false,
-							"a file that it has mapped was written to");
-		}
-	}
-}
-
 /* A thread that makes no system call gives no events, so it is stopped now and then for one. */
 static void keep_log_current(struct capture *capture, uint64_t now)
 {
 	WITH_LOCKED(&capture->lock);
+	if (capture->starts_afresh)
+		space_interrupt(capture->space);
 	if (capture->ended_because)
 		close_log(capture);
 	else if (!capture->started && now >= capture->next_try)
@@ -230,7 +251,7 @@ static void on_poll(struct tracer *tracer)
 	uint64_t now = clock_nanoseconds();
 	if (now >= capturer->wake_at)
 		capturer->wake_at = 0;
-	note_changed_files(capturer);
+	mapped_files_read_news(capturer);
 	for (struct process *process = NULL; (process = tracer_next_process(tracer, process));)
 		if (space_layers(process_space(process))->capture)
 			keep_log_current(space_layers(process_space(process))->capture, now);
@@ -286,16 +307,8 @@ static void on_releasing(struct process *process)
 
 static void on_space_gone(struct space *space)
 {
-	struct capture *capture = space_layers(space)->capture;
-	if (!capture)
-		return;
-	close_log(capture);
-	vector_deinit(&capture->changed);
-	vector_deinit(&capture->watched_files);
-	vector_deinit(&capture->patches);
-	vector_deinit(&capture->snapshots.omitted);
-	free(capture->ended_because);
-	free(capture);
+	if (space_layers(space)->capture)
+		destroy(space_layers(space)->capture);
 }
 
 static void on_memory_written(struct space *space, struct range range)
@@ -347,17 +360,50 @@ void capturer_destroy(struct capturer *capturer)
 	free(capturer);
 }
 
+void capturer_end(struct capturer *capturer)
+{
+	capturer->ended = true;
+	for (struct process *process = NULL;
+	     (process = tracer_next_process(capturer->tracer, process));)
+		if (space_layers(process_space(process))->capture)
+			capture_give_up(space_layers(process_space(process))->capture, true,
+					NON_STOP);
+}
+
+enum capture_state capture_state(const struct process *process)
+{
+	const struct capture *capture = space_layers(process_space(process))->capture;
+	if (capturer_of(process)->ended)
+		return CAPTURE_ENDED;
+	if (!capture || !capture->ended_because || capture->starts_afresh)
+		return CAPTURE_ON;
+	return capture->stopped ? CAPTURE_STOPPED : CAPTURE_ENDED;
+}
+
+void capture_switch(struct process *process, bool on)
+{
+	struct capture *capture = space_layers(process_space(process))->capture ?: create(process);
+	bool ended_by_itself = capture_state(process) == CAPTURE_ENDED;
+	capture->starts_afresh = on && capture->ended_because && !ended_by_itself;
+	capture->stopped = !on && !ended_by_itself;
+	if (on)
+		return;
+	capture_give_up(capture, true, "its recording has been stopped");
+	vdso_restore(capture, process);
+}
+
 struct error *capture_reach_present(struct process *process, void **data)
 {
 	struct capture *capture = space_layers(process_space(process))->capture;
 	*data = NULL;
-	note_changed_files(capturer_of(process));
-	if (!capture)
+	mapped_files_read_news(capturer_of(process));
+	if (!capture || capture->starts_afresh)
 		return NULL;
 	WITH_LOCKED(&capture->lock);
 	if (capture_is_on(capture) && capture->ticks) {
 		park_if_needed(capture);
-		capture->event_is_due = true;
+		capture->event_is_due |=
+			memcmp(&capture->last, &capture->synced, sizeof(capture->last)) != 0;
 		capture_sync(capture, capture->current ? tracer_find_thread(process_tracer(process),
 									    capture->current->tid)
 						       : process_next_thread(process, NULL));

@@ -20,6 +20,19 @@ struct error *capturer_create(struct tracer *tracer, capture_log_fn *on_log, voi
 			      struct capturer **capturer) MUST_CHECK;
 void capturer_destroy(struct capturer *capturer);
 
+/* Ends every capture, and starts no more. */
+void capturer_end(struct capturer *capturer);
+
+enum capture_state {
+	CAPTURE_ON,
+	CAPTURE_STOPPED,
+	CAPTURE_ENDED
+};
+
+enum capture_state capture_state(const struct process *process);
+/* Stops capturing a halted process, or starts again with a new past. */
+void capture_switch(struct process *process, bool on);
+
 /* Brings the log of a halted process up to the present, and stores the pointer that is kept with
  * it, which is NULL if the process has yet to move. Fails, with the reason, if the capture has
  * ended. */

@@ -33,6 +33,15 @@ void capture_give_up(struct capture *capture, bool quietly, const char *reason, 
 	kill(getpid(), SIGCHLD); /* The signal wakes the tracer, which may have threads waiting. */
 }
 
+void capture_start_afresh(struct capture *capture, const char *reason)
+{
+	if (!capture_is_on(capture))
+		return;
+	notice("the past of process %d now begins here: %s", capture->pid, reason);
+	capture->starts_afresh = true;
+	capture_give_up(capture, true, "%s", reason);
+}
+
 static struct user_regs_struct comparable(const struct user_regs_struct *registers)
 {
 	struct user_regs_struct copy = *registers;
@@ -41,18 +50,26 @@ static struct user_regs_struct comparable(const struct user_regs_struct *registe
 	return copy;
 }
 
+static void note_pause(struct capture *capture)
+{
+	capture->ran_since_quiet =
+		(capture->ran_since_quiet || capture->has_run) && !mapped_files_are_quiet(capture);
+}
+
 void capture_park(struct capture *capture, const struct user_regs_struct *registers)
 {
 	capture->last = (struct value_event){
 		{capture->ticks, registers->rip}, registers->rcx, value_check_registers(registers)};
 	capture->registers = comparable(registers);
 	capture->has_registers = true;
+	note_pause(capture);
 	capture->has_run = capture->running = false;
 }
 
 void capture_park_at_call(struct capture *capture, address_t pc, const struct syscall *call)
 {
 	capture->last = (struct value_event){{capture->ticks, pc}, 0, value_check_call(call), true};
+	note_pause(capture);
 	capture->has_registers = capture->has_run = capture->running = false;
 }
 
@@ -74,8 +91,10 @@ static void after_spawn(struct capture *capture, const struct syscall *call)
 		return;
 	if (flags & CLONE_VM && flags & CLONE_VFORK)
 		capture->wants_snapshot = true;
-	else if (flags & CLONE_VM || capture->has_shared_memory)
-		capture_give_up(capture, false, "it shares memory with a child");
+	else if (flags & CLONE_VM)
+		capture_give_up(capture, false, "it shares all its memory with a child");
+	else
+		capture->has_forked = capture->event_is_due = true;
 }
 
 void capture_call_returned(struct capture *capture, struct captured_thread *thread, int64_t result)
@@ -133,6 +152,11 @@ static void begin_event(struct capture *capture, struct process *process, pid_t 
 		capture_snapshot(capture, true);
 	if (capture->has_mapping_call)
 		capture_mapping_call(capture, &capture->mapping_call, capture->mapping_result);
+	if (capture->has_forked)
+		capture_share(capture, ALL_ADDRESSES, true);
+	vector_each(range, &capture->newly_shared)
+		capture_share(capture, *range, false);
+	capture->newly_shared.count = capture->has_forked = 0;
 	if (capture->ended_tid)
 		log_thread_end(capture);
 	if (capture->wants_snapshot)
@@ -213,6 +237,7 @@ void capture_sync(struct capture *capture, struct thread *thread)
 	end_event(capture);
 	capture->current = captured;
 	capture_park(capture, &registers);
+	capture->synced = capture->last;
 }
 
 void capture_result(struct capture *capture, struct value_result result)

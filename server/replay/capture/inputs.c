@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 
 #include "base/clock.h"
+#include "server/replay/accesses.h"
 #include "server/replay/capture/internal.h"
 
 #define RED_ZONE 128
@@ -38,11 +39,23 @@ static bool loads_cpu_number(const uint8_t *code, size_t length)
 	return length == 8 && code[3] == 0x25 && code[4] % 32 == 4 && code[5] >= 4 && !code[6];
 }
 
+static const struct access_filter *filter_of(const struct cache *cache)
+{
+	static const struct access_filter off;
+	const struct capture *capture = space_layers(cache->space)->capture;
+	return capture ? &capture->filter : &off;
+}
+
+static bool is_special(const struct cache *cache, const struct path *path)
+{
+	(void)path;
+	return filter_of(cache)->kind;
+}
+
 static size_t limit_path(const struct cache *cache, const struct plan *plan)
 {
-	(void)cache;
-	size_t count = 0;
-	for (const struct operation *operation = plan->operations; count < plan->count;
+	size_t count = 0, most = access_filter_limit(filter_of(cache), plan);
+	for (const struct operation *operation = plan->operations; count < most;
 	     operation++, count++)
 		if (operation->info.varies ||
 		    loads_cpu_number(operation->code, operation->insn.length))
@@ -52,7 +65,15 @@ static size_t limit_path(const struct cache *cache, const struct plan *plan)
 
 static void emit_instruction(struct emitter *emitter, const struct operation *operation)
 {
+	access_filter_emit(filter_of(emitter->cache), emitter, operation);
 	ticks_emit(emitter, operation, false);
+}
+
+static void cache_started(struct cache *cache, const struct cache *parent)
+{
+	if (parent && filter_of(parent)->kind)
+		cache_invalidate(cache, ALL_ADDRESSES);
+	access_filter_publish(filter_of(cache), cache);
 }
 
 /* A thread that stands at a system call steps it, and will_step logs it. */
@@ -62,13 +83,15 @@ static bool entering(struct cache *cache, struct thread_slot *slot, const struct
 	(void)way_in;
 	struct capture *capture = capture_of(slot->thread);
 	if (!capture_is_on(capture))
-		return true;
+		return !capture || !shared_update_filter(capture, cache);
 	if (cache->program.all_changing)
 		capture_give_up(capture, false, "its memory is open for writing through /proc");
 	if (fragment->cleared)
 		return false;
 	WITH_LOCKED(&capture->lock);
 	capture_sync(capture, slot->thread);
+	if (shared_update_filter(capture, cache))
+		return false;
 	capture->has_run = capture->running = true;
 	*ticks_word(cache, slot, &capture_client) = 0;
 	return true;
@@ -153,31 +176,23 @@ static bool returned(struct cache *cache, struct thread_slot *slot)
 	if (!thread->in_call)
 		return false;
 	capture_call_returned(capture, thread, (int64_t)context->rax);
-	if (capture->current != thread || capture->wants_snapshot)
+	if (capture->current != thread || capture->wants_snapshot || capture->newly_shared.count ||
+	    capture->has_forked || !mapped_files_are_quiet(capture))
 		return false;
 	capture_result(capture, (struct value_result){context->rax, context->r11});
+	shared_update_filter(capture, cache);
 	return true;
 }
 
 /* The memory that an instruction which saves the x87 or vector state will write, or more. */
-static struct range saved_state(const struct step *step, struct user_regs_struct registers)
+static struct range saved_state(const struct step *step, const struct user_regs_struct *registers)
 {
-	ZydisDecoder decoder;
-	ZydisDecodedInstruction decoded;
-	ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
-	ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
-	if (!ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, step->code, step->insn.length, &decoded,
-						 operands)) ||
-	    !decoded.operand_count || operands[0].type != ZYDIS_OPERAND_TYPE_MEMORY)
+	struct accesses accesses;
+	accesses_decode(&accesses, &step->insn, step->code);
+	if (!accesses.count)
 		return (struct range){0};
-	ZydisRegisterContext values = {0};
-	for (unsigned number = 0; number < 16; number++)
-		values.values[ZYDIS_REGISTER_RAX + number] = *native_register(&registers, number);
-	ZyanU64 address = 0;
-	ZydisCalcAbsoluteAddressEx(&decoded, &operands[0], step->insn.address, &values, &address);
-	return range_sized(
-		address + (operands[0].mem.segment == ZYDIS_REGISTER_FS ? registers.fs_base : 0),
-		xsave_bytes());
+	return range_sized(access_range(&accesses, accesses.items, registers, 1).begin,
+			   xsave_bytes());
 }
 
 /* Asks the kernel which word it will clear as the thread exits. Robust mutexes that the thread
@@ -268,12 +283,12 @@ static bool will_step(struct thread *thread, const struct step *step)
 	} else if (mnemonic_varies(step->mnemonic) ||
 		   loads_cpu_number(step->code, step->insn.length)) {
 		struct range range = mnemonic_varies(step->mnemonic)
-					     ? saved_state(step, *thread_registers(thread))
+					     ? saved_state(step, thread_registers(thread))
 					     : (struct range){0};
 		vector_push(&capture->changed, (struct changed_memory){range, captured->tid});
 		captured->xstate_changed |= step->mnemonic == ZYDIS_MNEMONIC_FNSAVE ||
 					    step->mnemonic == ZYDIS_MNEMONIC_FNSTENV;
-	} else {
+	} else if (!shared_will_step(capture, thread, step)) {
 		capture->has_run = !step->restart;
 	}
 	return true;
@@ -340,8 +355,10 @@ static void lost(struct thread *thread)
 const struct translator_client capture_client = {
 	.watches_syscalls = true,
 	.code_name = "capture",
+	.is_special = is_special,
 	.limit_path = limit_path,
 	.emit_instruction = emit_instruction,
+	.cache_started = cache_started,
 	.entering = entering,
 	.left = left,
 	.serve = serve,

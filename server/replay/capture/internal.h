@@ -1,7 +1,9 @@
 /* The state behind capture.h. */
 #pragma once
 
+#include "server/process/modules.h"
 #include "server/process/syscall_outputs.h"
+#include "server/replay/access_filter.h"
 #include "server/replay/capture/capture.h"
 #include "server/replay/ticks.h"
 #include "server/replay/value_log.h"
@@ -16,6 +18,15 @@ struct capturer {
 	bool keeps;       /* `keeping` is set */
 	struct capture_keeping keeping;
 	uint32_t logs; /* how many have been started */
+	bool ended;
+	_Atomic bool reading_news; /* from that descriptor */
+};
+
+/* A mapping whose bytes have been copied into the log. */
+struct mapped_file {
+	struct range range;
+	int watch; /* inotify's descriptor */
+	int fd;    /* of a data file, to ask whether it has writers; or else -1 */
 };
 
 /* When a capture last had a snapshot, and what that was like. */
@@ -70,6 +81,8 @@ struct capture {
 	uint64_t next_try;           /* to start it, in CLOCK_MONOTONIC ns */
 	char *_Atomic ended_because; /* NULL while the capture goes on */
 	bool ended_loudly;           /* the user has been told that reason */
+	_Atomic bool starts_afresh;  /* a new capture takes its place when a thread next moves */
+	bool stopped;                /* it has ended because the user said so */
 	void *data;                  /* see capture_log_fn */
 	struct value_writer log;
 	struct snapshot_state snapshots;
@@ -79,6 +92,7 @@ struct capture {
 	struct value_event last; /* where `current` last stopped running the program's code */
 	struct user_regs_struct registers; /* of that thread there, if `has_registers` */
 	bool has_registers;
+	struct value_event synced; /* `last`, as capture_sync left it */
 	uint64_t ticks;
 	bool has_run; /* `current` may have run past `last` */
 
@@ -99,10 +113,18 @@ struct capture {
 	address_t ended_tid_address;
 
 	address_t brk; /* the program's break, or 0 if it is not known */
-	bool has_shared_memory;
-	VECTOR(int) watched_files; /* inotify's descriptors */
 	struct range vdso;
 	VECTOR(struct vdso_patch) patches;
+
+	VECTOR(struct mapped_file) files;
+	bool has_data_files;
+	bool ran_since_quiet; /* the program's code has run since those were last known unchanged */
+	range_set shared;     /* see shared.c */
+	range_list newly_shared; /* for the next event */
+	bool has_forked;         /* since the last event */
+	uint64_t shared_steps;
+	bool filter_is_stale;
+	struct access_filter filter; /* under the translator's lock */
 };
 
 static inline bool capture_is_on(const struct capture *capture)
@@ -114,6 +136,8 @@ static inline bool capture_is_on(const struct capture *capture)
 /* Ends the capture, with a notice unless `quietly`. */
 void capture_give_up(struct capture *capture, bool quietly, const char *reason, ...)
 	PRINTF_LIKE(3, 4);
+/* Drops the past, with a notice. */
+void capture_start_afresh(struct capture *capture, const char *reason);
 /* Notes where the current thread has stopped running the program's code. */
 void capture_park(struct capture *capture, const struct user_regs_struct *registers);
 void capture_park_at_call(struct capture *capture, address_t pc, const struct syscall *call);
@@ -138,10 +162,35 @@ bool snapshots_omit(const struct capture *capture, struct range mapping);
 /* memory.c; each function needs the capture's lock. */
 /* Logs every mapping, or only the contents of those that can be written. */
 void capture_snapshot(struct capture *capture, bool whole);
+/* Logs the mappings in a range anew as shared memory, or with `if_shared`, only those that were
+ * made with MAP_SHARED and are not yet. */
+void capture_share(struct capture *capture, struct range range, bool if_shared);
+/* Logs a change of the mappings. */
+void capture_pages(struct capture *capture, enum value_record_kind kind, struct range range,
+		   uint64_t protection);
 void capture_mapping_call(struct capture *capture, const struct syscall *call, uint64_t result);
 /* Only the tracer's thread can read memory with the debugger's breakpoints hidden. The translator's
  * thread passes NULL for `process`, and logs only data and code that has just been mapped. */
 void capture_bytes(struct capture *capture, struct process *process, pid_t tid, struct range range);
+
+/* shared.c; each function needs the capture's lock. */
+void shared_add(struct capture *capture, struct range range);
+void shared_forget(struct capture *capture, struct range range);
+/* Comes before a thread runs in the cache, with the translator's lock. Returns whether that has
+ * dropped all the fragments. */
+bool shared_update_filter(struct capture *capture, struct cache *cache);
+/* Returns whether the step touches shared memory, and then has the next event carry its effects. */
+bool shared_will_step(struct capture *capture, struct thread *thread, const struct step *step);
+
+/* mapped_files.c; each function but the last needs the capture's lock. */
+/* Returns whether a new mapping's bytes can be copied into the log. `fd` is the program's
+ * descriptor for the file, or -1. */
+bool mapped_file_accept(struct capture *capture, const struct mapping_list *maps,
+			const struct mapping *mapping, int fd);
+void mapped_files_forget(struct capture *capture, struct range range);
+/* Whether nothing has happened to a data file that the tracer's thread has yet to hear of. */
+bool mapped_files_are_quiet(const struct capture *capture);
+void mapped_files_read_news(struct capturer *capturer);
 
 /* vdso.c; the process must be paused, and no lock held. */
 /* Replaces the vDSO's functions by system calls. Returns false if a thread is in the middle of one,

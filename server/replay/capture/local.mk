@@ -3,7 +3,9 @@ libserver_a_SOURCES += \
 	server/replay/capture/events.c \
 	server/replay/capture/inputs.c \
 	server/replay/capture/internal.h \
+	server/replay/capture/mapped_files.c \
 	server/replay/capture/memory.c \
+	server/replay/capture/shared.c \
 	server/replay/capture/snapshots.c \
 	server/replay/capture/trailer.c \
 	server/replay/capture/vdso.c

@@ -1,16 +1,12 @@
 /* Logging a program's mappings and their contents. A mapped file's bytes are copied into the log,
  * so that a replay does not depend on the file. */
-#include <errno.h>
 #include <fcntl.h>
-#include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-#include "server/process/modules.h"
 #include "server/replay/capture/internal.h"
 
-#define MOST_FILE_BYTES (UINT64_C(1) << 30)
 #define MOST_STACK_BYTES (UINT64_C(1) << 30)
 #define PAGEMAP_ENTRIES 4096
 #define PAGE_PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
@@ -23,6 +19,16 @@ static void log_pages(struct capture *capture, enum value_record_kind kind, stru
 	if (pages.bytes)
 		value_write(&capture->log,
 			    (struct value_record){kind, 0, range.begin, sizeof(pages)}, &pages);
+}
+
+void capture_pages(struct capture *capture, enum value_record_kind kind, struct range range,
+		   uint64_t protection)
+{
+	if (kind == VALUE_MAP || kind == VALUE_UNMAP) {
+		shared_forget(capture, range);
+		mapped_files_forget(capture, range);
+	}
+	log_pages(capture, kind, range, protection);
 }
 
 void capture_bytes(struct capture *capture, struct process *process, pid_t tid, struct range range)
@@ -67,30 +73,6 @@ static void log_touched(struct capture *capture, struct process *process, struct
 	}
 }
 
-/* A mapping shows what is later written to its file, so the capture ends if that happens. Writes
- * through a shared mapping give no notice at all, but nobody writes the system's files that way. */
-static void accept_file(struct capture *capture, const struct mapping *mapping)
-{
-	if (mapping->range.end - mapping->range.begin > MOST_FILE_BYTES)
-		capture_give_up(capture, false, "it maps more than 1 GiB of %s", mapping->name);
-	if (mapping->shared && !strcmp(mapping->name, "/dev/zero (deleted)")) {
-		capture->has_shared_memory = true;
-		if (!capture->ticks)
-			capture_give_up(capture, false,
-					"it has memory that it may share with other processes");
-		return;
-	}
-	if (mapping->shared && (mapping->writable || strncmp(mapping->name, "/usr/", 5) != 0))
-		capture_give_up(capture, false, "it maps %s as shared memory", mapping->name);
-	AUTO_FREE char *path = xasprintf("/proc/%d/root%s", capture->pid, mapping->name);
-	int watch = inotify_add_watch(capture->capturer->inotify_fd, path, IN_MODIFY);
-	/* A library that an upgrade has deleted has no name to watch, nor to be written through. */
-	if (watch < 0 && (!strstr(path, " (deleted)") || strstr(path, "/memfd:")))
-		capture_give_up(capture, false, "cannot watch %s for changes: %s", mapping->name,
-				strerror(errno));
-	vector_push(&capture->watched_files, watch);
-}
-
 /* The kernel grows the first thread's stack with no system call, so replay maps all that it may
  * get. */
 static struct range with_room_to_grow(const struct capture *capture, const struct mapping *stack,
@@ -109,8 +91,37 @@ enum mapping_detail {
 	MAPPINGS_OF_FILES, /* the contents of those that have a file behind them */
 };
 
+static void share(struct capture *capture, const struct mapping *mapping, struct range range)
+{
+	if (mapping->executable)
+		capture_give_up(capture, false, "it runs code that others may change, from %s",
+				mapping->name);
+	if (strstr(mapping->name, "[io_uring]") || strstr(mapping->name, "[aio]"))
+		capture_give_up(capture, false,
+				"the kernel writes to its memory unseen, through %s",
+				mapping->name);
+	shared_add(capture, range);
+}
+
+void capture_share(struct capture *capture, struct range range, bool if_shared)
+{
+	CLEANUP(mapping_list_deinit) struct mapping_list maps = {0};
+	error_free(mapping_list_read(&maps, space_maps_fd(capture->space)));
+	vector_each(mapping, &maps.all)
+		if (range_overlaps(mapping->range, range) && mapping->inode &&
+		    (!if_shared ||
+		     (mapping->shared &&
+		      !owned_by_recorder(
+			      tracer_find_process(capture->capturer->tracer, capture->pid),
+			      mapping) &&
+		      !strcmp(mapping->name, "/dev/zero (deleted)") &&
+		      !range_set_overlaps(&capture->shared, mapping->range))))
+			share(capture, mapping, range_intersection(mapping->range, range));
+}
+
+/* `fd` is the program's descriptor for the file that it has just mapped, or -1. */
 static void log_mappings(struct capture *capture, struct process *process, struct range within,
-			 enum mapping_detail detail)
+			 enum mapping_detail detail, int fd)
 {
 	CLEANUP(mapping_list_deinit) struct mapping_list maps = {0};
 	error_free(mapping_list_read(&maps, space_maps_fd(capture->space)));
@@ -135,17 +146,24 @@ static void log_mappings(struct capture *capture, struct process *process, struc
 		}
 		if (detail == MAPPINGS_WHOLE) {
 			bool is_new = !process || !capture->ticks;
-			if (mapping->inode && is_new)
-				accept_file(capture, mapping);
 			if (!strcmp(mapping->name, "[heap]") && is_new)
 				capture->brk = mapping->range.end;
-			log_pages(capture, VALUE_MAP, mapped,
-				  (mapping->readable ? PROT_READ : 0) |
-					  (mapping->writable ? PROT_WRITE : 0) |
-					  (mapping->executable ? PROT_EXEC : 0));
+			(is_new ? capture_pages
+				: log_pages)(capture, VALUE_MAP, mapped,
+					     (mapping->readable ? PROT_READ : 0) |
+						     (mapping->writable ? PROT_WRITE : 0) |
+						     (mapping->executable ? PROT_EXEC : 0));
+			struct mapping part = *mapping;
+			part.range = range;
+			if (is_new ? (mapping->inode || mapping->shared) &&
+					     !mapped_file_accept(capture, &maps, &part, fd)
+				   : range_set_overlaps(&capture->shared, range))
+				share(capture, mapping, range);
 		}
 		if (capture->ended_because)
 			return;
+		if (range_set_overlaps(&capture->shared, range))
+			continue;
 		if (mapping->inode || vdso)
 			capture_bytes(capture, process, 0, range);
 		else
@@ -157,7 +175,8 @@ void capture_snapshot(struct capture *capture, bool whole)
 {
 	struct process *process = tracer_find_process(capture->capturer->tracer, capture->pid);
 	snapshots_choose_omitted(capture, process);
-	log_mappings(capture, process, ALL_ADDRESSES, whole ? MAPPINGS_WHOLE : MAPPINGS_WRITABLE);
+	log_mappings(capture, process, ALL_ADDRESSES, whole ? MAPPINGS_WHOLE : MAPPINGS_WRITABLE,
+		     -1);
 }
 
 static struct range pages_at(address_t address, uint64_t size)
@@ -171,9 +190,9 @@ static void log_brk(struct capture *capture, address_t asked, address_t result)
 	if (!old && asked)
 		capture_give_up(capture, false, "it moves a break whose place is not known");
 	else if (old && new > old)
-		log_pages(capture, VALUE_MAP, (struct range){old, new}, PROT_READ | PROT_WRITE);
+		capture_pages(capture, VALUE_MAP, (struct range){old, new}, PROT_READ | PROT_WRITE);
 	else if (old)
-		log_pages(capture, VALUE_UNMAP, (struct range){new, old}, 0);
+		capture_pages(capture, VALUE_UNMAP, (struct range){new, old}, 0);
 	capture->brk = result;
 }
 
@@ -182,16 +201,40 @@ static void log_brk(struct capture *capture, address_t asked, address_t result)
 static void log_mremap(struct capture *capture, const uint64_t *argument, address_t result)
 {
 	struct range old = pages_at(argument[0], argument[1]), new = pages_at(result, argument[2]);
-	if (!argument[1])
-		capture_give_up(capture, false, "it maps the same memory twice");
+	bool shared = !argument[1] || range_set_overlaps(&capture->shared, old);
+	if (!argument[1]) /* The same memory is now in two places. */
+		capture_share(capture, pages_at(argument[0], argument[2]), false);
 	if (new.begin != old.begin)
-		log_pages(capture, argument[3] & MREMAP_DONTUNMAP ? VALUE_DISCARD : VALUE_UNMAP,
-			  old, 0);
+		capture_pages(capture, argument[3] & MREMAP_DONTUNMAP ? VALUE_DISCARD : VALUE_UNMAP,
+			      old, 0);
 	else if (new.end < old.end)
-		log_pages(capture, VALUE_UNMAP, (struct range){new.end, old.end}, 0);
-	log_mappings(capture, NULL,
-		     (struct range){new.begin == old.begin ? old.end : new.begin, new.end},
-		     MAPPINGS_WHOLE);
+		capture_pages(capture, VALUE_UNMAP, (struct range){new.end, old.end}, 0);
+	struct range added = {new.begin == old.begin ? old.end : new.begin, new.end};
+	log_mappings(capture, NULL, added, MAPPINGS_WHOLE, -1);
+	if (shared)
+		capture_share(capture, added, false);
+}
+
+/* Shared pages stay out of a replay's reach, whatever their protection. */
+static void share_again(struct capture *capture, struct range range)
+{
+	for (struct range part;
+	     (part = range_set_first_in(&capture->shared, range)).begin < range.end;
+	     range.begin = part.end)
+		capture_share(capture, part, false);
+}
+
+/* shmat and shmdt give no size. A segment that is gone has left a hole up to the next mapping. */
+static struct range segment_at(const struct capture *capture, address_t address, bool attached)
+{
+	CLEANUP(mapping_list_deinit) struct mapping_list maps = {0};
+	error_free(mapping_list_read(&maps, space_maps_fd(capture->space)));
+	vector_each(mapping, &maps.all)
+		if (mapping->range.end > address)
+			return (struct range){address,
+					      attached ? mapping->range.end
+						       : MAX(mapping->range.begin, address)};
+	return (struct range){address, address};
 }
 
 void capture_mapping_call(struct capture *capture, const struct syscall *call, uint64_t result)
@@ -200,27 +243,30 @@ void capture_mapping_call(struct capture *capture, const struct syscall *call, u
 	struct range ranges[SYSCALL_MAX_RANGES];
 	switch (call->number) {
 	case SYS_mmap:
-		capture->has_shared_memory |=
-			argument[3] & MAP_ANONYMOUS && argument[3] & MAP_SHARED;
 		if (argument[3] & MAP_GROWSDOWN)
 			capture_give_up(capture, false, "it maps memory that grows by itself");
 		else if (argument[3] & MAP_ANONYMOUS)
-			log_pages(capture, VALUE_MAP, pages_at(result, argument[1]), argument[2]);
+			capture_pages(capture, VALUE_MAP, pages_at(result, argument[1]),
+				      argument[2]);
 		else
-			log_mappings(capture, NULL, pages_at(result, argument[1]), MAPPINGS_WHOLE);
+			log_mappings(capture, NULL, pages_at(result, argument[1]), MAPPINGS_WHOLE,
+				     (int)argument[4]);
 		break;
 	case SYS_munmap:
-		log_pages(capture, VALUE_UNMAP, pages_at(argument[0], argument[1]), 0);
+		capture_pages(capture, VALUE_UNMAP, pages_at(argument[0], argument[1]), 0);
 		break;
 	case SYS_mprotect:
 	case SYS_pkey_mprotect:
-		log_pages(capture, VALUE_PROTECT, pages_at(argument[0], argument[1]), argument[2]);
+		capture_pages(capture, VALUE_PROTECT, pages_at(argument[0], argument[1]),
+			      argument[2]);
+		share_again(capture, pages_at(argument[0], argument[1]));
 		break;
 	case SYS_madvise:
 		if (!syscall_ranges(call, ranges))
 			break;
-		log_pages(capture, VALUE_DISCARD, ranges[0], 0);
-		log_mappings(capture, NULL, ranges[0], MAPPINGS_OF_FILES);
+		capture_pages(capture, VALUE_DISCARD, ranges[0], 0);
+		log_mappings(capture, NULL, ranges[0], MAPPINGS_OF_FILES, -1);
+		share_again(capture, ranges[0]);
 		break;
 	case SYS_brk:
 		log_brk(capture, argument[0], result);
@@ -228,8 +274,20 @@ void capture_mapping_call(struct capture *capture, const struct syscall *call, u
 	case SYS_mremap:
 		log_mremap(capture, argument, result);
 		break;
+	case SYS_shmat:
+		capture_pages(capture, VALUE_MAP, segment_at(capture, result, true), PROT_NONE);
+		shared_add(capture, segment_at(capture, result, true));
+		break;
+	case SYS_shmdt:
+		ranges[0] = range_set_first_in(&capture->shared,
+					       segment_at(capture, argument[0], false));
+		capture_pages(capture, VALUE_UNMAP, ranges[0], 0);
+		break;
+	case SYS_remap_file_pages:
+		capture_share(capture, pages_at(argument[0], argument[1]), false);
+		break;
 	default:
-		capture_give_up(capture, false, "it shares memory through %s",
+		capture_give_up(capture, false, "it changes its memory through %s",
 				syscall_name_of(call->number));
 	}
 }

@@ -68,6 +68,7 @@ struct error *diversion_run(struct player *player, bool step, struct past_stop *
 	struct thread *real = machine_thread(player->now.process);
 	*stop = (struct past_stop){PAST_NONE, player->now.current};
 	player_heed(player, (struct position){0}, true);
+	player_instrument(player, (struct access_filter){0}, NULL);
 	player->tick_limit = UINT64_MAX;
 	while (!stop->reason) {
 		struct step next;

@@ -1,8 +1,11 @@
 libserver_a_SOURCES += \
 	server/replay/play/diversion.c server/replay/play/diversion.h \
+	server/replay/play/listing.c server/replay/play/listing.h \
 	server/replay/play/machine.c server/replay/play/machine.h \
 	server/replay/play/player.c server/replay/play/player.h \
 	server/replay/play/player_client.c \
 	server/replay/play/player_events.c \
 	server/replay/play/service.c server/replay/play/service.h \
-	server/replay/play/timeline.c server/replay/play/timeline.h
+	server/replay/play/timeline.c server/replay/play/timeline.h \
+	server/replay/play/watchpoints.c \
+	server/replay/play/window.c server/replay/play/window.h

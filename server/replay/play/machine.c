@@ -128,6 +128,8 @@ struct error *machine_change_pages(struct process *process, const struct value_r
 			      MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1);
 	case VALUE_PROTECT:
 		return INJECT(process, SYS_mprotect, range.begin, pages->bytes, pages->protection);
+	case VALUE_SHARE: /* The replay then cannot use a byte that it does not have. */
+		return INJECT(process, SYS_mprotect, range.begin, pages->bytes, PROT_NONE);
 	case VALUE_DISCARD:
 		return INJECT(process, SYS_madvise, range.begin, pages->bytes, MADV_DONTNEED);
 	default:

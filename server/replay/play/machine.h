@@ -13,7 +13,7 @@
 struct error *machine_create(struct tracer *tracer, struct process **process) MUST_CHECK;
 /* Makes a halted copy of a halted process. */
 struct error *machine_copy(struct process *process, struct process **copy) MUST_CHECK;
-/* Carries out a VALUE_MAP, VALUE_PROTECT, VALUE_DISCARD or VALUE_UNMAP. */
+/* Carries out a record that has a struct value_pages. */
 struct error *machine_change_pages(struct process *process, const struct value_record *record)
 	MUST_CHECK;
 

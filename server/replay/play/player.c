@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include "base/clock.h"
+#include "server/process/modules.h"
 
 /* How often a move that is only waiting looks at the clock. */
 #define WAIT_MILLISECONDS 20
@@ -53,7 +54,8 @@ bool player_is_cancelled(const struct player *player)
 struct error *player_resume(struct player *player, bool step, uint64_t deadline,
 			    struct event *event)
 {
-	player->has_moved = false;
+	player->has_moved = player->wants_step = false;
+	player->touched = NULL;
 	thread_resume(real_thread(player), &(struct resume){.step = step});
 	while (!machine_wait(player->tracer, event, player->request_fd, WAIT_MILLISECONDS)) {
 		if (clock_nanoseconds() < deadline && !player_is_cancelled(player))
@@ -75,7 +77,9 @@ static struct error *resume_once(struct player *player, bool step, uint64_t dead
 		return error_new("thread %d got SIG%s at 0x%llx", player->now.current,
 				 sigabbrev_np(event.signal), thread_registers(event.thread)->rip);
 	if (event.kind == EVENT_BREAKPOINT && event.breakpoint != BREAKPOINT_SOFTWARE)
-		*hit = player_watching(player, range_sized(event.address, 1));
+		*hit = player_watching(player, range_sized(event.address, 1), true);
+	if (player->touched)
+		*hit = player->touched;
 	return NULL;
 }
 
@@ -88,6 +92,13 @@ static size_t repeating(struct player *player, struct insn *insn)
 	return step.repeats ? step.insn.length : 0;
 }
 
+static void leave_unfiltered(struct player *player, address_t pc, bool unfiltered)
+{
+	player->unfiltered_pc = unfiltered ? pc : 0;
+	if (player->filter.kind)
+		translator_invalidate(process_space(player->now.process), range_sized(pc, 1));
+}
+
 /* Runs the rep instruction at the pc until `rcx` rounds are left. A step would run only one. */
 static struct error *repeat_until(struct player *player, size_t length, uint64_t rcx,
 				  const struct past_watchpoint **hit)
@@ -96,6 +107,9 @@ static struct error *repeat_until(struct player *player, size_t length, uint64_t
 	address_t pc = registers.rip;
 	registers.rcx -= rcx;
 	TRY(thread_set_registers(real_thread(player), &registers));
+	struct step step;
+	thread_read_step(real_thread(player), &step);
+	leave_unfiltered(player, pc, true);
 	stop_translated_code_at(player, pc + length);
 	player->tick_limit = player->now.ticks;
 	bool heeded = player->heeds_stops;
@@ -105,6 +119,11 @@ static struct error *repeat_until(struct player *player, size_t length, uint64_t
 	map_remove(&player->stops.breakpoints, pc);
 	while (!error && thread_registers(real_thread(player))->rip == pc)
 		error = resume_once(player, false, UINT64_MAX, hit);
+	leave_unfiltered(player, pc, false);
+	if (!error && !*hit)
+		*hit = watchpoints_touched(player, &step, &registers,
+					   registers.rcx -
+						   thread_registers(real_thread(player))->rcx);
 	if (breakpoint && heeded)
 		translator_invalidate(process_space(player->now.process), range_sized(pc, 1));
 	if (breakpoint)
@@ -124,6 +143,11 @@ static struct error *run_towards(struct player *player, struct position target, 
 	struct position from = playback_position(&player->now);
 	struct insn insn;
 	size_t length = repeating(player, &insn);
+	if (player_lists(player) && target.ticks - from.ticks > player->listing->slice + 1) {
+		target.ticks = from.ticks + player->listing->slice + 1;
+		at_call = false;
+	}
+	step |= player->wants_step;
 	bool last_stretch = from.ticks == target.ticks;
 	if (insn.class == INSN_SYSCALL || (last_stretch && insn_ticks(&insn)))
 		return error_new("thread %d went another way, to 0x%" PRIx64, player->now.current,
@@ -144,17 +168,6 @@ static struct error *run_towards(struct player *player, struct position target, 
 	if (!position_before(from, to) || !position_before(thread->arrival, to))
 		return NULL;
 	playback_arrive(&player->now, to.pc, step || length);
-	return NULL;
-}
-
-static struct error *set_watchpoints(struct player *player, bool inserted)
-{
-	for (size_t i = 0; i < player->stops.watchpoints.count; i++) {
-		const struct past_watchpoint *watch = &player->stops.watchpoints.items[i];
-		TRY((inserted ? process_insert_breakpoint : process_remove_breakpoint)(
-			player->now.process, OWNER_DEBUGGER, watch->kind, watch->range.begin,
-			watch->range.end - watch->range.begin));
-	}
 	return NULL;
 }
 
@@ -253,16 +266,37 @@ void player_heed(struct player *player, struct position goal, bool heeds_stops)
 			translator_invalidate(space, range_sized(breakpoints->slots[i].key, 1));
 }
 
+void player_instrument(struct player *player, struct access_filter filter, struct listing *listing)
+{
+	struct space *space = process_space(player->now.process);
+	WITH_LOCKED(translator_lock(space));
+	vector_deinit(&player->filter.ranges);
+	player->filter = filter;
+	player->listing = listing;
+	player->code_version = 2 * filter.kind + (listing != NULL);
+	if (filter.kind)
+		player->code_version |= map_hash_bytes(filter.ranges.items,
+						       filter.ranges.count * sizeof(struct range))
+					<< 3;
+	struct cache *cache = translator_cache(space);
+	if (cache && player->now.code_version != player->code_version) {
+		cache_invalidate(cache, ALL_ADDRESSES);
+		access_filter_publish(&player->filter, cache);
+	}
+	player->now.code_version = player->code_version;
+}
+
 struct error *player_move(struct player *player, struct play_move move,
 			  struct play_outcome *outcome)
 {
 	/* A step needs a stop at each system call. */
 	player_heed(player, move.stepping ? (struct position){0} : move.goal, move.heeds_stops);
+	struct access_filter filter = {0};
 	if (move.heeds_stops)
-		TRY(set_watchpoints(player, true));
+		watchpoints_insert(player, &filter);
+	player_instrument(player, filter, move.listing);
 	struct error *error = run(player, &move, outcome);
-	if (move.heeds_stops && !error)
-		error = set_watchpoints(player, false);
+	watchpoints_remove(player);
 	player->heeds_stops = false;
 	if (player->log.met_damage) {
 		error_free(error);

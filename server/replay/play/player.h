@@ -1,6 +1,8 @@
 /* Running a value_log.h forwards, in a process of machine.h, and checking it as it goes. */
 #pragma once
 
+#include "server/replay/access_filter.h"
+#include "server/replay/play/listing.h"
 #include "server/replay/play/machine.h"
 #include "server/replay/play/service.h"
 #include "server/replay/saved_log.h"
@@ -24,7 +26,9 @@ struct playback {
 	uint64_t ticks;
 	struct value_cursor next_event;
 	VECTOR(struct played_thread) threads;
-	pid_t current; /* 0 before the first event */
+	pid_t current;         /* 0 before the first event */
+	range_set unknown;     /* shared bytes that the program has not touched */
+	uint64_t code_version; /* the player's, when the cache was filled */
 };
 
 struct player {
@@ -39,17 +43,27 @@ struct player {
 	struct position goal;
 	address_t target_pc; /* where translated code is to stop besides the breakpoints, or 0 */
 	bool heeds_stops;
+	struct access_filter filter; /* for the watchpoints */
+	address_t unfiltered_pc;     /* of a rep instruction that is being run, or 0 */
+	struct listing *listing;     /* NULL unless one is being made */
+	uint64_t code_version;       /* stands for the filter and for whether there is a listing */
+	bool wants_step;             /* the filter has stopped the thread */
 	bool has_moved; /* the thread has moved once, and may not move again until it is resumed */
 	bool copying;   /* machine_copy is at work */
+
+	size_t watches_in_registers;
+	const struct past_watchpoint *step_touches; /* by the filter's lights */
+	const struct past_watchpoint *touched;      /* once that step has run */
 };
 
 /* A move stops at the goal, or earlier for one of the reasons that it allows. */
 struct play_move {
 	struct position goal;
 	bool heeds_stops;
-	pid_t stepping;      /* stop when this thread arrives at an instruction */
-	int milliseconds;    /* stop with PAST_TIME_UP after about this long, unless it is 0 */
-	bool stops_at_start; /* a reason to stop counts even before the first progress */
+	pid_t stepping;          /* stop when this thread arrives at an instruction */
+	int milliseconds;        /* stop with PAST_TIME_UP after about this long, unless it is 0 */
+	bool stops_at_start;     /* a reason to stop counts even before the first progress */
+	struct listing *listing; /* gets the instructions that run, unless it is NULL */
 };
 
 struct play_outcome {
@@ -84,6 +98,14 @@ void playback_deinit(struct playback *playback);
 /* Says how far the translator's thread may answer system calls from the log, and whether translated
  * code stops at breakpoints. */
 void player_heed(struct player *player, struct position goal, bool heeds_stops);
+/* Has translated code filter these accesses and make this listing. The player takes the filter's
+ * ranges. */
+void player_instrument(struct player *player, struct access_filter filter, struct listing *listing);
+/* Whether the current thread's instructions are being listed. */
+static inline bool player_lists(const struct player *player)
+{
+	return player->listing && player->listing->tid == player->now.current;
+}
 /* Resumes the thread for one native step, or until it next leaves the cache. It is halted early if
  * the move is cancelled, or the clock reaches `deadline`. */
 struct error *player_resume(struct player *player, bool step, uint64_t deadline,
@@ -101,11 +123,22 @@ static inline struct player *player_of(const struct thread *thread)
 bool player_peek(struct player *player, struct value_event *event);
 /* Whether the next event has a thread enter a signal handler that the debugger wants to hear of. */
 bool player_next_has_signal(struct player *player, struct past_stop *stop);
-/* Returns the watchpoint that has an address in the range, or NULL. */
-const struct past_watchpoint *player_watching(const struct player *player, struct range range);
 /* Checks that the thread is as the next event expects, and applies it. Sets `outcome` if that wrote
  * to watched memory. */
 struct error *player_apply(struct player *player, struct play_outcome *outcome) MUST_CHECK;
 /* The current thread has arrived at `pc`, and with `from_previous`, straight from its last arrival.
  */
 void playback_arrive(struct playback *playback, address_t pc, bool from_previous);
+
+/* watchpoints.c */
+/* Puts the watchpoints in the debug registers, or else in an empty filter. */
+void watchpoints_insert(struct player *player, struct access_filter *filter);
+void watchpoints_remove(struct player *player);
+/* Returns a watchpoint that an access to the range sets off, or NULL. */
+const struct past_watchpoint *player_watching(const struct player *player, struct range range,
+					      bool written);
+/* As player_watching, for some rounds of an instruction, if the watchpoints are in the filter. */
+const struct past_watchpoint *watchpoints_touched(const struct player *player,
+						  const struct step *step,
+						  const struct user_regs_struct *registers,
+						  uint64_t rounds);

@@ -6,8 +6,8 @@
 static size_t limit_path(const struct cache *cache, const struct plan *plan)
 {
 	const struct player *player = tracer_layers(cache->tracer)->player;
-	size_t count = 0;
-	for (const struct operation *operation = plan->operations; count < plan->count;
+	size_t count = 0, most = access_filter_limit(&player->filter, plan);
+	for (const struct operation *operation = plan->operations; count < most;
 	     operation++, count++)
 		if (operation->insn.address == player->target_pc ||
 		    (player->heeds_stops &&
@@ -16,9 +16,37 @@ static size_t limit_path(const struct cache *cache, const struct plan *plan)
 	return count;
 }
 
+/* The ring names each fragment that runs, so that the translator can find the hot ones. It does not
+ * if it is wanted for a listing, or by another client. */
+static void emit_entry(struct emitter *emitter)
+{
+	const struct player *player = tracer_layers(emitter->cache->tracer)->player;
+	if (player->listing || emitter->cache->clients->count > 1)
+		return;
+	emitter->draft.fragment.tag = emitter->cache->fragments.count;
+	emit_append(emitter, emitter->draft.fragment.tag);
+}
+
+static uint32_t tag_of(uint32_t word)
+{
+	return word & LISTING_WORD ? 0 : word;
+}
+
 static void emit_instruction(struct emitter *emitter, const struct operation *operation)
 {
+	const struct player *player = tracer_layers(emitter->cache->tracer)->player;
+	if (operation->insn.address != player->unfiltered_pc)
+		access_filter_emit(&player->filter, emitter, operation);
+	if (player->listing)
+		listing_emit(emitter, operation);
 	ticks_emit(emitter, operation, true);
+}
+
+static void cache_started(struct cache *cache, const struct cache *parent)
+{
+	(void)parent;
+	cache->program.all_fixed = true;
+	access_filter_publish(&tracer_layers(cache->tracer)->player->filter, cache);
 }
 
 static bool entering(struct cache *cache, struct thread_slot *slot, const struct fragment *fragment,
@@ -41,8 +69,12 @@ static void count_ticks(struct cache *cache, struct thread_slot *slot,
 
 static void left(struct cache *cache, struct thread_slot *slot, struct native_stop *stop)
 {
+	struct player *player = player_of(slot->thread);
+	if (player_lists(player))
+		listing_take(player->listing, cache, &stop->output, player->now.ticks);
 	count_ticks(cache, slot, stop);
-	player_of(slot->thread)->has_moved = true;
+	player->has_moved = true;
+	player->wants_step = stop->step_next;
 }
 
 /* Whether the next event is only the result of the system call at `position`, with bytes that
@@ -60,7 +92,9 @@ static bool is_simple_call(struct player *player, const struct cache *cache,
 		return false;
 	while ((record = value_read(&player->log, after)) && record->kind == VALUE_WRITE) {
 		struct range range = range_sized(record->address, record->size);
-		if (player_watching(player, range) || program_code_overlaps(&cache->program, range))
+		if (player_watching(player, range, true) ||
+		    range_set_overlaps(&player->now.unknown, range) ||
+		    program_code_overlaps(&cache->program, range))
 			return false;
 	}
 	return record && record->kind == VALUE_RESULT && value_read(&player->log, after);
@@ -72,8 +106,8 @@ static bool serve(struct cache *cache, struct thread_slot *slot, bool asked,
 	(void)asked;
 	struct player *player = tracer_layers(cache->tracer)->player;
 	struct playback *now = &player->now;
-	if (!call)
-		return true;
+	if (!call || player_lists(player))
+		return !call;
 	count_ticks(cache, slot, NULL);
 	struct position position = {now->ticks, request_pc(cache, slot)};
 	struct value_cursor after;
@@ -115,8 +149,11 @@ static bool will_step(struct thread *thread, const struct step *step)
 	struct player *player = player_of(thread);
 	if (player->copying ||
 	    (!player->has_moved && step->insn.class != INSN_SYSCALL &&
-	     (player->now.ticks < player->tick_limit || !insn_ticks(&step->insn))))
+	     (player->now.ticks < player->tick_limit || !insn_ticks(&step->insn)))) {
+		player->step_touches =
+			watchpoints_touched(player, step, thread_registers(thread), 1);
 		return true;
+	}
 	thread_report_breakpoint(thread);
 	return false;
 }
@@ -124,17 +161,27 @@ static bool will_step(struct thread *thread, const struct step *step)
 static void on_stepped(struct thread *thread, const struct step *step)
 {
 	struct player *player = player_of(thread);
-	player->now.ticks += !player->copying && insn_ticks(&step->insn);
 	player->has_moved = true;
+	if (player->copying)
+		return;
+	if (player_lists(player))
+		listing_add(
+			player->listing,
+			(struct listed){{player->now.ticks, step->insn.address}, step->insn.class});
+	player->now.ticks += insn_ticks(&step->insn);
+	player->touched = player->step_touches;
 }
 
 const struct translator_client player_client = {
 	.watches_syscalls = true,
 	.limit_path = limit_path,
+	.emit_entry = emit_entry,
 	.emit_instruction = emit_instruction,
+	.cache_started = cache_started,
 	.entering = entering,
 	.left = left,
 	.serve = serve,
+	.tag_of = tag_of,
 	.will_step = will_step,
 };
 

@@ -45,6 +45,8 @@ struct error *playback_copy(struct player *player, const struct playback *from, 
 	player->copying = false;
 	if (error)
 		return error;
+	copy.code_version = from->code_version;
+	vector_append(&copy.unknown, from->unknown.items, from->unknown.count);
 	vector_append(&copy.threads, from->threads.items, from->threads.count);
 	vector_each(thread, &copy.threads) {
 		struct buffer borrowed = thread->xstate;
@@ -62,6 +64,7 @@ void playback_deinit(struct playback *playback)
 	vector_each(thread, &playback->threads)
 		buffer_deinit(&thread->xstate);
 	vector_deinit(&playback->threads);
+	vector_deinit(&playback->unknown);
 	*playback = (struct playback){0};
 }
 
@@ -119,16 +122,26 @@ bool player_is_at_end(struct player *player)
 	return true;
 }
 
-const struct past_watchpoint *player_watching(const struct player *player, struct range range)
+/* A thread whose pc an event changes has run the instruction that it stood at, unless a signal did
+ * it. */
+static void list_event(struct player *player, const struct played_thread *thread, bool has_run)
 {
-	for (size_t i = 0; player->heeds_stops && i < player->stops.watchpoints.count; i++)
-		if (range_overlaps(player->stops.watchpoints.items[i].range, range))
-			return &player->stops.watchpoints.items[i];
-	return NULL;
+	if (!player->listing || player->listing->tid != thread->shown.tid ||
+	    !thread->previous.ticks)
+		return;
+	uint8_t code[INSN_MAX_BYTES];
+	struct insn insn = {0};
+	insn_decode(&insn, thread->previous.pc, code,
+		    process_read(player->now.process, thread->previous.pc, code, sizeof(code)));
+	if (has_run)
+		listing_add(player->listing, (struct listed){thread->previous, insn.class});
+	else
+		listing_take_back(player->listing, thread->previous);
 }
 
-static void apply_to_thread(struct playback *now, const struct value_record *record)
+static void apply_to_thread(struct player *player, const struct value_record *record)
 {
+	struct playback *now = &player->now;
 	struct played_thread *thread = playback_thread(now, record->tid);
 	const void *data = record + 1;
 	if (!thread && record->kind == VALUE_REGISTERS) {
@@ -155,6 +168,8 @@ static void apply_to_thread(struct playback *now, const struct value_record *rec
 		thread->previous = thread->arrival;
 		thread->arrival = (struct position){now->ticks + 1, registers->rip};
 	}
+	if (registers->rip != pc || record->kind == VALUE_SIGNAL)
+		list_event(player, thread, record->kind != VALUE_SIGNAL);
 }
 
 /* A record may carry bytes that nothing wrote, so a watchpoint whose bytes change comes first, and
@@ -188,13 +203,21 @@ static struct error *apply_record(struct player *player, const struct value_reco
 		return cpu_adopt_xstate((struct bytes){(const void *)(record + 1), record->size},
 					&playback_thread(now, record->tid)->xstate);
 	if (record->kind < VALUE_WRITE) {
-		apply_to_thread(now, record);
+		apply_to_thread(player, record);
 		return NULL;
 	}
-	if (record->kind != VALUE_WRITE)
+	if (record->kind != VALUE_WRITE) {
+		struct range pages = range_sized(record->address,
+						 ((const struct value_pages *)(record + 1))->bytes);
+		if (record->kind == VALUE_SHARE)
+			range_set_add(&now->unknown, pages);
+		else if (record->kind != VALUE_PROTECT)
+			range_set_remove(&now->unknown, pages);
 		return machine_change_pages(now->process, record);
+	}
 	if (player->heeds_stops)
 		note_watched_write(player, record, outcome);
+	range_set_remove(&now->unknown, range_sized(record->address, record->size));
 	return process_write(now->process, record->address, record + 1, record->size);
 }
 
@@ -217,6 +240,8 @@ struct error *player_apply(struct player *player, struct play_outcome *outcome)
 		return error_new(DAMAGED_LOG);
 	pid_t next = record->tid;
 	TRY(check(now, (const struct value_event *)(record + 1)));
+	if (player_lists(player))
+		listing_take_back(player->listing, playback_position(now));
 	bool loads_xstate = next != now->current;
 	if (loads_xstate)
 		TRY(playback_save_thread(now));

@@ -10,7 +10,7 @@
 
 #include "server/process/proc.h"
 #include "server/replay/play/diversion.h"
-#include "server/replay/play/timeline.h"
+#include "server/replay/play/window.h"
 
 /* How often a replayer that has reached the end of the log looks for more. */
 #define FOLLOW_MILLISECONDS 50
@@ -26,6 +26,7 @@ struct replay_request {
 		REPLAY_MOVE, /* its breakpoints' addresses and its watchpoints come after it */
 		REPLAY_CANCEL,
 		REPLAY_FOLLOW,
+		REPLAY_LOCATE, /* the answer is a struct past_place, and then words or a message */
 		REPLAY_READ_MEMORY,
 		REPLAY_READ_XSTATE,
 		REPLAY_WRITE, /* the bytes come after it, and the answer is a message or nothing */
@@ -36,6 +37,7 @@ struct replay_request {
 	struct range range;
 	pid_t tid;
 	enum past_write written;
+	uint64_t known_serial;
 };
 
 static bool send_all(int fd, const void *bytes, size_t size)
@@ -52,6 +54,7 @@ struct replay_service {
 	int fd;
 	struct timeline timeline;
 	struct diversion diversion;
+	struct past_window window;
 	bool follows;
 	struct error *failure; /* once there is one, it answers every move */
 };
@@ -73,6 +76,19 @@ static void receive_stops(struct replay_service *service, const struct replay_re
 		vector_push(&stops->watchpoints, watchpoint);
 }
 
+static struct error *go_to_goal(struct replay_service *service, struct past_move how,
+				struct past_stop *stop)
+{
+	const struct listing *listing = &service->window.listing;
+	bool listed = how.goal == GOAL_LISTED && how.index < listing->all.count, cancelled = false;
+	if (listed)
+		how.position = listing->all.items[how.index].position;
+	TRY(timeline_seek(&service->timeline, how.position, &cancelled));
+	*stop = (struct past_stop){cancelled ? PAST_CANCELLED : PAST_ARRIVED,
+				   listed ? listing->tid : 0};
+	return NULL;
+}
+
 static struct error *move(struct replay_service *service, struct past_move how,
 			  struct past_stop *stop)
 {
@@ -83,13 +99,15 @@ static struct error *move(struct replay_service *service, struct past_move how,
 		return playback_save_thread(now);
 	}
 	diversion_end(&service->diversion, &timeline->player);
-	if (how.from_present)
+	if (how.from_present && !how.goal)
 		TRY(timeline_to_end(timeline, stop));
 	if (stop->reason == PAST_CANCELLED) {
 		stop->is_present = true;
 		return NULL;
 	}
-	if (!how.backwards)
+	if (how.goal)
+		TRY(go_to_goal(service, how, stop));
+	else if (!how.backwards)
 		TRY(timeline_forwards(timeline,
 				      (struct play_move){POSITION_END, true, how.stepping}, stop));
 	else if (how.stepping)
@@ -117,6 +135,47 @@ static void answer_move(struct replay_service *service, struct past_move how, st
 	for (size_t i = 0; !service->failure && i < service->timeline.player.now.threads.count; i++)
 		buffer_append(answer, &service->timeline.player.now.threads.items[i].shown,
 			      sizeof(struct past_thread));
+}
+
+static struct error *locate(struct replay_service *service, const struct replay_request *request,
+			    struct past_place *place)
+{
+	struct timeline *timeline = &service->timeline;
+	struct past_stop stop;
+	diversion_end(&service->diversion, &timeline->player);
+	if (request->move.from_present)
+		TRY(timeline_to_end(timeline, &stop));
+	if (playback_thread(&timeline->player.now, request->tid)) {
+		TRY(window_around(&service->window, timeline, request->tid, &place->index));
+		place->serial = (uint64_t)getpid() << 32 | service->window.serial;
+	}
+	place->past = getpid();
+	place->position = playback_position(&timeline->player.now);
+	place->is_present = player_is_at_end(&timeline->player);
+	return playback_save_thread(&timeline->player.now);
+}
+
+static void answer_locate(struct replay_service *service, const struct replay_request *request,
+			  struct buffer *answer)
+{
+	struct past_place place = {0};
+	bool in_call = diversion_is_in_call(&service->diversion, &service->timeline.player);
+	if (!service->failure && !in_call)
+		service->failure = locate(service, request, &place);
+	if (service->failure)
+		place.past = 0;
+	buffer_append(answer, &place, sizeof(place));
+	if (!place.past)
+		buffer_append_text(
+			answer, service->failure
+					? service->failure->message
+					: "a function that was called in the past has no history");
+	if (!place.past || !place.serial || place.serial == request->known_serial)
+		return;
+	vector_each(listed, &service->window.listing.all) {
+		uint64_t word = listed->position.pc | (uint64_t)listed->class << LISTED_CLASS_SHIFT;
+		buffer_append(answer, &word, sizeof(word));
+	}
 }
 
 static void answer_write(struct replay_service *service, const struct replay_request *request,
@@ -153,7 +212,11 @@ static void serve_request(struct replay_service *service, const struct replay_re
 	} else if (request->kind == REPLAY_MOVE) {
 		receive_stops(service, request);
 		answer_move(service, request->move, &answer);
+	} else if (request->kind == REPLAY_LOCATE) {
+		answer_locate(service, request, &answer);
 	} else if (request->kind == REPLAY_READ_MEMORY) {
+		size = range_set_first_in(&now->unknown, request->range).begin -
+		       request->range.begin;
 		if (!service->failure && !process_maps_ours(now->process, request->range))
 			answer.size = process_read(now->process, request->range.begin,
 						   buffer_reserve(&answer, size), size);
@@ -280,6 +343,28 @@ struct error *replayer_end_move(struct replayer *replayer, struct past_stop *sto
 	vector_append(threads, (const struct past_thread *)(answer.data + sizeof(*stop)),
 		      (answer.size - sizeof(*stop)) / sizeof(struct past_thread));
 	return NULL;
+}
+
+struct error *replayer_locate(struct replayer *replayer, bool in_present, pid_t tid, uint64_t known,
+			      struct past_place *place, struct buffer *words)
+{
+	CLEANUP(buffer_deinit) struct buffer answer = {0};
+	ask(replayer, (struct replay_request){
+			      REPLAY_LOCATE, {in_present}, .tid = tid, .known_serial = known});
+	TRY(receive_answer(replayer, &answer));
+	if (in_present)
+		replayer_follow(replayer);
+	memcpy(place, buffer_text(&answer), sizeof(*place));
+	if (!place->past)
+		return error_new("%s", buffer_text(&answer) + sizeof(*place));
+	if (words)
+		buffer_append(words, answer.data + sizeof(*place), answer.size - sizeof(*place));
+	return NULL;
+}
+
+pid_t replayer_id(const struct replayer *replayer)
+{
+	return replayer->pid;
 }
 
 size_t replayer_read_memory(struct replayer *replayer, address_t address, void *bytes, size_t size)

@@ -12,6 +12,7 @@
 #include "base/map.h"
 #include "base/vector.h"
 #include "server/process/event.h"
+#include "server/replay/value_log.h"
 
 struct past_watchpoint {
 	struct range range;
@@ -35,9 +36,8 @@ enum past_reason {
 	PAST_BEGIN,
 	PAST_END,
 	PAST_CANCELLED,
-	/* These two stay inside the replayer. */
-	PAST_ARRIVED,
-	PAST_TIME_UP,
+	PAST_ARRIVED, /* at the move's goal */
+	PAST_TIME_UP, /* This one stays inside the replayer. */
 };
 
 struct past_stop {
@@ -61,7 +61,27 @@ struct past_move {
 	bool from_present; /* or else from the last stop */
 	bool backwards;
 	pid_t stepping; /* the thread to move by one instruction, or 0 to continue */
+	/* A move with a goal goes straight there, and stops for nothing on the way. */
+	enum {
+		GOAL_NONE,
+		GOAL_POSITION,
+		GOAL_LISTED
+	} goal;
+	struct position position;
+	size_t index; /* in the last listing */
 };
+
+/* Where the debugger is. */
+struct past_place {
+	pid_t past; /* tells one replayer's positions from another's */
+	struct position position;
+	bool is_present;
+	uint64_t serial; /* of a thread's listing; see window.h */
+	size_t index;    /* of the thread's next instruction there */
+};
+
+/* A listing is a word for each instruction: its address, with its enum insn_class from this bit. */
+#define LISTED_CLASS_SHIFT 56
 
 struct replayer;
 
@@ -85,6 +105,12 @@ struct error *replayer_end_move(struct replayer *replayer, struct past_stop *sto
 				past_threads *threads) MUST_CHECK;
 /* The debugger is back in the present, so the replayer may follow the log again. */
 void replayer_follow(struct replayer *replayer);
+
+/* Describes the last stop, or else the present. Unless `tid` is 0 it lists that thread's
+ * instructions, and appends them to `words` if the listing's serial is not `known`. */
+struct error *replayer_locate(struct replayer *replayer, bool in_present, pid_t tid, uint64_t known,
+			      struct past_place *place, struct buffer *words) MUST_CHECK;
+pid_t replayer_id(const struct replayer *replayer);
 
 /* These read the moment of the last stop. */
 size_t replayer_read_memory(struct replayer *replayer, address_t address, void *bytes, size_t size);

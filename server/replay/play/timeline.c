@@ -114,8 +114,7 @@ static struct error *advance(struct timeline *timeline, struct play_move move,
 	}
 }
 
-/* Goes to a position, and sets `cancelled` if it did not get there. */
-static struct error *seek(struct timeline *timeline, struct position goal, bool *cancelled)
+struct error *timeline_seek(struct timeline *timeline, struct position goal, bool *cancelled)
 {
 	TRY(load_snapshot_before(timeline, goal));
 	size_t index = checkpoint_before(timeline, goal);
@@ -124,7 +123,7 @@ static struct error *seek(struct timeline *timeline, struct position goal, bool 
 	    timeline->checkpoints.items[index].ticks > here(timeline).ticks)
 		TRY(restore(timeline, index));
 	if (goal.ticks != UINT64_MAX &&
-	    goal.ticks - timeline->checkpoints.items[index].ticks > 4 * NEAR_TICKS &&
+	    goal.ticks > timeline->checkpoints.items[index].ticks + 4 * NEAR_TICKS &&
 	    here(timeline).ticks < goal.ticks - NEAR_TICKS) {
 		TRY(advance(timeline, (struct play_move){{goal.ticks - NEAR_TICKS}}, &outcome));
 		TRY(make_checkpoint(timeline));
@@ -157,7 +156,7 @@ struct error *timeline_forwards(struct timeline *timeline, struct play_move move
 struct error *timeline_to_end(struct timeline *timeline, struct past_stop *stop)
 {
 	bool cancelled = false;
-	TRY(seek(timeline, POSITION_END, &cancelled));
+	TRY(timeline_seek(timeline, POSITION_END, &cancelled));
 	*stop = (struct past_stop){cancelled ? PAST_CANCELLED : PAST_END,
 				   timeline->player.now.current};
 	return NULL;
@@ -182,8 +181,9 @@ static struct error *find_previous(struct timeline *timeline, pid_t tid, struct 
 {
 	if (recall_previous(timeline, tid, arrival, previous))
 		return NULL;
-	TRY(seek(timeline, (struct position){arrival.ticks - MIN(arrival.ticks - 1, STEPPED_TICKS)},
-		 cancelled));
+	TRY(timeline_seek(timeline,
+			  (struct position){arrival.ticks - MIN(arrival.ticks - 1, STEPPED_TICKS)},
+			  cancelled));
 	TRY(make_checkpoint(timeline));
 	timeline->arrivals.count = 0;
 	timeline->arrivals_tid = tid;
@@ -214,7 +214,7 @@ static struct error *look_behind_snapshots(struct timeline *timeline, pid_t tid,
 		struct position seeming = *arrival;
 		if (snapshot->ticks != arrival->ticks || snapshot == log->snapshots.items)
 			break;
-		TRY(seek(timeline, (struct position){snapshot->ticks}, cancelled));
+		TRY(timeline_seek(timeline, (struct position){snapshot->ticks}, cancelled));
 		const struct played_thread *thread = playback_thread(&timeline->player.now, tid);
 		if (!thread)
 			break;
@@ -237,7 +237,7 @@ struct error *timeline_step_back(struct timeline *timeline, pid_t tid, struct pa
 	if (!previous.ticks)
 		TRY(find_previous(timeline, tid, arrival, &previous, &cancelled));
 	bool found = previous.ticks && position_before(previous, arrival);
-	TRY(seek(timeline, found ? previous : arrival, &cancelled));
+	TRY(timeline_seek(timeline, found ? previous : arrival, &cancelled));
 	*stop = (struct past_stop){cancelled ? PAST_CANCELLED
 				   : found   ? PAST_STEPPED
 					     : PAST_BEGIN,
@@ -301,7 +301,7 @@ struct error *timeline_continue_back(struct timeline *timeline, struct past_stop
 		TRY(find_previous(timeline, last.stop.tid, last.position, &last.position,
 				  &cancelled));
 	if (!cancelled)
-		TRY(seek(timeline, last.position, &cancelled));
+		TRY(timeline_seek(timeline, last.position, &cancelled));
 	*stop = cancelled ? (struct past_stop){PAST_CANCELLED} : last.stop;
 	return NULL;
 }

@@ -23,6 +23,10 @@ struct timeline {
 struct error *timeline_init(struct timeline *timeline, struct value_reader log, int request_fd)
 	MUST_CHECK;
 
+/* Goes to a position, and sets `cancelled` if it did not get there. */
+struct error *timeline_seek(struct timeline *timeline, struct position goal, bool *cancelled)
+	MUST_CHECK;
+
 /* Each of these leaves the player's `now` at the place of the stop. One that is cancelled leaves it
  * somewhere on the way. */
 struct error *timeline_forwards(struct timeline *timeline, struct play_move move,

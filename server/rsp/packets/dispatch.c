@@ -8,7 +8,7 @@ static const struct packet *const families[] = {
 	breakpoint_packets, thread_packets,      object_packets,    library_packets,
 	btrace_packets,     file_packets,        process_packets,   monitor_packets,
 	trace_packets,      trace_frame_packets, thread_db_packets, osdata_packets,
-	connection_packets,
+	past_packets,       connection_packets,
 };
 
 #define FEATURE(name) offsetof(struct client_features, name)

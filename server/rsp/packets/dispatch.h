@@ -49,6 +49,7 @@ extern const struct packet memory_packets[];
 extern const struct packet monitor_packets[];
 extern const struct packet object_packets[];
 extern const struct packet osdata_packets[];
+extern const struct packet past_packets[];
 extern const struct packet process_packets[];
 extern const struct packet register_packets[];
 extern const struct packet resume_packets[];

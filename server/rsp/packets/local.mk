@@ -9,6 +9,7 @@ libserver_a_SOURCES += \
 	server/rsp/packets/monitor.c \
 	server/rsp/packets/objects.c \
 	server/rsp/packets/osdata.c \
+	server/rsp/packets/past.c \
 	server/rsp/packets/processes.c \
 	server/rsp/packets/registers.c \
 	server/rsp/packets/resume.c \

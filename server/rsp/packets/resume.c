@@ -4,6 +4,7 @@
 #include "proto/signals.h"
 #include "server/rsp/control/stops.h"
 #include "server/rsp/packets/dispatch.h"
+#include "server/target/past.h"
 
 struct resume_action {
 	struct thread_id threads;
@@ -182,8 +183,12 @@ static struct error *set_non_stop(struct request *request)
 	struct session *session = request->session;
 	TRY(request_flag(request, &session->client.non_stop));
 	if (session->client.non_stop && session->target->runs_backwards) {
-		session->client.non_stop = false;
-		return error_new("--values works in all-stop mode only");
+		if (!session->target->record) {
+			session->client.non_stop = false;
+			return error_new("values in the past are for all-stop mode only");
+		}
+		notice("GDB is in non-stop mode, so branches are recorded and values are not");
+		TRY(past_set_recording(session->target, 0, false));
 	}
 	if (!session->client.non_stop)
 		session->target->run->halt_all(session->target);
