@@ -5,17 +5,16 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "base/error.h"
+#include "base/last_resort.h"
 #include "base/shortage.h"
 
 /* Spends the reserve after a first failure, so that the caller can try once more. Otherwise it
- * exits. */
+ * does not return. */
 static void note_failure(bool tried_before)
 {
 	if (!tried_before && shortage_spend_memory())
 		return;
-	notice("out of memory");
-	_exit(EXIT_FAILURE);
+	last_resort_take();
 }
 
 static void *noted(void *block, size_t size)

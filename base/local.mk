@@ -6,6 +6,7 @@ libbase_a_SOURCES += \
 	base/command.c base/command.h \
 	base/clock.h \
 	base/error.c base/error.h \
+	base/last_resort.c base/last_resort.h \
 	base/lock.h \
 	base/map.c base/map.h \
 	base/nearest.c base/nearest.h \

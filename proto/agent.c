@@ -291,9 +291,10 @@ static void (*const operations[UINT8_MAX + 1])(struct agent_machine *machine,
 struct error *agent_run(const struct buffer *code, const struct agent_host *host, uint64_t *result)
 {
 	struct agent_machine machine = {host, reader_over(code->data, code->size)};
-	for (int steps = 0; !machine.ended && !machine.error && !machine.code.failure; steps++) {
+	for (uint64_t steps = 0; !machine.ended && !machine.error && !machine.code.failure;
+	     steps++) {
 		enum opcode opcode = reader_number(&machine.code, 1);
-		if (steps == AGENT_MAX_STEPS + host->extra_steps)
+		if (steps == AGENT_MAX_STEPS && !host->trusted)
 			fail(&machine, "too many steps");
 		else if (operations[opcode])
 			operations[opcode](&machine, opcode);

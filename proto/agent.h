@@ -23,7 +23,7 @@ struct agent_host {
 	void (*collect_memory)(void *context, address_t address, uint64_t size);
 	void (*collect_variable)(void *context, unsigned number, uint64_t value);
 	struct buffer *output; /* for printf */
-	int extra_steps;       /* allowed beyond AGENT_MAX_STEPS */
+	bool trusted;          /* The code is our own, so AGENT_MAX_STEPS does not apply. */
 };
 
 /* Reads "LENGTH,BYTES", which follows an X in a packet. */

@@ -117,6 +117,11 @@ struct chunk_thread {
 	const char *name;
 };
 
+/* What identifies a file that has no build id. Each is 0 if the file lacks that part. */
+struct file_checksums {
+	uint32_t code, functions, lines;
+};
+
 /* CHUNK_MAP has these fields, and CHUNK_UNMAP has them as far as `range`. Executable mappings are
  * needed; others are welcome. A mapping may be written after history that ran in it, but all of
  * that history must precede its unmapping, or a mapping that replaces it. A body, if any, is the
@@ -134,6 +139,7 @@ struct chunk_map {
 	 * It unmaps nothing, and applies to the history from `time` up to the next dated mapping
 	 * over it. With PROT_WRITE, it says that the code there may change, and is unknown. */
 	bool dated;
+	struct file_checksums checksums;
 };
 
 /* CHUNK_PATHS adds paths to a table, whose ids count up from 1 and are never reused. The block

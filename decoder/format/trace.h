@@ -28,6 +28,7 @@ struct trace_mapping {
 	uint32_t gone_at; /* the first epoch without it, or EPOCH_NEVER */
 	const char *path;
 	struct bytes build_id;
+	struct file_checksums checksums;
 	struct stored_body contents; /* of size 0 unless the trace carries them */
 	address_t contents_address;
 	bool dated; /* as in struct chunk_map; `gone_at` is then 0 */

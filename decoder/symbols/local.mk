@@ -1,4 +1,5 @@
 libdecoder_a_SOURCES += \
+	decoder/symbols/checksums.c decoder/symbols/checksums.h \
 	decoder/symbols/core_stack.c decoder/symbols/core_stack.h \
 	decoder/symbols/debug_info.c decoder/symbols/debug_info.h \
 	decoder/symbols/demangle.c decoder/symbols/demangle.h \

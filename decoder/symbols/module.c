@@ -77,15 +77,27 @@ static bool has_build_id(int fd, struct bytes wanted)
 	return same;
 }
 
+/* Names what shows that an open file is not the module's, or returns NULL. */
+static const char *find_difference(const struct module *module, int fd)
+{
+	if (module->build_id.size)
+		return has_build_id(fd, module->build_id) ? NULL : "build id";
+	if (!module->checksums.code)
+		return NULL;
+	struct file_checksums found = checksums_of_file(fd);
+	return found.code && checksums_agree(found, module->checksums) ? NULL : "checksum";
+}
+
 /* Frees `path`, and keeps in `cause` the most telling reason for a failure. */
 static bool try_file(struct module *module, char *path, struct error **cause)
 {
 	AUTO_FREE char *owned = path;
 	int fd;
 	struct error *error = open_regular_file(path, &fd);
-	if (!error && module->build_id.size && !has_build_id(fd, module->build_id)) {
+	const char *difference = error ? NULL : find_difference(module, fd);
+	if (difference) {
 		close(fd);
-		error = error_new("%s is not the file that ran: its build id differs", path);
+		error = error_new("%s is not the file that ran: its %s differs", path, difference);
 		if (module->state != MODULE_DIFFERS) {
 			error_free(*cause);
 			*cause = NULL;
@@ -144,7 +156,7 @@ static struct error *find_file(struct module *module, const char *sysroot)
 	size_t length = path_length_undeleted(path);
 	if (path[length] && try_live_file(module, sysroot))
 		return NULL;
-	if (path[length] && !module->build_id.size)
+	if (path[length] && !module->build_id.size && !module->checksums.code)
 		return error_new("%s has no build id to find it by", path);
 	path[length] = 0;
 	struct error *cause = NULL;

@@ -7,6 +7,7 @@
 #include "base/map.h"
 #include "decoder/flow/insn.h"
 #include "decoder/format/trace.h"
+#include "decoder/symbols/checksums.h"
 #include "decoder/symbols/label.h"
 
 #define VDSO_PATH "[vdso]"
@@ -52,7 +53,8 @@ struct module {
 	const char *path; /* as the trace has it */
 	char *name;       /* the last part of the path, printable; the module owns it */
 	struct bytes build_id;
-	bool system; /* one of the system's libraries */
+	struct file_checksums checksums; /* of the file that ran, if that has no build id */
+	bool system;                     /* one of the system's libraries */
 	bool loader;
 	const struct trace *trace; /* whose packed files come before any others; or NULL */
 	bool is_packed;            /* `file` leads to `packed_fd` */

@@ -89,13 +89,14 @@ static struct bytes mapping_contents(struct symbols *symbols, const struct trace
 	return bytes_of(&symbols->contents);
 }
 
-/* With no build id, only its date says that a file is not the one that ran. A mere copy also has a
- * new date, so this only warns. */
+/* With no build id and no checksums, as in a trace from version 0.1.0, only its date says that a
+ * file is not the one that ran. A mere copy also has a new date, so this only warns. */
 static void warn_if_newer(const struct module *module, const struct trace *trace)
 {
 	struct stat status;
-	if (module->state != MODULE_FOUND || module->build_id.size || !trace->clock.realtime_ns ||
-	    strcmp(module->file, module->path) != 0 || stat(module->file, &status) < 0)
+	if (module->state != MODULE_FOUND || module->build_id.size || module->checksums.code ||
+	    !trace->clock.realtime_ns || strcmp(module->file, module->path) != 0 ||
+	    stat(module->file, &status) < 0)
 		return;
 	uint64_t changed = (uint64_t)status.st_mtim.tv_sec * NANOSECONDS_PER_SECOND +
 			   (uint64_t)status.st_mtim.tv_nsec;
@@ -150,10 +151,12 @@ static struct module *find_module(struct symbols *symbols, const struct trace_im
 	struct module *module = NULL;
 	vector_each(each, &symbols->modules)
 		if (!strcmp((*each)->path, mapping->path) && (*each)->build_id.size == id.size &&
+		    checksums_agree((*each)->checksums, mapping->checksums) &&
 		    (!id.size || !memcmp((*each)->build_id.data, id.data, id.size)))
 			module = *each;
 	if (!module) {
 		module = add_module(symbols, mapping->path, id);
+		module->checksums = mapping->checksums;
 		open_module(symbols, module, image, mapping);
 	}
 	map_put(&symbols->by_mapping, (uintptr_t)mapping, module->index + 1);

@@ -30,6 +30,9 @@ struct driver {
 	bool (*owns)(struct space *space, struct range range);
 	/* Whether the driven thread's seccomp filters let a call through. The hook may be NULL. */
 	bool (*permits)(struct thread *thread, long number, const uint64_t arguments[6]);
+	/* Makes the threads of the space behave as if we had been killed. The hook takes no lock
+	 * and allocates nothing, and may be NULL. */
+	void (*abandon)(struct space *space);
 };
 
 void tracer_set_driver(struct tracer *tracer, const struct driver *driver);

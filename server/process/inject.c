@@ -185,7 +185,7 @@ struct error *thread_inject(struct thread *thread, uint64_t *result, long number
 	address_t site = 0;
 	TRY(choose_site(thread, number, saved, mask, &site));
 	thread->stopped_at = STOPPED_AT_RETURN;
-	thread->injecting = true;
+	thread->injection = &(struct injection){saved, mask};
 	set_up_call(thread, site, at_entry, number, arguments);
 	thread_set_signal_mask(thread, UINT64_MAX);
 
@@ -197,7 +197,7 @@ struct error *thread_inject(struct thread *thread, uint64_t *result, long number
 	}
 	thread_set_signal_mask(thread, mask);
 	*thread_edit_registers(thread) = saved;
-	thread->injecting = false;
+	thread->injection = NULL;
 	/* Until our descriptor is closed, the kernel keeps the registers that would close it. */
 	if (thread->injected_descriptor < 0)
 		thread_secure_registers(thread);

@@ -52,6 +52,12 @@ struct transfer {
 	bool on_trampoline;                /* The second call is made from a trampoline. */
 };
 
+/* What a thread gets back after a system call of ours. */
+struct injection {
+	struct user_regs_struct registers;
+	uint64_t mask;
+};
+
 /* A thread belongs to its process. */
 struct thread {
 	TAILQ_ENTRY(thread) link;
@@ -109,8 +115,8 @@ struct thread {
 	address_t saved_sleep_sp; /* the stack pointer of a sleep that is set aside, or 0 */
 	struct timed_call timed_call;
 	struct transfer transfer;
-	struct trampoline *trampoline; /* or NULL */
-	bool injecting;
+	struct trampoline *trampoline;     /* or NULL */
+	const struct injection *injection; /* the call of ours that is under way, or NULL */
 	int injected_descriptor; /* one that an injected call has opened and none has closed, or -1
 				  */
 	bool has_untraced_vfork_child; /* We have released the child that the thread waits for. */
@@ -175,6 +181,12 @@ struct inherited_state {
 	struct rlimit descriptors;
 };
 
+/* A file with no build id, whose checksums modules.c has computed. */
+struct summed_file {
+	uint64_t version[5]; /* its device, inode, size, and time of change */
+	struct file_checksums checksums;
+};
+
 struct tracer {
 	TAILQ_HEAD(, process) processes;
 	struct map threads; /* tid -> struct thread * */
@@ -193,6 +205,7 @@ struct tracer {
 	uint64_t wake_at; /* when the timer expires, in CLOCK_MONOTONIC ns, or 0 */
 	uint64_t events_posted;
 	uint64_t module_serials; /* the last that was given out */
+	VECTOR(struct summed_file) summed_files;
 	VECTOR(struct space *) unused_spaces;
 	bool has_gone;
 	unsigned dispatching; /* how many calls of wait_and_dispatch are acting on a status */
@@ -278,6 +291,10 @@ bool wait_on_behalf_of(struct thread *thread);
 /* Acts on a ptrace stop, and leaves the thread stopped with the program's own registers. A stop
  * that is only on the way to another is passed through. */
 void stop_dispatch(struct thread *thread, int status);
+/* The kernel reports an interrupt before a fault or trap that came at the same moment. That signal
+ * would be misread if it were seen apart from its instruction, so if this returns true the caller
+ * lets it arrive first. */
+bool stop_hides_instruction_signal(struct thread *thread);
 /* Whether a signal that the thread has not blocked is waiting for it. */
 bool thread_has_signal_pending(struct thread *thread);
 

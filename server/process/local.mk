@@ -1,4 +1,5 @@
 libserver_a_SOURCES += \
+	server/process/abandon.c \
 	server/process/attach.c \
 	server/process/breakpoint.c \
 	server/process/call_path.c server/process/call_path.h \

@@ -2,6 +2,7 @@
 
 #include <elf.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
 #include "decoder/format/source.h"
 #include "decoder/symbols/module.h"
@@ -105,6 +106,30 @@ static bool is_of_named_file(const struct mapping *mapping)
 	return mapping->inode && !mapping->name[path_length_undeleted(mapping->name)];
 }
 
+/* Computes the checksums of a mapped file, once for each version of it. Memory would not do, since
+ * it lacks the symbols and may have been patched. */
+static struct file_checksums checksums_of_mapped(struct process *process,
+						 const struct mapping *mapping)
+{
+	pid_t tid = process_live_tid(process);
+	AUTO_FREE char *path = is_of_named_file(mapping)
+				       ? xasprintf("/proc/%d/root%s", tid, mapping->name)
+				       : xasprintf("/proc/%d/exe", tid);
+	AUTO_CLOSE int fd = -1;
+	error_free(open_regular_file(path, &fd));
+	struct stat file;
+	if (fstat(fd, &file) < 0 || (!is_of_named_file(mapping) && file.st_ino != mapping->inode))
+		return (struct file_checksums){0};
+	struct summed_file summed = {{file.st_dev, file.st_ino, file.st_size, file.st_ctim.tv_sec,
+				      file.st_ctim.tv_nsec}};
+	vector_each(known, &process->tracer->summed_files)
+		if (memcmp(known->version, summed.version, sizeof(summed.version)) == 0)
+			return known->checksums;
+	summed.checksums = checksums_of_file(fd);
+	vector_push(&process->tracer->summed_files, summed);
+	return summed.checksums;
+}
+
 /* Build ids and serials are taken from `known` where it has them. If it is NULL, no build id is
  * read. */
 static void read_code(code_maps *maps, struct process *process, struct range within,
@@ -141,10 +166,13 @@ static void read_code(code_maps *maps, struct process *process, struct range wit
 		const struct code_map *old = known ? find_same(known, &next, &map) : NULL;
 		if (old) {
 			map.build_id = old->build_id;
+			map.checksums = old->checksums;
 			map.serial = old->serial;
 		} else if (known && (vdso || (mapping.inode && mapping.inode == header.inode))) {
 			map.build_id =
 				build_id_read(read_process_memory, process, header.range.begin);
+			if (!map.build_id.size && !vdso)
+				map.checksums = checksums_of_mapped(process, &header);
 		}
 		vector_push(maps, map);
 	}

@@ -10,6 +10,7 @@
 #pragma once
 
 #include "decoder/format/build_id.h"
+#include "decoder/symbols/checksums.h"
 #include "server/process/proc.h"
 #include "server/process/tracer.h"
 
@@ -23,6 +24,7 @@ struct code_map {
 	uint32_t protection; /* PROT_READ and the like */
 	char *path;          /* owned; may be a name such as "[vdso]", or empty */
 	struct build_id build_id;
+	struct file_checksums checksums; /* only of a file with no build id */
 	bool copied; /* The memory holds a copy of the file's code, which may have been changed. */
 	uint64_t serial; /* 0 in a list from code_maps_read */
 };

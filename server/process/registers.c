@@ -36,7 +36,7 @@ void thread_flush_registers(struct thread *thread)
 	if (!thread->registers_dirty)
 		return;
 	struct user_regs_struct given = thread->registers;
-	bool on_trampoline = thread->injecting || transfer_give_registers(thread, &given);
+	bool on_trampoline = thread->injection || transfer_give_registers(thread, &given);
 	/* The changes to a thread that has just been killed stay dirty, for stop_dispatch to keep
 	 * at its exit stop. */
 	thread->registers_dirty =

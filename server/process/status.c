@@ -59,6 +59,7 @@ static enum found reap(struct tracer *tracer, pid_t which, int options, struct w
 	while (result->tid < 0 && errno == EINTR);
 	if (result->tid <= 0)
 		return result->tid ? FOUND_NO_CHILD : FOUND_NOTHING;
+	tracer->waiter.latest = *result;
 	struct thread *thread = tracer_find_any_thread(tracer, result->tid);
 	if (thread)
 		status_forget_kept(thread);

@@ -82,7 +82,12 @@ void step_repair_trap_action(struct thread *thread)
 	struct {
 		uint64_t handler, flags, restorer, mask;
 	} action = {0};
-	if (!thread->trap_ignored || !thread_is_64_bit(thread) || proc_has_own_seccomp(thread->tid))
+	const uint64_t somewhere = thread_registers(thread)->rsp;
+	if (!thread->trap_ignored || !thread_is_64_bit(thread) ||
+	    !thread_may_call(thread, SYS_rt_sigaction,
+			     (const uint64_t[6]){SIGTRAP, 0, somewhere, sizeof(action.mask)}) ||
+	    !thread_may_call(thread, SYS_rt_sigaction,
+			     (const uint64_t[6]){SIGTRAP, somewhere, 0, sizeof(action.mask)}))
 		return;
 	address_t copy = thread_write_scratch(thread, &action, sizeof(action));
 	struct error *error =

@@ -31,10 +31,7 @@ bool signal_is_from_instruction(const siginfo_t *info)
 	       info->si_code > 0;
 }
 
-/* The kernel reports an interrupt before a fault or trap that came at the same moment. That signal
- * would be misread if it were seen apart from its instruction, so the caller lets it arrive
- * first. */
-static bool instruction_signal_is_queued(struct thread *thread)
+bool stop_hides_instruction_signal(struct thread *thread)
 {
 	siginfo_t queued[8];
 	struct __ptrace_peeksiginfo_args arguments = {.nr = ARRAY_SIZE(queued)};
@@ -248,7 +245,7 @@ static bool pass_through(struct thread *thread, enum stop_kind stop, int signal)
 		return true;
 	}
 	if (stop != STOP_TRAP || motion == MOTION_DELIVER || motion == MOTION_LISTEN ||
-	    motion == MOTION_NONE || !instruction_signal_is_queued(thread))
+	    motion == MOTION_NONE || !stop_hides_instruction_signal(thread))
 		return false;
 	thread->job_stopped = signal != SIGTRAP;
 	thread->interrupted = false;

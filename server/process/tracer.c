@@ -82,6 +82,7 @@ void tracer_destroy(struct tracer *tracer)
 	vector_deinit(&tracer->waiter.early_stops);
 	vector_deinit(&tracer->interrupts);
 	vector_deinit(&tracer->unused_spaces);
+	vector_deinit(&tracer->summed_files);
 	cleanup_close(&tracer->timer_fd);
 	cleanup_close(&tracer->waiter.timer_fd);
 	close(tracer->epoll_fd);

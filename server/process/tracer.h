@@ -62,6 +62,19 @@ struct launch {
 struct error *tracer_create(struct tracer **tracer) MUST_CHECK;
 /* Kills the processes that die with the tracer, and detaches from the rest. */
 void tracer_destroy(struct tracer *tracer);
+/* The end of the one process that the caller of tracer_abandon waits for. */
+struct abandoned {
+	pid_t pid;
+	bool ended;
+	int status;
+};
+
+/* Begins to detach from every process without allocating, for a function that was given to
+ * last_resort_set. The recorder's mappings stay in them. Returns a descriptor; whenever that is
+ * readable call tracer_abandon_more, until it returns false because all are let go and `end->pid`
+ * has ended. The tracer is of no other use afterwards. */
+int tracer_abandon(struct tracer *tracer, struct abandoned *end);
+bool tracer_abandon_more(struct tracer *tracer, struct abandoned *end);
 struct tracer_policy *tracer_policy(struct tracer *tracer);
 
 /* Launching and attaching return with every thread halted. A launched program is at its first

@@ -118,7 +118,7 @@ void transfer_rewind(struct thread *thread)
 static bool is_on_trampoline(const struct thread *thread)
 {
 	const struct transfer *transfer = &thread->transfer;
-	return transfer->on_trampoline && thread->trampoline && !thread->injecting &&
+	return transfer->on_trampoline && thread->trampoline && !thread->injection &&
 	       (transfer->stage == TRANSFER_REWOUND || transfer->stage == TRANSFER_RESUMED);
 }
 
@@ -167,7 +167,7 @@ bool transfer_at_entry(struct thread *thread)
 
 bool transfer_abandon(struct thread *thread)
 {
-	bool resumed = thread->transfer.stage == TRANSFER_RESUMED;
+	bool resumed = thread->transfer.stage >= TRANSFER_REWOUND;
 	if (resumed)
 		show_count_so_far(thread);
 	return resumed;

@@ -16,9 +16,10 @@ typedef VECTOR(struct wait_result) wait_results;
 
 /* Times are in nanoseconds of CLOCK_MONOTONIC. */
 struct waiter {
-	wait_results backlog;     /* statuses that we have not yet acted on */
-	wait_results early_stops; /* of children that no parent has reported yet */
-	unsigned kept_stops;      /* how many threads have `stop_kept` */
+	wait_results backlog;      /* statuses that we have not yet acted on */
+	wait_results early_stops;  /* of children that no parent has reported yet */
+	struct wait_result latest; /* the last that was taken out of the kernel */
+	unsigned kept_stops;       /* how many threads have `stop_kept` */
 
 	/* The rest serves when the kernel cannot simply be asked for the status of any thread. */
 	pid_t signalled;             /* the thread that the last SIGCHLD named, or 0 */

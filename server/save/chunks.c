@@ -135,7 +135,8 @@ void chunk_for_code(struct chunk_sink sink, const struct recording *recording, p
 				      .offset = map->offset,
 				      .protection = map->protection,
 				      .path = map->path,
-				      .build_id = {map->build_id.bytes, map->build_id.size}}};
+				      .build_id = {map->build_id.bytes, map->build_id.size},
+				      .checksums = map->checksums}};
 	AUTO_FREE uint8_t *contents = NULL;
 	if (process && needs_contents(recording, process, map)) {
 		size_t size = MIN(map->range.end - map->range.begin, CHUNK_MAX_BODY);

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "base/last_resort.h"
 #include "base/shortage.h"
 #include "server/process/observer.h"
 #include "server/process/program.h"
@@ -145,6 +146,21 @@ static bool has_no_process(const struct supervisor *self)
 	return !tracer_next_process(self->tracer, NULL);
 }
 
+/* Lets a launched program go, which our exit would kill, and stands in for it until it ends. */
+static void abandon_program(void *context)
+{
+	struct supervisor *self = context;
+	struct abandoned end = {self->relay.pid, self->ended, self->status};
+	struct pollfd sources[] = {{tracer_abandon(self->tracer, &end), POLLIN},
+				   {self->relay.fd, POLLIN}};
+	notice("out of memory; the program runs on unrecorded");
+	while (tracer_abandon_more(self->tracer, &end)) {
+		self->relay.pid = end.ended ? 0 : end.pid;
+		poll(sources, ARRAY_SIZE(sources), relay_receive(&self->relay));
+	}
+	_exit(relay_end_like(end.status));
+}
+
 /* Lists the program, or the processes that are named with -p. */
 static struct error *take_processes(struct supervisor *self, const struct supervision *options,
 				    char *const *argv, process_list *taken)
@@ -162,6 +178,7 @@ static struct error *take_processes(struct supervisor *self, const struct superv
 	TRY(tracer_launch(self->tracer, &launch, &process));
 	vector_push(taken, process);
 	self->relay.pid = process_pid(process);
+	last_resort_set(abandon_program, self);
 	drop_inherited_descriptors();
 	return NULL;
 }
@@ -323,6 +340,7 @@ struct error *supervise(struct supervisor *self, const struct supervision *optio
 	self->relay.fd = -1;
 	self->attached = options->pids.count;
 	struct error *error = supervise_to_end(self, options, argv);
+	last_resort_set(NULL, NULL);
 	tracer_destroy(self->tracer);
 	capturer_destroy(self->capturer);
 	thread_choice_destroy(self->choice);

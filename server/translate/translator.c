@@ -114,6 +114,13 @@ static bool permits(struct thread *thread, long number, const uint64_t arguments
 	return seccomp_allows(translated_thread_of(thread)->filters, (int)number, arguments);
 }
 
+static void abandon(struct space *space)
+{
+	struct translated_space *translated = space_layers(space)->translated;
+	if (translated && translated->worker)
+		translator_thread_abandon(translated->worker);
+}
+
 static void thread_created(struct thread *parent, struct thread *child)
 {
 	struct translated_space *elder = translated_space_of_thread(parent);
@@ -193,7 +200,8 @@ static bool will_step(struct thread *thread, const struct step *step)
 
 struct translator *translator_create(struct tracer *tracer)
 {
-	static const struct driver driver = {cache_enter, cache_leave, will_step, owns, permits};
+	static const struct driver driver = {cache_enter, cache_leave, will_step,
+					     owns,        permits,     abandon};
 	static const struct observer observer = {
 		.thread_created = thread_created,
 		.executed = executed,

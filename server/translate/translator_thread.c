@@ -339,6 +339,18 @@ void translator_thread_stop(struct translator_thread *worker)
 	free(worker);
 }
 
+void translator_thread_abandon(struct translator_thread *worker)
+{
+	worker->stopping = true;
+	worker->control->owner = FUTEX_OWNER_DIED;
+	for (uint32_t i = 0; i < worker->cache->region.slots.count; i++) {
+		_Atomic uint32_t *state = &region_context(&worker->cache->region, i)->state;
+		if (atomic_compare_exchange_strong(state, &(uint32_t){MAILBOX_SLEEPING},
+						   MAILBOX_IDLE))
+			futex(state, FUTEX_WAKE, 1, 0);
+	}
+}
+
 void translator_thread_forget(struct translator_thread *worker)
 {
 	profile_deinit(builder_profile(worker->builder));

@@ -21,3 +21,6 @@ void translator_thread_forget(struct translator_thread *worker);
 /* Some thread of the program cannot call futex, so the translator must look for requests by itself.
  */
 void translator_thread_poll_from_now(struct translator_thread *worker);
+/* Tells the program's threads that no answer will ever come, without waiting for the translator's
+ * thread, which may be stuck. */
+void translator_thread_abandon(struct translator_thread *worker);

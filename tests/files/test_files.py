@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-import time
 import xml.etree.ElementTree
 from pathlib import Path
 
@@ -252,11 +251,35 @@ def test_a_binary_that_is_deleted_as_it_runs(shop):
     assert "in clerk" in debug("bt", on=["--core", "core"])
 
 
-def test_a_rebuilt_binary_with_no_build_id_gets_a_warning(shop, build):
-    shutil.copy(build("files/shop.c", "-Wl,--build-id=none"), shop)
-    assert "has changed" not in crash(shop)
-    os.utime(shop, (time.time() + 60,) * 2)
-    assert f"{shop} has changed since it ran" in trview("history", "core").stderr
+NO_ID = "-Wl,--build-id=none"
+
+
+@pytest.mark.parametrize("old, new", [("ring_up", "ring_in"), ("#include", "\n#include"),
+                                      ("#include", "int more(void) { return 1; }\n#include")],
+                         ids=["a name", "the lines", "the code"])
+def test_a_rebuilt_binary_with_no_build_id_is_a_gap(shop, old, new):
+    def rebuild(text):
+        Path("shop.c").write_text(text)
+        run(["gcc", "-g", "-pthread", NO_ID, "shop.c", "-o", shop])
+
+    rebuild(SHOP.read_text())
+    crash(shop)
+    run(["trstub", "record", shop])
+    before = shop.stat()
+    rebuild(SHOP.read_text().replace(old, new, -1 if old == "ring_up" else 1))
+    os.utime(shop, ns=(before.st_atime_ns, before.st_mtime_ns))
+    for text in (said(["trview", "history", "core"]), said(["trview", "report"]),
+                 debug("bt", on=["--core", "core"], status=None)):
+        assert re.search(f"{shop}.*checksum differs", text) and "ring_" not in text
+
+
+@pytest.mark.parametrize("change", [["touch"], ["strip", "-g"], ["strip"]], ids=" ".join)
+def test_a_binary_with_no_build_id_is_still_known_after(shop, build, change):
+    shutil.copy(build("files/shop.c", NO_ID), shop)
+    crash(shop)
+    run([*change, shop])
+    history = trview("history", "core")
+    assert history.stderr == "" and ("ring_up" in history.stdout) == (change != ["strip"])
 
 
 def test_gdb_attaches_to_a_program_that_was_upgraded(build):

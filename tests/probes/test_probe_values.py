@@ -56,7 +56,7 @@ __attribute__((noipa)) void take(const std::string &text, int number) {}
 int main()
 {
     for (int i = 0; i < 6; i++)
-        take(i % 2 ? std::string("ab\\0x", 4) : std::string(20000, 'a') + "x", i);
+        take(i % 2 ? std::string("ab\\0x", 4) : std::string(3000000, 'a') + "x", i);
 }
 """
 

@@ -1,6 +1,7 @@
 """The disk, the descriptors or the memory run out."""
 
 import os
+import random
 import resource
 import signal
 import stat
@@ -58,6 +59,33 @@ def test_a_launched_program_runs_to_its_end(build, mode, what):
         assert stub.wait() == 0
     if mode != "run":
         assert "fib" in trview("report", "out").stdout
+
+
+def test_a_launched_program_outlives_a_request_that_no_reserve_could_meet(build):
+    options = ["--size", "512M", "--snapshot-on-signal", "USR1", "--slower-than", "examine=1000s"]
+    with Background(command("run", *options, build_subject(build), "compute", "forks")) as stub:
+        pid = int(stub.expect(r"subject (\d+)\n")[1])
+        use_up(stub.pid, "memory")
+        stub.process.send_signal(signal.SIGUSR1)
+        stub.expect("out of memory; the program runs on unrecorded")
+        run_until_let_go(stub, pid)
+        stub.process.terminate()
+        assert stub.wait() == -signal.SIGTERM and not os.path.exists(f"/proc/{pid}")
+
+
+@pytest.mark.parametrize("round", range(int(os.environ.get("TRSTUB_STARVATIONS", 8))))
+def test_a_launched_program_is_unharmed_wherever_memory_runs_out(build, round):
+    step = random.randint(20, random.choice([300, 4000]))
+    print("at step", step)
+    env = {"STARVE_AT": str(step),
+           "LD_PRELOAD": str(build("faults/starves_at.c", "-shared", "-fPIC"))}
+    program = build("faults/counts_signals.c", "-O1")
+    with Background(command(["run", "record"][round % 2], program), env=env) as stub:
+        stub.expect("out of memory; the program runs on unrecorded")
+        stub.send("")
+        assert stub.expect(r"\b(well|ill:.*)\n")[1] == "well"
+        stub.process.stdin.close()
+        assert stub.wait() == 0
 
 
 @pytest.mark.parametrize("what", ["descriptors", "memory"])

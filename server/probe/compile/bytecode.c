@@ -96,26 +96,20 @@ void code_make_span(struct buffer *code)
 	CODE(code, OP_CONST8, SPAN_SHIFT, OP_LSH, OP_SWAP, OP_ZERO_EXT, SPAN_SHIFT, OP_BIT_OR);
 }
 
-/* Advances the string or span on top of the stack by `count` bytes. */
-static void skip_text(struct buffer *code, size_t count, bool is_span)
-{
-	code_add(code, (int64_t)(count - (is_span ? (uint64_t)count << SPAN_SHIFT : 0)));
-}
-
-/* Pushes the character at `index` in the string or span that is on top of the stack. A span reads
- * as NUL past its end, so that it ends as a string does. A NUL inside a span reads as 0x100. */
-static void peek_text(struct buffer *code, size_t index, bool is_span)
+/* Pushes the character at `index` in the text whose address is on top of the stack. A text that is
+ * `bounded` has its end beneath that. It reads as NUL past its end, so that it ends as a string
+ * does, and a NUL inside it reads as 0x100. */
+static void peek_text(struct buffer *code, size_t index, bool bounded)
 {
 	CODE(code, OP_DUP);
-	skip_text(code, index, is_span);
-	if (!is_span) {
+	code_add(code, (int64_t)index);
+	if (!bounded) {
 		CODE(code, OP_REF8);
 		return;
 	}
-	CODE(code, OP_DUP, OP_CONST8, SPAN_SHIFT, OP_RSH_SIGNED, OP_CONST8, 1, OP_LESS_SIGNED);
+	CODE(code, OP_DUP, OP_PICK, 3, OP_LESS_UNSIGNED, OP_LOG_NOT);
 	size_t past = code_jump(code, OP_IF_GOTO);
-	CODE(code, OP_ZERO_EXT, SPAN_SHIFT, OP_REF8);
-	CODE(code, OP_DUP, OP_LOG_NOT, OP_CONST8, 8, OP_LSH, OP_BIT_OR);
+	CODE(code, OP_REF8, OP_DUP, OP_LOG_NOT, OP_CONST8, 8, OP_LSH, OP_BIT_OR);
 	size_t done = code_jump(code, OP_GOTO);
 	code_land(code, past);
 	CODE(code, OP_POP, OP_CONST8, 0);
@@ -163,13 +157,13 @@ static bool starts_set(const char *text)
 /* Tests the string on top of the stack against the pattern up to its next star, or else through its
  * terminating NUL. A mismatch takes a jump that is added to `misses`. The stack is left as it was
  * either way. Returns how many bytes of the string were tested. */
-static size_t test_run(struct buffer *code, const char **pattern, bool is_glob, bool is_span,
+static size_t test_run(struct buffer *code, const char **pattern, bool is_glob, bool bounded,
 		       jump_list *misses)
 {
 	const char *text = *pattern;
 	size_t count = 0;
 	for (bool more = true; more && !(is_glob && *text == '*'); count++) {
-		peek_text(code, count, is_span);
+		peek_text(code, count, bounded);
 		more = *text;
 		if (is_glob && *text == '?') {
 			CODE(code, OP_LOG_NOT);
@@ -189,24 +183,26 @@ static size_t test_run(struct buffer *code, const char **pattern, bool is_glob, 
 
 /* The text between two stars can be matched at the first place where it fits, so the code never has
  * to go back to an earlier star. */
-void code_match(struct buffer *code, const char *text, bool is_glob, bool is_span)
+void code_match(struct buffer *code, const char *text, bool is_glob, bool bounded)
 {
 	jump_list failures = {0};
-	size_t length = test_run(code, &text, is_glob, is_span, &failures);
+	if (bounded)
+		CODE(code, OP_PICK, 1, OP_ADD, OP_SWAP);
+	size_t length = test_run(code, &text, is_glob, bounded, &failures);
 	while (*text == '*') {
 		text += strspn(text, "*");
 		if (!*text)
 			break;
-		skip_text(code, length, is_span);
+		code_add(code, (int64_t)length);
 		size_t again = code->size;
 		jump_list misses = {0};
-		length = test_run(code, &text, true, is_span, &misses);
+		length = test_run(code, &text, true, bounded, &misses);
 		size_t found = code_jump(code, OP_GOTO);
 		land_all(code, &misses);
-		peek_text(code, 0, is_span);
+		peek_text(code, 0, bounded);
 		CODE(code, OP_LOG_NOT);
 		vector_push(&failures, code_jump(code, OP_IF_GOTO));
-		skip_text(code, 1, is_span);
+		code_add(code, 1);
 		operation(code, OP_GOTO, again);
 		code_land(code, found);
 	}
@@ -215,4 +211,6 @@ void code_match(struct buffer *code, const char *text, bool is_glob, bool is_spa
 	land_all(code, &failures);
 	CODE(code, OP_POP, OP_CONST8, 0);
 	code_land(code, done);
+	if (bounded)
+		CODE(code, OP_SWAP, OP_POP);
 }

@@ -57,9 +57,9 @@ size_t code_jump(struct buffer *code, enum opcode opcode);
 void code_land(struct buffer *code, size_t jump);
 /* Replaces an address, and a size above it, with a span. */
 void code_make_span(struct buffer *code);
-/* Replaces the address of a string, or a span, with whether it equals `text` or matches it as a
- * glob. */
-void code_match(struct buffer *code, const char *text, bool is_glob, bool is_span);
+/* Replaces the address of a string with whether it equals `text` or matches it as a glob. A string
+ * that is `bounded` has no NUL at its end, and its size is above its address. */
+void code_match(struct buffer *code, const char *text, bool is_glob, bool bounded);
 
 /* Returns the size in bytes of an operation's operand, for the operations that probes use. */
 size_t code_operand_size(enum opcode opcode);

@@ -36,6 +36,8 @@ static void fetch_counted(struct compiler *compiler, struct value *value, struct
 	if (field->format == FORMAT_COMPLEX)
 		fetch->limit = value->type.size;
 	compiler->absent |= !expression_address_of_bytes(compiler, value, &fetch->is_span);
+	if (fetch->is_span)
+		code_make_span(compiler->code);
 }
 
 static bool is_pair(const struct value *value)

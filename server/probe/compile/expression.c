@@ -65,7 +65,6 @@ bool expression_address_of_bytes(struct compiler *compiler, struct value *value,
 		container_load(compiler, &container, *value);
 		code_constant(compiler->code, container.element.size);
 		CODE(compiler->code, OP_MUL);
-		code_make_span(compiler->code);
 		return true;
 	}
 	bool points = value->type.kind == TYPE_POINTER || value->type.kind == TYPE_INTEGER ||

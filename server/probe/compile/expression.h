@@ -10,5 +10,5 @@ struct error *expression_compile_truth(struct compiler *compiler, const struct s
 	MUST_CHECK;
 /* Leaves on the stack the address of the bytes that a value stands for as a string: what a pointer
  * points to, or else the value itself. Returns false if those bytes are not in memory. A container
- * leaves a span instead, and sets `*is_span`. */
+ * leaves its size above the address, and sets `*is_span`. */
 bool expression_address_of_bytes(struct compiler *compiler, struct value *value, bool *is_span);

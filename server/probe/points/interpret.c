@@ -11,8 +11,8 @@
 #define XMM_OFFSET 160
 #define MAX_FRAMES (1 << 22)
 #define MAX_READABLE 64
-/* A glob goes through a whole string, at some tens of steps for each byte. */
-#define GLOB_STEPS 30000000
+/* A glob goes through a string byte by byte, so single bytes are read this many at a time. */
+#define LINE_BYTES 512
 /* A thread's own stack is taken to reach this far on either side of where it was first seen. */
 #define STACK_REACH (UINT64_C(8) << 20)
 
@@ -22,7 +22,9 @@ struct interpreter {
 	struct user_regs_struct registers;
 	struct buffer xstate;
 	uint64_t bias;
-	struct frame *frame; /* the frame that OP_GETV reads, or NULL */
+	struct frame *frame;    /* the frame that OP_GETV reads, or NULL */
+	address_t line_address; /* of what `line` holds, or 0 */
+	uint8_t line[LINE_BYTES];
 };
 
 void hit_begin(struct buffer *hit, uint32_t site, uint64_t time)
@@ -55,7 +57,7 @@ void hit_mark_fault(struct buffer *hit, size_t field)
 static bool evaluate(const struct buffer *code, const struct agent_host *host, uint64_t *value)
 {
 	struct agent_host own = *host;
-	own.extra_steps = GLOB_STEPS;
+	own.trusted = true; /* Its only loops are over the characters of a string. */
 	struct error *error = agent_run(code, &own, value);
 	error_free(error);
 	return !error;
@@ -158,10 +160,25 @@ size_t read_as_program(struct thread *thread, address_t address, void *bytes, si
 	return MAX(count, 0);
 }
 
+static size_t read_byte(struct interpreter *self, address_t address, uint8_t *byte)
+{
+	address_t line = align_down(address, LINE_BYTES);
+	if (!line || line != self->line_address) {
+		self->line_address = 0;
+		if (read_as_program(self->probed->thread, line, self->line, LINE_BYTES) !=
+		    LINE_BYTES)
+			return 0;
+		self->line_address = line;
+	}
+	*byte = self->line[address - line];
+	return 1;
+}
+
 static size_t read_memory(void *context, address_t address, void *bytes, size_t size)
 {
 	struct probe_thread *probed = ((struct interpreter *)context)->probed;
-	size_t count = read_as_program(probed->thread, address, bytes, size);
+	size_t count = size == 1 ? read_byte(context, address, bytes)
+				 : read_as_program(probed->thread, address, bytes, size);
 	size_t noted = probed->readable.count;
 	if (count && probed->points->inlined && noted < MAX_READABLE &&
 	    (!noted || (probed->readable.items[noted - 1] ^ address) >= PAGE_BYTES))
