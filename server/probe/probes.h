@@ -12,6 +12,8 @@ struct probes;
 struct snapshot_taker {
 	/* Saves the thread's process, which then goes on. Does nothing once `used_up` is set. */
 	void (*take)(struct snapshot_taker *taker, struct thread *thread, const char *reason);
+	/* Returns whether the process's program is one that may be saved. */
+	bool (*wants)(struct snapshot_taker *taker, struct process *process);
 	bool used_up;
 	struct core_trace *core_trace; /* the probes add their latest hits to it */
 };

@@ -77,7 +77,8 @@ void triggers_begin(struct triggers *triggers, struct process *process,
 	triggers->taker = taker;
 	struct tracer_policy *policy = tracer_policy(triggers->tracer);
 	policy->exec_events = policy->exiting_events = true;
-	space_of(triggers, process);
+	if (taker->wants(taker, process))
+		space_of(triggers, process);
 }
 
 /* Drops the calls of a thread that has come back up to `sp`: they have returned, or a longjmp or an
@@ -162,7 +163,8 @@ void triggers_handle(struct triggers *triggers, const struct event *event)
 		forget_program(triggers, event->pid);
 	if (event->kind == EVENT_EXITING)
 		close_calls_below(triggers, event->tid, UINT64_MAX);
-	else if (event->kind == EVENT_EXEC && !triggers->ended)
+	else if (event->kind == EVENT_EXEC && !triggers->ended &&
+		 triggers->taker->wants(triggers->taker, thread_process(event->thread)))
 		space_of(triggers, thread_process(event->thread));
 	else if (event->kind == EVENT_BREAKPOINT && !triggers->ended)
 		on_breakpoint(triggers, event->thread);

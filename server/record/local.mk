@@ -2,6 +2,7 @@ libserver_a_SOURCES += \
 	server/record/handover.c server/record/handover.h \
 	server/record/history_range.c server/record/history_range.h \
 	server/record/logger.c server/record/logger.h \
+	server/record/program_choice.c server/record/program_choice.h \
 	server/record/recorder.h \
 	server/record/recording.c server/record/recording.h \
 	server/record/sink.c server/record/sink.h \

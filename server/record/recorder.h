@@ -55,6 +55,7 @@ enum watch_reason {
 	WATCH_CODE = 1,   /* see handover.h */
 	WATCH_PTRACE = 2, /* see untraceable.h, for this one and the next */
 	WATCH_PRIVILEGES = 4,
+	WATCH_START = 8, /* it has started a program that is to be recorded */
 };
 
 /* What is kept for each thread. */
@@ -63,6 +64,7 @@ struct thread_recording {
 	uint64_t granted;      /* the size that the recorder gave instead, or 0 */
 	struct logger *logger; /* its block log, if the recorder makes one */
 	void *state;           /* the recorder's own */
+	uint64_t deferred;     /* the size to record with after a program that is skipped, or 0 */
 	unsigned watched;      /* a set of enum watch_reason */
 
 	VECTOR(struct block_log) held; /* logs that history_range_hold has set aside */
@@ -77,6 +79,12 @@ struct process_stats {
 	uint64_t reused;     /* those of them that had been translated before */
 	uint64_t unrecorded; /* times that a thread ran on without the recorder */
 	bool handed_over;    /* the recording's successor records it, and its later children */
+	enum {
+		PROGRAM_UNDECIDED,
+		PROGRAM_TAKEN,
+		PROGRAM_SKIPPED,
+	} program;                 /* as of the latest exec */
+	uint64_t started_as;       /* for program_choice_takes */
 	uint64_t watch_paid_until; /* see handover.c; in CLOCK_MONOTONIC ns */
 };
 

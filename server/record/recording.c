@@ -23,6 +23,8 @@ struct recording {
 	struct sink *sink;
 	VECTOR(struct recording_observer *) observers;
 	uint64_t size; /* or 0 for each recorder's default */
+	struct program_choice programs;
+	bool took_any;
 	int stats_fd;
 	int timer_fd; /* for handover.c, or -1 */
 };
@@ -184,30 +186,57 @@ static struct error *start_paused(struct recording *recording, struct thread *th
 	return NULL;
 }
 
+bool recording_skips(struct recording *recording, struct process *process)
+{
+	struct process_stats *stats = process_stats_of(process);
+	if (stats->program == PROGRAM_UNDECIDED)
+		stats->program =
+			program_choice_takes(&recording->programs, process, &stats->started_as)
+				? PROGRAM_TAKEN
+				: PROGRAM_SKIPPED;
+	recording->took_any |= stats->program == PROGRAM_TAKEN;
+	return stats->program == PROGRAM_SKIPPED;
+}
+
+bool recording_took_any(const struct recording *recording)
+{
+	return recording->took_any;
+}
+
 struct error *recording_start(struct recording *recording, struct thread *thread, uint64_t size)
 {
 	if (!size && recording_size(thread))
 		return NULL;
 	thread_pause(thread);
 	size = size ? usable_size(size) : recording->size ?: recorder_of(thread)->default_size;
-	TRY(start_paused(recording, thread, size, NULL));
+	if (thread_is_live(thread) && recording_skips(recording, thread_process(thread)))
+		thread_recording_of(thread)->deferred = size;
+	else
+		TRY(start_paused(recording, thread, size, NULL));
 	untraceable_watch(thread, false);
 	return NULL;
 }
 
+static void end_history(struct recording *recording, struct thread *thread)
+{
+	NOTIFY(thread, BACKWARDS, ending);
+	thread_recording_drop_held(thread_recording_of(thread));
+	thread_recording_of(thread)->size = thread_recording_of(thread)->handed = 0;
+	thread_recording_watch(thread, WATCH_CODE, false);
+	recorder_for(recording, thread_process(thread))->stop(thread);
+}
+
 void recording_stop(struct recording *recording, struct thread *thread)
 {
+	if (thread_layers(thread)->recording)
+		thread_recording_of(thread)->deferred = 0;
 	if (recording_size(thread))
 		thread_pause(thread);
 	if (!recording_size(thread))
 		return;
 	if (recording_is_whole(thread))
 		recording_flush(thread);
-	NOTIFY(thread, BACKWARDS, ending);
-	thread_recording_drop_held(thread_recording_of(thread));
-	thread_recording_of(thread)->size = thread_recording_of(thread)->handed = 0;
-	thread_recording_watch(thread, WATCH_CODE, false);
-	recorder_for(recording, thread_process(thread))->stop(thread);
+	end_history(recording, thread);
 }
 
 struct error *recording_read(struct recording *recording, struct thread *thread,
@@ -222,26 +251,60 @@ struct error *recording_read(struct recording *recording, struct thread *thread,
 static void on_thread_created(struct thread *parent, struct thread *child)
 {
 	uint64_t size = thread_recording_of(parent)->size;
-	process_stats_of(thread_process(child))->handed_over =
-		process_stats_of(thread_process(parent))->handed_over;
+	struct process_stats *stats = process_stats_of(thread_process(child));
+	stats->handed_over = process_stats_of(thread_process(parent))->handed_over;
+	stats->program = process_stats_of(thread_process(parent))->program;
+	thread_recording_of(child)->deferred = thread_recording_of(parent)->deferred;
 	thread_recording_watch(child, WATCH_PTRACE,
 			       thread_recording_of(parent)->watched & WATCH_PTRACE);
 	if (size && error_report(start_paused(recording_of(parent), child, size, parent)))
-		process_stats_of(thread_process(child))->unrecorded++;
+		stats->unrecorded++;
+}
+
+static void end_program(struct thread *thread, bool skips_next)
+{
+	/* A hardware trace still holds the end of the old program. */
+	if (recording_is_whole(thread) && recorder_of(thread)->mark)
+		recorder_of(thread)->mark(thread);
+	if (skips_next) {
+		thread_recording_of(thread)->deferred = thread_recording_of(thread)->size;
+		end_history(recording_of(thread), thread);
+		return;
+	}
+	NOTIFY(thread, BACKWARDS, program_ended);
+	NOTIFY(thread, FORWARDS, executed);
 }
 
 static void on_executed(struct thread *thread)
 {
-	thread_recording_drop_held(thread_recording_of(thread));
-	thread_recording_of(thread)->handed = 0;
-	untraceable_watch(thread, true);
-	if (!recording_size(thread))
+	struct thread_recording *recorded = thread_recording_of(thread);
+	thread_recording_drop_held(recorded);
+	recorded->handed = 0;
+	process_stats_of(thread_process(thread))->program = PROGRAM_UNDECIDED;
+	bool skips = recording_skips(recording_of(thread), thread_process(thread));
+	if (recording_size(thread))
+		end_program(thread, skips);
+	if (!thread_is_live(thread))
 		return;
-	/* A hardware trace still holds the end of the old program. */
-	if (recording_is_whole(thread) && recorder_of(thread)->mark)
-		recorder_of(thread)->mark(thread);
-	NOTIFY(thread, BACKWARDS, program_ended);
-	NOTIFY(thread, FORWARDS, executed);
+	untraceable_watch(thread, true);
+	/* A recorder may make system calls in the program as it starts, which this hook must not.
+	 */
+	thread_recording_watch(thread, WATCH_START, recorded->deferred && !skips);
+}
+
+static void on_going_on(struct thread *thread, const struct syscall *call)
+{
+	untraceable_going_on(thread, call);
+	if (!thread_is_live(thread))
+		return;
+	struct thread_recording *recorded = thread_recording_of(thread);
+	if (!(recorded->watched & WATCH_START) || recorded->watched & WATCH_PRIVILEGES)
+		return;
+	uint64_t size = recorded->deferred;
+	recorded->deferred = 0;
+	thread_recording_watch(thread, WATCH_START, false);
+	if (size && error_report(start_paused(recording_of(thread), thread, size, NULL)))
+		process_stats_of(thread_process(thread))->unrecorded++;
 }
 
 static void on_thread_gone(struct thread *thread)
@@ -269,7 +332,7 @@ static const struct observer observer = {
 	.executed = on_executed,
 	.thread_gone = on_thread_gone,
 	.process_gone = on_process_gone,
-	.going_on = untraceable_going_on,
+	.going_on = on_going_on,
 };
 
 static struct error *check(const struct recorder *recorder)
@@ -352,6 +415,7 @@ struct error *recording_create(struct tracer *tracer, const struct recording_opt
 		.recorder = recorder,
 		.sink = options->sink,
 		.size = options->size ? usable_size(options->size) : 0,
+		.programs = options->programs,
 		.stats_fd = stats_fd,
 		.timer_fd = -1,
 	};

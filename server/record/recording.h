@@ -4,7 +4,7 @@
 #pragma once
 
 #include "decoder/flow/hardware.h"
-#include "server/process/tracer.h"
+#include "server/record/program_choice.h"
 
 #define RECORDING_MIN_SIZE UINT64_C(4096)
 #define RECORDING_MAX_SIZE (UINT64_C(1) << 30)
@@ -28,6 +28,7 @@ struct recording_options {
 	bool no_cache;          /* translations are neither read from files nor kept in them */
 	uint64_t cache_size;    /* the bytes that those files may take; 0: the default */
 	struct sink *sink;      /* borrowed; may be NULL */
+	struct program_choice programs; /* its words are borrowed */
 };
 
 /* A point in one thread's history. A zeroed mark comes before all of it. */
@@ -62,6 +63,11 @@ void recording_describe_cpu(const struct recording *recording, struct chunk_reco
  * above. A thread that is recorded already keeps its history, and takes the new size if any. */
 struct error *recording_start(struct recording *recording, struct thread *thread, uint64_t size)
 	MUST_CHECK;
+/* Whether the options leave out the program that the process now runs. Starting one of its threads
+ * then takes effect only when that thread, or a child of it, starts a program that they take. */
+bool recording_skips(struct recording *recording, struct process *process);
+/* Whether the options have taken any program so far. */
+bool recording_took_any(const struct recording *recording);
 /* Drops the thread's history. */
 void recording_stop(struct recording *recording, struct thread *thread);
 /* The size really used, or 0 if the thread is not recorded. */

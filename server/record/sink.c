@@ -14,6 +14,11 @@ bool recording_is_whole(const struct thread *thread)
 	return sink_of(thread) && sink_of(thread)->whole;
 }
 
+bool recording_ends_at_exec(struct thread *thread)
+{
+	return process_stats_of(thread_process(thread))->program == PROGRAM_SKIPPED;
+}
+
 void sink_hand_over(struct thread *thread, const struct path_table *paths)
 {
 	struct sink *sink = sink_of(thread);

@@ -55,6 +55,9 @@ struct sink {
 void **recording_sink_data(struct thread *thread);
 
 bool recording_is_whole(const struct thread *thread);
+/* For the `ending` hook: whether the history ends at an exec, so that the process's mappings and
+ * names are already those of a program that is skipped. */
+bool recording_ends_at_exec(struct thread *thread);
 
 /* Pauses a thread, and hands over all that it has logged, ending with a seal at its pc. */
 void recording_flush(struct thread *thread);

@@ -38,12 +38,19 @@ struct crash_monitor {
 
 static void take_snapshot(struct snapshot_taker *taker, struct thread *thread, const char *reason);
 
+static bool wants_snapshots(struct snapshot_taker *taker, struct process *process)
+{
+	return !recording_skips(CONTAINER_OF(taker, struct crash_monitor, taker)->recording,
+				process);
+}
+
 struct error *crash_monitor_create(const struct crash_monitor_options *options,
 				   struct crash_monitor **result)
 {
 	struct crash_monitor *monitor = *result = xcalloc(1, sizeof(*monitor));
 	monitor->options = options;
-	monitor->taker = (struct snapshot_taker){take_snapshot, .core_trace = core_trace_create()};
+	monitor->taker = (struct snapshot_taker){take_snapshot, wants_snapshots,
+						 .core_trace = core_trace_create()};
 	TRY(output_init(&monitor->output, options->output));
 	monitor->output.keep = options->keep;
 	if (options->keep && monitor->output.name)
@@ -98,7 +105,8 @@ void crash_monitor_add(struct crash_monitor *monitor, struct process *process, b
 {
 	if (named)
 		map_put(&monitor->named, process_pid(process), true);
-	panic_sites_place(process);
+	if (!recording_skips(monitor->recording, process))
+		panic_sites_place(process);
 }
 
 static struct exit_state *exit_state_of(struct crash_monitor *monitor, pid_t pid)
@@ -155,7 +163,8 @@ static struct thread *pause_for(struct crash_monitor *monitor, struct process *p
 static void snapshot(struct crash_monitor *monitor, struct process *process, pid_t tid,
 		     const char *reason)
 {
-	struct thread *thread = monitor->taker.used_up ? NULL : pause_for(monitor, process, tid);
+	bool wanted = !monitor->taker.used_up && !recording_skips(monitor->recording, process);
+	struct thread *thread = wanted ? pause_for(monitor, process, tid) : NULL;
 	if (thread)
 		save_bounded(monitor, &(struct snapshot){thread, reason});
 }
@@ -175,10 +184,17 @@ void crash_monitor_snapshot_all(struct crash_monitor *monitor, const char *reaso
 void crash_monitor_end(struct crash_monitor *monitor, const char *reason)
 {
 	AUTO_FREE char *words = xasprintf("%s; detaching", reason);
+	/* If a named process only starts the programs that are recorded, those are saved instead.
+	 */
+	bool names_skipped = false;
+	for (struct process *each = NULL; (each = tracer_next_process(monitor->tracer, each));)
+		names_skipped |= map_get(&monitor->named, process_pid(each)) &&
+				 recording_skips(monitor->recording, each);
 	for (struct process *each = NULL; (each = tracer_next_process(monitor->tracer, each));) {
 		pid_t pid = process_pid(each);
-		struct thread *thread =
-			map_get(&monitor->named, pid) ? pause_for(monitor, each, pid) : NULL;
+		bool wanted = (map_get(&monitor->named, pid) || names_skipped) &&
+			      !recording_skips(monitor->recording, each);
+		struct thread *thread = wanted ? pause_for(monitor, each, pid) : NULL;
 		if (thread)
 			save(monitor, &(struct snapshot){thread, words});
 	}
@@ -406,6 +422,11 @@ bool crash_monitor_handle(struct crash_monitor *monitor, const struct event *eve
 {
 	if (release_survivor(monitor, event))
 		return true;
+	if (event->thread && event->kind != EVENT_EXEC &&
+	    recording_skips(monitor->recording, thread_process(event->thread))) {
+		exit_state_of(monitor, event->pid)->decided = true;
+		return false;
+	}
 	switch (event->kind) {
 	case EVENT_SIGNAL:
 		return on_signal(monitor, event);
@@ -420,7 +441,7 @@ bool crash_monitor_handle(struct crash_monitor *monitor, const struct event *eve
 		break;
 	case EVENT_EXEC:
 		forget_program(monitor, event->pid);
-		panic_sites_place(thread_process(event->thread));
+		crash_monitor_add(monitor, thread_process(event->thread), false);
 		break;
 	case EVENT_EXITED:
 		if (!exit_state_of(monitor, event->pid)->decided &&

@@ -25,6 +25,10 @@ const struct option_spec attach_option_specs[] = {
 	{"no-children", 0, NULL, option_set, FIELD(no_children),
 	 "with -p: leave out the children that it has already"},
 	{"duration", 0, "T", option_time, FIELD(duration), "with -p: detach after 500ms, 10s"},
+	{"only", 0, "GLOB", option_list, FIELD(recording.programs.only),
+	 "record only the programs whose name matches; the rest run natively"},
+	{"skip", 0, "GLOB", option_list, FIELD(recording.programs.skip),
+	 "run the programs whose name matches natively, and still follow their children"},
 	{0},
 };
 
@@ -198,15 +202,21 @@ static struct error *exec_if_privileged(char *const *argv)
 }
 
 /* The processes may run different programs, so it is enough if the probes suit one of them. */
-static struct error *check_probes(struct probes *probes, const process_list *taken)
+static struct error *check_probes(struct supervisor *self, const process_list *taken)
 {
-	struct error *error = probes_check(probes, taken->items[0]);
-	for (size_t i = 1; error && i < taken->count; i++) {
-		struct error *other = probes_check(probes, taken->items[i]);
-		error_free(other ?: error);
-		error = other ? error : NULL;
+	struct error *first = NULL;
+	vector_each(process, taken) {
+		if (recording_skips(self->recording, *process))
+			continue;
+		struct error *error = probes_check(self->probes, *process);
+		if (!error) {
+			error_free(first);
+			return NULL;
+		}
+		error_free(first ? error : NULL);
+		first = first ?: error;
 	}
-	return error;
+	return first;
 }
 
 static struct error *begin_saving(struct supervisor *self, const process_list *taken)
@@ -274,7 +284,7 @@ static struct error *start(struct supervisor *self, const struct supervision *op
 		map_put(&self->awaited, process_pid(*process), true);
 	if (self->attached && !options->no_children)
 		process_tree_attach_descendants(self->tracer, &taken);
-	TRY(check_probes(self->probes, &taken));
+	TRY(check_probes(self, &taken));
 	TRY(begin_saving(self, &taken));
 	if (options->values)
 		TRY(begin_values(self, options));
@@ -331,6 +341,9 @@ static struct error *supervise_to_end(struct supervisor *self, const struct supe
 	const char *why = self->stop_reason ? self->stop_reason : "--duration is over";
 	leave(self, self->ended ? NULL : why, process_detach);
 	probes_report(self->probes);
+	if (!recording_took_any(self->recording))
+		notice("nothing was recorded, because --only and --skip left out every program "
+		       "that ran");
 	return NULL;
 }
 

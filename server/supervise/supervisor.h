@@ -22,7 +22,8 @@ struct supervision {
 	uint64_t window; /* the ns of running time that a core's values cover at least */
 };
 
-/* This table has -p, --no-children and --duration, and fills a struct supervision. */
+/* This table has -p, --no-children, --duration, --only and --skip, and fills a struct supervision.
+ */
 extern const struct option_spec attach_option_specs[];
 
 struct supervisor {

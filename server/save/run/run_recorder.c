@@ -140,10 +140,12 @@ static void on_ending(struct recording_observer *observer, struct thread *thread
 	struct run_recorder *run = CONTAINER_OF(observer, struct run_recorder, sink.observer);
 	AUTO_FREE struct run_thread *entry = entry_of(thread);
 	*recording_sink_data(thread) = NULL;
-	if (!--entry->process->threads || run->options.filter)
+	bool replaced = recording_ends_at_exec(thread);
+	if ((!--entry->process->threads || run->options.filter) && !replaced)
 		run_process_describe_code(entry->process, thread_process(thread));
 	describe_for_filter(run);
-	check_name(run, entry);
+	if (!replaced)
+		check_name(run, entry);
 	run_output_close_stream(run->output, entry->stream);
 	entry->process->last_seen = trace_now();
 	if (!run->leaving)
