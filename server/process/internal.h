@@ -62,6 +62,8 @@ struct injection {
 struct thread {
 	TAILQ_ENTRY(thread) link;
 	struct process *process;
+	uint64_t serial; /* An older thread has a lower one. */
+	bool listed;     /* It is among the tracer's `candidates`. */
 	pid_t tid;
 	enum thread_stage stage;
 	enum motion motion;
@@ -146,9 +148,10 @@ struct process {
 	pid_t host;       /* see process_host, or 0 */
 	bool attached;    /* We attached to the process, or to an ancestor. */
 	bool dies_with_tracer;
-	bool dying;  /* All of its threads are on their way out. */
-	bool dead;   /* It has ended or been detached, and waits for tracer_free_gone. */
-	bool silent; /* Its end gives no event. */
+	bool dying;        /* All of its threads are on their way out. */
+	bool exec_entered; /* One of its threads has been seen to call exec. */
+	bool dead;         /* It has ended or been detached, and waits for tracer_free_gone. */
+	bool silent;       /* Its end gives no event. */
 	struct debug_slot debug[DEBUG_SLOTS];
 	uint64_t debug_version;   /* counts the changes to `debug` */
 	guard_item guarded_debug; /* has the guard clear the debug registers */
@@ -187,6 +190,8 @@ struct summed_file {
 	struct file_checksums checksums;
 };
 
+typedef VECTOR(struct thread *) thread_vector;
+
 struct tracer {
 	TAILQ_HEAD(, process) processes;
 	struct map threads; /* tid -> struct thread * */
@@ -207,7 +212,13 @@ struct tracer {
 	uint64_t module_serials; /* the last that was given out */
 	VECTOR(struct summed_file) summed_files;
 	VECTOR(struct space *) unused_spaces;
-	bool has_gone;
+	/* The threads that may have an event or be ready to move, oldest first. The event loop
+	 * looks at no others, so a stop costs the same however many threads are running or halted.
+	 */
+	thread_vector candidates;
+	thread_vector gone_threads; /* for tracer_free_gone */
+	bool has_dead_process;
+	uint64_t threads_created;
 	unsigned dispatching; /* how many calls of wait_and_dispatch are acting on a status */
 	VECTOR(struct event) queued_events; /* events that halt no thread */
 	struct waiter waiter;
@@ -249,6 +260,8 @@ static inline long trace(enum __ptrace_request request, pid_t tid, uintptr_t add
 }
 
 /* tracer.c */
+/* Has the event loop look at a thread that has stopped, been resumed, or got an event. */
+void thread_attend(struct thread *thread);
 /* Makes the event the pending one of a stopped thread, and fills in whose it is. */
 void thread_post(struct thread *thread, struct event event);
 /* Makes tracer_fd readable from a time on, in CLOCK_MONOTONIC ns, or with 0 at no time. `*timer_fd`

@@ -23,6 +23,7 @@ struct thread *thread_create(struct process *process, pid_t tid)
 	struct thread *thread = xcalloc(1, sizeof(*thread));
 	thread->process = process;
 	thread->tid = tid;
+	thread->serial = process->tracer->threads_created++;
 	thread->injected_descriptor = -1;
 	TAILQ_INSERT_TAIL(&process->threads, thread, link);
 	map_put(&process->tracer->threads, tid, (uintptr_t)thread);
@@ -48,7 +49,7 @@ void thread_mark_gone(struct thread *thread)
 	trampoline_remove(thread);
 	thread->stage = THREAD_GONE;
 	map_remove(&thread->process->tracer->threads, thread->tid);
-	thread->process->tracer->has_gone = true;
+	vector_push(&thread->process->tracer->gone_threads, thread);
 }
 
 /* A parent that is killed inside fork never reports its child, so the child is detached. */
@@ -70,7 +71,7 @@ void process_mark_gone(struct process *process)
 	TAILQ_FOREACH(thread, &process->threads, link)
 	thread_mark_gone(thread);
 	NOTIFY(process->tracer, process_gone, process);
-	process->dead = process->tracer->has_gone = true;
+	process->dead = process->tracer->has_dead_process = true;
 	guard_remove(process->tracer->guard, process->guarded_debug);
 	space_unuse(process->space);
 	process->space = NULL;
@@ -183,12 +184,13 @@ void lifecycle_executed(struct tracer *tracer, pid_t pid)
 	map_put(&tracer->threads, pid, (uintptr_t)thread);
 	thread->tid = pid;
 	thread->motion = MOTION_NONE;
+	thread_attend(thread);
 	thread->stopped_at = STOPPED_AT_EVENT;
 	thread->syscall = SYS_execve;
 	thread->registers_valid = thread->has_siginfo = thread->interrupted = false;
 	thread->debug_version = process->debug_version = 0;
 	memset(process->debug, 0, sizeof(process->debug));
-	process->dying = false;
+	process->dying = process->exec_entered = false;
 
 	struct space *old = process->space;
 	process->space = space_create(tracer, pid);
@@ -213,7 +215,8 @@ void lifecycle_let_exit(struct thread *thread)
  * the exec for ever. */
 static bool is_ended_by_exec(const struct thread *thread)
 {
-	for (struct thread *other = NULL; (other = process_next_thread(thread->process, other));)
+	for (struct thread *other = NULL; thread->process->exec_entered &&
+					  (other = process_next_thread(thread->process, other));)
 		if (other->motion == MOTION_SYSCALL &&
 		    syscall_info(other->syscall)->flags & SYSCALL_EXECS)
 			return true;

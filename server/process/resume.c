@@ -39,6 +39,7 @@ void thread_resume(struct thread *thread, const struct resume *resume)
 			      thread->last.signal == resume->signal;
 	restart_note_resume(thread);
 	thread->resumed = true;
+	thread_attend(thread);
 	thread->resume = *resume;
 	thread->last.kind = EVENT_NONE;
 	if (resume->signal && !shown_job_stop)

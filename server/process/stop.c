@@ -188,6 +188,8 @@ static void on_syscall(struct thread *thread, enum motion motion, bool entry, bo
 	thread->stopped_at = entry ? STOPPED_AT_ENTRY : STOPPED_AT_RETURN;
 	if (entry) {
 		thread->syscall = (int)thread_registers(thread)->orig_rax;
+		if (syscall_info(thread->syscall)->flags & SYSCALL_EXECS)
+			thread->process->exec_entered = true;
 		if (stepping)
 			step_finish(thread);
 		restart_at_entry(thread);
@@ -285,6 +287,7 @@ void stop_dispatch(struct thread *thread, int status)
 	thread->paused_by_us = interrupted;
 	thread->interrupted = false;
 	thread->motion = MOTION_NONE;
+	thread_attend(thread);
 	/* A thread that was killed as we set its registers has not moved, so our copy of them is
 	 * the true one. */
 	thread->registers_valid = thread->registers_dirty =

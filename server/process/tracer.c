@@ -82,6 +82,8 @@ void tracer_destroy(struct tracer *tracer)
 	vector_deinit(&tracer->waiter.early_stops);
 	vector_deinit(&tracer->interrupts);
 	vector_deinit(&tracer->unused_spaces);
+	vector_deinit(&tracer->candidates);
+	vector_deinit(&tracer->gone_threads);
 	vector_deinit(&tracer->summed_files);
 	cleanup_close(&tracer->timer_fd);
 	cleanup_close(&tracer->waiter.timer_fd);
@@ -147,32 +149,55 @@ void tracer_set_driver(struct tracer *tracer, const struct driver *driver)
 	tracer->driver = driver;
 }
 
+void thread_attend(struct thread *thread)
+{
+	thread_vector *candidates = &thread->process->tracer->candidates;
+	if (thread->listed)
+		return;
+	size_t place = candidates->count;
+	while (place && candidates->items[place - 1]->serial > thread->serial)
+		place--;
+	vector_insert(candidates, place, thread);
+	thread->listed = true;
+}
+
+static void prune_candidates(struct tracer *tracer)
+{
+	size_t kept = 0;
+	vector_each(each, &tracer->candidates) {
+		struct thread *thread = *each;
+		thread->listed = thread->stage == THREAD_ALIVE &&
+				 (thread->pending.kind == EVENT_EXITING ||
+				  (thread->resumed && thread->motion == MOTION_NONE));
+		if (thread->listed)
+			tracer->candidates.items[kept++] = thread;
+	}
+	tracer->candidates.count = kept;
+}
+
 void tracer_free_gone(struct tracer *tracer)
 {
 	assert(!tracer->dispatching);
 	while (tracer->unused_spaces.count)
 		space_destroy(tracer->unused_spaces.items[--tracer->unused_spaces.count]);
-	if (!tracer->has_gone)
-		return;
-	tracer->has_gone = false;
-	for (struct process *process = TAILQ_FIRST(&tracer->processes), *later; process;
-	     process = later) {
+	if (tracer->gone_threads.count)
+		prune_candidates(tracer);
+	while (tracer->gone_threads.count) {
+		struct thread *thread = tracer->gone_threads.items[--tracer->gone_threads.count];
+		TAILQ_REMOVE(&thread->process->threads, thread, link);
+		vector_deinit(&thread->resent);
+		vector_deinit(&thread->throttle.frames);
+		free(thread);
+	}
+	for (struct process *process = TAILQ_FIRST(&tracer->processes), *later;
+	     process && tracer->has_dead_process; process = later) {
 		later = TAILQ_NEXT(process, link);
-		for (struct thread *thread = TAILQ_FIRST(&process->threads), *next; thread;
-		     thread = next) {
-			next = TAILQ_NEXT(thread, link);
-			if (thread->stage == THREAD_GONE) {
-				TAILQ_REMOVE(&process->threads, thread, link);
-				vector_deinit(&thread->resent);
-				vector_deinit(&thread->throttle.frames);
-				free(thread);
-			}
-		}
 		if (process->dead) {
 			TAILQ_REMOVE(&tracer->processes, process, link);
 			free(process);
 		}
 	}
+	tracer->has_dead_process = false;
 }
 
 void thread_post(struct thread *thread, struct event event)
@@ -183,6 +208,7 @@ void thread_post(struct thread *thread, struct event event)
 	event.tid = thread->tid;
 	event.thread = thread;
 	thread->pending = event;
+	thread_attend(thread);
 	thread->pending_order = thread->process->tracer->events_posted++;
 }
 
@@ -225,9 +251,11 @@ static bool take_event(struct tracer *tracer, struct event *event)
 		return true;
 	}
 	struct thread *first = NULL;
-	for (struct thread *thread = NULL; (thread = tracer_next_thread(tracer, thread));)
-		if (has_event(thread) && (!first || thread->pending_order < first->pending_order))
-			first = thread;
+	prune_candidates(tracer);
+	vector_each(thread, &tracer->candidates)
+		if (has_event(*thread) &&
+		    (!first || (*thread)->pending_order < first->pending_order))
+			first = *thread;
 	if (!first)
 		return false;
 	*event = first->last = first->pending;
@@ -253,12 +281,16 @@ static bool may_move(struct thread *thread)
 static bool proceed_all(struct tracer *tracer)
 {
 	bool any = false;
-	for (struct thread *thread = NULL; (thread = tracer_next_thread(tracer, thread));) {
-		if (thread->resumed && thread->motion == MOTION_NONE && !has_event(thread) &&
-		    may_move(thread)) {
+	/* Moving one thread may pause others, which adds them to the list. */
+	for (size_t i = 0; i < tracer->candidates.count; i++) {
+		struct thread *thread = tracer->candidates.items[i];
+		if (thread->stage == THREAD_ALIVE && thread->resumed &&
+		    thread->motion == MOTION_NONE && !has_event(thread) && may_move(thread)) {
 			thread_proceed(thread);
 			any = true;
 		}
+		while (tracer->candidates.items[i] != thread)
+			i++;
 	}
 	return any;
 }

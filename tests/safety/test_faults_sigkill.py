@@ -63,7 +63,9 @@ def test_busy_threads_carry_on_and_can_be_recorded_again(build, mode):
 def survives(build, kill):
     """Calls kill(pid) KILLS times, on processes that check their children, signals and data."""
     for first in range(0, KILLS, 10):
-        with Background([build("faults/counts_signals.c", "-O1")]) as program:
+        # With many threads, trstub finds their stops in another way.
+        env = {"IDLE_THREADS": "140" if first % 40 == 10 else "0"}
+        with Background([build("faults/counts_signals.c", "-O1")], env=env) as program:
             program.expect("ready\n")
             for _ in range(min(10, KILLS - first)):
                 kill(program.pid)

@@ -1,6 +1,7 @@
 /* A process that makes threads and children, counts its signals and copies data through a pipe, and
  * checks all of that. For each line of input it lets everything come to rest, and prints "well" if
- * no signal or byte was lost or doubled, and its descriptors and signal masks are its own. */
+ * no signal or byte was lost or doubled, and its descriptors and signal masks are its own.
+ * IDLE_THREADS adds threads that do nothing, and TICK_MICROSECONDS a timer. */
 #include <dirent.h>
 #include <errno.h>
 #include <pthread.h>
@@ -10,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/time.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -39,6 +41,16 @@ static void count_raised(int number)
 static void *nothing(void *argument)
 {
 	return argument;
+}
+
+static void *idle(void *argument)
+{
+	for (;;)
+		pause();
+}
+
+static void tick(int number)
+{
 }
 
 static void make_thread(void)
@@ -156,6 +168,15 @@ int main(int argc, char **argv)
 	for (size_t job = 0; job < 5; job++)
 		CHECK(!pthread_create(jobs[job] == write_block ? &writer : &other, NULL, work,
 				      (void *)job));
+	for (int i = atoi(getenv("IDLE_THREADS") ?: "0"); i > 0; i--)
+		CHECK(!pthread_create(&other, NULL, idle, NULL));
+	struct timeval period = {0, atoi(getenv("TICK_MICROSECONDS") ?: "0")};
+	sigset_t alarm_only;
+	sigemptyset(&alarm_only);
+	sigaddset(&alarm_only, SIGALRM);
+	pthread_sigmask(SIG_BLOCK, &alarm_only, NULL);
+	signal(SIGALRM, tick);
+	setitimer(ITIMER_REAL, &(struct itimerval){period, period}, NULL);
 	puts("ready");
 	for (char line[64]; fgets(line, sizeof(line), stdin); puts("well"))
 		examine(descriptors);
