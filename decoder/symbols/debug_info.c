@@ -219,6 +219,11 @@ static bool is_merged(struct module *module, uint64_t address)
 	return false;
 }
 
+bool debug_info_is_merged(struct module *module, uint64_t address)
+{
+	return debug_info_unit_at(module, address) && is_merged(module, address);
+}
+
 static struct debug_unit *find_unmerged(struct module *module, uint64_t address)
 {
 	struct debug_unit *unit = debug_info_unit_at(module, address);

@@ -57,6 +57,8 @@ struct debug_unit *debug_info_function(struct module *module, uint64_t address,
  * merged functions apart. */
 struct debug_unit *debug_info_symbol(struct module *module, uint64_t address, const char *symbol,
 				     Dwarf_Die *function);
+/* Whether the linker has made functions from different lines share the code at an address. */
+bool debug_info_is_merged(struct module *module, uint64_t address);
 /* Returns the unit whose rows describe an address, or NULL. */
 struct debug_unit *debug_info_unit_at(struct module *module, uint64_t address);
 /* Returns a unit's rows, in order of address. The unit owns them. */

@@ -184,10 +184,31 @@ static struct error *build_trigger(const struct routine_builder *self)
 {
 	struct routine *routine = routine_create(self->all, self->location->scope.pc);
 	routine->probe = self->probe;
+	routine->in_go = self->file->binary->module.is_go;
 	routine->site.about.name = routine_keep(routine, xstrdup(self->location->name));
 	routine->site.about.function = self->location->is_entry ? self->location->function : 0;
 	place_routine(self->file, routine);
 	return NULL;
+}
+
+/* Places a routine at each `ret` of a Go function, for a %return probe. Returns false if the
+ * function is of another kind, or ends in another way. */
+static bool place_at_returns(struct routine_builder *self)
+{
+	const struct binary *binary = self->file->binary;
+	if (!binary->module.is_go || !self->placed->at_return || self->probe->kind != SITE_PROBE)
+		return false;
+	AUTO_VECTOR function_starts returns =
+		instructions_returns(binary, self->location->function);
+	if (!returns.count || self->all->count + returns.count >= MAX_ROUTINES)
+		return false;
+	self->placed->in_go = true;
+	vector_each(address, &returns) {
+		struct routine *routine = routine_create(self->all, *address);
+		routine->closes = self->placed;
+		place_routine(self->file, routine);
+	}
+	return true;
 }
 
 struct error *build_routines(routine_list *all, struct probed_file *file, struct probe *probe,
@@ -227,6 +248,8 @@ struct error *build_routines(routine_list *all, struct probed_file *file, struct
 		return error;
 	}
 	build_actions(self.reporter, probe);
+	if (place_at_returns(&self) && !self.placed->slot_count)
+		return NULL; /* Nothing is needed from the entry. */
 	self.placed->once = location->is_entry &&
 			    instructions_loop_to(file->binary, location->function, scope.pc);
 	bool opens = self.placed->at_return || self.placed->once;

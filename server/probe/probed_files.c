@@ -95,6 +95,28 @@ static void keep_first(struct error **first, struct error *error)
 		*first = error;
 }
 
+/* Says, once for each probe, where its hits are not just the calls of the function that it names.
+ */
+static void say_what_is_inexact(struct probed_file *file, struct probe *probe,
+				const struct probe_location *location)
+{
+	if (probe->where.is_pattern || probe->optional || probe->of_heap || probe->watches_loader)
+		return;
+	if (location->is_stub && !probe->met_stubs)
+		notice("%s: the loader chooses the code of %s, so only calls through a PLT are "
+		       "seen",
+		       probe->label, location->name);
+	probe->met_stubs |= location->is_stub;
+	struct module *module = &file->binary->module;
+	if (probe->met_merged || module->system ||
+	    !debug_info_is_merged(module, location->scope.pc))
+		return;
+	probe->met_merged = true;
+	notice("%s: the linker has merged %s with other functions, whose calls count as its own; "
+	       "link without --icf to tell them apart",
+	       probe->label, location->name);
+}
+
 /* Builds the routines for all of a probe's locations in a file. A pattern, a line or an inlined
  * function may have locations at which a variable is missing. That is an error only if it is
  * missing at all of them. */
@@ -112,6 +134,8 @@ static struct error *build_all(struct probed_files *files, struct probed_file *f
 			continue;
 		map_put(&seen, key, 1);
 		struct error *error = build_routines(&files->routines, file, probe, location);
+		if (!error)
+			say_what_is_inexact(file, probe, location);
 		built += !error;
 		failed += !!error;
 		keep_first(&first, error);

@@ -299,9 +299,11 @@ static bool on_breakpoint(struct hit_collector *collector, struct thread *thread
 	struct probe_thread *probed = &collector->probed;
 	const struct user_regs_struct *registers = thread_registers(thread);
 	if (points_at(probed->points, registers->rip) && probed->done.pc != registers->rip) {
-		interpret_point(probed, take_hit);
+		struct arrival arrival = {registers->rip, registers->rsp};
+		if (!points_take_preempted(probed->points, thread_process(thread), arrival))
+			interpret_point(probed, take_hit);
 		if (probed->points->inlined)
-			probed->done = (struct arrival){registers->rip, registers->rsp};
+			probed->done = arrival;
 	}
 	if (probes->libraries_changed)
 		probe_space_update(collector->space, &probes->files, thread_process(thread));

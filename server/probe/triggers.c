@@ -7,6 +7,7 @@
 #include "server/probe/triggers.h"
 
 #include "base/clock.h"
+#include "server/probe/points/goroutine.h"
 #include "server/probe/points/interpret.h"
 #include "server/probe/probe_space.h"
 
@@ -18,6 +19,7 @@ struct watched_call {
 	address_t return_address;
 	uint64_t deadline; /* in CLOCK_MONOTONIC ns; UINT64_MAX once it has been acted on */
 	const struct routine *routine;
+	struct goroutine_call goroutine; /* If it has a `g`, this stands for `tid` and `sp`. */
 };
 
 struct triggers {
@@ -86,8 +88,21 @@ void triggers_begin(struct triggers *triggers, struct process *process,
 static void close_calls_below(struct triggers *triggers, pid_t tid, address_t sp)
 {
 	for (size_t i = triggers->calls.count; i-- > 0;)
-		if (triggers->calls.items[i].tid == tid && triggers->calls.items[i].sp < sp)
+		if (triggers->calls.items[i].tid == tid && triggers->calls.items[i].sp < sp &&
+		    !triggers->calls.items[i].goroutine.g)
 			vector_remove(&triggers->calls, i);
+}
+
+static void close_go_calls_below(struct triggers *triggers, struct thread *thread)
+{
+	const struct user_regs_struct *registers = thread_registers(thread);
+	for (size_t i = triggers->calls.count; i-- > 0;) {
+		const struct watched_call *call = &triggers->calls.items[i];
+		if (call->goroutine.g && call->goroutine.g == registers->r14 &&
+		    call->pid == process_pid(thread_process(thread)) &&
+		    call->goroutine.depth > goroutine_call_at(thread, registers->rsp).depth)
+			vector_remove(&triggers->calls, i);
+	}
 }
 
 static void forget_program(struct triggers *triggers, pid_t pid)
@@ -116,11 +131,17 @@ static void start_timing(struct triggers *triggers, struct points *points, struc
 	uint64_t limit = MIN(binding.routine->probe->limit_nanoseconds, UINT64_MAX - now);
 	struct watched_call call = {process_pid(process), thread_tid(thread), sp,
 				    word_at(thread, sp),  now + limit,        binding.routine};
+	if (binding.routine->in_go)
+		call.goroutine = goroutine_call_at(thread, sp);
 	for (size_t i = triggers->calls.count; i-- > 0;) {
 		const struct watched_call *outer = &triggers->calls.items[i];
-		if (outer->tid != call.tid || outer->routine != call.routine)
+		if (outer->routine != call.routine || outer->goroutine.g != call.goroutine.g ||
+		    (call.goroutine.g ? outer->pid != call.pid : outer->tid != call.tid))
 			continue;
-		if (outer->sp > sp && word_at(thread, outer->sp) == outer->return_address)
+		address_t outer_sp = call.goroutine.g
+					     ? sp + call.goroutine.depth - outer->goroutine.depth
+					     : outer->sp;
+		if (outer_sp > sp && word_at(thread, outer_sp) == outer->return_address)
 			return;
 		vector_remove(&triggers->calls, i);
 	}
@@ -134,6 +155,7 @@ static void on_breakpoint(struct triggers *triggers, struct thread *thread)
 	struct probe_space *space = space_of(triggers, thread_process(thread));
 	address_t pc = thread_registers(thread)->rip;
 	close_calls_below(triggers, thread_tid(thread), thread_registers(thread)->rsp);
+	close_go_calls_below(triggers, thread);
 	const binding_list *bindings = points_at(&space->points, pc);
 	const struct chunk_site *called = NULL;
 	bool libraries_changed = false;
@@ -174,12 +196,19 @@ void triggers_handle(struct triggers *triggers, const struct event *event)
  */
 static void save_if_open(struct triggers *triggers, const struct watched_call *call)
 {
+	struct process *process = tracer_find_process(triggers->tracer, call->pid);
+	if (!process)
+		return;
+	process_pause(process);
 	struct thread *thread = tracer_find_thread(triggers->tracer, call->tid);
-	if (thread)
-		process_pause(thread_process(thread));
-	if (!tracer_find_thread(triggers->tracer, call->tid) ||
-	    thread_registers(thread)->rsp > call->sp ||
-	    word_at(thread, call->sp) != call->return_address)
+	if (call->goroutine.g && !thread)
+		thread = process_next_thread(process, NULL);
+	if (!thread)
+		return;
+	address_t sp = call->goroutine.g ? goroutine_call_find(process, call->goroutine)
+		       : thread_registers(thread)->rsp <= call->sp ? call->sp
+								   : 0;
+	if (!sp || word_at(thread, sp) != call->return_address)
 		return;
 	AUTO_FREE char *reason =
 		xasprintf("snapshot of a call to %s that has taken over %s",

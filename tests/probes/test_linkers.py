@@ -124,5 +124,6 @@ def test_merged_functions_have_no_lines(linker, apart):
     assert len(set(re.findall(r"(\w+) [Tt] (?:idle|busy)", run(["nm", program]).stdout))) == 1
     record(program)
     assert covered() == {("main.c", 2)}
+    assert "has merged" in run(["trstub", "record", "--probe", "idle", program]).stderr
     assert "b: int" not in run(["trstub", "probes", program, "idle"]).stdout
     assert "a: int" not in run(["trstub", "probes", program, "busy"]).stdout

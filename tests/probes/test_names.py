@@ -172,6 +172,59 @@ def test_go():
     assert hits == [(1, 100), (2, 100)] + [(n,) for n in range(200, -1, -1)]
 
 
+WANDERING = """
+package main
+
+import ("os"; "sync"; "time")
+
+//go:noinline
+func deep(n int) int {
+    var pad [64]int
+    if pad[n%64] = n; n == 0 {
+        time.Sleep(time.Millisecond)
+        return 0
+    }
+    return deep(n-1) + pad[n%64]
+}
+
+//go:noinline
+func wait(d time.Duration) { deep(100); time.Sleep(d) }
+
+func main() {
+    var all sync.WaitGroup
+    for i := 0; i < 8; i++ {
+        all.Add(1)
+        go func() { deep(50); all.Done() }()
+    }
+    all.Wait()
+    for _, word := range os.Args[1:] {
+        d, _ := time.ParseDuration(word)
+        wait(d)
+    }
+    time.Sleep(time.Duration(len(os.Args)-1) * 1500 * time.Millisecond)
+}
+"""
+
+
+def test_go_calls_are_followed_as_their_stacks_grow_and_their_threads_change():
+    program = compile_text("wandering.go", WANDERING, "go", "build")
+    for probe, values in [("deep%return %rax:s64", lambda n: (n * (n + 1) // 2,)),
+                          ("deep%return n %rax:s64", lambda n: (n, n * (n + 1) // 2))]:
+        record(program, options=["--events-only", "--probe", probe])
+        hits = json.loads(trview("events", "--json").stdout)
+        assert sorted(tuple(hit["values"].values()) for hit in hits) == \
+            sorted([values(n) for n in range(51)] * 8)
+    slow = ["trstub", "run", "--slower-than", "main.wait=1s", program]
+    assert "saved" not in run([*slow, "0s"]).stderr
+    assert "call to main.wait that has taken over 1s" in run([*slow, "2s"]).stderr
+
+
+def test_a_probe_that_sees_only_some_calls_says_so(build):
+    program = build("indirect.c", "-fno-builtin", text=INDIRECT)
+    said = run(["trstub", "record", "--probe", "time", "--probe", "strlen", program]).stderr
+    assert said.count("only calls through a PLT") == 1 and "code of time" in said
+
+
 def test_a_go_module_whose_domain_begins_like_a_package_of_the_library():
     need("go")
     Path("till").mkdir()

@@ -50,6 +50,13 @@ struct routine {
 	/* OP_GETV reads the frame that this other routine opened, except at a return. */
 	const struct routine *entry;
 
+	/* The routine is in a Go function, whose frames cannot be kept by thread; see goroutine.h.
+	 * A frame that it opens is kept by the stub, and its return address is not probed. Each of
+	 * the function's `ret` instructions has a routine instead, which `closes` for the one that
+	 * opens. */
+	bool in_go;
+	const struct routine *closes;
+
 	struct probe *probe; /* the probe whose actions fire, or NULL */
 	uint64_t semaphore;  /* the address of a static probe's counter, or 0 */
 	bool site_written;   /* the site has had a hit, and traces must describe it */

@@ -22,6 +22,23 @@ bool instructions_loop_to(const struct binary *binary, uint64_t function, uint64
 	return false;
 }
 
+function_starts instructions_returns(const struct binary *binary, uint64_t function)
+{
+	const struct binary_symbol *symbol = binary_function_at(binary, function);
+	function_starts returns = {0};
+	struct insn insn;
+	for (uint64_t at = function; symbol && at < symbol->range.end; at = insn_end(&insn)) {
+		if (!module_decode(&binary->module, at, &insn) ||
+		    (jumps(&insn) && !range_contains(symbol->range, insn.target))) {
+			vector_deinit(&returns);
+			break;
+		}
+		if (insn.class == INSN_RETURN)
+			vector_push(&returns, at);
+	}
+	return returns;
+}
+
 bool instructions_reach(const struct binary *binary, uint64_t from, uint64_t to, bool always)
 {
 	struct insn insn;

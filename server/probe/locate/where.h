@@ -81,6 +81,9 @@ function_starts instructions_choices(struct binary *binary, uint64_t resolver);
 /* A Go function starts again from its entry after growing its stack. This returns the address that
  * each call passes once, which for any other function is the entry. */
 uint64_t instructions_after_stack_check(const struct binary *binary, uint64_t function);
+/* Returns the addresses of a function's `ret` instructions, or none if it may also end by a jump.
+ * The caller frees the vector. */
+function_starts instructions_returns(const struct binary *binary, uint64_t function);
 /* Returns whether a branch of the function leads back to `address`. */
 bool instructions_loop_to(const struct binary *binary, uint64_t function, uint64_t address);
 /* Returns whether decoding from `from` arrives at an instruction that starts at `to`. With

@@ -366,6 +366,14 @@ static void on_returned(struct thread *thread)
 			vector_remove(&probed->interrupted, i);
 			return;
 		}
+		address_t pushed = 0;
+		if (note->sp == registers->rsp + sizeof(pushed) &&
+		    process_read(thread_process(thread), registers->rsp, &pushed, sizeof(pushed)) &&
+		    pushed == note->pc) {
+			points_note_preempted(probed->points, thread_process(thread), *note);
+			vector_remove(&probed->interrupted, i);
+			return;
+		}
 	}
 }
 

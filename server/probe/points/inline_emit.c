@@ -341,7 +341,11 @@ static bool can_be_inline(const struct cache *cache, const binding_list *binding
 	bool opens = false;
 	vector_each(binding, bindings) {
 		const struct routine *routine = binding->routine;
-		bytes += most_for_routine(binding->returning ? routine->at_return : routine);
+		if (routine->in_go || (routine->closes && routine->closes->slot_count))
+			return false;
+		bytes += most_for_routine(binding->returning ? routine->at_return
+					  : routine->closes  ? routine->closes->at_return
+							     : routine);
 		*closes |= binding->returning;
 		opens |= !binding->returning && routine->opens.size;
 	}
@@ -396,13 +400,17 @@ void inline_emit_entry(struct emitter *emitter)
 	put(emitter, piece_check);
 	emit_point_here(emitter, to_routines);
 	bool closes = false, fits = can_be_inline(emitter->cache, bindings, &closes);
+	vector_each(arrival, &space_layers(emitter->cache->space)->points->preempted)
+		fits &= arrival->pc != fragment->start;
 	if (!fits)
 		put(emitter, piece_doubt);
 	else if (closes)
 		emit_closers(&self, bindings);
 	vector_each(binding, bindings) {
 		self.binding = *binding;
-		if (fits && !binding->returning)
+		if (fits && binding->routine->closes)
+			emit_body(&self, binding->routine->closes->at_return);
+		else if (fits && !binding->returning)
 			(binding->routine->opens.size ? emit_opener : emit_body)(&self,
 										 binding->routine);
 	}

@@ -4,6 +4,7 @@
 #include <sys/uio.h>
 
 #include "decoder/format/trace_writer.h"
+#include "server/probe/points/goroutine.h"
 #include "server/process/modules.h"
 
 /* These are offsets in the XSAVE area. */
@@ -271,6 +272,48 @@ bool watch_return(struct points *points, struct process *process, struct probe_b
 	return true;
 }
 
+static void fill_slots(struct interpreter *self, const struct routine *routine, struct frame *frame)
+{
+	for (size_t i = 0; i < routine->slot_count; i++)
+		if (!evaluate(&routine->slots[i], &self->host, &frame->slots[i]))
+			frame->slots[i] = 0;
+}
+
+/* Outside a goroutine, as in C code that is linked in, the stack pointer tells calls apart. */
+static uint64_t go_frame_key(struct interpreter *self, const struct routine *opener, address_t sp)
+{
+	struct goroutine_call call = goroutine_call_at(self->probed->thread, sp);
+	const uint64_t words[] = {call.g, call.g ? call.depth : sp, opener->site.about.id};
+	return map_hash_bytes(words, sizeof(words));
+}
+
+static void open_go_frame(struct interpreter *self, const struct routine *routine)
+{
+	struct map *frames = &self->probed->points->go_frames;
+	address_t sp;
+	if (!evaluate(&routine->opens, &self->host, &sp))
+		return;
+	uint64_t key = go_frame_key(self, routine, sp);
+	struct frame *frame = map_pointer(frames, key);
+	if (frame && routine->once)
+		return;
+	frame = frame ?: xcalloc(1, sizeof(*frame));
+	fill_slots(self, routine, frame);
+	map_put(frames, key, (uintptr_t)frame);
+}
+
+/* A call that began before the probe was placed has no frame, and its arguments show as faults. */
+static void close_go_frame(struct interpreter *self, const struct routine *opener, hit_fn *take)
+{
+	struct map *frames = &self->probed->points->go_frames;
+	uint64_t key = go_frame_key(self, opener, self->registers.rsp);
+	AUTO_FREE struct frame *frame = map_pointer(frames, key);
+	map_remove(frames, key);
+	self->frame = frame;
+	run_body(self, opener->at_return, take);
+	self->frame = NULL;
+}
+
 /* Notes a call in a new frame. Returns false if the routine is to run only once for each call, and
  * has already run for this one. */
 static bool open_frame(struct interpreter *self, struct probe_binding binding)
@@ -286,9 +329,7 @@ static bool open_frame(struct interpreter *self, struct probe_binding binding)
 	frame.key = frame_key(routine, back);
 	if (probed->points->inlined)
 		vector_push(&probed->keys, frame.key);
-	for (size_t i = 0; i < routine->slot_count; i++)
-		if (!evaluate(&routine->slots[i], &self->host, &frame.slots[i]))
-			frame.slots[i] = 0;
+	fill_slots(self, routine, &frame);
 
 	/* Frames at the same stack address are those of tail calls, if they have the same return
 	 * address. */
@@ -326,6 +367,12 @@ void interpret_point(struct probe_thread *probed, hit_fn *take)
 		if (binding->returning)
 			continue;
 		self.bias = binding->bias;
+		if (binding->routine->closes)
+			close_go_frame(&self, binding->routine->closes, take);
+		if (binding->routine->in_go)
+			open_go_frame(&self, binding->routine);
+		if (binding->routine->closes || binding->routine->in_go)
+			continue;
 		self.frame = find_entry_frame(&self, binding->routine->entry);
 		if (binding->routine->opens.size && !open_frame(&self, *binding))
 			continue;

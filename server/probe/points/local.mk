@@ -1,4 +1,5 @@
 libserver_a_SOURCES += \
+	server/probe/points/goroutine.c server/probe/points/goroutine.h \
 	server/probe/points/inline.h \
 	server/probe/points/inline_emit.c \
 	server/probe/points/inline_layout.h \

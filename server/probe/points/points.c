@@ -53,6 +53,10 @@ void points_deinit(struct points *points)
 	for (size_t i = 0; i < points->lists.capacity; i++)
 		destroy_list(list_in(&points->lists.slots[i]));
 	map_deinit(&points->lists);
+	map_each(void, frame, &points->go_frames)
+		free(frame);
+	map_deinit(&points->go_frames);
+	vector_deinit(&points->preempted);
 }
 
 bool points_have(const struct points *points, address_t address, struct probe_binding binding)
@@ -116,6 +120,29 @@ void points_forget(struct points *points, struct process *process, struct range 
 			points_refresh(points, process, slot->key);
 	}
 	points->keys_are_stale = true;
+}
+
+void points_note_preempted(struct points *points, struct process *process, struct arrival arrival)
+{
+	lock(points);
+	vector_push(&points->preempted, arrival);
+	unlock(points);
+	points_refresh(points, process, arrival.pc);
+}
+
+bool points_take_preempted(struct points *points, struct process *process, struct arrival arrival)
+{
+	for (size_t i = 0; i < points->preempted.count; i++) {
+		const struct arrival *note = &points->preempted.items[i];
+		if (note->pc != arrival.pc || note->sp != arrival.sp)
+			continue;
+		lock(points);
+		vector_remove(&points->preempted, i);
+		unlock(points);
+		points_refresh(points, process, arrival.pc);
+		return true;
+	}
+	return false;
 }
 
 struct probe_thread *probe_thread_of(struct thread *thread)

@@ -19,6 +19,13 @@ struct probe_binding {
 
 typedef VECTOR(struct probe_binding) binding_list;
 
+/* One arrival of a thread at a point. */
+struct arrival {
+	address_t pc;
+	address_t sp;
+	address_t signal_frame;
+};
+
 /* Only the tracer's thread changes the points, and holds the translator's lock if they are
  * `inlined`. */
 struct points {
@@ -26,17 +33,15 @@ struct points {
 	bool inlined;
 	enum breakpoint_owner owner; /* of their breakpoints; OWNER_PROBES at first */
 	struct map lists;            /* an address, to its binding_list */
+	struct map go_frames;        /* a hash of a goroutine_call and a routine, to its frame */
+	/* Arrivals whose routines had run when a signal handler made the thread call something
+	 * first, as Go does to preempt a goroutine. Any thread may come back to one, so until then
+	 * the stub runs the point. */
+	VECTOR(struct arrival) preempted;
 
 	/* The state of the table of frame keys that inline code reads; see inline_layout.h. */
 	size_t keys_published;
 	bool keys_are_stale;
-};
-
-/* One arrival of a thread at a point. */
-struct arrival {
-	address_t pc;
-	address_t sp;
-	address_t signal_frame;
 };
 
 struct probe_thread {
@@ -80,6 +85,10 @@ void points_add(struct points *points, struct process *process, address_t addres
 void points_forget(struct points *points, struct process *process, struct range code);
 /* Brings a point's breakpoint or inline code up to date, after its routines have changed. */
 void points_refresh(const struct points *points, struct process *process, address_t address);
+
+void points_note_preempted(struct points *points, struct process *process, struct arrival arrival);
+/* Returns whether the arrival is a preempted one that goes on, and forgets it if so. */
+bool points_take_preempted(struct points *points, struct process *process, struct arrival arrival);
 
 /* NULL for a thread without probes. */
 struct probe_thread *probe_thread_of(struct thread *thread);
