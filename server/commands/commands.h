@@ -19,3 +19,5 @@ struct error *check_file(const char *path, int *status) MUST_CHECK;
 extern const struct option_spec recorder_option_specs[];
 /* The option --threads, which fills a `const char *`. */
 extern const struct option_spec thread_option_specs[];
+/* This table has --chaos, and fills a bool. */
+extern const struct option_spec chaos_option_specs[];

@@ -196,8 +196,9 @@ static bool wants_values(const struct gdb_settings *settings)
 {
 	const struct live_options *live = &settings->serve.live;
 	return !settings->serve.saved.no_values &&
-	       (live->values || (!live->threads && !settings->serve.saved.no_auto_record &&
-				 recording_allows(&live->recording, RECORDER_TRANSLATES)));
+	       (live->values || live->chaos ||
+		(!live->threads && !settings->serve.saved.no_auto_record &&
+		 recording_allows(&live->recording, RECORDER_TRANSLATES)));
 }
 
 static struct error *run_gdb(struct invocation *invocation)
@@ -208,6 +209,9 @@ static struct error *run_gdb(struct invocation *invocation)
 	if (core ? settings->pid : !argv == !settings->pid)
 		return usage_error(
 			"give one of a program, as in 'trstub gdb -- ./prog', --pid and --core");
+	if (settings->serve.live.chaos && (core || settings->serve.saved.no_values))
+		return usage_error("--chaos needs a live program with values; leave out %s",
+				   core ? "--core" : "--no-values");
 	settings->serve.live.values = !core && wants_values(settings);
 	CLEANUP(target_destroy) struct target *saved = NULL;
 	if (core)
@@ -255,6 +259,7 @@ static const struct option_spec specs[] = {
 
 static const struct option_group groups[] = {
 	{"Options", specs},
+	{NULL, chaos_option_specs, offsetof(struct gdb_settings, serve.live.chaos)},
 	{NULL, recorder_option_specs, offsetof(struct gdb_settings, serve.live.recording)},
 	{NULL, thread_option_specs, offsetof(struct gdb_settings, serve.live.threads)},
 	{"Saved processes", saved_option_specs, offsetof(struct gdb_settings, serve)},

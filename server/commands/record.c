@@ -185,6 +185,7 @@ static void file_job_deinit(struct file_job *self)
 static struct error *run_record(struct invocation *invocation)
 {
 	struct record_settings *settings = invocation->settings;
+	settings->supervision.values |= settings->supervision.chaos;
 	TRY(supervision_check(&settings->supervision, invocation));
 	CLEANUP(file_job_deinit) struct file_job self = {.file.fd = -1};
 	CLEANUP(buffer_deinit) struct buffer filters = {0};
@@ -241,6 +242,7 @@ static const struct option_spec filter_specs[] = {
 
 static const struct option_group groups[] = {
 	{"Recording", specs},
+	{NULL, chaos_option_specs, offsetof(struct record_settings, supervision.chaos)},
 	{NULL, attach_option_specs, offsetof(struct record_settings, supervision)},
 	{NULL, recorder_option_specs, offsetof(struct record_settings, supervision.recording)},
 	{"Probes and events", probe_record_option_specs,

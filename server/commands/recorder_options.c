@@ -37,6 +37,12 @@ const struct option_spec recorder_option_specs[] = {
 	{0},
 };
 
+const struct option_spec chaos_option_specs[] = {
+	{"chaos", 0, NULL, option_set, 0,
+	 "switch and starve threads at random, so that races show; implies --values"},
+	{0},
+};
+
 const struct option_spec thread_option_specs[] = {
 	{"threads", 0, "GLOB", option_text, 0, "record only the threads whose name or id matches"},
 	{0},

@@ -17,6 +17,7 @@ struct run_settings {
 static struct error *run_program(struct invocation *invocation)
 {
 	struct run_settings *settings = invocation->settings;
+	settings->supervision.values |= settings->supervision.chaos;
 	TRY(supervision_check(&settings->supervision, invocation));
 	if (settings->supervision.window && !settings->supervision.values)
 		return usage_error("--window goes with --values");
@@ -111,6 +112,7 @@ static const struct option_spec value_specs[] = {
 static const struct option_group groups[] = {
 	{"Saving", saving_specs},
 	{"Values", value_specs},
+	{NULL, chaos_option_specs, offsetof(struct run_settings, supervision.chaos)},
 	{"Snapshots", snapshot_specs},
 	{"Probes (a core keeps the latest hits)", probe_option_specs,
 	 offsetof(struct run_settings, supervision.probes)},

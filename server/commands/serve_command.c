@@ -61,6 +61,7 @@ static struct error *serve_saved(struct serve_settings *settings, char **words)
 static struct error *run_serve(struct invocation *invocation)
 {
 	struct serve_settings *settings = invocation->settings;
+	settings->live.values |= settings->live.chaos;
 	if (settings->selftest) {
 		puts("Selftests have been disabled for this build.");
 		invocation->status = 1;
@@ -185,6 +186,7 @@ static const struct option_spec debug_specs[] = {
 
 static const struct option_group groups[] = {
 	{"Options", mode_specs},
+	{NULL, chaos_option_specs, offsetof(struct serve_settings, live.chaos)},
 	{NULL, recorder_option_specs, offsetof(struct serve_settings, live.recording)},
 	{NULL, thread_option_specs, offsetof(struct serve_settings, live.threads)},
 	{"Starting programs", launch_option_specs},

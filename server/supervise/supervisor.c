@@ -247,6 +247,7 @@ static struct error *begin_saving(struct supervisor *self, const process_list *t
 static struct error *begin_values(struct supervisor *self, const struct supervision *options)
 {
 	TRY(capturer_create(self->tracer, NULL, NULL, &self->capturer));
+	capturer_use_chaos(self->capturer, options->chaos);
 	capturer_keep(self->capturer,
 		      self->run_recorder
 			      ? (struct capture_keeping){run_recorder_chunks(self->run_recorder)}

@@ -19,6 +19,7 @@ struct supervision {
 	uint64_t duration;   /* in ns; 0 for no limit */
 	struct probe_options probes;
 	bool values;
+	bool chaos;      /* vary the turns of the threads at random; needs `values` */
 	uint64_t window; /* the ns of running time that a core's values cover at least */
 };
 

@@ -9,6 +9,7 @@ struct live_options {
 	struct recording_options recording;
 	bool record; /* record each process from its start, or from the attach */
 	bool values; /* as `record`, and with all that is needed to run the processes backwards */
+	bool chaos;  /* vary the turns of the threads at random; needs `values` */
 	const char *threads; /* a glob for the threads to record, or NULL for all */
 	int stdio[3];        /* descriptors for launched programs; -1 for the stub's own */
 	/* Launched programs get a process group of their own, and have the terminal while they

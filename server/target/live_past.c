@@ -101,7 +101,9 @@ struct error *live_past_create(struct live *live)
 	live->target.write = &past->write;
 	live->target.record = &past->record;
 	past_create(&live->target, &source);
-	return capturer_create(live->tracer, on_log, live, &past->capturer);
+	TRY(capturer_create(live->tracer, on_log, live, &past->capturer));
+	capturer_use_chaos(past->capturer, live->options.chaos);
+	return NULL;
 }
 
 void live_past_destroy(struct live *live)

@@ -1,4 +1,4 @@
-/* Following threads and address spaces as they come and go, and giving the threads their turns. */
+/* Following threads and address spaces as they come and go. */
 #include <errno.h>
 #include <sys/inotify.h>
 #include <sys/syscall.h>
@@ -9,10 +9,6 @@
 #include "server/replay/capture/internal.h"
 
 #define MICROSECOND UINT64_C(1000)
-/* A thread may run this long while others wait, and loses its turn after this long in a system
- * call. */
-#define TURN (10000 * MICROSECOND)
-#define BLOCKED (200 * MICROSECOND)
 /* A thread that is inside the vDSO at the start gets this long to leave it. */
 #define RETRY_INTERVAL (2000 * MICROSECOND)
 /* The replayer follows the log as it grows, and is never left further behind than this. */
@@ -48,7 +44,8 @@ static struct capture *create(struct process *process)
 	*capture = (struct capture){.capturer = capturer_of(process),
 				    .space = process_space(process),
 				    .pid = process_pid(process),
-				    .log = VALUE_WRITER_CLOSED};
+				    .log = VALUE_WRITER_CLOSED,
+				    .chaos = capturer_of(process)->chaos ? chaos_create() : NULL};
 	pthread_mutex_init(&capture->lock, NULL);
 	space_pause(capture->space);
 	pthread_mutex_lock(translator_lock(capture->space));
@@ -104,6 +101,7 @@ static void destroy(struct capture *capture)
 	vector_deinit(&capture->filter.ranges);
 	vector_deinit(&capture->patches);
 	vector_deinit(&capture->snapshots.omitted);
+	chaos_destroy(capture->chaos);
 	free(capture->ended_because);
 	free(capture);
 }
@@ -113,7 +111,7 @@ static struct capture *replace(struct capture *old, struct process *process)
 	struct capture *capture = create(process);
 	vector_append(&capture->patches, old->patches.items, old->patches.count);
 	capture->brk = old->brk;
-	if (old->filter.kind)
+	if (old->filter.kind || old->chaos)
 		translator_invalidate(old->space, ALL_ADDRESSES);
 	destroy(old);
 	return capture;
@@ -126,49 +124,6 @@ static void park_if_needed(struct capture *capture)
 	if (capture->current && capture->has_run)
 		capture_park(capture, thread_registers(tracer_find_thread(capture->capturer->tracer,
 									  capture->current->tid)));
-}
-
-/* Returns the thread that has waited longest for its turn, or NULL. */
-static struct captured_thread *next_in_line(struct capture *capture, const struct process *process)
-{
-	struct captured_thread *first = NULL;
-	capture->waiting = 0;
-	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));) {
-		struct captured_thread *captured = thread_layers(thread)->captured;
-		if (!thread_is_resumed(thread))
-			captured->waiting_since = 0;
-		capture->waiting += captured->waiting_since != 0;
-		if (captured->waiting_since &&
-		    (!first || captured->waiting_since < first->waiting_since))
-			first = captured;
-	}
-	return first;
-}
-
-/* Returns 0 if the thread may take the turn now, and otherwise when it should ask again. */
-static uint64_t refuse_turn(struct capture *capture, struct thread *thread, uint64_t now)
-{
-	struct captured_thread *captured = thread_layers(thread)->captured,
-			       *current = capture->current;
-	uint64_t turn_ends = capture->turn_began + TURN;
-	if (current == captured && now < turn_ends)
-		return 0;
-	if (current && current != captured) {
-		struct thread *holder = tracer_find_thread(capture->capturer->tracer, current->tid);
-		if (current->in_call && current->call_is_quick && !thread_is_resumed(holder))
-			capture_give_up(capture, false,
-					"a thread was resumed while another is held inside %s",
-					syscall_name_of(current->call.number));
-		if (capture->running && now >= turn_ends)
-			tracer_interrupt_later(capture->capturer->tracer, current->tid);
-		if (capture->running || (current->in_call && current->call_is_quick))
-			return now < turn_ends ? turn_ends : now + TURN / 10;
-		if (current->in_call && now < current->call_began + BLOCKED)
-			return current->call_began + BLOCKED;
-		if (!current->in_call && now < turn_ends && thread_is_resumed(holder))
-			return turn_ends;
-	}
-	return next_in_line(capture, thread_process(thread)) == captured ? 0 : now + BLOCKED;
 }
 
 static bool may_move(struct thread *thread)
@@ -187,21 +142,15 @@ static bool may_move(struct thread *thread)
 	if (!thread_is_live(thread) || !capture_is_on(capture_of(thread)))
 		return thread_is_live(thread);
 
+	turns_vary(capture, thread);
 	WITH_LOCKED(&capture->lock);
 	struct captured_thread *captured = thread_layers(thread)->captured;
-	uint64_t now = clock_nanoseconds();
-	bool was_waiting = captured->waiting_since;
-	if (!was_waiting)
-		captured->waiting_since = now;
-	capture->waiting += !was_waiting;
-	uint64_t again = refuse_turn(capture, thread, now);
-	wake_by(capture->capturer, again ? again : now + SYNC_INTERVAL);
+	uint64_t now = clock_nanoseconds(), again = turns_ask(capture, thread, now);
+	wake_by(capture->capturer, again            ? again
+				   : capture->chaos ? capture->turn_ends
+						    : now + SYNC_INTERVAL);
 	if (again)
 		return false;
-	captured->waiting_since = 0;
-	capture->waiting--;
-	if (capture->current != captured || now >= capture->turn_began + TURN)
-		capture->turn_began = now;
 	park_if_needed(capture);
 	capture_sync(capture, thread);
 	const siginfo_t *signal = thread_queued_signal(thread);
@@ -235,6 +184,10 @@ static void keep_log_current(struct capture *capture, uint64_t now)
 	if (!capture_is_on(capture) || (!capture->running && !capture->log.block.size &&
 					!tracer_any_resumed(capture->capturer->tracer)))
 		return;
+	if (capture->running && turns_cut_short(capture))
+		tracer_interrupt_later(capture->capturer->tracer, capture->current->tid);
+	else if (capture->chaos && now < capture->turn_ends)
+		wake_by(capture->capturer, capture->turn_ends);
 	if (now >= capture->last_sync + SYNC_INTERVAL) {
 		capture->last_sync = now;
 		capture->event_is_due |= capture->running && !capture->log.block.size;
@@ -358,6 +311,11 @@ void capturer_destroy(struct capturer *capturer)
 	cleanup_close(&capturer->timer_fd);
 	cleanup_close(&capturer->inotify_fd);
 	free(capturer);
+}
+
+void capturer_use_chaos(struct capturer *capturer, bool chaos)
+{
+	capturer->chaos = chaos;
 }
 
 void capturer_end(struct capturer *capturer)

@@ -19,6 +19,8 @@ typedef void capture_log_fn(void *context, void **data, int fd);
 struct error *capturer_create(struct tracer *tracer, capture_log_fn *on_log, void *context,
 			      struct capturer **capturer) MUST_CHECK;
 void capturer_destroy(struct capturer *capturer);
+/* Says whether the turns are to vary at random; see chaos.h. Call this before any thread moves. */
+void capturer_use_chaos(struct capturer *capturer, bool chaos);
 
 /* Ends every capture, and starts no more. */
 void capturer_end(struct capturer *capturer);

@@ -48,8 +48,8 @@ static const struct access_filter *filter_of(const struct cache *cache)
 
 static bool is_special(const struct cache *cache, const struct path *path)
 {
-	(void)path;
-	return filter_of(cache)->kind;
+	return filter_of(cache)->kind ||
+	       turns_have_points(space_layers(cache->space)->capture, path->start);
 }
 
 static size_t limit_path(const struct cache *cache, const struct plan *plan)
@@ -58,7 +58,8 @@ static size_t limit_path(const struct cache *cache, const struct plan *plan)
 	for (const struct operation *operation = plan->operations; count < most;
 	     operation++, count++)
 		if (operation->info.varies ||
-		    loads_cpu_number(operation->code, operation->insn.length))
+		    loads_cpu_number(operation->code, operation->insn.length) ||
+		    turns_stop_before(space_layers(cache->space)->capture, operation))
 			break;
 	return count;
 }
@@ -71,7 +72,7 @@ static void emit_instruction(struct emitter *emitter, const struct operation *op
 
 static void cache_started(struct cache *cache, const struct cache *parent)
 {
-	if (parent && filter_of(parent)->kind)
+	if (parent && (filter_of(parent)->kind || tracer_layers(cache->tracer)->capturer->chaos))
 		cache_invalidate(cache, ALL_ADDRESSES);
 	access_filter_publish(filter_of(cache), cache);
 }
@@ -177,7 +178,7 @@ static bool returned(struct cache *cache, struct thread_slot *slot)
 		return false;
 	capture_call_returned(capture, thread, (int64_t)context->rax);
 	if (capture->current != thread || capture->wants_snapshot || capture->newly_shared.count ||
-	    capture->has_forked || !mapped_files_are_quiet(capture))
+	    capture->has_forked || turns_cut_short(capture) || !mapped_files_are_quiet(capture))
 		return false;
 	capture_result(capture, (struct value_result){context->rax, context->r11});
 	shared_update_filter(capture, cache);

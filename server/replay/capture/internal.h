@@ -5,6 +5,7 @@
 #include "server/process/syscall_outputs.h"
 #include "server/replay/access_filter.h"
 #include "server/replay/capture/capture.h"
+#include "server/replay/capture/chaos.h"
 #include "server/replay/ticks.h"
 #include "server/replay/value_log.h"
 
@@ -19,6 +20,7 @@ struct capturer {
 	struct capture_keeping keeping;
 	uint32_t logs; /* how many have been started */
 	bool ended;
+	bool chaos;
 	_Atomic bool reading_news; /* from that descriptor */
 };
 
@@ -63,10 +65,12 @@ struct captured_thread {
 	address_t call_pc;
 	uint64_t call_began;    /* CLOCK_MONOTONIC ns */
 	uint64_t waiting_since; /* for its turn, on the same clock; or 0 */
-	siginfo_t delivering;   /* the signal that it last stopped for */
-	bool entered_handler;   /* of that signal, since its last event */
-	address_t tid_address;  /* the word that the kernel clears as the thread exits */
-	bool stopped_at_exit;   /* the debugger has had its last look */
+	uint64_t held_until;    /* it gets no turn before this time */
+	struct chaos_thread chaos;
+	siginfo_t delivering;  /* the signal that it last stopped for */
+	bool entered_handler;  /* of that signal, since its last event */
+	address_t tid_address; /* the word that the kernel clears as the thread exits */
+	bool stopped_at_exit;  /* the debugger has had its last look */
 };
 
 /* The capture of one address space. */
@@ -98,9 +102,10 @@ struct capture {
 
 	/* Turns. */
 	bool running; /* `current` is running the program's code at this moment */
-	uint64_t turn_began;
-	unsigned waiting;   /* threads that have been refused their turn */
-	uint64_t last_sync; /* when the log was last brought up to date for the replayer */
+	uint64_t turn_ends;
+	struct chaos *chaos; /* NULL if the turns are even */
+	unsigned waiting;    /* threads that have been refused their turn */
+	uint64_t last_sync;  /* when the log was last brought up to date for the replayer */
 
 	/* What the next event will carry. */
 	bool event_is_due;
@@ -149,6 +154,17 @@ void capture_sync(struct capture *capture, struct thread *thread);
 void capture_result(struct capture *capture, struct value_result result);
 /* Logs a stopped thread's registers and XSAVE area, for a later snapshot. */
 void capture_thread_state(struct capture *capture, struct thread *thread);
+
+/* turns.c; the first two functions need the capture's lock, and the others take it. */
+/* Returns 0 if the stopped thread now has the turn, and otherwise when it should ask again. */
+uint64_t turns_ask(struct capture *capture, struct thread *thread, uint64_t now);
+/* Whether the current thread is to be stopped although no other may be waiting. */
+bool turns_cut_short(const struct capture *capture);
+/* Comes before turns_ask, and under chaos may decide to hold the thread. */
+void turns_vary(struct capture *capture, struct thread *thread);
+/* These two tell the translator of preemption points. `capture` may be NULL. */
+bool turns_have_points(struct capture *capture, address_t address);
+bool turns_stop_before(struct capture *capture, const struct operation *operation);
 
 /* snapshots.c; no lock may be held for the first function, and the others need the capture's. */
 /* Takes a later snapshot, if one is due. */
