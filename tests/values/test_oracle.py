@@ -12,11 +12,17 @@ VALUES = ["--values"]
 SEEDS = range(*map(int, os.environ.get("TRSTUB_SEEDS", "0:2").split(":")))
 
 
+def printed_in(gdb):
+    """GDB may show a message of the stub's in the middle of one of the program's lines."""
+    text = re.sub(r"trstub: .*\n|\[Detaching after .*\n", "", gdb.output)
+    return [int(value) for value in re.findall(r"seen (\d+)", text)]
+
+
 def run_to_exit(gdb):
     """Returns the values that the program printed."""
     gdb("handle SIGALRM SIGCHLD nostop noprint pass")
     assert "No more reverse-execution history" in gdb("continue")
-    return [int(value) for value in re.findall(r"seen (\d+)", gdb.output)]
+    return printed_in(gdb)
 
 
 def values_going_back(gdb):
@@ -37,7 +43,7 @@ def test_the_past_has_what_the_program_printed(build, kind):
         gdb("delete")
         assert "about to exit" in gdb("continue") + gdb("echo")
         assert "exited normally" in gdb("continue")
-        assert len(re.findall(r"seen \d+", gdb.output)) == len(printed), "something ran twice"
+        assert printed_in(gdb) == printed, "something ran twice"
 
 
 def state_of(gdb):
