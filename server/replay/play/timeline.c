@@ -1,8 +1,11 @@
 #include "server/replay/play/timeline.h"
 
 #include "base/clock.h"
+#include "server/process/proc.h"
 
 #define CHECKPOINT_MILLISECONDS 250
+#define MEASURING_SHARE 30
+#define FEWEST_CHECKPOINTS 3
 /* A move that comes from far away leaves a checkpoint this many ticks before its goal, since the
  * next move is likely to go a little further back. */
 #define NEAR_TICKS 50000
@@ -48,6 +51,38 @@ static size_t checkpoint_before(const struct timeline *timeline, struct position
 	return index;
 }
 
+/* The bytes that the checkpoints hold, with each page divided among the processes that share it. */
+static uint64_t checkpoint_bytes(const struct timeline *timeline)
+{
+	uint64_t bytes = 0;
+	vector_each(checkpoint, &timeline->checkpoints) {
+		CLEANUP(buffer_deinit) struct buffer text = {0};
+		error_free(proc_read(process_pid(checkpoint->process), "smaps_rollup", &text));
+		const char *line = strstr(buffer_text(&text), "\nPss:");
+		bytes += line ? strtoull(line + strlen("\nPss:"), NULL, 10) << 10 : 0;
+	}
+	return bytes;
+}
+
+/* Measuring takes longer the more memory there is, so it gets only a share of the time. */
+static void keep_to_budget(struct timeline *timeline, size_t keep)
+{
+	uint64_t began = clock_nanoseconds(), ticks = timeline->checkpoints.items[keep].ticks;
+	if (began >= timeline->next_measuring) {
+		size_t count = timeline->checkpoints.count;
+		uint64_t each = checkpoint_bytes(timeline) / count + 1;
+		uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * PAGE_BYTES;
+		uint64_t fitting = MIN(TIMELINE_BYTES, machine / TIMELINE_SHARE) / each;
+		timeline->next_measuring = began + MEASURING_SHARE * (clock_nanoseconds() - began);
+		timeline->most = MAX(MIN(fitting, TIMELINE_CHECKPOINTS), FEWEST_CHECKPOINTS);
+	}
+	while (timeline->checkpoints.count > timeline->most) {
+		thin_out(timeline, keep);
+		keep -= keep == timeline->checkpoints.count ||
+			timeline->checkpoints.items[keep].ticks != ticks;
+	}
+}
+
 static struct error *make_checkpoint(struct timeline *timeline)
 {
 	struct playback copy;
@@ -60,8 +95,7 @@ static struct error *make_checkpoint(struct timeline *timeline)
 			return NULL;
 	TRY(playback_copy(&timeline->player, &timeline->player.now, &copy));
 	vector_insert(&timeline->checkpoints, index, copy);
-	if (timeline->checkpoints.count > TIMELINE_CHECKPOINTS)
-		thin_out(timeline, index);
+	keep_to_budget(timeline, index);
 	return NULL;
 }
 
@@ -82,8 +116,7 @@ static struct error *load_snapshot_before(struct timeline *timeline, struct posi
 	struct playback loaded;
 	TRY(player_load_snapshot(&timeline->player, snapshot, &loaded));
 	vector_insert(&timeline->checkpoints, index, loaded);
-	if (timeline->checkpoints.count > TIMELINE_CHECKPOINTS)
-		thin_out(timeline, index);
+	keep_to_budget(timeline, index);
 	return NULL;
 }
 

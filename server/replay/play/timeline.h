@@ -1,16 +1,22 @@
 /* Going anywhere in a log, backwards too, by running forwards from checkpoints.
  *
- * A checkpoint is a copy of the replay process. There are TIMELINE_CHECKPOINTS at most, and they
+ * A checkpoint is a copy of the replay process. There are as many as fit a budget, and they
  * thin out with their distance from the moment being looked at. */
 #pragma once
 
 #include "server/replay/play/player.h"
 
+/* The budget: this many checkpoints, this many bytes, and one part in this many of the machine's
+ * memory. */
 #define TIMELINE_CHECKPOINTS 24
+#define TIMELINE_BYTES (UINT64_C(2) << 30)
+#define TIMELINE_SHARE 4
 
 struct timeline {
 	struct player player;
 	VECTOR(struct playback) checkpoints; /* oldest first */
+	size_t most;                         /* of them, by the last measure of their memory */
+	uint64_t next_measuring;             /* in CLOCK_MONOTONIC ns */
 	uint64_t run_time; /* the nanoseconds of replay since the last one was made or restored */
 	/* The arrivals of one thread that were last found by stepping, each just before the next.
 	 */
