@@ -47,7 +47,8 @@ def values_in(path):
             json.loads(run(["trview", "info", "--json", path]).stdout)["processes"]]
 
 
-@pytest.mark.parametrize("kind", ["clocks", "sockets", "race", "timer", "generated", "mappings"])
+@pytest.mark.parametrize("kind", ["clocks", "sockets", "race", "timer", "generated", "mappings",
+                                  "shared", "changing_file"])
 def test_a_recording_has_what_the_program_printed(build, kind):
     printed = printed_by(record(build("inputs.c"), kind))
     with serving() as gdb:
