@@ -11,8 +11,14 @@
 bool insn_ticks(const struct insn *insn);
 
 /* For a client's `emit_instruction`. With `traps`, a thread whose word is 0 stops before the tick,
- * and is then to be stepped. Only a process whose signals are ours may do that. */
+ * and one whose word is below the ticks of a trace stops at its start. It is then to be stepped.
+ * Only a process whose signals are ours may do that, and its word must be below TICKS_UNLIMITED. */
 void ticks_emit(struct emitter *emitter, const struct operation *operation, bool traps);
+/* These two are the client's `emit_exit` and `emit_data`. */
+void ticks_emit_exit(struct emitter *emitter, struct way_out *way);
+void ticks_emit_data(struct emitter *emitter);
+
+#define TICKS_UNLIMITED (UINT64_C(1) << 55)
 
 uint64_t *ticks_word(const struct cache *cache, const struct thread_slot *slot,
 		     const struct translator_client *client);

@@ -60,6 +60,9 @@ struct translator_client {
 	/* May emit code that runs before an instruction, starting with emit_before_operation. */
 	void (*emit_instruction)(struct emitter *emitter, const struct operation *operation);
 	void (*emit_exit)(struct emitter *emitter, struct way_out *way);
+	/* May emit bytes that never run, after all the code, for the client's `left` hook to read.
+	 */
+	void (*emit_data)(struct emitter *emitter);
 
 	/* The cache is new or has been flushed, and so is empty; or else it is a copy of
 	 * `parent`'s, in a forked child. No thread of the space is running. */

@@ -61,6 +61,11 @@ static void change_state(struct emitter *emitter, unsigned set, unsigned clear)
 	remark(emitter);
 }
 
+void emit_tallied(struct emitter *emitter)
+{
+	change_state(emitter, STATE_TALLIED, 0);
+}
+
 void emit_begin(struct emitter *emitter, const struct plan *plan, cache_offset place, bool indirect)
 {
 	struct draft *draft = &emitter->draft;
@@ -230,7 +235,7 @@ void emit_ask(struct emitter *emitter, enum exit_kind kind)
 
 void emit_step_exit(struct emitter *emitter, const struct operation *operation)
 {
-	assert(!emitter->now.state && emitter->now.spilled == NO_REGISTER);
+	assert(!(emitter->now.state & ~STATE_TALLIED) && emitter->now.spilled == NO_REGISTER);
 	emit_bind_exit(
 		emitter,
 		emit_add_exit(emitter, EXIT_STEP, operation->insn.address, operation->offset),

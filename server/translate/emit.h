@@ -54,6 +54,8 @@ void emit_before_operation(struct emitter *emitter, const struct operation *oper
 /* Says whether a stop from here on finds the client's work unfinished, which its `left` hook must
  * then undo. Before an instruction, that lasts until the instruction has run. */
 void emit_unfinished(struct emitter *emitter, bool unfinished);
+/* Sets STATE_TALLIED from here on, along this way through the fragment. */
+void emit_tallied(struct emitter *emitter);
 
 void emit_bytes(struct emitter *emitter, const void *bytes, size_t size);
 void emit_number(struct emitter *emitter, uint64_t value, size_t size);

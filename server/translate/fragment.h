@@ -33,6 +33,9 @@ enum mark_state {
 	STATE_SPILLED_AHEAD = 16, /* the spills are one word further on */
 	STATE_IN_CONTEXT =
 		32, /* the context has rax, rcx, the ring pointer and, as rdx, `spilled` */
+	/* This one is not about registers. A client that counts once for a whole path has done so.
+	 */
+	STATE_TALLIED = 128,
 };
 
 /* A mark holds from `code` up to the next mark. Where a jump of the program's needs no code, two

@@ -89,8 +89,9 @@ static void stand_at_exit(const struct state_mapper *mapper, uint32_t index)
 		struct native_stop *stop = mapper->stop;
 		stop->fragment = cache_fragment(mapper->cache, exit->fragment);
 		stop->position = exit->site - stop->fragment->code;
-		stop->unfinished =
-			mark_at(mapper->cache, stop->fragment, stop->position, false).unfinished;
+		struct mark mark = mark_at(mapper->cache, stop->fragment, stop->position, false);
+		stop->unfinished = mark.unfinished;
+		stop->tallied = mark.state & STATE_TALLIED;
 		stop->step_next = true;
 	}
 	if (exit->kind < EXIT_STALE)
@@ -206,6 +207,7 @@ static void map_fragment(const struct state_mapper *mapper, const struct fragmen
 	stop->fragment = fragment;
 	stop->position = code;
 	stop->unfinished = mark.place == MARK_EXITING ? 0 : mark.unfinished;
+	stop->tallied = mark.state & STATE_TALLIED;
 	if (mark.place == MARK_LOOKUP) {
 		stand_at_lookup(mapper, in_rax);
 		return;

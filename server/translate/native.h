@@ -21,6 +21,7 @@ struct native_stop {
 	bool midway;        /* as MARK_MIDWAY */
 	bool in_syscall;    /* it was just after a system call of the program's */
 	uint8_t unfinished; /* a bit for each client's index; see emit_unfinished */
+	bool tallied;       /* as STATE_TALLIED */
 	cache_address ring_pointer;
 	struct ring_span output; /* what it has appended since it entered, or was last drained */
 	uint64_t waited_since; /* with a `wait_word`: the TSC as it began to wait for the stub, or 0

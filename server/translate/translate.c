@@ -318,6 +318,7 @@ static const struct draft *make_draft(struct fragment_builder *builder, cache_of
 		emit_guarded_body(emitter, section);
 	else
 		emit_body(builder);
+	CLIENTS_EMIT(emitter, emit_data)
 	emit_end(emitter);
 	return &emitter->draft;
 }

@@ -69,7 +69,7 @@ struct error *diversion_run(struct player *player, bool step, struct past_stop *
 	*stop = (struct past_stop){PAST_NONE, player->now.current};
 	player_heed(player, (struct position){0}, true);
 	player_instrument(player, (struct access_filter){0}, NULL);
-	player->tick_limit = UINT64_MAX;
+	player->tick_limit = TICKS_UNLIMITED;
 	while (!stop->reason) {
 		struct step next;
 		struct event event = {EVENT_STEPPED};

@@ -159,7 +159,9 @@ static struct error *run_towards(struct player *player, struct position target, 
 		 * early, and only then is told to stop at the pc, which it may have passed many
 		 * times. */
 		step |= !at_call && from.ticks + 1 == target.ticks && insn_ticks(&insn);
-		player->tick_limit = target.ticks - (!step && !at_call && !last_stretch);
+		player->tick_limit = step || (last_stretch && !at_call)
+					     ? target.ticks
+					     : player_limit_for(player, target.ticks, at_call);
 		stop_translated_code_at(player, last_stretch && !at_call && !step ? target.pc : 0);
 		TRY(resume_once(player, step, deadline, hit));
 	}

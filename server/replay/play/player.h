@@ -47,9 +47,10 @@ struct player {
 	address_t unfiltered_pc;     /* of a rep instruction that is being run, or 0 */
 	struct listing *listing;     /* NULL unless one is being made */
 	uint64_t code_version;       /* stands for the filter and for whether there is a listing */
-	bool wants_step;             /* the filter has stopped the thread */
-	bool has_moved; /* the thread has moved once, and may not move again until it is resumed */
-	bool copying;   /* machine_copy is at work */
+	bool wants_step; /* the filter has stopped the thread, or a trace is too long for the limit
+			  */
+	bool has_moved;  /* the thread has moved once, and may not move again until it is resumed */
+	bool copying;    /* machine_copy is at work */
 
 	size_t watches_in_registers;
 	const struct past_watchpoint *step_touches; /* by the filter's lights */
@@ -111,6 +112,13 @@ static inline bool player_lists(const struct player *player)
 struct error *player_resume(struct player *player, bool step, uint64_t deadline,
 			    struct event *event) MUST_CHECK;
 bool player_is_cancelled(const struct player *player);
+/* The limit of ticks for a thread that is to run to an event. It stops by itself at a system call,
+ * so there the limit leaves room for any trace, and only catches a replay that has gone astray. */
+static inline uint64_t player_limit_for(const struct player *player, uint64_t ticks, bool at_call)
+{
+	uint64_t most = player->goal.ticks > ticks ? player->goal.ticks - 1 : ticks;
+	return at_call ? MIN(ticks + PLAN_MAX_OPERATIONS, most) : ticks - 1;
+}
 
 extern const struct translator_client player_client;
 extern const struct observer player_observer;

@@ -74,7 +74,7 @@ static void left(struct cache *cache, struct thread_slot *slot, struct native_st
 		listing_take(player->listing, cache, &stop->output, player->now.ticks);
 	count_ticks(cache, slot, stop);
 	player->has_moved = true;
-	player->wants_step = stop->step_next;
+	player->wants_step = stop->step_next || (stop->midway && !stop->offset);
 }
 
 /* Whether the next event is only the result of the system call at `position`, with bytes that
@@ -137,8 +137,9 @@ static bool serve(struct cache *cache, struct thread_slot *slot, bool asked,
 	 * ask. */
 	struct value_event next = {.position.ticks = now->ticks};
 	player_peek(player, &next);
-	player->tick_limit =
-		MAX(MIN(next.position.ticks - !next.at_call, player->goal.ticks - 1), now->ticks);
+	player->tick_limit = MAX(MIN(player_limit_for(player, next.position.ticks, next.at_call),
+				     player->goal.ticks - 1),
+				 now->ticks);
 	*ticks_word(cache, slot, &player_client) = player->tick_limit - now->ticks;
 	return next.at_call || next.position.ticks > now->ticks;
 }
@@ -177,6 +178,8 @@ const struct translator_client player_client = {
 	.limit_path = limit_path,
 	.emit_entry = emit_entry,
 	.emit_instruction = emit_instruction,
+	.emit_exit = ticks_emit_exit,
+	.emit_data = ticks_emit_data,
 	.cache_started = cache_started,
 	.entering = entering,
 	.left = left,
