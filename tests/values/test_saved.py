@@ -163,3 +163,14 @@ def test_a_debugger_saves_values_too(build):
         printed = [int(value) for value in re.findall(r"seen (\d+)", gdb.output)]
     with serving() as gdb:
         assert values_going_back(gdb) == printed
+
+
+def test_gdb_waits_for_a_replay_that_outlasts_its_timeout(build):
+    """The replayer is held up for longer than GDB would wait in silence."""
+    printed = printed_by(record(build("inputs.c"), "race"))
+    held = ("trstub --core saved <&0 & while read replayer < /proc/$!/task/$!/children; "
+            "[ -z $replayer ]; do sleep 0.01; done; "
+            "kill -STOP $replayer; sleep 5; kill -CONT $replayer; wait")
+    with Gdb(None, target=f"target remote | bash -c '{held}'",
+             before=["set sysroot target:", "set remotetimeout 1"]) as gdb:
+        assert values_going_back(gdb) == printed
