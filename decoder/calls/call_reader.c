@@ -25,6 +25,7 @@ struct call_reader {
 	struct span_pool *pool;   /* or NULL */
 	struct call_spans *spans; /* of the piece that is being read */
 	bool ended_early;
+	bool coarse; /* The flow is coarse, and the stack is not used. */
 
 	/* From the first switch of context on, a second flow runs ahead of `flow`. */
 	struct trace_flow *ahead;
@@ -132,9 +133,29 @@ static bool may_skip(const struct call_reader *reader)
 			      : source->sums || rules->depth || call_rules_choose(rules);
 }
 
+static bool accepts_tallies(void *context, const struct coarse_offer *offer)
+{
+	const struct call_reader *reader = context;
+	struct moment until = reader->clock.now;
+	until.time = MAX(until.time, offer->last_time);
+	until.spent.instructions += offer->instructions;
+	/* An edge in time falls at a stamp, so tallies that have every stamp find it exactly. */
+	if (!offer->spacing && !reader->source.rules->instructions.end)
+		return true;
+	return !call_filter_meets_edge(&reader->filter, until) &&
+	       (reader->filter.range != RANGE_INSIDE || offer->spacing <= reader->source.spacing);
+}
+
 static void speed_up(struct call_reader *reader)
 {
 	const struct call_source *source = &reader->source;
+	reader->coarse = source->coarse && !reader->hits && !reader->stored.thread &&
+			 !reader->filter.has_patterns;
+	if (reader->coarse) {
+		trace_flow_make_coarse(reader->flow,
+				       (struct coarse_user){0, accepts_tallies, reader});
+		return;
+	}
 	if (may_skip(reader))
 		reader->pool =
 			span_pool_create(source->symbols, source->thread, source->first_piece,
@@ -305,10 +326,29 @@ static void begin(struct call_reader *reader, address_t pc)
 	call_stack_begin(&reader->stack, search.outer.items, search.outer.count, pc);
 }
 
+static bool advance_coarsely(struct call_reader *reader, size_t items)
+{
+	struct call_clock *clock = &reader->clock;
+	struct flow_item item;
+	for (; items && !reader->ended_early && flow_next(&reader->flow->flow, &item); items--) {
+		reader->ended_early = item.kind == FLOW_END || call_filter_is_done(&reader->filter);
+		if (reader->ended_early) {
+			call_clock_stamp(clock, clock->end_time, false);
+			call_clock_give(clock, &(struct call_event){CALL_STOP, .item = &item});
+		} else if (item.kind == FLOW_BLOCK) {
+			call_clock_give(clock, &(struct call_event){CALL_BLOCK, .item = &item});
+			call_clock_run(clock, &item);
+		}
+	}
+	return !items;
+}
+
 bool call_reader_advance(struct call_reader *reader, size_t items)
 {
 	if (reader->stored.thread)
 		return call_unpacker_advance(&reader->stored, items);
+	if (reader->coarse)
+		return advance_coarsely(reader, items);
 	if (reader->ended_early)
 		return false;
 	struct flow_item item;

@@ -13,8 +13,14 @@ struct call_source {
 	const struct trace_thread *thread;
 	const struct call_rules *rules; /* borrowed */
 	size_t first_piece;
-	bool blocks;      /* Give CALL_BLOCK events, and estimate no times between stamps. */
-	bool values;      /* Give calls their arguments and results. This excludes `blocks`. */
+	bool blocks; /* Give CALL_BLOCK events, and estimate no times between stamps. */
+	bool values; /* Give calls their arguments and results. This excludes `blocks`. */
+	/* With `coarse` and `blocks`, the sink needs no calls, and no more of blocks than coarse
+	 * flow has (format/coarse_reader.h), with a stamp at least every `spacing` ticks. The
+	 * reader may then give only CALL_BLOCK and CALL_STOP, with no place, and with no ticks
+	 * spent. */
+	bool coarse;
+	uint64_t spacing;
 	bool reads_ahead; /* A reader that does not skip may decode on a second CPU. */
 	/* With `skips`, the reader may go past history in which the filter shows nothing. It then
 	 * meets functions in another order, and their labels get other ids. */

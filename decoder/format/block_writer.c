@@ -4,7 +4,8 @@
 
 #include "base/map.h"
 #include "decoder/flow/block_log_record.h"
-#include "decoder/format/block_chunk.h"
+#include "decoder/format/block_summary.h"
+#include "decoder/format/usual_words.h"
 #include "decoder/format/varint.h"
 
 /* A chunk of this many words is large enough to compress well, and small enough to stay in the
@@ -14,7 +15,11 @@
 #define SHORT_TIME_MASK ((UINT64_C(1) << 48) - 1)
 /* The time stamp counters of different CPUs may disagree by this many ticks. */
 #define TIME_SLACK (UINT64_C(1) << 36)
-#define USUAL_RUN 1024
+#define USUAL_RUN 2048
+/* A summary has a tally about every 50 microseconds. One with more tallies than MAX_TALLIES would
+ * take nearly as long to read as the words do. */
+#define SUMMARY_SPACING (UINT64_C(1) << 17)
+#define MAX_TALLIES (CHUNK_WORDS / 64)
 #define NO_PATH SIZE_MAX
 
 struct path_writer {
@@ -23,12 +28,19 @@ struct path_writer {
 	VECTOR(uint32_t) numbers; /* by the recorder's id; 0 if it has none yet */
 	struct map by_contents;   /* a hash of a path, to its number */
 	VECTOR(address_t) starts; /* by number - 1 */
+	VECTOR(path_id) ids;      /* by number - 1; an id is right only if `numbers` agrees */
 	struct buffer pending;
 	uint32_t written;
+
+	struct block_counter counter;
+	const struct path_table *counted; /* the recorder's table, while the counter is at work */
+	tallies tallies;
+	struct buffer summary;
 };
 
 struct block_writer {
 	struct path_writer *paths;
+	const struct usual_loops *loops;
 	struct chunk_history chunk;
 	VECTOR(uint32_t) words;
 	struct buffer times;
@@ -42,11 +54,20 @@ struct block_writer {
 	unsigned partial_words; /* how much of it has come */
 };
 
+static bool find_path(void *context, path_id number, struct path *path)
+{
+	const struct path_writer *paths = context;
+	path_id id = number ? paths->ids.items[number - 1] : 0;
+	return id && id < paths->numbers.count && paths->numbers.items[id] == number &&
+	       path_table_get(paths->counted, id, path);
+}
+
 struct path_writer *path_writer_create(struct trace_writer *writer)
 {
 	struct path_writer *paths = xcalloc(1, sizeof(*paths));
 	paths->writer = writer;
 	paths->table = trace_writer_new_table(writer);
+	paths->counter = (struct block_counter){find_path, paths};
 	return paths;
 }
 
@@ -54,7 +75,11 @@ void path_writer_destroy(struct path_writer *paths)
 {
 	vector_deinit(&paths->numbers);
 	vector_deinit(&paths->starts);
+	vector_deinit(&paths->ids);
 	map_deinit(&paths->by_contents);
+	block_counter_deinit(&paths->counter);
+	vector_deinit(&paths->tallies);
+	buffer_deinit(&paths->summary);
 	buffer_deinit(&paths->pending);
 	free(paths);
 }
@@ -62,6 +87,7 @@ void path_writer_destroy(struct path_writer *paths)
 void path_writer_forget_ids(struct path_writer *paths)
 {
 	paths->numbers.count = 0;
+	block_counter_deinit(&paths->counter);
 }
 
 static void write_paths(struct path_writer *paths)
@@ -102,12 +128,14 @@ static uint32_t number_path(struct path_writer *paths, const struct path_table *
 		paths->pending.size = before;
 	} else {
 		vector_push(&paths->starts, path.start);
+		vector_push(&paths->ids, id);
 		number = paths->starts.count;
 		map_put(&paths->by_contents, hash, number);
 	}
 	while (paths->numbers.count <= id)
 		vector_push(&paths->numbers, 0);
 	paths->numbers.items[id] = number;
+	paths->ids.items[number - 1] = id;
 	if (paths->pending.size >= PATHS_CHUNK_BYTES)
 		write_paths(paths);
 	return number;
@@ -117,6 +145,7 @@ struct block_writer *block_writer_create(struct path_writer *paths, pid_t tid)
 {
 	struct block_writer *blocks = xcalloc(1, sizeof(*blocks));
 	blocks->paths = paths;
+	blocks->loops = usual_loops_best();
 	blocks->chunk = (struct chunk_history){.tid = tid, .table = paths->table};
 	blocks->open_path = NO_PATH;
 	return blocks;
@@ -145,13 +174,17 @@ static void put_time(struct block_writer *blocks, uint64_t time)
 	blocks->last_time = time;
 }
 
-/* Ends a TIME record. One of two words lacks the top bits of the time, which are taken from the
- * present time. */
+/* A TIME record of two words lacks the top bits of the time, which are taken from the present
+ * time. */
+static uint64_t complete_time(const struct block_writer *blocks, uint64_t short_time)
+{
+	return blocks->now - ((blocks->now - short_time) & SHORT_TIME_MASK);
+}
+
 static void end_partial_time(struct block_writer *blocks)
 {
 	if (blocks->partial_words == 2)
-		put_time(blocks,
-			 blocks->now - ((blocks->now - blocks->partial_time) & SHORT_TIME_MASK));
+		put_time(blocks, complete_time(blocks, blocks->partial_time));
 	blocks->partial_words = 0;
 }
 
@@ -214,6 +247,29 @@ void block_writer_flush(struct block_writer *blocks, address_t pc)
 		(struct chunk_history){.tid = chunk.history.tid, .table = chunk.history.table};
 }
 
+/* Gives the pending chunk a summary, if all of its passages are plain. `next` is the ENTER that
+ * follows them. */
+static void summarise(struct block_writer *blocks, const struct path_table *table, uint32_t next)
+{
+	struct path_writer *paths = blocks->paths;
+	const size_t count = blocks->words.count;
+	if (count > SUMMARY_MAX_WORDS)
+		return;
+	vector_reserve(&blocks->words, PASSAGE_WORDS - 1);
+	blocks->words.items[count] = blocks->words.items[count + 1] = next;
+	const struct block_streams streams = {blocks->words.items, count, bytes_of(&blocks->times),
+					      blocks->chunk.first_time};
+	struct block_cursor at = {.time = streams.first_time};
+	paths->counted = table;
+	paths->tallies.count = paths->summary.size = 0;
+	block_counter_tally(&paths->counter, &streams, &at, count, SUMMARY_SPACING,
+			    &paths->tallies);
+	if (at.word != count || paths->tallies.count > MAX_TALLIES)
+		return;
+	block_summary_encode(&paths->tallies, streams.first_time, SUMMARY_SPACING, &paths->summary);
+	blocks->chunk.summary = bytes_of(&paths->summary);
+}
+
 static void put_enter(struct block_writer *blocks, const struct path_table *table, uint32_t word)
 {
 	struct path_writer *paths = blocks->paths;
@@ -222,6 +278,7 @@ static void put_enter(struct block_writer *blocks, const struct path_table *tabl
 	if (!number)
 		number = number_path(paths, table, id);
 	if (blocks->words.count >= CHUNK_WORDS && number) {
+		summarise(blocks, table, block_log_enter_word(number, word & 1));
 		/* What this word says of the path before it has to stay in that path's chunk. */
 		if (word & 1)
 			vector_push(&blocks->words, block_log_leave_word(BLOCK_LOG_WHOLE));
@@ -252,67 +309,47 @@ static void put_record_word(struct block_writer *blocks, uint32_t word)
 	}
 }
 
-/* Returns whether the words start with a TIME of two words, and if so stores how long after `last`
- * that time is. */
-static bool short_time_at(const uint32_t *words, uint64_t last, uint64_t *ticks)
+static void renumber(struct block_writer *blocks, const struct path_table *table, uint32_t *words,
+		     size_t count)
 {
-	const uint64_t tags = UINT64_C(0xc0000000fc000000);
-	uint64_t pair;
-	memcpy(&pair, words, sizeof(pair));
-	*ticks = (((pair & 0xffffff) | (pair >> 32 << 24)) - last) & SHORT_TIME_MASK;
-	bool ends = !record_continues(words[2]);
-	return ((pair & tags) == ((uint64_t)RECORD_MORE << 32 | record_head(RECORD_TIME))) & ends;
+	struct path_writer *paths = blocks->paths;
+	for (uint32_t *word = words; word < words + count; word++) {
+		word += blocks->loops->renumber(word, words + count - word, paths->numbers.items,
+						paths->numbers.count);
+		if (word == words + count)
+			break;
+		uint32_t number =
+			number_path(paths, table, block_log_entered(*word & ~STORED_TIMED));
+		*word = number << 1 | (*word & (STORED_TIMED | 1));
+	}
 }
 
-/* Nearly every word is a known path, a short time or a LEAVE. Recording waits on this loop, so it
- * keeps its state in registers, and has no branch on whether a path has a time: that is hard to
- * predict. Returns how many words it took. */
-static size_t append_usual(struct block_writer *blocks, const uint32_t *words, size_t count)
+/* Takes a run of usual words (usual_words.h), and returns how many. An ENTER follows them. */
+static size_t append_usual(struct block_writer *blocks, const struct path_table *table,
+			   const uint32_t *words, size_t count)
 {
-	if (blocks->stall || count < 4 || blocks->words.count >= CHUNK_WORDS)
+	if (blocks->words.count >= CHUNK_WORDS || words[0] >= RECORD_HEAD)
 		return 0;
-	count = MIN(count - 3, MIN(CHUNK_WORDS - blocks->words.count, USUAL_RUN));
-	vector_reserve(&blocks->words, count);
-	const uint32_t *numbers = blocks->paths->numbers.items;
-	const size_t known = blocks->paths->numbers.count;
-	/* A chunk's first time is not a difference. */
-	const uint64_t too_long = blocks->times.size ? 1 << 14 : 0;
-	const uint32_t *in = words, *end = words + count;
-	uint32_t *const first = blocks->words.items + blocks->words.count, *out = first;
-	uint8_t *times = buffer_reserve(&blocks->times, 2 * count);
-	uint64_t last_time = blocks->last_time;
-	uint32_t stamps = 0, offset;
-	while (in < end) {
-		uint32_t word = *in;
-		if (word >> 1 >= known) { /* an id is below 2^30, so this takes in every record */
-			if (!block_log_left(word, &offset))
-				break;
-			*out++ = *in++;
-			continue;
-		}
-		uint64_t ticks, timed = short_time_at(in + 1, last_time, &ticks);
-		ticks &= -timed;
-		if (!numbers[word >> 1] || ticks + timed > too_long)
-			break;
-		uint16_t wide = ticks >= 0x80,
-			 varint = (ticks & 0x7f) | wide << 7 | ticks >> 7 << 8;
-		memcpy(times, &varint, sizeof(varint));
-		times += timed + wide;
-		last_time += ticks;
-		stamps += timed;
-		*out++ = block_log_enter_word(numbers[word >> 1], word & 1) | timed * STORED_TIMED;
-		in += 1 + 2 * timed;
+	count = MIN(count, USUAL_RUN);
+	vector_reserve(&blocks->words, count + USUAL_SLACK_BYTES / sizeof(*words));
+	uint32_t times[1 + USUAL_RUN / 2 + USUAL_SLACK_BYTES / sizeof(*words)];
+	times[0] = (uint32_t)blocks->last_time;
+	struct usual_split split = {blocks->words.items + blocks->words.count, times + 1};
+	/* A chunk's first time is not a difference, and a stall goes with the next time. */
+	uint32_t high = blocks->times.size && !blocks->stall ? (uint16_t)(blocks->last_time >> 32)
+							     : USUAL_NO_TIMES;
+	size_t taken = blocks->loops->split(words, count, high, &split);
+	renumber(blocks, table, split.words, split.word_count);
+	blocks->words.count += split.word_count;
+	if (split.time_count) {
+		uint8_t *out = buffer_reserve(&blocks->times, split.time_count * VARINT_MAX_BYTES +
+								      USUAL_SLACK_BYTES);
+		blocks->times.size +=
+			blocks->loops->put_times(out, split.times, split.time_count) - out;
+		blocks->last_time += times[split.time_count] - times[0];
+		blocks->unstalled += split.time_count;
 	}
-	blocks->words.count = out - blocks->words.items;
-	while (out > first && out[-1] >= RECORD_HEAD)
-		out--;
-	if (out > first)
-		blocks->open_path =
-			out[-1] & STORED_TIMED ? NO_PATH : (size_t)(out - 1 - blocks->words.items);
-	blocks->times.size = times - blocks->times.data;
-	blocks->last_time = last_time;
-	blocks->unstalled += stamps;
-	return in - words;
+	return taken;
 }
 
 void block_writer_append(struct block_writer *blocks, const struct path_table *table,
@@ -325,9 +362,7 @@ void block_writer_append(struct block_writer *blocks, const struct path_table *t
 			continue;
 		}
 		end_partial_time(blocks);
-		i += append_usual(blocks, words + i, count - i);
-		if (i == count)
-			break;
+		i += append_usual(blocks, table, words + i, count - i);
 		if (words[i] < RECORD_HEAD)
 			put_enter(blocks, table, words[i]);
 		else

@@ -151,7 +151,7 @@ struct chunk_paths {
 };
 
 /* A chunk of history is a piece of one thread's history that decodes by itself. The block writer
- * makes CHUNK_BLOCKS, which alone has the fields from `execs` to `time_bytes`. The body of CHUNK_PT
+ * makes CHUNK_BLOCKS, which alone has the fields from `execs` to `summary`. The body of CHUNK_PT
  * is packets, from a PSB on. The body of CHUNK_BTS is pairs of 64-bit addresses, from and to. */
 struct chunk_history {
 	pid_t tid;
@@ -164,7 +164,8 @@ struct chunk_history {
 	uint32_t table;
 	uint32_t word_count;
 	uint32_t time_bytes;
-	uint32_t mtc_period; /* CHUNK_PT: these turn MTC packets into time */
+	struct bytes summary; /* as in block_summary.h, or empty */
+	uint32_t mtc_period;  /* CHUNK_PT: these turn MTC packets into time */
 	uint32_t tsc_art_numerator;
 	uint32_t tsc_art_denominator;
 };

@@ -1,9 +1,11 @@
 libdecoder_a_SOURCES += \
 	decoder/format/block_chunk.h \
 	decoder/format/block_reader.c decoder/format/block_reader.h \
+	decoder/format/block_summary.c decoder/format/block_summary.h \
 	decoder/format/block_writer.c decoder/format/block_writer.h \
 	decoder/format/build_id.c decoder/format/build_id.h \
 	decoder/format/chunk.c decoder/format/chunk.h \
+	decoder/format/coarse_reader.c decoder/format/coarse_reader.h \
 	decoder/format/elf_core.c decoder/format/elf_core.h \
 	decoder/format/expand.c decoder/format/expand.h \
 	decoder/format/wrong_file.c decoder/format/wrong_file.h \
@@ -19,4 +21,5 @@ libdecoder_a_SOURCES += \
 	decoder/format/trace_flow.c decoder/format/trace_flow.h \
 	decoder/format/trace_index.c decoder/format/trace_index.h \
 	decoder/format/trace_writer.c decoder/format/trace_writer.h \
+	decoder/format/usual_words.c decoder/format/usual_words.h \
 	decoder/format/varint.h

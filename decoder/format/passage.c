@@ -53,6 +53,12 @@ void passage_map_add(struct passage_map *map, struct passage passage, uint32_t v
 {
 	if (++map->count * SLOTS_FOR_EACH > capacity(map))
 		grow(map);
-	*passage_map_find(map, passage) =
-		(struct passage_slot){passage.enters, passage.leave, value};
+	/* Hot code is laid out anew as the program runs, so the latest passages are the most used.
+	 * Each takes its first choice of slot, and moves the others along. */
+	struct passage_slot moved = {passage.enters, passage.leave, value};
+	for (size_t i = passage_map_home(map, passage); moved.value; i = (i + 1) % capacity(map)) {
+		struct passage_slot next = map->slots[i];
+		map->slots[i] = moved;
+		moved = next;
+	}
 }

@@ -56,12 +56,17 @@ void passage_map_deinit(struct passage_map *map);
 /* The passage must not be in the map. */
 void passage_map_add(struct passage_map *map, struct passage passage, uint32_t value);
 
+/* Returns the index of the first slot that a passage could be in. */
+static inline size_t passage_map_home(const struct passage_map *map, struct passage passage)
+{
+	return (passage.enters ^ passage.leave) * UINT64_C(0x9e3779b97f4a7c15) >> map->shift;
+}
+
 /* Returns the slot that holds the passage, or the empty one where it would go. */
 static inline struct passage_slot *passage_map_find(const struct passage_map *map,
 						    struct passage passage)
 {
-	size_t index =
-		(passage.enters ^ passage.leave) * UINT64_C(0x9e3779b97f4a7c15) >> map->shift;
+	size_t index = passage_map_home(map, passage);
 	for (;; index = (index + 1) & UINT64_MAX >> map->shift) {
 		struct passage_slot *slot = &map->slots[index];
 		if (__builtin_expect(slot->enters == passage.enters && slot->leave == passage.leave,

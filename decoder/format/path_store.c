@@ -20,6 +20,7 @@ struct stored_table {
 	struct path_store *store;
 	VECTOR(struct paths_part) parts;
 	bool loaded;
+	bool damaged;
 	size_t holders;
 	size_t missing;
 };
@@ -146,8 +147,9 @@ const struct path_table *path_store_take(struct path_store *store, uint32_t tabl
 		if (store->loaded_bytes > KEPT_BYTES)
 			drop_idle_tables(store);
 		vector_each(part, &stored->parts)
-			if (has_room(stored))
-				error_report(load_part(stored, part));
+			stored->damaged |=
+				!has_room(stored) || error_report(load_part(stored, part));
+		stored->damaged |= stored->missing || !stored->parts.count;
 		store->loaded_bytes += table_bytes(&stored->table);
 		stored->loaded = true;
 	}
@@ -160,4 +162,9 @@ void path_store_release(const struct path_table *table)
 	struct stored_table *stored = CONTAINER_OF(table, struct stored_table, table);
 	WITH_LOCKED(&stored->store->lock);
 	stored->holders--;
+}
+
+bool path_store_is_whole(const struct path_table *table)
+{
+	return !CONTAINER_OF(table, struct stored_table, table)->damaged;
 }

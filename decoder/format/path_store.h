@@ -16,3 +16,5 @@ void path_store_add(struct path_store *store, const struct chunk_paths *paths,
  * reported, and the damaged paths are missing from the table. */
 const struct path_table *path_store_take(struct path_store *store, uint32_t table);
 void path_store_release(const struct path_table *table);
+/* Whether a table that is held was loaded with no sign of damage. */
+bool path_store_is_whole(const struct path_table *table);

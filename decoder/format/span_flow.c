@@ -13,7 +13,7 @@ struct span_flow {
 	bool started;
 };
 
-/* `pc` is where the thread stands at the cursor, or 0 at the start of the chunk. */
+/* `pc` is where the thread stands at the cursor, or 0 if only the words can say. */
 static void open_stretch(struct span_flow *self, struct block_cursor from, address_t pc)
 {
 	struct stored_blocks *blocks = &self->piece->blocks;

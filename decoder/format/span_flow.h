@@ -8,8 +8,10 @@
 /* A block_span is a series of plain passages (passage.h), and then maybe some blocks of another. */
 struct block_span {
 	struct block_cursor from, to; /* each is before an ENTER */
-	address_t from_pc, to_pc;     /* where those paths start */
-	uint32_t last_blocks;         /* how many blocks of the path at `to` the span has */
+	/* These are where those paths start. `to_pc` is 0 after a system call, since the kernel may
+	 * yet move the thread. */
+	address_t from_pc, to_pc;
+	uint32_t last_blocks; /* how many blocks of the path at `to` the span has */
 };
 
 struct spanned_blocks {

@@ -353,3 +353,30 @@ struct error *trace_read_body(const struct trace *trace, const struct stored_bod
 	return error_new("%s: the chunk at offset %" PRIu64 " is damaged, and is left out",
 			 trace->name, body->offset - body->header.fields_size - CHUNK_HEADER_BYTES);
 }
+
+static struct bytes read_into(const struct trace *trace, uint64_t offset, size_t size,
+			      struct buffer *room)
+{
+	room->size = 0;
+	uint8_t *bytes = buffer_reserve(room, size + 1);
+	return (struct bytes){bytes, source_read(&trace->source, offset, bytes, size)};
+}
+
+bool trace_body_is_sound(const struct trace *trace, const struct stored_body *body,
+			 struct buffer *room)
+{
+	struct bytes stored = read_into(trace, body->offset, body->header.stored_size, room);
+	return stored.size == body->header.stored_size &&
+	       chunk_body_checksum(stored) == body->header.body_checksum;
+}
+
+struct bytes trace_read_summary(const struct trace *trace, const struct trace_piece *piece,
+				struct buffer *room)
+{
+	size_t size = piece->body.header.fields_size;
+	struct chunk chunk;
+	struct error *error = chunk_decode_fields(
+		&chunk, piece->type, read_into(trace, piece->body.offset - size, size, room));
+	error_free(error);
+	return error ? (struct bytes){0} : chunk.history.summary;
+}

@@ -71,7 +71,7 @@ struct trace_image {
 	struct trace_values values;
 };
 
-/* A piece is one chunk of a thread's history. Its body is read on demand. */
+/* A piece is one chunk of a thread's history. Its body and its summary are read on demand. */
 struct trace_piece {
 	enum chunk_type type;
 	struct chunk_history history;
@@ -156,3 +156,9 @@ struct error *trace_read_body(const struct trace *trace, const struct stored_bod
 /* Does as trace_read_body, and returns false if the body is damaged or is not all there. */
 bool source_read_body(const struct source *source, const struct stored_body *body,
 		      struct buffer *bytes);
+/* Whether a body has its checksum. This does not decompress it. `room` is for scratch. */
+bool trace_body_is_sound(const struct trace *trace, const struct stored_body *body,
+			 struct buffer *room);
+/* Returns a piece's summary, which lies in `room`; or nothing if it cannot be read. */
+struct bytes trace_read_summary(const struct trace *trace, const struct trace_piece *piece,
+				struct buffer *room);

@@ -15,6 +15,7 @@ struct piece_flow {
 	struct flow *inner; /* over `piece`, or NULL */
 	uint32_t execs_left;
 	struct stored_blocks blocks;
+	struct coarse_reader coarse; /* in use if coarse.trace is set */
 	struct span_user span_user;
 	const struct spanned_blocks *spanned; /* in place of `blocks`, or NULL */
 	const struct stall *next_stall, *stalls_end;
@@ -89,6 +90,11 @@ static address_t hardware_end(const struct piece_flow *self)
 
 static struct error *open_blocks(struct piece_flow *self)
 {
+	if (self->coarse.trace) {
+		use_table(self, self->piece->history.table);
+		return coarse_reader_open(&self->coarse, self->piece, piece_end(self), &self->paths,
+					  &self->inner);
+	}
 	const struct span_user *user = &self->span_user;
 	struct spanned_blocks *spanned =
 		user->open ? user->open(user->context, self->public.next_piece - 1) : NULL;
@@ -257,6 +263,7 @@ static void destroy(struct flow *flow)
 	drop_table(self);
 	hardware_reader_deinit(&self->hardware);
 	stored_blocks_deinit(&self->blocks);
+	coarse_reader_deinit(&self->coarse);
 	free(self);
 }
 
@@ -281,6 +288,12 @@ void trace_flow_use_memory(struct trace_flow *flow, struct trace_memory memory)
 void trace_flow_use_spans(struct trace_flow *flow, struct span_user user)
 {
 	CONTAINER_OF(flow, struct piece_flow, public)->span_user = user;
+}
+
+void trace_flow_make_coarse(struct trace_flow *flow, struct coarse_user user)
+{
+	struct piece_flow *self = CONTAINER_OF(flow, struct piece_flow, public);
+	self->coarse = (struct coarse_reader){self->trace, user};
 }
 
 size_t trace_tail_piece(const struct trace_thread *thread, uint64_t bytes)

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "decoder/flow/flow.h"
-#include "decoder/format/span_flow.h"
+#include "decoder/format/coarse_reader.h"
 
 /* A trace_memory reads a saved program's memory, as symbols_read does. PT and BTS cannot be decoded
  * without one. */
@@ -47,6 +47,10 @@ struct span_user {
 
 /* Lets the flow go past spans that the user deals with. Call this before the first item is read. */
 void trace_flow_use_spans(struct trace_flow *flow, struct span_user user);
+
+/* Makes the flow a coarse one (coarse_reader.h), which does not count `stalled`. Call this before
+ * the first item is read. */
+void trace_flow_make_coarse(struct trace_flow *flow, struct coarse_user user);
 
 /* Returns the index of the last piece from which at least `bytes` of history follow, counted in the
  * recorder's own form; 0 if there is less than that. */

@@ -203,6 +203,7 @@ static void take_history(struct trace_index *index, const struct chunk *chunk,
 					 .image = thread->image,
 					 .epoch = thread->image->epoch,
 					 .after_damage = *damage != index->damage});
+	thread->pieces.items[thread->pieces.count - 1].history.summary.data = NULL;
 	*damage = index->damage;
 	note_time(index->trace, chunk->history.first_time);
 	note_time(index->trace, chunk->history.last_time);

@@ -10,6 +10,9 @@
 #include "decoder/views/commands.h"
 #include "decoder/views/output/json.h"
 
+/* Progress is shown after this many items of coarse flow. */
+#define COARSE_BATCH 1024
+
 /* An info_writer writes the same facts as lines of text or as JSON. */
 struct info_writer {
 	struct view *view;
@@ -207,6 +210,7 @@ static struct flow_counts flow_counts_read(const struct view *view,
 	struct flow_counts counts = {0};
 	struct trace_flow *cursor = symbols_open_flow(view->symbols, thread, 0);
 	CLEANUP(flow_close) struct flow *flow = &cursor->flow;
+	trace_flow_make_coarse(cursor, (struct coarse_user){.spacing = UINT64_MAX});
 	struct flow_item item;
 	for (uint64_t i = 1; flow_next(flow, &item); i++) {
 		if (item.kind == FLOW_BLOCK)
@@ -215,7 +219,7 @@ static struct flow_counts flow_counts_read(const struct view *view,
 			counts.gaps++;
 			counts.gaps_by_kind[item.gap]++;
 		}
-		if (i % VIEW_BATCH)
+		if (i % COARSE_BATCH)
 			continue;
 		terminal_show_progress(view->terminal, cursor->next_piece, thread->pieces.count);
 		if (!view_goes_on(view))

@@ -308,8 +308,10 @@ static struct error *show(struct view *view, const void *context)
 					    MIN(view->rules.times.end, trace->end_time)};
 	self->span.begin = MIN(self->span.begin, UINT64_MAX - 1);
 	self->span.end = MAX(self->span.end, self->span.begin + 1);
+	/* Bars can be drawn from stamps that are closer than the slices. Counts need them all. */
+	view->spacing = settings->view.json ? 0 : (self->span.end - self->span.begin) / SLICES / 2;
 	view_read_calls_parallel(view, (struct call_sink){take, self}, 0, view_worker_count(view),
-				 READ_BLOCKS | READ_SKIPS);
+				 READ_COARSE);
 	place_slices(self, by_instructions);
 	SORT_VECTOR(&view->threads, compare_threads);
 	AUTO_FREE float *cells = xcalloc(self->width, sizeof(*cells));

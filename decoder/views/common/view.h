@@ -82,6 +82,7 @@ struct view {
 	uint64_t words;                              /* in the block logs of those threads */
 	bool timed;                                  /* Costs are times, and not instructions. */
 	bool values;         /* Calls are read with their arguments and results. */
+	uint64_t spacing;    /* for READ_COARSE, in ticks */
 	const char *operand; /* the operand after the file, or NULL */
 	pattern_list named;  /* the operand as a pattern; empty if there is none */
 	struct terminal *terminal;
@@ -143,6 +144,7 @@ enum view_reading {
 	READ_BLOCKS = 1 << 0,
 	READ_SKIPS = 1 << 1,
 	READ_SUMS = 1 << 2 | READ_SKIPS,
+	READ_COARSE = 1 << 3 | READ_BLOCKS | READ_SKIPS,
 };
 
 /* Gives the sink the calls of each chosen thread in turn. */

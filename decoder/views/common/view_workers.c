@@ -44,6 +44,8 @@ struct call_source view_call_source(const struct view *view, const struct trace_
 				     &view->rules,
 				     .blocks = reading & READ_BLOCKS,
 				     .values = view->values,
+				     .coarse = (reading & READ_COARSE) == READ_COARSE,
+				     .spacing = view->spacing,
 				     .skips = reading & READ_SKIPS,
 				     .sums = (reading & READ_SUMS) == READ_SUMS};
 	/* Each thread has its share of the CPUs. A sink that shows source lines uses libdw. */

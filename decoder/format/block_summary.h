@@ -1,0 +1,47 @@
+/* How many instructions a block log ran, and when, without its blocks.
+ *
+ * A summary is a series of tallies. Each counts the instructions up to a time stamp. There is one
+ * at the first and the last stamp, at each system call and at the stamp after it. Otherwise there
+ * is one at the first stamp that is more than the summary's `spacing` after the tally before. */
+#pragma once
+
+#include "decoder/format/block_reader.h"
+#include "decoder/format/passage.h"
+
+/* A longer log is not summarised, so that its instructions always fit 32 bits. */
+#define SUMMARY_MAX_WORDS (UINT32_C(1) << 19)
+
+struct tally {
+	uint32_t instructions; /* since the tally before; at least 1 */
+	bool syscall;          /* The last of them is a system call, and has the stamp. */
+	uint64_t time;         /* 0 for the instructions after the last stamp */
+};
+
+typedef VECTOR(struct tally) tallies;
+
+/* A block_counter keeps the count of instructions of each passage that it has met. The user sets
+ * the fields before `counts`, and zeroes the others. */
+struct block_counter {
+	/* `find` gets a path by its number in the trace, and returns false if there is none. */
+	bool (*find)(void *context, path_id number, struct path *path);
+	void *context;
+
+	struct passage_map counts;
+	struct counted_pair *pairs;
+	flow_items blocks;
+};
+
+void block_counter_deinit(struct block_counter *counter);
+/* Appends the tallies of the passages from a cursor on, and moves the cursor past them. It stops at
+ * the first that is not plain and sound, or that starts at the word with index `end` or later. That
+ * word and the next must be readable. `spacing` is in ticks. Returns whether the last passage that
+ * it took ended in a system call. */
+bool block_counter_tally(struct block_counter *counter, const struct block_streams *streams,
+			 struct block_cursor *at, size_t end, uint64_t spacing, tallies *result);
+
+/* Appends the form in which a CHUNK_BLOCKS holds its summary. */
+void block_summary_encode(const tallies *summary, uint64_t first_time, uint64_t spacing,
+			  struct buffer *out);
+/* Replaces the tallies in `summary`. Returns false if the bytes are empty or make no sense. */
+bool block_summary_decode(struct bytes stored, uint64_t first_time, uint64_t *spacing,
+			  tallies *summary);
