@@ -2,6 +2,7 @@
 # tests/project/test_unit.py runs them all.
 check_PROGRAMS += tests/unit/agent
 check_PROGRAMS += tests/unit/block_log
+check_PROGRAMS += tests/unit/block_summary
 check_PROGRAMS += tests/unit/call_clock
 check_PROGRAMS += tests/unit/gdb_trace
 check_PROGRAMS += tests/unit/options

@@ -34,6 +34,31 @@ bool call_rules_choose(const struct call_rules *rules)
 	       rules->times.end || rules->instructions.end;
 }
 
+void call_rules_append_key(const struct call_rules *rules, struct buffer *key)
+{
+	const pattern_list *lists[] = {&rules->only, &rules->never, &rules->callers,
+				       &rules->hidden};
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
+		buffer_append(key, &lists[i]->count, sizeof(lists[i]->count));
+		vector_each(pattern, lists[i])
+			buffer_append(key, (*pattern)->text, strlen((*pattern)->text) + 1);
+	}
+	const uint64_t numbers[] = {rules->depth,
+				    rules->least.ticks,
+				    rules->least.instructions,
+				    rules->times.begin,
+				    rules->times.end,
+				    rules->instructions.begin,
+				    rules->instructions.end,
+				    rules->no_libcall,
+				    rules->nest_libcall,
+				    rules->one_thread,
+				    rules->runtime_is_library,
+				    rules->inlines,
+				    rules->on_cpu};
+	buffer_append(key, numbers, sizeof(numbers));
+}
+
 static uint32_t full_depth(const struct call_rules *rules)
 {
 	return rules->depth ? MIN(rules->depth, UINT32_MAX) : UINT32_MAX;

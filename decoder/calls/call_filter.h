@@ -28,6 +28,8 @@ struct call_rules {
 
 /* Whether the rules leave out calls by their names, their costs or their moments. */
 bool call_rules_choose(const struct call_rules *rules);
+/* Appends bytes that two sets of rules share only if they are the same. */
+void call_rules_append_key(const struct call_rules *rules, struct buffer *key);
 void call_rules_deinit(struct call_rules *rules);
 
 /* Whether a call is to a language's own library or to a sanitizer, wherever that is linked. */

@@ -6,6 +6,13 @@ void call_tree_init(struct call_tree *tree)
 	vector_push(&tree->nodes, (struct call_node){.calls = 1});
 }
 
+struct call_tree call_tree_copy(const struct call_tree *tree)
+{
+	struct call_tree copy = {.children = map_copy(&tree->children), tree->current, tree->cut};
+	vector_append(&copy.nodes, tree->nodes.items, tree->nodes.count);
+	return copy;
+}
+
 void call_tree_deinit(struct call_tree *tree)
 {
 	vector_deinit(&tree->nodes);

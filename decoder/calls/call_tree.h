@@ -27,6 +27,7 @@ struct call_tree {
 };
 
 void call_tree_init(struct call_tree *tree);
+struct call_tree call_tree_copy(const struct call_tree *tree);
 void call_tree_deinit(struct call_tree *tree);
 /* call_tree_take is a sink, whose context is the tree. */
 void call_tree_take(void *context, struct call_event *event);

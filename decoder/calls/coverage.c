@@ -81,6 +81,13 @@ const struct covered_insn *coverage_at(const struct coverage *coverage, const st
 	return index ? &coverage->insns.items[index - 1] : &never;
 }
 
+struct coverage coverage_copy(const struct coverage *coverage)
+{
+	struct coverage copy = {.by_address = map_copy(&coverage->by_address)};
+	vector_append(&copy.insns, coverage->insns.items, coverage->insns.count);
+	return copy;
+}
+
 void coverage_deinit(struct coverage *coverage)
 {
 	vector_deinit(&coverage->blocks);

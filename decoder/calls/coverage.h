@@ -37,4 +37,6 @@ void coverage_finish(struct coverage *parts, size_t count);
 /* Never returns NULL: the counts of an instruction that did not run are 0. */
 const struct covered_insn *coverage_at(const struct coverage *coverage, const struct module *module,
 				       uint64_t address);
+/* Copies a finished coverage, without its blocks. */
+struct coverage coverage_copy(const struct coverage *coverage);
 void coverage_deinit(struct coverage *coverage);

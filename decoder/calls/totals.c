@@ -134,6 +134,13 @@ void totals_merge(struct totals *totals, const struct totals *more)
 	}
 }
 
+struct totals totals_copy(const struct totals *totals)
+{
+	struct totals copy = {totals->key, totals->timed, totals->quantiles, totals->extremes};
+	totals_merge(&copy, totals);
+	return copy;
+}
+
 void totals_deinit(struct totals *totals)
 {
 	totals_finish(totals);

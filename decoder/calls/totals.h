@@ -45,6 +45,8 @@ void totals_take(void *context, struct call_event *event);
 /* Call this after the last event, to complete the distributions. */
 void totals_finish(struct totals *totals);
 void totals_merge(struct totals *totals, const struct totals *more);
+/* The totals must be finished. */
+struct totals totals_copy(const struct totals *totals);
 void totals_deinit(struct totals *totals);
 
 /* Returns the measure that `percent` of the calls do not exceed. It is exact below 128, and within

@@ -177,7 +177,7 @@ static bool take_batch(struct tally_walk *walk, size_t end)
 	const uint8_t *next = skip_times(times.data + walk->at.time_offset, times.data + times.size,
 					 stamps, &time);
 	if (stamps && (!next || next == times.data + times.size || walk->wants_stamp ||
-		       time - walk->tally_time > walk->spacing))
+		       time - walk->tally_time >= walk->spacing))
 		return false;
 	walk->at = (struct block_cursor){end, next - times.data, time};
 	walk->instructions += sum & INSTRUCTIONS_MASK;
@@ -204,7 +204,7 @@ static bool take_passage(struct tally_walk *walk)
 	walk->in_kernel = count & COUNT_FAR;
 	const bool syscall = count & COUNT_SYSCALL;
 	if (timed && (syscall || walk->wants_stamp || walk->at.time_offset == times.size ||
-		      walk->at.time - walk->tally_time > walk->spacing)) {
+		      walk->at.time - walk->tally_time >= walk->spacing)) {
 		vector_push(walk->result,
 			    (struct tally){walk->instructions, syscall, walk->at.time});
 		walk->instructions = 0;

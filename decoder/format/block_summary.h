@@ -2,7 +2,7 @@
  *
  * A summary is a series of tallies. Each counts the instructions up to a time stamp. There is one
  * at the first and the last stamp, at each system call and at the stamp after it. Otherwise there
- * is one at the first stamp that is more than the summary's `spacing` after the tally before. */
+ * is one at the first stamp that is at least the summary's `spacing` after the tally before. */
 #pragma once
 
 #include "decoder/format/block_reader.h"

@@ -24,6 +24,7 @@ typedef VECTOR(char *) owned_words;
 
 struct shell {
 	struct view_file file;
+	kept_results results;
 	owned_words reading; /* options of the shell itself, which every command gets */
 	owned_words filters;
 	bool done;
@@ -305,6 +306,7 @@ static struct error *run(struct invocation *invocation)
 		return usage_error("there is no command '%s'", path);
 	struct shell shell = {0};
 	TRY(view_file_open(&shell.file, path, options->sysroot));
+	shell.file.results = &shell.results;
 	keep_option(&shell.reading, "sysroot", options->sysroot);
 	keep_option(&shell.reading, "demangle", options->demangle);
 	keep_option(&shell.reading, "color", options->color);
@@ -314,6 +316,7 @@ static struct error *run(struct invocation *invocation)
 		vector_push(&shell.reading, xstrdup("--no-pager"));
 	(isatty(STDIN_FILENO) ? read_terminal : read_script)(&shell);
 	invocation->status = isatty(STDIN_FILENO) ? 0 : shell.status;
+	kept_results_deinit(&shell.results);
 	view_file_close(&shell.file);
 	free_words(&shell.reading);
 	free_words(&shell.filters);

@@ -5,11 +5,14 @@ that option changes nothing else.
 """
 
 import os
+import re
+import struct
+from pathlib import Path
 
 import pytest
 
-from harness import run
-from harness.views import need, trview, trview_json
+from harness import Background, run
+from harness.views import need, record, trview, trview_json
 
 LUA = """
 local numbers = {}
@@ -63,7 +66,8 @@ def test_a_range_is_the_same_as_from_every_block(trace, unit):
     wide, narrow = (f"{start}{suffix}~{start + total // part}{suffix}" for part in (5, 200))
     assert '"calls"' in check("report", "--json", *SUMS, "-r", wide, trace)
     check("replay", "-f", "+time,insns", "-r", narrow, trace)
-    check("timeline", "--json", "-r", wide, trace)
+    chart = ("timeline", "-r", wide, trace)
+    assert trview_json(*chart) == trview_json(*chart, "-N", "nothing", "--inlines")
 
 
 def test_sums_inside_libraries_are_those_of_single_calls(trace):
@@ -79,3 +83,43 @@ def test_one_cpu_gives_what_several_give(trace):
     words = ("graph", "--json", "--nest-libcall", trace)
     alone = run(["taskset", "-c", str(min(os.sched_getaffinity(0))), "trview", *words])
     assert alone.stdout == trview(*words).stdout
+
+
+def test_counts_from_summaries_are_those_of_every_block(trace):
+    """A pattern that matches nothing makes the timeline read each block."""
+    exact = trview_json("timeline", "-N", "nothing", trace)
+    assert trview_json("timeline", trace) == exact
+    assert trview_json("info", trace)["threads"][0]["instructions"] == (
+        exact["threads"][0]["instructions"])
+
+
+def test_damage_shows_although_the_piece_has_a_summary(build):
+    record(build("calls/work.c"), "27")
+    data = bytearray(Path("trstub.trace").read_bytes())
+    starts = [match.start() for match in re.finditer(b"\xc1TRC\x0b\x00", data)]
+    # The fields of a piece with a summary are the longest.
+    start = max(starts, key=lambda at: struct.unpack_from("<I", data, at + 8))
+    data[start + 28 + struct.unpack_from("<I", data, start + 8)[0] + 50] ^= 1
+    Path("damaged").write_bytes(data)
+    whole, damaged = (trview_json("info", name)["threads"][0]
+                      for name in ("trstub.trace", "damaged"))
+    assert (whole["gaps"], damaged["gaps"]) == (0, 1)
+    assert damaged["instructions"] < whole["instructions"]
+
+
+def test_the_shell_reuses_what_it_has_computed(build):
+    """The file is emptied under the shell, which can then answer only from what it has kept."""
+    record(build("calls/work.c"), "15")
+    commands = ["report -F fib -N nothing", "graph", "report --by line", "report -f +self-p99"]
+    again = [f"{commands[0]} -s calls", "export --format folded", *commands[2:]]
+    wanted = [trview(*command.split()) for command in again]
+    with Background(["trview", "trstub.trace"]) as shell:
+        for command in [*commands, "first"]:
+            shell.send(command)
+        shell.expect("no command 'first'")
+        os.truncate("trstub.trace", 0)
+        for command, result in zip(again, wanted):
+            shell.send(command)
+            shell.expect(re.escape(result.stdout + result.stderr))
+        shell.send("report -D 1")
+        shell.expect("is damaged")

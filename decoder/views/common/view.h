@@ -6,6 +6,7 @@
 
 #include "base/command.h"
 #include "decoder/calls/call_reader.h"
+#include "decoder/views/common/results.h"
 #include "decoder/views/output/terminal.h"
 
 #define VIEW_DEFAULT_FILE "trstub.trace"
@@ -66,7 +67,8 @@ extern const struct option_spec view_filter_specs[];
 struct view_file {
 	struct trace *trace;
 	struct symbols *symbols;
-	const char *sysroot; /* borrowed, or NULL */
+	const char *sysroot;   /* borrowed, or NULL */
+	kept_results *results; /* borrowed; NULL if none are kept */
 };
 
 struct error *view_file_open(struct view_file *file, const char *path, const char *sysroot)
@@ -77,6 +79,7 @@ struct view {
 	const struct view_options *options;
 	const struct trace *trace;
 	struct symbols *symbols;
+	kept_results *results; /* or NULL */
 	struct call_rules rules;
 	VECTOR(const struct trace_thread *) threads; /* those chosen, the signalled one first */
 	uint64_t words;                              /* in the block logs of those threads */
