@@ -48,6 +48,8 @@ void call_effects_init(struct call_effects *effects, struct symbols *symbols,
 	path_blocks_init(&effects->paths, table);
 	passage_map_init(&effects->by_passage);
 	vector_push(&effects->passages, NULL);
+	effects->recent = xcalloc(1 << RECENT_PASSAGE_BITS, sizeof(*effects->recent));
+	effects->recent[0].effects = &unknown_passage; /* where two words of 0 are looked for */
 }
 
 void call_effects_deinit(struct call_effects *effects)
@@ -56,6 +58,7 @@ void call_effects_deinit(struct call_effects *effects)
 		free(*each);
 	vector_deinit(&effects->memory);
 	vector_deinit(&effects->passages);
+	free(effects->recent);
 	vector_deinit(&effects->branches);
 	vector_deinit(&effects->blocks);
 	vector_deinit(&effects->changes);
@@ -254,7 +257,7 @@ static const struct passage_effects *learn_passage(struct call_effects *effects,
 {
 	if (!passage_read(passage, &effects->paths, &effects->blocks))
 		return &unknown_passage;
-	struct passage_effects learnt = {.known = true};
+	struct passage_effects learnt = {.known = true, .timed = passage.enters & STORED_TIMED};
 	struct passage_branch branches[PASSAGE_MAX_BRANCHES + 1];
 	vector_each(block, &effects->blocks) {
 		struct passage_branch *branch = &branches[learnt.count];
@@ -279,9 +282,12 @@ static const struct passage_effects *learn_passage(struct call_effects *effects,
 	return kept;
 }
 
-const struct passage_effects *call_effects_learn(struct call_effects *effects,
-						 struct passage passage)
+const struct passage_effects *call_effects_find(struct call_effects *effects, const uint32_t *words)
 {
+	const struct passage passage = passage_at(words);
+	uint32_t index = passage_map_find(&effects->by_passage, passage)->value;
+	if (index)
+		return effects->passages.items[index];
 	if (!passage_is_plain(passage) || call_effects_are_full(effects))
 		return &unknown_passage;
 	const struct passage_effects *learnt = learn_passage(effects, passage);

@@ -63,6 +63,7 @@ struct passage_branch {
 struct passage_effects {
 	bool known; /* The passage is sound, and is neither a system call nor a rare kind of call.
 		     */
+	bool timed;
 	uint16_t instructions;
 	uint16_t blocks;
 	uint16_t count;
@@ -74,11 +75,21 @@ struct branch_block {
 	uint32_t index; /* among the blocks of its passage */
 };
 
+/* This caches the passage that starts with two words, as they are stored. */
+struct recent_passage {
+	uint64_t words;
+	uint32_t third; /* if the second is a record; otherwise 0 */
+	const struct passage_effects *effects;
+};
+
+#define RECENT_PASSAGE_BITS 13
+
 /* The effects of the paths of one table, under one set of mappings. */
 struct call_effects {
 	struct path_blocks paths;
 	struct passage_map by_passage; /* to an index in `passages` */
 	VECTOR(const struct passage_effects *) passages;
+	struct recent_passage *recent; /* a cache of those, with one place for each */
 	VECTOR(struct branch_block) branches;
 	struct map jumps;       /* the numbers of a branch and an activation, to an effect */
 	struct map activations; /* a hash of the frames, to an activation */
@@ -104,15 +115,23 @@ void call_effects_deinit(struct call_effects *effects);
 /* Whether the effects take so much memory that the user should start again. */
 bool call_effects_are_full(const struct call_effects *effects);
 
-/* This is the slow half of call_effects_of, which callers should use instead. */
-const struct passage_effects *call_effects_learn(struct call_effects *effects,
-						 struct passage passage);
+/* This is the slow half of call_effects_at, which callers should use instead. */
+const struct passage_effects *call_effects_find(struct call_effects *effects, const uint32_t *words)
+	__attribute__((cold));
 
-static inline const struct passage_effects *call_effects_of(struct call_effects *effects,
-							    struct passage passage)
+/* Returns the effects of the passage that starts at `words`. */
+static inline const struct passage_effects *call_effects_at(struct call_effects *effects,
+							    const uint32_t *words)
 {
-	uint32_t index = passage_map_find(&effects->by_passage, passage)->value;
-	return index ? effects->passages.items[index] : call_effects_learn(effects, passage);
+	uint64_t two;
+	memcpy(&two, words, sizeof(two));
+	uint32_t third = words[2] & (uint32_t)((int64_t)two >> 63);
+	struct recent_passage *recent =
+		&effects->recent[(two + third) * UINT64_C(0x9e3779b97f4a7c15) >>
+				 (64 - RECENT_PASSAGE_BITS)];
+	if (__builtin_expect(recent->words != two || recent->third != third, false))
+		*recent = (struct recent_passage){two, third, call_effects_find(effects, words)};
+	return recent->effects;
 }
 
 /* Returns the effect of a jump from within an activation, or NULL if it has none. */

@@ -156,10 +156,13 @@ static void speed_up(struct call_reader *reader)
 				       (struct coarse_user){0, accepts_tallies, reader});
 		return;
 	}
+	const struct span_settings settings = {
+		reader->clock.interpolates, reader->clock.stamp_cost,
+		!source->sums || !call_filter_takes_sums(&reader->filter) ||
+			reader->filter.has_range || source->rules->on_cpu};
 	if (may_skip(reader))
-		reader->pool =
-			span_pool_create(source->symbols, source->thread, source->first_piece,
-					 &reader->clock, source->helpers);
+		reader->pool = span_pool_create(source->symbols, source->thread,
+						source->first_piece, settings, source->helpers);
 	if (reader->pool)
 		trace_flow_use_spans(reader->flow,
 				     (struct span_user){open_spans, skip_span, reader});
@@ -330,13 +333,14 @@ static bool advance_coarsely(struct call_reader *reader, size_t items)
 {
 	struct call_clock *clock = &reader->clock;
 	struct flow_item item;
+	struct call_event block = {CALL_BLOCK, .item = &item};
 	for (; items && !reader->ended_early && flow_next(&reader->flow->flow, &item); items--) {
 		reader->ended_early = item.kind == FLOW_END || call_filter_is_done(&reader->filter);
 		if (reader->ended_early) {
 			call_clock_stamp(clock, clock->end_time, false);
 			call_clock_give(clock, &(struct call_event){CALL_STOP, .item = &item});
 		} else if (item.kind == FLOW_BLOCK) {
-			call_clock_give(clock, &(struct call_event){CALL_BLOCK, .item = &item});
+			call_clock_give(clock, &block);
 			call_clock_run(clock, &item);
 		}
 	}

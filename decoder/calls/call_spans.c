@@ -5,19 +5,23 @@
 /* A shorter span would cost more to use than to read. */
 #define MIN_SPAN_WORDS 16
 /* These bound the memory and the time that one piece takes. */
+#define MAX_WORDS (UINT32_C(1) << 19) /* whose instructions fit 32 bits */
 #define MAX_NODES (UINT32_C(1) << 16)
 #define MAX_FRAMES_KEPT (UINT32_C(1) << 16)
 #define MAX_NOT_OPEN 256
+#define RECENT_BITS 11
 #define MAX_WAITING 256
 /* A span ends at a longer interval between two stamps, so that no sum of them can overflow. */
 #define MAX_ELAPSED UINT32_MAX
+#define SELDOM __attribute__((noinline, cold))
+#define ALWAYS_INLINE inline __attribute__((always_inline))
 
 _Static_assert(MAX_WAITING + PASSAGE_MAX_CHANGES < CALL_CLOCK_MAX_WAITING,
 	       "the clock would not have waited for the stamp");
 
 struct waiting_change {
 	const struct call_change *change;
-	uint64_t instructions;
+	uint32_t instructions;
 };
 
 struct open_node {
@@ -36,11 +40,17 @@ struct log_position {
 	uint64_t debt;
 };
 
+struct walk_mode {
+	bool knows_clock; /* The span starts just after a stamp, with a known debt. */
+	bool interpolates;
+	bool detailed;
+};
+
 struct span_finder {
 	struct call_spans *result;
 	struct call_effects *effects;
 	const struct stored_blocks *blocks;
-	bool interpolates;
+	struct walk_mode mode;
 	uint64_t stamp_cost;
 	const uint32_t *words_end; /* No passage starts here or later. */
 	const uint8_t *times_end;
@@ -51,8 +61,10 @@ struct span_finder {
 	uint64_t most_debt;
 	bool after_stamp; /* The last block had a stamp, and was no system call. */
 
-	size_t first_not_open; /* of the present span, in result->not_open */
-	struct map children;   /* a node and a callee, to a node */
+	const struct passage_branch *stuck;       /* the branch that ended the span, or NULL */
+	size_t first_not_open;                    /* of the present span, in result->not_open */
+	struct map children;                      /* a node and a callee, to a node */
+	struct map_slot recent[1 << RECENT_BITS]; /* a cache of that, with one place for each key */
 	/* activations[0] is NULL, and open[0] is the root. */
 	const struct activation *activations[SPAN_MAX_ACTIVATIONS + PASSAGE_MAX_BRANCHES];
 	struct open_node
@@ -67,13 +79,12 @@ struct span_walk {
 	const struct activation **top;
 	struct open_node *open;
 	struct waiting_change *waiting; /* past the last */
-	uint64_t blocks;
-	struct moment now;
-	uint64_t stamp_instructions;
-	uint64_t stalled;
+	uint32_t blocks;
+	uint32_t instructions;
+	uint32_t stamp_instructions;
+	uint64_t ticks;
 	struct cost longest;
 	struct moment latest;
-	const struct passage_branch *stuck; /* the branch that had no effect, or NULL */
 };
 
 static inline void next_stall(const struct span_finder *finder, struct log_position *at)
@@ -95,8 +106,18 @@ static inline uint64_t pass_stamp(const struct span_finder *finder, struct log_p
 	return stalled;
 }
 
-static __attribute__((noinline)) uint32_t add_node(struct span_finder *finder, uint32_t parent,
-						   const struct call_change *change, uint64_t key)
+static inline uint64_t child_key(uint32_t parent, uint32_t callee)
+{
+	return (uint64_t)parent << 32 | callee;
+}
+
+static inline struct map_slot *recent_child(struct span_finder *finder, uint64_t key)
+{
+	return &finder->recent[key * UINT64_C(0x9e3779b97f4a7c15) >> (64 - RECENT_BITS)];
+}
+
+static uint32_t add_node(struct span_finder *finder, uint32_t parent,
+			 const struct call_change *change, uint64_t key)
 {
 	struct call_spans *result = finder->result;
 	uint32_t node = result->nodes.count;
@@ -110,79 +131,100 @@ static __attribute__((noinline)) uint32_t add_node(struct span_finder *finder, u
 	return node;
 }
 
-static __attribute__((noinline)) void note_first_return(struct call_spans *result, uint32_t node)
+static SELDOM void find_child(struct span_finder *finder, uint32_t parent,
+			      const struct call_change *change)
+{
+	uint64_t key = child_key(parent, change->callee);
+	*recent_child(finder, key) = (struct map_slot){
+		key, map_get(&finder->children, key) ?: add_node(finder, parent, change, key)};
+}
+
+static SELDOM void note_first_return(struct call_spans *result, uint32_t node)
 {
 	vector_push(&result->firsts, (struct first_event){node, false});
 }
 
-static inline void add_event(struct span_finder *finder, struct span_walk *walk,
-			     const struct call_change *change, struct moment at)
+static ALWAYS_INLINE void add_event(struct span_finder *finder, struct span_walk *walk,
+				    const struct call_change *change, struct moment at,
+				    struct walk_mode mode)
 {
-	walk->latest = at;
+	if (mode.detailed)
+		walk->latest = at;
 	uint32_t index = walk->open->node;
 	if (change->enters) {
-		uint64_t key = (uint64_t)index << 32 | change->callee;
-		uint32_t child =
-			map_get(&finder->children, key) ?: add_node(finder, index, change, key);
-		*++walk->open = (struct open_node){child, &change->call, at};
+		uint64_t key = child_key(index, change->callee);
+		const struct map_slot *child = recent_child(finder, key);
+		if (child->key != key)
+			find_child(finder, index, change);
+		walk->open++;
+		walk->open->node = child->value;
+		walk->open->call = &change->call;
+		walk->open->start.spent = at.spent;
+		if (mode.detailed)
+			walk->open->start.time = at.time;
 		return;
 	}
 	struct cost total = cost_since(at.spent, walk->open--->start.spent);
 	struct span_node *node = &finder->result->nodes.items[index];
 	cost_add(&node->total, total);
-	walk->longest.ticks = MAX(walk->longest.ticks, total.ticks);
-	walk->longest.instructions = MAX(walk->longest.instructions, total.instructions);
+	if (mode.detailed) {
+		walk->longest.ticks = MAX(walk->longest.ticks, total.ticks);
+		walk->longest.instructions = MAX(walk->longest.instructions, total.instructions);
+	}
 	if (!node->calls++)
 		note_first_return(finder->result, index);
 }
 
 /* Does as call_clock_stamp. The events of the stamp's own block are among those that wait. */
-static inline void take_stamp(struct span_finder *finder, struct span_walk *walk,
-			      const uint8_t *next_time, uint64_t elapsed)
+static ALWAYS_INLINE void take_stamp(struct span_finder *finder, struct span_walk *walk,
+				     const uint8_t *next_time, uint32_t elapsed,
+				     struct walk_mode mode)
 {
-	uint64_t stalled = pass_stamp(finder, &walk->at, next_time, elapsed);
-	uint64_t own = call_clock_own_ticks(finder->stamp_cost, &walk->at.debt, stalled, elapsed);
-	const struct moment before = walk->now;
-	walk->stalled += stalled;
-	walk->now.time += elapsed;
-	walk->now.spent.ticks += own;
-	const uint64_t instructions = before.spent.instructions;
+	const uint64_t before = walk->at.time - finder->at.time;
+	const uint64_t stalled = pass_stamp(finder, &walk->at, next_time, elapsed);
+	const uint32_t own =
+		call_clock_own_ticks(finder->stamp_cost, &walk->at.debt, stalled, elapsed);
+	const struct waiting_change *each = finder->waiting;
 	double share = 0;
-	for (const struct waiting_change *each = finder->waiting; each < walk->waiting; each++) {
-		struct moment at = walk->now;
-		if (each->instructions != instructions) {
-			if (finder->interpolates) {
-				double least = call_clock_share(
-					instructions - walk->stamp_instructions,
-					instructions - each->instructions, own,
-					finder->stamp_cost && each->change->shares_stamp);
-				share = MAX(share, least);
-			}
-			at = (struct moment){before.time + call_clock_part(elapsed, share),
-					     {before.spent.ticks + call_clock_part(own, share),
-					      each->instructions}};
+	for (; each < walk->waiting && each->instructions != walk->instructions; each++) {
+		if (mode.interpolates) {
+			double least = call_clock_share(
+				walk->instructions - walk->stamp_instructions,
+				walk->instructions - each->instructions, own,
+				each->change->shares_stamp & (finder->stamp_cost != 0));
+			share = MAX(share, least);
 		}
-		add_event(finder, walk, each->change, at);
+		add_event(finder, walk, each->change,
+			  (struct moment){
+				  before + call_clock_part(elapsed, share),
+				  {walk->ticks + call_clock_part(own, share), each->instructions}},
+			  mode);
 	}
+	walk->ticks += own;
+	for (; each < walk->waiting; each++)
+		add_event(finder, walk, each->change,
+			  (struct moment){before + elapsed, {walk->ticks, walk->instructions}},
+			  mode);
 	walk->waiting = finder->waiting;
-	walk->stamp_instructions = instructions;
+	walk->stamp_instructions = walk->instructions;
 }
 
 /* Serves a clock for which no event waits. */
-static inline void give_unstamped(struct span_finder *finder, struct span_walk *walk)
+static ALWAYS_INLINE void give_unstamped(struct span_finder *finder, struct span_walk *walk,
+					 struct walk_mode mode)
 {
 	for (const struct waiting_change *each = finder->waiting; each < walk->waiting; each++)
 		add_event(finder, walk, each->change,
-			  (struct moment){walk->now.time,
-					  {walk->now.spent.ticks, each->instructions}});
+			  (struct moment){walk->at.time - finder->at.time,
+					  {walk->ticks, each->instructions}},
+			  mode);
 	walk->waiting = finder->waiting;
 }
 
 /* Returns false if a function is open within the span. Otherwise the span notes that it must not be
  * open below. */
-static __attribute__((noinline)) bool require_not_open(struct span_finder *finder,
-						       const struct activation **top,
-						       const struct function *function)
+static SELDOM bool require_not_open(struct span_finder *finder, const struct activation **top,
+				    const struct function *function)
 {
 	for (; *top; top--)
 		for (uint32_t i = 0; i < (*top)->count; i++)
@@ -223,62 +265,88 @@ take_branch(struct span_finder *finder, struct span_walk *walk, const struct pas
 }
 
 /* Returns false if it has to stop part of the way through the passage. */
-static inline bool take_branches(struct span_finder *finder, struct span_walk *walk,
-				 const struct passage_effects *passage)
+static ALWAYS_INLINE bool take_branches(struct span_finder *finder, struct span_walk *walk,
+					const struct passage_effects *passage)
 {
-	for (const struct passage_branch *branch = passage->branches;
-	     branch < passage->branches + passage->count; branch++) {
+	const struct passage_branch *branch = passage->branches, *end = branch + passage->count;
+	do {
 		const struct call_effect *effect = take_branch(finder, walk, branch);
 		if (!effect) {
-			walk->stuck = branch;
+			finder->stuck = branch;
 			return false;
 		}
-		for (uint32_t i = 0; i < effect->count; i++)
-			*walk->waiting++ = (struct waiting_change){&effect->changes[i],
-								   walk->now.spent.instructions +
-									   branch->instructions};
-	}
+		const uint32_t instructions = walk->instructions + branch->instructions;
+		/* Nearly every effect has one change, so the first is stored whether it is there or
+		 * not. */
+		walk->waiting[0] = (struct waiting_change){effect->changes, instructions};
+		for (uint32_t i = 1; __builtin_expect(i < effect->count, false); i++)
+			walk->waiting[i] =
+				(struct waiting_change){&effect->changes[i], instructions};
+		walk->waiting += effect->count;
+	} while (++branch < end);
 	return true;
 }
 
 /* Takes passages for as long as it can. Stamps need `knows_clock`, and so do events that would wait
  * for one. */
-static inline void walk_span(struct span_finder *finder, struct span_walk *walk, bool knows_clock)
+static ALWAYS_INLINE void take_passages(struct span_finder *finder, struct span_walk *walk,
+					struct walk_mode mode)
 {
-	const bool takes_events = knows_clock || !finder->interpolates;
-	if (walk->at.word >= finder->words_end)
-		return;
-	const struct passage_effects *next =
-		call_effects_of(finder->effects, passage_at(walk->at.word));
+	const struct passage_effects *next = call_effects_at(finder->effects, walk->at.word);
 	for (;;) {
 		const struct passage_effects *passage = next;
-		const uint32_t *next_word = walk->at.word + 1 + (walk->at.word[1] >= RECORD_HEAD);
+		const uint32_t *next_word = walk->at.word + 1 + (walk->at.word[1] >> 31);
 		if (!passage->known || next_word >= finder->words_end)
 			return;
 		/* The branches below are hard to predict. A look-up that starts before them is done
 		 * by the time that the CPU has found its way. */
-		next = call_effects_of(finder->effects, passage_at(next_word));
-		bool timed = *walk->at.word & STORED_TIMED;
+		next = call_effects_at(finder->effects, next_word);
 		uint64_t elapsed = 0;
 		const uint8_t *next_time = NULL;
-		if (timed) {
+		if (passage->timed) {
 			next_time = varint_get(walk->at.next_time, finder->times_end, &elapsed);
-			if (!knows_clock || !next_time || elapsed > MAX_ELAPSED)
+			if (!mode.knows_clock || !next_time || elapsed > MAX_ELAPSED)
 				return;
 		}
-		if (passage->count &&
-		    (!takes_events || walk->top >= finder->activations + SPAN_MAX_ACTIVATIONS ||
-		     walk->waiting > finder->waiting + MAX_WAITING ||
-		     !take_branches(finder, walk, passage)))
+		if (passage->count && ((mode.interpolates && !mode.knows_clock) ||
+				       walk->top >= finder->activations + SPAN_MAX_ACTIVATIONS ||
+				       walk->waiting > finder->waiting + MAX_WAITING ||
+				       !take_branches(finder, walk, passage)))
 			return;
-		walk->now.spent.instructions += passage->instructions;
+		walk->instructions += passage->instructions;
 		walk->blocks += passage->blocks;
 		walk->at.word = next_word;
-		if (timed)
-			take_stamp(finder, walk, next_time, elapsed);
-		else if (!finder->interpolates)
-			give_unstamped(finder, walk);
+		if (next_time)
+			take_stamp(finder, walk, next_time, elapsed, mode);
+		else if (!mode.interpolates)
+			give_unstamped(finder, walk, mode);
 	}
+}
+
+static ALWAYS_INLINE void walk_in_mode(struct span_finder *finder, struct span_walk *result,
+				       struct walk_mode mode)
+{
+	struct span_walk walk = *result;
+	take_passages(finder, &walk, mode);
+	if (!mode.interpolates)
+		give_unstamped(finder, &walk, mode);
+	*result = walk;
+}
+
+/* The commonest mode is compiled apart from the others, with its tests left out. */
+static __attribute__((noinline, flatten)) void walk_timed_sums(struct span_finder *finder,
+							       struct span_walk *walk)
+{
+	walk_in_mode(finder, walk, (struct walk_mode){.knows_clock = true, .interpolates = true});
+}
+
+static __attribute__((noinline, flatten)) void
+walk_span(struct span_finder *finder, struct span_walk *walk, struct walk_mode mode)
+{
+	if (mode.knows_clock && mode.interpolates && !mode.detailed)
+		walk_timed_sums(finder, walk);
+	else
+		walk_in_mode(finder, walk, mode);
 }
 
 static struct block_cursor cursor_at(const struct span_finder *finder,
@@ -307,7 +375,10 @@ static void keep_unfinished(struct span_finder *finder, const struct span_walk *
 
 	span->open.begin = result->open.count;
 	for (const struct open_node *each = finder->open + 1; each <= walk->open; each++)
-		vector_push(&result->open, (struct open_call){*each->call, each->start});
+		vector_push(&result->open,
+			    (struct open_call){*each->call,
+					       {finder->mode.detailed ? each->start.time : 0,
+						each->start.spent}});
 	span->open.end = result->open.count;
 
 	span->waiting.begin = result->waiting.count;
@@ -327,20 +398,20 @@ static void keep_span(struct span_finder *finder, struct span_walk *walk, struct
 				   path_start(finder, *finder->at.word),
 				   path_start(finder, *walk->at.word)};
 	span.end_pc = words.to_pc;
-	if (walk->stuck) {
+	if (finder->stuck) {
 		const struct branch_block *block =
-			&finder->effects->branches.items[walk->stuck->number];
+			&finder->effects->branches.items[finder->stuck->number];
 		words.last_blocks = block->index;
 		span.end_pc = block->item.begin;
-		walk->now.spent.instructions += walk->stuck->instructions - block->item.count;
+		walk->instructions += finder->stuck->instructions - block->item.count;
 	}
-	if (!finder->interpolates)
-		give_unstamped(finder, walk);
 	span.blocks = walk->blocks + words.last_blocks;
-	span.end = walk->now;
+	span.end =
+		(struct moment){walk->at.time - finder->at.time, {walk->ticks, walk->instructions}};
 	span.stamped = walk->at.next_time != finder->at.next_time;
 	span.stamp_instructions = walk->stamp_instructions;
-	span.stalled = walk->stalled;
+	for (const struct stall *stall = finder->at.stall; stall != walk->at.stall; stall++)
+		span.stalled += stall->ticks;
 	span.debt = walk->at.debt;
 	span.not_open = (struct span_slice){finder->first_not_open, result->not_open.count};
 	span.firsts.end = result->firsts.count;
@@ -351,7 +422,7 @@ static void keep_span(struct span_finder *finder, struct span_walk *walk, struct
 	vector_push(&result->spans, span);
 }
 
-static __attribute__((flatten)) void find_span(struct span_finder *finder)
+static void find_span(struct span_finder *finder)
 {
 	struct call_spans *result = finder->result;
 	bool knows_clock = finder->after_stamp && finder->at.debt == finder->most_debt;
@@ -364,14 +435,19 @@ static __attribute__((flatten)) void find_span(struct span_finder *finder)
 	vector_push(&result->node_calls, (struct call){0});
 
 	struct span_walk walk = {finder->at, finder->activations, finder->open, finder->waiting};
-	walk_span(finder, &walk, knows_clock);
+	finder->stuck = NULL;
+	finder->mode.knows_clock = knows_clock;
+	if (walk.at.word < finder->words_end)
+		walk_span(finder, &walk, finder->mode);
 	if (walk.at.word - finder->at.word >= MIN_SPAN_WORDS) {
 		keep_span(finder, &walk, span);
 	} else {
-		for (uint32_t i = root + 1; i < result->nodes.count; i++)
-			map_remove(&finder->children,
-				   (uint64_t)result->nodes.items[i].parent << 32 |
-					   result->nodes.items[i].callee);
+		for (uint32_t i = root + 1; i < result->nodes.count; i++) {
+			const struct span_node *node = &result->nodes.items[i];
+			uint64_t key = child_key(node->parent, node->callee);
+			map_remove(&finder->children, key);
+			recent_child(finder, key)->key = 0;
+		}
 		result->nodes.count = result->node_calls.count = root;
 		result->firsts.count = span.firsts.begin;
 		result->not_open.count = finder->first_not_open;
@@ -401,19 +477,20 @@ static bool pass_word(struct span_finder *finder)
 		call_clock_own_ticks(finder->stamp_cost, &at->debt, stalled, elapsed);
 		call_clock_own_ticks(finder->stamp_cost, &finder->most_debt, stalled, elapsed);
 	}
-	finder->after_stamp = at->time && call_effects_of(finder->effects, passage_at(word))->known;
+	finder->after_stamp = at->time && call_effects_at(finder->effects, word)->known;
 	return true;
 }
 
 void call_spans_find(struct call_spans *spans, struct call_effects *effects,
-		     const struct call_clock *clock)
+		     struct span_settings settings)
 {
 	spans->piece.spans.count = spans->spans.count = spans->firsts.count = 0;
 	spans->nodes.count = spans->node_calls.count = spans->not_open.count = 0;
 	spans->frames.count = spans->open.count = spans->waiting.count = 0;
 	const struct stored_blocks *blocks = &spans->piece.blocks;
 	const struct block_streams *streams = &blocks->streams;
-	if (streams->count < PASSAGE_WORDS || streams->first_time > INT64_MAX)
+	if (streams->count < PASSAGE_WORDS || streams->count > MAX_WORDS ||
+	    streams->first_time > INT64_MAX)
 		return;
 
 	/* The finder's large arrays need not be cleared. */
@@ -422,8 +499,9 @@ void call_spans_find(struct call_spans *spans, struct call_effects *effects,
 	finder->result = spans;
 	finder->effects = effects;
 	finder->blocks = blocks;
-	finder->interpolates = clock->interpolates;
-	finder->stamp_cost = finder->most_debt = clock->stamp_cost;
+	finder->mode = (struct walk_mode){.interpolates = settings.interpolates,
+					  .detailed = settings.detailed};
+	finder->stamp_cost = finder->most_debt = settings.stamp_cost;
 	finder->words_end = streams->words + streams->count - (PASSAGE_WORDS - 1);
 	finder->times_end = streams->times.data + streams->times.size;
 	finder->at = (struct log_position){streams->words, streams->times.data, streams->first_time,

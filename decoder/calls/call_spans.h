@@ -74,8 +74,13 @@ struct call_spans {
 	VECTOR(struct waiting_event) waiting;
 };
 
-/* Finds the spans of spans->piece.blocks, which the caller has loaded. `clock` gives the settings
- * of the thread's clock. */
+struct span_settings {
+	bool interpolates; /* These two are as in the thread's call_clock. */
+	uint64_t stamp_cost;
+	bool detailed; /* Otherwise `longest`, `latest` and the times of open calls are left 0. */
+};
+
+/* Finds the spans of spans->piece.blocks, which the caller has loaded. */
 void call_spans_find(struct call_spans *spans, struct call_effects *effects,
-		     const struct call_clock *clock);
+		     struct span_settings settings);
 void call_spans_deinit(struct call_spans *spans);

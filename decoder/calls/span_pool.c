@@ -24,7 +24,7 @@ struct pool_worker {
 struct span_pool {
 	struct symbols *symbols;
 	const struct trace_thread *thread;
-	struct call_clock clock;
+	struct span_settings settings;
 	struct pool_worker *workers; /* the first is the reader's own thread */
 	size_t worker_count;
 	struct pool_slot *slots; /* A piece uses the slot of its index, modulo `slot_count`. */
@@ -73,7 +73,7 @@ static bool find_spans(struct pool_worker *worker, const struct trace_piece *pie
 		stored_blocks_load(&spans->piece.blocks, symbols_trace(pool->symbols), piece);
 	error_free(error);
 	if (!error)
-		call_spans_find(spans, effects_for(worker, piece), &pool->clock);
+		call_spans_find(spans, effects_for(worker, piece), pool->settings);
 	return !error;
 }
 
@@ -129,19 +129,16 @@ static size_t count_worthy(const struct trace_thread *thread, size_t first)
 }
 
 struct span_pool *span_pool_create(struct symbols *symbols, const struct trace_thread *thread,
-				   size_t first, const struct call_clock *clock, size_t helpers)
+				   size_t first, struct span_settings settings, size_t helpers)
 {
 	size_t worthy = count_worthy(thread, first);
 	if (!worthy)
 		return NULL;
 	struct span_pool *pool = xmalloc(sizeof(*pool));
 	*pool = (struct span_pool){
-		symbols,
-		thread,
-		{.interpolates = clock->interpolates, .stamp_cost = clock->stamp_cost},
-		.worker_count = 1 + MIN(helpers, worthy / SLOTS_FOR_EACH_WORKER),
-		.wanted = first,
-		.next = first};
+		symbols,         thread,
+		settings,        .worker_count = 1 + MIN(helpers, worthy / SLOTS_FOR_EACH_WORKER),
+		.wanted = first, .next = first};
 	pool->workers = xcalloc(pool->worker_count, sizeof(*pool->workers));
 	pool->slot_count = pool->worker_count > 1 ? SLOTS_FOR_EACH_WORKER * pool->worker_count : 1;
 	pool->slots = xcalloc(pool->slot_count, sizeof(*pool->slots));

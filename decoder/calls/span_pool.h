@@ -7,9 +7,9 @@
 struct span_pool;
 
 /* Starts at the piece with index `first`. `helpers` threads are started, and the caller's thread
- * works too. The pool copies the settings of `clock`. Returns NULL if no piece is worth it. */
+ * works too. Returns NULL if no piece is worth it. */
 struct span_pool *span_pool_create(struct symbols *symbols, const struct trace_thread *thread,
-				   size_t first, const struct call_clock *clock, size_t helpers);
+				   size_t first, struct span_settings settings, size_t helpers);
 void span_pool_destroy(struct span_pool *pool);
 /* Returns the spans of a piece, which last until the next call; or NULL if the piece should be read
  * in the ordinary way. Each call must ask for a later piece than the one before. */

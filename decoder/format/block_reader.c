@@ -8,17 +8,16 @@
 /* Gives each stall the time of the stamp that follows it. */
 static void read_stalls(struct stored_blocks *blocks, struct reader *stalls)
 {
-	struct reader times = reader_over(blocks->streams.times.data, blocks->streams.times.size);
+	const struct bytes times = blocks->streams.times;
+	const uint8_t *next = times.data;
 	uint64_t time = blocks->streams.first_time;
-	for (uint64_t taken = 0, wanted = 1; reader_left(stalls);) {
+	for (bool first = true; reader_left(stalls); first = false) {
 		uint64_t between = varint_read(stalls);
-		if (between > times.size || (taken && !between))
+		if (between > times.size || (!first && !between))
 			return;
-		for (wanted += between; taken < wanted; taken++) {
-			if (times.offset == times.size || times.failure)
-				return;
-			time += varint_read(&times);
-		}
+		next = varint_add_up(next, times.data + times.size, between + first, &time);
+		if (!next)
+			return;
 		vector_push(&blocks->stalls, (struct stall){time, varint_read(stalls)});
 	}
 }

@@ -134,32 +134,6 @@ struct tally_walk {
 	bool in_kernel;   /* The last passage had COUNT_FAR. */
 };
 
-/* Returns the address after `count` times, or NULL, and adds them to `*time`. */
-static const uint8_t *skip_times(const uint8_t *in, const uint8_t *end, size_t count,
-				 uint64_t *time)
-{
-	const uint64_t tops = UINT64_C(0x8080808080808080), evens = UINT64_C(0x00ff00ff00ff00ff);
-	uint64_t sum = *time;
-	while (in && count) {
-		uint64_t bytes = tops, ticks = 0;
-		if (count >= sizeof(bytes) && end - in >= (ptrdiff_t)sizeof(bytes))
-			memcpy(&bytes, in, sizeof(bytes));
-		if (bytes & tops) {
-			in = varint_get(in, end, &ticks);
-			count--;
-		} else { /* Eight times of one byte each are added up by a multiplication. */
-			ticks = ((bytes & evens) + (bytes >> 8 & evens)) *
-					UINT64_C(0x0001000100010001) >>
-				48;
-			in += sizeof(bytes);
-			count -= sizeof(bytes);
-		}
-		sum += ticks;
-	}
-	*time = sum;
-	return in;
-}
-
 /* Takes the passages that start before `end` all at once, unless one of them needs a tally or is
  * unusual. */
 static bool take_batch(struct tally_walk *walk, size_t end)
@@ -174,8 +148,8 @@ static bool take_batch(struct tally_walk *walk, size_t end)
 	const struct bytes times = walk->streams->times;
 	const size_t stamps = sum >> STAMP_SHIFT & STAMPS_MASK;
 	uint64_t time = walk->at.time;
-	const uint8_t *next = skip_times(times.data + walk->at.time_offset, times.data + times.size,
-					 stamps, &time);
+	const uint8_t *next = varint_add_up(times.data + walk->at.time_offset,
+					    times.data + times.size, stamps, &time);
 	if (stamps && (!next || next == times.data + times.size || walk->wants_stamp ||
 		       time - walk->tally_time >= walk->spacing))
 		return false;

@@ -85,9 +85,9 @@ const struct usual_loops usual_loops_plain = {split_plain, renumber_plain, put_t
 /* For each mask of lanes, these give the order that packs the marked lanes together, and the order
  * that packs 16-bit lanes so that only the marked ones keep their second byte. */
 static struct {
-	uint32_t lanes[1 << LANES][LANES];
+	_Alignas(32) uint32_t lanes[1 << LANES][LANES];
 	uint8_t bytes[1 << LANES][2 * LANES];
-} __attribute__((aligned(32))) packing;
+} packing;
 
 static void make_packing(void)
 {
@@ -103,8 +103,8 @@ static void make_packing(void)
 	}
 }
 
-typedef uint32_t lanes __attribute__((vector_size(LANES * sizeof(uint32_t))));
-typedef int32_t signed_lanes __attribute__((vector_size(sizeof(lanes))));
+typedef uint32_t __attribute__((vector_size(32))) lanes;
+typedef int32_t __attribute__((vector_size(32))) signed_lanes;
 
 static inline WITH_AVX2 lanes load(const uint32_t *words)
 {

@@ -2,6 +2,8 @@
  * last. The functions are inline because a trace holds a varint for each call and each return. */
 #pragma once
 
+#include <string.h>
+
 #include "base/buffer.h"
 #include "base/reader.h"
 
@@ -44,6 +46,32 @@ static inline const uint8_t *varint_get(const uint8_t *in, const uint8_t *end, u
 			return in;
 	}
 	return NULL;
+}
+
+/* Returns the address after `count` varints, or NULL, and adds them to `*total`. */
+static inline const uint8_t *varint_add_up(const uint8_t *in, const uint8_t *end, size_t count,
+					   uint64_t *total)
+{
+	const uint64_t tops = UINT64_C(0x8080808080808080), evens = UINT64_C(0x00ff00ff00ff00ff);
+	uint64_t sum = *total;
+	while (in && count) {
+		uint64_t bytes = tops, value = 0;
+		if (count >= sizeof(bytes) && end - in >= (ptrdiff_t)sizeof(bytes))
+			memcpy(&bytes, in, sizeof(bytes));
+		if (bytes & tops) {
+			in = varint_get(in, end, &value);
+			count--;
+		} else { /* Eight varints of one byte each are added up by a multiplication. */
+			value = ((bytes & evens) + (bytes >> 8 & evens)) *
+					UINT64_C(0x0001000100010001) >>
+				48;
+			in += sizeof(bytes);
+			count -= sizeof(bytes);
+		}
+		sum += value;
+	}
+	*total = sum;
+	return in;
 }
 
 static inline uint64_t varint_read(struct reader *reader)
