@@ -9,6 +9,7 @@
 
 #define WITH_AVX2 __attribute__((target("avx2,popcnt")))
 #define LANES 8
+#define IN_EACH_LANE __attribute__((vector_size(LANES * sizeof(uint32_t))))
 /* The kind of a word shows in its top byte. */
 #define TOP_SHIFT 24
 #define TOP_LEAVE (record_head(RECORD_LEAVE) >> TOP_SHIFT)
@@ -103,8 +104,8 @@ static void make_packing(void)
 	}
 }
 
-typedef uint32_t __attribute__((vector_size(32))) lanes;
-typedef int32_t __attribute__((vector_size(32))) signed_lanes;
+typedef uint32_t IN_EACH_LANE lanes;
+typedef int32_t IN_EACH_LANE signed_lanes;
 
 static inline WITH_AVX2 lanes load(const uint32_t *words)
 {
