@@ -33,6 +33,9 @@ struct driver {
 	/* Makes the threads of the space behave as if we had been killed. The hook takes no lock
 	 * and allocates nothing, and may be NULL. */
 	void (*abandon)(struct space *space);
+	/* Says which signals we have blocked in a thread that would outlive us, so that it can
+	 * unblock them itself if we die. The hook may be NULL. */
+	void (*holds)(struct thread *thread, uint64_t signals);
 };
 
 void tracer_set_driver(struct tracer *tracer, const struct driver *driver);

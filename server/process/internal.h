@@ -323,6 +323,9 @@ void thread_resend(struct thread *thread, const siginfo_t *info);
 void thread_queue_signal(struct thread *thread, int signal);
 /* Readies the queued signal, and returns what to pass with the resume or the detach. */
 int thread_take_signal(struct thread *thread);
+/* Takes a thread into the handler of the signal that it is stopped with, if it is to get one. After
+ * a system call of ours that signal could only be sent again, without its sender and its value. */
+void thread_enter_handler_now(struct thread *thread);
 bool thread_is_in_syscall(const struct thread *thread);
 /* Makes a thread that will stay halted for long safe against the loss of its tracer. */
 void thread_secure_after_step(struct thread *thread);

@@ -90,6 +90,8 @@ void process_release(struct process *process)
 	struct tracer *tracer = process->tracer;
 	process->silent = true;
 	process_pause(process);
+	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
+		thread_enter_handler_now(thread);
 	clear_space(process);
 	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));) {
 		struct process *child = thread_unannounced_child(thread);

@@ -135,6 +135,24 @@ static void deliver_and_stop(struct thread *thread, int signal)
 	thread_move(thread, PTRACE_CONT, signal, MOTION_DELIVER);
 }
 
+void thread_enter_handler_now(struct thread *thread)
+{
+	bool pending = thread->pending.kind == EVENT_SIGNAL && !thread->job_stopped;
+	int signal = pending ? thread->pending.signal : thread->signal.si_signo;
+	if (!signal || thread->process->tracer->dispatching || thread->motion != MOTION_NONE ||
+	    thread->stopped_at != STOPPED_AT_SIGNAL ||
+	    signal_disposition(thread->tid, signal) != DISPOSITION_CAUGHT)
+		return;
+	if (pending)
+		thread_queue_signal(thread, signal);
+	thread->pending.kind = EVENT_NONE;
+	if (thread->driven)
+		NOTIFY(thread->process->tracer, moving, thread);
+	deliver_and_stop(thread, thread_take_signal(thread));
+	thread->interrupted = true;
+	thread_pause(thread);
+}
+
 /* The kernel leaves a thread that has stepped set to step again, even when its tracer dies, and the
  * SIGTRAP would then end it. Only a resume of another kind undoes that. */
 void thread_secure_after_step(struct thread *thread)

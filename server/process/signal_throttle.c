@@ -223,6 +223,13 @@ static bool is_in_call_that_sees_mask(struct thread *thread)
 	return concerns_signals(&call) || syscall_is(&call, SYSCALL_RESTORES_CONTEXT);
 }
 
+static void tell_driver(struct thread *thread, uint64_t held)
+{
+	const struct driver *driver = thread->process->tracer->driver;
+	if (thread->process->attached && thread->driven && driver->holds)
+		driver->holds(thread, held);
+}
+
 static bool block_signals(struct thread *thread, enum motion motion)
 {
 	struct signal_streak *streak = &thread->throttle.streak;
@@ -244,6 +251,7 @@ static bool block_signals(struct thread *thread, enum motion motion)
 	if (thread->process->attached)
 		thread->guarded_signals = guard_add(thread->process->tracer->guard, thread->tid,
 						    GUARD_BLOCKED, held, 0);
+	tell_driver(thread, held);
 	thread_set_signal_mask(thread, mask | held);
 	return true;
 }
@@ -262,6 +270,8 @@ void signal_throttle_release(struct thread *thread, uint64_t held)
 {
 	if (held)
 		thread_set_signal_mask(thread, thread_signal_mask(thread) & ~held);
+	if (thread->held_signals)
+		tell_driver(thread, 0);
 	thread->held_signals = 0;
 	guard_remove(thread->process->tracer->guard, thread->guarded_signals);
 	thread->guarded_signals = 0;

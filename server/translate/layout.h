@@ -71,6 +71,7 @@
 #define CONTEXT_CALL_BACK 216
 #define CONTEXT_CALL_NUMBER 224
 #define CONTEXT_CALL_STATE 228
+#define CONTEXT_HELD_SIGNALS 232
 #define CONTEXT_BYTES 256
 
 /* A context's `state`, through which its thread asks the stub for something. */
@@ -158,6 +159,7 @@ struct thread_context {
 	cache_address call_back;            /* where the fragment of that call goes on */
 	uint32_t call_number;
 	_Atomic uint32_t call_state;
+	uint64_t held_signals; /* blocked by the stub; the thread unblocks them if the stub dies */
 } __attribute__((aligned(CONTEXT_BYTES)));
 
 #define LAID_OUT(type, field, offset)                                                              \
@@ -167,6 +169,7 @@ LAID_OUT(control_block, spins, CONTROL_SPINS);
 LAID_OUT(control_block, owner, CONTROL_OWNER);
 LAID_OUT(control_block, posted, CONTROL_POSTED);
 LAID_OUT(control_block, stub_blocks, CONTROL_STUB_BLOCKS);
+LAID_OUT(thread_context, held_signals, CONTEXT_HELD_SIGNALS);
 LAID_OUT(thread_context, gs, CONTEXT_GS);
 LAID_OUT(thread_context, answer, CONTEXT_ANSWER);
 LAID_OUT(thread_context, control, CONTEXT_CONTROL);

@@ -13,6 +13,7 @@
 
 #define FUTEX_WAIT 0
 #define FUTEX_WAKE 1
+#define SIG_UNBLOCK 1
 #define RED_ZONE 128
 #define LABEL(name) .globl name; .hidden name; name:
 
@@ -153,6 +154,17 @@ LABEL(runtime_all_saved)
 	mov	STUB_TARGET - REGION_CONTROL(%rax, %rcx), %rcx
 	mov	%rcx, %gs:CONTEXT_TARGET
 .Ltarget_known:
+	cmpq	$0, %gs:CONTEXT_HELD_SIGNALS
+	je	.Lmask_is_own
+	mov	%gs:CONTEXT_SLOT, %esi
+	imul	$CONTEXT_BYTES, %esi, %esi
+	lea	REGION_CONTEXTS - REGION_CONTROL + CONTEXT_HELD_SIGNALS(%rax, %rsi), %rsi
+	mov	$SIG_UNBLOCK, %edi
+	xor	%edx, %edx
+	mov	$8, %r10d
+	mov	$SYS_rt_sigprocmask, %eax
+	syscall
+.Lmask_is_own:
 	cmpq	$0, %gs:CONTEXT_GS
 	jne	.Lgive_gs_back
 	restore_all_but_r11	/* gs stays ours: this thread has no use for it */

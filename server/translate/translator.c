@@ -4,6 +4,7 @@
 
 #include <assert.h>
 #include <cpuid.h>
+#include <sys/syscall.h>
 
 #include "server/translate/enter_leave.h"
 #include "server/translate/fragment_store.h"
@@ -114,6 +115,16 @@ static bool permits(struct thread *thread, long number, const uint64_t arguments
 	return seccomp_allows(translated_thread_of(thread)->filters, (int)number, arguments);
 }
 
+static void holds(struct thread *thread, uint64_t signals)
+{
+	const struct translated_thread *state = translated_thread_of(thread);
+	if (state->inside &&
+	    seccomp_allows(state->filters, SYS_rt_sigprocmask,
+			   (const uint64_t[6]){SIG_UNBLOCK, REGION_CONTEXTS, 0, 8}))
+		region_context(&state->slot_space->cache.region, state->slot)->held_signals =
+			signals;
+}
+
 static void abandon(struct space *space)
 {
 	struct translated_space *translated = space_layers(space)->translated;
@@ -200,8 +211,8 @@ static bool will_step(struct thread *thread, const struct step *step)
 
 struct translator *translator_create(struct tracer *tracer)
 {
-	static const struct driver driver = {cache_enter, cache_leave, will_step,
-					     owns,        permits,     abandon};
+	static const struct driver driver = {cache_enter, cache_leave, will_step, owns,
+					     permits,     abandon,     holds};
 	static const struct observer observer = {
 		.thread_created = thread_created,
 		.executed = executed,

@@ -83,6 +83,51 @@ def test_a_kill_at_a_random_time_harms_nothing_and_loses_no_signal(build):
     survives(build, kill)
 
 
+QUEUE = """
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <unistd.h>
+volatile int *received;
+void take(int number, siginfo_t *info, void *context)
+{
+    if (info->si_code != SI_QUEUE || info->si_value.sival_int != *received)
+        _exit(3);
+    ++*received;
+}
+int main(void)
+{
+    received = mmap(0, 4, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    sigaction(SIGRTMIN, &(struct sigaction){.sa_sigaction = take, .sa_flags = SA_SIGINFO}, 0);
+    pid_t parent = getpid();
+    for (int sent = 0, child = !fork(); child && getppid() == parent; usleep(50))
+        while (sent < *received + 20)
+            sigqueue(parent, SIGRTMIN, (union sigval){sent++});
+    puts("ready"), fflush(stdout);
+    for (char line;;)
+        for (int before = *received, asked = read(0, &line, 1); asked > 0; asked = 0) {
+            while (*received < before + 50)
+                usleep(100);
+            puts("well"), fflush(stdout);
+        }
+}
+"""
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
+def test_queued_signals_keep_their_values_and_their_order(build, ending):
+    with Background([build("queue.c", text=QUEUE)]) as program:
+        program.expect("ready\n")
+        for _ in range(KILLS // 2):
+            with Background(command("record", "--no-children", "-p", program.pid)) as stub:
+                wait_until(lambda: status_field(program.pid, "TracerPid") != "0")
+                time.sleep(random.uniform(0.02, 0.05))
+                stub.process.send_signal(ending)
+                stub.wait()
+            program.send("")
+            program.expect("well\n")
+
+
 def test_a_kill_between_any_two_steps_harms_nothing_and_loses_no_signal(build):
     def kill(pid):
         step = random.randint(1, random.choice([200, 3000]))
@@ -135,26 +180,34 @@ TICKING = """
 #include <signal.h>
 #include <stdio.h>
 #include <sys/time.h>
+#include <unistd.h>
 void tick(int number) {}
-int main(void)
+int main(int argc, char **argv)
 {
     signal(SIGALRM, tick);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 50}, {0, 50}}, 0);
     fputs("ready", stderr);
-    for (;;);
+    for (volatile long turn = 1;; turn++)
+        if (argc > 1 && turn % 100000000 == 0)
+            getppid();
 }
 """
 
 
-def test_signals_that_were_held_back_are_unblocked(build):
+@pytest.mark.parametrize("by", ["the guard", "the thread"])
+def test_signals_that_were_held_back_are_unblocked(build, by):
     def is_held():
         return all(int(status_field(program.pid, "SigBlk"), 16) == 1 << signal.SIGALRM - 1
                    for _ in range(50))
 
-    with Background([build("ticking.c", text=TICKING)]) as program:
+    with Background([build("ticking.c", text=TICKING), *["calls"] * (by == "the thread")]) \
+            as program:
         program.expect("ready")
         with Background(command("run", "-p", program.pid)) as stub:
             wait_until(lambda: our_mappings(program.pid) and is_held())
+            if by == "the thread":
+                os.kill(guard_of(stub.pid), signal.SIGKILL)
+                wait_until(is_held)
             stub.process.kill()
             stub.wait()
         wait_until(lambda: not is_held())
