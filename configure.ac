@@ -61,6 +61,7 @@ AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
 AC_CONFIG_FILES([Makefile])
 AC_CONFIG_LINKS([gdb-scripts/trstub_gdb.py:gdb-scripts/trstub_gdb.py
 	gdb-scripts/trstub_history.py:gdb-scripts/trstub_history.py
+	gdb-scripts/trstub_origin.py:gdb-scripts/trstub_origin.py
 	gdb-scripts/trstub_record.py:gdb-scripts/trstub_record.py
 	gdb-scripts/trstub_stub.py:gdb-scripts/trstub_stub.py])
 AC_OUTPUT

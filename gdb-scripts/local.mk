@@ -2,7 +2,8 @@
 scriptsexecdir = $(pkglibdir)
 scriptsexec_PROGRAMS = gdb-scripts/trstub.abi3.so
 dist_scriptsexec_DATA = gdb-scripts/trstub.pyi gdb-scripts/trstub_gdb.py \
-	gdb-scripts/trstub_history.py gdb-scripts/trstub_record.py gdb-scripts/trstub_stub.py
+	gdb-scripts/trstub_history.py gdb-scripts/trstub_origin.py \
+	gdb-scripts/trstub_record.py gdb-scripts/trstub_stub.py
 
 gdb_scripts_trstub_abi3_so_SOURCES = \
 	gdb-scripts/module.c gdb-scripts/module.h \

@@ -14,6 +14,7 @@ import gdb
 sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
 try:
     import trstub
+    from trstub_origin import Origin
     from trstub_record import use_values  # noqa: F401 (`trstub gdb` calls it)
     from trstub_stub import (breakpoints_disabled, has_values, read_object, send_packet, thread_id,
                              values_state)
@@ -325,6 +326,7 @@ def register() -> None:
     Backtrace("backtrace", traces)
     Threads("threads", traces)
     Last()
+    Origin()
     CheckWatchpoints()
 
 

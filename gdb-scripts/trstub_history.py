@@ -121,10 +121,11 @@ class History:
                      else self.segments_end)
 
 
-def go_as_aimed() -> None:
+def go_as_aimed(quietly: bool = False) -> None:
     """Has the stub make the move that it has been given, and GDB see it as a stop."""
     with breakpoints_disabled():
-        gdb.execute("with exec-direction reverse -- with suppress-cli-notifications on -- stepi")
+        gdb.execute("with exec-direction reverse -- with suppress-cli-notifications on -- stepi",
+                    to_string=quietly)
     gdb.execute("sharedlibrary", to_string=True)
 
 

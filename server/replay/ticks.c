@@ -84,6 +84,13 @@ void ticks_emit(struct emitter *emitter, const struct operation *operation, bool
 	emit_restore(emitter);
 }
 
+void ticks_emit_read(struct emitter *emitter, const struct operation *operation)
+{
+	emit_context_move(emitter, LOAD, REGISTER_RCX, CONTEXT_CLIENT_WORD(emitter->client));
+	if (is_tallied(emitter->plan) && !(emitter->now.state & STATE_TALLIED))
+		emit_subtract(emitter, ticks_up_to(emitter->plan, operation->offset));
+}
+
 void ticks_emit_exit(struct emitter *emitter, struct way_out *way)
 {
 	unsigned count = ticks_up_to(emitter->plan, way->offset);

@@ -19,6 +19,9 @@ void ticks_emit_exit(struct emitter *emitter, struct way_out *way);
 void ticks_emit_data(struct emitter *emitter);
 
 #define TICKS_UNLIMITED (UINT64_C(1) << 55)
+/* Puts the count from before an instruction in rcx, which has been spilled. Inside a trace the word
+ * itself lags behind. This goes before that instruction's ticks_emit. */
+void ticks_emit_read(struct emitter *emitter, const struct operation *operation);
 
 uint64_t *ticks_word(const struct cache *cache, const struct thread_slot *slot,
 		     const struct translator_client *client);

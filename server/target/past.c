@@ -31,6 +31,7 @@ struct past {
 	struct event last;
 	VECTOR(struct resumed_thread) resumed;
 	struct past_move aim; /* has the goal of the next move */
+	struct hop hop;       /* that the last move found */
 	struct event refusal; /* stands for a resume in the present, unless its `tid` is 0 */
 	bool move_is_due;
 	bool moving;
@@ -362,6 +363,7 @@ static bool end_move(struct target *target, struct event *event)
 		return threads.count;
 	}
 	const struct event *present = event_of_present(target);
+	past->hop = stop.hop;
 	bool was_at_end = past->at_end;
 	past->at_end = stop.reason == PAST_END || (stop.reason == PAST_ARRIVED && stop.is_present);
 	if (past->source->has_no_present) {
@@ -548,7 +550,13 @@ struct error *past_aim(struct target *target, pid_t pid, pid_t id, struct past_m
 	if (id && (!replayer || replayer_id(replayer) != id))
 		return error_new("that moment is in a past that has been dropped");
 	past_of(target)->aim = move;
+	past_of(target)->hop = (struct hop){HOP_NONE};
 	return NULL;
+}
+
+struct hop past_last_hop(struct target *target)
+{
+	return past_of(target)->hop;
 }
 
 void past_stop_replayer(struct past *past, struct replayer *replayer)

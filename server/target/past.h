@@ -50,3 +50,5 @@ struct error *past_locate(struct target *target, pid_t pid, pid_t tid, uint64_t 
  * the place that gave the position. */
 struct error *past_aim(struct target *target, pid_t pid, pid_t id, struct past_move move)
 	MUST_CHECK;
+/* What the last move found, if its goal was GOAL_ORIGIN. */
+struct hop past_last_hop(struct target *target);

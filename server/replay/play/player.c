@@ -219,7 +219,7 @@ static struct error *make_progress(struct player *player, const struct play_move
 		size_t length = now->ticks && !next->at_call ? repeating(player, &insn) : 0;
 		if (length && thread_registers(real_thread(player))->rcx > next->rcx)
 			TRY(repeat_until(player, length, next->rcx, &hit));
-		TRY(player_apply(player, outcome));
+		TRY(register_watch_apply(player, outcome));
 		if (hit)
 			*outcome = (struct play_outcome){
 				{PAST_WATCHPOINT, now->current, *hit}, position, true};
@@ -280,6 +280,7 @@ void player_instrument(struct player *player, struct access_filter filter, struc
 		player->code_version |= map_hash_bytes(filter.ranges.items,
 						       filter.ranges.count * sizeof(struct range))
 					<< 3;
+	player->code_version ^= register_watch_code_version(player) << 3;
 	struct cache *cache = translator_cache(space);
 	if (cache && player->now.code_version != player->code_version) {
 		cache_invalidate(cache, ALL_ADDRESSES);

@@ -4,6 +4,7 @@
 #include "server/replay/access_filter.h"
 #include "server/replay/play/listing.h"
 #include "server/replay/play/machine.h"
+#include "server/replay/play/register_watch.h"
 #include "server/replay/play/service.h"
 #include "server/replay/saved_log.h"
 
@@ -43,10 +44,11 @@ struct player {
 	struct position goal;
 	address_t target_pc; /* where translated code is to stop besides the breakpoints, or 0 */
 	bool heeds_stops;
-	struct access_filter filter; /* for the watchpoints */
-	address_t unfiltered_pc;     /* of a rep instruction that is being run, or 0 */
-	struct listing *listing;     /* NULL unless one is being made */
-	uint64_t code_version;       /* stands for the filter and for whether there is a listing */
+	struct access_filter filter;  /* for the watchpoints */
+	address_t unfiltered_pc;      /* of a rep instruction that is being run, or 0 */
+	struct listing *listing;      /* NULL unless one is being made */
+	struct register_watch *watch; /* NULL unless a register is watched */
+	uint64_t code_version;        /* stands for the filter and for whether there is a listing */
 	bool wants_step; /* the filter has stopped the thread, or a trace is too long for the limit
 			  */
 	bool has_moved;  /* the thread has moved once, and may not move again until it is resumed */

@@ -39,6 +39,7 @@ static void emit_instruction(struct emitter *emitter, const struct operation *op
 		access_filter_emit(&player->filter, emitter, operation);
 	if (player->listing)
 		listing_emit(emitter, operation);
+	register_watch_emit(player, emitter, operation);
 	ticks_emit(emitter, operation, true);
 }
 
@@ -62,6 +63,7 @@ static void count_ticks(struct cache *cache, struct thread_slot *slot,
 			const struct native_stop *stop)
 {
 	struct player *player = tracer_layers(cache->tracer)->player;
+	register_watch_take(player, cache, slot);
 	player->now.ticks += ticks_take(cache, slot, &player_client,
 					player->tick_limit - player->now.ticks, stop);
 	*ticks_word(cache, slot, &player_client) = player->tick_limit - player->now.ticks;
@@ -128,6 +130,7 @@ static bool serve(struct cache *cache, struct thread_slot *slot, bool asked,
 	context->r11 = result->r11;
 	context->rcx = position.pc + SYSCALL_INSN_BYTES;
 	request_divert(cache, slot, context->rcx);
+	register_watch_called(player, position);
 	playback_arrive(now, position.pc, false);
 	now->ticks++;
 	now->next_event = after;
@@ -169,6 +172,7 @@ static void on_stepped(struct thread *thread, const struct step *step)
 		listing_add(
 			player->listing,
 			(struct listed){{player->now.ticks, step->insn.address}, step->insn.class});
+	register_watch_stepped(player, step);
 	player->now.ticks += insn_ticks(&step->insn);
 	player->touched = player->step_touches;
 }

@@ -209,6 +209,12 @@ static struct error *apply_record(struct player *player, const struct value_reco
 	if (record->kind != VALUE_WRITE) {
 		struct range pages = range_sized(record->address,
 						 ((const struct value_pages *)(record + 1))->bytes);
+		const struct past_watchpoint *watch = player_watching(player, pages, true);
+		if (watch && player->stops.watches_mappings &&
+		    (record->kind == VALUE_MAP || record->kind == VALUE_DISCARD))
+			*outcome = (struct play_outcome){{PAST_WATCHPOINT, now->current, *watch},
+							 playback_position(now),
+							 true};
 		if (record->kind == VALUE_SHARE)
 			range_set_add(&now->unknown, pages);
 		else if (record->kind != VALUE_PROTECT)

@@ -10,6 +10,7 @@
 
 #include "server/process/proc.h"
 #include "server/replay/play/diversion.h"
+#include "server/replay/play/origin.h"
 #include "server/replay/play/window.h"
 
 /* How often a replayer that has reached the end of the log looks for more. */
@@ -89,6 +90,17 @@ static struct error *go_to_goal(struct replay_service *service, struct past_move
 	return NULL;
 }
 
+static struct error *go_to_hop(struct timeline *timeline, struct origin_request request,
+			       struct past_stop *stop)
+{
+	struct hop hop;
+	bool cancelled = false;
+	TRY(origin_find(timeline, request, &hop, &cancelled));
+	*stop = cancelled ? (struct past_stop){PAST_CANCELLED}
+			  : (struct past_stop){PAST_ARRIVED, hop.tid, .hop = hop};
+	return NULL;
+}
+
 static struct error *move(struct replay_service *service, struct past_move how,
 			  struct past_stop *stop)
 {
@@ -99,13 +111,15 @@ static struct error *move(struct replay_service *service, struct past_move how,
 		return playback_save_thread(now);
 	}
 	diversion_end(&service->diversion, &timeline->player);
-	if (how.from_present && !how.goal)
+	if (how.from_present && (!how.goal || how.goal == GOAL_ORIGIN))
 		TRY(timeline_to_end(timeline, stop));
 	if (stop->reason == PAST_CANCELLED) {
 		stop->is_present = true;
 		return NULL;
 	}
-	if (how.goal)
+	if (how.goal == GOAL_ORIGIN)
+		TRY(go_to_hop(timeline, how.origin, stop));
+	else if (how.goal)
 		TRY(go_to_goal(service, how, stop));
 	else if (!how.backwards)
 		TRY(timeline_forwards(timeline,

@@ -12,6 +12,7 @@
 #include "base/map.h"
 #include "base/vector.h"
 #include "server/process/event.h"
+#include "server/replay/play/hop.h"
 #include "server/replay/value_log.h"
 
 struct past_watchpoint {
@@ -24,6 +25,7 @@ struct past_stops {
 	struct map breakpoints; /* address -> a value that is not 0 */
 	VECTOR(struct past_watchpoint) watchpoints;
 	uint64_t passed_signals; /* as in struct tracer_policy */
+	bool watches_mappings;   /* fresh pages count as written */
 };
 
 enum past_reason {
@@ -45,6 +47,7 @@ struct past_stop {
 	pid_t tid;
 	struct past_watchpoint watchpoint;
 	siginfo_t siginfo;
+	struct hop hop;  /* after a move with GOAL_ORIGIN */
 	bool is_present; /* nothing has happened to the program since */
 };
 
@@ -65,10 +68,12 @@ struct past_move {
 	enum {
 		GOAL_NONE,
 		GOAL_POSITION,
-		GOAL_LISTED
+		GOAL_LISTED,
+		GOAL_ORIGIN
 	} goal;
 	struct position position;
 	size_t index; /* in the last listing */
+	struct origin_request origin;
 };
 
 /* Where the debugger is. */

@@ -82,6 +82,43 @@ static struct error *aim(struct request *request)
 			move);
 }
 
+/* Serves Qtrstub-aim-origin:QUESTION,TID,KIND,NUMBER,BEGIN,SIZE */
+static struct error *aim_at_origin(struct request *request)
+{
+	struct origin_request origin;
+	origin.question = field_hex_after(request->fields, ':');
+	origin.tid = (pid_t)field_hex_after(request->fields, ',');
+	origin.storage.kind = field_hex_after(request->fields, ',');
+	origin.storage.number = field_hex_after(request->fields, ',');
+	address_t begin = field_hex_after(request->fields, ',');
+	origin.storage.range = range_sized(begin, field_hex_after(request->fields, ','));
+	pid_t pid = 0;
+	TRY(field_end(request->fields));
+	TRY(session_process(request->session, &pid));
+	if (origin.question > ORIGIN_OF_FAULT ||
+	    (origin.question != ORIGIN_OF_FAULT && !storage_is_sound(origin.storage)))
+		return error_new("that is no memory or register whose value can be followed");
+	return past_aim(request->session->target, pid, 0,
+			(struct past_move){.goal = GOAL_ORIGIN, .origin = origin});
+}
+
+static void append_storage(struct buffer *reply, struct storage storage)
+{
+	buffer_printf(reply, ",%x,%x,%" PRIx64 ",%zx", storage.kind, storage.number,
+		      storage.range.begin, storage_size(storage));
+}
+
+/* Serves qtrstub-hop */
+static struct error *tell_hop(struct request *request)
+{
+	struct hop hop = past_last_hop(request->session->target);
+	buffer_printf(request->reply, "%x,%x,%" PRIx64, hop.kind, hop.tid, hop.value);
+	append_storage(request->reply, hop.to);
+	append_storage(request->reply, hop.from);
+	buffer_printf(request->reply, ";%s", hop.kind ? syscall_name_of(hop.syscall) ?: "" : "");
+	return NULL;
+}
+
 #define FLAGS (PACKET_NEEDS_BACKWARDS | PACKET_ERROR_TEXT)
 
 const struct packet past_packets[] = {
@@ -91,5 +128,7 @@ const struct packet past_packets[] = {
 	{"qXfer:trstub-listing:read", read_listing, FLAGS | PACKET_DOCUMENT},
 	{"Qtrstub-aim", aim, FLAGS, .variant = GOAL_POSITION},
 	{"Qtrstub-aim-listed", aim, FLAGS, .variant = GOAL_LISTED},
+	{"Qtrstub-aim-origin", aim_at_origin, FLAGS},
+	{"qtrstub-hop", tell_hop, FLAGS},
 	{0},
 };
