@@ -64,6 +64,15 @@ def test_shared_pages_that_cannot_be_found_are_a_gap_and_not_zeros(build, as_use
     assert bytes_in(program, "core") == ["11", "", ""]
 
 
+def test_a_file_that_the_program_itself_serves_is_not_waited_for(build):
+    program = build("faults/serves_itself.c")
+    os.mkdir("mounted")
+    status = run(["trstub", "run", "-o", "core", program, "mounted"], status=None).returncode
+    if status == 77:
+        pytest.skip("cannot mount a FUSE file system")
+    assert status == -signal.SIGSEGV and bytes_in(program, "core") == ["11", "", ""]
+
+
 UNDUMPABLE = """
 #include <stdio.h>
 #include <sys/prctl.h>
