@@ -44,6 +44,7 @@ struct shared_region {
 	uint64_t next_ring; /* the next ring goes below this address */
 	struct range avoid; /* addresses that the program is about to map */
 	VECTOR(struct thread_slot) slots;
+	uint32_t first_free_slot; /* No slot before this one is free. */
 };
 
 /* The region gets the address and the size of `like`, unless that is NULL.

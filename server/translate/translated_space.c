@@ -189,9 +189,10 @@ static struct error *add_slot(struct translated_space *translated, struct thread
 static struct error *take_slot(struct translated_space *translated, struct thread *thread)
 {
 	struct shared_region *region = &translated->cache.region;
-	uint32_t number = 0;
+	uint32_t number = region->first_free_slot;
 	while (number < region->slots.count && region->slots.items[number].thread)
 		number++;
+	region->first_free_slot = number;
 	if (number == region->slots.count)
 		TRY(add_slot(translated, thread));
 
@@ -218,7 +219,9 @@ void translated_space_release_slot(struct translated_space *translated, struct t
 	if (state->slot == NO_SLOT)
 		return;
 	WITH_LOCKED(&translated->lock);
-	translated->cache.region.slots.items[state->slot].thread = NULL;
+	struct shared_region *region = &translated->cache.region;
+	region->slots.items[state->slot].thread = NULL;
+	region->first_free_slot = MIN(region->first_free_slot, state->slot);
 	syscall_expect(&translated->cache, state->slot, NULL);
 	state->slot = NO_SLOT;
 }
