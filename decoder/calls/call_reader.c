@@ -355,7 +355,7 @@ bool call_reader_advance(struct call_reader *reader, size_t items)
 		return advance_coarsely(reader, items);
 	if (reader->ended_early)
 		return false;
-	struct flow_item item;
+	struct flow_item item = {FLOW_END};
 	for (uint64_t end = reader->position + items; reader->position < end;) {
 		if (!flow_next(&reader->flow->flow, &item))
 			return false;
@@ -368,7 +368,7 @@ bool call_reader_advance(struct call_reader *reader, size_t items)
 		call_stack_take(&reader->stack, &item);
 	}
 	/* Past the range, a sum gains nothing from how the open calls end. */
-	reader->ended_early = reader->source.sums && items && item.kind == FLOW_BLOCK &&
+	reader->ended_early = reader->source.sums && item.kind == FLOW_BLOCK &&
 			      call_filter_is_done(&reader->filter);
 	if (reader->ended_early)
 		call_stack_take(&reader->stack,

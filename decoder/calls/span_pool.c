@@ -3,8 +3,6 @@
 #include "base/lock.h"
 #include "decoder/format/path_store.h"
 
-/* A history with no piece of this many words is too short to pay for learning its effects. */
-#define WORTHY_WORDS 4096
 #define SLOTS_FOR_EACH_WORKER 3
 
 struct pool_slot {
@@ -119,19 +117,10 @@ struct call_spans *span_pool_take(struct span_pool *pool, size_t piece)
 	return slot->loaded ? &slot->spans : NULL;
 }
 
-static size_t count_worthy(const struct trace_thread *thread, size_t first)
-{
-	size_t count = 0;
-	for (size_t i = first; i < thread->pieces.count; i++)
-		count += thread->pieces.items[i].type == CHUNK_BLOCKS &&
-			 thread->pieces.items[i].history.word_count >= WORTHY_WORDS;
-	return count;
-}
-
 struct span_pool *span_pool_create(struct symbols *symbols, const struct trace_thread *thread,
 				   size_t first, struct span_settings settings, size_t helpers)
 {
-	size_t worthy = count_worthy(thread, first);
+	size_t worthy = trace_thread_words(thread) / PASSAGE_WORTHY_WORDS;
 	if (!worthy)
 		return NULL;
 	struct span_pool *pool = xmalloc(sizeof(*pool));

@@ -7,7 +7,7 @@
 struct span_pool;
 
 /* Starts at the piece with index `first`. `helpers` threads are started, and the caller's thread
- * works too. Returns NULL if no piece is worth it. */
+ * works too. Returns NULL if the history is too short. */
 struct span_pool *span_pool_create(struct symbols *symbols, const struct trace_thread *thread,
 				   size_t first, struct span_settings settings, size_t helpers);
 void span_pool_destroy(struct span_pool *pool);

@@ -113,7 +113,9 @@ static void find_spans(struct coarse_reader *reader, const struct path_table *ta
 {
 	const struct block_streams *streams = &reader->piece.blocks.streams;
 	reader->piece.spans.count = reader->span_ends.count = reader->tallies.count = 0;
-	if (streams->count < PASSAGE_WORDS || streams->count > SUMMARY_MAX_WORDS)
+	reader->words += streams->count;
+	if (reader->words < PASSAGE_WORTHY_WORDS || streams->count < PASSAGE_WORDS ||
+	    streams->count > SUMMARY_MAX_WORDS)
 		return;
 	const size_t end = streams->count - (PASSAGE_WORDS - 1);
 	for (struct block_cursor at = {.time = streams->first_time};

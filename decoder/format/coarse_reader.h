@@ -29,6 +29,7 @@ struct coarse_reader {
 	const struct trace *trace;
 	struct coarse_user user;
 
+	uint64_t words; /* in the pieces that have been decompressed */
 	struct block_counter counter;
 	uint32_t table; /* that `counter` is for */
 	struct spanned_blocks piece;

@@ -8,6 +8,8 @@
 
 /* A passage looks at this many words, the last of which belongs to the next passage. */
 #define PASSAGE_WORDS 3
+/* In a history of fewer words, passages come too seldom to be worth learning. */
+#define PASSAGE_WORTHY_WORDS (UINT32_C(1) << 17)
 
 struct passage {
 	uint64_t enters; /* this path's ENTER in the low half, and the next path's in the high */

@@ -15,13 +15,19 @@
 /* This many nanoseconds are enough to measure the counter's rate to a few parts in ten thousand. */
 #define CALIBRATION_NS 200000
 #define QUEUE_MAX_BYTES (UINT64_C(8) << 20)
-/* zstd looks less hard for repeats at a lower level. Times have few, and so Huffman coding alone
- * does nearly as well on them, in half the time. */
-#define LEVEL_FOR_MOST 1
-#define LEVEL_FOR_HITS (-7)
-#define LEVEL_FOR_TIMES (-1000)
 #define HUFFMAN_ALWAYS 1 /* its name differs between releases of zstd */
 #define COMPRESSION_MIN_BYTES 64
+
+/* These are zstd's parameters of the same names, or 0 for those that go with the level. */
+struct compression {
+	int level, min_match, hash_log;
+};
+
+/* zstd looks less hard for repeats at a lower level. Those in a block log are long, and a table
+ * that fits the CPU's first cache finds them. Times have few, and so Huffman coding alone does
+ * nearly as well on them, in half the time. */
+static const struct compression for_most = {1}, for_hits = {-7}, for_words = {-1, 7, 13},
+				for_times = {-1000, 7, 6};
 
 /* A job is a chunk that waits to be compressed and written. */
 struct write_job {
@@ -73,12 +79,14 @@ static void output(struct trace_writer *writer, struct bytes bytes)
 }
 
 static bool compress_stream(struct trace_writer *writer, const uint8_t *data, size_t size,
-			    int level)
+			    struct compression how)
 {
 	if (!size)
 		return true;
 	size_t bound = ZSTD_compressBound(size);
-	ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_compressionLevel, level);
+	ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_compressionLevel, how.level);
+	ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_minMatch, how.min_match);
+	ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_hashLog, how.hash_log);
 	ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_literalCompressionMode, HUFFMAN_ALWAYS);
 	size_t made = ZSTD_compress2(writer->compressor, buffer_reserve(&writer->compressed, bound),
 				     bound, data, size);
@@ -93,9 +101,11 @@ static bool compress_body(struct trace_writer *writer, const struct write_job *j
 	writer->compressed.size = 0;
 	return writer->compressor && job->body.size >= COMPRESSION_MIN_BYTES &&
 	       compress_stream(writer, job->body.data, job->first_size,
-			       job->type == CHUNK_HITS ? LEVEL_FOR_HITS : LEVEL_FOR_MOST) &&
+			       job->type == CHUNK_HITS     ? for_hits
+			       : job->type == CHUNK_BLOCKS ? for_words
+							   : for_most) &&
 	       compress_stream(writer, job->body.data + job->first_size,
-			       job->body.size - job->first_size, LEVEL_FOR_TIMES) &&
+			       job->body.size - job->first_size, for_times) &&
 	       writer->compressed.size < job->body.size;
 }
 

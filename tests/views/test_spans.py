@@ -21,6 +21,7 @@ table.sort(numbers, function(a, b) return a < b end)
 for i = 1, 50 do pcall(error, coroutine.wrap(function() coroutine.yield(i) end)()) end
 """
 
+BLOCKS_CHUNK = b"\xc1TRC\x0b\x00"
 SUMS = ("-f", "+insns,self-insns,total-avg,self-avg,size")
 VIEWS = [
     ("report", "--json", *SUMS),
@@ -43,6 +44,7 @@ def trace(request, build, tmp_path_factory):
         command = [build("calls/medley.cc", "-O2", "-g0"), "600"]
     path = tmp_path_factory.mktemp("spans") / "trace"
     run(["trstub", "record", *options, "-o", path, "--", *command])
+    assert len(re.findall(BLOCKS_CHUNK, path.read_bytes())) > 2, "too short to have spans"
     return path
 
 
@@ -96,7 +98,7 @@ def test_counts_from_summaries_are_those_of_every_block(trace):
 def test_damage_shows_although_the_piece_has_a_summary(build):
     record(build("calls/work.c"), "27")
     data = bytearray(Path("trstub.trace").read_bytes())
-    starts = [match.start() for match in re.finditer(b"\xc1TRC\x0b\x00", data)]
+    starts = [match.start() for match in re.finditer(BLOCKS_CHUNK, data)]
     # The fields of a piece with a summary are the longest.
     start = max(starts, key=lambda at: struct.unpack_from("<I", data, at + 8))
     data[start + 28 + struct.unpack_from("<I", data, start + 8)[0] + 50] ^= 1
