@@ -19,6 +19,9 @@ struct pt_origin {
 	uint32_t tsc_art_denominator;
 };
 
+/* With timing packets, PT's time is a few microseconds behind at most. This is some tens. */
+#define PT_CLOCK_LAG_TICKS 100000
+
 /* A piece is part of one thread's trace. All that it points to must last while its flow is open. */
 struct hardware_piece {
 	const uint8_t *bytes;

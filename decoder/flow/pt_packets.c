@@ -34,7 +34,7 @@ struct pt_config pt_configure(const uint8_t *packets, size_t size, const struct 
 	struct pt_config config;
 	pt_config_init(&config);
 	config.begin = (uint8_t *)packets;
-	config.end = config.begin + size;
+	config.end = size ? config.begin + size : config.begin;
 	config.cpu = pt_errata_cpu(origin);
 	pt_cpu_errata(&config.errata, &config.cpu);
 	config.mtc_freq = origin->mtc_period & 0xf;

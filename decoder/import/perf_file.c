@@ -15,7 +15,7 @@
 static struct reader part_of(struct bytes file, uint64_t offset, uint64_t size)
 {
 	offset = MIN(offset, file.size);
-	return reader_over(file.data + offset, MIN(size, file.size - offset));
+	return reader_over(offset ? file.data + offset : file.data, MIN(size, file.size - offset));
 }
 
 static struct reader read_section(struct reader *header, struct bytes file)

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/utsname.h>
 
+#include "decoder/flow/hardware.h"
 #include "decoder/format/build_id.h"
 
 void perf_tasks_deinit(struct perf_tasks *tasks)
@@ -131,19 +132,24 @@ static void write_mapping(const struct perf_program *program, const struct perf_
 	if (!map.build_id.size)
 		map.build_id = perf_file_build_id(file, map.path);
 	trace_write(writer, &(struct chunk){CHUNK_MAP, .map = map, .body = find_vdso(file, &map)});
-	/* Code that has been writable stays in doubt once it no longer is. */
-	bool replaces = old && (strcmp(old->path, map.path) != 0 ||
-				old->range.begin - old->offset != map.range.begin - map.offset ||
-				map.protection & ~old->protection);
+	bool same = old && strcmp(old->path, map.path) == 0 &&
+		    old->range.begin - old->offset == map.range.begin - map.offset;
+	/* Only mprotect reports a part of a mapping again, so that part has been writable. Code
+	 * that has been writable stays in doubt once it no longer is. */
+	if (same && mapping->earliest &&
+	    (map.range.begin > old->range.begin || map.range.end < old->range.end))
+		map.protection |= PROT_WRITE;
+	bool replaces = old && (!same || map.protection & PROT_WRITE);
 	struct chunk dated = {CHUNK_MAP,
 			      .map = {map.pid, mapping->earliest, map.range, .dated = true}};
 	if (replaces && mapping->earliest < mapping->latest)
 		trace_write(writer, &dated);
 	dated.map = map;
 	dated.map.dated = true;
-	dated.map.time = !replaces                     ? 0
-			 : map.protection & PROT_WRITE ? mapping->earliest
-						       : mapping->latest;
+	if (replaces && map.protection & PROT_WRITE)
+		dated.map.time = mapping->earliest - MIN(mapping->earliest, PT_CLOCK_LAG_TICKS);
+	else if (replaces)
+		dated.map.time = mapping->latest;
 	if (replaces || !old)
 		trace_write(writer, &dated);
 }

@@ -96,7 +96,15 @@ def perf_files(files):
     after = 104 + 80 + len(records) + 32
     sections = struct.pack("<4Q", after, len(features[0]), after + len(features[0]), 24)
     header = struct.pack("<8s6Q16xQ24x", b"PERFILE2", 104, 80, 104, 80, 184, len(records), 0x204)
-    return [packets, struct.pack("<8sQ", b"PERFILE2", 16) + record(64, attr) + records,
+    # The same records as a CPU's, with a thread that comes, forks and goes.
+    per_cpu = record(70, info[:80] + b"\1" + info[81:]) + records[len(info) + 8:]
+    for time, (kind, fields, misc) in enumerate(
+            [(14, b"", 0), (7, struct.pack("<4I8x", 8, 7, 8, 7), 0), (14, b"", 0x2000)]):
+        per_cpu += record(kind, fields + struct.pack("<IIQQQ", 7, 7, 3 + time, 0, 0), misc)
+    per_cpu = per_cpu.replace(struct.pack("<Ii", 7, -1), struct.pack("<Ii", 7, 0))
+    cpu_attr = struct.pack("<IIQQQQQ16x", 11, 64, 0x18600, 1, 0x10087, 0, 0x40160)
+    pipe = struct.pack("<8sQ", b"PERFILE2", 16)
+    return [packets, pipe + record(64, attr) + records, pipe + record(64, cpu_attr) + per_cpu,
             header + attr + bytes(16) + records + sections + b"".join(features)]
 
 

@@ -167,6 +167,13 @@ def test_children_and_execs(build, knob):
     assert re.search(r"\b2 +main$", run(["trview", "report", "trace"]).stdout, re.M)
 
 
+def test_code_that_was_patched_is_a_gap(build):
+    program = build("rewrites.c", "-O1", "-static")
+    recording, own = simulate(build, [program, "restored"])
+    histories = imported(recording.write())
+    assert histories == own and "gap" in histories[min(histories)]
+
+
 def test_damage_is_imported_or_refused(workers):
     _, recording, _ = workers
     chance = random.Random(1)

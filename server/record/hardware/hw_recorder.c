@@ -5,9 +5,6 @@
 #include "server/record/hardware/code_changes.h"
 #include "server/record/hardware/hw_save.h"
 
-/* With timing packets, PT's time is a few microseconds behind at most. This is some tens. */
-#define CLOCK_LAG_TICKS 100000
-
 /* There is one hw_recorder for each tracer. It is made when the first thread is recorded. */
 struct hw_recorder {
 	struct hw_setup setup;
@@ -59,7 +56,7 @@ static void begin(struct hw_recorder *recorder, struct hw_thread *hw)
 		/* Without timing packets, PT tells the time only at each PSB. */
 		bool timed = recorder->setup.kind != &pt_kind ||
 			     recorder->setup.origin.tsc_art_numerator;
-		(*code)->clock_lag = timed ? CLOCK_LAG_TICKS : UINT64_MAX;
+		(*code)->clock_lag = timed ? PT_CLOCK_LAG_TICKS : UINT64_MAX;
 		code_history_refresh(*code, space_maps_fd(hw->space));
 		code_changes_find(*code, hw->thread);
 	}
