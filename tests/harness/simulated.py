@@ -1,5 +1,6 @@
 """Machines with Intel PT and BTS, made by tests/simulator."""
 
+import os
 import re
 from pathlib import Path
 
@@ -12,6 +13,11 @@ FORMATS = {"pt": "0", "cyc": "1", "mtc": "9", "tsc": "10", "noretcomp": "11", "b
            "mtc_period": "14-17", "cyc_thresh": "19-22", "psb_period": "24-27"}
 SKYLAKE = {"psb_cyc": "1", "psb_periods": "3f", "mtc": "1", "mtc_periods": "249"}
 BROADWELL = dict.fromkeys(SKYLAKE, "0")
+
+
+def bare():
+    """Empties the environment, on which glibc's start-up spends tens of thousands of steps."""
+    return ["env", "-i", f"PATH={os.environ['PATH']}"]
 
 
 class Machine:
@@ -40,7 +46,8 @@ class Machine:
             (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (self.folder / name).write_text(f"{contents}\n")
         # What to run in place of `trstub`.
-        self.trstub = ["env", f"LD_PRELOAD={library}", f"SIMULATED_MACHINE={self.folder}", "trstub"]
+        self.trstub = [*bare(), f"LD_PRELOAD={library}", f"SIMULATED_MACHINE={self.folder}",
+                       "trstub"]
 
     def log(self, name):
         """Starts one of the simulator's logs, and returns its path."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from harness import Gdb, run
-from harness.simulated import BROADWELL, Machine, instructions_by_thread
+from harness.simulated import BROADWELL, Machine, bare, instructions_by_thread
 
 PLACE = 0x10000000
 WAYS = ["writable", "flipped", "aliased", "file", "patched", "restored", "poked"]
@@ -34,7 +34,7 @@ def histories(trstub, command, recorder, program, way):
 
 @functools.cache
 def stepped(program, way):
-    return histories(["trstub"], "record", "step", program, way)[0]
+    return histories([*bare(), "trstub"], "record", "step", program, way)[0]
 
 
 def recorder_at_end():

@@ -46,14 +46,20 @@ static void on_fault(int number, siginfo_t *info, void *context)
 	registers[REG_RIP] += plain ? 2 : 3;
 }
 
+/* trstub's own handler of crashes must not take the place of ours. */
+EXPORT int sigaction(int number, const struct sigaction *action, struct sigaction *before)
+{
+	return REAL(sigaction)(number, offset && number == SIGSEGV ? NULL : action, before);
+}
+
 void counter_configure(void)
 {
 	uint64_t start = knob("counter");
 	if (!start)
 		return;
 	offset = start - __rdtsc();
-	sigaction(SIGSEGV, &(struct sigaction){.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO},
-		  NULL);
+	REAL(sigaction)
+	(SIGSEGV, &(struct sigaction){.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO}, NULL);
 	pthread_atfork(NULL, NULL, allow_rdtsc);
 	prctl(PR_SET_TSC, PR_TSC_SIGSEGV);
 }

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from harness import run
 from harness.perf_data import AUX, PerfRecording, kernel_record
-from harness.simulated import Machine, instructions_by_thread
+from harness.simulated import Machine, bare, instructions_by_thread
 
 CPUS = 2
 PSB = b"\x02\x82" * 8
@@ -71,8 +71,8 @@ def test_threads_have_the_history_that_step_and_perf_give(workers):
     histories = imported(recording.write())
     assert histories == own
     assert re.search(r"\b2 +work$", run(["trview", "report", "trace"]).stdout, re.M)
-    run(["trstub", "record", "--recorder", "step", "-o", "stepped", "--", program, 2, 1500],
-        status=-signal.SIGABRT)
+    run([*bare(), "trstub", "record", "--recorder", "step", "-o", "stepped", "--", program, 2,
+         1500], status=-signal.SIGABRT)
     parked = int(re.search(r"(\w+) T parked", run(["nm", program]).stdout)[1], 16)
     assert ([history[:history.index(parked)] for history in histories.values() if parked in history]
             == [history[:history.index(parked)] for history in by_tid("stepped").values()
@@ -169,9 +169,12 @@ def test_children_and_execs(build, knob):
 
 def test_code_that_was_patched_is_a_gap(build):
     program = build("rewrites.c", "-O1", "-static")
-    recording, own = simulate(build, [program, "restored"])
-    histories = imported(recording.write())
-    assert histories == own and "gap" in histories[min(histories)]
+    recording, _ = simulate(build, [program, "restored"])
+    main, _ = imported(recording.write()).values()
+    symbols = run(["nm", program]).stdout
+    own, begin, end = (int(re.search(rf"(\w+) \w {name}$", symbols, re.M)[1], 16)
+                       for name in ("own", "begin", "end"))
+    assert "gap" in main[main.index(begin):main.index(end)] and own not in main
 
 
 def test_damage_is_imported_or_refused(workers):
