@@ -6,7 +6,7 @@ The replayer finds each hop and moves there, so GDB describes it with the frames
 import re
 from collections import Counter
 from enum import IntEnum
-from typing import List, NamedTuple, Optional, Tuple
+from typing import Iterator, List, NamedTuple, Optional, Tuple
 
 import gdb
 from trstub_history import go_as_aimed
@@ -15,9 +15,9 @@ from trstub_stub import ask, has_values, thread_id
 MOST_HOPS = 200
 MOST_BYTES = 1 << 20
 MOST_FRAMES = 40
-# A store that comes up this often is in a loop that only passes the value round.
+# A load that comes up this often is in a loop that only passes the value round.
 REPEATS_BEFORE_SKIPPING = 3
-SYSTEM_CODE = re.compile(r"(/usr)?/lib(64)?/|/usr/include/")
+SYSTEM_CODE = re.compile(r"(/usr)?/lib(64)?/|/usr/include/|/rustc/")
 
 # The general registers in the order of machine code, each with its parts of 8, 4, 2 and 1 bytes.
 GENERAL = ([(f"r{x}x", f"e{x}x", f"{x}x", f"{x}l") for x in "acdb"]
@@ -79,7 +79,7 @@ class Hop(NamedTuple):
 
 
 def register_named(name: str) -> Optional[Storage]:
-    name = {"sp": "rsp", "fp": "rbp"}.get(name, name)
+    name = "rsp" if name == "sp" else name
     for number, parts in enumerate(GENERAL):
         if name in parts:
             return Storage(Home.GENERAL, number, 0, PART_BYTES[parts.index(name)])
@@ -165,17 +165,18 @@ def is_users(frame: gdb.Frame) -> bool:
     return bool(symtab) and not any(map(SYSTEM_CODE.match, (symtab.filename, library)))
 
 
-def users_frame() -> Optional[gdb.Frame]:
-    """The innermost frame that has source and is not part of the system."""
+def frames() -> Iterator[gdb.Frame]:
     frame: Optional[gdb.Frame] = gdb.newest_frame()
     try:
         while frame and frame.level() < MOST_FRAMES:
-            if is_users(frame):
-                return frame
+            yield frame
             frame = frame.older()
     except gdb.error:
         pass  # The stack is smashed from here on.
-    return None
+
+
+def is_outside_libc(frame: gdb.Frame) -> bool:
+    return "/libc.so" not in (gdb.solib_name(int(frame.pc())) or "")
 
 
 def source_line(frame: gdb.Frame) -> Optional[str]:
@@ -188,10 +189,12 @@ def source_line(frame: gdb.Frame) -> Optional[str]:
 
 
 def describe_place(tid: int) -> List[str]:
-    newest, users = gdb.newest_frame(), users_frame()
-    lines = [f"thread {tid}, {describe_frame(newest)}"]
-    if users and users.level():
-        lines[0] += f", called from {describe_frame(users)}"
+    """Code of the system's is shown with its caller."""
+    users = next((frame for frame in frames() if is_users(frame)), None)
+    caller = users or next((frame for frame in frames() if is_outside_libc(frame)), None)
+    lines = [f"thread {tid}, {describe_frame(gdb.newest_frame())}"]
+    if caller and caller.level():
+        lines[0] += f", called from {describe_frame(caller)}"
     text = source_line(users) if users else None
     return lines + [text] if text else lines
 
@@ -233,7 +236,7 @@ class Trail:
 
 def follow(question: Question, tid: int, sought: Storage) -> None:
     trail = Trail()
-    stores: "Counter[Tuple[int, Storage]]" = Counter()
+    loads: "Counter[Tuple[int, Storage]]" = Counter()
     while trail.count < MOST_HOPS:
         hop = go_to_hop(question, tid, sought)
         if hop.kind == Kind.NONE and question == Question.FAULT:
@@ -246,11 +249,11 @@ def follow(question: Question, tid: int, sought: Storage) -> None:
             return
         question, tid, sought = Question.VALUE, hop.tid, hop.source
         load = int(gdb.newest_frame().pc()), sought
-        stores[load] += sought.home == Home.MEMORY
-        if stores[load] >= REPEATS_BEFORE_SKIPPING:
-            gdb.write(f"    ...a loop passes it round; skipping to where {sought} got this value\n")
+        loads[load] += sought.home == Home.MEMORY
+        if loads[load] >= REPEATS_BEFORE_SKIPPING:
+            gdb.write("    ...a loop passes it round; skipping to its first rounds\n")
             question = Question.CHANGE
-            stores.clear()
+            loads.clear()
     gdb.write(f"Stopped after {MOST_HOPS} hops. `trstub origin -go` stays at the last one, and you "
               "can go on from there.\n")
 

@@ -246,6 +246,16 @@ APART static void hot(void)
 	sink = use(pointer);
 }
 
+/* The loop's memory held the same value before the loop began. */
+APART static void circling(void)
+{
+	static long *slot;
+	long *pointer = (long *)(seed - 0x1000); /* mark: nulled */
+	for (long i = rounds; i > 0; i--)
+		asm volatile("mov %0, %1; mov %1, %0" : "+r"(pointer), "+m"(slot));
+	sink = use(pointer);
+}
+
 static void initial(void)
 {
 	sink = use(*(long *volatile *)&untouched);
@@ -259,15 +269,22 @@ APART static void variables(void)
 	sink = (long)pointer;
 }
 
-/* The store comes `rounds` tenths of a second before the crash. */
+static void work(double seconds)
+{
+	for (clock_t end = clock() + seconds * CLOCKS_PER_SEC; clock() < end;)
+		for (int i = 0; i < 1000000; i++)
+			busy();
+}
+
+/* It runs for `rounds` tenths of a second, and the store comes three seconds before the end, or at
+ * the start of a shorter run. */
 static void long_ago(void)
 {
 	static struct record record;
+	work(rounds / 10.0 - 3);
 	produce(&record);
-	for (clock_t end = clock() + rounds * CLOCKS_PER_SEC / 10; clock() < end;)
-		for (int i = 0; i < 1000000; i++)
-			busy();
-	sink = use(record.pointer);
+	work(rounds < 30 ? rounds / 10.0 : 3);
+	sink = use(*(long *volatile *)&record.pointer);
 }
 
 int main(int argc, char **argv)
@@ -279,10 +296,10 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(void);
-	} ways[] = {WAY(copies),    WAY(threads),  WAY(input),   WAY(calls),    WAY(spills),
-		    WAY(signals),   WAY(shuffles), WAY(strings), WAY(remapped), WAY(fresh),
-		    WAY(jump),      WAY(smash),    WAY(indexed), WAY(divide),   WAY(initial),
-		    WAY(variables), WAY(long_ago), WAY(hot),     WAY(spoilt)};
+	} ways[] = {WAY(copies),    WAY(threads),  WAY(input),    WAY(calls),    WAY(spills),
+		    WAY(signals),   WAY(shuffles), WAY(strings),  WAY(remapped), WAY(fresh),
+		    WAY(jump),      WAY(smash),    WAY(indexed),  WAY(divide),   WAY(initial),
+		    WAY(variables), WAY(long_ago), WAY(circling), WAY(hot),      WAY(spoilt)};
 	if (argc > 2)
 		rounds = atol(argv[2]);
 	for (size_t i = 0; i < sizeof(ways) / sizeof(*ways); i++)

@@ -1,5 +1,6 @@
 """`trstub origin`, against a program whose source says which way each value goes."""
 
+import os
 import re
 import signal
 
@@ -19,6 +20,7 @@ WAYS = {
     "input": ("used read", "0xdeadbeefdeadbeef came from the system call read"),
     "calls 1000000": ("used made", COMPUTED),
     "spills 100000": ("used multiplied", COMPUTED),
+    "circling 100000": ("used nulled", COMPUTED),
     "signals": ("used made", COMPUTED),
     "shuffles": ("used made", COMPUTED),
     "strings": ("used made", COMPUTED),
@@ -26,7 +28,7 @@ WAYS = {
     "fresh": ("used mapped", "came from the system call mmap"),
     "jump": ("made", COMPUTED),
     "smash": ("copied filled", COMPUTED),
-    "spoilt 20": ("used spoilt", COMPUTED),
+    "spoilt 1000000": ("used spoilt", COMPUTED),
     "indexed": ("", "`shl $0x20"),
     "divide": ("subtracted", COMPUTED),
     "initial": ("used", "<untouched> = 0x77 was already there"),
@@ -81,6 +83,23 @@ def test_a_saved_file(build, command):
     with Gdb(program(build), target="target remote | trstub --core saved", before=SCRIPTS) as gdb:
         for _ in range(2):
             check(gdb("trstub origin"), "threads")
+
+
+def test_a_store_from_long_before_the_crash_is_found_in_the_core(build):
+    tenths = int(10 * float(os.environ.get("TRSTUB_ORIGIN_SECONDS", 0.5)))
+    run(["trstub", "run", "--values", "-o", "saved", "--", program(build), "long_ago", tenths],
+        status=-signal.SIGSEGV)
+    with Gdb(program(build), target="target remote | trstub --core saved", before=SCRIPTS) as gdb:
+        assert marks_on(gdb("trstub origin")) == "used produced made"
+
+
+def test_ctrl_c_ends_the_search_and_comes_back(build):
+    with live(program(build), "calls 30000000") as gdb:
+        before = gdb("info registers rip rsp rdi")
+        gdb.send("trstub origin")
+        gdb.expect("#1 ")
+        assert "origin:" not in gdb.interrupt()
+        assert gdb("info registers rip rsp rdi") == before
 
 
 def test_expressions_and_where_the_user_is_left(build):

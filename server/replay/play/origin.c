@@ -91,6 +91,14 @@ static struct error *advance_to_rep(const struct search *search, struct storage 
 	return operands.accesses.repeats ? NULL : seek(search, found);
 }
 
+/* The result borrows the watchpoint. */
+static struct past_stops stops_at_writes(struct past_watchpoint *watchpoint)
+{
+	return (struct past_stops){.watchpoints = {watchpoint, 1},
+				   .passed_signals = UINT64_MAX,
+				   .watches_mappings = true};
+}
+
 /* The hop is HOP_NONE if the log only carried the bytes, and nothing wrote them. */
 static struct error *memory_write(const struct search *search, struct storage storage,
 				  bool restored, struct hop *hop)
@@ -99,11 +107,8 @@ static struct error *memory_write(const struct search *search, struct storage st
 	struct past_watchpoint watchpoint = {storage.range, BREAKPOINT_WRITE};
 	struct past_stops kept = player->stops;
 	struct past_stop stop;
-	player->stops = (struct past_stops){.watchpoints = {&watchpoint, 1},
-					    .passed_signals = UINT64_MAX,
-					    .watches_mappings = true};
+	player->stops = stops_at_writes(&watchpoint);
 	struct error *error = timeline_continue_back(search->timeline, &stop);
-	map_deinit(&player->stops.breakpoints);
 	player->stops = kept;
 	TRY(error);
 	TRY(playback_save_thread(search->now));
@@ -156,9 +161,45 @@ static bool is_callee_saved(struct storage storage)
 	return storage.kind == STORAGE_GENERAL && CALLEE_SAVED >> storage.number & 1;
 }
 
+/* Runs to the return of the call at which a thread stands, or else to `limit`. */
+static struct error *finish_call(const struct search *search, pid_t tid, struct position limit)
+{
+	struct player *player = &search->timeline->player;
+	struct operands call;
+	struct play_outcome outcome;
+	struct past_stops kept = player->stops;
+	struct error *error;
+	operands_of_thread(&call, search->now, tid);
+	player->stops = (struct past_stops){.passed_signals = UINT64_MAX};
+	map_put(&player->stops.breakpoints, call.accesses.next_pc, true);
+	do
+		error = player_move(player, (struct play_move){limit, true}, &outcome);
+	while (!error && outcome.stop.reason == PAST_BREAKPOINT &&
+	       (search->now->current != tid ||
+		thread_registers(machine_thread(search->now->process))->rsp < call.registers.rsp));
+	map_deinit(&player->stops.breakpoints);
+	player->stops = kept;
+	return error;
+}
+
+/* Goes back to the end of the call that did not leave the register as it found it. That is the last
+ * one to have been made with another value there. */
+static struct error *seek_careless_call(const struct search *search, struct register_watch watch,
+					struct position from)
+{
+	TRY(seek(search, from));
+	watch.wants_call = true;
+	watch.value = *native_register(&playback_thread(search->now, watch.tid)->shown.registers,
+				       watch.storage.number);
+	TRY(register_watch_search(&watch, search->timeline, search->cancelled));
+	TRY(playback_save_thread(search->now));
+	return watch.last.ticks && !*search->cancelled ? finish_call(search, watch.tid, from)
+						       : seek(search, from);
+}
+
 /* Goes back over all the calls that the thread has made from above `floor`, since a callee leaves
  * the register as it found it. A callee whose stack was overwritten does not, so this checks the
- * value, and if that is another, stays where it was and sets `failed`. */
+ * value, and if that is another, goes back only as far as that callee and sets `failed`. */
 static struct error *skip_calls(const struct search *search, struct sought sought, address_t floor,
 				bool *failed)
 {
@@ -171,7 +212,7 @@ static struct error *skip_calls(const struct search *search, struct sought sough
 				(struct play_move){from, .stepping = sought.tid}, &outcome));
 	TRY(playback_save_thread(search->now));
 	*failed = !holds(search, sought);
-	return *failed ? seek(search, from) : NULL;
+	return *failed && !*search->cancelled ? seek_careless_call(search, watch, from) : NULL;
 }
 
 static struct storage slot_in_context(const struct search *search, address_t context,
@@ -254,12 +295,11 @@ static struct error *next_hop(const struct search *search, struct sought sought,
 	return NULL;
 }
 
-/* Goes to a moment just after the memory came to hold its value. It looks at ever earlier moments
- * until the value is another, and then bisects. */
-static struct error *seek_change(const struct search *search, struct sought sought)
+/* Goes to a moment before `same`, and after the ticks `other`, at which the memory has just come to
+ * hold its value. With no `other`, it first looks ever earlier for one. */
+static struct error *bisect(const struct search *search, struct sought sought, uint64_t other,
+			    struct position same)
 {
-	struct position same = playback_position(search->now);
-	uint64_t other = 0;
 	for (uint64_t span = FIRST_SPAN; same.ticks > other + 1 && !*search->cancelled; span *= 2) {
 		uint64_t ticks = other || span >= same.ticks ? other + (same.ticks - other) / 2
 							     : same.ticks - span;
@@ -270,6 +310,30 @@ static struct error *seek_change(const struct search *search, struct sought soug
 			other = ticks;
 	}
 	return seek(search, same);
+}
+
+/* Goes back to the first rounds of a loop that keeps storing one value. The memory may have held
+ * that value by chance before, as it often does a zero, so this ends by going on to the next write.
+ */
+static struct error *seek_change(const struct search *search, struct sought sought)
+{
+	struct player *player = &search->timeline->player;
+	struct position limit = playback_position(search->now);
+	struct past_watchpoint watchpoint = {sought.storage.range, BREAKPOINT_WRITE};
+	struct play_outcome outcome;
+	uint64_t other = 0;
+	do {
+		TRY(bisect(search, sought, other, limit));
+		struct past_stops kept = player->stops;
+		player->stops = stops_at_writes(&watchpoint);
+		struct error *error =
+			player_move(player, (struct play_move){limit, true}, &outcome);
+		player->stops = kept;
+		TRY(error);
+		*search->cancelled |= outcome.stop.reason == PAST_CANCELLED;
+		other = MAX(search->now->ticks, other + 1);
+	} while (!holds(search, sought) && !*search->cancelled);
+	return NULL;
 }
 
 struct error *origin_find(struct timeline *timeline, struct origin_request request, struct hop *hop,

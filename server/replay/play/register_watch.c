@@ -24,6 +24,13 @@ static bool writes(const struct register_watch *watch, const uint8_t *code, size
 	return storage_size(operands_written(&operands, watch->storage));
 }
 
+static bool may_count(const struct register_watch *watch, const struct insn *insn,
+		      const uint8_t *code)
+{
+	return watch->wants_call ? insn->class == INSN_CALL || insn->class == INSN_INDIRECT_CALL
+				 : writes(watch, code, insn->length);
+}
+
 static void note(struct player *player, struct position position, bool by_event)
 {
 	player->watch->last = position;
@@ -40,14 +47,20 @@ uint64_t register_watch_code_version(const struct player *player)
 	const struct register_watch *watch = player->watch;
 	if (!watch)
 		return 0;
-	uint64_t words[] = {watch->storage.kind, watch->storage.number, watch->storage.range.begin,
-			    watch->storage.range.end, watch->floor};
+	uint64_t words[] = {watch->storage.kind,
+			    watch->storage.number,
+			    watch->storage.range.begin,
+			    watch->storage.range.end,
+			    watch->floor,
+			    watch->wants_call,
+			    watch->value};
 	return map_hash_bytes(words, sizeof(words));
 }
 
 /*	mov rcx, -FLOOR ; lea rcx, [rsp+rcx] ; bswap rcx ; movzx ecx, cl      with a floor
  *	jrcxz 1f ; jmp 2f
- * 1:	mov rcx, gs:[TICKS] ; mov gs:[NOTED_TICKS], rcx ; mov rcx, PC ; mov gs:[NOTED_PC], rcx
+ * 1:	mov rcx, -VALUE ; lea rcx, [rcx+REGISTER] ; jrcxz 2f                  for a call
+ *	mov rcx, gs:[TICKS] ; mov gs:[NOTED_TICKS], rcx ; mov rcx, PC ; mov gs:[NOTED_PC], rcx
  * 2:
  * A thread that is halted in the middle of this runs all of it again when it goes on. */
 void register_watch_emit(const struct player *player, struct emitter *emitter,
@@ -55,16 +68,23 @@ void register_watch_emit(const struct player *player, struct emitter *emitter,
 {
 	const struct register_watch *watch = player->watch;
 	if (!watch || operation->insn.class == INSN_SYSCALL ||
-	    !writes(watch, operation->code, operation->insn.length))
+	    !may_count(watch, &operation->insn, operation->code))
 		return;
 	assert(emitter->cache->clients->count <= NOTED_TICKS);
 	emit_before_operation(emitter, operation);
 	emit_spill(emitter, REGISTER_RCX);
-	uint8_t *too_deep = NULL;
+	uint8_t *too_deep = NULL, *has_value = NULL;
 	if (watch->floor) {
 		emit_constant(emitter, REGISTER_RCX, -watch->floor);
 		EMIT(emitter, 0x48, 0x8d, 0x0c, 0x0c, 0x48, 0x0f, 0xc9, 0x0f, 0xb6, 0xc9, JRCXZ, 2);
 		too_deep = emit_short_jump(emitter, JMP_SHORT);
+	}
+	if (watch->wants_call) {
+		unsigned number = watch->storage.number;
+		emit_constant(emitter, REGISTER_RCX, -watch->value);
+		EMIT(emitter, 0x48 | (number >> 3) << 1, 0x8d, 0x0c,
+		     (number & 7) << 3 | REGISTER_RCX);
+		has_value = emit_short_jump(emitter, JRCXZ);
 	}
 	ticks_emit_read(emitter, operation);
 	emit_context_move(emitter, STORE, REGISTER_RCX, CONTEXT_CLIENT_WORD(NOTED_TICKS));
@@ -72,6 +92,8 @@ void register_watch_emit(const struct player *player, struct emitter *emitter,
 	emit_context_move(emitter, STORE, REGISTER_RCX, CONTEXT_CLIENT_WORD(NOTED_PC));
 	if (too_deep)
 		emit_point_short_here(emitter, too_deep);
+	if (has_value)
+		emit_point_short_here(emitter, has_value);
 	emit_restore(emitter);
 }
 
@@ -90,8 +112,14 @@ void register_watch_take(struct player *player, const struct cache *cache,
 
 void register_watch_stepped(struct player *player, const struct step *step)
 {
-	if (watches_current(player) && writes(player->watch, step->code, step->insn.length) &&
-	    thread_registers(machine_thread(player->now.process))->rsp >= player->watch->floor)
+	const struct register_watch *watch = player->watch;
+	if (!watches_current(player) || !may_count(watch, &step->insn, step->code))
+		return;
+	struct user_regs_struct after = *thread_registers(machine_thread(player->now.process));
+	if (watch->wants_call
+		    ? after.rsp + sizeof(address_t) >= watch->floor &&
+			      *native_register(&after, watch->storage.number) != watch->value
+		    : after.rsp >= watch->floor)
 		note(player, (struct position){player->now.ticks, step->insn.address}, false);
 }
 
@@ -118,7 +146,7 @@ struct error *register_watch_apply(struct player *player, struct play_outcome *o
 {
 	const struct register_watch *watch = player->watch;
 	struct playback *now = &player->now;
-	if (!watch)
+	if (!watch || watch->wants_call)
 		return player_apply(player, outcome);
 	struct position position = playback_position(now);
 	uint8_t old[VECTOR_REGISTER_BYTES], new[VECTOR_REGISTER_BYTES];

@@ -17,6 +17,10 @@ struct register_watch {
 	struct storage storage;
 	/* Instructions that run with the stack pointer below this address do not count. */
 	address_t floor;
+	/* Look instead for the last call that was made while all of a callee-saved register did not
+	 * hold `value`. */
+	bool wants_call;
+	uint64_t value;
 
 	struct position last; /* of the write; its ticks are 0 if there is none */
 	bool by_event;        /* the event at that position made it, and not an instruction */
