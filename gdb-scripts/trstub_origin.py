@@ -101,6 +101,39 @@ def where_callees_keep(register: Storage) -> Storage:
     return register
 
 
+def find_bits(parent: gdb.Type, name: str) -> Optional[range]:
+    """Where a member is, if it is a bit field. It may be in a base class or an unnamed member."""
+    for field in parent.fields():
+        begin = getattr(field, "bitpos", None)
+        if begin is None:
+            continue
+        if field.name == name and not field.is_base_class:
+            return range(begin, begin + field.bitsize) or None
+        is_inner = (field.is_base_class or not field.name) and not field.bitsize
+        bits = find_bits(field.type.strip_typedefs(), name) if field.type and is_inner else None
+        if bits:
+            return range(begin + bits.start, begin + bits.stop)
+    return None
+
+
+def bit_field_named(expression: str) -> Optional[Storage]:
+    """GDB gives a bit field the address and the size of a whole word, which has other members."""
+    member = re.fullmatch(r"(.+)(?:\.|->)\s*([A-Za-z_]\w*)", expression)
+    try:
+        parent = gdb.parse_and_eval(member[1] if member else "*this")
+        while parent.type.strip_typedefs().code in (gdb.TYPE_CODE_PTR, gdb.TYPE_CODE_REF):
+            parent = parent.referenced_value()
+        if not member and gdb.lookup_symbol(expression)[0]:
+            return None
+        bits = find_bits(parent.type.strip_typedefs(), member[2] if member else expression)
+    except (gdb.error, TypeError):  # It is no member of a structure.
+        return None
+    if not bits or parent.address is None:
+        return None
+    first, last = bits[0] // 8, bits[-1] // 8
+    return Storage(Home.MEMORY, 0, int(parent.address) + first, last - first + 1)
+
+
 def storage_of(expression: str) -> Storage:
     value = gdb.parse_and_eval(expression)
     if value.type.strip_typedefs().code in (gdb.TYPE_CODE_REF, gdb.TYPE_CODE_RVALUE_REF):
@@ -110,7 +143,7 @@ def storage_of(expression: str) -> Storage:
         raise gdb.GdbError(f"{expression} has {size} bytes; name a value of 1 to {MOST_BYTES}.")
     if value.address is not None:
         value.fetch_lazy()
-        return Storage(Home.MEMORY, 0, int(value.address), size)
+        return bit_field_named(expression) or Storage(Home.MEMORY, 0, int(value.address), size)
     if value.is_optimized_out:
         raise gdb.GdbError(f"{expression} has been optimized out here; try a moment or a frame "
                            "in which GDB can print it.")

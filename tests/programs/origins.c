@@ -22,6 +22,10 @@ static volatile long seed = 0x1000, sink;
 static struct record *volatile mailbox;
 static long untouched = 0x77;
 static long rounds = 3;
+static volatile struct {
+	int low : 3, high : 9;
+	char neighbour;
+} flags;
 
 APART static long *make(void)
 {
@@ -179,10 +183,10 @@ static void remapped(void)
 
 static void fresh(void)
 {
-	int flags = MAP_PRIVATE | MAP_ANONYMOUS;
-	long *volatile *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, flags, -1, 0);
+	int kind = MAP_PRIVATE | MAP_ANONYMOUS;
+	long *volatile *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, kind, -1, 0);
 	page[9] = NULL;
-	mmap((void *)page, 4096, PROT_READ, flags | MAP_FIXED, -1, 0); /* mark: mapped */
+	mmap((void *)page, 4096, PROT_READ, kind | MAP_FIXED, -1, 0); /* mark: mapped */
 	sink = use(page[9]);
 }
 
@@ -264,6 +268,8 @@ static void initial(void)
 APART static void variables(void)
 {
 	long *pointer = make();
+	flags.high = (int)rounds; /* mark: flagged */
+	flags.neighbour = 1;
 	busy();
 	raise(SIGTRAP);
 	sink = (long)pointer;

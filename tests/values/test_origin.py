@@ -113,6 +113,7 @@ def test_expressions_and_where_the_user_is_left(build):
         assert "neither in memory nor in" in gdb.attempt("trstub origin pointer + 1")
         assert "No symbol" in gdb.attempt("trstub origin nothing")
         assert "Cannot access memory" in gdb.attempt("trstub origin *pointer")
+        assert marks_on(gdb("trstub origin flags.high")) == "flagged"
         assert "was already there" in gdb("trstub origin seed")
         assert gdb("frame", "info registers") == before
         gdb("trstub origin -go pointer")
