@@ -49,6 +49,15 @@ void *xreallocarray(void *pointer, size_t count, size_t size)
 	}
 }
 
+void *xmalloc_huge(size_t size)
+{
+	void *result = aligned_alloc(HUGE_PAGE_BYTES, size);
+	if (!result)
+		return xmalloc(size);
+	madvise(result, size, MADV_HUGEPAGE);
+	return noted(result, size);
+}
+
 void *xmemdup(const void *bytes, size_t size)
 {
 	void *copy = xmalloc(size);

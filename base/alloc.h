@@ -5,12 +5,18 @@
 
 #include "base/util.h"
 
+#define HUGE_PAGE_BYTES 0x200000
+
 void *xmalloc(size_t size) __attribute__((returns_nonnull));
 void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
 void *xreallocarray(void *pointer, size_t count, size_t size) __attribute__((returns_nonnull));
 void *xmemdup(const void *bytes, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text) __attribute__((returns_nonnull));
 char *xasprintf(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));
+
+/* As xmalloc, on huge pages if the kernel allows. If most of the memory is used, that saves
+ * many faults. `size` is a multiple of HUGE_PAGE_BYTES. */
+void *xmalloc_huge(size_t size) __attribute__((returns_nonnull));
 
 /* Asks the kernel to back memory that is all about to be written, since one call is cheaper than a
  * fault for each page. An older kernel ignores the request. */

@@ -1,6 +1,7 @@
 #include "base/map.h"
 
 #include <assert.h>
+#include <string.h>
 
 #include "base/alloc.h"
 
@@ -18,15 +19,22 @@ static struct map_slot *find(const struct map *map, uint64_t key)
 	return &map->slots[index];
 }
 
-static void grow(struct map *map)
+static void grow(struct map *map, size_t count)
 {
 	struct map old = *map;
-	map->capacity = MAX(16, 2 * old.capacity);
-	map->slots = xcalloc(map->capacity, sizeof(*map->slots));
+	map->capacity = power_of_two_ceiling(MAX(16, count + count / 2 + 1));
+	size_t size = map->capacity * sizeof(*map->slots);
+	map->slots = memset(size < HUGE_PAGE_BYTES ? xmalloc(size) : xmalloc_huge(size), 0, size);
 	for (size_t i = 0; i < old.capacity; i++)
 		if (old.slots[i].value)
 			*find(map, old.slots[i].key) = old.slots[i];
 	free(old.slots);
+}
+
+void map_reserve(struct map *map, size_t extra)
+{
+	if (3 * (map->count + extra) > 2 * map->capacity)
+		grow(map, map->count + extra);
 }
 
 void map_deinit(struct map *map)
@@ -53,14 +61,21 @@ void map_prefetch(const struct map *map, uint64_t key)
 		__builtin_prefetch(&map->slots[home(map, key)]);
 }
 
+uint64_t *map_claim(struct map *map, uint64_t key, uint64_t initial)
+{
+	assert(initial);
+	map_reserve(map, 1);
+	struct map_slot *slot = find(map, key);
+	if (!slot->value) {
+		*slot = (struct map_slot){key, initial};
+		map->count++;
+	}
+	return &slot->value;
+}
+
 void map_put(struct map *map, uint64_t key, uint64_t value)
 {
-	assert(value);
-	if (3 * (map->count + 1) > 2 * map->capacity)
-		grow(map);
-	struct map_slot *slot = find(map, key);
-	map->count += !slot->value;
-	*slot = (struct map_slot){key, value};
+	*map_claim(map, key, value) = value;
 }
 
 void map_remove(struct map *map, uint64_t key)

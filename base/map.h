@@ -21,6 +21,11 @@ uint64_t map_get(const struct map *map, uint64_t key);
 /* Starts fetching the memory that a look-up of this key will need. */
 void map_prefetch(const struct map *map, uint64_t key);
 void map_put(struct map *map, uint64_t key, uint64_t value);
+/* Returns where a key's value is, after giving it `initial` if it was absent. The caller may store
+ * any value but 0 there, until the map next changes. */
+uint64_t *map_claim(struct map *map, uint64_t key, uint64_t initial);
+/* Makes room for `extra` more keys. */
+void map_reserve(struct map *map, size_t extra);
 void map_remove(struct map *map, uint64_t key);
 
 /* Serves a map whose values are pointers. map_each declares `item`, which is each value in turn;

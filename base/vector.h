@@ -21,6 +21,20 @@ static inline void *vector_grown(void *items, size_t *capacity, size_t needed, s
 	return xreallocarray(items, *capacity, item_size);
 }
 
+static inline void *vector_grown_huge(void *items, size_t count, size_t *capacity, size_t needed,
+				      size_t item_size)
+{
+	if (needed <= *capacity || needed * item_size < HUGE_PAGE_BYTES / 2)
+		return vector_grown(items, capacity, needed, item_size);
+	size_t size = align_up(MAX(needed, 2 * *capacity) * item_size, HUGE_PAGE_BYTES);
+	void *grown = xmalloc_huge(size);
+	if (count)
+		memcpy(grown, items, count * item_size);
+	free(items);
+	*capacity = size / item_size;
+	return grown;
+}
+
 /* Frees a vector's items when it leaves scope. The pointer to them is the vector's first field. */
 #define AUTO_VECTOR AUTO_FREE
 
@@ -30,6 +44,12 @@ static inline void *vector_grown(void *items, size_t *capacity, size_t needed, s
 #define vector_reserve(v, extra)                                                                   \
 	((v)->items = vector_grown((v)->items, &(v)->capacity, (v)->count + (extra),               \
 				   vector_item_size(v)))
+
+/* As vector_reserve, for a table that may fill megabytes in milliseconds: once it is large, it
+ * moves to huge pages. */
+#define vector_reserve_huge(v, extra)                                                              \
+	((v)->items = vector_grown_huge((v)->items, (v)->count, &(v)->capacity,                    \
+					(v)->count + (extra), vector_item_size(v)))
 
 #define vector_push(v, ...) (vector_reserve(v, 1), (v)->items[(v)->count++] = (__VA_ARGS__))
 

@@ -1,18 +1,40 @@
-#include "server/translate/cache.h"
-
-#include <assert.h>
-
+#include "server/translate/cache_internal.h"
 #include "server/translate/rseq.h"
 
-#define ARENA_BYTES (256 << 10)
+#define SMALL_PAGES_BYTES (3 << 20)
 
 static _Atomic uint64_t *bucket_of(const struct cache *cache, address_t pc)
 {
-	return (_Atomic uint64_t *)(cache->region.data + REGION_LOOKUP) + pc % LOOKUP_ENTRIES;
+	return (_Atomic uint64_t *)region_code(&cache->region, REGION_LOOKUP) + pc % LOOKUP_ENTRIES;
+}
+
+/* A program that outgrows SMALL_PAGES_BYTES is large enough to miss in the TLB, and to
+ * repay the cost of clearing whole huge pages. */
+cache_offset cache_take(struct cache *cache, cache_offset size)
+{
+	cache->free += size;
+	if (cache->free > REGION_CODE + SMALL_PAGES_BYTES)
+		for (cache->huge_end = MAX(cache->huge_end, REGION_CODE);
+		     cache->huge_end < cache->free; cache->huge_end += HUGE_PAGE_BYTES)
+			region_make_huge(&cache->region, cache->huge_end);
+	return cache->free - size;
+}
+
+/* Says that the fragments and exits that have just been added are not dormant. */
+static void note_awake(struct cache *cache)
+{
+	while (cache->fragment_dormant.size < cache->fragments.count)
+		buffer_append_byte(&cache->fragment_dormant, false);
+	size_t added = cache->exits.count - cache->exit_dormant.size;
+	memset(buffer_reserve(&cache->exit_dormant, added), false, added);
+	cache->exit_dormant.size += added;
 }
 
 static void forget_all(struct cache *cache)
 {
+	images_forget(cache);
+	buffer_deinit(&cache->fragment_dormant);
+	buffer_deinit(&cache->exit_dormant);
 	vector_deinit(&cache->fragments);
 	for (size_t i = 0; i < ARRAY_SIZE(cache->arenas); i++) {
 		vector_deinit(&cache->arenas[i].fragments);
@@ -21,7 +43,6 @@ static void forget_all(struct cache *cache)
 	vector_deinit(&cache->exits);
 	vector_deinit(&cache->marks);
 	vector_deinit(&cache->segments);
-	vector_deinit(&cache->destinations);
 	vector_deinit(&cache->page_links);
 	vector_deinit(&cache->stub_blocks);
 	vector_deinit(&cache->tagged);
@@ -38,26 +59,30 @@ void cache_flush(struct cache *cache)
 	vector_reserve(&cache->fragments, USUAL_FRAGMENTS);
 	vector_reserve(&cache->exits, 4 * USUAL_FRAGMENTS);
 	vector_reserve(&cache->marks, 16 * USUAL_FRAGMENTS);
-	vector_reserve(&cache->destinations, 2 * USUAL_FRAGMENTS);
+	map_reserve(&cache->destination_at, USUAL_FRAGMENTS / 4);
 	vector_reserve(&cache->segments, USUAL_FRAGMENTS);
 	vector_push(&cache->fragments, (struct fragment){0});
 	vector_push(&cache->exits, (struct fragment_exit){0});
-	vector_push(&cache->destinations, (struct destination){0});
 	vector_push(&cache->page_links, (struct page_link){0});
+	note_awake(cache);
 	cache->first_indirects = xcalloc(LOOKUP_ENTRIES, sizeof(uint32_t));
-	cache_address *table = (cache_address *)(cache->region.data + REGION_LOOKUP);
+	cache_address *table = (cache_address *)region_code(&cache->region, REGION_LOOKUP);
 	prefault(cache->first_indirects, LOOKUP_ENTRIES * sizeof(uint32_t));
+	cache->free = REGION_CODE;
+	cache_take(cache, REGION_RUNTIME + PAGE_BYTES - REGION_CODE);
 	prefault(table, LOOKUP_ENTRIES * sizeof(*table));
+	cache_address miss = region_address(&cache->region, runtime_offset(runtime_lookup_miss));
 	for (size_t i = 0; i < LOOKUP_ENTRIES; i++)
-		table[i] = region_address(&cache->region, runtime_offset(runtime_lookup_miss));
-	cache->free = REGION_CODE + PAGE_BYTES; /* The first page holds runtime.S. */
+		table[i] = miss;
 	cache->wants_flush = false;
+	cache->dropped = 0;
 }
 
 void cache_init(struct cache *cache)
 {
-	memcpy(cache->region.code, runtime_lookup_miss, runtime_offset(runtime_end) - REGION_CODE);
 	cache_flush(cache);
+	memcpy(region_code(&cache->region, REGION_RUNTIME), runtime_lookup_miss,
+	       runtime_offset(runtime_end) - REGION_RUNTIME);
 }
 
 static void forget_lost(void *cache, struct range range)
@@ -69,12 +94,10 @@ static void forget_lost(void *cache, struct range range)
 
 void cache_init_as_copy(struct cache *cache, const struct cache *parent)
 {
+	cache_take(cache, parent->free);
 	memcpy(cache->region.code, parent->region.code, parent->free - REGION_CODE);
-	memcpy(cache->region.data + REGION_LOOKUP, parent->region.data + REGION_LOOKUP,
-	       LOOKUP_ENTRIES * sizeof(cache_address));
 	memcpy(region_control(&cache->region)->stub_blocks, parent->stub_blocks.items,
 	       parent->stub_blocks.count * sizeof(cache_offset));
-	cache->free = parent->free;
 	for (size_t i = 0; i < ARRAY_SIZE(cache->arenas); i++) {
 		cache->arenas[i].free = parent->arenas[i].free;
 		cache->arenas[i].end = parent->arenas[i].end;
@@ -84,11 +107,13 @@ void cache_init_as_copy(struct cache *cache, const struct cache *parent)
 	COPY(exits);
 	COPY(marks);
 	COPY(segments);
-	COPY(destinations);
 	COPY(page_links);
 	COPY(stub_blocks);
 	COPY(tagged);
 	COPY(sections);
+	assert(!parent->images.count);
+	note_awake(cache);
+	cache->dropped = parent->dropped;
 	cache->first_indirects =
 		xmemdup(parent->first_indirects, LOOKUP_ENTRIES * sizeof(uint32_t));
 	cache->destination_at = map_copy(&parent->destination_at);
@@ -106,66 +131,31 @@ void cache_deinit(struct cache *cache)
 
 bool cache_has_room(const struct cache *cache)
 {
-	return cache->free + STUB_BLOCK_BYTES + ARENA_BYTES <= cache->region.end;
-}
-
-/* Takes room from the end of the cache. A program that outgrows the first huge page's worth is
- * large enough to miss in the TLB, and to repay the cost of clearing whole huge pages. */
-static cache_offset take(struct cache *cache, cache_offset size)
-{
-	cache->free += size;
-	if (cache->free > REGION_CODE + HUGE_PAGE_BYTES) {
-		if (!cache->huge_end) {
-			region_make_huge(&cache->region, REGION_CONTROL);
-			cache->huge_end = REGION_CODE;
-		}
-		for (; cache->huge_end < cache->free; cache->huge_end += HUGE_PAGE_BYTES)
-			region_make_huge(&cache->region, cache->huge_end);
-	}
-	return cache->free - size;
+	return !cache->wanted_end &&
+	       cache->free + STUB_BLOCK_BYTES + ARENA_BYTES <= cache->region.end;
 }
 
 /* Stubs run once at most, so they get pages of their own between the fragments. */
-static void add_stub_block(struct cache *cache)
+void cache_add_stub_blocks(struct cache *cache)
 {
-	cache_offset block = take(cache, STUB_BLOCK_BYTES);
-	region_control(&cache->region)->stub_blocks[cache->stub_blocks.count] = block;
-	vector_push(&cache->stub_blocks, block);
+	while (cache->exits.count + FRAGMENT_MAX_EXITS >
+	       cache->stub_blocks.count * STUBS_PER_BLOCK) {
+		cache_offset block = cache_take(cache, STUB_BLOCK_BYTES);
+		region_control(&cache->region)->stub_blocks[cache->stub_blocks.count] = block;
+		vector_push(&cache->stub_blocks, block);
+	}
 }
 
 cache_offset cache_next_place(struct cache *cache, bool trace)
 {
-	if (cache->exits.count + FRAGMENT_MAX_EXITS > cache->stub_blocks.count * STUBS_PER_BLOCK)
-		add_stub_block(cache);
+	cache_add_stub_blocks(cache);
 	struct arena *arena = &cache->arenas[trace];
 	if (arena->free + FRAGMENT_MAX_BYTES > arena->end) {
 		if (arena->end != cache->free)
 			arena->free = cache->free;
-		arena->end = take(cache, ARENA_BYTES) + ARENA_BYTES;
+		arena->end = cache_take(cache, ARENA_BYTES) + ARENA_BYTES;
 	}
 	return arena->free;
-}
-
-static cache_offset stub_of(const struct cache *cache, uint32_t exit)
-{
-	return cache->stub_blocks.items[exit / STUBS_PER_BLOCK] +
-	       exit % STUBS_PER_BLOCK * STUB_BYTES;
-}
-
-static void make_stub(struct cache *cache, uint32_t exit)
-{
-	cache_offset stub = stub_of(cache, exit);
-	struct __attribute__((packed)) {
-		uint8_t store[4]; /* mov dword [r11+SPILL_FIRST], exit */
-		uint32_t exit;
-		uint8_t jump; /* jmp runtime_request */
-		uint32_t distance;
-		address_t target;
-	} code = {{0x41, 0xc7, 0x43, SPILL_FIRST}, exit, 0xe9};
-	_Static_assert(sizeof(code) == STUB_BYTES, "stub");
-	code.distance = runtime_offset(runtime_request) - (stub + STUB_TARGET);
-	code.target = rseq_after_preemption(cache, cache_exit(cache, exit)->target);
-	memcpy(region_code(&cache->region, stub), &code, sizeof(code));
 }
 
 uint32_t cache_stub_at(const struct cache *cache, cache_offset offset)
@@ -197,7 +187,8 @@ static uint32_t find_in_arena(const struct cache *cache, const struct arena *are
 uint32_t cache_fragment_at(const struct cache *cache, cache_offset offset)
 {
 	uint32_t index = find_in_arena(cache, &cache->arenas[true], offset);
-	return index ? index : find_in_arena(cache, &cache->arenas[false], offset);
+	index = index ? index : find_in_arena(cache, &cache->arenas[false], offset);
+	return index ? index : images_fragment_at(cache, offset);
 }
 
 /* The emitters keep each displacement that can change inside one aligned word. */
@@ -219,39 +210,41 @@ static void point_exit(struct cache *cache, uint32_t index, uint32_t target)
 	point_jump(cache, exit->site, target ? fragment->code + entry : stub_of(cache, index));
 }
 
-static struct destination *destination_of(struct cache *cache, address_t pc)
+/* The value of a map is never 0. */
+#define DESTINATION_PRESENT (UINT64_C(1) << 63)
+
+static struct destination destination_in(uint64_t value)
 {
-	size_t index = map_get(&cache->destination_at, pc);
-	if (!index) {
-		index = cache->destinations.count;
-		vector_push(&cache->destinations, (struct destination){0});
-		map_put(&cache->destination_at, pc, index);
-	}
-	return &cache->destinations.items[index];
+	return (struct destination){(uint32_t)value, (value & ~DESTINATION_PRESENT) >> 32};
 }
 
-uint32_t cache_find(const struct cache *cache, address_t pc, bool indirect)
+static uint64_t destination_value(struct destination destination)
 {
-	return cache->destinations.items[map_get(&cache->destination_at, pc)].fragments[indirect];
+	return DESTINATION_PRESENT | (uint64_t)destination.first_exit << 32 | destination.fragment;
 }
 
-/* Points every live exit to a destination at the fragment that is there now, or at its stub. */
-static void point_exits_to(struct cache *cache, struct destination *destination)
+/* Makes a fragment, or with 0 none, the one that direct branches to an address lead to. Returns the
+ * one that they led to. */
+static uint32_t set_destination(struct cache *cache, address_t pc, uint32_t index)
 {
-	for (uint32_t *link = &destination->first_exit; *link;) {
+	uint64_t *value = map_claim(&cache->destination_at, pc, DESTINATION_PRESENT);
+	struct destination destination = destination_in(*value);
+	for (uint32_t *link = &destination.first_exit; *link;) {
 		struct fragment_exit *exit = cache_exit(cache, *link);
-		if (cache_fragment(cache, exit->fragment)->live) {
-			point_exit(cache, *link, destination->fragments[false]);
-			link = &exit->next;
-		} else {
+		if (exit->retired) {
 			*link = exit->next;
+		} else {
+			point_exit(cache, *link, index);
+			link = &exit->next;
 		}
 	}
+	*value = destination_value((struct destination){index, destination.first_exit});
+	return destination.fragment;
 }
 
 static cache_offset indirect_code(const struct cache *cache, uint32_t index)
 {
-	return index ? cache_fragment(cache, index)->code : runtime_offset(runtime_lookup_miss);
+	return index ? images_code_of(cache, index) : runtime_offset(runtime_lookup_miss);
 }
 
 static uint32_t first_indirect(const struct cache *cache, address_t pc)
@@ -259,12 +252,37 @@ static uint32_t first_indirect(const struct cache *cache, address_t pc)
 	return cache->first_indirects[pc % LOOKUP_ENTRIES];
 }
 
-static void set_first_indirect(struct cache *cache, address_t pc, uint32_t index)
+uint32_t cache_find(const struct cache *cache, address_t pc, bool indirect)
+{
+	uint32_t index = indirect ? first_indirect(cache, pc)
+				  : destination_in(map_get(&cache->destination_at, pc)).fragment;
+	if (!indirect)
+		return index ? index : images_find((struct cache *)cache, pc);
+	while (index && cache_fragment(cache, index)->start != pc)
+		index = cache_fragment(cache, index)->next_indirect;
+	return index;
+}
+
+void cache_prefetch(const struct cache *cache, address_t pc, bool indirect)
+{
+	if (indirect) {
+		__builtin_prefetch(&cache->first_indirects[pc % LOOKUP_ENTRIES]);
+		__builtin_prefetch(bucket_of(cache, pc));
+	} else {
+		map_prefetch(&cache->destination_at, pc);
+	}
+}
+
+void cache_set_first_indirect(struct cache *cache, address_t pc, uint32_t index, cache_offset code)
 {
 	cache->first_indirects[pc % LOOKUP_ENTRIES] = index;
-	atomic_store_explicit(bucket_of(cache, pc),
-			      region_address(&cache->region, indirect_code(cache, index)).value,
+	atomic_store_explicit(bucket_of(cache, pc), region_address(&cache->region, code).value,
 			      memory_order_release);
+}
+
+static void set_first_indirect(struct cache *cache, address_t pc, uint32_t index)
+{
+	cache_set_first_indirect(cache, pc, index, indirect_code(cache, index));
 }
 
 static void set_next_indirect(struct cache *cache, struct fragment *fragment, uint32_t next)
@@ -312,12 +330,15 @@ static void retire(struct cache *cache, uint32_t index)
 {
 	struct fragment *fragment = cache_fragment(cache, index);
 	fragment->live = false;
+	cache->dropped++;
 	if (fragment->indirect)
 		unchain(cache, index);
 	for (uint32_t i = fragment->first_exit; i < fragment->first_exit + fragment->exit_count;
-	     i++)
+	     i++) {
+		cache_exit(cache, i)->retired = true;
 		if (cache_exit(cache, i)->kind == EXIT_BRANCH)
 			point_exit(cache, i, 0);
+	}
 }
 
 void cache_drop(struct cache *cache, uint32_t index)
@@ -325,22 +346,24 @@ void cache_drop(struct cache *cache, uint32_t index)
 	const struct fragment *fragment = cache_fragment(cache, index);
 	if (!fragment->live)
 		return;
-	retire(cache, index);
-	struct destination *destination = destination_of(cache, fragment->start);
-	destination->fragments[fragment->indirect] = 0;
 	if (!fragment->indirect)
-		point_exits_to(cache, destination);
+		images_wake_arrivals(cache, fragment->start);
+	retire(cache, index);
+	if (!fragment->indirect)
+		set_destination(cache, fragment->start, 0);
 }
 
 static void list_by_page(struct cache *cache, uint32_t index, struct range range)
 {
 	for (address_t page = align_down(range.begin, PAGE_BYTES); page < range.end;
 	     page += PAGE_BYTES) {
-		uint32_t first = map_get(&cache->page_lists, page);
-		if (cache->page_links.items[first].fragment == index)
+		size_t link = cache->page_links.count;
+		uint64_t *first = map_claim(&cache->page_lists, page, link);
+		if (*first != link && cache->page_links.items[*first].fragment == index)
 			continue;
-		map_put(&cache->page_lists, page, cache->page_links.count);
-		vector_push(&cache->page_links, (struct page_link){index, first});
+		vector_push(&cache->page_links,
+			    (struct page_link){index, *first == link ? 0 : *first});
+		*first = link;
 	}
 }
 
@@ -352,12 +375,23 @@ static struct range segment_range(const struct cache *cache, const struct fragme
 	return range_sized(segment->address, segment->size);
 }
 
+void cache_list_by_pages(struct cache *cache, uint32_t index)
+{
+	const struct fragment *fragment = cache_fragment(cache, index);
+	for (size_t i = 0; i < fragment->segment_count; i++)
+		list_by_page(cache, index, segment_range(cache, fragment, i));
+}
+
 /* Copies the draft into the cache and its tables. No thread can reach the fragment yet. */
 static uint32_t store(struct cache *cache, const struct draft *draft)
 {
 	uint32_t index = cache->fragments.count;
+	vector_reserve_huge(&cache->fragments, 1);
+	vector_reserve_huge(&cache->marks, draft->fragment.mark_count);
+	vector_reserve_huge(&cache->exits, draft->fragment.exit_count);
+	vector_reserve_huge(&cache->segments, draft->fragment.segment_count);
 	vector_push(&cache->fragments, draft->fragment);
-	struct fragment *fragment = cache_fragment(cache, index);
+	struct fragment *fragment = &cache->fragments.items[index];
 	struct arena *arena = &cache->arenas[fragment->trace];
 	assert(fragment->code == arena->free && fragment->size <= arena->end - arena->free);
 	arena->free += align_up(fragment->size, FRAGMENT_ALIGNMENT);
@@ -371,49 +405,66 @@ static uint32_t store(struct cache *cache, const struct draft *draft)
 	vector_append(&cache->marks, draft->marks.items, fragment->mark_count);
 	vector_append(&cache->exits, draft->exits, fragment->exit_count);
 	vector_append(&cache->segments, draft->segments, fragment->segment_count);
-	for (size_t i = 0; i < fragment->segment_count; i++)
-		list_by_page(cache, index, segment_range(cache, fragment, i));
-	while (cache->tagged.count <= fragment->tag)
-		vector_push(&cache->tagged, 0);
-	if (fragment->tag)
-		cache->tagged.items[fragment->tag] = index;
+	note_awake(cache);
+	cache_list_by_pages(cache, index);
+	set_tagged(cache, fragment->tag, index);
 	cache->installed++;
 	return index;
+}
+
+/* Makes an exit's stub, and lists the exit under its target. Returns the fragment there, or 0. */
+static uint32_t list_exit(struct cache *cache, uint32_t index)
+{
+	struct fragment_exit *exit = cache_exit(cache, index);
+	write_stub(cache, index, rseq_after_preemption(cache, exit->target));
+	if (exit->kind != EXIT_BRANCH)
+		return 0;
+	uint64_t *value = map_claim(&cache->destination_at, exit->target, DESTINATION_PRESENT);
+	struct destination destination = destination_in(*value);
+	exit->next = destination.first_exit;
+	*value = destination_value((struct destination){destination.fragment, index});
+	return destination.fragment;
+}
+
+void cache_enter_in_table(struct cache *cache, uint32_t index)
+{
+	const struct fragment *fragment = cache_fragment(cache, index);
+	for (uint32_t i = fragment->first_exit; i < fragment->first_exit + fragment->exit_count;
+	     i++) {
+		uint32_t target = list_exit(cache, i);
+		if (target)
+			point_exit(cache, i, target);
+	}
+	if (!fragment->indirect)
+		set_destination(cache, fragment->start, index);
 }
 
 static void link_exit(struct cache *cache, uint32_t index, uint32_t owner)
 {
 	struct fragment_exit *exit = cache_exit(cache, index);
-	uint32_t target = 0;
-	assert(exit->site - cache_fragment(cache, owner)->code <
-	       cache_fragment(cache, owner)->size);
+	const struct fragment *fragment = cache_fragment(cache, owner);
+	assert(exit->site - fragment->code < fragment->size);
 	exit->fragment = owner;
-	exit->folds |=
-		exit->target / FOLD_WINDOW != cache_fragment(cache, owner)->start / FOLD_WINDOW;
-	make_stub(cache, index);
-	if (exit->kind == EXIT_BRANCH) {
-		struct destination *destination = destination_of(cache, exit->target);
-		exit->next = destination->first_exit;
-		destination->first_exit = index;
-		target = destination->fragments[false];
-	}
+	exit->folds = exit_folds(exit, fragment->start, exit->target);
+	uint32_t target = list_exit(cache, index);
+	if (!target && exit->kind == EXIT_BRANCH)
+		target = images_find(cache, exit->target);
 	point_exit(cache, index, target);
 }
 
 uint32_t cache_install(struct cache *cache, const struct draft *draft)
 {
+	if (!draft->fragment.indirect)
+		images_wake_arrivals(cache, draft->fragment.start);
 	uint32_t index = store(cache, draft);
 	const struct fragment *fragment = cache_fragment(cache, index);
 	for (uint32_t i = fragment->first_exit; i < cache->exits.count; i++)
 		link_exit(cache, i, index);
 
-	struct destination *destination = destination_of(cache, fragment->start);
-	uint32_t replaced = destination->fragments[fragment->indirect];
-	destination->fragments[fragment->indirect] = index;
+	uint32_t replaced = fragment->indirect ? cache_find(cache, fragment->start, true)
+					       : set_destination(cache, fragment->start, index);
 	if (fragment->indirect)
 		chain(cache, index);
-	else
-		point_exits_to(cache, destination);
 	if (replaced)
 		retire(cache, replaced);
 	return index;
@@ -449,6 +500,7 @@ static void invalidate_page(struct cache *cache, address_t page, struct range ra
 
 void cache_invalidate(struct cache *cache, struct range range)
 {
+	images_dissolve(cache, range);
 	program_code_drop_bytes(&cache->program, range);
 	vector_each(area, &cache->program.areas) {
 		address_t end = MIN(range.end, area->range.end);

@@ -13,11 +13,11 @@
 #include "server/translate/program_code.h"
 #include "server/translate/region.h"
 
-#define USUAL_FRAGMENTS ((size_t)8192) /* in a short run */
+#define USUAL_FRAGMENTS ((size_t)4096) /* in a short run */
 
-/* A program address that some exit leads to, or that has a fragment. */
+/* A program address that some exit leads to, or that has a fragment for direct branches. */
 struct destination {
-	uint32_t fragments[2]; /* indexed by `indirect` */
+	uint32_t fragment;
 	uint32_t first_exit;
 };
 
@@ -76,19 +76,24 @@ struct cache {
 	struct arena arenas[2]; /* for cold code, and for traces */
 	VECTOR(struct fragment) fragments;
 	VECTOR(struct fragment_exit) exits;
+	VECTOR(struct installed_image *) images; /* see cache_image.h */
+	struct buffer fragment_dormant;          /* a bool for each fragment */
+	struct buffer exit_dormant;              /* a bool for each exit */
 	VECTOR(struct mark) marks;
 	VECTOR(struct path_segment) segments;
-	VECTOR(struct destination) destinations;
 	VECTOR(struct page_link) page_links;
 	VECTOR(cache_offset) stub_blocks;
 	VECTOR(uint32_t) tagged;   /* the fragment that has each tag */
 	uint32_t *first_indirects; /* the lookup table, as indexes of fragments */
 	VECTOR(struct rseq_section) sections;
-	struct map destination_at;
+	struct map destination_at; /* address -> a struct destination, packed */
 	struct map page_lists; /* page -> the first link of the fragments that have code from it */
-	uint64_t installed;    /* fragments, since a client last reset this count */
-	uint64_t reused;       /* as `installed`, for those that came from the store */
-	bool wants_flush;      /* a client may set this, to free what it keeps for fragments */
+	size_t dropped;        /* fragments that are no longer live */
+	cache_offset wanted_end; /* unless it is 0, nothing is added until the cache has been asked
+				    to grow so far */
+	uint64_t installed;      /* fragments, since a client last reset this count */
+	uint64_t reused;         /* as `installed`, for those that came from the store */
+	bool wants_flush;        /* a client may set this, to free what it keeps for fragments */
 };
 
 /* cache_init and cache_init_as_copy need the fields from `tracer` to `breaks` to be set. */
@@ -112,17 +117,28 @@ void cache_forget_mappings(struct cache *cache, struct range range);
 
 /* Returns the live fragment for a program address, or 0. */
 uint32_t cache_find(const struct cache *cache, address_t pc, bool indirect);
+/* Starts fetching the memory that finding or linking to that address will need. */
+void cache_prefetch(const struct cache *cache, address_t pc, bool indirect);
 /* Returns the fragment that lies at a place in the cache, or 0. */
 uint32_t cache_fragment_at(const struct cache *cache, cache_offset offset);
 /* Returns the exit whose stub lies at a place in the cache, or 0. */
 uint32_t cache_stub_at(const struct cache *cache, cache_offset offset);
 
+/* Waking a dormant fragment changes nothing that it means, so it counts as reading the cache. It
+ * may move the marks and the segments, but no fragment and no exit. */
+void cache_wake_fragment(const struct cache *cache, uint32_t index);
+void cache_wake_exit(const struct cache *cache, uint32_t index);
+
 static inline struct fragment *cache_fragment(const struct cache *cache, uint32_t index)
 {
+	if (cache->fragment_dormant.data[index])
+		cache_wake_fragment(cache, index);
 	return &cache->fragments.items[index];
 }
 
 static inline struct fragment_exit *cache_exit(const struct cache *cache, uint32_t index)
 {
+	if (cache->exit_dormant.data[index])
+		cache_wake_exit(cache, index);
 	return &cache->exits.items[index];
 }

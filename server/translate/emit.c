@@ -216,7 +216,7 @@ struct fragment_exit *emit_add_exit(struct emitter *emitter, enum exit_kind kind
 		.client = emitter->client,
 		.folds = target <= fragment->start,
 	};
-	map_prefetch(&emitter->cache->destination_at, target);
+	cache_prefetch(emitter->cache, target, false);
 	return exit;
 }
 

@@ -74,6 +74,7 @@ struct fragment_exit {
 	uint8_t client : 2;
 	bool folds : 1;       /* it leads to its target's `folding_entry` */
 	bool conditional : 1; /* it is a conditional branch, taken */
+	bool retired : 1;     /* its fragment is no longer live */
 };
 
 struct fragment {

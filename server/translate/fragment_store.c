@@ -11,9 +11,12 @@
 /* Modules that no process is using leave memory, oldest first, once there are more than this. */
 #define IDLE_MOST_BYTES (128 << 20)
 #define IDLE_MOST_MODULES 256
+/* A fragment that an image lacks costs a process as much as laying out this many does. */
+#define MISS_COST 64
 #define BLOCK_BYTES (64 << 10)
 
 struct stored_module {
+	struct fragment_store *store;
 	struct store_name name;
 	size_t users; /* under the store's lock */
 
@@ -24,6 +27,10 @@ struct stored_module {
 	struct map places; /* stored_key -> 1 + a place in `order` */
 	size_t bytes;      /* of all fragments, with those that have been replaced */
 	size_t replaced_bytes;
+	struct module_image *image; /* the newest, or NULL; the module is one of its users */
+	size_t changes;             /* fragments that the image lacks */
+	size_t changes_missed; /* the sum of `changes` over each time that the image was handed out
+				*/
 	VECTOR(struct buffer) blocks; /* the fragments that the file lacks; a block never grows */
 };
 
@@ -48,23 +55,26 @@ void fragment_store_use_folder(struct fragment_store *store, uint64_t limit)
 
 static void put(struct stored_module *module, const struct stored_fragment *stored)
 {
-	size_t place = map_get(&module->places, stored_fragment_key(stored));
+	size_t place =
+		*map_claim(&module->places, stored_fragment_key(stored), module->order.count + 1);
 	module->bytes += stored->bytes;
-	if (place) {
+	module->changes++;
+	if (place <= module->order.count) {
 		module->replaced_bytes += module->order.items[place - 1]->bytes;
 		module->order.items[place - 1] = stored;
 	} else {
 		vector_push(&module->order, stored);
-		map_put(&module->places, stored_fragment_key(stored), module->order.count);
 	}
 }
 
 static void read_module(const struct fragment_store *store, struct stored_module *module)
 {
 	module->file = store_folder_read(&store->folder, module->name);
+	map_reserve(&module->places, module->file.memory_bytes / USUAL_STORED_BYTES);
 	vector_each(batch, &module->file.batches) {
 		struct bytes left = *batch;
 		for (const struct stored_fragment *stored; (stored = stored_fragment_at(left));) {
+			__builtin_prefetch(left.data + 8 * USUAL_STORED_BYTES);
 			put(module, stored);
 			left = (struct bytes){left.data + stored->bytes, left.size - stored->bytes};
 		}
@@ -96,6 +106,8 @@ static void retire_module(struct fragment_store *store, struct stored_module *mo
 {
 	assert(!module->users);
 	write_module(store, module);
+	if (module->image)
+		module_image_destroy(module->image);
 	vector_each(block, &module->blocks)
 		buffer_deinit(block);
 	vector_deinit(&module->blocks);
@@ -134,7 +146,8 @@ static struct stored_module *find_module(struct fragment_store *store, struct st
 			return module;
 		}
 	}
-	struct stored_module *module = xmemdup(&(struct stored_module){name, 1}, sizeof(*module));
+	struct stored_module *module =
+		xmemdup(&(struct stored_module){store, name, 1}, sizeof(*module));
 	pthread_mutex_init(&module->lock, NULL);
 	vector_push(&store->modules, module);
 	return module;
@@ -174,8 +187,9 @@ static void retire_idle(struct fragment_store *store)
 	trim_folder(store);
 }
 
-void fragment_store_release(struct fragment_store *store, struct stored_module *module)
+void stored_module_release(struct stored_module *module)
 {
+	struct fragment_store *store = module->store;
 	WITH_LOCKED(&store->lock);
 	if (--module->users)
 		return;
@@ -185,6 +199,47 @@ void fragment_store_release(struct fragment_store *store, struct stored_module *
 	vector_remove(&store->modules, index);
 	vector_push(&store->modules, module);
 	retire_idle(store);
+}
+
+static void unuse_image(struct module_image *image)
+{
+	if (image && !--image->users)
+		module_image_destroy(image);
+}
+
+static struct module_image *use_image(struct stored_module *module, size_t most)
+{
+	WITH_LOCKED(&module->lock);
+	if (!module->order.count || module->order.count > most)
+		return NULL;
+	module->changes_missed += module->changes;
+	if (module->changes_missed * MISS_COST > module->order.count) {
+		unuse_image(module->image);
+		module->image = module_image_create(module->order.items, module->order.count,
+						    &module->places);
+		module->image->module = module;
+		module->image->users = 1;
+		module->changes = module->changes_missed = 0;
+	}
+	module->image->users++;
+	return module->image;
+}
+
+struct module_image *stored_module_acquire_image(struct stored_module *module, size_t most)
+{
+	struct module_image *image = use_image(module, most);
+	WITH_LOCKED(&module->store->lock);
+	module->users += image != NULL;
+	return image;
+}
+
+void stored_module_release_image(struct module_image *image)
+{
+	struct stored_module *module = image->module;
+	pthread_mutex_lock(&module->lock);
+	unuse_image(image);
+	pthread_mutex_unlock(&module->lock);
+	stored_module_release(module);
 }
 
 bool stored_module_find(struct stored_module *module, uint64_t key, size_t *place)

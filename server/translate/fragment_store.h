@@ -4,7 +4,7 @@
  * one that a thread asks for are likely to be needed next. Any thread may call these functions. */
 #pragma once
 
-#include "server/translate/stored_fragment.h"
+#include "server/translate/module_image.h"
 
 struct fragment_store;
 struct stored_module;
@@ -19,7 +19,11 @@ void fragment_store_destroy(struct fragment_store *store);
  * fragments stay in place until it is released. */
 struct stored_module *fragment_store_acquire(struct fragment_store *store,
 					     struct bytes description);
-void fragment_store_release(struct fragment_store *store, struct stored_module *module);
+void stored_module_release(struct stored_module *module);
+/* Returns an image of nearly all of the module's fragments, or NULL if it has none or more than
+ * `most`. The image holds on to its module. */
+struct module_image *stored_module_acquire_image(struct stored_module *module, size_t most);
+void stored_module_release_image(struct module_image *image);
 
 /* Stores the place in the module's order of the fragment with a stored_key, if there is one. */
 bool stored_module_find(struct stored_module *module, uint64_t key, size_t *place);

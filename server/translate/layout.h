@@ -10,16 +10,14 @@
 #define REGION_SYSCALLS 0x10000 /* a byte for each call number, which chooses a row of: */
 #define REGION_ASK 0x20000      /* a byte for each value of dl; not 0 if the stub must look */
 #define REGION_CLIENT 0x40000   /* for the client that needs a workspace */
-#define REGION_LOOKUP                                                                              \
-	0x80000 /* where an indirect branch goes, for each value of its low 16 bits                \
-		 */
 #define REGION_CONTEXTS 0x100000
 #define REGION_FILTER 0x500000 /* for the client that filters memory accesses */
 #define REGION_FILTER_END 0x600000
-#define REGION_CODE 0x600000
+#define REGION_CODE 0x600000      /* from here on, the program can only read and execute */
+#define REGION_LOOKUP REGION_CODE /* where an indirect branch goes, by its low 16 bits */
+#define REGION_RUNTIME 0x680000   /* a page for runtime.S; fragments follow */
 #define REGION_END 0x8000000
 
-#define HUGE_PAGE_BYTES 0x200000
 #define LOOKUP_ENTRIES 0x10000
 #define MAX_SLOTS 16384
 #define MAX_CLIENTS 4
@@ -104,7 +102,7 @@
 #include <stdatomic.h>
 
 #include "base/address.h"
-#include "base/util.h"
+#include "base/alloc.h"
 
 /* A place in the region, from its start. */
 typedef uint32_t cache_offset;
@@ -183,13 +181,13 @@ LAID_OUT(thread_context, call_state, CONTEXT_CALL_STATE);
 LAID_OUT(thread_context, rseq, CONTEXT_RSEQ);
 LAID_OUT(thread_context, workspace, CONTEXT_WORKSPACE);
 
-/* The code of runtime.S is copied to REGION_CODE. These are the labels in it. */
+/* The code of runtime.S is copied to REGION_RUNTIME. These are the labels in it. */
 extern const uint8_t runtime_lookup_miss[], runtime_target_saved[], runtime_request[],
 	runtime_rax_saved[], runtime_all_saved[], runtime_call[], runtime_syscall[],
 	runtime_returned[], runtime_r11_saved[], runtime_end[];
 
 static inline cache_offset runtime_offset(const uint8_t *label)
 {
-	return REGION_CODE + (cache_offset)((uintptr_t)label - (uintptr_t)runtime_lookup_miss);
+	return REGION_RUNTIME + (cache_offset)((uintptr_t)label - (uintptr_t)runtime_lookup_miss);
 }
 #endif

@@ -1,6 +1,8 @@
 libserver_a_SOURCES += \
 	server/translate/blocked_threads.c server/translate/blocked_threads.h \
 	server/translate/cache.c server/translate/cache.h \
+	server/translate/cache_image.c server/translate/cache_image.h \
+	server/translate/cache_internal.h \
 	server/translate/client.h \
 	server/translate/decode_cache.c server/translate/decode_cache.h \
 	server/translate/emit.c server/translate/emit.h \
@@ -9,6 +11,7 @@ libserver_a_SOURCES += \
 	server/translate/fragment_store.c server/translate/fragment_store.h \
 	server/translate/insn_info.c server/translate/insn_info.h \
 	server/translate/layout.h \
+	server/translate/module_image.c server/translate/module_image.h \
 	server/translate/native.c server/translate/native.h \
 	server/translate/operation.h \
 	server/translate/plan.c server/translate/plan.h \

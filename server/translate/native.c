@@ -240,7 +240,7 @@ bool native_state(const struct cache *cache, uint32_t slot, struct user_regs_str
 	struct state_mapper mapper = {cache, region_context(&cache->region, slot), registers, stop};
 	*stop = (struct native_stop){registers, .in_own_code = true};
 	uint64_t offset = registers->rip - cache->region.base.value;
-	if (offset < REGION_CODE || offset >= cache->free)
+	if (offset < REGION_RUNTIME || offset >= cache->free)
 		return false;
 	if (offset < runtime_offset(runtime_call))
 		return map_runtime(&mapper, offset);

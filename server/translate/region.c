@@ -157,11 +157,12 @@ static struct error *attach_segment(struct shared_region *region, struct injecto
 		TRY(INJECT(injector, NULL, SYS_munmap, region->base.value + region->end,
 			   REGION_END - region->end));
 	/* In another IPC namespace the id may name some other segment. */
-	uint64_t *token = (uint64_t *)(region->data + REGION_LOOKUP), seen = 0;
-	*token = __rdtsc();
-	process_read(thread_process(injector.thread), region->base.value + REGION_LOOKUP, &seen,
+	uint64_t *token = (uint64_t *)(region->data + REGION_CLIENT), seen = 0;
+	uint64_t written = *token = __rdtsc();
+	process_read(thread_process(injector.thread), region->base.value + REGION_CLIENT, &seen,
 		     sizeof(seen));
-	if (seen != *token)
+	*token = 0;
+	if (seen != written)
 		return error_new("it does not see our shared memory");
 	TRY(INJECT(injector, NULL, SYS_mprotect, region->base.value, REGION_CODE,
 		   PROT_READ | PROT_WRITE));
@@ -278,8 +279,7 @@ struct error *region_grow_view(struct shared_region *region, cache_offset end)
  * page is present. */
 void region_make_huge(struct shared_region *region, cache_offset offset)
 {
-	volatile uint8_t *page =
-		offset < REGION_CODE ? region->data + offset : region_code(region, offset);
+	volatile uint8_t *page = region_code(region, offset);
 	(void)*page;
 	madvise((void *)page, HUGE_PAGE_BYTES, ADVICE_COLLAPSE);
 }

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "server/translate/cache_image.h"
 #include "server/translate/client.h"
 #include "server/translate/rseq.h"
 
@@ -10,11 +11,22 @@
 #define FIRST_BATCH 64
 #define LARGEST_BATCH 2048
 
+/* A forked child mostly runs a little of its parent's code and then calls exec, so it takes only
+ * the image of a module with at most this many fragments. */
+#define MOST_FOR_FORKED 256
+
+#define PREFETCH_DISTANCE ((size_t)3)
+
 /* A stored module as one area of the process holds it. */
 struct mapped_module {
 	struct code_area area;
 	address_t base; /* where the start of its file would lie */
 	struct stored_module *stored;
+	enum {
+		IMAGE_UNTRIED,
+		IMAGE_AWAITS_ROOM,
+		IMAGE_TRIED
+	} image;
 	size_t batch_end; /* the place in the module's order after the last batch */
 	size_t batch_size;
 };
@@ -22,6 +34,7 @@ struct mapped_module {
 struct reuse {
 	struct cache *cache;
 	struct fragment_store *store;
+	bool forked;
 	VECTOR(struct mapped_module) modules;
 	address_t stale_pc; /* the last fragment that was asked for and is out of date, or 0 */
 	struct buffer packed;
@@ -38,13 +51,14 @@ bool reuse_is_possible(const struct client_list *clients)
 	return true;
 }
 
-struct reuse *reuse_create(struct cache *cache, struct fragment_store *store)
+struct reuse *reuse_create(struct cache *cache, struct fragment_store *store, bool forked)
 {
 	if (!reuse_is_possible(cache->clients))
 		return NULL;
 	struct reuse *reuse = xcalloc(1, sizeof(*reuse));
 	reuse->cache = cache;
 	reuse->store = store;
+	reuse->forked = forked;
 	return reuse;
 }
 
@@ -53,11 +67,17 @@ void reuse_destroy(struct reuse *reuse)
 	if (!reuse)
 		return;
 	vector_each(module, &reuse->modules)
-		fragment_store_release(reuse->store, module->stored);
+		stored_module_release(module->stored);
 	vector_deinit(&reuse->modules);
 	vector_deinit(&reuse->draft.marks);
 	buffer_deinit(&reuse->packed);
 	free(reuse);
+}
+
+void reuse_forget(struct reuse *reuse)
+{
+	vector_each(module, &reuse->modules)
+		module->image = IMAGE_UNTRIED;
 }
 
 /* Appends all that emitted code depends on, apart from the program's bytes and the relocations. */
@@ -105,7 +125,7 @@ static struct mapped_module *module_at(struct reuse *reuse, address_t pc)
 		    memcmp(&known->area.range, &area.range, sizeof(area.range)) == 0)
 			return known;
 		if (range_overlaps(known->area.range, area.range)) {
-			fragment_store_release(reuse->store, known->stored);
+			stored_module_release(known->stored);
 			vector_remove(&reuse->modules, i);
 		}
 	}
@@ -153,6 +173,23 @@ static uint32_t install(struct reuse *reuse, const struct mapped_module *module,
 	return *stale ? 0 : cache_install(cache, &reuse->draft);
 }
 
+/* Installing is bound by misses in the CPU's caches, so what the next fragments need is fetched
+ * ahead: first their own bytes, and then the places in the tables that those name. */
+static void prefetch(const struct reuse *reuse, address_t base, size_t next, size_t count)
+{
+	if (next + 2 * PREFETCH_DISTANCE < count)
+		stored_fragment_prefetch(reuse->batch[next + 2 * PREFETCH_DISTANCE],
+					 USUAL_STORED_BYTES);
+	if (next + PREFETCH_DISTANCE >= count)
+		return;
+	const struct stored_fragment *stored = reuse->batch[next + PREFETCH_DISTANCE];
+	const struct fragment_exit *exits = stored_fragment_exits(stored);
+	uint64_t moved = base - stored->module_base;
+	cache_prefetch(reuse->cache, stored->fragment.start + moved, stored->fragment.indirect);
+	for (size_t i = 0; i < stored->fragment.exit_count; i++)
+		cache_prefetch(reuse->cache, exits[i].target + moved, false);
+}
+
 static size_t list_batch(struct reuse *reuse, struct mapped_module *module, size_t place)
 {
 	bool in_order = place - module->batch_end < module->batch_size;
@@ -161,21 +198,60 @@ static size_t list_batch(struct reuse *reuse, struct mapped_module *module, size
 	return stored_module_list(module->stored, place, reuse->batch, module->batch_size);
 }
 
+static bool fits(struct cache *cache, const struct code_area *area, const struct path *path)
+{
+	return !is_special(cache, path) && program_has(cache, area, path);
+}
+
+/* Installs the module's image, or asks once for the room that it needs. */
+static void try_image(struct reuse *reuse, struct mapped_module *module)
+{
+	struct cache *cache = reuse->cache;
+	bool may_ask = module->image == IMAGE_UNTRIED;
+	module->image = IMAGE_TRIED;
+	struct module_image *image =
+		cache_has_code_from(cache, module->area.range)
+			? NULL
+			: stored_module_acquire_image(module->stored,
+						      reuse->forked ? MOST_FOR_FORKED : SIZE_MAX);
+	if (!image)
+		return;
+	uint64_t end = cache_end_with_image(cache, image);
+	if (end <= cache->region.end) {
+		cache_install_image(cache, image, &module->area, module->base, fits);
+		return;
+	}
+	end = align_up(end + (end - REGION_CODE) / 2, HUGE_PAGE_BYTES);
+	if (may_ask && end <= REGION_END) {
+		cache->wanted_end = end;
+		module->image = IMAGE_AWAITS_ROOM;
+	}
+	stored_module_release_image(image);
+}
+
 uint32_t reuse_install(struct reuse *reuse, address_t pc, bool indirect)
 {
 	struct mapped_module *module = module_at(reuse, pc);
 	size_t place;
 	reuse->stale_pc = 0;
+	program_code_begin(&reuse->cache->program);
+	if (module && module->image != IMAGE_TRIED) {
+		try_image(reuse, module);
+		uint32_t found = cache_find(reuse->cache, pc, indirect);
+		if (found || !cache_has_room(reuse->cache))
+			return found;
+	}
 	if (!module ||
 	    !stored_module_find(module->stored, stored_key(pc - module->base, indirect), &place))
 		return 0;
 	size_t count = list_batch(reuse, module, place);
 	bool stale = false;
-	program_code_begin(&reuse->cache->program);
 	uint32_t index = install(reuse, module, reuse->batch[0], &stale);
 	reuse->stale_pc = stale ? pc : 0;
-	for (size_t i = 1; index && i < count && cache_has_room(reuse->cache); i++)
+	for (size_t i = 1; index && i < count && cache_has_room(reuse->cache); i++) {
+		prefetch(reuse, module->base, i, count);
 		install(reuse, module, reuse->batch[i], &stale);
+	}
 	return index;
 }
 

@@ -148,15 +148,17 @@ struct store_file store_folder_read(const struct store_folder *folder, struct st
 					 S_IFREG, &status);
 	if (fd < 0 || status.st_size > LARGEST_FILE)
 		return file;
-	void *memory = mmap(NULL, status.st_size, PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	/* Recent kernels align a mapping whose size is a multiple of a huge page's. */
+	size_t size = align_up(status.st_size,
+			       status.st_size < HUGE_PAGE_BYTES * 3 / 4 ? 1 : HUGE_PAGE_BYTES);
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (memory == MAP_FAILED)
 		return file;
 	file.memory = memory;
-	file.memory_bytes = status.st_size;
+	file.memory_bytes = size;
 	madvise(memory, file.memory_bytes, MADV_HUGEPAGE);
 	prefault(memory, file.memory_bytes);
-	ssize_t got = read(fd, memory, file.memory_bytes);
+	ssize_t got = read(fd, memory, status.st_size);
 	if (got > 0)
 		find_batches(&file, name, (struct bytes){memory, got});
 	futimens(fd, NULL);

@@ -69,9 +69,19 @@ struct path stored_fragment_path(const struct stored_fragment *stored, address_t
 			     fragment->path_size, fragment->start + moved};
 }
 
-bool stored_fragment_unpack(const struct stored_fragment *stored, const struct path *path,
-			    cache_address region_base, cache_offset place, uint32_t tag,
-			    struct draft *draft)
+const struct fragment_exit *stored_fragment_exits(const struct stored_fragment *stored)
+{
+	return part(stored, layout_of(stored).exits);
+}
+
+const struct mark *stored_fragment_marks(const struct stored_fragment *stored)
+{
+	return part(stored, layout_of(stored).marks);
+}
+
+bool stored_fragment_copy_code(const struct stored_fragment *stored, const struct path *path,
+			       cache_address region_base, cache_offset place, uint32_t tag,
+			       uint8_t *code)
 {
 	const struct fragment *fragment = &stored->fragment;
 	struct stored_layout at = layout_of(stored);
@@ -81,6 +91,16 @@ bool stored_fragment_unpack(const struct stored_fragment *stored, const struct p
 		.code = (uint64_t)place - fragment->code,
 		.tag = tag - fragment->tag,
 	};
+	memcpy(code, part(stored, at.code), fragment->size);
+	return relocate(code, part(stored, at.relocations), stored->relocation_count, &moved);
+}
+
+bool stored_fragment_unpack(const struct stored_fragment *stored, const struct path *path,
+			    cache_address region_base, cache_offset place, uint32_t tag,
+			    struct draft *draft)
+{
+	const struct fragment *fragment = &stored->fragment;
+	struct stored_layout at = layout_of(stored);
 	draft->fragment = *fragment;
 	draft->fragment.start = path->start;
 	draft->fragment.code = place;
@@ -91,10 +111,8 @@ bool stored_fragment_unpack(const struct stored_fragment *stored, const struct p
 	const struct fragment_exit *exits = part(stored, at.exits);
 	for (size_t i = 0; i < fragment->exit_count; i++) {
 		draft->exits[i] = exits[i];
-		draft->exits[i].target += moved.module;
-		draft->exits[i].site += moved.code;
+		draft->exits[i].target += path->start - fragment->start;
+		draft->exits[i].site += place - fragment->code;
 	}
-	memcpy(draft->code, part(stored, at.code), fragment->size);
-	return relocate(draft->code, part(stored, at.relocations), stored->relocation_count,
-			&moved);
+	return stored_fragment_copy_code(stored, path, region_base, place, tag, draft->code);
 }

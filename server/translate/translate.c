@@ -35,11 +35,12 @@ struct fragment_builder {
 		client_->hook(emitter, ##__VA_ARGS__);                                             \
 	}
 
-struct fragment_builder *builder_create(struct cache *cache, struct fragment_store *store)
+struct fragment_builder *builder_create(struct cache *cache, struct fragment_store *store,
+					bool forked)
 {
 	struct fragment_builder *builder = xcalloc(1, sizeof(*builder));
 	builder->emitter.cache = cache;
-	builder->reuse = reuse_create(cache, store);
+	builder->reuse = reuse_create(cache, store, forked);
 	return builder;
 }
 
@@ -50,6 +51,13 @@ void builder_destroy(struct fragment_builder *builder)
 	vector_deinit(&builder->emitter.draft.marks);
 	vector_deinit(&builder->emitter.draft.relocations);
 	free(builder);
+}
+
+void builder_forget(struct fragment_builder *builder)
+{
+	profile_deinit(&builder->profile);
+	if (builder->reuse)
+		reuse_forget(builder->reuse);
 }
 
 struct branch_profile *builder_profile(struct fragment_builder *builder)
@@ -332,7 +340,8 @@ uint32_t translate(struct fragment_builder *builder, address_t pc, bool indirect
 	uint32_t index = builder->reuse && kind != PLAN_TRACE
 				 ? reuse_install(builder->reuse, pc, indirect)
 				 : 0;
-	if (index || !plan_path(&builder->plan, cache, &builder->profile, pc, kind))
+	if (index || !cache_has_room(cache) ||
+	    !plan_path(&builder->plan, cache, &builder->profile, pc, kind))
 		return index;
 	const struct draft *draft =
 		make_draft(builder, cache_next_place(cache, kind == PLAN_TRACE), indirect);

@@ -9,9 +9,13 @@ struct fragment_builder;
 
 struct fragment_store;
 
-/* The builder takes fragments from the store and adds to it, if the cache's clients allow. */
-struct fragment_builder *builder_create(struct cache *cache, struct fragment_store *store);
+/* The builder takes fragments from the store and adds to it, if the cache's clients allow.
+ * `forked` is as for reuse_create. */
+struct fragment_builder *builder_create(struct cache *cache, struct fragment_store *store,
+					bool forked);
 void builder_destroy(struct fragment_builder *builder);
+/* Forgets what the builder knew of the cache, which has been flushed. */
+void builder_forget(struct fragment_builder *builder);
 struct branch_profile *builder_profile(struct fragment_builder *builder);
 
 /* Adds a fragment to the cache, and returns its index. Returns 0 if the cache has no room, or if

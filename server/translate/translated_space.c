@@ -128,7 +128,8 @@ static struct error *open_cache(struct translated_space *translated, struct thre
 	translated->opened_ticks = __rdtsc();
 	translated->room_made = translated->opened_nanoseconds = clock_nanoseconds();
 
-	translated->builder = builder_create(cache, tracer_layers(tracer)->translator->store);
+	translated->builder =
+		builder_create(cache, tracer_layers(tracer)->translator->store, translated->forked);
 	struct error *error = translator_thread_start(translated->builder, cache, &translated->lock,
 						      &translated->worker);
 	if (error) {
@@ -141,7 +142,7 @@ static struct error *open_cache(struct translated_space *translated, struct thre
 static size_t code_bytes(struct translated_space *translated)
 {
 	WITH_LOCKED(&translated->lock);
-	return translated->worker ? translated->cache.free - REGION_CODE : 0;
+	return translated->worker ? translated->cache.free - REGION_RUNTIME : 0;
 }
 
 /* A copy takes some three times its code in memory, and a server may fork hundreds of workers that
@@ -162,6 +163,7 @@ void translated_space_inherit(struct thread *child, struct translated_space *par
 	translated->ring_bytes = parent->ring_bytes;
 	translated->avoid = parent->avoid;
 	translated->no_tsc = parent->no_tsc;
+	translated->forked = true;
 	if (parent->worker && !reuse_is_possible(clients_of(child)) &&
 	    can_afford_copy(parent, process_tracer(thread_process(child))))
 		error_free(open_cache(translated, child, parent));
@@ -243,7 +245,7 @@ static void flush(struct translated_space *translated)
 		assert(!slot->thread || slot->evicted ||
 		       !translated_thread_of(slot->thread)->inside);
 	cache_flush(&translated->cache);
-	translator_thread_forget(translated->worker);
+	builder_forget(translated->builder);
 	announce_start(&translated->cache, NULL);
 }
 
@@ -262,11 +264,21 @@ static bool worth_growing(struct translated_space *translated)
 	WITH_LOCKED(&translated->lock);
 	if (clock_nanoseconds() - translated->room_made > SLOW_FILLING)
 		return false;
-	size_t live = 0;
-	vector_each(fragment, &cache->fragments)
-		live += fragment->live;
 	return cache->region.end < REGION_END && !cache->wants_flush &&
-	       2 * live > cache->fragments.count;
+	       2 * cache->dropped < cache->fragments.count;
+}
+
+/* If this fails, the module that wanted the room does without its image. */
+static void grow_as_wanted(struct translated_space *translated, struct thread *thread)
+{
+	pthread_mutex_lock(&translated->lock);
+	cache_offset end = translated->cache.wanted_end;
+	pthread_mutex_unlock(&translated->lock);
+	if (!end)
+		return;
+	error_free(grow(translated, thread, MAX(end, translated->cache.region.end)));
+	WITH_LOCKED(&translated->lock);
+	translated->cache.wanted_end = 0;
 }
 
 static void make_room(struct translated_space *translated, struct thread *thread)
@@ -300,6 +312,7 @@ struct error *translated_space_prepare(struct translated_space *translated, stru
 	}
 	if (translated_thread_of(thread)->slot == NO_SLOT)
 		TRY(take_slot(translated, thread));
+	grow_as_wanted(translated, thread);
 	if (needs_room(translated))
 		make_room(translated, thread);
 	return NULL;

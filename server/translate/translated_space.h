@@ -28,6 +28,7 @@ struct translated_space {
 	const char *obstacle; /* why the translator must give up before any thread enters again */
 	bool driving;         /* the space's threads are driven, unless `given_up` is set */
 	bool given_up;
+	bool forked; /* the space was made by a fork, and not by an exec */
 
 	/* The cache is open while `worker` is not NULL, and only then do these fields hold. */
 	struct cache cache;

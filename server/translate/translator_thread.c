@@ -351,11 +351,6 @@ void translator_thread_abandon(struct translator_thread *worker)
 	}
 }
 
-void translator_thread_forget(struct translator_thread *worker)
-{
-	profile_deinit(builder_profile(worker->builder));
-}
-
 void translator_thread_poll_from_now(struct translator_thread *worker)
 {
 	if (!atomic_exchange(&worker->polling, true))

@@ -16,8 +16,6 @@ struct error *translator_thread_start(struct fragment_builder *builder, struct c
 /* Call this without the lock. */
 void translator_thread_stop(struct translator_thread *worker);
 
-/* Forgets the fragments that the thread had plans for, after a flush. This needs the lock. */
-void translator_thread_forget(struct translator_thread *worker);
 /* Some thread of the program cannot call futex, so the translator must look for requests by itself.
  */
 void translator_thread_poll_from_now(struct translator_thread *worker);

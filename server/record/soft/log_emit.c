@@ -61,6 +61,15 @@ static void emit_time(struct emitter *emitter, bool for_syscall)
 	emit_advance(emitter, (for_syscall ? 3 : 2) * sizeof(uint32_t));
 }
 
+void log_will_tag(struct cache *cache, size_t count, size_t segments, size_t bytes)
+{
+	struct space_paths *paths = space_paths_of(cache->space);
+	WITH_LOCKED(&paths->lock);
+	vector_reserve_huge(&paths->table.entries, count);
+	vector_reserve_huge(&paths->table.segments, segments);
+	vector_reserve_huge(&paths->table.code, bytes);
+}
+
 uint32_t log_tag_path(struct cache *cache, const struct path *path)
 {
 	struct space_paths *paths = space_paths_of(cache->space);
