@@ -1,0 +1,248 @@
+"""Translations are shared between processes and kept between runs, and never change what runs."""
+
+import contextlib
+import os
+import random
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import BUILD, Background, Gdb, run
+from harness.oracle import assert_exact, recording, single_step, workload
+
+SOFT = ["--recorder", "soft"]
+LAPS = 1500000
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """Each test here starts with nothing kept."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.delenv("TRSTUB_NO_CACHE", raising=False)
+    return tmp_path / "cache" / "trstub"
+
+
+@pytest.fixture
+def program(build):
+    return build("kept.c", "-O1")
+
+
+def recorded(*argv, options=(), trstub="trstub", **more):
+    result = run([trstub, "run", *SOFT, *options, "--", *argv], **more)
+    assert result.stderr == ""
+    return result.stdout
+
+
+def assert_runs_as_alone(program, **options):
+    assert recorded(program, **options) == run([program]).stdout
+
+
+def share_reused(gdb):
+    status = gdb("monitor status")
+    reused = re.search(r"translated before: (\d+)", status)
+    return int(reused[1] if reused else 0) / int(re.search(r"blocks=(\d+)", status)[1])
+
+
+def share_reused_by(program, *stub, **options):
+    with Gdb(program, stub=[*SOFT, "--record", *stub], **options) as gdb:
+        gdb("break done", "continue")
+        return share_reused(gdb)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("layout", ["-pie", "-no-pie", "-static-pie"])
+def test_a_second_run_translates_almost_nothing(build, folder, layout):
+    program = build("kept.c", "-O1", layout)
+    for _ in range(3):  # Each run lies at other addresses.
+        assert_runs_as_alone(program)
+    assert share_reused_by(program) > 0.95
+    assert {path.stat().st_mode & 0o777 for path in folder.iterdir()} == {0o600}
+    assert folder.stat().st_mode & 0o777 == 0o700
+
+
+def test_processes_share_with_no_folder(program, folder):
+    """The shell has run the dynamic linker and much of libc before the program does."""
+    with Gdb("/bin/sh", args=["-c", f"exec {program}"], stub=[*SOFT, "--record", "--no-cache"],
+             before=["set breakpoint pending on"]) as gdb:
+        gdb("break done", "continue")
+        assert share_reused(gdb) > 0.25
+    assert not folder.exists()
+
+
+def test_no_cache_reads_nothing(program):
+    recorded(program)
+    assert share_reused_by(program, "--no-cache") < 0.1
+
+
+def test_history_is_exact_in_kept_code(build):
+    program = workload(build, "libc.c")
+    recorded(program)
+    with recording(program, "soft", "bts") as gdb:
+        truth = single_step(build, gdb, program)
+        gdb("continue")
+        assert share_reused(gdb) > 0.8
+        assert_exact(gdb, truth)
+
+
+@pytest.mark.parametrize("options", [[], ["--no-time"]])
+def test_kept_traces_count_every_call(program, options):
+    for _ in range(2):
+        run(["trstub", "record", *SOFT, *options, "-o", "trace", "--", program])
+    assert re.search(rf" {LAPS} +mix$", run(["trview", "report", "trace"]).stdout, re.M)
+
+
+def test_breakpoints_are_hit_in_kept_code(program):
+    recorded(program)
+    with Gdb(program, stub=[*SOFT, "--record"]) as gdb:
+        gdb("break answer", "continue", "delete", "hbreak mix")
+        for lap in range(3):
+            gdb("continue")
+            assert int(gdb.value("n")) == lap
+        assert share_reused(gdb) > 0.95
+        gdb("delete")
+        assert "exited normally" in gdb("continue")
+
+
+def test_probes_are_hit_in_kept_code(program):
+    for function, hits in (("done", 1), ("answer", 2), ("done", 1)):
+        run(["trstub", "record", *SOFT, "--probe", function, "-o", "trace", "--", program])
+        assert run(["trview", "events", "trace"]).stdout.count(function) == hits
+
+
+def test_a_kept_sequence_still_aborts(build):
+    program = build("per_cpu.c", "-O1", "-pie")
+    if run([program]).stdout == "no rseq\n":
+        pytest.skip("this libc or kernel has no restartable sequences")
+    assert [recorded(program) for _ in range(2)] == ["lost 0, some aborted\n"] * 2
+
+
+def test_a_file_patched_with_its_build_id_and_date_kept(program):
+    copy = Path(shutil.copy(program, "kept")).resolve()
+    before = copy.stat()
+    for old, new in ((b"\x44", b"\x44"), (b"\x44", b"\x77"), (b"\x77", b"\x44")):
+        with open(copy, "r+b") as file:
+            file.seek(file.read().index(b"\xb8" + old + b"\x33\x22\x11\xc3") + 1)
+            file.write(new)
+        os.utime(copy, ns=(before.st_atime_ns, before.st_mtime_ns))
+        for _ in range(2):
+            assert recorded(copy).startswith(f"112233{new.hex()} ")
+
+
+DAMAGE = {
+    "cut": lambda data, chance: data[:chance.randrange(len(data))],
+    "emptied": lambda data, chance: b"",
+    "zeroed": lambda data, chance: bytes(len(data)),
+    "calls changed": lambda data, chance: data.replace(b"\xff\x35", b"\xff\x25"),
+    "constant changed": lambda data, chance: data.replace(b"\x44\x33\x22\x11", b"1234", 1),
+    "lengthened": lambda data, chance: data + chance.randbytes(1001),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_file_is_made_again(program, folder, damage):
+    recorded(program)
+    chance = random.Random(1)
+    for name, data in contents(folder).items():
+        (folder / name).write_bytes(DAMAGE[damage](data, chance))
+    assert_runs_as_alone(program)
+    assert share_reused_by(program) > 0.95
+
+
+def another_build():
+    """A copy of trstub with another build id."""
+    own = re.search(r"Build ID: (\w+)", run(["readelf", "-n", BUILD / "trstub"]).stdout)[1]
+    own = bytes.fromhex(own)
+    Path("trstub").write_bytes((BUILD / "trstub").read_bytes().replace(own, own[::-1]))
+    Path("trstub").chmod(0o700)
+    return {"trstub": Path("trstub").resolve()}
+
+
+def another_cpu():
+    return {"env": {"TRSTUB_NO_BMI2": "1"}}
+
+
+@pytest.mark.parametrize("other", [another_build, another_cpu])
+def test_files_of_another_kind_are_not_used_under_any_name(program, folder, other):
+    recorded(program, **other())
+    theirs = contents(folder)
+    recorded(program)
+    ours = {name: data for name, data in contents(folder).items() if name not in theirs}
+    assert len(ours) == len(theirs)
+    for name, data in zip(sorted(ours, key=lambda name: len(ours[name])),
+                          sorted(theirs.values(), key=len)):
+        (folder / name).write_bytes(data)
+    assert share_reused_by(program) < 0.1
+
+
+def test_many_trstubs_write_at_once(program):
+    expected = run([program]).stdout
+    for _ in range(2):
+        with contextlib.ExitStack() as stack:
+            runs = [stack.enter_context(Background(["trstub", "run", *SOFT, "--", *argv]))
+                    for argv in [[program], ["sh", "-c", f"ls / >/dev/null; {program}"]] * 3]
+            for each in runs:
+                each.expect(re.escape(expected))
+            assert [each.process.wait() for each in runs] == [0] * len(runs)
+    assert share_reused_by(program) > 0.95
+
+
+def give_away(path):
+    if os.geteuid():
+        pytest.skip("only root can give a file to another user")
+    os.chown(path, 65534, -1)
+
+
+@pytest.mark.parametrize("change", [lambda path: path.chmod(0o720), lambda path: path.chmod(0o702),
+                                    give_away], ids=["group", "others", "owner"])
+@pytest.mark.parametrize("what", ["folder", "files"])
+def test_what_another_user_could_write_is_not_used(program, folder, what, change):
+    recorded(program)
+    before = contents(folder)
+    for path in [folder] if what == "folder" else folder.iterdir():
+        change(path)
+    assert share_reused_by(program) < 0.1
+    assert what == "files" or contents(folder) == before
+
+
+@pytest.mark.parametrize("attack, own", [("own-code", "11223355"), ("translation", "11223366")])
+def test_a_process_cannot_change_the_code_of_another(program, attack, own):
+    alone = run([program]).stdout
+    attacked = alone.replace("11223344", own)
+    first = run(["trstub", "run", *SOFT, "--", program, attack], status=None)
+    if first.returncode == 77:
+        pytest.skip("only root can open the recorder's code for writing")
+    assert first.stdout == attacked
+    script = f"{program}; {program} {attack}; {program}"
+    assert recorded("sh", "-c", script) == alone + attacked + alone
+    assert recorded(program) == alone
+
+
+def test_the_oldest_files_go_first(build, program, folder):
+    others = [build("kept.c", level, "-static") for level in ("-O0", "-O2")]
+    recorded(program)
+    oldest = set(contents(folder))
+    recorded(others[0])
+    newer = set(contents(folder)) - oldest
+    limit = sum(path.stat().st_blocks * 512 for path in folder.iterdir())
+    (folder / "notes").write_text("not trstub's")
+    os.utime(folder / "notes", (0, 0))
+    recorded(program)  # Using a file makes it new.
+    recorded(others[1], options=["--cache-size", str(limit + (128 << 10))])
+    left = contents(folder)
+    assert oldest | {"notes"} <= set(left) and not newer & set(left)
+    assert sum(map(len, left.values())) <= limit + (128 << 10)
+
+
+@pytest.mark.parametrize("home", ["", "/no/such/home", "/proc/self", "/dev/null"])
+def test_a_home_that_cannot_be_written_is_no_error(program, home):
+    assert_runs_as_alone(program, env={"XDG_CACHE_HOME": "", "HOME": home})
+    assert not Path("/no").exists()
+
+
+def test_the_folder_is_in_the_home_by_default(program):
+    recorded(program, env={"XDG_CACHE_HOME": "relative", "HOME": os.getcwd()})
+    assert contents(Path(".cache/trstub")) and not Path("relative").exists()
