@@ -349,7 +349,12 @@ static void dissolve(struct cache *cache, const struct installed_image *installe
 		if (cache_fragment(cache, installed->first_fragment + number)->live)
 			cache_list_by_pages(cache, installed->first_fragment + number);
 	}
-	__typeof__(&cache->arenas[0].fragments) list = &cache->arenas[false].fragments;
+	/* They join the cold arena's list, which stays in order only if the arena moves past them.
+	 */
+	struct arena *arena = &cache->arenas[false];
+	__typeof__(&arena->fragments) list = &arena->fragments;
+	if (arena->end <= installed->code)
+		arena->free = arena->end = 0;
 	size_t at = list->count;
 	while (at && cache_fragment(cache, list->items[at - 1])->code > installed->code)
 		at--;

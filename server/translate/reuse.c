@@ -11,9 +11,9 @@
 #define FIRST_BATCH 64
 #define LARGEST_BATCH 2048
 
-/* A forked child mostly runs a little of its parent's code and then calls exec, so it takes only
- * the image of a module with at most this many fragments. */
-#define MOST_FOR_FORKED 256
+/* A server may fork hundreds of workers that each run little of its code, so a forked child takes
+ * the image of a module only if that has at most this many fragments. */
+#define MOST_FOR_FORKED 8192
 
 #define PREFETCH_DISTANCE ((size_t)3)
 
@@ -22,6 +22,10 @@ struct mapped_module {
 	struct code_area area;
 	address_t base; /* where the start of its file would lie */
 	struct stored_module *stored;
+	/* A forked child mostly runs a little of its parent's code and then calls exec. So what
+	 * such children run is stored as a module of its own, which is filled from this one. */
+	struct stored_module *parents; /* NULL unless the process is such a child */
+	/* An image is not installed again after a flush, since it may be what filled the cache. */
 	enum {
 		IMAGE_UNTRIED,
 		IMAGE_AWAITS_ROOM,
@@ -62,22 +66,23 @@ struct reuse *reuse_create(struct cache *cache, struct fragment_store *store, bo
 	return reuse;
 }
 
+static void release(const struct mapped_module *module)
+{
+	stored_module_release(module->stored);
+	if (module->parents)
+		stored_module_release(module->parents);
+}
+
 void reuse_destroy(struct reuse *reuse)
 {
 	if (!reuse)
 		return;
 	vector_each(module, &reuse->modules)
-		stored_module_release(module->stored);
+		release(module);
 	vector_deinit(&reuse->modules);
 	vector_deinit(&reuse->draft.marks);
 	buffer_deinit(&reuse->packed);
 	free(reuse);
-}
-
-void reuse_forget(struct reuse *reuse)
-{
-	vector_each(module, &reuse->modules)
-		module->image = IMAGE_UNTRIED;
 }
 
 /* Appends all that emitted code depends on, apart from the program's bytes and the relocations. */
@@ -125,7 +130,7 @@ static struct mapped_module *module_at(struct reuse *reuse, address_t pc)
 		    memcmp(&known->area.range, &area.range, sizeof(area.range)) == 0)
 			return known;
 		if (range_overlaps(known->area.range, area.range)) {
-			stored_module_release(known->stored);
+			release(known);
 			vector_remove(&reuse->modules, i);
 		}
 	}
@@ -133,6 +138,10 @@ static struct mapped_module *module_at(struct reuse *reuse, address_t pc)
 	describe_emitter(reuse->cache, &description);
 	struct mapped_module module = {area,
 				       describe_file(&reuse->cache->program, &area, &description)};
+	if (reuse->forked) {
+		module.parents = fragment_store_acquire(reuse->store, bytes_of(&description));
+		buffer_append_text(&description, "forked");
+	}
 	module.stored = fragment_store_acquire(reuse->store, bytes_of(&description));
 	vector_push(&reuse->modules, module);
 	return &reuse->modules.items[reuse->modules.count - 1];
@@ -229,30 +238,53 @@ static void try_image(struct reuse *reuse, struct mapped_module *module)
 	stored_module_release_image(image);
 }
 
+static uint32_t install_batch(struct reuse *reuse, struct mapped_module *module, size_t place,
+			      bool *stale)
+{
+	size_t count = list_batch(reuse, module, place);
+	uint32_t index = install(reuse, module, reuse->batch[0], stale);
+	for (size_t i = 1; index && i < count && cache_has_room(reuse->cache); i++) {
+		prefetch(reuse, module->base, i, count);
+		install(reuse, module, reuse->batch[i], &(bool){false});
+	}
+	return index;
+}
+
+static uint32_t install_from_parents(struct reuse *reuse, const struct mapped_module *module,
+				     size_t place)
+{
+	const struct stored_fragment *stored;
+	stored_module_list(module->parents, place, &stored, 1);
+	uint32_t index = install(reuse, module, stored, &(bool){false});
+	if (index)
+		stored_module_add(module->stored, stored, false);
+	return index;
+}
+
 uint32_t reuse_install(struct reuse *reuse, address_t pc, bool indirect)
 {
 	struct mapped_module *module = module_at(reuse, pc);
-	size_t place;
 	reuse->stale_pc = 0;
-	program_code_begin(&reuse->cache->program);
-	if (module && module->image != IMAGE_TRIED) {
-		try_image(reuse, module);
-		uint32_t found = cache_find(reuse->cache, pc, indirect);
-		if (found || !cache_has_room(reuse->cache))
-			return found;
-	}
-	if (!module ||
-	    !stored_module_find(module->stored, stored_key(pc - module->base, indirect), &place))
+	if (!module)
 		return 0;
-	size_t count = list_batch(reuse, module, place);
-	bool stale = false;
-	uint32_t index = install(reuse, module, reuse->batch[0], &stale);
-	reuse->stale_pc = stale ? pc : 0;
-	for (size_t i = 1; index && i < count && cache_has_room(reuse->cache); i++) {
-		prefetch(reuse, module->base, i, count);
-		install(reuse, module, reuse->batch[i], &stale);
+	program_code_begin(&reuse->cache->program);
+	if (module->image != IMAGE_TRIED) {
+		try_image(reuse, module);
+		uint32_t index = cache_find(reuse->cache, pc, indirect);
+		if (index || !cache_has_room(reuse->cache))
+			return index;
 	}
-	return index;
+	uint64_t key = stored_key(pc - module->base, indirect);
+	size_t place;
+	if (stored_module_find(module->stored, key, &place)) {
+		bool stale = false;
+		uint32_t index = install_batch(reuse, module, place, &stale);
+		reuse->stale_pc = stale ? pc : 0;
+		return index;
+	}
+	return module->parents && stored_module_find(module->parents, key, &place)
+		       ? install_from_parents(reuse, module, place)
+		       : 0;
 }
 
 void reuse_offer(struct reuse *reuse, const struct draft *draft, const struct plan *plan)

@@ -15,8 +15,6 @@ bool reuse_is_possible(const struct client_list *clients);
 /* Returns NULL if the cache's clients rule sharing out. `forked` says that the process has not
  * called exec since it was made. */
 struct reuse *reuse_create(struct cache *cache, struct fragment_store *store, bool forked);
-/* The cache has been flushed. */
-void reuse_forget(struct reuse *reuse);
 void reuse_destroy(struct reuse *reuse);
 
 /* Installs the stored fragment for an address, and with it the image of its module, or else those

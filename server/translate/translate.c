@@ -53,13 +53,6 @@ void builder_destroy(struct fragment_builder *builder)
 	free(builder);
 }
 
-void builder_forget(struct fragment_builder *builder)
-{
-	profile_deinit(&builder->profile);
-	if (builder->reuse)
-		reuse_forget(builder->reuse);
-}
-
 struct branch_profile *builder_profile(struct fragment_builder *builder)
 {
 	return &builder->profile;

@@ -14,8 +14,6 @@ struct fragment_store;
 struct fragment_builder *builder_create(struct cache *cache, struct fragment_store *store,
 					bool forked);
 void builder_destroy(struct fragment_builder *builder);
-/* Forgets what the builder knew of the cache, which has been flushed. */
-void builder_forget(struct fragment_builder *builder);
 struct branch_profile *builder_profile(struct fragment_builder *builder);
 
 /* Adds a fragment to the cache, and returns its index. Returns 0 if the cache has no room, or if

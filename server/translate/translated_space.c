@@ -245,7 +245,7 @@ static void flush(struct translated_space *translated)
 		assert(!slot->thread || slot->evicted ||
 		       !translated_thread_of(slot->thread)->inside);
 	cache_flush(&translated->cache);
-	builder_forget(translated->builder);
+	profile_deinit(builder_profile(translated->builder));
 	announce_start(&translated->cache, NULL);
 }
 

@@ -22,6 +22,7 @@
 
 #define SAMPLE_WORDS 4096
 #define SLOTS_PER_SAMPLE 4
+#define FIRST_SAMPLE (20 * MILLISECOND) /* a shorter process would not repay a trace */
 #define SAMPLE_SOONEST MILLISECOND
 #define SAMPLE_LATEST (1000 * MILLISECOND)
 
@@ -270,6 +271,7 @@ static void *serve(void *argument)
 {
 	struct translator_thread *worker = argument;
 	hold_owner_word(worker);
+	const uint64_t first_sample = worker->next_sample;
 	uint32_t heard = 0;
 	uint64_t last_request = clock_nanoseconds();
 	for (;;) {
@@ -283,7 +285,8 @@ static void *serve(void *argument)
 			/* New code may be about to turn hot. */
 			worker->sample_interval = MIN(worker->sample_interval, 8 * SAMPLE_SOONEST);
 			worker->next_sample =
-				MIN(worker->next_sample, last_request + worker->sample_interval);
+				MAX(first_sample, MIN(worker->next_sample,
+						      last_request + worker->sample_interval));
 		} else if (!work_unasked(worker, clock_nanoseconds())) {
 			wait_for_bell(worker, bell, last_request);
 		}
@@ -306,7 +309,7 @@ struct error *translator_thread_start(struct fragment_builder *builder, struct c
 		.builder = builder,
 		.control = region_control(&cache->region),
 		.sample_interval = SAMPLE_SOONEST,
-		.next_sample = clock_nanoseconds() + 10 * SAMPLE_SOONEST,
+		.next_sample = clock_nanoseconds() + FIRST_SAMPLE,
 	};
 	spin_policy_init(&worker->policy);
 	sem_init(&worker->holding, false, 0);

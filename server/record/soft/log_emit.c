@@ -65,6 +65,9 @@ void log_will_tag(struct cache *cache, size_t count, size_t segments, size_t byt
 {
 	struct space_paths *paths = space_paths_of(cache->space);
 	WITH_LOCKED(&paths->lock);
+	/* These paths are no garbage, so they should bring no sweep nearer. */
+	paths->kept_bytes +=
+		count * sizeof(struct path_entry) + segments * sizeof(struct path_segment) + bytes;
 	vector_reserve_huge(&paths->table.entries, count);
 	vector_reserve_huge(&paths->table.segments, segments);
 	vector_reserve_huge(&paths->table.code, bytes);
