@@ -247,6 +247,11 @@ struct error *build_routines(routine_list *all, struct probed_file *file, struct
 		routines_truncate(all, before);
 		return error;
 	}
+	if (self.compiler.dropped_values && !probe->met_too_many)
+		notice("%s: a hit holds %zu values, so the rest at %s are left out; name those you "
+		       "need",
+		       probe->label, self.reporter->fetches.count, location->name);
+	probe->met_too_many |= self.compiler.dropped_values;
 	build_actions(self.reporter, probe);
 	if (place_at_returns(&self) && !self.placed->slot_count)
 		return NULL; /* Nothing is needed from the entry. */

@@ -61,6 +61,13 @@ int main()
 """
 
 
+def test_values_that_do_not_fit_in_a_hit_get_a_message(build):
+    members = ", ".join(f"m{number}" for number in range(40))
+    program = build("wide.c", text=f"struct {{ int {members}; }} wide; int main(void) {{}}")
+    assert "30 values, so the rest at main" in record("--probe", "main wide", program).stderr
+    assert "left out" not in record("--probe", "main wide.m39", program).stderr
+
+
 def test_a_condition_sees_the_whole_of_a_string(build):
     found = probe(build("texts.cc", text=TEXTS), 'take number if text ~ "a*x" && text != "ab"')
     assert found == [("take", number) for number in range(6)]

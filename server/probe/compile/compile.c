@@ -133,6 +133,7 @@ static void add_value(struct compiler *compiler, struct routine *routine, const 
 		      struct value value, unsigned depth)
 {
 	size_t before = routine->fetches.count;
+	compiler->dropped_values |= before == MAX_FIELDS;
 	if (before == MAX_FIELDS)
 		return;
 	container_unwrap(compiler, &value);

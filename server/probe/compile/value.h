@@ -47,7 +47,8 @@ struct compiler {
 	struct buffer *code;
 	bool absent; /* the code is useless, because something is optimized out */
 	struct location_needs needs;
-	bool full;        /* the opener has run out of slots */
+	bool full;           /* the opener has run out of slots */
+	bool dropped_values; /* a hit has no room for all members or variables */
 	bool lacks_frame; /* the prologue has not run, so what it fills counts as optimized out */
 	bool has_plan;
 	struct call_plan plan; /* of the scope's function; made when it is first needed */

@@ -22,6 +22,7 @@ struct probe {
 	uint64_t limit_nanoseconds;
 
 	bool matched;
+	bool met_too_many; /* some values did not fit in a hit */
 	bool met_merged; /* the probe is in code that the linker has made several functions share */
 	bool met_stubs; /* the probe is on an indirect function, and could be placed only in PLTs */
 	bool met_inlined; /* a return probe found an inlined copy, which has no return */
