@@ -198,7 +198,7 @@ static bool entering(struct cache *cache, struct thread_slot *slot, const struct
 	if (!probed) /* Inline code would find no workspace ready. */
 		return !space_layers(cache->space)->points;
 	probed->own_code = range_sized(region_address(&cache->region, REGION_RUNTIME).value,
-				       runtime_offset(runtime_end) - REGION_RUNTIME);
+				       runtime_offset(runtime_call) - REGION_RUNTIME);
 	union probed_fragment places = places_in(cache, fragment);
 	if (probed->done.pc == fragment->start && places.committed) {
 		if (!places.past_probe)
