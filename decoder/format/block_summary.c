@@ -86,6 +86,7 @@ count_pair(struct block_counter *counter, const uint32_t *words, struct counted_
 {
 	uint32_t count = COUNT_UNKNOWN;
 	struct path next;
+	counter->misses++;
 	if (words[0] < RECORD_HEAD)
 		count = count_at(counter, words);
 	else if (words[1] < RECORD_HEAD &&

@@ -27,7 +27,8 @@ struct block_counter {
 	void *context;
 
 	struct passage_map counts;
-	struct counted_pair *pairs;
+	struct counted_pair *pairs; /* a cache of the counts */
+	size_t misses;              /* of that cache; the user may reset this */
 	flow_items blocks;
 };
 

@@ -20,6 +20,12 @@
  * take nearly as long to read as the words do. */
 #define SUMMARY_SPACING (UINT64_C(1) << 17)
 #define MAX_TALLIES (CHUNK_WORDS / 64)
+/* A program such as a compiler keeps running more code than the counter's cache holds, and counting
+ * would add a third to the cost of recording it. After a chunk that shows this, some chunks go
+ * without a summary, and their reader does the counting. */
+#define MANY_PASSAGES (UINT32_C(1) << 14)
+#define MANY_MISSES (CHUNK_WORDS / 16)
+#define UNCOUNTED_CHUNKS 15
 #define NO_PATH SIZE_MAX
 
 struct path_writer {
@@ -34,6 +40,7 @@ struct path_writer {
 
 	struct block_counter counter;
 	const struct path_table *counted; /* the recorder's table, while the counter is at work */
+	unsigned uncounted;               /* how many more chunks go without a summary */
 	tallies tallies;
 	struct buffer summary;
 };
@@ -253,17 +260,21 @@ static void summarise(struct block_writer *blocks, const struct path_table *tabl
 {
 	struct path_writer *paths = blocks->paths;
 	const size_t count = blocks->words.count;
-	if (count > SUMMARY_MAX_WORDS)
+	if (paths->uncounted || count > SUMMARY_MAX_WORDS) {
+		paths->uncounted -= paths->uncounted > 0;
 		return;
+	}
 	vector_reserve(&blocks->words, PASSAGE_WORDS - 1);
 	blocks->words.items[count] = blocks->words.items[count + 1] = next;
 	const struct block_streams streams = {blocks->words.items, count, bytes_of(&blocks->times),
 					      blocks->chunk.first_time};
 	struct block_cursor at = {.time = streams.first_time};
 	paths->counted = table;
-	paths->tallies.count = paths->summary.size = 0;
+	paths->tallies.count = paths->summary.size = paths->counter.misses = 0;
 	block_counter_tally(&paths->counter, &streams, &at, count, SUMMARY_SPACING,
 			    &paths->tallies);
+	if (paths->counter.counts.count > MANY_PASSAGES && paths->counter.misses > MANY_MISSES)
+		paths->uncounted = UNCOUNTED_CHUNKS;
 	if (at.word != count || paths->tallies.count > MAX_TALLIES)
 		return;
 	block_summary_encode(&paths->tallies, streams.first_time, SUMMARY_SPACING, &paths->summary);
