@@ -271,6 +271,25 @@ static void changing_file(void)
 	}
 }
 
+static void *lock_and_exit(void *mutex)
+{
+	return (void *)(long)pthread_mutex_lock(mutex);
+}
+
+static void robust(void)
+{
+	pthread_mutexattr_t attributes;
+	pthread_mutex_t mutex;
+	pthread_t thread;
+	pthread_mutexattr_init(&attributes);
+	pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+	pthread_mutex_init(&mutex, &attributes);
+	pthread_create(&thread, NULL, lock_and_exit, &mutex);
+	pthread_join(thread, NULL);
+	seen(*(unsigned *)&mutex);
+	seen(pthread_mutex_lock(&mutex));
+}
+
 static void async_io(void)
 {
 	unsigned long context = 0;
@@ -289,7 +308,7 @@ int main(int argc, char **argv)
 		void (*run)(void);
 	} kinds[] = {KIND(clocks),        KIND(sockets),  KIND(race),   KIND(timer),
 		     KIND(generated),     KIND(mappings), KIND(seeded), KIND(shared),
-		     KIND(changing_file), KIND(async_io)};
+		     KIND(changing_file), KIND(async_io), KIND(robust)};
 	seed = argc > 2 ? atoi(argv[2]) * 10 : 0;
 	for (size_t i = 0; i < sizeof(kinds) / sizeof(*kinds); i++)
 		if (argc > 1 && !strcmp(argv[1], kinds[i].name))

@@ -34,7 +34,7 @@ def values_going_back(gdb):
 
 
 @pytest.mark.parametrize("kind", ["clocks", "sockets", "race", "timer", "generated", "mappings",
-                                  "shared", "changing_file"])
+                                  "shared", "changing_file", "robust"])
 def test_the_past_has_what_the_program_printed(build, kind):
     with Gdb(build("inputs.c"), args=[kind], stub=VALUES) as gdb:
         printed = run_to_exit(gdb)

@@ -4,7 +4,7 @@ import os
 import re
 
 import pytest
-from harness import PROGRAMS, gdb_batch, run
+from harness import PROGRAMS, SOURCE, gdb_batch, run
 from harness.transparency import SKIPPED
 
 ALL = os.environ.get("TRSTUB_ALL_VALUES") == "1"
@@ -30,3 +30,5 @@ def test_case(build, source, name):
                       args=[name], stub=["--values"], env=env, status=None)
     assert "departed" not in shown and "replayer" not in shown
     assert "exited normally" in shown
+    listed = f"`{name}`" in (SOURCE / "docs/limits.md").read_text()
+    assert re.search("not its values.*|$", shown)[0] == "" or listed, "limits.md must list it"

@@ -95,6 +95,7 @@ static void destroy(struct capture *capture)
 	close_log(capture);
 	mapped_files_forget(capture, ALL_ADDRESSES);
 	vector_deinit(&capture->changed);
+	vector_deinit(&capture->robust_words);
 	vector_deinit(&capture->files);
 	vector_deinit(&capture->shared);
 	vector_deinit(&capture->newly_shared);

@@ -138,6 +138,8 @@ static void log_thread_end(struct capture *capture)
 		usleep(EXIT_POLL_MICROSECONDS);
 	capture_bytes(capture, NULL, capture->ended_tid,
 		      range_sized(address, address ? sizeof(pid_t) : 0));
+	vector_each(word, &capture->robust_words)
+		capture_bytes(capture, NULL, capture->ended_tid, *word);
 	value_write(&capture->log, (struct value_record){VALUE_THREAD_END, capture->ended_tid},
 		    NULL);
 	capture->ended_tid = 0;

@@ -196,25 +196,38 @@ static struct range saved_state(const struct step *step, const struct user_regs_
 			   xsave_bytes());
 }
 
-/* Asks the kernel which word it will clear as the thread exits. Robust mutexes that the thread
- * holds are changed then too. */
+/* The kernel marks each robust mutex that a thread holds as it exits. */
+static void list_robust_words(struct thread *thread, range_list *words)
+{
+	address_t start = 0;
+	struct robust_list_head head = {0};
+	syscall(SYS_get_robust_list, thread_tid(thread), &start, &(size_t){0});
+	process_read(thread_process(thread), start, &head, sizeof(head));
+	address_t pending = (address_t)head.list_op_pending & ~1UL;
+	if (pending)
+		vector_push(words, range_sized(pending + head.futex_offset, sizeof(uint32_t)));
+	address_t entry = (address_t)head.list.next;
+	for (int i = 0; i < ROBUST_LIST_LIMIT && (entry &= ~1UL) && entry != start; i++) {
+		vector_push(words, range_sized(entry + head.futex_offset, sizeof(uint32_t)));
+		if (!process_read(thread_process(thread), entry, &entry, sizeof(entry)))
+			break;
+	}
+}
+
+/* Asks the kernel which words it will change as the thread exits. */
 static void before_thread_exit(struct capture *capture, struct thread *thread)
 {
 	struct captured_thread *captured = thread_layers(thread)->captured;
 	struct process *process = thread_process(thread);
-	address_t scratch = thread_registers(thread)->rsp - RED_ZONE - sizeof(address_t), head = 0,
-		  first = 0;
-	size_t size;
+	address_t scratch = thread_registers(thread)->rsp - RED_ZONE - sizeof(address_t);
 	struct error *error = thread_inject(thread, NULL, SYS_prctl,
 					    (const uint64_t[6]){PR_GET_TID_ADDRESS, scratch});
 	process_read(process, scratch, &captured->tid_address, sizeof(address_t));
-	syscall(SYS_get_robust_list, captured->tid, &head, &size);
-	process_read(process, head, &first, sizeof(first));
 	WITH_LOCKED(&capture->lock);
 	vector_push(&capture->changed,
 		    (struct changed_memory){range_sized(scratch, sizeof(address_t))});
-	if (first != head)
-		capture_give_up(capture, false, "a thread exits while it holds a robust mutex");
+	capture->robust_words.count = 0;
+	list_robust_words(thread, &capture->robust_words);
 	/* A thread that has unmapped its own stack has no use for the word. */
 	if (error && error->number != EFAULT)
 		capture_give_up(capture, false, "cannot ask about a thread that exits: %s",

@@ -116,6 +116,7 @@ struct capture {
 	bool wants_snapshot; /* of all memory that can be written */
 	pid_t ended_tid;     /* a thread that has exited, or 0 */
 	address_t ended_tid_address;
+	range_list robust_words; /* of the mutexes that it held */
 
 	address_t brk; /* the program's break, or 0 if it is not known */
 	struct range vdso;
