@@ -63,6 +63,16 @@ const struct debug_slot *debug_registers_hit(struct thread *thread)
 	return NULL;
 }
 
+bool process_watches(const struct process *process, struct range range)
+{
+	for (int i = 0; i < DEBUG_SLOTS; i++) {
+		const struct debug_slot *slot = &process->debug[i];
+		if (slot->users && range_overlaps(range_sized(slot->address, slot->size), range))
+			return true;
+	}
+	return false;
+}
+
 bool process_has_debug_slot(const struct process *process, enum breakpoint_kind kind,
 			    address_t address)
 {

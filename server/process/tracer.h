@@ -142,6 +142,8 @@ struct error *process_remove_breakpoint(struct process *process, enum breakpoint
 	MUST_CHECK;
 /* Removes every software breakpoint of one owner. */
 void process_clear_breakpoints(struct process *process, enum breakpoint_owner owner);
+/* Whether a debug register covers some of the range. */
+bool process_watches(const struct process *process, struct range range);
 /* The set of owners of the software breakpoint at an address, which is empty if there is none. */
 unsigned process_breakpoint_owners(const struct process *process, address_t address);
 /* Whether a mapping in the process is trstub's own, such as a code cache. */

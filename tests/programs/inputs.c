@@ -243,6 +243,9 @@ static void shared(void)
 		abort();
 	void *file = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	read_what_a_child_writes(mremap(file, 4096, 8192, MREMAP_MAYMOVE));
+	volatile unsigned long *read_only = mmap(NULL, 8, PROT_READ, MAP_SHARED, fd, 0);
+	*(unsigned long *)mmap(NULL, 8, PROT_WRITE, MAP_SHARED, fd, 0) = random_word();
+	seen(*read_only);
 }
 
 static void write_word(int fd)

@@ -81,11 +81,18 @@ def test_thread_local_variables_and_the_threads_of_the_time(build):
 def test_shared_bytes_are_shown_once_the_program_has_read_them(build):
     with Gdb(build("inputs.c"), args=["shared"], stub=VALUES) as gdb:
         printed = run_to_exit(gdb)
-        gdb("break seen", "ignore $bpnum 3", "reverse-continue")
-        assert gdb.value("value") == printed[-4]
+        gdb("break seen", "ignore $bpnum 4", "reverse-continue")
+        assert gdb.value("value") == printed[-5]
         gdb("up")
-        assert gdb.value("words[0]") == printed[-4]
+        assert gdb.value("words[0]") == printed[-5]
         assert "Cannot access memory" in gdb.attempt("print words[500]")
+
+
+def test_a_live_watchpoint_sees_a_copy_out_of_shared_memory(build):
+    with Gdb(build("inputs.c"), args=["shared"], stub=VALUES) as gdb:
+        gdb("tbreak seen", "continue", "up", "watch -l copy[700]")
+        assert "New value" in gdb("continue")
+        assert "read_what_a_child_writes" in gdb("frame")
 
 
 def test_what_cannot_be_logged_is_not_shown(build):

@@ -77,3 +77,20 @@ def test_many_watchpoints_fire_in_order_and_are_refused_in_the_present(build):
             assert f"New value = {i + 1}" in gdb("continue")
         assert NO_MORE in gdb("continue") and "four debug registers" in gdb.output
         assert "exited normally" in gdb("delete", "continue", "continue")
+
+
+def test_a_large_watchpoint_comes_back_to_the_checkpoints_that_it_left(build):
+    program = build("long_way.c", "-O0", text="""
+        struct { int all[64]; } large;
+        long small, *volatile pointer = &small;
+        void middle(void) {}
+        int main(void) {
+            large.all[1] = 1;
+            for (long i = 0; i < 150000000; i++)
+                *pointer = i;
+            middle();
+        }""")
+    with Gdb(program, stub=["--values"]) as gdb:
+        gdb("continue", "tbreak 7", "reverse-continue", "watch large", "tbreak middle", "continue")
+        gdb("disable", "stepi", "enable")
+        assert "New value = {all = {0 <repeats" in gdb("reverse-continue")

@@ -109,6 +109,7 @@ static void destroy(struct capture *capture)
 
 static struct capture *replace(struct capture *old, struct process *process)
 {
+	close_log(old);
 	struct capture *capture = create(process);
 	vector_append(&capture->patches, old->patches.items, old->patches.count);
 	capture->brk = old->brk;

@@ -62,6 +62,11 @@ static bool watch(struct capture *capture, const struct mapping_list *maps,
 	int watch = inotify_add_watch(capture->capturer->inotify_fd, path,
 				      IN_MASK_ADD | IN_MODIFY | (fd < 0 ? 0 : IN_OPEN));
 	enum writers writers = fd < 0 ? WRITERS_NONE : ask_for_writers(fd);
+	/* The descriptor that memfd_create gives can write, and yet does not stand in a lease's
+	 * way. */
+	if (fd >= 0 && !strncmp(mapping->name, "/memfd:", 7) &&
+	    !(fcntl(fd, F_GET_SEALS) & F_SEAL_WRITE))
+		writers = WRITERS_SOME;
 	if (watch < 0 || writers == WRITERS_SOME || (writers == WRITERS_UNKNOWN && mapping->shared))
 		return false;
 	vector_push(&capture->files, (struct mapped_file){mapping->range, watch, fd});

@@ -57,6 +57,11 @@ static void repeat_at_once(struct capture *capture, struct thread *thread, const
 	if ((!copies && !fills) || step->insn.length > 3 || registers->eflags & DIRECTION_FLAG ||
 	    (copies && registers->rdi - registers->rsi < size))
 		return;
+	/* Only the thread's own accesses set a watchpoint off. */
+	while (size &&
+	       (process_watches(thread_process(thread), range_sized(registers->rdi, size)) ||
+		process_watches(thread_process(thread), range_sized(registers->rsi, size))))
+		size = size / unit / 2 * unit;
 	struct iovec here = {bytes, size}, from = {(void *)registers->rsi, size};
 	for (size_t at = 0; fills && at < size; at += unit)
 		memcpy(bytes + at, &registers->rax, unit);

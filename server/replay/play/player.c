@@ -92,11 +92,16 @@ static size_t repeating(struct player *player, struct insn *insn)
 	return step.repeats ? step.insn.length : 0;
 }
 
-static void leave_unfiltered(struct player *player, address_t pc, bool unfiltered)
+/* While a rep instruction runs, neither the filter nor its breakpoint, which has been hit already,
+ * stops it. */
+static void set_repeating(struct player *player, address_t pc, bool repeats)
 {
-	player->unfiltered_pc = unfiltered ? pc : 0;
-	if (player->filter.kind)
-		translator_invalidate(process_space(player->now.process), range_sized(pc, 1));
+	struct space *space = process_space(player->now.process);
+	pthread_mutex_lock(translator_lock(space));
+	player->repeating_pc = repeats ? pc : 0;
+	pthread_mutex_unlock(translator_lock(space));
+	if (player->filter.kind || map_get(&player->stops.breakpoints, pc))
+		translator_invalidate(space, range_sized(pc, 1));
 }
 
 /* Runs the rep instruction at the pc until `rcx` rounds are left. A step would run only one. */
@@ -109,25 +114,17 @@ static struct error *repeat_until(struct player *player, size_t length, uint64_t
 	TRY(thread_set_registers(real_thread(player), &registers));
 	struct step step;
 	thread_read_step(real_thread(player), &step);
-	leave_unfiltered(player, pc, true);
+	set_repeating(player, pc, true);
 	stop_translated_code_at(player, pc + length);
 	player->tick_limit = player->now.ticks;
-	bool heeded = player->heeds_stops;
 	struct error *error = NULL;
-	/* The instruction itself may have a breakpoint, which has been hit already. */
-	uint64_t breakpoint = map_get(&player->stops.breakpoints, pc);
-	map_remove(&player->stops.breakpoints, pc);
 	while (!error && thread_registers(real_thread(player))->rip == pc)
 		error = resume_once(player, false, UINT64_MAX, hit);
-	leave_unfiltered(player, pc, false);
+	set_repeating(player, pc, false);
 	if (!error && !*hit)
 		*hit = watchpoints_touched(player, &step, &registers,
 					   registers.rcx -
 						   thread_registers(real_thread(player))->rcx);
-	if (breakpoint && heeded)
-		translator_invalidate(process_space(player->now.process), range_sized(pc, 1));
-	if (breakpoint)
-		map_put(&player->stops.breakpoints, pc, breakpoint);
 	if (error || !rcx)
 		return error;
 	registers = *thread_registers(real_thread(player));
@@ -282,10 +279,11 @@ void player_instrument(struct player *player, struct access_filter filter, struc
 					<< 3;
 	player->code_version ^= register_watch_code_version(player) << 3;
 	struct cache *cache = translator_cache(space);
-	if (cache && player->now.code_version != player->code_version) {
+	if (cache && player->now.code_version != player->code_version)
 		cache_invalidate(cache, ALL_ADDRESSES);
+	if (cache && (player->now.code_version != player->code_version || !player->now.has_table))
 		access_filter_publish(&player->filter, cache);
-	}
+	player->now.has_table = true;
 	player->now.code_version = player->code_version;
 }
 
@@ -300,7 +298,7 @@ struct error *player_move(struct player *player, struct play_move move,
 	player_instrument(player, filter, move.listing);
 	struct error *error = run(player, &move, outcome);
 	watchpoints_remove(player);
-	player->heeds_stops = false;
+	player_heed(player, player->goal, false);
 	if (player->log.met_damage) {
 		error_free(error);
 		return error_new(DAMAGED_LOG);

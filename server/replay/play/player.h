@@ -30,6 +30,7 @@ struct playback {
 	pid_t current;         /* 0 before the first event */
 	range_set unknown;     /* shared bytes that the program has not touched */
 	uint64_t code_version; /* the player's, when the cache was filled */
+	bool has_table;        /* of that version's filter; a copy does not get it */
 };
 
 struct player {
@@ -45,7 +46,7 @@ struct player {
 	address_t target_pc; /* where translated code is to stop besides the breakpoints, or 0 */
 	bool heeds_stops;
 	struct access_filter filter;  /* for the watchpoints */
-	address_t unfiltered_pc;      /* of a rep instruction that is being run, or 0 */
+	address_t repeating_pc;       /* of a rep instruction that is being run, or 0 */
 	struct listing *listing;      /* NULL unless one is being made */
 	struct register_watch *watch; /* NULL unless a register is watched */
 	uint64_t code_version;        /* stands for the filter and for whether there is a listing */

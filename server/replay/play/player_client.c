@@ -10,7 +10,7 @@ static size_t limit_path(const struct cache *cache, const struct plan *plan)
 	for (const struct operation *operation = plan->operations; count < most;
 	     operation++, count++)
 		if (operation->insn.address == player->target_pc ||
-		    (player->heeds_stops &&
+		    (player->heeds_stops && operation->insn.address != player->repeating_pc &&
 		     map_get(&player->stops.breakpoints, operation->insn.address)))
 			break;
 	return count;
@@ -35,7 +35,7 @@ static uint32_t tag_of(uint32_t word)
 static void emit_instruction(struct emitter *emitter, const struct operation *operation)
 {
 	const struct player *player = tracer_layers(emitter->cache->tracer)->player;
-	if (operation->insn.address != player->unfiltered_pc)
+	if (operation->insn.address != player->repeating_pc)
 		access_filter_emit(&player->filter, emitter, operation);
 	if (player->listing)
 		listing_emit(emitter, operation);

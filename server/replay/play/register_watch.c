@@ -167,6 +167,12 @@ struct error *register_watch_apply(struct player *player, struct play_outcome *o
 	return NULL;
 }
 
+static void set_watch(struct player *player, struct register_watch *watch)
+{
+	WITH_LOCKED(translator_lock(process_space(player->now.process)));
+	player->watch = watch;
+}
+
 struct error *register_watch_search(struct register_watch *watch, struct timeline *timeline,
 				    bool *cancelled)
 {
@@ -181,9 +187,9 @@ struct error *register_watch_search(struct register_watch *watch, struct timelin
 		if (!position_before(start, limit))
 			return NULL;
 		struct play_outcome outcome;
-		player->watch = watch;
+		set_watch(player, watch);
 		struct error *error = player_move(player, (struct play_move){limit}, &outcome);
-		player->watch = NULL;
+		set_watch(player, NULL);
 		TRY(error);
 		*cancelled |= outcome.stop.reason == PAST_CANCELLED;
 		limit = start;
