@@ -68,6 +68,12 @@ def test_a_large_read_watchpoint_ignores_what_is_beside_it(build, case):
         assert gdb("info symbol $pc").startswith(f"{case} + ")
 
 
+def test_a_small_watchpoint_stops_at_the_rep_instruction_that_wrote(build):
+    with at_the_end(build, "filled") as gdb:
+        gdb("watch data.before[2000]", "reverse-continue")
+        assert "rep stos" in gdb("x/i $pc")
+
+
 def test_many_watchpoints_fire_in_order_and_are_refused_in_the_present(build):
     with at_the_end(build, "plain") as gdb:
         gdb(*(f"watch many[{i}]" for i in range(0, 40, 4)))
@@ -91,6 +97,6 @@ def test_a_large_watchpoint_comes_back_to_the_checkpoints_that_it_left(build):
             middle();
         }""")
     with Gdb(program, stub=["--values"]) as gdb:
-        gdb("continue", "tbreak 7", "reverse-continue", "watch large", "tbreak middle", "continue")
-        gdb("disable", "stepi", "enable")
+        gdb("continue", "tbreak long_way.c:7", "reverse-continue", "watch large")
+        gdb("tbreak middle", "continue", "disable", "stepi", "enable")
         assert "New value = {all = {0 <repeats" in gdb("reverse-continue")

@@ -54,7 +54,7 @@ static bool watch(struct capture *capture, const struct mapping_list *maps,
 	if (stat(path, &status) < 0 || !S_ISREG(status.st_mode))
 		return is_code || (!mapping->shared && !strcmp(mapping->name, "/dev/zero"));
 	/* Nobody writes the system's files in place, nor a program through a mapping. */
-	AUTO_CLOSE int fd = is_code || !strncmp(mapping->name, "/usr/", 5)
+	AUTO_CLOSE int fd = !strncmp(mapping->name, "/usr/", 5)
 				    ? -1
 				    : open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 	if (!mapping->shared && is_elf(fd))

@@ -108,7 +108,7 @@ void capture_share(struct capture *capture, struct range range, bool if_shared)
 	CLEANUP(mapping_list_deinit) struct mapping_list maps = {0};
 	error_free(mapping_list_read(&maps, space_maps_fd(capture->space)));
 	vector_each(mapping, &maps.all)
-		if (range_overlaps(mapping->range, range) && mapping->inode &&
+		if (range_overlaps(mapping->range, range) && (mapping->inode || mapping->shared) &&
 		    (!if_shared ||
 		     (mapping->shared &&
 		      !owned_by_recorder(
@@ -276,7 +276,7 @@ void capture_mapping_call(struct capture *capture, const struct syscall *call, u
 		break;
 	case SYS_shmat:
 		capture_pages(capture, VALUE_MAP, segment_at(capture, result, true), PROT_NONE);
-		shared_add(capture, segment_at(capture, result, true));
+		capture_share(capture, segment_at(capture, result, true), false);
 		break;
 	case SYS_shmdt:
 		ranges[0] = range_set_first_in(&capture->shared,

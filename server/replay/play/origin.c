@@ -73,24 +73,6 @@ static bool instruction_comes_next(const struct search *search, struct storage s
 	       storage_size(operands_written(&operands, storage));
 }
 
-/* A debug register may fire in the middle of a rep instruction, which then seems not to have begun,
- * so that the search has stopped one instruction too early. */
-static struct error *advance_to_rep(const struct search *search, struct storage storage)
-{
-	struct position found = playback_position(search->now);
-	struct operands operands;
-	struct play_outcome outcome;
-	operands_of_thread(&operands, search->now, search->now->current);
-	if (storage_size(operands_written(&operands, storage)))
-		return NULL;
-	TRY(player_move(&search->timeline->player,
-			(struct play_move){POSITION_END, .stepping = search->now->current},
-			&outcome));
-	TRY(playback_save_thread(search->now));
-	operands_of_thread(&operands, search->now, search->now->current);
-	return operands.accesses.repeats ? NULL : seek(search, found);
-}
-
 /* The result borrows the watchpoint. */
 static struct past_stops stops_at_writes(struct past_watchpoint *watchpoint)
 {
@@ -119,7 +101,6 @@ static struct error *memory_write(const struct search *search, struct storage st
 	origin_explain_event(player, 0, storage, restored, hop);
 	if (hop->kind || !instruction_comes_next(search, storage))
 		return NULL;
-	TRY(advance_to_rep(search, storage));
 	return explain_instruction(search, storage, hop);
 }
 

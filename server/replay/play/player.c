@@ -224,7 +224,8 @@ static struct error *make_progress(struct player *player, const struct play_move
 	}
 	if (hit)
 		*outcome = (struct play_outcome){{PAST_WATCHPOINT, now->current, *hit},
-						 playback_position(now)};
+						 playback_position(now),
+						 .at_rep = repeating(player, &(struct insn){0})};
 	return NULL;
 }
 

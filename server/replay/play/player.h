@@ -75,6 +75,7 @@ struct play_outcome {
 	/* For a watchpoint, the write happened just before this arrival, or else at this event. */
 	struct position position;
 	bool at_event;
+	bool at_rep; /* or in the instruction there, which repeats and so may have begun */
 };
 
 /* The player, of which a process has one, starts at the position before the first event. */
@@ -153,3 +154,5 @@ const struct past_watchpoint *watchpoints_touched(const struct player *player,
 						  const struct step *step,
 						  const struct user_regs_struct *registers,
 						  uint64_t rounds);
+/* Whether the instruction at the pc may set the watchpoint off. */
+bool watchpoint_is_next(const struct player *player, const struct past_watchpoint *watch);

@@ -330,11 +330,15 @@ struct error *timeline_continue_back(struct timeline *timeline, struct past_stop
 			limit = start;
 	}
 	bool cancelled = last.stop.reason == PAST_CANCELLED;
+	struct position after = last.position;
 	if (last.stop.reason == PAST_WATCHPOINT && !last.at_event)
 		TRY(find_previous(timeline, last.stop.tid, last.position, &last.position,
 				  &cancelled));
 	if (!cancelled)
 		TRY(timeline_seek(timeline, last.position, &cancelled));
+	if (!cancelled && last.at_rep &&
+	    !watchpoint_is_next(&timeline->player, &last.stop.watchpoint))
+		TRY(timeline_seek(timeline, after, &cancelled));
 	*stop = cancelled ? (struct past_stop){PAST_CANCELLED} : last.stop;
 	return NULL;
 }

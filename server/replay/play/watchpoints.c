@@ -119,3 +119,22 @@ const struct past_watchpoint *watchpoints_touched(const struct player *player,
 							      access->writes);
 	return watch;
 }
+
+bool watchpoint_is_next(const struct player *player, const struct past_watchpoint *watch)
+{
+	struct thread *thread = machine_thread(player->now.process);
+	const struct user_regs_struct *registers = thread_registers(thread);
+	struct step step;
+	struct accesses accesses;
+	thread_read_step(thread, &step);
+	accesses_decode(&accesses, &step.insn, step.code);
+	for (const struct access *access = accesses.items; access < accesses.items + accesses.count;
+	     access++)
+		if ((access->writes || watch->kind != BREAKPOINT_WRITE) &&
+		    (access->index_bytes ||
+		     range_overlaps(watch->range,
+				    access_range(&accesses, access, registers,
+						 accesses.repeats ? registers->rcx : 1))))
+			return true;
+	return false;
+}
