@@ -17,6 +17,7 @@
 #define TABLE_WIDTH 66
 #define NAME_ROOM 20
 #define LEVELS 8
+#define QUICKLY_READ_WORDS (UINT64_C(1) << 23)
 /* What follows a system call is taken to have run no slower than this; the rest of the time was
  * spent waiting. */
 #define MAX_TICKS_PER_INSTRUCTION 16
@@ -308,8 +309,10 @@ static struct error *show(struct view *view, const void *context)
 					    MIN(view->rules.times.end, trace->end_time)};
 	self->span.begin = MIN(self->span.begin, UINT64_MAX - 1);
 	self->span.end = MAX(self->span.end, self->span.begin + 1);
-	/* Bars can be drawn from stamps that are closer than the slices. Counts need them all. */
-	view->spacing = settings->view.json ? 0 : (self->span.end - self->span.begin) / SLICES / 2;
+	/* Bars can be drawn from stamps that are closer than the slices, though one that is near a
+	 * step may then come out a step off. Counts need every stamp. */
+	if (!settings->view.json && view->words > QUICKLY_READ_WORDS)
+		view->spacing = (self->span.end - self->span.begin) / SLICES / 2;
 	view_read_calls_parallel(view, (struct call_sink){take, self}, 0, view_worker_count(view),
 				 READ_COARSE);
 	place_slices(self, by_instructions);

@@ -125,3 +125,13 @@ def test_the_shell_reuses_what_it_has_computed(build):
             shell.expect(re.escape(result.stdout + result.stderr))
         shell.send("report -D 1")
         shell.expect("is damaged")
+
+
+def test_bars_from_summaries_are_within_a_step_of_the_exact_ones(build):
+    # The sleep makes the run long enough for its summaries to be finer than the chart.
+    record("sh", "-c", f"{build('calls/medley.cc', '-O2', '-g0')} 6000; sleep 0.5")
+    rough, exact = (trview("timeline", "--tid", "medley", *words, env={"LC_ALL": "C"})
+                    .stdout.splitlines()[1].split("|") for words in ([], ["-N", "nothing"]))
+    assert rough[0] == exact[0]
+    steps = " _.:-=+*#@"
+    assert all(abs(steps.index(a) - steps.index(b)) <= 1 for a, b in zip(rough[1], exact[1]))
