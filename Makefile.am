@@ -47,6 +47,7 @@ include server/supervise/local.mk
 include server/replay/local.mk
 include server/replay/capture/local.mk
 include server/replay/play/local.mk
+include server/replay/rerun/local.mk
 include server/target/local.mk
 include server/rsp/local.mk
 include server/commands/local.mk

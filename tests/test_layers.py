@@ -14,7 +14,7 @@ ORDER = """
     server/process server/translate server/record server/record/soft server/record/hardware
     server/save server/replay server/replay/capture server/save/core server/save/run
     server/probe/compile server/probe/locate server/probe/points server/probe/kernel server/probe
-    server/supervise server/replay/play server/target
+    server/supervise server/replay/play server/replay/rerun server/target
     server/rsp/transport server/rsp/session server/rsp/agent server/rsp/control server/rsp/packets
     server/rsp server/commands
 """.split()

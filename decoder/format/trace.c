@@ -235,6 +235,7 @@ void trace_close(struct trace **pointer)
 	vector_each(file, &trace->files)
 		vector_deinit(&file->parts);
 	vector_deinit(&trace->files);
+	map_deinit(&trace->value_blocks);
 	vector_each(thread, &trace->threads) {
 		vector_deinit(&(*thread)->names);
 		vector_deinit(&(*thread)->pieces);

@@ -5,6 +5,7 @@
  * here is read-only, and lives until the trace is closed. */
 #pragma once
 
+#include "base/map.h"
 #include "decoder/format/elf_core.h"
 #include "decoder/format/hit.h"
 
@@ -120,6 +121,7 @@ struct trace {
 	VECTOR(struct hit_site *) sites; /* by id; NULL where there is none */
 	struct chunk_cpu cpu;            /* its texts are empty unless the file holds values */
 	VECTOR(struct trace_file) files;
+	struct map value_blocks; /* see trace_find_value_block */
 	/* The chunks that more could be added to: a trace file's whole ones, or a core's trailer.
 	 */
 	struct extent last_chunks;
@@ -145,6 +147,9 @@ uint64_t trace_thread_words(const struct trace_thread *thread);
 /* Returns the mapping that held an address in an epoch, or NULL. */
 const struct trace_mapping *trace_image_mapping(const struct trace_image *image, uint32_t epoch,
 						address_t address);
+/* Returns where a block of a log of values is stored, or NULL. */
+const struct stored_body *trace_find_value_block(const struct trace *trace, uint32_t log,
+						 uint64_t sequence);
 /* trace_nanoseconds and trace_ticks convert a length of time by the trace's clock. Without a clock,
  * a tick counts as a nanosecond. */
 uint64_t trace_nanoseconds(const struct trace *trace, uint64_t ticks);

@@ -261,28 +261,44 @@ static void take_process_end(struct trace_index *index, const struct chunk_proce
 }
 
 /* A log belongs to the program that its process runs as its first block comes. Its last block may
- * come after the next program has begun. */
+ * come after the next program has begun. A program's second log follows its first as if blocks had
+ * been lost. */
 static struct trace_values *values_of(struct trace_index *index, const struct chunk_values *about)
 {
 	uint64_t found = map_get(&index->image_by_log, about->log);
 	if (found)
 		return &index->trace->images.items[found - 1]->values;
 	struct trace_image *image = image_of(index, about->pid);
-	if (image->values.next_sequence)
-		return NULL;
+	image->values.ended = NULL;
 	map_put(&index->image_by_log, about->log, image->index + 1);
 	if (map_get(&index->thread_by_tid, about->pid))
 		thread_of(index, about->pid, about->pid)->image = image;
 	return &image->values;
 }
 
+static uint64_t value_block_key(uint32_t log, uint64_t sequence)
+{
+	return (uint64_t)log << 32 ^ sequence;
+}
+
+/* The map's values are the index of an image plus 1, above the index of its block. */
+const struct stored_body *trace_find_value_block(const struct trace *trace, uint32_t log,
+						 uint64_t sequence)
+{
+	uint64_t found = map_get(&trace->value_blocks, value_block_key(log, sequence));
+	return found ? &trace->images.items[(found >> 32) - 1]
+				->values.blocks.items[(uint32_t)found]
+				.body
+		     : NULL;
+}
+
 static void take_values(struct trace_index *index, const struct chunk_values *about,
 			const struct stored_body *body)
 {
 	struct trace_values *values = values_of(index, about);
-	if (!values)
-		return;
 	if (body->header.body_size) {
+		map_put(&index->trace->value_blocks, value_block_key(about->log, about->sequence),
+			map_get(&index->image_by_log, about->log) << 32 | values->blocks.count);
 		vector_push(&values->blocks, (struct trace_value_block){
 						     *body, about->flags, about->ticks, about->time,
 						     about->sequence != values->next_sequence});

@@ -58,8 +58,7 @@ static int find_debug_file(Dwfl_Module *handle, void **context, const char *name
 	Dwarf_Addr bias;
 	dwfl_module_info(handle, NULL, NULL, NULL, &bias, NULL, NULL, NULL);
 	enum file_role role = bias == (Dwarf_Addr)-1 ? FILE_DEBUG : FILE_SHARED_DEBUG;
-	int fd = packed_open(module->trace,
-			     packed_find(module->trace, module->path, module->build_id, role));
+	int fd = packed_open(module->trace, module->packed[role]);
 	if (fd < 0)
 		return dwfl_standard_find_debuginfo(handle, context, name, base, file, link,
 						    checksum, found);
@@ -138,8 +137,7 @@ static bool try_live_file(struct module *module, const char *sysroot)
 
 static bool try_packed_file(struct module *module)
 {
-	module->packed_fd = packed_open(module->trace, packed_find(module->trace, module->path,
-								   module->build_id, FILE_MODULE));
+	module->packed_fd = packed_open(module->trace, module->packed[FILE_MODULE]);
 	module->is_packed = module->packed_fd >= 0;
 	if (!module->is_packed)
 		return false;
@@ -215,6 +213,9 @@ struct error *module_open(struct module *module, const char *sysroot, struct byt
 	libdw_guard_open();
 	module->fd = -1;
 	module->state = MODULE_MISSING;
+	for (size_t role = 0; role < ARRAY_SIZE(module->packed); role++)
+		module->packed[role] =
+			packed_find(module->trace, module->path, module->build_id, role);
 	struct error *error =
 		contents.size ? use_contents(module, contents) : find_file(module, sysroot);
 	if ((!error || module->build_id.size) && start_dwfl(module, sysroot)) {

@@ -57,7 +57,8 @@ struct module {
 	bool system;                     /* one of the system's libraries */
 	bool loader;
 	const struct trace *trace; /* whose packed files come before any others; or NULL */
-	bool is_packed;            /* `file` leads to `packed_fd` */
+	const struct trace_file *packed[FILE_SHARED_DEBUG + 1]; /* by role; NULL for none */
+	bool is_packed;                                         /* `file` leads to `packed_fd` */
 	int packed_fd;
 	bool is_go; /* built by Go, whose names hold dots */
 

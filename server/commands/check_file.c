@@ -40,7 +40,8 @@ static struct error *check_image(const struct trace *trace, const struct trace_i
 	TRY(replay(&log));
 	TRY(check_later_snapshots(&log));
 	if (log.count < image->values.blocks.count)
-		return error_new("a part of its log is lost; the rest replays exactly");
+		return error_new(
+			"its log has a break in it, and the last whole part replays exactly");
 	if (image->values.ended)
 		return error_new("it replays exactly, but only up to where its recording ended: %s",
 				 image->values.ended);

@@ -131,6 +131,9 @@ static void add_saved_commands(word_list *words, const struct private_socket *so
 		setenv("TRSTUB_SYSROOT", options->sysroot, true);
 	if (folders.size)
 		add_command(words, "-iex", "set solib-search-path ", buffer_text(&folders));
+	if (saved->runs_backwards) /* A function call in a core waits for the replay to get there.
+				    */
+		add_command(words, "-iex", "set remotetimeout ", "600");
 	add_command(words, "-ex", "target remote ", socket->path);
 	/* GDB follows the links in a program's path, and /proc/PID/root would lead it to /. */
 	if (saved_target_program(saved) && !saved_path_is_in_proc(saved_target_program(saved)))

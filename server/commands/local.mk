@@ -17,4 +17,5 @@ trstub_SOURCES = \
 	server/commands/recorder_options.c \
 	server/commands/run.c \
 	server/commands/serve.c server/commands/serve.h \
-	server/commands/serve_command.c
+	server/commands/serve_command.c \
+	server/commands/until_failure.c server/commands/until_failure.h

@@ -7,7 +7,6 @@
 
 #include "base/printable.h"
 #include "base/units.h"
-#include "decoder/format/packed.h"
 #include "decoder/symbols/symbols.h"
 #include "server/commands/commands.h"
 #include "server/save/output.h"
@@ -49,7 +48,7 @@ static struct error *copy_start(const struct trace *trace, int fd, bool sparse)
 static struct error *add_file(struct packer *packer, const struct module *module,
 			      enum file_role role, const char *path)
 {
-	if (!path || packed_find(packer->trace, module->path, module->build_id, role))
+	if (!path || module->packed[role])
 		return NULL;
 	AUTO_CLOSE int fd = -1;
 	TRY(open_regular_file(path, &fd));

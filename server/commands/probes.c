@@ -144,7 +144,7 @@ static struct error *list_program(const char *name, const char *pattern)
 	if (interpreter)
 		notice("%s is a script, so the places are those of %s", named, interpreter);
 	CLEANUP(binary_close) struct binary *binary = NULL;
-	TRY(binary_open(path, NULL, (struct bytes){0}, &binary));
+	TRY(binary_open(path, NULL, NULL, (struct bytes){0}, &binary));
 	binary->is_program = !binary->module.system;
 	CLEANUP(buffer_deinit) struct buffer text = {0};
 	CLEANUP(nearest_deinit) struct nearest nearest = {pattern ? pattern : ""};

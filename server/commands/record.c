@@ -9,6 +9,8 @@
 
 #include "base/units.h"
 #include "server/commands/commands.h"
+#include "server/commands/until_failure.h"
+#include "server/replay/rerun/rerun.h"
 #include "server/save/output.h"
 
 #define DEFAULT_NAME "trstub.trace"
@@ -86,6 +88,9 @@ int record_end_like(const struct record_job *job)
 struct record_settings {
 	struct supervision supervision;
 	const char *output;
+	const char *from;
+	const char *sysroot;
+	uint64_t most_runs; /* under --until-failure; otherwise 0 */
 	bool no_time;
 	word_list only;
 	word_list never;
@@ -100,16 +105,11 @@ struct file_job {
 	struct output output;
 	struct staged_file file;
 	struct record_filter_rules rules;
+	uint64_t run; /* its number under --until-failure; otherwise 0 */
 };
 
-/* The file has its name from the start, so that it can be found if trstub is killed. This function
- * runs only once there is a process, so a program that cannot be started leaves the earlier trace
- * alone. */
-static struct error *open_file(struct record_job *job)
+static struct error *name_file(struct file_job *self)
 {
-	struct file_job *self = CONTAINER_OF(job, struct file_job, job);
-	TRY(output_begin(&self->output, &self->file));
-	job->fd = self->file.fd;
 	const char *name = self->output.name;
 	AUTO_FREE char *old = xasprintf("%s.old", name);
 	struct stat status;
@@ -118,6 +118,26 @@ static struct error *open_file(struct record_job *job)
 		return error_errno(errno, "cannot keep the earlier %s as %s", name, old);
 	AUTO_FREE char *path = NULL;
 	return output_name(&self->output, &self->file, 0, &path);
+}
+
+/* The file has its name from the start, so that it can be found if trstub is killed, unless it may
+ * not be wanted. This function runs only once there is a process, so a program that cannot be
+ * started leaves the earlier trace alone. */
+static struct error *open_file(struct record_job *job)
+{
+	struct file_job *self = CONTAINER_OF(job, struct file_job, job);
+	TRY(output_begin(&self->output, &self->file));
+	job->fd = self->file.fd;
+	return self->run ? NULL : name_file(self);
+}
+
+static struct error *keep_if_failed(struct file_job *self)
+{
+	if (!self->job.supervisor.status)
+		return NULL;
+	TRY(name_file(self));
+	notice("run %" PRIu64 " failed, and is kept in %s", self->run, self->output.name);
+	return NULL;
 }
 
 static struct error *choose_file(struct output *output, const char *path)
@@ -182,11 +202,56 @@ static void file_job_deinit(struct file_job *self)
 	call_rules_deinit(&self->rules.calls);
 }
 
+static struct error *check_from(const struct record_settings *settings,
+				const struct invocation *invocation)
+{
+	const struct supervision *live = &settings->supervision;
+	if (invocation->count || live->pids.count || live->duration || live->no_children ||
+	    live->threads || live->values)
+		return usage_error("--from takes no program, process, --threads or --values");
+	return NULL;
+}
+
+static struct error *open_for_replay(void *job, int *fd)
+{
+	TRY(open_file(job));
+	*fd = ((struct record_job *)job)->fd;
+	return NULL;
+}
+
+static struct error *record_replay(const struct record_settings *settings, struct record_job *job,
+				   int *status)
+{
+	struct stat from, to;
+	if (stat(settings->from, &from) == 0 && stat(job->name, &to) == 0 &&
+	    from.st_dev == to.st_dev && from.st_ino == to.st_ino)
+		return usage_error(
+			"%s would be replaced by its own replay; name another file with -o",
+			settings->from);
+	struct rerun_options options = {settings->from,
+					settings->sysroot,
+					settings->supervision.recording,
+					&settings->supervision.probes,
+					job->run_recorder,
+					open_for_replay,
+					job};
+	options.recording.size = options.recording.size ?: PASSING_BYTES;
+	bool departed = false;
+	TRY(rerun(&options, &departed));
+	*status = departed;
+	return NULL;
+}
+
 static struct error *run_record(struct invocation *invocation)
 {
 	struct record_settings *settings = invocation->settings;
 	settings->supervision.values |= settings->supervision.chaos;
-	TRY(supervision_check(&settings->supervision, invocation));
+	TRY(settings->from ? check_from(settings, invocation)
+			   : supervision_check(&settings->supervision, invocation));
+	if (settings->most_runs && !invocation->count)
+		return usage_error("--until-failure needs a program to run");
+	if (settings->sysroot && !settings->from)
+		return usage_error("--sysroot goes with --from");
 	CLEANUP(file_job_deinit) struct file_job self = {.file.fd = -1};
 	CLEANUP(buffer_deinit) struct buffer filters = {0};
 	TRY(as_usage_error(read_filters(settings, &self.rules, &filters)));
@@ -209,9 +274,28 @@ static struct error *run_record(struct invocation *invocation)
 		 filters.size ? left_out : NULL, settings->supervision.threads, values},
 		.name = self.output.name,
 		.opening = open_file};
+	if (settings->from)
+		return record_replay(settings, &self.job, &invocation->status);
+	if (settings->most_runs && self.output.stream >= 0)
+		return usage_error("--until-failure needs a file to write, and %s is not one",
+				   self.output.name);
+	if (settings->most_runs)
+		TRY(until_failure(settings->most_runs, &self.run, &invocation->status));
+	if (settings->most_runs && !self.run)
+		return NULL;
 	TRY(record_whole_run(&self.job));
+	if (self.run)
+		TRY(keep_if_failed(&self));
 	invocation->status = record_end_like(&self.job);
 	return NULL;
+}
+
+static struct error *option_runs(const char *text, void *field)
+{
+	*(uint64_t *)field = UINT64_MAX;
+	if (text)
+		TRY(option_count(text, field));
+	return *(uint64_t *)field ? NULL : error_new("give 1 or more");
 }
 
 #define FIELD(name) .offset = offsetof(struct record_settings, name)
@@ -224,6 +308,13 @@ static const struct option_spec specs[] = {
 	{"no-time", 0, NULL, option_set, FIELD(no_time), "leave out the times of calls, for speed"},
 	{"values", 0, NULL, option_set, FIELD(supervision.values),
 	 "keep all that the run takes from outside, so that GDB can replay it with variables"},
+	{"until-failure", 0, "N", option_runs, FIELD(most_runs),
+	 "run the program until it fails, at most N times, and keep only that run",
+	 .optional = true},
+	{"from", 0, "FILE", option_text, FIELD(from),
+	 "record the replay of a core or a trace that holds values, in place of a live run"},
+	{"sysroot", 0, "DIR", option_text, FIELD(sysroot),
+	 "with --from: look for its programs and libraries under DIR first"},
 	{0},
 };
 
@@ -255,7 +346,8 @@ static const struct option_group groups[] = {
 const struct command record_command = {
 	.name = "record",
 	.usage = "[OPTION...] -- PROG [ARG...]\n"
-		 "[OPTION...] -p PID",
+		 "[OPTION...] -p PID\n"
+		 "[OPTION...] --from FILE",
 	.summary = "keep a whole run in a trace file, for trview",
 	.details = "It holds everything that a program, its threads and its children run. Read\n"
 		   "it with 'trview replay', 'trview report' and the rest.\n"

@@ -240,7 +240,7 @@ bool lost_blocks_find(const struct probe_space *space, struct process *process,
 {
 	AUTO_CLOSE int pagemap = proc_open(process_live_tid(process), "pagemap", O_RDONLY);
 	struct block_search self = {space, process, pagemap};
-	error_free(mapping_list_read(&self.maps, space_maps_fd(process_space(process))));
+	error_free(process_list_mappings(process, &self.maps));
 	list_blocks(&self);
 	vector_each(loaded, &space->loaded_files)
 		if (loaded->file->has_malloc)

@@ -1,5 +1,7 @@
 #include "server/probe/probe_space.h"
 
+#include "server/process/stand_in.h"
+
 struct probe_space *probe_space_create(struct space *address_space, bool inlined,
 				       const struct probe_space *parent)
 {
@@ -37,6 +39,12 @@ static void change_semaphore(struct process *process, const struct loaded_file *
 	if (!routine->semaphore ||
 	    process_read(process, address, &count, sizeof(count)) != sizeof(count))
 		return;
+	if (process_stand_in(process)) { /* The program would go another way than it did. */
+		notice("%s may never be hit: the program tests whether it is in use, and a replay "
+		       "cannot change the answer",
+		       routine->probe->label);
+		return;
+	}
 	count += change;
 	error_report(process_write(process, address, &count, sizeof(count)));
 }

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "server/probe/compile/signatures.h"
+#include "server/process/stand_in.h"
 #include "server/save/chunks.h"
 
 void probed_files_deinit(struct probed_files *files)
@@ -40,10 +41,11 @@ struct probed_file *probed_files_open(struct probed_files *files, struct process
 	*file = (struct probed_file){
 		.path = xstrdup(map->path), .inode = map->inode, .build_id = map->build_id};
 	vector_push(&files->opened, file);
+	const struct stand_in *stand_in = process_stand_in(process);
 	AUTO_FREE char *root = xasprintf("/proc/%d/root", process_live_tid(process));
-	struct error *error =
-		binary_open(map->path, root,
-			    (struct bytes){map->build_id.bytes, map->build_id.size}, &file->binary);
+	struct error *error = binary_open(
+		map->path, stand_in ? stand_in->sysroot : root, stand_in ? stand_in->trace : NULL,
+		(struct bytes){map->build_id.bytes, map->build_id.size}, &file->binary);
 	if (error) {
 		error_free(error);
 		binary_close(&file->binary);
@@ -56,6 +58,10 @@ struct probed_file *probed_files_open(struct probed_files *files, struct process
 	file->binary->is_program = path_is_loader(buffer_text(&program))
 					   ? !module->system && module_segment(module, PT_INTERP)
 					   : !strcmp(buffer_text(&program), map->path);
+	for (size_t i = 0; stand_in && i < stand_in->trace->images.count; i++)
+		file->binary->is_program |=
+			!path_is_loader(map->path) &&
+			!strcmp(stand_in->trace->images.items[i]->process.program, map->path);
 	file->binary->module.system &= !file->binary->is_program;
 	return file;
 }
@@ -373,9 +379,28 @@ static char *explain_miss(struct probed_files *files, const struct probe *probe,
 				 : nearest_advice(&nearest, false));
 }
 
+/* Opens every file that a replayed run will load, in any of its processes. */
+static void open_recorded(struct probed_files *files, struct process *process)
+{
+	vector_each(image, &process_stand_in(process)->trace->images) {
+		vector_each(mapping, &(*image)->mappings) {
+			struct code_map map = {.inode = stand_in_inode(mapping->path),
+					       .path = (char *)mapping->path};
+			map.build_id.size = MIN(mapping->build_id.size, sizeof(map.build_id.bytes));
+			if (map.build_id.size)
+				memcpy(map.build_id.bytes, mapping->build_id.data,
+				       map.build_id.size);
+			if (map.inode)
+				probed_files_open(files, process, &map);
+		}
+	}
+}
+
 struct error *probed_files_check(struct probed_files *files, struct process *process)
 {
-	if (!process_was_attached(process))
+	if (process_stand_in(process))
+		open_recorded(files, process);
+	else if (!process_was_attached(process))
 		open_libraries(files, process);
 	TRY(probed_files_compile(files));
 	vector_each(each, &files->probes) {

@@ -159,6 +159,11 @@ bool probes_need_recording(const struct probes *probes)
 	return probes && (probes->files.probes.count || probes->kernel);
 }
 
+bool probes_follow_calls(const struct probes *probes)
+{
+	return probes && probes->kernel && probes->kernel->syscalls;
+}
+
 static const struct routine *add_lost_blocks_site(routine_list *all)
 {
 	struct routine *routine = routine_create(all, 0);

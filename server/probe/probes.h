@@ -26,6 +26,8 @@ void probes_destroy(struct probes **probes);
 /* Returns whether there are any probes besides triggers, and so any that work only in recorded
  * threads. */
 bool probes_need_recording(const struct probes *probes);
+/* Returns whether the probes want to hear of each system call. */
+bool probes_follow_calls(const struct probes *probes);
 /* Adds up the limits of the `snapshot` actions, with `if_unlimited` for each that has none. */
 uint64_t probes_snapshots_wanted(const struct probes *probes, uint64_t if_unlimited);
 

@@ -28,6 +28,7 @@ libserver_a_SOURCES += \
 	server/process/status.c \
 	server/process/step.c \
 	server/process/stop.c \
+	server/process/stand_in.c server/process/stand_in.h \
 	server/process/syscall_outputs.c server/process/syscall_outputs.h \
 	server/process/syscall_outputs_internal.h \
 	server/process/syscall_outputs_ioctl.c \

@@ -1,5 +1,6 @@
 /* Finding processes and threads, and reading their plain facts. */
 #include "server/process/internal.h"
+#include "server/process/stand_in.h"
 
 struct process *tracer_next_process(const struct tracer *tracer, const struct process *previous)
 {
@@ -98,7 +99,8 @@ pid_t process_host(const struct process *process)
 
 bool process_was_attached(const struct process *process)
 {
-	return process->attached;
+	return process->attached ||
+	       (process_stand_in(process) && process_stand_in(process)->is_midway);
 }
 
 struct tracer *process_tracer(const struct process *process)

@@ -179,6 +179,16 @@ static void read_code(code_maps *maps, struct process *process, struct range wit
 	vector_deinit(&all);
 }
 
+struct error *process_list_mappings(struct process *process, struct mapping_list *list)
+{
+	struct mapping mapping;
+	list->all.count = 0;
+	TRY(process_read_maps(process, &list->text));
+	for (char *line = buffer_text(&list->text); proc_next_mapping(&line, &mapping);)
+		vector_push(&list->all, mapping);
+	return NULL;
+}
+
 void code_maps_read(code_maps *maps, struct process *process, struct range within, bool identify)
 {
 	read_code(maps, process, within, identify ? &no_modules : NULL);

@@ -44,6 +44,9 @@ void process_forget_modules(struct process *process, struct range range);
 void code_maps_read(code_maps *maps, struct process *process, struct range within, bool identify);
 void code_maps_deinit(code_maps *maps);
 
+/* Does as mapping_list_read, with the text that process_read_maps gives. */
+struct error *process_list_mappings(struct process *process, struct mapping_list *list) MUST_CHECK;
+
 /* Whether the mapping is of a file, which a later reader can look for. */
 static inline bool code_map_is_file(const struct code_map *map)
 {

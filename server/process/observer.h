@@ -76,6 +76,9 @@ struct tracer_layers {
 
 struct process_layers {
 	struct process_stats *stats;
+	struct stand_in *stand_in;
+	struct thread
+		*playing; /* the thread of a replay process that plays, unless it is the first */
 };
 
 struct space_layers {

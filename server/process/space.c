@@ -5,6 +5,7 @@
 
 #include "server/process/internal.h"
 #include "server/process/proc.h"
+#include "server/process/stand_in.h"
 
 /* A value in a space's maps of breakpoints is a set of owners above the byte that int3 replaced. */
 #define OWNERS_SHIFT 8
@@ -134,7 +135,10 @@ struct error *process_read_maps(struct process *process, struct buffer *text)
 	AUTO_CLOSE int fd = thread ? proc_open(thread->tid, "maps", O_RDONLY) : -1;
 	/* The space's own descriptor is the second choice, since a driver's thread may be reading
 	 * it. */
-	return proc_read_maps(fd < 0 && process->space ? process->space->maps_fd : fd, text);
+	TRY(proc_read_maps(fd < 0 && process->space ? process->space->maps_fd : fd, text));
+	if (process_stand_in(process))
+		process_stand_in(process)->rename_maps(process_stand_in(process), text);
+	return NULL;
 }
 
 struct error *process_write(struct process *process, address_t address, const void *bytes,

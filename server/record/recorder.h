@@ -107,6 +107,3 @@ struct sink *sink_of(const struct thread *thread);
 /* Gives a sink that keeps everything the new words of the thread's block log. Call it, with the
  * lock of the paths held, before the log can wrap. */
 void sink_hand_over(struct thread *thread, const struct path_table *paths);
-/* Tells the observers of the system call that the stopped thread is about to make, if it matters.
- */
-void recording_will_call(struct thread *thread);

@@ -54,6 +54,10 @@ struct sink {
 /* A pointer that the sink may keep with each thread, from `started` to `ending`. */
 void **recording_sink_data(struct thread *thread);
 
+/* Tells the observers of the system call that the stopped thread is about to make, if it matters.
+ */
+void recording_will_call(struct thread *thread);
+
 bool recording_is_whole(const struct thread *thread);
 /* For the `ending` hook: whether the history ends at an exec, so that the process's mappings and
  * names are already those of a program that is skipped. */

@@ -5,9 +5,10 @@
 
 #include "base/temporary.h"
 #include "server/process/xsave.h"
-#include "server/replay/saved_log.h"
 
 #define BLOCK_BYTES (256 << 10)
+/* To read a repeat, a whole block has to be decompressed, which a small piece is not worth. */
+#define LEAST_REPEAT (16 << 10)
 /* The program waits while a snapshot is compressed, so zstd is told to hurry. */
 #define LEVEL_FOR_EVENTS 1
 #define LEVEL_FOR_SNAPSHOTS (-4)
@@ -48,6 +49,12 @@ bool value_record_is_sound(const struct value_record *record)
 		       (unsigned)((const siginfo_t *)data)->si_signo - 1 < NSIG - 1;
 	case VALUE_WRITE:
 		return record->size <= VALUE_LOG_PIECE;
+	case VALUE_REPEAT:
+		return record->size == sizeof(struct value_repeat);
+	case VALUE_NAME:
+		return record->size > sizeof(struct value_name) &&
+		       !((const char *)data)[record->size - 1] &&
+		       !strchr(((const struct value_name *)data)->text, '\n');
 	case VALUE_MAP:
 	case VALUE_PROTECT:
 	case VALUE_DISCARD:
@@ -73,6 +80,7 @@ void value_writer_deinit(struct value_writer *writer)
 	cleanup_close(&writer->file.fd);
 	cleanup_close(&writer->older.fd);
 	buffer_deinit(&writer->block);
+	vector_deinit(&writer->new_pieces);
 	*writer = (struct value_writer){.file.fd = -1, .older.fd = -1, .failure = writer->failure};
 }
 
@@ -83,9 +91,11 @@ static void write_block(struct value_writer *writer)
 			      .body = bytes_of(&writer->block)};
 	writer->about.sequence++;
 	writer->about.flags &= ~VALUES_BEGIN_SNAPSHOT;
-	writer->block.size = 0;
+	writer->block.size = writer->repeated_bytes = 0;
 	if (writer->sink.take)
 		chunk_sink_take(writer->sink, &chunk);
+	if (writer->repeats)
+		repeat_table_add(writer->repeats, &writer->new_pieces);
 	if (writer->sink.take || writer->failure)
 		return;
 	CLEANUP(buffer_deinit) struct buffer bytes = {0};
@@ -112,11 +122,34 @@ static uint64_t stamp(struct value_writer *writer)
 	return now - writer->stamped < STAMP_INTERVAL ? 0 : (writer->stamped = now);
 }
 
+/* Returns whether the file has these bytes already. If not, they are about to be the next record's.
+ */
+static bool is_repeat(struct value_writer *writer, struct bytes bytes, struct stored_piece *piece)
+{
+	if (!writer->repeats || bytes.size < LEAST_REPEAT)
+		return false;
+	if (repeat_table_find(writer->repeats, bytes, piece)) {
+		writer->repeated_bytes += bytes.size;
+		return true;
+	}
+	piece->place = (struct value_repeat){writer->about.log, writer->block.size,
+					     writer->about.sequence};
+	vector_push(&writer->new_pieces, *piece);
+	return false;
+}
+
 void value_write(struct value_writer *writer, struct value_record record, const void *data)
 {
 	static const uint64_t padding;
-	if (writer->block.size >= BLOCK_BYTES)
+	if (writer->block.size + writer->repeated_bytes >= BLOCK_BYTES)
 		write_block(writer);
+	struct stored_piece piece;
+	if (record.kind == VALUE_WRITE &&
+	    is_repeat(writer, (struct bytes){data, record.size}, &piece)) {
+		record = (struct value_record){VALUE_REPEAT, record.tid, record.address,
+					       sizeof(piece.place)};
+		data = &piece.place;
+	}
 	if (record.kind == VALUE_EVENT) {
 		writer->open_event = ((const struct value_event *)data)->position.ticks + 1;
 		record.address = stamp(writer);
@@ -158,71 +191,4 @@ void value_writer_explain_end(struct value_writer *writer, const char *reason)
 	writer->about.ended = reason;
 	write_block(writer);
 	writer->about.ended = NULL;
-}
-
-/* The writer may be in the middle of the block, whose checksum then fails. */
-static bool load_live(struct value_reader *reader, const struct source *source, uint64_t block)
-{
-	uint8_t bytes[CHUNK_HEADER_BYTES];
-	struct stored_body body;
-	if (source_read(source, block, bytes, sizeof(bytes)) != sizeof(bytes) ||
-	    !chunk_decode_header(&body.header, bytes))
-		return false;
-	body.offset = block + sizeof(bytes) + body.header.fields_size;
-	reader->next = body.offset + body.header.stored_size;
-	return source_read_body(source, &body, &reader->records);
-}
-
-/* Zeros follow the records, so that one of the wrong kind can be misread without harm. */
-static bool are_sound(struct buffer *records)
-{
-	const size_t slack = 2 * sizeof(struct user_regs_struct);
-	memset(buffer_reserve(records, slack), 0, slack);
-	size_t at = 0;
-	while (at + sizeof(struct value_record) <= records->size) {
-		const struct value_record *record = (const void *)(records->data + at);
-		at += sizeof(*record);
-		if (record->size > records->size - at || !value_record_is_sound(record))
-			return false;
-		at += align_up(record->size, sizeof(uint64_t));
-	}
-	return at == records->size;
-}
-
-static bool load_saved(struct value_reader *reader, const struct source *source, uint64_t block)
-{
-	if (block >= reader->saved->count)
-		return false;
-	reader->next = saved_log_block_after(reader->saved, block);
-	if (source_read_body(source, &reader->saved->blocks[block].body, &reader->records) &&
-	    are_sound(&reader->records))
-		return true;
-	reader->records.size = 0;
-	reader->met_damage = true;
-	return false;
-}
-
-static bool load(struct value_reader *reader, uint64_t block)
-{
-	const struct source source = {reader->fd, .size = INT64_MAX};
-	if (reader->records.size && reader->loaded == block)
-		return true;
-	if (!(reader->saved ? load_saved : load_live)(reader, &source, block))
-		return false;
-	reader->loaded = block;
-	return true;
-}
-
-const struct value_record *value_read(struct value_reader *reader, struct value_cursor *cursor)
-{
-	if (!load(reader, cursor->block) || cursor->offset >= reader->records.size)
-		return NULL;
-	const struct value_record *record = (const void *)(reader->records.data + cursor->offset);
-	if (reader->saved && record->kind == VALUE_EVENT &&
-	    ((const struct value_event *)(record + 1))->position.ticks >= reader->saved->end_ticks)
-		return NULL;
-	cursor->offset += sizeof(*record) + align_up(record->size, sizeof(uint64_t));
-	if (cursor->offset >= reader->records.size)
-		*cursor = (struct value_cursor){reader->next};
-	return record;
 }

@@ -16,6 +16,7 @@
 #include "base/buffer.h"
 #include "decoder/flow/insn.h"
 #include "server/process/syscall_table.h"
+#include "server/replay/repeats.h"
 #include "server/save/chunks.h"
 
 /* A record carries no more of the program's memory than this. */
@@ -51,6 +52,10 @@ enum value_record_kind {
 	/* struct value_pages; others may write these pages. Their bytes are unknown until a
 	 * VALUE_WRITE gives them, and each instruction that touches them is an event. */
 	VALUE_SHARE,
+	VALUE_NAME, /* struct value_name, of the pages at `address` */
+	/* struct value_repeat, of a VALUE_WRITE that has the bytes at `address`. A reader gives a
+	 * VALUE_WRITE in its place. */
+	VALUE_REPEAT,
 };
 
 struct value_record {
@@ -76,6 +81,14 @@ struct value_pages {
 	uint64_t protection;
 };
 
+/* What /proc/PID/maps says of some pages. A replay does not need it, but one that is recorded does.
+ */
+struct value_name {
+	uint64_t bytes;
+	uint64_t offset; /* in the file */
+	char text[];     /* ends in a NUL */
+};
+
 uint64_t value_check_call(const struct syscall *call);
 uint64_t value_check_registers(const struct user_regs_struct *registers);
 
@@ -90,6 +103,10 @@ struct value_file {
 
 struct value_writer {
 	struct chunk_sink sink; /* takes the blocks in place of `file`, if it is set */
+	struct repeat_table
+		*repeats;         /* of all the logs that the sink takes; the owner may set it */
+	stored_pieces new_pieces; /* those in `block` */
+	size_t repeated_bytes;    /* that a reader will add to `block` */
 	struct value_file file;
 	struct value_file older;   /* what `file` was before the last value_writer_roll */
 	int failure;               /* the errno of the first write that failed, or 0 */

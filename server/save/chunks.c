@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "server/process/stand_in.h"
+
 struct thread_name thread_read_name(pid_t tid)
 {
 	struct thread_name name = {""};
@@ -34,6 +36,10 @@ struct stat_fields thread_read_stat(pid_t tid)
 
 void process_read_program(const struct process *process, struct buffer *path)
 {
+	if (process_stand_in(process)) {
+		buffer_append_text(path, process_stand_in(process)->program);
+		return;
+	}
 	AUTO_FREE char *link = xasprintf("/proc/%d/exe", process_live_tid(process));
 	ssize_t size = readlink(link, (char *)buffer_reserve(path, PATH_MAX), PATH_MAX);
 	path->size += MAX(size, 0);

@@ -241,8 +241,7 @@ static const struct trace_file *find_packed_debug_file(const struct saved *saved
 {
 	vector_each(loaded, &saved->modules) {
 		const struct module *module = loaded->module;
-		const struct trace_file *file =
-			packed_find(saved->trace, module->path, module->build_id, FILE_DEBUG);
+		const struct trace_file *file = module->packed[FILE_DEBUG];
 		const char *link = file && module->elf
 					   ? dwelf_elf_gnu_debuglink(module->elf, &(GElf_Word){0})
 					   : NULL;

@@ -74,6 +74,8 @@ struct translator_client {
 	 * instead. */
 	bool (*entering)(struct cache *cache, struct thread_slot *slot,
 			 const struct fragment *fragment, uint16_t *way_in);
+	/* No client has refused, so the thread will enter, and `left` will follow. */
+	void (*entered)(struct cache *cache, struct thread_slot *slot);
 	/* A thread has stopped, and has the program's own registers again. */
 	void (*left)(struct cache *cache, struct thread_slot *slot, struct native_stop *stop);
 	/* The translator is about to answer a thread that waits. `asked` says that the client's own

@@ -77,6 +77,8 @@ static enum entry go_in(struct translated_space *translated, struct thread *thre
 	clients_each(i, client, cache->clients, entering)
 		if (!client->entering(cache, slot, fragment, &way_in))
 			return ENTRY_STEP;
+	clients_each(i, client, cache->clients, entered)
+		client->entered(cache, slot);
 
 	struct user_regs_struct *registers = thread_edit_registers(thread);
 	struct thread_context *context = region_context(&cache->region, state->slot);

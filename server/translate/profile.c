@@ -60,8 +60,9 @@ static void count_branches(struct branch_profile *profile, const struct cache *c
 
 static uint32_t tag_of(const struct cache *cache, uint32_t word)
 {
-	clients_each(i, client, cache->clients, tag_of)
-		return client->tag_of(word);
+	for (size_t i = 0; i < cache->clients->count; i++) /* The oldest client sets the tags. */
+		if (cache->clients->items[i]->tag_of)
+			return cache->clients->items[i]->tag_of(word);
 	return 0;
 }
 

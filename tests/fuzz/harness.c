@@ -4,7 +4,11 @@
 #include <signal.h>
 #include <sys/mman.h>
 
+#include "decoder/format/packed.h"
 #include "decoder/views/commands.h"
+#include "server/replay/cpu.h"
+#include "server/replay/rerun/mapping_names.h"
+#include "server/replay/saved_log.h"
 #include "server/rsp/packets/dispatch.h"
 #include "server/rsp/server.h"
 #include "server/target/saved.h"
@@ -100,6 +104,40 @@ static void serve_file(const char *path, const char *window, const char *format)
 	fuzz_serve(target, (struct bytes){(const uint8_t *)stream, strlen(stream)});
 }
 
+/* Reads a log as a replay does, and runs none of its code. */
+static void read_log(const struct saved_log *log)
+{
+	struct value_reader reader = {log->trace->source.fd, log};
+	CLEANUP(mapping_names_deinit) mapping_names names = {0};
+	CLEANUP(buffer_deinit) struct buffer bytes = {0};
+	struct value_cursor cursor = {saved_log_snapshot_before(log, 0)->block};
+	for (const struct value_record *record; (record = value_read(&reader, &cursor));) {
+		mapping_names_take(&names, record);
+		if (record->kind == VALUE_XSTATE)
+			error_free(cpu_adopt_xstate(
+				(struct bytes){(const void *)(record + 1), record->size}, &bytes));
+	}
+	bytes.size = 0;
+	buffer_append_text(&bytes, "400000-7fffffff0000 rw-p 0 00:00 0\n");
+	mapping_names_apply(&names, &bytes);
+	error_free(saved_log_explain(log, error_new("it has departed")));
+	buffer_deinit(&reader.records);
+}
+
+static void read_values(const char *path)
+{
+	CLEANUP(trace_close) struct trace *trace = NULL;
+	if (error_report(trace_open(path, &trace)))
+		return;
+	vector_each(image, &trace->images) {
+		CLEANUP(saved_log_deinit) struct saved_log log;
+		if (!error_report(saved_log_init(&log, trace, *image)))
+			read_log(&log);
+	}
+	vector_each(file, &trace->files)
+		cleanup_close(&(int){packed_open(trace, file)});
+}
+
 /* The corpus chooses a view by its index, so add new ones only at the end. */
 static const char *const views[] = {
 	"info FILE",
@@ -145,6 +183,8 @@ void fuzz_read(uint8_t choice, struct bytes file)
 	AUTO_CLOSE int fd = memfd_create("input", MFD_CLOEXEC);
 	REQUIRE(write(fd, file.data, file.size) == (ssize_t)file.size);
 	AUTO_FREE char *path = xasprintf("/proc/self/fd/%d", fd);
+	if (choice == SERVE_PT)
+		read_values(path);
 	if (choice < FIRST_VIEW)
 		serve_file(path, choice == SERVE_WINDOW ? "1us~1s" : NULL,
 			   choice == SERVE_BTS ? "bts" : "pt");

@@ -33,6 +33,7 @@ def record_subject():
         ("subject.trace", ["trstub"], ["record", "--recorder=soft", *PROBES]),
         ("untimed.trace", ["trstub"], ["record", "--recorder=soft", "--no-time"]),
         ("filtered.trace", ["trstub"], ["record", "--recorder=soft", "-D", "3"]),
+        ("values.trace", ["trstub"], ["record", "--values"]),
         ("pt.trace", hardware, ["record", "--recorder=pt"]),
         ("bts.trace", hardware, ["record", "--recorder=bts"]),
         ("subject.core", ["trstub"], ["run", "--recorder=soft"]),
@@ -44,10 +45,17 @@ def record_subject():
     return files
 
 
+def small_values(body):
+    """Keeps only the start of each piece of memory, and of each XSAVE area."""
+    return b"".join(formats.value_record(kind, tid, address, data[:{4: 576, 7: 16}.get(kind)])
+                    for kind, tid, address, data in formats.value_records(body))
+
+
 def small_chunks(data):
     """Without the vDSO, which is most of the bytes and which the subject never calls."""
-    return [chunk._replace(body=b"") if b"[vdso]" in chunk.fields else chunk
-            for chunk in formats.chunks(data)]
+    return [chunk._replace(body=b"") if b"[vdso]" in chunk.fields
+            else chunk._replace(body=small_values(chunk.body)) if chunk.type == formats.VALUES
+            else chunk for chunk in formats.chunks(data)]
 
 
 def taken_apart(data):

@@ -42,7 +42,8 @@ static void compile_and_run(const probe_list *probes)
 {
 	static struct binary *binary;
 	if (!binary)
-		REQUIRE(!error_report(binary_open("/subject", NULL, (struct bytes){0}, &binary)));
+		REQUIRE(!error_report(
+			binary_open("/subject", NULL, NULL, (struct bytes){0}, &binary)));
 	struct probed_file file = {binary, binary->path};
 	routine_list routines = {0};
 	vector_each(probe, probes) {

@@ -66,6 +66,24 @@ def trailer(core):
     return list(chunks(core, len(core) - 16 - size))
 
 
+def value_records(body):
+    """The kind, thread, address and data of each record in a VALUES chunk."""
+    at = 0
+    while at < len(body):
+        kind, tid, address, size = struct.unpack_from("<IIQQ", body, at)
+        yield kind, tid, address, body[at + 24:at + 24 + size]
+        at += 24 + size + -size % 8
+
+
+def value_record(kind, tid, address, data):
+    return struct.pack("<IIQQ", kind, tid, address, len(data)) + data + bytes(-len(data) % 8)
+
+
+def with_trailer(core, new_chunks):
+    data = b"".join(map(encode, new_chunks))
+    return core[:trailer(core)[0].begin] + data + struct.pack("<Q8s", len(data), b"\x89TRAILER")
+
+
 def mend_checksums(data, places):
     """Makes the chunks that start at these offsets of a bytearray pass for sound."""
     for at in places:

@@ -38,6 +38,7 @@ def test_each_target_passes_its_corpus():
         "packets": {"read_history", "open_in_proc", "monitor"},
         "perf": {"write_mapping", "perf_file_build_id", "import_raw_pt", "call_stack_take"},
         "text": {"expression_compile", "interpret_routine", "pattern_list_matches", "window_open"},
-        "trace": {"stored_blocks_read", "pt_read", "bts_read", "hit_decode", "read_record"},
+        "trace": {"stored_blocks_read", "pt_read", "bts_read", "hit_decode", "read_record",
+                  "mapping_names_take", "cpu_adopt_xstate"},
     }.items():
         assert functions - reached[target] == set()

@@ -174,3 +174,31 @@ def test_gdb_waits_for_a_replay_that_outlasts_its_timeout(build):
     with Gdb(None, target=f"target remote | bash -c '{held}'",
              before=["set sysroot target:", "set remotetimeout 1"]) as gdb:
         assert values_going_back(gdb) == printed
+
+
+def test_a_tree_stores_what_its_processes_share_once():
+    record("true")
+    one = os.path.getsize("saved")
+    record("sh", "-c", "/bin/true; " * 4)
+    assert os.path.getsize("saved") < 2 * one
+    assert run(["trstub", "check", "saved"]).stdout.count("(true): replays exactly") == 4
+
+
+def test_until_failure_keeps_only_the_run_that_fails():
+    Path("input").write_text("x\n")
+    third = 'read word; echo $word >>runs; [ $(wc -l <runs) != 3 ] || kill -USR1 $$'
+    words = ["trstub", "record", "--values", "-o", "saved"]
+    none = run([*words, "--until-failure=2", "--", "true"])
+    assert "no run failed, of 2" in none.stderr and os.listdir() == ["input"]
+    result = run(["sh", "-c", 'exec "$@" <input', "sh", *words, "--until-failure", "--",
+                  "sh", "-c", third], status=-signal.SIGUSR1)
+    assert "run 3 failed" in result.stderr and Path("runs").read_text() == "x\n" * 3
+    assert "killed by SIGUSR1" in run(["trview", "info", "saved"]).stdout
+    assert sorted(os.listdir()) == ["input", "runs", "saved"]
+
+
+def test_probes_in_a_core_with_values_span_system_calls(build):
+    result = crash(build("long_run.c"), 100, options=["--probe", "seen%return"])
+    events = run(["trview", "events", "saved"]).stdout
+    assert events.count("seen") == len(printed_by(result))
+    assert "exactly" in run(["trstub", "check", "saved"]).stdout

@@ -45,8 +45,8 @@ static void read_symbols(struct binary *binary)
 	SORT_BY_ADDRESS(&binary->symbols);
 }
 
-struct error *binary_open(const char *path, const char *sysroot, struct bytes build_id,
-			  struct binary **result)
+struct error *binary_open(const char *path, const char *sysroot, const struct trace *trace,
+			  struct bytes build_id, struct binary **result)
 {
 	struct binary *binary = *result = xcalloc(1, sizeof(*binary));
 	binary->path = xstrdup(path);
@@ -54,6 +54,7 @@ struct error *binary_open(const char *path, const char *sysroot, struct bytes bu
 	binary->module = (struct module){.path = binary->path,
 					 .name = printable(basename(undeleted)),
 					 .build_id = build_id,
+					 .trace = trace,
 					 .system = path_is_system_library(path)};
 	struct error *error = module_open(&binary->module, sysroot, (struct bytes){0});
 	binary->module.build_id = (struct bytes){0};

@@ -32,9 +32,10 @@ struct scope {
 	VECTOR(Dwarf_Die) dies;  /* outermost first */
 };
 
-/* `sysroot` may be NULL. Sets `*binary` even on failure. */
-struct error *binary_open(const char *path, const char *sysroot, struct bytes build_id,
-			  struct binary **binary) MUST_CHECK;
+/* `sysroot` may be NULL, and so may `trace`, whose packed files come first. Sets `*binary` even on
+ * failure. */
+struct error *binary_open(const char *path, const char *sysroot, const struct trace *trace,
+			  struct bytes build_id, struct binary **binary) MUST_CHECK;
 void binary_close(struct binary **binary);
 
 static inline bool symbol_is_code(const struct binary_symbol *symbol)

@@ -205,6 +205,14 @@ static bool entering(struct cache *cache, struct thread_slot *slot, const struct
 			return false;
 		*way_in = places.past_probe;
 	}
+	return true;
+}
+
+static void entered(struct cache *cache, struct thread_slot *slot)
+{
+	struct probe_thread *probed = probe_thread_of(slot->thread);
+	if (!probed)
+		return;
 	probed->done.pc = 0;
 	publish_keys(cache, probed);
 	learn_readable(cache, slot, probed);
@@ -212,7 +220,6 @@ static bool entering(struct cache *cache, struct thread_slot *slot, const struct
 	if (cache->options.wait_word) /* Views leave this time out of the call that it fell in. */
 		logger_stall(slot->thread, probed->waiting_since);
 	probed->waiting_since = 0;
-	return true;
 }
 
 /* Copies the hits that have not been seen yet to `gathered`. */
@@ -391,6 +398,7 @@ static const struct translator_client client = {
 	.limit_path = inline_limit_path,
 	.emit_entry = inline_emit_entry,
 	.entering = entering,
+	.entered = entered,
 	.left = left,
 	.serve = serve,
 	.will_step = will_step,

@@ -73,6 +73,8 @@ static void try_to_start(struct capture *capture, struct process *process)
 	struct error *error =
 		value_writer_init(&capture->log, capture->pid, ++capture->capturer->logs,
 				  capture->capturer->keeping.sink);
+	if (capture->log.sink.take)
+		capture->log.repeats = &capture->capturer->repeats;
 	if (error)
 		capture_give_up(capture, false, "%s", error->message);
 	else if (capture->capturer->on_log)
@@ -310,6 +312,7 @@ void capturer_destroy(struct capturer *capturer)
 {
 	if (!capturer)
 		return;
+	repeat_table_deinit(&capturer->repeats);
 	cleanup_close(&capturer->timer_fd);
 	cleanup_close(&capturer->inotify_fd);
 	free(capturer);

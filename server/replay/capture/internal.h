@@ -18,7 +18,8 @@ struct capturer {
 	int inotify_fd;   /* watches the files that programs have mapped */
 	bool keeps;       /* `keeping` is set */
 	struct capture_keeping keeping;
-	uint32_t logs; /* how many have been started */
+	struct repeat_table repeats; /* of the sink's logs */
+	uint32_t logs;               /* how many have been started */
 	bool ended;
 	bool chaos;
 	_Atomic bool reading_news; /* from that descriptor */

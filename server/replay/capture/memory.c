@@ -31,6 +31,18 @@ void capture_pages(struct capture *capture, enum value_record_kind kind, struct 
 	log_pages(capture, kind, range, protection);
 }
 
+static void log_name(struct capture *capture, struct range range, uint64_t offset, const char *name)
+{
+	if (!*name)
+		return;
+	CLEANUP(buffer_deinit) struct buffer bytes = {0};
+	buffer_append(&bytes, &(struct value_name){range.end - range.begin, offset},
+		      sizeof(struct value_name));
+	buffer_append(&bytes, name, strlen(name) + 1);
+	value_write(&capture->log, (struct value_record){VALUE_NAME, 0, range.begin, bytes.size},
+		    bytes.data);
+}
+
 void capture_bytes(struct capture *capture, struct process *process, pid_t tid, struct range range)
 {
 	uint8_t bytes[VALUE_LOG_PIECE];
@@ -44,6 +56,15 @@ void capture_bytes(struct capture *capture, struct process *process, pid_t tid, 
 		value_write(&capture->log, (struct value_record){VALUE_WRITE, tid, at, got}, bytes);
 		at += got;
 	}
+}
+
+/* A file is cut into pieces at the same offsets wherever it is mapped, so that they repeat. */
+static void log_file(struct capture *capture, struct process *process, struct range range,
+		     uint64_t offset)
+{
+	address_t first_cut = MIN(range.begin + -offset % VALUE_LOG_PIECE, range.end);
+	capture_bytes(capture, process, 0, (struct range){range.begin, first_cut});
+	capture_bytes(capture, process, 0, (struct range){first_cut, range.end});
 }
 
 /* Logs the pages of anonymous memory that have been touched. Reading the others would commit them.
@@ -153,6 +174,9 @@ static void log_mappings(struct capture *capture, struct process *process, struc
 					     (mapping->readable ? PROT_READ : 0) |
 						     (mapping->writable ? PROT_WRITE : 0) |
 						     (mapping->executable ? PROT_EXEC : 0));
+			log_name(capture, mapped,
+				 mapping->offset + range.begin - mapping->range.begin,
+				 mapping->name);
 			struct mapping part = *mapping;
 			part.range = range;
 			if (is_new ? (mapping->inode || mapping->shared) &&
@@ -165,7 +189,8 @@ static void log_mappings(struct capture *capture, struct process *process, struc
 		if (range_set_overlaps(&capture->shared, range))
 			continue;
 		if (mapping->inode || vdso)
-			capture_bytes(capture, process, 0, range);
+			log_file(capture, process, range,
+				 mapping->offset + range.begin - mapping->range.begin);
 		else
 			log_touched(capture, process, range);
 	}
@@ -193,6 +218,8 @@ static void log_brk(struct capture *capture, address_t asked, address_t result)
 		capture_pages(capture, VALUE_MAP, (struct range){old, new}, PROT_READ | PROT_WRITE);
 	else if (old)
 		capture_pages(capture, VALUE_UNMAP, (struct range){new, old}, 0);
+	if (old && new > old)
+		log_name(capture, (struct range){old, new}, 0, "[heap]");
 	capture->brk = result;
 }
 

@@ -11,13 +11,11 @@
 
 #include "server/process/proc.h"
 
-/* Our own page has the `syscall` instruction for the calls that we make in the process. The tracer
- * uses the lowest one that it finds, and no program is linked this low. */
-#define OWN_PAGE 0x10000
-#define FILTER_AT (OWN_PAGE + 64)
-#define PROGRAM_AT (OWN_PAGE + 16)
+#define FILTER_AT (MACHINE_OWN_PAGE + 64)
+#define PROGRAM_AT (MACHINE_OWN_PAGE + 16)
 /* A copy is a child of ours, and not of the process that it was made from. */
 #define COPY_FLAGS (CLONE_PARENT | SIGCHLD)
+#define THREAD_FLAGS (CLONE_VM | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD)
 
 #define INJECT(process, number, ...)                                                               \
 	error_wrap(thread_inject(machine_thread(process), NULL, number,                            \
@@ -30,26 +28,35 @@
 #define KILL_UNLESS(value)                                                                         \
 	BPF_JUMP(BPF_JMP | BPF_JEQ, value, 1, 0), BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS)
 
-/* The process may change its own memory, wait for the translator, and make a copy of itself. The
- * only descriptor that it can get is the translator's memory file. */
+/* The process may change its own memory, wait for the translator, and make a thread or a copy of
+ * itself. The only descriptor that it can get is the translator's memory file. */
 static const struct sock_filter filter[] = {
-	LOAD_FIELD(arch),        KILL_UNLESS(AUDIT_ARCH_X86_64),
-	LOAD_FIELD(nr),          ALLOW_IF(SYS_futex),
-	ALLOW_IF(SYS_mmap),      ALLOW_IF(SYS_munmap),
-	ALLOW_IF(SYS_mprotect),  ALLOW_IF(SYS_mremap),
-	ALLOW_IF(SYS_madvise),   ALLOW_IF(SYS_memfd_create),
-	ALLOW_IF(SYS_close),     ALLOW_IF(SYS_restart_syscall),
-	KILL_UNLESS(SYS_clone),  LOAD_FIELD(args[0]),
-	KILL_UNLESS(COPY_FLAGS), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
+	LOAD_FIELD(arch),
+	KILL_UNLESS(AUDIT_ARCH_X86_64),
+	LOAD_FIELD(nr),
+	ALLOW_IF(SYS_futex),
+	ALLOW_IF(SYS_mmap),
+	ALLOW_IF(SYS_munmap),
+	ALLOW_IF(SYS_mprotect),
+	ALLOW_IF(SYS_mremap),
+	ALLOW_IF(SYS_madvise),
+	ALLOW_IF(SYS_memfd_create),
+	ALLOW_IF(SYS_close),
+	ALLOW_IF(SYS_restart_syscall),
+	KILL_UNLESS(SYS_clone),
+	LOAD_FIELD(args[0]),
+	ALLOW_IF(THREAD_FLAGS),
+	KILL_UNLESS(COPY_FLAGS),
+	BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
 };
 
 static struct error *make_own_page(struct process *process)
 {
 	static const uint8_t code[] = {0x0f, 0x05, 0xcc}; /* syscall ; int3 */
 	const struct sock_fprog program = {ARRAY_SIZE(filter), (struct sock_filter *)FILTER_AT};
-	TRY(INJECT(process, SYS_mmap, OWN_PAGE, PAGE_BYTES, PROT_READ | PROT_EXEC,
+	TRY(INJECT(process, SYS_mmap, MACHINE_OWN_PAGE, PAGE_BYTES, PROT_READ | PROT_EXEC,
 		   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1));
-	TRY(process_write(process, OWN_PAGE, code, sizeof(code)));
+	TRY(process_write(process, MACHINE_OWN_PAGE, code, sizeof(code)));
 	TRY(process_write(process, FILTER_AT, filter, sizeof(filter)));
 	return process_write(process, PROGRAM_AT, &program, sizeof(program));
 }
@@ -68,8 +75,8 @@ struct error *machine_create(struct tracer *tracer, struct process **result)
 		if (readlink(link, &(char){0}, 1) > 0)
 			TRY(INJECT(process, SYS_close, fd));
 	}
-	TRY(INJECT(process, SYS_munmap, OWN_PAGE + PAGE_BYTES,
-		   (UINT64_C(1) << 47) - OWN_PAGE - 2 * PAGE_BYTES));
+	TRY(INJECT(process, SYS_munmap, MACHINE_OWN_PAGE + PAGE_BYTES,
+		   (UINT64_C(1) << 47) - MACHINE_OWN_PAGE - 2 * PAGE_BYTES));
 	/* The translator must start first, or it would take our filter for one that it cannot read.
 	 */
 	translator_start(machine_thread(process), RING_OVERRUN);
@@ -86,41 +93,58 @@ bool machine_wait(struct tracer *tracer, struct event *event, int fd, int millis
 	return true;
 }
 
-/* The call is stepped rather than injected, so that the tracer and the translator take the child
- * on. */
-struct error *machine_copy(struct process *process, struct process **copy)
+/* Stores the id of the new thread or process, or 0. The call is stepped rather than injected, so
+ * that the tracer and the translator take the child on. */
+static struct error *spawn(struct thread *thread, uint64_t flags, pid_t *child)
 {
-	struct tracer *tracer = process_tracer(process);
-	struct thread *thread = machine_thread(process);
+	struct tracer *tracer = process_tracer(thread_process(thread));
 	struct user_regs_struct saved = *thread_registers(thread), call = saved;
-	call.rip = OWN_PAGE;
+	call.rip = MACHINE_OWN_PAGE;
 	call.rax = SYS_clone;
-	call.rdi = COPY_FLAGS;
+	call.rdi = flags;
 	call.rsi = 0;
 	call.orig_rax = -1;
 	TRY(thread_set_registers(thread, &call));
-	struct event forked, returned = {0};
-	thread_resume(thread, &(struct resume){.step = true});
-	machine_wait(tracer, &forked, -1, -1);
-	if (forked.kind == EVENT_FORK) {
+	struct event spawned, returned = {0};
+	thread_resume(thread, &(struct resume){.step = true, .clone_event = true});
+	machine_wait(tracer, &spawned, -1, -1);
+	if (spawned.kind == EVENT_FORK || spawned.kind == EVENT_CLONE) {
 		thread_resume(thread, &(struct resume){.step = true});
 		machine_wait(tracer, &returned, -1, -1);
 	}
-	if (forked.kind == EVENT_STEPPED)
-		TRY(thread_set_registers(thread, &saved));
-	*copy = returned.kind == EVENT_STEPPED ? tracer_find_process(tracer, forked.child) : NULL;
+	*child = returned.kind == EVENT_STEPPED ? spawned.child : 0;
+	return *child || spawned.kind == EVENT_STEPPED ? thread_set_registers(thread, &saved)
+						       : NULL;
+}
+
+struct error *machine_copy(struct process *process, struct process **copy)
+{
+	struct tracer *tracer = process_tracer(process);
+	pid_t child = 0;
+	TRY(spawn(machine_thread(process), COPY_FLAGS, &child));
+	*copy = child ? tracer_find_process(tracer, child) : NULL;
 	if (!*copy)
 		return error_new("cannot copy the replay process");
-	TRY(thread_set_registers(thread, &saved));
-	return thread_set_registers(machine_thread(*copy), &saved);
+	return thread_set_registers(machine_thread(*copy),
+				    thread_registers(machine_thread(process)));
+}
+
+struct error *machine_add_thread(struct process *process, struct thread **added)
+{
+	struct tracer *tracer = process_tracer(process);
+	pid_t child = 0;
+	TRY(spawn(process_next_thread(process, NULL), THREAD_FLAGS, &child));
+	*added = child ? tracer_find_thread(tracer, child) : NULL;
+	return *added ? NULL : error_new("cannot make a thread in the replay process");
 }
 
 struct error *machine_change_pages(struct process *process, const struct value_record *record)
 {
 	const struct value_pages *pages = (const void *)(record + 1);
 	struct range range = range_sized(record->address, pages->bytes);
-	if (range_contains(range, OWN_PAGE))
-		return error_new("the program uses the address %#x, which replay needs", OWN_PAGE);
+	if (range_contains(range, MACHINE_OWN_PAGE))
+		return error_new("the program uses the address %#x, which replay needs",
+				 MACHINE_OWN_PAGE);
 	translator_forget_mappings(process_space(process), range);
 	switch (record->kind) {
 	case VALUE_MAP:

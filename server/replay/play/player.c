@@ -9,15 +9,23 @@
 /* How often a move that is only waiting looks at the clock. */
 #define WAIT_MILLISECONDS 20
 
+void player_join(struct player *player, struct tracer *tracer)
+{
+	*player = (struct player){tracer, .request_fd = -1};
+	tracer_layers(tracer)->player = player;
+	tracer_policy(tracer)->fork_events = true;
+	translator_add_client(tracer, &player_client);
+	tracer_observe(tracer, &player_observer);
+}
+
 struct error *player_init(struct player *player, struct value_reader log, int request_fd)
 {
-	*player = (struct player){.log = log, .request_fd = request_fd};
-	TRY(tracer_create(&player->tracer));
-	tracer_layers(player->tracer)->player = player;
-	tracer_policy(player->tracer)->fork_events = true;
-	translator_create(player->tracer);
-	translator_add_client(player->tracer, &player_client);
-	tracer_observe(player->tracer, &player_observer);
+	struct tracer *tracer;
+	TRY(tracer_create(&tracer));
+	translator_create(tracer);
+	player_join(player, tracer);
+	player->log = log;
+	player->request_fd = request_fd;
 	return log.saved ? NULL : machine_create(player->tracer, &player->now.process);
 }
 
@@ -76,6 +84,8 @@ static struct error *resume_once(struct player *player, bool step, uint64_t dead
 	if (event.kind == EVENT_SIGNAL)
 		return error_new("thread %d got SIG%s at 0x%llx", player->now.current,
 				 sigabbrev_np(event.signal), thread_registers(event.thread)->rip);
+	if (event.kind == EVENT_BREAKPOINT && player->follower)
+		player->follower->stopped(player->follower, event.thread);
 	if (event.kind == EVENT_BREAKPOINT && event.breakpoint != BREAKPOINT_SOFTWARE)
 		*hit = player_watching(player, range_sized(event.address, 1), true);
 	if (player->touched)
@@ -216,7 +226,8 @@ static struct error *make_progress(struct player *player, const struct play_move
 		size_t length = now->ticks && !next->at_call ? repeating(player, &insn) : 0;
 		if (length && thread_registers(real_thread(player))->rcx > next->rcx)
 			TRY(repeat_until(player, length, next->rcx, &hit));
-		TRY(register_watch_apply(player, outcome));
+		TRY(player->follower ? player->follower->apply(player->follower, outcome)
+				     : register_watch_apply(player, outcome));
 		if (hit)
 			*outcome = (struct play_outcome){
 				{PAST_WATCHPOINT, now->current, *hit}, position, true};

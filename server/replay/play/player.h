@@ -33,8 +33,19 @@ struct playback {
 	bool has_table;        /* of that version's filter; a copy does not get it */
 };
 
+struct play_outcome;
+
+/* A follower takes part in every move, to record it. */
+struct player_follower {
+	/* Comes in place of player_apply for every event, and calls that. */
+	struct error *(*apply)(struct player_follower *self, struct play_outcome *outcome);
+	/* The thread has stopped at a client's request, which may not be the player's. */
+	void (*stopped)(struct player_follower *self, struct thread *thread);
+};
+
 struct player {
 	struct tracer *tracer;
+	struct player_follower *follower; /* or NULL */
 	struct value_reader log;
 	int request_fd; /* a move is cancelled when this becomes readable */
 	struct playback now;
@@ -53,7 +64,7 @@ struct player {
 	bool wants_step; /* the filter has stopped the thread, or a trace is too long for the limit
 			  */
 	bool has_moved;  /* the thread has moved once, and may not move again until it is resumed */
-	bool copying;    /* machine_copy is at work */
+	bool copying;    /* the steps that observers hear of are not the player's */
 
 	size_t watches_in_registers;
 	const struct past_watchpoint *step_touches; /* by the filter's lights */
@@ -81,6 +92,8 @@ struct play_outcome {
 /* The player, of which a process has one, starts at the position before the first event. */
 struct error *player_init(struct player *player, struct value_reader log, int request_fd)
 	MUST_CHECK;
+/* Makes a player with no log on a tracer that has a translator. */
+void player_join(struct player *player, struct tracer *tracer);
 /* Makes a playback of a saved log's snapshot, and leaves the player's `now` as it is. */
 struct error *player_load_snapshot(struct player *player, const struct value_snapshot *snapshot,
 				   struct playback *loaded) MUST_CHECK;

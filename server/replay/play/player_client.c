@@ -108,7 +108,7 @@ static bool serve(struct cache *cache, struct thread_slot *slot, bool asked,
 	(void)asked;
 	struct player *player = tracer_layers(cache->tracer)->player;
 	struct playback *now = &player->now;
-	if (!call || player_lists(player))
+	if (!call || player_lists(player) || player->follower)
 		return !call;
 	count_ticks(cache, slot, NULL);
 	struct position position = {now->ticks, request_pc(cache, slot)};

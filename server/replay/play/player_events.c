@@ -202,6 +202,8 @@ static struct error *apply_record(struct player *player, const struct value_reco
 	if (record->kind == VALUE_XSTATE && playback_thread(now, record->tid))
 		return cpu_adopt_xstate((struct bytes){(const void *)(record + 1), record->size},
 					&playback_thread(now, record->tid)->xstate);
+	if (record->kind == VALUE_NAME)
+		return NULL;
 	if (record->kind < VALUE_WRITE) {
 		apply_to_thread(player, record);
 		return NULL;

@@ -119,7 +119,10 @@ static void open_thread(const struct run_recorder *run, struct run_thread *entry
 {
 	entry->tid = tid;
 	entry->name = thread_read_name(tid);
-	entry->stream = run_output_open_stream(run->output, tid);
+	struct chunk shown = {CHUNK_THREAD, .thread.tid = tid};
+	if (run->options.rewrite)
+		run->options.rewrite(run->options.context, &shown);
+	entry->stream = run_output_open_stream(run->output, shown.thread.tid);
 	write_thread(run, CHUNK_THREAD, entry);
 }
 
@@ -280,6 +283,14 @@ static uint32_t measure_stamp_cost(void)
 	return (uint32_t)(best / stamps);
 }
 
+static void take_rewritten(void *context, const struct chunk *chunk)
+{
+	const struct run_recorder *run = context;
+	struct chunk copy = *chunk;
+	if (run->options.rewrite(run->options.context, &copy))
+		chunk_sink_take(run_output_descriptions(run->output), &copy);
+}
+
 void run_recorder_begin(struct run_recorder *run, struct tracer *tracer,
 			struct recording *recording, int fd)
 {
@@ -288,7 +299,8 @@ void run_recorder_begin(struct run_recorder *run, struct tracer *tracer,
 	run->recording = recording;
 	run->output = run_output_create(fd, options->filter);
 	run_output_mute(run->output, run->muted);
-	run->chunks = run_output_descriptions(run->output);
+	run->chunks = options->rewrite ? (struct chunk_sink){take_rewritten, run}
+				       : run_output_descriptions(run->output);
 	run->next_tick = clock_nanoseconds() + TICK_NANOSECONDS;
 	tracer_policy(tracer)->pass_signals &= ~CORE_DUMPING_SIGNALS;
 	bool stamps = options->timed_calls && recording_can(recording, RECORDER_TRANSLATES);

@@ -11,6 +11,10 @@ struct run_recorder_options {
 	const char *left_out;                     /* the filter in words */
 	const char *threads;                      /* the threads asked for, or NULL for all */
 	bool values;                              /* keep the logs of capture.h, and no history */
+	/* Unless it is NULL, this may change each chunk but those of history, and returns false to
+	 * drop it. A thread's history is then that of the thread that its CHUNK_THREAD names. */
+	bool (*rewrite)(void *context, struct chunk *chunk);
+	void *context;
 };
 
 struct run_recorder;

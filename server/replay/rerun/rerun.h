@@ -1,0 +1,19 @@
+/* Recording the replay of a saved file in place of a live run. Its programs are replayed one after
+ * another, each from its first snapshot, into one trace. */
+#pragma once
+
+#include "server/probe/probes.h"
+
+struct rerun_options {
+	const char *path;
+	const char *sysroot; /* where to look for its programs and libraries first, or NULL */
+	struct recording_options recording;
+	const struct probe_options *probes;
+	struct run_recorder_options run_recorder;
+	/* Gives the descriptor to write to, once the probes are known to suit the file. */
+	struct error *(*open)(void *context, int *fd);
+	void *context;
+};
+
+/* Sets `departed` if some program did not replay to its end, of which there has been a notice. */
+struct error *rerun(const struct rerun_options *options, bool *departed) MUST_CHECK;
