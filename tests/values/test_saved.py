@@ -21,7 +21,9 @@ def printed_by(result):
 
 
 def record(*argv, status=0):
-    return run(["trstub", "record", "--values", "-o", "saved", "--", *argv], status=status)
+    """glibc overwrites what is freed, so that a log which is closed late cannot rely on that."""
+    return run(["trstub", "record", "--values", "-o", "saved", "--", *argv], status=status,
+               env={"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"})
 
 
 def crash(*argv, options=(), status=SEGV):
@@ -179,7 +181,7 @@ def test_gdb_waits_for_a_replay_that_outlasts_its_timeout(build):
 def test_a_tree_stores_what_its_processes_share_once():
     record("true")
     one = os.path.getsize("saved")
-    record("sh", "-c", "/bin/true; " * 4)
+    record("sh", "-c", "env /bin/true; " * 4)
     assert os.path.getsize("saved") < 2 * one
     assert run(["trstub", "check", "saved"]).stdout.count("(true): replays exactly") == 4
 

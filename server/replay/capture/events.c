@@ -150,6 +150,7 @@ static void begin_event(struct capture *capture, struct process *process, pid_t 
 	value_write(&capture->log,
 		    (struct value_record){VALUE_EVENT, next, .size = sizeof(capture->last)},
 		    &capture->last);
+	capture->logged_tid = next;
 	if (!capture->ticks)
 		capture_snapshot(capture, true);
 	if (capture->has_mapping_call)

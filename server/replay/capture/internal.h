@@ -99,7 +99,8 @@ struct capture {
 	bool has_registers;
 	struct value_event synced; /* `last`, as capture_sync left it */
 	uint64_t ticks;
-	bool has_run; /* `current` may have run past `last` */
+	pid_t logged_tid; /* of `current`, which an exec frees before the log is closed */
+	bool has_run;     /* `current` may have run past `last` */
 
 	/* Turns. */
 	bool running; /* `current` is running the program's code at this moment */

@@ -190,7 +190,7 @@ void snapshots_close_log(struct capture *capture)
 	if (!capture->snapshots.finished && !capture->ended_loudly && capture->current &&
 	    !log->open_event && capture->ticks && capture->last.position.ticks == capture->ticks) {
 		value_write(log,
-			    (struct value_record){VALUE_EVENT, capture->current->tid,
+			    (struct value_record){VALUE_EVENT, capture->logged_tid,
 						  .size = sizeof(capture->last)},
 			    &capture->last);
 		value_write(log, (struct value_record){VALUE_EVENT_END}, NULL);
