@@ -279,7 +279,7 @@ static enum variable_storage translate(struct dwarf_translation *self, const Dwa
 	self->depth++;
 	bool known = translate_all(self, ops, count);
 	self->depth--;
-	return !known ? STORAGE_ABSENT : is_value ? STORAGE_VALUE : STORAGE_MEMORY;
+	return !known ? STORAGE_ABSENT : is_value ? STORAGE_VALUE : STORAGE_AT_ADDRESS;
 }
 
 static enum variable_storage push_bytes(struct buffer *code, const Dwarf_Block *block,
@@ -296,7 +296,7 @@ static enum variable_storage push_bytes(struct buffer *code, const Dwarf_Block *
 static enum variable_storage take_part(struct buffer *code, enum variable_storage whole,
 				       uint64_t offset, uint64_t size)
 {
-	if (whole == STORAGE_MEMORY)
+	if (whole == STORAGE_AT_ADDRESS)
 		code_add(code, (int64_t)offset);
 	if (whole != STORAGE_VALUE)
 		return whole;

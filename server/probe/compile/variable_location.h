@@ -4,9 +4,9 @@
 #include "server/probe/compile/binary.h"
 
 enum variable_storage {
-	STORAGE_ABSENT, /* optimized out, or described in a way that is not supported */
-	STORAGE_MEMORY, /* the code leaves the variable's address */
-	STORAGE_VALUE,  /* the code leaves the variable's value */
+	STORAGE_ABSENT,     /* optimized out, or described in a way that is not supported */
+	STORAGE_AT_ADDRESS, /* the code leaves the variable's address */
+	STORAGE_VALUE,      /* the code leaves the variable's value */
 };
 
 /* These flags say what a translated location relies on. */
