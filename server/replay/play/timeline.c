@@ -70,7 +70,7 @@ static void keep_to_budget(struct timeline *timeline, size_t keep)
 	uint64_t began = clock_nanoseconds(), ticks = timeline->checkpoints.items[keep].ticks;
 	if (began >= timeline->next_measuring) {
 		size_t count = timeline->checkpoints.count;
-		uint64_t each = checkpoint_bytes(timeline) / count + 1;
+		uint64_t each = checkpoint_bytes(timeline) / MAX(count, 1) + 1;
 		uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * PAGE_BYTES;
 		uint64_t fitting = MIN(TIMELINE_BYTES, machine / TIMELINE_SHARE) / each;
 		timeline->next_measuring = began + MEASURING_SHARE * (clock_nanoseconds() - began);
