@@ -101,7 +101,8 @@ def test_a_core_rolls_its_snapshots_and_keeps_the_window(build):
             gdb("reverse-continue")
             assert gdb.value("value") == value
         gdb("delete")
-        assert END in gdb("reverse-continue") and "compute" in gdb("backtrace")
+        assert END in gdb("reverse-continue")
+        assert gdb.value("'long_run.c'::state") != 1 and gdb.value("'long_run.c'::target") != 0
         assert "seen" in gdb("continue", "record btrace", "record function-call-history -")
 
 
