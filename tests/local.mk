@@ -5,6 +5,7 @@ check_PROGRAMS += tests/unit/block_log
 check_PROGRAMS += tests/unit/block_summary
 check_PROGRAMS += tests/unit/call_clock
 check_PROGRAMS += tests/unit/gdb_trace
+check_PROGRAMS += tests/unit/insn
 check_PROGRAMS += tests/unit/options
 check_PROGRAMS += tests/unit/packet
 check_PROGRAMS += tests/unit/hardware

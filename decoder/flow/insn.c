@@ -1,5 +1,7 @@
 #include "decoder/flow/insn.h"
 
+#include "decoder/flow/insn_newer.h"
+
 /* Opcode 0xff selects its operation in the reg field of ModRM. */
 static const enum insn_class group_five[8] = {
 	[2] = INSN_INDIRECT_CALL, [3] = INSN_FAR, [4] = INSN_INDIRECT_JUMP, [5] = INSN_FAR};
@@ -57,7 +59,8 @@ bool insn_decode_raw(struct insn *insn, ZydisDecodedInstruction *decoded, addres
 	ZydisDecoder decoder;
 	ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
 	ZydisDecoderEnableMode(&decoder, ZYDIS_DECODER_MODE_MINIMAL, ZYAN_TRUE);
-	if (!ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder, NULL, code, size, decoded)))
+	if (!ZYAN_SUCCESS(ZydisDecoderDecodeInstruction(&decoder, NULL, code, size, decoded)) &&
+	    !insn_decode_newer(decoded, code, size))
 		return false;
 	*insn = (struct insn){
 		.address = address, .length = decoded->length, .class = classify(decoded)};

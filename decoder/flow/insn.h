@@ -33,7 +33,8 @@ struct insn {
 bool insn_decode(struct insn *insn, address_t address, const uint8_t *code, size_t size);
 
 /* Works like insn_decode, for a caller that needs the encoding too. `decoded` comes from Zydis's
- * minimal mode, which gives the mnemonic, the widths and the raw fields. */
+ * minimal mode, which gives the mnemonic, the widths and the raw fields. An instruction that Zydis
+ * does not know has ZYDIS_MNEMONIC_INVALID; see insn_newer.h. */
 bool insn_decode_raw(struct insn *insn, ZydisDecodedInstruction *decoded, address_t address,
 		     const uint8_t *code, size_t size);
 

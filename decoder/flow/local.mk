@@ -8,6 +8,7 @@ libdecoder_a_SOURCES += \
 	decoder/flow/gdb_trace.h \
 	decoder/flow/hardware.h \
 	decoder/flow/insn.c decoder/flow/insn.h \
+	decoder/flow/insn_newer.c decoder/flow/insn_newer.h \
 	decoder/flow/newest.c \
 	decoder/flow/path_blocks.c decoder/flow/path_blocks.h \
 	decoder/flow/path_table.c decoder/flow/path_table.h \

@@ -1,5 +1,7 @@
 #include "decoder/views/disassembly.h"
 
+#include "decoder/flow/insn.h"
+
 void disassembler_init(struct disassembler *disassembler, bool intel)
 {
 	ZydisFormatter *formatter = &disassembler->formatter;
@@ -24,8 +26,10 @@ size_t disassembler_append(const struct disassembler *disassembler, struct buffe
 	    ZYAN_FAILED(ZydisFormatterFormatInstruction(&disassembler->formatter, &insn, operands,
 							insn.operand_count_visible, line,
 							sizeof(line), address, NULL))) {
-		buffer_append_text(text, "(bad)");
-		return 1;
+		struct insn newer;
+		bool has_length = insn_decode(&newer, address, code.data, code.size);
+		buffer_append_text(text, has_length ? "(unknown)" : "(bad)");
+		return has_length ? newer.length : 1;
 	}
 	buffer_append_text(text, line);
 	return insn.length;

@@ -27,7 +27,6 @@ static struct error *run_program(struct invocation *invocation)
 	settings->supervision.recording.sink =
 		core_trace_sink(crash_monitor_taker(monitor)->core_trace);
 	struct supervisor supervisor = {.own_signal = settings->snapshot_signal,
-					.awaits_others = settings->monitor.on_exit,
 					.monitor = monitor};
 	TRY(supervise(&supervisor, &settings->supervision, invocation->operands));
 	invocation->status = supervisor.ended ? supervisor_end_like(&supervisor)

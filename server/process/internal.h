@@ -110,7 +110,8 @@ struct thread {
 	bool trap_ignored;       /* The program ignores SIGTRAP; valid with `stepped_last`. */
 	bool stepped_last;       /* The last move was a single step. */
 	bool needs_plain_resume; /* The next move must not be a single step; see step_finish. */
-	siginfo_t waiting_trap;  /* a blocked SIGTRAP that the step let through; see step_end */
+	address_t own_int3; /* an int3 that has turned out to be no uprobe, until it is stepped */
+	siginfo_t waiting_trap; /* a blocked SIGTRAP that the step let through; see step_end */
 
 	/* System calls */
 	int syscall;              /* the last that the thread was seen to enter */
@@ -174,6 +175,9 @@ struct space {
 	address_t syscall_site;    /* of some `syscall` instruction, or 0 */
 	struct range vdso;         /* as it was last found; may be empty */
 	uint32_t trampoline_slots; /* a bit for each that is in use */
+	struct map under_int3; /* address -> the eight bytes there, with the first from the file */
+	struct range return_trampoline; /* the kernel's pages for uprobes, once they are met */
+	struct range call_trampoline;
 	struct space_layers layers;
 };
 
@@ -343,6 +347,21 @@ void step_finish(struct thread *thread);
 void step_report(struct thread *thread);
 /* Puts back the action of SIGTRAP after a step that ended in a trap of ours. */
 void step_repair_trap_action(struct thread *thread);
+
+/* uprobes.c */
+/* Given the `*size` bytes that memory has at the pc, sets `uprobe` in the step, and puts back the
+ * instruction that a uprobe may have replaced. `*size` becomes 0 if that is not known. */
+void uprobes_read_step(struct thread *thread, struct step *step, address_t pc, size_t *size);
+/* Whether a signal is like the one that the kernel sends a thread, in place of a step's trap, once
+ * it has run a probed instruction. */
+bool uprobes_ended_step(const siginfo_t *info);
+/* Turns that signal into the trap that it stands for. */
+void uprobes_note_signal(struct thread *thread);
+/* Only running an int3 tells a uprobe from one that the program wrote. If the int3 that has just
+ * trapped was stepped as a uprobe, this has it stepped again as what it is, and returns true. */
+bool uprobes_take_back(struct thread *thread, address_t address);
+/* Corrects the step of a thread that has just left a trampoline. */
+void uprobes_finish_step(struct thread *thread);
 
 /* pass.c */
 /* Whether the thread is still at the breakpoint that it was told to pass. */

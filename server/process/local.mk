@@ -42,6 +42,7 @@ libserver_a_SOURCES += \
 	server/process/trampoline_code.S \
 	server/process/transfer.c \
 	server/process/undumpable.c \
+	server/process/uprobes.c \
 	server/process/unwind.c server/process/unwind.h \
 	server/process/wait.c server/process/wait.h \
 	server/process/xsave.c server/process/xsave.h

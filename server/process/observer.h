@@ -8,6 +8,13 @@
 struct space;
 struct syscall;
 
+/* What a step has to do with the kernel's uprobes; see uprobes.c. */
+enum step_uprobe {
+	UPROBE_NONE,
+	UPROBE_BREAKPOINT, /* Memory has an int3 in place of the instruction. */
+	UPROBE_TRAMPOLINE, /* The instruction is the kernel's, and no part of the program. */
+};
+
 /* The instruction that a native step runs. */
 struct step {
 	struct insn insn; /* `length` is 0 if it cannot be read or decoded */
@@ -15,6 +22,7 @@ struct step {
 	uint8_t code[INSN_MAX_BYTES]; /* with breakpoints hidden */
 	bool repeats;                 /* It is a string instruction with a rep prefix. */
 	bool restart;                 /* It is a system call that the kernel will make again. */
+	enum step_uprobe uprobe;
 };
 
 /* Any hook may be NULL. All of them are called on the tracer's thread. */

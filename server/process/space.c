@@ -67,6 +67,7 @@ void space_destroy(struct space *space)
 	map_deinit(&space->guarded);
 	map_deinit(&space->breakpoints);
 	map_deinit(&space->deferred);
+	map_deinit(&space->under_int3);
 	free(space);
 }
 

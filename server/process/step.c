@@ -22,6 +22,7 @@ void thread_read_step(struct thread *thread, struct step *step)
 	*step = (struct step){.restart = restart_is_pending(thread)};
 	address_t pc = thread_registers(thread)->rip - (step->restart ? SYSCALL_BYTES : 0);
 	size_t size = process_read(thread->process, pc, step->code, sizeof(step->code));
+	uprobes_read_step(thread, step, pc, &size);
 	ZydisDecodedInstruction decoded;
 	if (insn_decode_raw(&step->insn, &decoded, pc, step->code, size)) {
 		step->mnemonic = decoded.mnemonic;
@@ -140,6 +141,7 @@ static void hide_pushed_trap_flag(struct thread *thread)
 void step_finish(struct thread *thread)
 {
 	const struct step *step = &thread->step;
+	uprobes_finish_step(thread);
 	bool pushed_flags =
 		step->mnemonic == ZYDIS_MNEMONIC_PUSHFQ || step->mnemonic == ZYDIS_MNEMONIC_PUSHF;
 	bool popped_flags =

@@ -38,7 +38,8 @@ bool stop_hides_instruction_signal(struct thread *thread)
 	for (long count;; arguments.off += count) {
 		count = ptrace(PTRACE_PEEKSIGINFO, thread->tid, &arguments, queued);
 		for (long i = 0; i < count; i++)
-			if (signal_is_from_instruction(&queued[i]) &&
+			if ((signal_is_from_instruction(&queued[i]) ||
+			     (thread->motion == MOTION_STEP && uprobes_ended_step(&queued[i]))) &&
 			    !(thread_signal_mask(thread) & SIGNAL_BIT(queued[i].si_signo)))
 				return true;
 		if (count < arguments.nr)
@@ -69,6 +70,9 @@ static bool on_int3(struct thread *thread, enum motion motion)
 		post_breakpoint(thread, BREAKPOINT_SOFTWARE, address);
 		return true;
 	}
+	if ((motion == MOTION_STEP || motion == MOTION_SYSCALL) &&
+	    uprobes_take_back(thread, address))
+		return true;
 	/* A breakpoint of ours may have been removed since it was hit. The long form `int 3` is the
 	 * bytes cd 03. */
 	uint8_t byte, before = 0;
@@ -296,6 +300,8 @@ void stop_dispatch(struct thread *thread, int status)
 	thread->stopped_at = stop == STOP_SIGNAL ? STOPPED_AT_SIGNAL : STOPPED_AT_TRAP;
 	thread->has_siginfo = stop == STOP_SIGNAL &&
 			      ptrace(PTRACE_GETSIGINFO, thread->tid, NULL, &thread->siginfo) == 0;
+	if (thread->has_siginfo && motion == MOTION_STEP)
+		uprobes_note_signal(thread);
 	bool real = restore_native_state(thread, motion, stop, has_moved);
 	signal_throttle_note_move(thread, motion == MOTION_STEP,
 				  motion == MOTION_ENTERED ? has_moved

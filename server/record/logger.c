@@ -180,6 +180,10 @@ static void on_stepped(struct thread *thread, const struct step *step)
 	struct logger *logger = logger_of(thread);
 	if (!logger)
 		return;
+	if (step->uprobe == UPROBE_TRAMPOLINE) {
+		block_log_append(&logger->current.log, NULL, 0, pc_of(thread));
+		return;
+	}
 	if (!step->insn.length) {
 		log_unknown(thread, logger, step->insn.address);
 		return;

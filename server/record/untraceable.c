@@ -37,7 +37,8 @@ static void before_ptrace(struct thread *thread, int request, pid_t tid)
 	const struct thread *wanted = tracer_find_thread(process_tracer(process), tid);
 	if (request == PTRACE_TRACEME)
 		let_go(process, "it asks its parent to trace it");
-	else if ((request == PTRACE_ATTACH || request == PTRACE_SEIZE) && wanted)
+	else if ((request == PTRACE_ATTACH || request == PTRACE_SEIZE) && wanted &&
+		 thread_process(wanted) != process) /* The kernel refuses a thread's own process. */
 		let_go(thread_process(wanted), "another process attaches to it");
 }
 
@@ -50,10 +51,10 @@ static bool let_go_before(struct thread *thread, struct syscall call)
 		let_go(process, "it starts a set-uid or otherwise privileged program");
 	else if (call.number == SYS_ptrace)
 		before_ptrace(thread, (int)call.arguments[0], (pid_t)call.arguments[1]);
-	/* This is how LeakSanitizer, at exit, starts the helper that attaches to each thread. The
-	 * program's own work is over by then, so there is nothing to announce. */
+	/* This is how LeakSanitizer, at exit, starts the helper that attaches to each thread. */
 	else if (call.number == SYS_clone && call.arguments[0] & CLONE_UNTRACED)
-		process_let_go(process);
+		let_go(process,
+		       "it makes a task that cannot be traced, as LeakSanitizer does at exit");
 	return !thread_is_live(thread);
 }
 

@@ -14,8 +14,9 @@
 #include "server/supervise/process_tree.h"
 
 #define MILLISECOND UINT64_C(1000000)
-/* A timeout signals a whole process group, and its members end in any order. */
-#define STRAGGLER_WAIT (50 * MILLISECOND)
+/* A timeout signals a whole process group, and its members end in any order. Other processes end as
+ * soon as they miss their parent. */
+#define STRAGGLER_WAIT (200 * MILLISECOND)
 
 #define FIELD(name) .offset = offsetof(struct supervision, name)
 
@@ -328,6 +329,18 @@ static struct error *let_go_for_shortage(struct supervisor *self)
 	return follow(self, NO_DEADLINE, has_ended);
 }
 
+/* Gives the processes that outlive the awaited ones a while to end, and names those that do not. */
+static struct error *follow_stragglers(struct supervisor *self)
+{
+	TRY(follow(self, clock_nanoseconds() + STRAGGLER_WAIT, has_no_process));
+	for (struct process *process = NULL;
+	     (process = tracer_next_process(self->tracer, process));)
+		if (process_next_thread(process, NULL))
+			notice("process %d runs on unrecorded: it outlives the program",
+			       process_pid(process));
+	return NULL;
+}
+
 static struct error *supervise_to_end(struct supervisor *self, const struct supervision *options,
 				      char *const *argv)
 {
@@ -337,8 +350,8 @@ static struct error *supervise_to_end(struct supervisor *self, const struct supe
 	TRY(follow(self, limited ? now + options->duration : NO_DEADLINE, is_over));
 	if (!self->ended && shortage_reached())
 		return let_go_for_shortage(self);
-	if (self->ended && self->awaits_others)
-		TRY(follow(self, clock_nanoseconds() + STRAGGLER_WAIT, has_no_process));
+	if (self->ended)
+		TRY(follow_stragglers(self));
 	const char *why = self->stop_reason ? self->stop_reason : "--duration is over";
 	leave(self, self->ended ? NULL : why, process_detach);
 	probes_report(self->probes);

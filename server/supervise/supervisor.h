@@ -32,7 +32,6 @@ struct supervisor {
 	struct run_recorder *run_recorder; /* keeps the whole run; or NULL */
 	struct crash_monitor *monitor;     /* saves cores; or NULL */
 	int own_signal;                    /* a signal that asks the monitor for a snapshot, or 0 */
-	bool awaits_others;                /* other processes get a moment to end with the first */
 	const char *stop_reason;           /* `tick` may set this to end an attach */
 	/* If it is set, `begin` comes when the first process is halted, and about to be recorded.
 	 */

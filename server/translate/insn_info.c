@@ -259,8 +259,14 @@ bool insn_info_decode(struct insn_info *info, const uint8_t *code, size_t size, 
 	if (decoded.attributes & ZYDIS_ATTRIB_HAS_MODRM)
 		study_modrm(info, &decoded, bits);
 	study_speed(info, &decoded, bits);
-	if (insn.class != INSN_SYSCALL && (changing || may_name_r11(&decoded, bits)))
+	if (decoded.mnemonic == ZYDIS_MNEMONIC_INVALID) {
+		/* Nothing says what it does with its operands, so it may read and write them all.
+		 */
+		info->reads_r11 = info->writes_r11 = may_name_r11(&decoded, bits);
+		info->ends_path = changing && decoded.raw.modrm.mod != MOD_REGISTER;
+	} else if (insn.class != INSN_SYSCALL && (changing || may_name_r11(&decoded, bits))) {
 		study_operands(info, code, changing);
+	}
 	/* While gs is the program's, the context is out of reach. */
 	info->native |= info->uses_gs && (insn.class != INSN_PLAIN || info->rip_relative ||
 					  info->reads_r11 || info->writes_r11);

@@ -209,6 +209,17 @@ static bool will_step(struct thread *thread, const struct step *step)
 	return stepped_syscall_will_step(thread, step);
 }
 
+/* The step may have run other bytes than those that were last read, and the kernel rewrites a
+ * uprobe as it is hit. */
+static void stepped(struct thread *thread, const struct step *step)
+{
+	struct translated_space *translated = translated_space_of_thread(thread);
+	WITH_LOCKED(&translated->lock);
+	if (translated->worker && step->insn.class != INSN_SYSCALL)
+		program_code_drop_bytes(&translated->cache.program,
+					range_sized(step->insn.address, INSN_MAX_BYTES));
+}
+
 struct translator *translator_create(struct tracer *tracer)
 {
 	static const struct driver driver = {cache_enter, cache_leave, will_step, owns,
@@ -221,6 +232,7 @@ struct translator *translator_create(struct tracer *tracer)
 		.space_gone = translated_space_destroy,
 		.memory_written = translator_invalidate,
 		.breakpoint_changed = breakpoint_changed,
+		.stepped = stepped,
 		.returned = stepped_syscall_returned,
 	};
 	tracer_set_driver(tracer, &driver);

@@ -96,8 +96,9 @@ def test_leak_sanitizer_finds_the_leak(build):
         pytest.skip("LeakSanitizer does not work here")
     result = recorded(program)
     assert result.returncode == native.returncode
-    assert "41 byte(s) leaked" in result.stderr and "trstub:" not in result.stderr
-    assert re.search(r"blocks=[1-9]\d* unrecorded=0", Path("stats").read_text())
+    assert "41 byte(s) leaked" in result.stderr
+    assert len(re.findall(r"trstub: process \d+ runs on unrecorded", result.stderr)) == 1
+    assert re.search(r"blocks=[1-9]\d* unrecorded=1", Path("stats").read_text())
 
 
 @pytest.mark.parametrize("arguments", [[], ["attach"]])

@@ -126,8 +126,10 @@ def test_daemon_outlives_its_parent(prefix):
     daemon = "read order <orders; grep -c -e trstub -e 'TracerPid:.[1-9]' /proc/$$/maps " \
              "/proc/$$/status -h >partial; echo $order >>partial; mv partial report"
     Path("daemon").write_text(daemon)
-    run([*prefix, "sh", "-c", "setsid sh daemon </dev/null >/dev/null 2>&1 & sleep 0.2; exit 3"],
-        status=3)
+    script = "setsid sh daemon </dev/null >/dev/null 2>&1 & echo $!; sleep 0.2; exit 3"
+    result = run([*prefix, "sh", "-c", script], status=3)
+    named = f"trstub: process {result.stdout.strip()} runs on unrecorded: it outlives the program"
+    assert result.stderr.splitlines().count(named) == bool(prefix)
     Path("orders").write_text("carry on\n")
     wait_until(Path("report").exists)
     assert Path("report").read_text() == "0\n0\ncarry on\n"

@@ -316,6 +316,8 @@ void inputs_stepped(struct thread *thread, const struct step *step)
 	if (!capture_is_on(capture))
 		return;
 	WITH_LOCKED(&capture->lock);
+	if (step->uprobe)
+		capture_give_up(capture, false, "it has run into a uprobe of the kernel's");
 	if (step->insn.class == INSN_SYSCALL) {
 		/* A call that is restarted may have begun before the capture did. */
 		if (step->restart && thread_registers(thread)->orig_rax != SYS_restart_syscall)
