@@ -72,6 +72,8 @@ bool thread_has_sleep_aside(const struct thread *thread);
 /* Whether the instruction at the pc raised the signal, rather than a process or a timer. */
 bool signal_is_from_instruction(const siginfo_t *info);
 
+/* Copies bytes to just below the thread's red zone, and returns their address, or 0. */
+address_t thread_write_scratch(struct thread *thread, const void *bytes, size_t size);
 /* Makes a paused thread run a system call, and leaves it as it was. `result` may be NULL; a failed
  * call is an error with its errno. */
 struct error *thread_inject(struct thread *thread, uint64_t *result, long number,

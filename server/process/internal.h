@@ -418,8 +418,6 @@ void transfer_take_registers(const struct thread *thread, struct user_regs_struc
 void transfer_at_return(struct thread *thread, bool interrupted);
 
 /* inject.c */
-/* Copies bytes to just below the thread's red zone, and returns their address, or 0. */
-address_t thread_write_scratch(struct thread *thread, const void *bytes, size_t size);
 
 /* Sets `syscall_site` to a `syscall` instruction that the program already has. */
 struct error *space_find_syscall_site(struct space *space);

@@ -25,6 +25,7 @@
 #include "server/process/syscall_outputs_rules.h"
 
 #define ADVICE_DONTNEED_LOCKED 24
+#define ADVICE_GUARD_INSTALL 102
 
 /* The sizes of the kernel's structures that the C library lacks, or defines differently. */
 #define SIGSET_BYTES 8
@@ -84,6 +85,7 @@ static const struct syscall_info table[] = {
 	CALL(open, "sxo:", SYSCALL_OPENS, .path_argument = 1, .open_flags_argument = 2),
 	CALL(openat, "isxo:", SYSCALL_OPENS, .directory_argument = 1, .path_argument = 2,
 	     .open_flags_argument = 3),
+	CALL(creat, "so:", SYSCALL_OPENS, .path_argument = 1),
 	CALL(openat2, NULL, SYSCALL_OPENS, .directory_argument = 1, .path_argument = 2),
 	CALL(name_to_handle_at, NULL, WRITES(IRREGULAR)),
 
@@ -320,7 +322,7 @@ static const struct syscall_info table[] = {
 	CALL(msgget, NULL), CALL(msgsnd, NULL), CALL(flock, "ii:"), CALL(fsync, "i:"),
 	CALL(fdatasync, "i:"), CALL(truncate, "sl:"), CALL(ftruncate, "il:"), CALL(chdir, "s:"),
 	CALL(fchdir, "i:"), CALL(rename, "ss:"), CALL(mkdir, "so:"), CALL(rmdir, "s:"),
-	CALL(creat, "so:"), CALL(link, "ss:"), CALL(unlink, "s:"), CALL(symlink, "ss:"),
+	CALL(link, "ss:"), CALL(unlink, "s:"), CALL(symlink, "ss:"),
 	CALL(chmod, "so:"), CALL(fchmod, "io:"), CALL(chown, "sii:"), CALL(fchown, "iii:"),
 	CALL(lchown, NULL), CALL(setuid, "u:"), CALL(setgid, "u:"), CALL(setreuid, NULL),
 	CALL(setregid, NULL), CALL(setgroups, NULL), CALL(setresuid, NULL), CALL(setresgid, NULL),
@@ -405,10 +407,11 @@ const char *syscall_name_of(uint64_t number)
 	return number < ARRAY_SIZE(names) ? names[number] : NULL;
 }
 
-static bool discards_pages(uint64_t advice)
+static bool discards_pages(int advice)
 {
 	return advice == MADV_DONTNEED || advice == MADV_FREE || advice == MADV_REMOVE ||
-	       advice == ADVICE_DONTNEED_LOCKED;
+	       advice == ADVICE_DONTNEED_LOCKED || advice == ADVICE_GUARD_INSTALL ||
+	       advice == MADV_HWPOISON;
 }
 
 /* The pages that hold `size` bytes from an address. */
@@ -422,6 +425,11 @@ size_t syscall_ranges(const struct syscall *call, struct range ranges[SYSCALL_MA
 {
 	const uint64_t *argument = call->arguments;
 	ranges[0] = pages(argument[0], argument[1]);
+	/* The kernel refuses a range that is not aligned, or that runs past the end of memory. */
+	if (call->number != SYS_shmat && call->number != SYS_shmdt &&
+	    call->number != SYS_remap_file_pages &&
+	    (argument[0] % PAGE_BYTES || ranges[0].end == UINT64_MAX))
+		return 0;
 	switch (call->number) {
 	case SYS_mmap:
 		return argument[3] & (MAP_FIXED | MAP_FIXED_NOREPLACE) ? 1 : 0;
@@ -431,7 +439,7 @@ size_t syscall_ranges(const struct syscall *call, struct range ranges[SYSCALL_MA
 	case SYS_remap_file_pages:
 		return 1;
 	case SYS_madvise:
-		return discards_pages(argument[2]);
+		return discards_pages((int)argument[2]);
 	case SYS_mremap:
 		ranges[1] = pages(argument[4], argument[2]);
 		return argument[3] & MREMAP_FIXED ? 2 : 1;

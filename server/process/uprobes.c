@@ -136,7 +136,9 @@ void uprobes_finish_step(struct thread *thread)
 	if (range_contains(space->call_trampoline, from) &&
 	    !range_contains(space->call_trampoline, to)) {
 		/* The history has the call that led here, so it needs the return. */
-		*step = (struct step){{.address = from, .length = 1, .class = INSN_RETURN},
+		*step = (struct step){{.address = space->call_trampoline.begin,
+				       .length = 1,
+				       .class = INSN_RETURN},
 				      ZYDIS_MNEMONIC_RET,
 				      {RETURN}};
 	} else if (from == space->return_trampoline.begin &&

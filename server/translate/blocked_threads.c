@@ -55,3 +55,16 @@ void blocked_threads_evict(struct translated_space *translated)
 	vector_each(thread, &running)
 		thread_pause(*thread);
 }
+
+bool blocked_threads_recall(struct cache *cache)
+{
+	vector_each(slot, &cache->region.slots) {
+		uint32_t state = CALL_MADE;
+		if (is_inside(slot) &&
+		    !atomic_compare_exchange_strong(&slot_context(&cache->region, slot)->call_state,
+						    &state, CALL_RECALLED) &&
+		    state != CALL_RECALLED)
+			return false;
+	}
+	return true;
+}

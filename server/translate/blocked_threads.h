@@ -15,3 +15,6 @@ void blocked_threads_interrupt_others(struct translated_space *translated);
  * get what is in its ring, it has no more use for any fragment, and it stops once its call returns.
  * Call this without the lock. */
 void blocked_threads_evict(struct translated_space *translated);
+/* Has each blocked thread ask the stub when its call returns. Returns false if some thread in the
+ * cache is not blocked. This needs the lock. */
+bool blocked_threads_recall(struct cache *cache);

@@ -9,6 +9,7 @@
  * 0 means none. Every function here needs the space's lock. */
 #pragma once
 
+#include "server/translate/code_watch.h"
 #include "server/translate/fragment.h"
 #include "server/translate/program_code.h"
 #include "server/translate/region.h"
@@ -67,6 +68,7 @@ struct cache {
 	struct space *space;
 	struct shared_region region;
 	struct program_code program;
+	struct code_watch watch;
 	struct emit_options options;
 	const struct client_list *clients;
 	const struct map *breaks; /* addresses that must be stepped natively */
@@ -94,6 +96,7 @@ struct cache {
 	uint64_t installed;      /* fragments, since a client last reset this count */
 	uint64_t reused;         /* as `installed`, for those that came from the store */
 	bool wants_flush;        /* a client may set this, to free what it keeps for fragments */
+	bool addresses_are_limited; /* the process has an RLIMIT_AS */
 };
 
 /* cache_init and cache_init_as_copy need the fields from `tracer` to `breaks` to be set. */

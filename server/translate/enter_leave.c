@@ -10,9 +10,10 @@
 #include "base/clock.h"
 #include "server/translate/client.h"
 #include "server/translate/rseq.h"
+#include "server/translate/thread_modes.h"
 #include "server/translate/translated_space.h"
+#include "server/translate/x87_pointer.h"
 
-#define FLAG_TRAP 0x100
 #define FLAG_ALIGNMENT_CHECK 0x40000
 
 /* Brings the cache's table of system calls up to date with those that the tracer's client catches.
@@ -63,6 +64,9 @@ static enum entry go_in(struct translated_space *translated, struct thread *thre
 	struct translated_thread *state = translated_thread_of(thread);
 	WITH_LOCKED(&translated->lock);
 	publish_caught_syscalls(translated, thread);
+	cache->program.tid = thread_tid(thread);
+	if (code_watch_wake(cache))
+		translator_thread_wake(translated->worker);
 	struct thread_slot *slot = &cache->region.slots.items[state->slot];
 	assert(!state->inside && slot->thread == thread);
 	struct syscall call = syscall_of(thread_registers(thread));
@@ -106,9 +110,11 @@ enum entry cache_enter(struct thread *thread)
 		translated_space_give_up(translated, thread, error_new("%s", obstacle));
 		return ENTRY_RETRY;
 	}
-	/* With either flag set, our own instructions would trap. */
-	if (state->step_next ||
-	    thread_registers(thread)->eflags & (FLAG_TRAP | FLAG_ALIGNMENT_CHECK)) {
+	if (!state->modes_are_known) {
+		thread_modes_discover(thread);
+		return ENTRY_RETRY;
+	}
+	if (state->step_next || thread_modes_need_steps(thread)) {
 		state->step_next = false;
 		return ENTRY_STEP;
 	}
@@ -151,6 +157,21 @@ static void note_call_start(const struct translated_space *translated, struct th
 		thread, now - (uint64_t)(share * (double)(now - translated->opened_nanoseconds)));
 }
 
+/* The thread stands just after a system call that it made from the cache. */
+static void note_return(const struct translated_space *translated, struct thread *thread,
+			const struct thread_context *context)
+{
+	struct translated_thread *state = translated_thread_of(thread);
+	struct user_regs_struct *registers = thread_edit_registers(thread);
+	note_call_start(translated, thread, context->stamp);
+	if ((int64_t)registers->rax == -EINTR)
+		registers->orig_rax = context->call_number;
+	state->call = syscall_of(registers);
+	state->call.number = context->call_number;
+	state->returned_to = registers->rip;
+	state->had_tsc = false;
+}
+
 static void tell_clients(struct cache *cache, struct thread_slot *slot, struct native_stop *stop)
 {
 	struct thread_context *context = slot_context(&cache->region, slot);
@@ -176,6 +197,7 @@ bool cache_leave(struct thread *thread, siginfo_t *info)
 	assert(state->inside);
 	atomic_store(&context->state, MAILBOX_IDLE);
 	atomic_store(&context->call_state, CALL_NONE);
+	context->reports_return = false;
 	state->inside = false;
 	syscall_expect(cache, state->slot, NULL);
 
@@ -196,13 +218,15 @@ bool cache_leave(struct thread *thread, siginfo_t *info)
 	    (registers->orig_rax == SYS_futex || registers->orig_rax == SYS_restart_syscall))
 		registers->orig_rax = -1; /* The wait for the stub is not to be restarted. */
 	if (stop.in_syscall)
-		note_call_start(translated, thread, context->stamp);
-	if (stop.in_syscall && (int64_t)registers->rax == -EINTR)
-		registers->orig_rax = context->call_number;
+		note_return(translated, thread, context);
 
 	tell_clients(cache, &cache->region.slots.items[state->slot], &stop);
+	x87_pointer_leave(cache, &cache->region.slots.items[state->slot]);
 	rseq_leave(cache, context, registers->rip);
 	bool real = judge_signal(info, &stop, cache_pc);
 	state->step_next = stop.step_next || !real;
+	/* xrstor can change the rights too. */
+	state->may_deny_our_key |=
+		faulted && info->si_signo == SIGSEGV && info->si_code == SEGV_PKUERR;
 	return real;
 }

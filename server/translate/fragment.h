@@ -59,9 +59,12 @@ enum exit_kind {
 	EXIT_RETURNED, /* a system call has returned, and a client watches for that */
 	EXIT_STEP,     /* a client wants the instruction at the target stepped */
 	EXIT_STALE,    /* the fragment found that the program's code has changed */
-	EXIT_SYSCALL,  /* the stub must look at the system call that comes next */
-	EXIT_FULL,     /* the ring must be drained */
-	EXIT_CLIENT,   /* the code of `client` asks for the stub */
+	EXIT_COMPARE, /* the fragment cannot read the program's code, so the stub must compare it */
+	EXIT_ON_STACK, /* the stack is so near the code that a push could change it */
+	EXIT_UNSAFE,  /* the first instruction would make our own code fault, and must be stepped */
+	EXIT_SYSCALL, /* the stub must look at the system call that comes next */
+	EXIT_FULL,    /* the ring must be drained */
+	EXIT_CLIENT,  /* the code of `client` asks for the stub */
 };
 
 struct fragment_exit {

@@ -46,10 +46,14 @@ static bool may_name_r11(const ZydisDecodedInstruction *decoded, struct extensio
 	       (bits.x && decoded->raw.sib.index == low);
 }
 
+static ZydisRegister whole_register(ZydisRegister name)
+{
+	return ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, name);
+}
+
 static bool is_r11(ZydisRegister name)
 {
-	return ZydisRegisterGetLargestEnclosing(ZYDIS_MACHINE_MODE_LONG_64, name) ==
-	       ZYDIS_REGISTER_R11;
+	return whole_register(name) == ZYDIS_REGISTER_R11;
 }
 
 /* Zydis says that some destinations are written although they may keep their value, as bsf's may.
@@ -61,17 +65,41 @@ static bool replaces_destination(ZydisMnemonic mnemonic)
 	       mnemonic == ZYDIS_MNEMONIC_MOVSXD || mnemonic == ZYDIS_MNEMONIC_POP;
 }
 
-static void study_operand(struct insn_info *info, ZydisMnemonic mnemonic,
+static bool is_near_rsp(const ZydisDecodedInstruction *decoded, const ZydisDecodedOperand *operand)
+{
+	return operand->mem.base == ZYDIS_REGISTER_RSP &&
+	       operand->mem.index == ZYDIS_REGISTER_NONE &&
+	       operand->mem.segment == ZYDIS_REGISTER_SS && decoded->raw.disp.size <= 8 &&
+	       operand->size <= 512 && decoded->encoding != ZYDIS_INSTRUCTION_ENCODING_EVEX &&
+	       decoded->meta.category != ZYDIS_CATEGORY_BITBYTE;
+}
+
+static bool moves_rsp_a_little(const ZydisDecodedInstruction *decoded,
+			       const ZydisDecodedOperand *rsp)
+{
+	if (decoded->mnemonic == ZYDIS_MNEMONIC_ADD || decoded->mnemonic == ZYDIS_MNEMONIC_SUB)
+		return decoded->raw.imm[0].size == 8 && rsp->size == 64;
+	return rsp->visibility == ZYDIS_OPERAND_VISIBILITY_HIDDEN &&
+	       (decoded->mnemonic == ZYDIS_MNEMONIC_PUSH ||
+		decoded->mnemonic == ZYDIS_MNEMONIC_POP);
+}
+
+static void study_operand(struct insn_info *info, const ZydisDecodedInstruction *decoded,
 			  const ZydisDecodedOperand *operand, bool changing)
 {
 	bool written = operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE;
-	if (operand->type == ZYDIS_OPERAND_TYPE_REGISTER && is_r11(operand->reg.value)) {
+	if (operand->type == ZYDIS_OPERAND_TYPE_MEMORY) {
+		bool stores = changing && written;
+		info->reads_r11 |= is_r11(operand->mem.base) || is_r11(operand->mem.index);
+		info->stores_near_rsp |= stores && is_near_rsp(decoded, operand);
+		info->ends_path |= stores && !is_near_rsp(decoded, operand);
+	} else if (operand->type == ZYDIS_OPERAND_TYPE_REGISTER && is_r11(operand->reg.value)) {
 		info->writes_r11 |= written;
 		info->reads_r11 |=
-			!written || operand->size < 32 || !replaces_destination(mnemonic);
-	} else if (operand->type == ZYDIS_OPERAND_TYPE_MEMORY) {
-		info->reads_r11 |= is_r11(operand->mem.base) || is_r11(operand->mem.index);
-		info->ends_path |= changing && written && operand->mem.base != ZYDIS_REGISTER_RSP;
+			!written || operand->size < 32 || !replaces_destination(decoded->mnemonic);
+	} else if (operand->type == ZYDIS_OPERAND_TYPE_REGISTER &&
+		   whole_register(operand->reg.value) == ZYDIS_REGISTER_RSP) {
+		info->moves_rsp_far |= changing && written && !moves_rsp_a_little(decoded, operand);
 	}
 }
 
@@ -88,7 +116,7 @@ static void study_operands(struct insn_info *info, const uint8_t *code, bool cha
 		return;
 	}
 	for (int i = 0; i < decoded.operand_count; i++)
-		study_operand(info, decoded.mnemonic, &operands[i], changing);
+		study_operand(info, &decoded, &operands[i], changing);
 }
 
 /* Chooses a register that the instruction does not use. No instruction with a ModRM byte uses rsi,
@@ -162,6 +190,49 @@ static void study_mnemonic(struct insn_info *info, const ZydisDecodedInstruction
 		break;
 	default:
 		info->native |= info->class == INSN_FAR;
+	}
+}
+
+static enum insn_care care_for(const ZydisDecodedInstruction *decoded)
+{
+	switch (decoded->mnemonic) {
+	case ZYDIS_MNEMONIC_POPFQ:
+		return CARE_SETS_FLAGS;
+	case ZYDIS_MNEMONIC_WRPKRU:
+		return CARE_SETS_KEY_RIGHTS;
+	case ZYDIS_MNEMONIC_FNSTENV:
+	case ZYDIS_MNEMONIC_FNSAVE:
+	case ZYDIS_MNEMONIC_FXSAVE:
+	case ZYDIS_MNEMONIC_FXSAVE64:
+	case ZYDIS_MNEMONIC_XSAVE:
+	case ZYDIS_MNEMONIC_XSAVE64:
+	case ZYDIS_MNEMONIC_XSAVEC:
+	case ZYDIS_MNEMONIC_XSAVEC64:
+	case ZYDIS_MNEMONIC_XSAVEOPT:
+	case ZYDIS_MNEMONIC_XSAVEOPT64:
+	case ZYDIS_MNEMONIC_FNINIT:
+	case ZYDIS_MNEMONIC_FLDENV:
+	case ZYDIS_MNEMONIC_FRSTOR:
+	case ZYDIS_MNEMONIC_FXRSTOR:
+	case ZYDIS_MNEMONIC_FXRSTOR64:
+	case ZYDIS_MNEMONIC_XRSTOR:
+	case ZYDIS_MNEMONIC_XRSTOR64:
+		return CARE_USES_X87_POINTER;
+	/* The other control instructions of the x87 leave the pointer alone. */
+	case ZYDIS_MNEMONIC_FNCLEX:
+	case ZYDIS_MNEMONIC_FLDCW:
+	case ZYDIS_MNEMONIC_FNSTCW:
+	case ZYDIS_MNEMONIC_FNSTSW:
+	case ZYDIS_MNEMONIC_FENI8087_NOP:
+	case ZYDIS_MNEMONIC_FDISI8087_NOP:
+	case ZYDIS_MNEMONIC_FSETPM287_NOP:
+		return CARE_NONE;
+	default:
+		return decoded->encoding == ZYDIS_INSTRUCTION_ENCODING_LEGACY &&
+				       decoded->opcode_map == ZYDIS_OPCODE_MAP_DEFAULT &&
+				       (decoded->opcode & 0xf8) == 0xd8
+			       ? CARE_SETS_X87_POINTER
+			       : CARE_NONE;
 	}
 }
 
@@ -252,6 +323,7 @@ bool insn_info_decode(struct insn_info *info, const uint8_t *code, size_t size, 
 				   .length = decoded.length,
 				   .head = head_of(&decoded),
 				   .class = insn.class,
+				   .care = care_for(&decoded),
 				   .varies = mnemonic_varies(decoded.mnemonic)};
 	struct extensions bits = extensions_of(&decoded);
 	study_prefixes(info, &decoded);

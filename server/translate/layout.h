@@ -70,6 +70,8 @@
 #define CONTEXT_CALL_NUMBER 224
 #define CONTEXT_CALL_STATE 228
 #define CONTEXT_HELD_SIGNALS 232
+#define CONTEXT_X87_PC 240
+#define CONTEXT_REPORTS_RETURN 248
 #define CONTEXT_BYTES 256
 
 /* A context's `state`, through which its thread asks the stub for something. */
@@ -96,7 +98,8 @@
 #define SPILL_FIRST 16  /* any register; also the request */
 #define SPILL_SECOND 24 /* rax */
 #define SPILL_GS 32     /* our gs base, while it is the program's */
-#define SPILL_REACH 40
+#define SPILL_X87 296   /* an FXSAVE area starts at the multiple of 256 at or below this */
+#define SPILL_REACH (SPILL_X87 + 512)
 
 #ifndef __ASSEMBLER__
 #include <stdatomic.h>
@@ -158,6 +161,8 @@ struct thread_context {
 	uint32_t call_number;
 	_Atomic uint32_t call_state;
 	uint64_t held_signals; /* blocked by the stub; the thread unblocks them if the stub dies */
+	address_t x87_pc;      /* of the last x87 instruction, or 0; see x87_pointer.h */
+	uint32_t reports_return; /* 1 if the next system call is to start as CALL_RECALLED, or 0 */
 } __attribute__((aligned(CONTEXT_BYTES)));
 
 #define LAID_OUT(type, field, offset)                                                              \
@@ -178,6 +183,8 @@ LAID_OUT(thread_context, client_words, CONTEXT_CLIENT_WORD(0));
 LAID_OUT(thread_context, r9, CONTEXT_R9);
 LAID_OUT(thread_context, call_next, CONTEXT_CALL_NEXT);
 LAID_OUT(thread_context, call_state, CONTEXT_CALL_STATE);
+LAID_OUT(thread_context, x87_pc, CONTEXT_X87_PC);
+LAID_OUT(thread_context, reports_return, CONTEXT_REPORTS_RETURN);
 LAID_OUT(thread_context, rseq, CONTEXT_RSEQ);
 LAID_OUT(thread_context, workspace, CONTEXT_WORKSPACE);
 

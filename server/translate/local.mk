@@ -4,6 +4,7 @@ libserver_a_SOURCES += \
 	server/translate/cache_image.c server/translate/cache_image.h \
 	server/translate/cache_internal.h \
 	server/translate/client.h \
+	server/translate/code_watch.c server/translate/code_watch.h \
 	server/translate/decode_cache.c server/translate/decode_cache.h \
 	server/translate/emit.c server/translate/emit.h \
 	server/translate/enter_leave.c server/translate/enter_leave.h \
@@ -12,12 +13,15 @@ libserver_a_SOURCES += \
 	server/translate/insn_info.c server/translate/insn_info.h \
 	server/translate/layout.h \
 	server/translate/module_image.c server/translate/module_image.h \
+	server/translate/memory_limits.c server/translate/memory_limits.h \
 	server/translate/native.c server/translate/native.h \
 	server/translate/operation.h \
+	server/translate/open_files.c server/translate/open_files.h \
 	server/translate/plan.c server/translate/plan.h \
 	server/translate/profile.c server/translate/profile.h \
 	server/translate/program_code.c server/translate/program_code.h \
 	server/translate/prologue.c server/translate/prologue.h \
+	server/translate/protection_keys.c server/translate/protection_keys.h \
 	server/translate/region.c server/translate/region.h \
 	server/translate/relocation.c server/translate/relocation.h \
 	server/translate/reuse.c server/translate/reuse.h \
@@ -31,7 +35,9 @@ libserver_a_SOURCES += \
 	server/translate/store_folder.c server/translate/store_folder.h \
 	server/translate/stored_fragment.c server/translate/stored_fragment.h \
 	server/translate/syscalls.c server/translate/syscalls.h \
+	server/translate/thread_modes.c server/translate/thread_modes.h \
 	server/translate/translate.c server/translate/translate.h \
 	server/translate/translated_space.c server/translate/translated_space.h \
 	server/translate/translator.c server/translate/translator.h \
-	server/translate/translator_thread.c server/translate/translator_thread.h
+	server/translate/translator_thread.c server/translate/translator_thread.h \
+	server/translate/x87_pointer.c server/translate/x87_pointer.h

@@ -85,6 +85,7 @@ static void stand_at_exit(const struct state_mapper *mapper, uint32_t index)
 	const struct fragment_exit *exit = cache_exit(mapper->cache, index);
 	mapper->registers->rip = exit->target;
 	mapper->stop->offset = exit->offset;
+	mapper->stop->step_next = exit->kind == EXIT_UNSAFE;
 	if (exit->kind == EXIT_STEP) {
 		struct native_stop *stop = mapper->stop;
 		stop->fragment = cache_fragment(mapper->cache, exit->fragment);

@@ -7,6 +7,7 @@
 
 #define COLD_EXITS 8
 #define COLD_OPERATIONS 96
+_Static_assert(COLD_OPERATIONS *(STACK_STEP + INSN_MAX_BYTES) <= PLAN_STACK_REACH, "reach");
 #define TRACE_EXITS 48
 #define TRACE_CALL_DEPTH 16
 /* A trace ends once fewer than this share of its entries would get so far. */
@@ -20,6 +21,7 @@ struct planner {
 	const struct branch_profile *profile;
 	struct code_area area;
 	unsigned exits;
+	bool rsp_moved_far;
 	double reach; /* the share of the trace's entries that would get this far */
 	address_t returns[TRACE_CALL_DEPTH]; /* of the calls that the trace has gone into */
 	unsigned depth;
@@ -193,12 +195,33 @@ static void apply_limits(struct plan *plan, const struct cache *cache)
 		plan->operations[plan->count - 1].followed = false;
 }
 
+/* Returns whether a path in changing code goes on past an instruction that may use the stack. It
+ * goes past a store only if a test on entry can tell that the store misses the path. */
+static bool pass_stack_use(struct planner *planner, const struct operation *operation)
+{
+	bool stores = operation->info.stores_near_rsp;
+	planner->rsp_moved_far |= operation->info.moves_rsp_far;
+	if (stores && (planner->rsp_moved_far || !planner->area.plain ||
+		       planner->cache->program.code_on_stack))
+		return false;
+	planner->plan->trusts_stack |= stores;
+	return true;
+}
+
+/* The fragment's prologue tests what these instructions are about to do. A thread may also sleep in
+ * a system call while the code around it changes. */
+static bool starts_path(const struct operation *operation)
+{
+	return operation->insn.class == INSN_SYSCALL || operation->info.care == CARE_SETS_FLAGS ||
+	       operation->info.care == CARE_SETS_KEY_RIGHTS;
+}
+
 static bool pass(struct planner *planner, struct operation *operation)
 {
 	if (operation->info.ends_path || operation->insn.class == INSN_SYSCALL)
 		return false;
 	if (operation->insn.class == INSN_PLAIN)
-		return true;
+		return pass_stack_use(planner, operation);
 	return planner->plan->kind == PLAN_TRACE ? pass_hot(planner, operation)
 						 : pass_cold(planner, operation);
 }
@@ -210,14 +233,13 @@ bool plan_path(struct plan *plan, struct cache *cache, const struct branch_profi
 	size_t limit = kind == PLAN_TRACE ? PLAN_MAX_OPERATIONS : COLD_OPERATIONS;
 	plan->kind = kind;
 	plan->count = 0;
+	plan->trusts_stack = false;
 	plan->path = (struct path){.segments = plan->segments, .code = plan->code, .start = pc};
 	program_code_begin(&cache->program);
 	while (plan->count < limit) {
 		struct operation *operation = &plan->operations[plan->count];
-		/* A system call is a fragment by itself: the thread may sleep in it while the code
-		 * around it changes. */
 		if (!read_operation(&planner, pc, operation) ||
-		    (plan->count && operation->insn.class == INSN_SYSCALL))
+		    (plan->count && starts_path(operation)))
 			break;
 		if (kind != PLAN_TRACE)
 			rseq_discover(cache, operation);
@@ -226,6 +248,7 @@ bool plan_path(struct plan *plan, struct cache *cache, const struct branch_profi
 			break;
 		plan->checked = planner.area.checked;
 		plan->fixed = planner.area.fixed;
+		plan->key = planner.area.key;
 		append(plan, operation);
 		if (guarded || !pass(&planner, operation))
 			break;

@@ -7,6 +7,7 @@
 #include "server/translate/profile.h"
 
 #define PLAN_MAX_OPERATIONS FRAGMENT_MAX_SEGMENTS
+#define PLAN_STACK_REACH 0x5000
 
 enum plan_kind {
 	PLAN_NEEDED, /* a thread waits for the path, which falls through a few conditional branches
@@ -22,9 +23,12 @@ struct plan {
 	size_t count;
 	struct path_segment segments[PLAN_MAX_OPERATIONS];
 	uint8_t code[PATH_MAX_BYTES];
-	struct path path; /* over the two arrays above */
-	bool checked;     /* the code can change unannounced; the path is then one segment */
-	bool fixed;       /* all of the code is from files that do not change */
+	struct path path;  /* over the two arrays above */
+	bool checked;      /* the code can change unannounced; the path is then one segment */
+	bool fixed;        /* all of the code is from files that do not change */
+	uint8_t key;       /* as in struct code_area */
+	bool trusts_stack; /* the path is right only if rsp starts PLAN_STACK_REACH or more from it
+			    */
 };
 
 /* Whether any byte of a path is at an address that is a key of the map. */

@@ -1,10 +1,16 @@
 #include "server/translate/program_code.h"
 
 #include <elf.h>
+#include <time.h>
+#include <xxhash.h>
+
+#include "server/translate/open_files.h"
+#include "server/translate/protection_keys.h"
 
 void program_code_init(struct program_code *program, int memory_fd, int maps_fd)
 {
-	*program = (struct program_code){.memory_fd = memory_fd, .maps_fd = maps_fd, .epoch = 1};
+	*program = (struct program_code){
+		.memory_fd = memory_fd, .maps_fd = maps_fd, .began = time(NULL), .epoch = 1};
 }
 
 void program_code_deinit(struct program_code *program)
@@ -13,6 +19,8 @@ void program_code_deinit(struct program_code *program)
 		free(program->pages[i].bytes);
 	vector_deinit(&program->areas);
 	vector_deinit(&program->unsettled);
+	map_deinit(&program->written_files);
+	map_deinit(&program->hashes);
 	mapping_list_deinit(&program->maps);
 }
 
@@ -30,12 +38,14 @@ static bool starts_elf_file(const struct program_code *program, const struct map
 }
 
 /* A private mapping shows what is written to its file, until the page is copied. Programs and
- * libraries are taken to stay as they are, and any other file to be a JIT's. */
+ * libraries are taken to change seldom, unless the process has them open for writing. Any other
+ * file is taken to be a JIT's. */
 static bool file_may_be_written(const struct program_code *program, const struct mapping *code)
 {
 	if (!code->inode)
 		return false;
-	if (strncmp(code->name, "/memfd:", strlen("/memfd:")) == 0)
+	if (strncmp(code->name, "/memfd:", strlen("/memfd:")) == 0 ||
+	    open_files_can_write(program, code->inode))
 		return true;
 	bool elf = false;
 	vector_each(other, &program->maps.all) {
@@ -54,8 +64,11 @@ static bool describe(const struct program_code *program, address_t address, stru
 		if (!mapping->executable || !range_contains(mapping->range, address))
 			continue;
 		*area = (struct code_area){.range = mapping->range, .inode = mapping->inode};
-		area->checked = mapping->writable || mapping->shared || program->all_changing ||
-				file_may_be_written(program, mapping);
+		area->plain = !mapping->shared && !file_may_be_written(program, mapping);
+		/* We do not see the calls to brk by which the heap shrinks. */
+		area->checked = mapping->writable || !area->plain || program->all_changing ||
+				strcmp(mapping->name, "[heap]") == 0;
+		area->key = mapping->readable ? 0 : KEY_UNREADABLE;
 		area->fixed = !area->checked && (mapping->inode || program->all_fixed ||
 						 strcmp(mapping->name, "[vdso]") == 0);
 		return true;
@@ -68,25 +81,32 @@ void program_code_inherit(struct program_code *program, const struct program_cod
 {
 	error_free(mapping_list_read(&program->maps, program->maps_fd));
 	vector_append(&program->areas, parent->areas.items, parent->areas.count);
+	program->written_files = map_copy(&parent->written_files);
+	program->hashes = map_copy(&parent->hashes);
+	program->keys = parent->keys;
+	program->began = parent->began;
 	vector_each(old, &parent->areas) {
 		struct code_area now;
-		if (!describe(program, old->range.begin, &now) || now.range.end < old->range.end ||
-		    now.inode != old->inode || now.checked != old->checked)
+		/* After MADV_WIPEONFORK, the child has zeros in anonymous memory. */
+		if ((!old->checked && !old->fixed) || !describe(program, old->range.begin, &now) ||
+		    now.range.end < old->range.end || now.inode != old->inode ||
+		    now.checked != old->checked)
 			lost(context, old->range);
 	}
 }
 
-void program_code_unsettle(struct program_code *program, size_t slot, struct range range)
+void program_code_unsettle(struct program_code *program, size_t slot, struct unsettled_range range)
 {
 	while (program->unsettled.count <= slot)
-		vector_push(&program->unsettled, (struct range){0});
+		vector_push(&program->unsettled, (struct unsettled_range){0});
 	program->unsettled.items[slot] = range;
 }
 
 static void keep_to_settled(const struct program_code *program, address_t address,
 			    struct code_area *area)
 {
-	vector_each(range, &program->unsettled) {
+	vector_each(unsettled, &program->unsettled) {
+		const struct range *range = &unsettled->range;
 		if (!range_overlaps(*range, area->range))
 			continue;
 		if (range->end <= address) {
@@ -98,6 +118,7 @@ static void keep_to_settled(const struct program_code *program, address_t addres
 			area->range.end = MIN(area->range.end, range->end);
 			area->checked = true;
 			area->fixed = false;
+			area->key = unsettled->may_hide ? KEY_UNREADABLE : area->key;
 		}
 	}
 }
@@ -119,11 +140,30 @@ bool program_code_find(struct program_code *program, address_t address, bool dis
 	bool found = describe(program, address, area);
 	if (found) {
 		keep_to_settled(program, address, area);
+		if (area->checked && !area->key)
+			area->key = protection_key_at(program, address);
+		area->plain &= !area->key;
 		/* The kernel merges neighbours, so the mapping may hold areas that we know. */
 		program_code_drop_areas(program, area->range);
 		vector_push(&program->areas, *area);
 	}
 	return found;
+}
+
+uint64_t program_code_hash(const uint8_t page[PAGE_BYTES])
+{
+	return (XXH3_64bits(page, PAGE_BYTES) & ~(uint64_t)HASH_PRIVATE) | HASH_KNOWN;
+}
+
+/* If code has been translated from two versions of a page, no version matches what is kept. */
+static void note_hash(struct program_code *program, const struct code_area *area, address_t address,
+		      const uint8_t *bytes)
+{
+	uint64_t hash = program_code_hash(bytes), old = map_get(&program->hashes, address);
+	if (!old)
+		map_put(&program->hashes, address, hash | (area->inode ? 0 : HASH_PRIVATE));
+	else if ((old & ~(uint64_t)HASH_PRIVATE) != hash)
+		map_put(&program->hashes, address, HASH_KNOWN | HASH_PRIVATE);
 }
 
 static const uint8_t *page_at(struct program_code *program, const struct code_area *area,
@@ -138,6 +178,8 @@ static const uint8_t *page_at(struct program_code *program, const struct code_ar
 	bool good =
 		pread(program->memory_fd, page->bytes, PAGE_BYTES, (off_t)address) == PAGE_BYTES;
 	page->address = address;
+	if (good && !area->checked)
+		note_hash(program, area, address, page->bytes);
 	page->epoch = good ? program->epoch : 0;
 	return good ? page->bytes : NULL;
 }
@@ -199,6 +241,10 @@ void program_code_drop_areas(struct program_code *program, struct range range)
 		if (!range_overlaps(below.range, range))
 			continue;
 		vector_remove(&program->areas, i);
+		struct range gone = range_intersection(below.range, range);
+		for (address_t page = align_up(gone.begin, PAGE_BYTES);
+		     !below.checked && page < gone.end; page += PAGE_BYTES)
+			map_remove(&program->hashes, page);
 		below.range.end = range.begin;
 		above.range.begin = range.end;
 		if (below.range.begin < below.range.end)

@@ -10,12 +10,21 @@
 
 #define CODE_PAGES 256
 
+/* In place of a protection key: no thread may read the memory. */
+#define KEY_UNREADABLE 0xff
+/* The low bits of a value in `hashes`. */
+#define HASH_KNOWN 1
+#define HASH_PRIVATE 2 /* the page is known to be the process's own, and not its file's */
+
 /* An executable mapping that code has been read from, or what is left of one. */
 struct code_area {
 	struct range range;
 	uint64_t inode;
 	bool fixed;   /* a private, read-only ELF file, or the vDSO */
 	bool checked; /* its bytes can change at any time, so translations check them on entry */
+	/* These two matter only if it is checked. */
+	uint8_t key; /* its protection key, or KEY_UNREADABLE */
+	bool plain;  /* it has key 0, and can be written through no other address */
 };
 
 struct program_code_page {
@@ -24,16 +33,34 @@ struct program_code_page {
 	uint8_t *bytes;
 };
 
+/* A range whose mappings a system call may be changing at this moment. */
+struct unsettled_range {
+	struct range range;
+	bool may_hide; /* the call may leave it executable and not readable */
+};
+
+enum key_use {
+	KEYS_UNKNOWN,
+	KEYS_UNUSED, /* all readable memory has key 0 */
+	KEYS_USED,
+};
+
 struct program_code {
 	int memory_fd; /* the two descriptors are borrowed */
 	int maps_fd;
 	VECTOR(struct code_area) areas;
 	size_t last_area;
-	VECTOR(struct range) unsettled; /* mappings that a call may be changing at this moment */
-	bool all_changing;              /* every area found from now on is `checked` */
-	bool all_fixed; /* Only the stub changes mappings, so an area that is not `checked` is
-			   fixed. */
-	uint64_t epoch; /* pages that are not fixed are good for one translation */
+	VECTOR(struct unsettled_range) unsettled;
+	pid_t tid;    /* a live thread, through which to read /proc */
+	time_t began; /* before any code was read */
+	enum key_use keys;
+	struct map written_files; /* inode -> 1 + a descriptor that was opened for writing to it */
+	struct map hashes;  /* page of an area that is not checked -> a hash of it as it was read */
+	bool code_on_stack; /* some code has run near its thread's stack pointer */
+	bool all_changing;  /* every area found from now on is `checked` */
+	uint64_t epoch;     /* pages that are not fixed are good for one translation */
+	/* Only the stub changes mappings, so an area that is not `checked` is fixed. */
+	bool all_fixed;
 	struct program_code_page pages[CODE_PAGES];
 	uint8_t straddling[INSN_MAX_BYTES];
 	struct mapping_list maps; /* as last read */
@@ -62,7 +89,9 @@ bool program_code_matches(struct program_code *program, const struct code_area *
 
 /* Says that a system call may be changing a range's mappings, so that code from there checks its
  * own bytes. That lasts until the same `slot` is given another range. */
-void program_code_unsettle(struct program_code *program, size_t slot, struct range range);
+void program_code_unsettle(struct program_code *program, size_t slot, struct unsettled_range range);
+/* The value that `hashes` has for a page with these bytes, apart from HASH_PRIVATE. */
+uint64_t program_code_hash(const uint8_t page[PAGE_BYTES]);
 /* Whether any code has been read from a mapping in the range. */
 bool program_code_overlaps(const struct program_code *program, struct range range);
 /* The bytes in the range have changed. */

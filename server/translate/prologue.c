@@ -1,5 +1,10 @@
 #include "server/translate/prologue.h"
 
+#include <xxhash.h>
+
+#define CONDITION_BELOW 2
+#define JUMP_BYTES 5
+
 /* Goes on if rcx is 0, and otherwise asks for the stub. Either way, it restores rcx. */
 static void emit_ask_unless_zero(struct emitter *emitter, enum exit_kind kind)
 {
@@ -66,12 +71,109 @@ static void emit_indirect_entry(struct emitter *emitter)
 	emit_restore_rax(emitter);
 }
 
+/* Asks for the stub if a condition holds. The flags must be saved, and stay so if it does not. */
+static void emit_ask_if(struct emitter *emitter, int condition, enum exit_kind kind)
+{
+	struct mark saved = emitter->now;
+	uint8_t *otherwise = emit_short_jump(emitter, 0x70 | (condition ^ 1));
+	emit_restore_flags(emitter);
+	if (emitter->now.spilled != NO_REGISTER)
+		emit_restore(emitter);
+	emit_ask(emitter, kind);
+	emit_point_short_here(emitter, otherwise);
+	emitter->now = saved;
+	emit_mark(emitter, MARK_OUTSIDE, 0);
+}
+
+/* Our own code would fault once popf had set the alignment-check flag, or wrpkru had denied key 0.
+ *	test byte [rsp+2], 4      or      test byte [r11+SECOND], 3 */
+static void emit_harm_test(struct emitter *emitter, enum insn_care care)
+{
+	emit_save_flags(emitter);
+	if (care == CARE_SETS_FLAGS)
+		EMIT(emitter, 0xf6, 0x44, 0x24, 2, 4);
+	else
+		EMIT(emitter, 0x41, 0xf6, 0x43, SPILL_SECOND, 3);
+	emit_ask_if(emitter, CONDITION_NOT_EQUAL, EXIT_UNSAFE);
+	emit_restore_flags(emitter);
+}
+
+/*	mov rcx, REACH-START ; add rcx, rsp ; cmp rcx, 2*REACH */
+static void emit_stack_test(struct emitter *emitter, const struct path *path)
+{
+	emit_constant(emitter, REGISTER_RCX, PLAN_STACK_REACH - path->start);
+	EMIT(emitter, 0x48, 0x01, 0xe1, 0x48, 0x81, 0xf9);
+	emit_number(emitter, (uint64_t)2 * PLAN_STACK_REACH, 4);
+	emit_ask_if(emitter, CONDITION_BELOW, EXIT_ON_STACK);
+}
+
+/* Has the stub compare the code. It finds the code's hash after the next jump, and sends the thread
+ * to that jump if all is well. Returns the jump's site. */
+static uint8_t *emit_ask_to_compare(struct emitter *emitter, const struct path *path)
+{
+	emit_ask(emitter, EXIT_COMPARE);
+	uint8_t *same = emit_jump(emitter, CONDITION_ALWAYS, false);
+	emit_number(emitter, XXH3_64bits(path->code, path->size), sizeof(uint64_t));
+	return same;
+}
+
+cache_offset prologue_compare(const struct cache *cache, const struct fragment_exit *exit)
+{
+	const struct fragment *fragment = cache_fragment(cache, exit->fragment);
+	cache_offset same = exit->site + sizeof(uint32_t);
+	uint8_t code[PATH_MAX_BYTES];
+	uint64_t hash;
+	memcpy(&hash, region_code(&cache->region, same + JUMP_BYTES), sizeof(hash));
+	ssize_t size =
+		pread(cache->program.memory_fd, code, fragment->path_size, (off_t)fragment->start);
+	return size == fragment->path_size && XXH3_64bits(code, size) == hash ? same : 0;
+}
+
+/* Goes on if the thread may read memory that has the key. Otherwise the stub compares the code, and
+ * this returns the site as emit_ask_to_compare does. Every CPU with keys has pext.
+ *	mov gs:[..], rax, rcx, rdx and r11 ; mov ecx, 0 ; rdpkru ; mov ecx, DENIED
+ *	pext ecx, eax, ecx ; mov rax and rdx, gs:[..] ; jrcxz 1f ; mov rcx, gs:[RCX] ; ASK
+ * 1:	mov rcx, gs:[RCX] */
+static uint8_t *emit_key_test(struct emitter *emitter, const struct path *path, unsigned key)
+{
+	struct mark plain = emitter->now, saved = plain;
+	saved.state = STATE_IN_CONTEXT;
+	saved.spilled = REGISTER_RDX;
+	emit_context_move(emitter, STORE, REGISTER_RAX, CONTEXT_RAX);
+	emit_context_move(emitter, STORE, REGISTER_RCX, CONTEXT_RCX);
+	emit_context_move(emitter, STORE, REGISTER_RDX, CONTEXT_RDX);
+	emit_context_move(emitter, STORE, REGISTER_R11, CONTEXT_RING_POINTER);
+	emitter->now = saved;
+	emit_mark(emitter, MARK_OUTSIDE, 0);
+	emit_constant(emitter, REGISTER_RCX, 0);
+	EMIT(emitter, 0x0f, 0x01, 0xee);
+	emit_constant(emitter, REGISTER_RCX, UINT32_C(1) << 2 * key);
+	EMIT(emitter, 0xc4, 0xe2, 0x7a, 0xf5, 0xc9);
+	emit_context_move(emitter, LOAD, REGISTER_RAX, CONTEXT_RAX);
+	emit_context_move(emitter, LOAD, REGISTER_RDX, CONTEXT_RDX);
+	uint8_t *allowed = emit_short_jump(emitter, JRCXZ);
+	emit_context_move(emitter, LOAD, REGISTER_RCX, CONTEXT_RCX);
+	emitter->now = plain;
+	emit_mark(emitter, MARK_OUTSIDE, 0);
+	uint8_t *same = emit_ask_to_compare(emitter, path);
+
+	emit_point_short_here(emitter, allowed);
+	emitter->now = saved;
+	emit_mark(emitter, MARK_OUTSIDE, 0);
+	emit_context_move(emitter, LOAD, REGISTER_RCX, CONTEXT_RCX);
+	emitter->now = plain;
+	emit_mark(emitter, MARK_OUTSIDE, 0);
+	return same;
+}
+
 /* Compares the program's bytes with those that were translated.
  *	mov rcx, START ; cmp dword [rcx+N], BYTES ; jne stale ... */
-static void emit_code_check(struct emitter *emitter, const struct path *path)
+static void emit_comparison(struct emitter *emitter, const struct path *path)
 {
 	emit_spill(emitter, REGISTER_RCX);
 	emit_save_flags(emitter);
+	if (emitter->plan->trusts_stack)
+		emit_stack_test(emitter, path);
 	struct mark saved = emitter->now;
 	emit_constant(emitter, REGISTER_RCX, path->start);
 	uint8_t *check = emit_short_jump(emitter, JMP_SHORT);
@@ -95,6 +197,21 @@ static void emit_code_check(struct emitter *emitter, const struct path *path)
 	emit_restore(emitter);
 }
 
+/* A fault would reset the program's handler if it had SIGSEGV blocked, so the fragment never reads
+ * code that it may not. */
+static void emit_code_check(struct emitter *emitter, const struct plan *plan)
+{
+	uint8_t *same = NULL;
+	if (plan->key == KEY_UNREADABLE)
+		same = emit_ask_to_compare(emitter, &plan->path);
+	else if (plan->key)
+		same = emit_key_test(emitter, &plan->path, plan->key);
+	if (plan->key != KEY_UNREADABLE)
+		emit_comparison(emitter, &plan->path);
+	if (same)
+		emit_point_here(emitter, same);
+}
+
 void prologue_emit(struct emitter *emitter)
 {
 	struct fragment *fragment = &emitter->draft.fragment;
@@ -108,7 +225,10 @@ void prologue_emit(struct emitter *emitter)
 		emit_fold(emitter);
 	fragment->entry = emit_position(emitter);
 	if (emitter->plan->checked)
-		emit_code_check(emitter, &emitter->plan->path);
+		emit_code_check(emitter, emitter->plan);
+	enum insn_care care = emitter->plan->operations[0].info.care;
+	if (care == CARE_SETS_FLAGS || care == CARE_SETS_KEY_RIGHTS)
+		emit_harm_test(emitter, care);
 	if (emitter->plan->operations[0].insn.class == INSN_SYSCALL)
 		emit_syscall_test(emitter);
 }

@@ -44,6 +44,51 @@ static address_t preferred_base(struct thread *thread)
 	return DEFAULT_BASE;
 }
 
+static struct error *map_whole(struct injector injector, struct range range, int protection,
+			       int flags, uint64_t fd, uint64_t offset)
+{
+	uint64_t got, size = range.end - range.begin;
+	TRY(INJECT(injector, &got, SYS_mmap, range.begin, size, protection, flags, fd, offset));
+	if (got == range.begin)
+		return NULL;
+	/* An old kernel took the address as a hint. */
+	TRY(INJECT(injector, NULL, SYS_munmap, got, size));
+	return error_errno(EEXIST, "mmap");
+}
+
+/* After mlockall, a new mapping is filled and locked, and fails if that passes the limit. So it
+ * starts as one page, which is unlocked and then grown. Shared anonymous memory cannot grow, and is
+ * only kept from being filled. */
+static struct error *map_unlocked(struct injector injector, struct range range, int protection,
+				  int flags, uint64_t fd, uint64_t offset)
+{
+	uint64_t size = range.end - range.begin;
+	bool grows = !(flags & MAP_SHARED && flags & MAP_ANONYMOUS);
+	struct range first = grows ? range_sized(range.begin, PAGE_BYTES) : range;
+	if (flags & MAP_FIXED)
+		TRY(INJECT(injector, NULL, SYS_munmap, range.begin, size));
+	TRY(map_whole(injector, first, grows ? protection : PROT_NONE, flags, fd, offset));
+	struct error *error =
+		INJECT(injector, NULL, SYS_munlock, first.begin, first.end - first.begin);
+	if (!error)
+		error = grows ? INJECT(injector, NULL, SYS_mremap, range.begin, PAGE_BYTES, size)
+			      : INJECT(injector, NULL, SYS_mprotect, range.begin, size, protection);
+	if (error)
+		error_free(
+			INJECT(injector, NULL, SYS_munmap, first.begin, first.end - first.begin));
+	if (error && error->number == ENOMEM) /* Something may lie in the way. */
+		error->number = EEXIST;
+	return error;
+}
+
+static struct error *map(const struct shared_region *region, struct injector injector,
+			 struct range range, int protection, int flags, uint64_t fd,
+			 uint64_t offset)
+{
+	return (region->locks_future ? map_unlocked : map_whole)(injector, range, protection, flags,
+								 fd, offset);
+}
+
 /* Maps anonymous memory at `*address`, or at the first free place `step` lower each time. */
 static struct error *claim(const struct shared_region *region, struct injector injector,
 			   address_t *address, uint64_t size, uint64_t step, int sharing)
@@ -53,15 +98,10 @@ static struct error *claim(const struct shared_region *region, struct injector i
 			*address = align_down(FALLBACK_BASE, step);
 		if (range_overlaps(range_sized(*address, MAX(size, step)), region->avoid))
 			continue;
-		uint64_t got;
-		struct error *error = INJECT(
-			injector, &got, SYS_mmap, *address, size, PROT_READ | PROT_WRITE,
-			sharing | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, NO_FD);
-		if (!error && got == *address)
-			return NULL;
-		if (!error) /* an old kernel took the address as a hint */
-			TRY(INJECT(injector, NULL, SYS_munmap, got, size));
-		else if (error->number != EEXIST)
+		struct error *error = map(
+			region, injector, range_sized(*address, size), PROT_READ | PROT_WRITE,
+			sharing | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, NO_FD, 0);
+		if (!error || error->number != EEXIST)
 			return error;
 		error_free(error);
 	}
@@ -122,11 +162,11 @@ static struct error *map_views(struct shared_region *region, pid_t tid, uint64_t
 static struct error *map_file(struct shared_region *region, struct injector injector, uint64_t fd)
 {
 	TRY(map_views(region, thread_tid(injector.thread), fd));
-	TRY(INJECT(injector, NULL, SYS_mmap, region->base.value, REGION_CODE,
-		   PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd));
-	return INJECT(injector, NULL, SYS_mmap, region->base.value + REGION_CODE,
-		      region->end - REGION_CODE, PROT_READ | PROT_EXEC, MAP_SHARED | MAP_FIXED, fd,
-		      REGION_CODE);
+	TRY(map(region, injector, range_sized(region->base.value, REGION_CODE),
+		PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0));
+	return map(region, injector,
+		   range_sized(region->base.value + REGION_CODE, region->end - REGION_CODE),
+		   PROT_READ | PROT_EXEC, MAP_SHARED | MAP_FIXED, fd, REGION_CODE);
 }
 
 /* The program makes the file, since it may be unable to open one of ours. The descriptor is closed
@@ -205,15 +245,15 @@ static struct error *share(struct shared_region *region, struct injector injecto
 }
 
 struct error *region_create(struct shared_region *region, struct injector injector,
-			    const struct shared_region *like, uint64_t ring_bytes,
-			    struct range avoid)
+			    const struct shared_region *like, struct region_options options)
 {
 	*region = (struct shared_region){
 		.base.value = like ? like->base.value : preferred_base(injector.thread),
 		.end = like ? like->end : REGION_CODE + FIRST_CODE_BYTES,
-		.ring_bytes = ring_bytes,
-		.next_ring = align_down(RINGS_TOP, ring_bytes << 8),
-		.avoid = avoid,
+		.ring_bytes = options.ring_bytes,
+		.next_ring = align_down(RINGS_TOP, options.ring_bytes << 8),
+		.avoid = options.avoid,
+		.locks_future = options.locks_future,
 	};
 	TRY(claim(region, injector, &region->base.value, region->end,
 		  like ? 0 : 16 * (uint64_t)REGION_END, MAP_PRIVATE));
@@ -235,16 +275,24 @@ static void unmap(struct injector injector, struct range range)
 	error_free(INJECT(injector, NULL, SYS_munmap, range.begin, range.end - range.begin));
 }
 
+void region_list(const struct shared_region *region, range_list *ranges)
+{
+	vector_push(ranges, range_sized(region->base.value, region->end));
+	vector_each(slot, &region->slots) {
+		vector_push(ranges, ring_range(region, slot->ring));
+		if (slot->spare_ring.value)
+			vector_push(ranges, ring_range(region, slot->spare_ring));
+		if (slot->workspace.value)
+			vector_push(ranges, ring_range(region, slot->workspace));
+	}
+}
+
 void region_unmap(struct shared_region *region, struct injector injector)
 {
-	unmap(injector, range_sized(region->base.value, region->end));
-	vector_each(slot, &region->slots) {
-		unmap(injector, ring_range(region, slot->ring));
-		if (slot->spare_ring.value)
-			unmap(injector, ring_range(region, slot->spare_ring));
-		if (slot->workspace.value)
-			unmap(injector, ring_range(region, slot->workspace));
-	}
+	AUTO_VECTOR range_list ranges = {0};
+	region_list(region, &ranges);
+	vector_each(range, &ranges)
+		unmap(injector, *range);
 }
 
 void region_deinit(struct shared_region *region)

@@ -4,6 +4,7 @@
  * and the sanitizers' shadows do not, and are neither dumped nor inherited by a forked child. */
 #pragma once
 
+#include "server/process/syscall_outputs.h"
 #include "server/translate/layout.h"
 #include "server/translate/seccomp_filters.h"
 
@@ -35,6 +36,12 @@ struct thread_slot {
 	void *client_data[MAX_CLIENTS]; /* each stays with the slot, and is freed with free */
 };
 
+struct region_options {
+	uint64_t ring_bytes;
+	struct range avoid;
+	bool locks_future;
+};
+
 struct shared_region {
 	cache_address base;
 	uint8_t *data;    /* our own mapping of all before REGION_CODE */
@@ -43,6 +50,7 @@ struct shared_region {
 	uint64_t ring_bytes;
 	uint64_t next_ring; /* the next ring goes below this address */
 	struct range avoid; /* addresses that the program is about to map */
+	bool locks_future;  /* the kernel locks each new mapping, and counts it against a limit */
 	VECTOR(struct thread_slot) slots;
 	uint32_t first_free_slot; /* No slot before this one is free. */
 };
@@ -50,8 +58,8 @@ struct shared_region {
 /* The region gets the address and the size of `like`, unless that is NULL.
  * After a failure there is nothing to undo. */
 struct error *region_create(struct shared_region *region, struct injector injector,
-			    const struct shared_region *like, uint64_t ring_bytes,
-			    struct range avoid) MUST_CHECK;
+			    const struct shared_region *like, struct region_options options)
+	MUST_CHECK;
 /* Takes the mappings out of the program, as far as it can. */
 void region_unmap(struct shared_region *region, struct injector injector);
 void region_deinit(struct shared_region *region);
@@ -66,6 +74,8 @@ void region_make_huge(struct shared_region *region, cache_offset offset);
 /* Maps a ring, for the caller to add to `slots`. */
 struct error *region_map_ring(struct shared_region *region, struct injector injector,
 			      cache_address *ring) MUST_CHECK;
+/* Appends each of the ranges that are mapped in the program. */
+void region_list(const struct shared_region *region, range_list *ranges);
 bool region_overlaps(const struct shared_region *region, struct range range);
 
 static inline struct control_block *region_control(const struct shared_region *region)

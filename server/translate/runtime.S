@@ -198,7 +198,8 @@ LABEL(runtime_all_saved)
 LABEL(runtime_call)
 	mov	%r11, %gs:CONTEXT_RING_POINTER
 	mov	%eax, %gs:CONTEXT_CALL_NUMBER
-	mov	$CALL_MADE, %ecx
+	mov	%gs:CONTEXT_REPORTS_RETURN, %ecx
+	lea	CALL_MADE(%rcx), %ecx
 	xchg	%ecx, %gs:CONTEXT_CALL_STATE
 	jrcxz	.Lcall
 .Lheld:

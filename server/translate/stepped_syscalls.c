@@ -1,27 +1,15 @@
 #include "server/translate/stepped_syscalls.h"
 
-#include <fnmatch.h>
 #include <linux/seccomp.h>
 #include <sched.h>
-#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include "server/translate/blocked_threads.h"
 #include "server/translate/enter_leave.h"
-
-#define ARCH_ENABLE_SHADOW_STACK 0x5001
-
-/* Drops the range's fragments. Running threads are interrupted too, since one that was preempted
- * inside a fragment would run the rest of it, however much later. */
-static void forget_range(struct translated_space *translated, struct range range)
-{
-	if (program_code_overlaps(&translated->cache.program, range))
-		blocked_threads_interrupt_others(translated);
-	cache_forget_mappings(&translated->cache, range);
-}
+#include "server/translate/open_files.h"
+#include "server/translate/thread_modes.h"
 
 /* Forgets the code that a system call may change. That is needed before the call, since another
  * thread may map and run new code there the moment that it is over, and again after it, since a
@@ -29,55 +17,26 @@ static void forget_range(struct translated_space *translated, struct range range
 static void forget_ranges(struct translated_space *translated,
 			  const struct translated_thread *state, bool over)
 {
-	struct range ranges[SYSCALL_MAX_RANGES];
-	size_t count = translated->worker ? syscall_ranges(&state->call, ranges) : 0;
-	WITH_LOCKED(&translated->lock);
-	if (count && state->slot != NO_SLOT)
-		syscall_expect(&translated->cache, state->slot, over ? NULL : &state->call);
-	for (size_t i = 0; i < count; i++)
-		forget_range(translated, ranges[i]);
-}
-
-/* The traced process whose memory the descriptor can write to, or NULL. */
-static struct process *process_written_through(struct thread *thread, int fd)
-{
-	char link[64], target[64] = "";
-	struct stat status;
-	snprintf(link, sizeof(link), "/proc/%d/fd/%d", thread_tid(thread), fd);
-	if (readlink(link, target, sizeof(target) - 1) < 0 ||
-	    fnmatch("/proc/*/mem", target, 0) != 0 || lstat(link, &status) < 0 ||
-	    !(status.st_mode & S_IWUSR))
-		return NULL;
-	struct thread *owner =
-		tracer_find_thread(process_tracer(thread_process(thread)),
-				   (pid_t)strtol(target + strlen("/proc/"), NULL, 10));
-	return thread_process(owner ? owner : thread);
-}
-
-/* A write to /proc/PID/mem changes even read-only code. Once that file is open for writing, every
- * fragment of the process checks its own bytes. */
-static void after_open(struct thread *thread)
-{
-	struct process *process =
-		process_written_through(thread, (int)thread_registers(thread)->rax);
-	struct translated_space *translated =
-		process ? translated_space_of(process_space(process)) : NULL;
-	if (!translated || translated->code_written)
-		return;
-	translated->code_written = true;
 	if (!translated->worker)
 		return;
+	AUTO_VECTOR range_list ranges = {0};
+	syscall_list_ranges(space_memory_fd(translated->space), &state->call, &ranges);
 	WITH_LOCKED(&translated->lock);
-	translated->cache.program.all_changing = true;
-	forget_range(translated, (struct range){0, UINT64_MAX});
+	if (ranges.count && state->slot != NO_SLOT)
+		syscall_expect(&translated->cache, state->slot, over ? NULL : &state->call);
+	vector_each(range, &ranges)
+		translated_space_forget(translated, *range);
 }
 
-static void make_way(struct translated_space *translated, const struct syscall *call)
+static void make_way(struct translated_space *translated, struct thread *thread,
+		     const struct syscall *call)
 {
-	struct range ranges[SYSCALL_MAX_RANGES];
-	size_t count = call->number == SYS_shmat ? 0 : syscall_ranges(call, ranges);
-	for (size_t i = 0; i < count; i++)
-		translated_space_make_way(translated, ranges[i]);
+	AUTO_VECTOR range_list ranges = {0};
+	if (call->number != SYS_shmat)
+		syscall_list_ranges(space_memory_fd(translated->space), call, &ranges);
+	vector_each(range, &ranges)
+		if (translated_space_make_way(translated, *range))
+			translated->making_way_for = thread;
 }
 
 /* Whether the call installs a filter, and if so where its program is: 0 for strict mode. */
@@ -88,7 +47,8 @@ static bool installs_filter(const struct syscall *call, address_t *program)
 	if (!by_prctl && call->number != SYS_seccomp)
 		return false;
 	bool strict = by_prctl ? argument[1] == SECCOMP_MODE_STRICT
-			       : (int)argument[0] == SECCOMP_SET_MODE_STRICT;
+			       : (int)argument[0] == SECCOMP_SET_MODE_STRICT && !(int)argument[1] &&
+					 !argument[2];
 	bool filter = by_prctl ? argument[1] == SECCOMP_MODE_FILTER
 			       : (int)argument[0] == SECCOMP_SET_MODE_FILTER;
 	*program = strict ? 0 : argument[2];
@@ -113,11 +73,9 @@ static bool allows_threads(const struct seccomp_filters *filters)
 	       seccomp_allows(filters, SYS_clone3, flags);
 }
 
-static void stop_using_tsc(struct translated_space *translated)
+static bool syncs_filters(const struct syscall *call)
 {
-	if (!translated->no_tsc)
-		translated_space_close(translated);
-	translated->no_tsc = true;
+	return call->number == SYS_seccomp && call->arguments[1] & SECCOMP_FILTER_FLAG_TSYNC;
 }
 
 static void before_filter(struct translated_space *translated, struct thread *thread,
@@ -126,35 +84,24 @@ static void before_filter(struct translated_space *translated, struct thread *th
 	struct translated_thread *state = translated_thread_of(thread);
 	state->next_filters = seccomp_extend(state->filters, thread_process(thread), program);
 	if (!program) /* Strict mode also takes rdtsc away. */
-		stop_using_tsc(translated);
+		translated_space_use_tsc(translated, false);
 	if (thread_is_live(thread) && !allows_growth(state->next_filters))
 		translated_space_reserve(translated, thread, allows_threads(state->next_filters));
 	/* A filter may be put on every thread at once, so none may be waiting for the stub. */
-	if (thread_is_live(thread) && state->call.number == SYS_seccomp &&
-	    state->call.arguments[1] & SECCOMP_FILTER_FLAG_TSYNC) {
+	if (thread_is_live(thread) && syncs_filters(&state->call)) {
 		blocked_threads_evict(translated);
 		if (!thread_is_live(thread))
 			return;
 		for (struct thread *other = NULL;
 		     (other = process_next_thread(thread_process(thread), other));) {
-			seccomp_release(translated_thread_of(other)->filters);
-			translated_thread_of(other)->filters = seccomp_share(state->next_filters);
+			struct translated_thread *its = translated_thread_of(other);
+			seccomp_release(its->filters_before_sync);
+			its->filters_before_sync = its->filters;
+			its->filters = seccomp_share(state->next_filters);
 			if (translated_thread_of(other)->inside)
 				cache_heed_filters(other);
 		}
 	}
-}
-
-/* Returns why no thread could run translated after this call, or NULL. */
-static const char *breaks_translation(const struct syscall *call)
-{
-	int option = (int)call->arguments[0];
-	if (call->number == SYS_arch_prctl && option == ARCH_ENABLE_SHADOW_STACK)
-		return "it has a shadow stack";
-	if (call->number == SYS_prctl && option == PR_SET_SYSCALL_USER_DISPATCH &&
-	    call->arguments[1] != PR_SYS_DISPATCH_OFF)
-		return "it intercepts its own system calls by their address";
-	return NULL;
 }
 
 bool stepped_syscall_will_step(struct thread *thread, const struct step *step)
@@ -174,19 +121,41 @@ bool stepped_syscall_will_step(struct thread *thread, const struct step *step)
 		return false;
 	}
 	state->call_space = translated;
+	state->had_tsc = !translated->no_tsc;
 	seccomp_release(state->next_filters);
 	state->next_filters = NULL;
 
 	address_t program;
 	if (installs_filter(&call, &program))
 		before_filter(translated, thread, program);
-	else if (call.number == SYS_prctl && (int)call.arguments[0] == PR_SET_TSC)
-		stop_using_tsc(translated);
+	else if (call.number == SYS_prctl && (int)call.arguments[0] == PR_SET_TSC &&
+		 call.arguments[1] == PR_TSC_SIGSEGV)
+		translated_space_use_tsc(translated, false);
 	else
-		make_way(translated, &call);
+		make_way(translated, thread, &call);
 	if (thread_is_live(thread))
 		forget_ranges(translated, state, false);
 	return thread_is_live(thread);
+}
+
+/* With SECCOMP_FILTER_FLAG_TSYNC, the result may be the id of a thread that stood in the way. */
+static bool has_failed(const struct syscall *call, int64_t result)
+{
+	return result < 0 || (result && syncs_filters(call) &&
+			      !(call->arguments[1] & SECCOMP_FILTER_FLAG_NEW_LISTENER));
+}
+
+static void undo_sync(struct thread *thread)
+{
+	for (struct thread *other = NULL;
+	     (other = process_next_thread(thread_process(thread), other));) {
+		struct translated_thread *its = translated_thread_of(other);
+		if (its->filters != translated_thread_of(thread)->next_filters)
+			continue;
+		seccomp_release(its->filters);
+		its->filters = its->filters_before_sync;
+		its->filters_before_sync = NULL;
+	}
 }
 
 void stepped_syscall_returned(struct thread *thread)
@@ -197,15 +166,47 @@ void stepped_syscall_returned(struct thread *thread)
 	state->call_space = NULL;
 	struct translated_space *translated = translated_space_of_thread(thread);
 	forget_ranges(translated, state, true);
-	if ((int64_t)thread_registers(thread)->rax < 0)
-		return;
-	if (syscall_is(&state->call, SYSCALL_OPENS))
-		after_open(thread);
-	if (state->next_filters) {
+	memory_limits_call_returned(thread, &state->call);
+	state->returned_to = thread_registers(thread)->rip;
+	bool failed = has_failed(&state->call, (int64_t)thread_registers(thread)->rax);
+	if (failed && translated->making_way_for == thread)
+		translated->avoid = (struct range){0};
+	if (failed && state->next_filters && syncs_filters(&state->call))
+		undo_sync(thread);
+	if (!failed && state->next_filters) {
 		seccomp_release(state->filters);
 		state->filters = state->next_filters;
 		state->next_filters = NULL;
 	}
-	if (breaks_translation(&state->call))
-		translated->obstacle = breaks_translation(&state->call);
+	if (!failed && thread_modes_changed_by(&state->call))
+		translated->obstacle = thread_modes_changed_by(&state->call);
+}
+
+/* Does what could not be done as the call's stop was handled, when no thread may be paused. */
+static void after_return(struct translated_space *translated, struct thread *thread)
+{
+	struct translated_thread *state = translated_thread_of(thread);
+	int64_t result = (int64_t)thread_registers(thread)->rax;
+	if (result >= 0 && syscall_is(&state->call, SYSCALL_OPENS))
+		open_files_heed(thread, (int)result);
+	else if (result < 0 && state->had_tsc && syscall_is(&state->call, SYSCALL_CONTROLS_THREAD))
+		translated_space_use_tsc(translated, true);
+	else
+		memory_limits_after_call(thread, &state->call);
+}
+
+bool stepped_syscall_may_move(struct thread *thread)
+{
+	struct translated_space *translated = translated_space_of_thread(thread);
+	struct translated_thread *state = translated_thread_of(thread);
+	if (translated->making_way_for == thread)
+		translated->making_way_for = NULL;
+	if (translated->making_way_for && thread_is_resumed(translated->making_way_for))
+		return false;
+	/* A debugger may have moved the thread since. */
+	bool returned = state->returned_to && state->returned_to == thread_registers(thread)->rip;
+	state->returned_to = 0;
+	if (returned)
+		after_return(translated, thread);
+	return thread_is_live(thread);
 }

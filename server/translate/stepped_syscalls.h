@@ -4,6 +4,8 @@
 
 #include "server/process/driver.h"
 
-/* These are the driver's `will_step` and the observer's `returned`. */
+/* These are the driver's `will_step` and the observer's `returned` and `may_move`. The last also
+ * acts on the result of a call that the thread made in the cache and was stopped for. */
 bool stepped_syscall_will_step(struct thread *thread, const struct step *step);
 void stepped_syscall_returned(struct thread *thread);
+bool stepped_syscall_may_move(struct thread *thread);

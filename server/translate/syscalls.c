@@ -3,9 +3,16 @@
 #include <asm/prctl.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
+
+#include "server/translate/open_files.h"
+#include "server/translate/rseq.h"
 
 #define TABLE_ENTRIES 0x10000
 
@@ -14,11 +21,16 @@ enum interest {
 	INTEREST_NONE,
 	INTEREST_MEMORY,  /* if its ranges hold translated code, or our own mappings */
 	INTEREST_OPTION,  /* if its arguments ask for something that matters */
-	INTEREST_OPENING, /* if the file may be /proc/PID/mem */
-	INTEREST_WRITING, /* as INTEREST_OPENING, if also its third argument asks for writing */
+	INTEREST_RESULT,  /* never, but the stub may need to see the call's result */
+	INTEREST_WRITING, /* as INTEREST_RESULT, if its third argument asks for writing */
 	INTEREST_ALWAYS,
 	INTEREST_OF_CLIENT, /* never, but a client is told of the call */
 };
+
+static bool is_about_limits(uint64_t number)
+{
+	return number == SYS_getrlimit || number == SYS_setrlimit || number == SYS_prlimit64;
+}
 
 static enum interest interest_in(const struct cache *cache, size_t number)
 {
@@ -26,14 +38,21 @@ static enum interest interest_in(const struct cache *cache, size_t number)
 	/* A new thread or process must be born native, and the other calls set the pc. */
 	if (info->flags & (SYSCALL_SPAWNS | SYSCALL_EXECS | SYSCALL_RESTORES_CONTEXT))
 		return INTEREST_ALWAYS;
+	/* These can fail because of our mappings, in ways that runtime.S does not report. */
+	if (number == SYS_mlockall || (number == SYS_brk && cache->addresses_are_limited))
+		return INTEREST_ALWAYS;
 	if (info->flags & (SYSCALL_UNMAPS | SYSCALL_ALTERS_PAGES) ||
+	    number == SYS_process_madvise ||
 	    (info->flags & SYSCALL_MOVES_BREAK && cache->options.watches_brk))
 		return INTEREST_MEMORY;
 	if (info->flags & SYSCALL_OPENS)
 		return info->open_flags_argument == 3 && !cache->options.watches_syscalls
 			       ? INTEREST_WRITING
-			       : INTEREST_OPENING;
-	if (info->flags & (SYSCALL_CONTROLS_THREAD | SYSCALL_SENDS_SIGNAL))
+			       : INTEREST_RESULT;
+	if (number == SYS_rseq || number == SYS_perf_event_open)
+		return INTEREST_RESULT;
+	if (info->flags & (SYSCALL_CONTROLS_THREAD | SYSCALL_SENDS_SIGNAL) ||
+	    is_about_limits(number))
 		return INTEREST_OPTION;
 	return cache->options.watches_syscalls ? INTEREST_OF_CLIENT : INTEREST_NONE;
 }
@@ -65,16 +84,58 @@ bool syscall_stops_us(const struct syscall *call)
 	       (pid_t)call->arguments[0] == getpid() && call->number != SYS_pidfd_send_signal;
 }
 
+void syscall_list_ranges(int memory_fd, const struct syscall *call, range_list *list)
+{
+	struct syscall one = *call;
+	struct iovec all[IOV_MAX];
+	size_t count = 1;
+	all[0] = (struct iovec){(void *)(uintptr_t)call->arguments[0], call->arguments[1]};
+	if (call->number == SYS_process_madvise) {
+		one = (struct syscall){SYS_madvise, {0, 0, call->arguments[3]}};
+		ssize_t size =
+			pread(memory_fd, all, MIN(call->arguments[2], IOV_MAX) * sizeof(*all),
+			      (off_t)call->arguments[1]);
+		count = MAX(size, 0) / sizeof(*all);
+	}
+	/* Paging out discards the pages that MADV_FREE has given up. */
+	if (one.number == SYS_madvise && (int)one.arguments[2] == MADV_PAGEOUT)
+		one.arguments[2] = MADV_FREE;
+	for (size_t i = 0; i < count; i++) {
+		struct range ranges[SYSCALL_MAX_RANGES];
+		one.arguments[0] = (uintptr_t)all[i].iov_base;
+		one.arguments[1] = all[i].iov_len;
+		size_t found = syscall_ranges(&one, ranges);
+		vector_append(list, ranges, found);
+	}
+}
+
+/* Whether the call may leave memory executable, and some thread unable to read it. */
+static bool may_hide_code(const struct syscall *call)
+{
+	return call->number == SYS_pkey_mprotect ||
+	       ((call->number == SYS_mprotect || call->number == SYS_mmap) &&
+		(call->arguments[2] & (PROT_READ | PROT_EXEC)) == PROT_EXEC);
+}
+
 void syscall_expect(struct cache *cache, uint32_t slot, const struct syscall *call)
 {
 	struct range ranges[SYSCALL_MAX_RANGES];
 	size_t count = call ? syscall_ranges(call, ranges) : 0;
 	for (size_t i = 0; i < SYSCALL_MAX_RANGES; i++) {
-		/* With an address that is not aligned, the call fails. */
-		bool changes = i < count && ranges[i].begin % PAGE_BYTES == 0;
+		struct unsettled_range range = {0};
+		if (i < count)
+			range = (struct unsettled_range){ranges[i], may_hide_code(call)};
 		program_code_unsettle(&cache->program, (size_t)slot * SYSCALL_MAX_RANGES + i,
-				      changes ? ranges[i] : (struct range){0});
+				      range);
 	}
+	if (count && call->number == SYS_pkey_mprotect && (int)call->arguments[3] > 0)
+		cache->program.keys = KEYS_USED;
+}
+
+bool syscall_names_address_limit(const struct syscall *call)
+{
+	return is_about_limits(call->number) &&
+	       (int)call->arguments[call->number == SYS_prlimit64] == RLIMIT_AS;
 }
 
 /* Besides what the translator must know of, observers get to see each call that changes a thread's
@@ -92,18 +153,9 @@ static bool option_matters(const struct syscall *call)
 		return option == PR_SET_SECCOMP || option == PR_SET_TSC || option == PR_SET_NAME ||
 		       option == PR_SET_SYSCALL_USER_DISPATCH;
 	default:
-		return call->number == SYS_seccomp || syscall_stops_us(call);
+		return call->number == SYS_seccomp || syscall_names_address_limit(call) ||
+		       syscall_stops_us(call);
 	}
-}
-
-static bool may_open_memory(const struct cache *cache, const struct syscall *call)
-{
-	char path[64] = "";
-	address_t address = syscall_argument(call, syscall_info(call->number)->path_argument);
-	if (pread(cache->program.memory_fd, path, sizeof(path) - 1, (off_t)address) < 0)
-		return false;
-	const char *slash = strrchr(path, '/');
-	return strcmp(slash ? slash + 1 : path, "mem") == 0;
 }
 
 bool syscall_needs_step(const struct cache *cache, const struct syscall *call)
@@ -111,17 +163,43 @@ bool syscall_needs_step(const struct cache *cache, const struct syscall *call)
 	uint8_t interest = cache->region.data[REGION_SYSCALLS + call->number % TABLE_ENTRIES];
 	if (interest == INTEREST_OPTION)
 		return option_matters(call);
-	if (interest == INTEREST_WRITING || interest == INTEREST_OPENING)
-		return may_open_memory(cache, call);
 	if (interest != INTEREST_MEMORY)
-		return interest != INTEREST_NONE && interest != INTEREST_OF_CLIENT;
-	struct range ranges[SYSCALL_MAX_RANGES];
-	size_t count = syscall_ranges(call, ranges);
-	return count > 1 || (count && (program_code_overlaps(&cache->program, ranges[0]) ||
-				       region_overlaps(&cache->region, ranges[0])));
+		return interest == INTEREST_ALWAYS;
+	AUTO_VECTOR range_list ranges = {0};
+	syscall_list_ranges(cache->program.memory_fd, call, &ranges);
+	vector_each(range, &ranges)
+		if (program_code_overlaps(&cache->program, *range) ||
+		    region_overlaps(&cache->region, *range) ||
+		    (may_hide_code(call) && call->arguments[2] & PROT_EXEC))
+			return true;
+	return call->number == SYS_mremap && ranges.count > 1;
 }
 
-bool syscall_result_needs_stop(const struct thread_context *context)
+/* The flags of openat2 are in memory, and creat has none. */
+static bool may_open_for_writing(const struct syscall *call)
 {
-	return (int64_t)context->rax == -EINTR;
+	unsigned flags = syscall_info(call->number)->open_flags_argument;
+	return syscall_is(call, SYSCALL_OPENS) &&
+	       (!flags || syscall_argument(call, flags) & O_ACCMODE);
+}
+
+bool syscall_result_matters(const struct syscall *call)
+{
+	return may_open_for_writing(call) || call->number == SYS_rseq ||
+	       call->number == SYS_perf_event_open;
+}
+
+bool syscall_returned(struct cache *cache, struct thread_context *context,
+		      const struct syscall *call)
+{
+	int64_t result = (int64_t)context->rax;
+	if (result < 0)
+		return result != -EINTR &&
+		       (result != -ENOMEM ||
+			!syscall_is(call, SYSCALL_UNMAPS | SYSCALL_ALTERS_PAGES));
+	if (call->number == SYS_rseq)
+		rseq_note_call(cache, context, call->arguments[0], (int)call->arguments[2]);
+	if (call->number == SYS_perf_event_open) /* It may have set a uprobe. */
+		code_watch_round(cache);
+	return !may_open_for_writing(call) || !open_files_note(&cache->program, (int)result);
 }

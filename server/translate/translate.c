@@ -7,6 +7,7 @@
 #include "server/translate/reuse.h"
 #include "server/translate/rewrite.h"
 #include "server/translate/rseq.h"
+#include "server/translate/x87_pointer.h"
 
 /* A way out from the middle of a path. Any code that it needs goes after the rest of the fragment.
  */
@@ -216,6 +217,7 @@ static bool translate_operation(struct fragment_builder *builder, const struct o
 	CLIENTS_EMIT(emitter, emit_instruction, operation)
 	switch (operation->insn.class) {
 	case INSN_PLAIN:
+		x87_pointer_emit(emitter, operation);
 		rewrite_plain(emitter, operation);
 		if (emitter->now.unfinished)
 			emit_mark(emitter, MARK_AT, operation_end(operation));

@@ -2,6 +2,7 @@
 
 #include <asm/hwcap2.h>
 #include <assert.h>
+#include <errno.h>
 #include <sys/auxv.h>
 #include <x86intrin.h>
 
@@ -9,6 +10,7 @@
 #include "base/shortage.h"
 #include "server/translate/blocked_threads.h"
 #include "server/translate/client.h"
+#include "server/translate/open_files.h"
 #include "server/translate/reuse.h"
 
 #define SPARE_SLOTS 64
@@ -43,13 +45,9 @@ void translated_thread_reset(struct thread *thread)
 	struct translated_thread *state = translated_thread_of(thread);
 	assert(state->slot == NO_SLOT);
 	seccomp_release(state->filters);
+	seccomp_release(state->filters_before_sync);
 	seccomp_release(state->next_filters);
 	*state = (struct translated_thread){state->wanted_ring, NO_SLOT};
-}
-
-static struct injector injector_of(struct thread *thread)
-{
-	return (struct injector){thread, translated_thread_of(thread)->filters};
 }
 
 /* TRSTUB_NO_BMI2 lets the tests reach the code for CPUs without it. */
@@ -96,6 +94,27 @@ static void discard_cache(struct translated_space *translated)
 	translated->builder = NULL;
 }
 
+/* The addresses that the program last took from us may have been all that there are, and an
+ * attached process may have called mlockall before it had anything to lock. */
+static struct error *create_region(struct translated_space *translated, struct thread *thread,
+				   const struct translated_space *parent, uint64_t ring_bytes)
+{
+	for (;;) {
+		struct error *error =
+			region_create(&translated->cache.region, injector_of(thread),
+				      parent ? &parent->cache.region : NULL,
+				      (struct region_options){ring_bytes, translated->avoid,
+							      translated->locks_future});
+		if (error && error->number == EAGAIN && !translated->locks_future)
+			translated->locks_future = true;
+		else if (error && translated->avoid.end && !translated->making_way_for)
+			translated->avoid = (struct range){0};
+		else
+			return error;
+		error_free(error);
+	}
+}
+
 static struct error *open_cache(struct translated_space *translated, struct thread *thread,
 				struct translated_space *parent)
 {
@@ -106,8 +125,7 @@ static struct error *open_cache(struct translated_space *translated, struct thre
 	cache->options = options_for(translated, clients_of(thread));
 	uint64_t ring_bytes =
 		cache->options.drains_ring ? 2 * RING_OVERRUN : translated->ring_bytes;
-	TRY(region_create(&cache->region, injector_of(thread),
-			  parent ? &parent->cache.region : NULL, ring_bytes, translated->avoid));
+	TRY(create_region(translated, thread, parent, ring_bytes));
 	cache->tracer = tracer;
 	cache->space = translated->space;
 	cache->clients = clients_of(thread);
@@ -115,6 +133,8 @@ static struct error *open_cache(struct translated_space *translated, struct thre
 	program_code_init(&cache->program, space_memory_fd(translated->space),
 			  space_maps_fd(translated->space));
 	cache->program.all_changing = translated->code_written;
+	cache->program.tid = thread_tid(thread);
+	cache->addresses_are_limited = memory_limits_on_addresses(thread) != RLIM_INFINITY;
 	if (parent) {
 		WITH_LOCKED(&parent->lock);
 		cache_init_as_copy(cache, &parent->cache);
@@ -164,6 +184,8 @@ void translated_space_inherit(struct thread *child, struct translated_space *par
 	translated->avoid = parent->avoid;
 	translated->no_tsc = parent->no_tsc;
 	translated->forked = true;
+	translated->address_limit = parent->address_limit;
+	translated->files_are_known = true;
 	if (parent->worker && !reuse_is_possible(clients_of(child)) &&
 	    can_afford_copy(parent, process_tracer(thread_process(child))))
 		error_free(open_cache(translated, child, parent));
@@ -310,6 +332,9 @@ struct error *translated_space_prepare(struct translated_space *translated, stru
 		space_pause(translated->space);
 		TRY(open_cache(translated, thread, NULL));
 	}
+	if (!translated->files_are_known)
+		open_files_heed_all(thread);
+	translated->files_are_known = true;
 	if (translated_thread_of(thread)->slot == NO_SLOT)
 		TRY(take_slot(translated, thread));
 	grow_as_wanted(translated, thread);
@@ -358,12 +383,29 @@ void translated_space_close(struct translated_space *translated)
 	discard_cache(translated);
 }
 
-void translated_space_make_way(struct translated_space *translated, struct range range)
+bool translated_space_make_way(struct translated_space *translated, struct range range)
 {
-	if (translated->worker && region_overlaps(&translated->cache.region, range)) {
-		translated->avoid = range;
+	if (!translated->worker || !region_overlaps(&translated->cache.region, range))
+		return false;
+	translated->avoid = range;
+	translated_space_close(translated);
+	return true;
+}
+
+void translated_space_use_tsc(struct translated_space *translated, bool usable)
+{
+	if (translated->no_tsc == usable)
 		translated_space_close(translated);
-	}
+	translated->no_tsc = !usable;
+}
+
+/* Running threads are interrupted too, since one that was preempted inside a fragment would run the
+ * rest of it, however much later. */
+void translated_space_forget(struct translated_space *translated, struct range range)
+{
+	if (program_code_overlaps(&translated->cache.program, range))
+		blocked_threads_interrupt_others(translated);
+	cache_forget_mappings(&translated->cache, range);
 }
 
 void translated_space_give_up(struct translated_space *translated, struct thread *culprit,
@@ -373,6 +415,8 @@ void translated_space_give_up(struct translated_space *translated, struct thread
 				process_pid(thread_process(culprit))));
 	space_pause(translated->space);
 	translated_space_close(translated);
+	memory_limits_restore(thread_process(culprit));
+	translated->address_limit.raised = false;
 	translated->given_up = true;
 	for (struct thread *thread = NULL;
 	     (thread = space_next_thread(translated->space, thread));) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/lock.h"
+#include "server/translate/memory_limits.h"
 #include "server/translate/syscalls.h"
 #include "server/translate/translator_thread.h"
 
@@ -21,7 +22,14 @@ struct translated_space {
 	pthread_mutex_t lock;
 	struct map breaks; /* the addresses of breakpoints */
 	uint64_t ring_bytes;
-	struct range avoid;   /* addresses that the program has taken from us */
+	struct range avoid; /* addresses that the program has taken from us */
+	/* A thread whose call needs those addresses. No other thread moves until the call is over.
+	 */
+	struct thread *making_way_for;
+	struct address_limit address_limit;
+	bool locks_future;    /* the kernel may lock each new mapping, after mlockall */
+	bool files_are_known; /* open_files_heed_all has been called */
+	uint64_t slow_steps;  /* native steps that only the translator has had a need for */
 	bool no_tsc;          /* the program has made rdtsc fault */
 	bool calls_in_place;  /* a seccomp filter looks at the address of each system call */
 	bool code_written;    /* the program's memory has been opened for writing, through /proc */
@@ -47,13 +55,20 @@ struct translated_thread {
 	uint64_t gs_base;                    /* the program's, while the thread is in the cache */
 	bool step_next;                      /* the next instruction must run natively */
 	bool inside;                         /* the thread is between cache_enter and cache_leave */
+	bool modes_are_known;                /* see thread_modes.h */
+	bool may_deny_our_key;
 	struct seccomp_filters *filters;
+	struct seccomp_filters
+		*filters_before_sync; /* in case the last SECCOMP_FILTER_FLAG_TSYNC fails */
 
 	/* While the thread steps a system call, these are the space in which it made the call, the
 	 * call, and the filters that it will have if the call succeeds. */
 	struct translated_space *call_space;
 	struct syscall call;
 	struct seccomp_filters *next_filters;
+	struct rlimit wanted_limit; /* if that call sets RLIMIT_AS */
+	bool had_tsc;               /* before that call */
+	address_t returned_to; /* the pc after `call`, until its result has been acted on; or 0 */
 };
 
 /* The state of a space or a thread is made on first use. */
@@ -73,6 +88,11 @@ static inline const struct client_list *clients_of(const struct thread *thread)
 	return &tracer_layers(process_tracer(thread_process(thread)))->translator->clients;
 }
 
+static inline struct injector injector_of(struct thread *thread)
+{
+	return (struct injector){thread, translated_thread_of(thread)->filters};
+}
+
 /* Gives a paused thread all that it needs to enter: the cache, room in it, and a slot. This may
  * pause the other threads. */
 struct error *translated_space_prepare(struct translated_space *translated, struct thread *thread)
@@ -89,8 +109,13 @@ void translated_space_release_slot(struct translated_space *translated, struct t
 
 /* Pauses every thread of the space, and takes the cache out of the program. */
 void translated_space_close(struct translated_space *translated);
-/* Closes the cache if it is using addresses in the range. It opens again elsewhere. */
-void translated_space_make_way(struct translated_space *translated, struct range range);
+/* Closes the cache if it is using addresses in the range. It opens again elsewhere.
+ * Returns whether it was. */
+bool translated_space_make_way(struct translated_space *translated, struct range range);
+/* Says whether translated code may use rdtsc, and closes the cache if that is news. */
+void translated_space_use_tsc(struct translated_space *translated, bool usable);
+/* Drops the fragments of a range whose mappings are changing. This needs the lock. */
+void translated_space_forget(struct translated_space *translated, struct range range);
 /* Closes the cache, prints `cause`, and lets the threads run natively until the next exec. */
 void translated_space_give_up(struct translated_space *translated, struct thread *thread,
 			      struct error *cause);

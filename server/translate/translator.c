@@ -9,6 +9,7 @@
 #include "server/translate/enter_leave.h"
 #include "server/translate/fragment_store.h"
 #include "server/translate/stepped_syscalls.h"
+#include "server/translate/thread_modes.h"
 #include "server/translate/translated_space.h"
 
 struct error *translator_check(void)
@@ -31,12 +32,17 @@ static void drive_all(struct translated_space *translated, bool driven)
 {
 	space_pause(translated->space);
 	translated->driving = driven;
+	translated->making_way_for = NULL;
+	translated->obstacle = NULL;
+	translated->files_are_known = false;
 	for (struct thread *thread = NULL;
 	     (thread = space_next_thread(translated->space, thread));) {
 		thread_set_driven(thread, driven);
 		translated_thread_reset(thread);
 		if (driven)
 			translated_thread_of(thread)->filters = seccomp_discover(thread);
+		if (driven && !translated->obstacle)
+			translated->obstacle = thread_modes_obstacle(thread);
 	}
 }
 
@@ -55,6 +61,11 @@ bool translator_start(struct thread *thread, uint64_t ring_bytes)
 	return true;
 }
 
+void translator_assume_plain(struct thread *thread)
+{
+	translated_thread_of(thread)->modes_are_known = true;
+}
+
 void translator_stop(struct thread *thread)
 {
 	if (!thread_is_live(thread)) /* When a process ends, there is nothing to tidy in it. */
@@ -64,6 +75,8 @@ void translator_stop(struct thread *thread)
 	if (any_thread_wanted(translated->space, NULL))
 		return;
 	translated_space_close(translated);
+	memory_limits_restore(thread_process(thread));
+	translated->address_limit.raised = false;
 	drive_all(translated, false);
 	translated->given_up = false;
 }
@@ -141,6 +154,8 @@ static void thread_created(struct thread *parent, struct thread *child)
 		return;
 	translated_thread_of(child)->wanted_ring = inherited->wanted_ring;
 	translated_thread_of(child)->filters = seccomp_share(inherited->filters);
+	translated_thread_of(child)->modes_are_known = inherited->modes_are_known;
+	translated_thread_of(child)->may_deny_our_key = inherited->may_deny_our_key;
 	thread_set_driven(child, true);
 	translated->driving = true;
 	if (translated != elder)
@@ -158,6 +173,7 @@ static void executed(struct thread *thread)
 		state->slot == NO_SLOT ? state->call_space : state->slot_space;
 	if (old) {
 		translated->no_tsc = old->no_tsc;
+		translated->address_limit = old->address_limit;
 		translated_space_release_slot(old, thread);
 	}
 	state->call_space = NULL;
@@ -172,7 +188,10 @@ static void executed(struct thread *thread)
 
 static void thread_gone(struct thread *thread)
 {
-	translated_space_release_slot(translated_space_of_thread(thread), thread);
+	struct translated_space *translated = translated_space_of_thread(thread);
+	if (translated->making_way_for == thread)
+		translated->making_way_for = NULL;
+	translated_space_release_slot(translated, thread);
 	translated_thread_reset(thread);
 	free(thread_layers(thread)->translated);
 	thread_layers(thread)->translated = NULL;
@@ -182,6 +201,7 @@ static void thread_gone(struct thread *thread)
  * vfork leaves the cache in place. Any thread that stays translated opens a new one. */
 static void releasing(struct process *process)
 {
+	memory_limits_restore(process);
 	if (!process_borrows_memory(process) || !any_thread_wanted(process_space(process), process))
 		translated_space_close(translated_space_of(process_space(process)));
 }
@@ -214,6 +234,9 @@ static bool will_step(struct thread *thread, const struct step *step)
 static void stepped(struct thread *thread, const struct step *step)
 {
 	struct translated_space *translated = translated_space_of_thread(thread);
+	thread_modes_stepped(thread, step);
+	if (step->insn.class == INSN_SYSCALL && !step->restart)
+		memory_limits_entered_call(thread, &translated_thread_of(thread)->call);
 	WITH_LOCKED(&translated->lock);
 	if (translated->worker && step->insn.class != INSN_SYSCALL)
 		program_code_drop_bytes(&translated->cache.program,
@@ -232,6 +255,7 @@ struct translator *translator_create(struct tracer *tracer)
 		.space_gone = translated_space_destroy,
 		.memory_written = translator_invalidate,
 		.breakpoint_changed = breakpoint_changed,
+		.may_move = stepped_syscall_may_move,
 		.stepped = stepped,
 		.returned = stepped_syscall_returned,
 	};

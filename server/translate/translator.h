@@ -28,6 +28,9 @@ void translator_add_client(struct tracer *tracer, const struct translator_client
  * at least `ring_bytes`, which is a power of two. Returns false if the translator has given up on
  * the thread's address space. This may pause the other threads. */
 bool translator_start(struct thread *thread, uint64_t ring_bytes);
+/* Says that a started thread has none of the settings in thread_modes.h, so that it is not made to
+ * ask the kernel about them. */
+void translator_assume_plain(struct thread *thread);
 /* Undoes translator_start. With the last such thread of a space, the cache leaves the program. */
 void translator_stop(struct thread *thread);
 

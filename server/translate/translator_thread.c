@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/lock.h"
 #include "server/translate/client.h"
-#include "server/translate/rseq.h"
+#include "server/translate/prologue.h"
 #include "server/translate/spin_policy.h"
 #include "server/translate/syscalls.h"
 
@@ -41,6 +41,7 @@ struct translator_thread {
 	bool core_wanted;      /* another thread of ours has work, so this one must not spin */
 	struct ring_span full; /* words to give the clients once their thread has been answered */
 
+	uint64_t next_round; /* of the code watch */
 	uint64_t next_sample;
 	uint64_t sample_interval;
 	size_t next_slot;
@@ -102,17 +103,25 @@ static cache_offset answer_exit(struct translator_thread *worker, struct thread_
 	case EXIT_SYSCALL:
 		if (!fragment->live || syscall_needs_step(cache, call))
 			return 0;
-		if (call->number == SYS_rseq)
-			rseq_note_call(cache, slot_context(&cache->region, slot),
-				       call->arguments[0], (int)call->arguments[2]);
+		slot_context(&cache->region, slot)->reports_return = syscall_result_matters(call);
 		syscall_expect(cache, slot - cache->region.slots.items, call);
 		return fragment->code + fragment->cleared;
 	case EXIT_STEP:
+	case EXIT_UNSAFE:
 		return 0;
 	case EXIT_CLIENT:
 		worker->core_wanted = true;
 		break;
+	case EXIT_COMPARE: {
+		cache_offset same = fragment->live ? prologue_compare(cache, &exit) : 0;
+		if (same)
+			return same;
+		cache_drop(cache, exit.fragment);
+		break;
+	}
+	case EXIT_ON_STACK:
 	case EXIT_STALE:
+		cache->program.code_on_stack |= exit.kind == EXIT_ON_STACK;
 		cache_drop(cache, exit.fragment);
 		break;
 	case EXIT_FULL:
@@ -126,21 +135,25 @@ static cache_offset answer_exit(struct translator_thread *worker, struct thread_
 static cache_offset answer(struct translator_thread *worker, struct thread_slot *slot)
 {
 	struct cache *cache = worker->cache;
-	const struct thread_context *context = slot_context(&cache->region, slot);
+	struct thread_context *context = slot_context(&cache->region, slot);
 	uint32_t request = context->request;
 	struct syscall call = {
-		(uint32_t)context->rax,
+		request == REQUEST_RETURN ? context->call_number : (uint32_t)context->rax,
 		{context->rdi, context->rsi, context->rdx, context->r10, context->r8, context->r9}};
 	bool at_exit = request && request < cache->exits.count;
 	struct fragment_exit exit = *cache_exit(cache, at_exit ? request : 0);
 	syscall_expect(cache, slot - cache->region.slots.items, NULL);
+	context->reports_return = false;
+	cache->program.tid = slot->tid;
+	code_watch_wake(cache);
 
 	cache_offset place = 0;
 	if (at_exit)
 		place = answer_exit(worker, slot, exit, &call);
 	else if (request == REQUEST_LOOKUP)
 		place = way_into(worker, context->target, true);
-	else if (request == REQUEST_RETURN && !slot->evicted && !syscall_result_needs_stop(context))
+	else if (request == REQUEST_RETURN && !slot->evicted &&
+		 syscall_returned(cache, context, &call))
 		place = context->call_back.value - cache->region.base.value;
 	clients_each(i, client, cache->clients, serve)
 		if (!client->serve(cache, slot,
@@ -225,6 +238,11 @@ static bool build_trace(struct translator_thread *worker)
 static bool work_unasked(struct translator_thread *worker, uint64_t now)
 {
 	WITH_LOCKED(worker->lock);
+	worker->next_round = code_watch_deadline(&worker->cache->watch);
+	if (now >= worker->next_round) {
+		code_watch_round(worker->cache);
+		return true;
+	}
 	if (now >= worker->next_sample) {
 		sample_rings(worker, now);
 		return true;
@@ -244,7 +262,8 @@ static void wait_for_bell(struct translator_thread *worker, uint32_t bell, uint6
 			__builtin_ia32_pause();
 		}
 	}
-	uint64_t timeout = worker->next_sample > now ? worker->next_sample - now : 0;
+	uint64_t deadline = MIN(worker->next_sample, worker->next_round);
+	uint64_t timeout = deadline > now ? deadline - now : 0;
 	atomic_store(&control->asleep, 1);
 	futex(&control->bell, FUTEX_WAIT, bell,
 	      worker->polling ? MIN(timeout, POLL_INTERVAL) : timeout);
@@ -293,7 +312,7 @@ static void *serve(void *argument)
 	}
 }
 
-static void ring_bell(struct translator_thread *worker)
+void translator_thread_wake(struct translator_thread *worker)
 {
 	atomic_fetch_add(&worker->control->bell, 1);
 	futex(&worker->control->bell, FUTEX_WAKE, 1, 0);
@@ -336,7 +355,7 @@ struct error *translator_thread_start(struct fragment_builder *builder, struct c
 void translator_thread_stop(struct translator_thread *worker)
 {
 	worker->stopping = true;
-	ring_bell(worker);
+	translator_thread_wake(worker);
 	pthread_join(worker->thread, NULL);
 	spin_policy_deinit(&worker->policy);
 	free(worker);
@@ -357,5 +376,5 @@ void translator_thread_abandon(struct translator_thread *worker)
 void translator_thread_poll_from_now(struct translator_thread *worker)
 {
 	if (!atomic_exchange(&worker->polling, true))
-		ring_bell(worker);
+		translator_thread_wake(worker);
 }

@@ -22,3 +22,5 @@ void translator_thread_poll_from_now(struct translator_thread *worker);
 /* Tells the program's threads that no answer will ever come, without waiting for the translator's
  * thread, which may be stuck. */
 void translator_thread_abandon(struct translator_thread *worker);
+/* Has the thread look again at what it has to do. */
+void translator_thread_wake(struct translator_thread *worker);

@@ -80,6 +80,7 @@ struct error *machine_create(struct tracer *tracer, struct process **result)
 	/* The translator must start first, or it would take our filter for one that it cannot read.
 	 */
 	translator_start(machine_thread(process), RING_OVERRUN);
+	translator_assume_plain(machine_thread(process));
 	TRY(INJECT(process, SYS_prctl, PR_SET_NO_NEW_PRIVS, 1));
 	return INJECT(process, SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, PROGRAM_AT);
 }

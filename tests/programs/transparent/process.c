@@ -161,7 +161,7 @@ CASE(raw_clone3)
 	SHOW(reap(child));
 }
 
-CASE(clone_that_refuses_tracing)
+CASE_NOTICED(clone_that_refuses_tracing)
 {
 	static const int kinds[] = {SIGCHLD, CLONE_VM | SIGCHLD};
 	for (size_t i = 0; i < COUNT(kinds); i++) {

@@ -1,0 +1,241 @@
+#include "server/translate/memory_limits.h"
+
+#include <errno.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "server/translate/translated_space.h"
+
+#define MAP_COUNT_SETTING "/proc/sys/vm/max_map_count"
+#define HARD_LIMIT_ROOM (256 << 20)
+/* The kernel refuses some calls when they could add this many mappings. */
+#define MAP_COUNT_MARGIN 6
+
+static rlim_t limit_of(const struct thread *thread, enum __rlimit_resource resource)
+{
+	struct rlimit limit;
+	return prlimit(thread_tid(thread), resource, NULL, &limit) == 0 ? limit.rlim_cur
+									: RLIM_INFINITY;
+}
+
+rlim_t memory_limits_on_addresses(const struct thread *thread)
+{
+	return limit_of(thread, RLIMIT_AS);
+}
+
+/* The bytes that the process has mapped, and how many of them are the translator's. */
+struct mapped_bytes {
+	uint64_t all;
+	uint64_t ours;
+};
+
+static struct mapped_bytes count_mapped(const struct thread *thread)
+{
+	struct mapped_bytes mapped = {proc_status_number(thread_tid(thread), "VmSize", 10) * 1024};
+	AUTO_VECTOR range_list ranges = {0};
+	region_list(&translated_space_of_thread(thread)->cache.region, &ranges);
+	vector_each(range, &ranges)
+		mapped.ours += range->end - range->begin;
+	return mapped;
+}
+
+/* The kernel's result replaces that of the call that failed. */
+static void call_again(struct thread *thread, const struct syscall *call)
+{
+	uint64_t result;
+	struct error *error = seccomp_inject(translated_thread_of(thread)->filters, thread, &result,
+					     (int)call->number, call->arguments);
+	if (!error)
+		thread_edit_registers(thread)->rax = result;
+	error_free(error);
+}
+
+/* MCL_CURRENT fails unless all that is mapped is within the limit. */
+static void after_mlockall(struct thread *thread, const struct syscall *call)
+{
+	struct translated_space *translated = translated_space_of_thread(thread);
+	if (translated->worker && (int64_t)thread_registers(thread)->rax == -ENOMEM) {
+		struct mapped_bytes mapped = count_mapped(thread);
+		if (mapped.all - mapped.ours > limit_of(thread, RLIMIT_MEMLOCK))
+			return;
+		translated_space_close(translated);
+		call_again(thread, call);
+	}
+	if (!thread_is_live(thread) || thread_registers(thread)->rax)
+		return;
+	translated->locks_future = call->arguments[0] & MCL_FUTURE;
+	if (!translated->worker)
+		return;
+	translated->cache.region.locks_future = translated->locks_future;
+	AUTO_VECTOR range_list ranges = {0};
+	region_list(&translated->cache.region, &ranges);
+	vector_each(range, &ranges)
+		error_free(seccomp_inject(
+			translated_thread_of(thread)->filters, thread, NULL, SYS_munlock,
+			(const uint64_t[6]){range->begin, range->end - range->begin}));
+}
+
+/* How much more address space a call asks for, as far as its arguments and its result say. */
+static uint64_t bytes_wanted(const struct syscall *call, uint64_t result)
+{
+	const uint64_t *argument = call->arguments;
+	switch (call->number) {
+	case SYS_mmap:
+		return argument[1];
+	case SYS_mremap:
+		return argument[2] -
+		       (argument[3] & MREMAP_DONTUNMAP ? 0 : MIN(argument[1], argument[2]));
+	case SYS_brk:
+		return argument[0] - result;
+	default:
+		return 0;
+	}
+}
+
+static bool lacks_our_addresses(struct thread *thread, const struct syscall *call)
+{
+	const struct translated_space *translated = translated_space_of_thread(thread);
+	rlim_t limit = limit_of(thread, RLIMIT_AS);
+	rlim_t own =
+		translated->address_limit.raised ? translated->address_limit.own.rlim_cur : limit;
+	uint64_t wanted = align_up(bytes_wanted(call, thread_registers(thread)->rax), PAGE_BYTES);
+	if (limit == RLIM_INFINITY || wanted > own)
+		return false;
+	struct mapped_bytes mapped = count_mapped(thread);
+	bool exceeds = wanted ? mapped.all + wanted > limit : call->number == SYS_shmat;
+	return exceeds && mapped.all - mapped.ours + wanted <= own;
+}
+
+/* Adds our mappings to the limit on address space. Passing the hard limit needs CAP_SYS_RESOURCE.
+ */
+static bool raise_address_limit(struct thread *thread)
+{
+	struct address_limit *limit = &translated_space_of_thread(thread)->address_limit;
+	struct rlimit now;
+	if (prlimit(thread_tid(thread), RLIMIT_AS, NULL, &now) < 0)
+		return false;
+	if (!limit->raised)
+		limit->own = now;
+	rlim_t more = limit->own.rlim_cur + count_mapped(thread).ours;
+	struct rlimit raised = {more, MAX(more, now.rlim_max)};
+	if (prlimit(thread_tid(thread), RLIMIT_AS, &raised, NULL) < 0)
+		return false;
+	return limit->raised = true;
+}
+
+void memory_limits_restore(struct process *process)
+{
+	const struct address_limit *limit =
+		&translated_space_of(process_space(process))->address_limit;
+	if (limit->raised)
+		prlimit(process_pid(process), RLIMIT_AS, &limit->own, NULL);
+}
+
+/* The position of the argument that has the new limit, if a call sets the caller's RLIMIT_AS; or 0.
+ */
+static unsigned new_limit_argument(struct thread *thread, const struct syscall *call)
+{
+	if (!syscall_names_address_limit(call) || call->number == SYS_getrlimit)
+		return 0;
+	if (call->number == SYS_setrlimit)
+		return 2;
+	pid_t pid = (pid_t)call->arguments[0];
+	return call->arguments[2] && (!pid || pid == process_pid(thread_process(thread))) ? 3 : 0;
+}
+
+/* Once the hard limit is lowered we may be unable to raise it, so the call is given a higher one.
+ */
+void memory_limits_entered_call(struct thread *thread, const struct syscall *call)
+{
+	struct address_limit *limit = &translated_space_of_thread(thread)->address_limit;
+	struct rlimit *wanted = &translated_thread_of(thread)->wanted_limit, now;
+	unsigned position = new_limit_argument(thread, call);
+	if (!position ||
+	    process_read(thread_process(thread), syscall_argument(call, position), wanted,
+			 sizeof(*wanted)) != sizeof(*wanted) ||
+	    prlimit(thread_tid(thread), RLIMIT_AS, NULL, &now) < 0)
+		return;
+	if (limit->raised && wanted->rlim_max > limit->own.rlim_max)
+		memory_limits_restore(thread_process(thread)); /* The kernel is to judge this. */
+	else if (wanted->rlim_cur <= wanted->rlim_max && wanted->rlim_max < now.rlim_max) {
+		struct rlimit given = {
+			wanted->rlim_cur,
+			wanted->rlim_max + MIN(now.rlim_max - wanted->rlim_max, HARD_LIMIT_ROOM)};
+		address_t copy = thread_write_scratch(thread, &given, sizeof(given));
+		if (copy)
+			*syscall_register(thread_edit_registers(thread), position) = copy;
+	}
+}
+
+/* A process that asks for its limit is told its own. */
+void memory_limits_call_returned(struct thread *thread, const struct syscall *call)
+{
+	struct translated_space *translated = translated_space_of_thread(thread);
+	struct address_limit *limit = &translated->address_limit;
+	struct user_regs_struct *registers = thread_edit_registers(thread);
+	if (!syscall_names_address_limit(call))
+		return;
+	unsigned position = new_limit_argument(thread, call);
+	bool given_more = position && *syscall_register(registers, position) !=
+					      syscall_argument(call, position);
+	if (given_more)
+		*syscall_register(registers, position) = syscall_argument(call, position);
+	pid_t pid = call->number == SYS_prlimit64 ? (pid_t)call->arguments[0] : 0;
+	if (registers->rax || (pid && pid != process_pid(thread_process(thread))))
+		return;
+	address_t answer = call->arguments[call->number == SYS_getrlimit ? 1 : 3];
+	if (limit->raised && answer && call->number != SYS_setrlimit)
+		error_free(process_write(thread_process(thread), answer, &limit->own,
+					 sizeof(limit->own)));
+	if (position)
+		*limit = (struct address_limit){given_more,
+						translated_thread_of(thread)->wanted_limit};
+	if (!translated->worker)
+		return;
+	WITH_LOCKED(&translated->lock);
+	translated->cache.addresses_are_limited = limit_of(thread, RLIMIT_AS) != RLIM_INFINITY;
+	syscalls_publish(&translated->cache, &translated->published);
+}
+
+static bool has_most_mappings(const struct thread *thread)
+{
+	CLEANUP(buffer_deinit) struct buffer setting = {0};
+	CLEANUP(mapping_list_deinit) struct mapping_list maps = {0};
+	error_free(buffer_read_file(&setting, MAP_COUNT_SETTING));
+	error_free(mapping_list_read(&maps, space_maps_fd(process_space(thread_process(thread)))));
+	return setting.size &&
+	       maps.all.count + MAP_COUNT_MARGIN >= strtoull(buffer_text(&setting), NULL, 10);
+}
+
+static bool ran_out(const struct syscall *call, uint64_t result)
+{
+	if (call->number == SYS_brk)
+		return result < call->arguments[0];
+	return (int64_t)result == -ENOMEM &&
+	       syscall_is(call, SYSCALL_UNMAPS | SYSCALL_ALTERS_PAGES);
+}
+
+/* A client that follows every call would miss the one that is made again. */
+static void after_running_out(struct thread *thread, const struct syscall *call)
+{
+	struct translated_space *translated = translated_space_of_thread(thread);
+	bool addresses = lacks_our_addresses(thread, call);
+	if (!addresses && !has_most_mappings(thread))
+		return;
+	if (!addresses || translated->cache.options.watches_syscalls ||
+	    !raise_address_limit(thread))
+		translated_space_give_up(translated, thread,
+					 error_new("it needs the recorder's share of its %s",
+						   addresses ? "address space (ulimit -v)"
+							     : "mappings (vm.max_map_count)"));
+	call_again(thread, call);
+}
+
+void memory_limits_after_call(struct thread *thread, const struct syscall *call)
+{
+	if (call->number == SYS_mlockall)
+		after_mlockall(thread, call);
+	else if (translated_space_of_thread(thread)->worker &&
+		 ran_out(call, thread_registers(thread)->rax))
+		after_running_out(thread, call);
+}
