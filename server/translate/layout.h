@@ -61,6 +61,7 @@
 #define CONTEXT_ASKED_AT 120
 #define CONTEXT_GS 128
 #define CONTEXT_RSEQ 136
+#define CONTEXT_NO_RSEQ 144
 #define CONTEXT_WORKSPACE 152
 #define CONTEXT_CLIENT_WORD(index) (160 + 8 * (index))
 #define CONTEXT_R8 192
@@ -152,7 +153,7 @@ struct thread_context {
 	uint64_t asked_at;          /* with a `wait_word`: the TSC as it began to wait, or 0 */
 	uint64_t gs;                /* the program's base */
 	uint64_t rseq;              /* the address of the thread's rseq_cs field, or of `no_rseq` */
-	uint64_t no_rseq;
+	uint64_t no_rseq; /* otherwise, what that field held as the thread asked for the stub */
 	cache_address workspace;            /* 0 unless a client needs one */
 	uint64_t client_words[MAX_CLIENTS]; /* each is 0 when a thread first gets the slot */
 	uint64_t r8, r9;                    /* only for the stub to read */
@@ -186,6 +187,7 @@ LAID_OUT(thread_context, call_state, CONTEXT_CALL_STATE);
 LAID_OUT(thread_context, x87_pc, CONTEXT_X87_PC);
 LAID_OUT(thread_context, reports_return, CONTEXT_REPORTS_RETURN);
 LAID_OUT(thread_context, rseq, CONTEXT_RSEQ);
+LAID_OUT(thread_context, no_rseq, CONTEXT_NO_RSEQ);
 LAID_OUT(thread_context, workspace, CONTEXT_WORKSPACE);
 
 /* The code of runtime.S is copied to REGION_RUNTIME. These are the labels in it. */

@@ -22,7 +22,8 @@ struct planner {
 	struct code_area area;
 	unsigned exits;
 	bool rsp_moved_far;
-	double reach; /* the share of the trace's entries that would get this far */
+	address_t searched_page; /* for the signature of a restartable sequence */
+	double reach;            /* the share of the trace's entries that would get this far */
 	address_t returns[TRACE_CALL_DEPTH]; /* of the calls that the trace has gone into */
 	unsigned depth;
 };
@@ -216,6 +217,25 @@ static bool starts_path(const struct operation *operation)
 	       operation->info.care == CARE_SETS_KEY_RIGHTS;
 }
 
+/* Near a restartable sequence that may be unknown, a path ends at each store, and is not shared. So
+ * the first thread that stores a descriptor in its rseq_cs asks for the stub straight away. */
+static bool may_start_section(struct planner *planner, const struct operation *operation)
+{
+	address_t page = align_down(operation->insn.address, PAGE_BYTES);
+	if (planner->plan->kind == PLAN_TRACE)
+		return false;
+	if (page != planner->searched_page) {
+		size_t size;
+		const uint8_t *bytes =
+			program_code_fetch(&planner->cache->program, &planner->area, page, &size);
+		planner->plan->near_rseq |= size && rseq_may_be_in_page(bytes);
+		planner->searched_page = page;
+	}
+	const struct insn_info *info = &operation->info;
+	return planner->plan->near_rseq && (info->opcode == 0x89 || info->opcode == 0xc7) &&
+	       info->modrm_at && operation->code[info->modrm_at] >> 6 != 3;
+}
+
 static bool pass(struct planner *planner, struct operation *operation)
 {
 	if (operation->info.ends_path || operation->insn.class == INSN_SYSCALL)
@@ -233,7 +253,7 @@ bool plan_path(struct plan *plan, struct cache *cache, const struct branch_profi
 	size_t limit = kind == PLAN_TRACE ? PLAN_MAX_OPERATIONS : COLD_OPERATIONS;
 	plan->kind = kind;
 	plan->count = 0;
-	plan->trusts_stack = false;
+	plan->trusts_stack = plan->near_rseq = false;
 	plan->path = (struct path){.segments = plan->segments, .code = plan->code, .start = pc};
 	program_code_begin(&cache->program);
 	while (plan->count < limit) {
@@ -250,7 +270,7 @@ bool plan_path(struct plan *plan, struct cache *cache, const struct branch_profi
 		plan->fixed = planner.area.fixed;
 		plan->key = planner.area.key;
 		append(plan, operation);
-		if (guarded || !pass(&planner, operation))
+		if (may_start_section(&planner, operation) || guarded || !pass(&planner, operation))
 			break;
 		pc = operation->followed ? operation->next : insn_end(&operation->insn);
 	}

@@ -26,6 +26,7 @@ struct plan {
 	struct path path;  /* over the two arrays above */
 	bool checked;      /* the code can change unannounced; the path is then one segment */
 	bool fixed;        /* all of the code is from files that do not change */
+	bool near_rseq;    /* the code may hold a restartable sequence that is not yet known */
 	uint8_t key;       /* as in struct code_area */
 	bool trusts_stack; /* the path is right only if rsp starts PLAN_STACK_REACH or more from it
 			    */

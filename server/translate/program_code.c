@@ -84,6 +84,7 @@ void program_code_inherit(struct program_code *program, const struct program_cod
 	program->written_files = map_copy(&parent->written_files);
 	program->hashes = map_copy(&parent->hashes);
 	program->keys = parent->keys;
+	program->has_guards = parent->has_guards;
 	program->began = parent->began;
 	vector_each(old, &parent->areas) {
 		struct code_area now;

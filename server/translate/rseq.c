@@ -8,6 +8,7 @@
 #define RSEQ_CS_OFFSET 8
 #define DESCRIPTOR_ALIGNMENT 32
 #define LONGEST_SECTION 4096
+#define USUAL_SIGNATURE 0x53053053
 #define LEAST_ADDRESS 0x400000
 
 /* The kernel's struct rseq_cs. */
@@ -42,35 +43,83 @@ static address_t address_taken(const struct operation *operation)
 	return operation->insn.address >> 31 ? 0 : constant;
 }
 
-void rseq_discover(struct cache *cache, const struct operation *operation)
+/* A thread that has registered no struct rseq writes to a field of its context instead. */
+static uint64_t stand_in(const struct cache *cache, const struct thread_context *context)
 {
-	address_t address = address_taken(operation), pc = operation->insn.address;
+	return region_address(&cache->region,
+			      (const uint8_t *)&context->no_rseq - cache->region.data)
+		.value;
+}
+
+static bool is_known(const struct cache *cache, const struct rseq_section *section)
+{
+	const struct rseq_section *known = section_at(cache, section->range.begin);
+	return known && known->range.end == section->range.end && known->abort == section->abort &&
+	       known->descriptor == section->descriptor;
+}
+
+/* Notes the section whose descriptor may be at an address. Unless `pc` is 0, the address is only a
+ * guess, made from an instruction there. */
+static void discover(struct cache *cache, address_t address, address_t pc)
+{
 	struct rseq_descriptor found;
 	int fd = cache->program.memory_fd;
-	if (address < LEAST_ADDRESS || address % DESCRIPTOR_ALIGNMENT ||
+	if (address < (pc ? LEAST_ADDRESS : 1) || address % DESCRIPTOR_ALIGNMENT ||
 	    pread(fd, &found, sizeof(found), (off_t)address) != sizeof(found))
 		return;
 	struct rseq_section section = {range_sized(found.start, found.length), found.abort, address,
 				       0};
 	if (found.version || found.flags > 7 || !found.length || found.length > LONGEST_SECTION ||
-	    found.start - pc + INT32_MAX > UINT32_MAX ||
-	    found.abort - pc + INT32_MAX > UINT32_MAX ||
-	    range_contains(section.range, found.abort) || section_at(cache, found.start) ||
+	    (pc && (found.start - pc + INT32_MAX > UINT32_MAX ||
+		    found.abort - pc + INT32_MAX > UINT32_MAX || section_at(cache, found.start))) ||
+	    range_contains(section.range, found.abort) || is_known(cache, &section) ||
 	    pread(fd, &section.signature, sizeof(section.signature),
 		  (off_t)(found.abort - sizeof(section.signature))) != sizeof(section.signature))
 		return;
 	/* Tables of functions and sizes look much the same, but have no signature in code. */
 	struct code_area area;
-	if (!program_code_find(&cache->program, found.start, false, &area) ||
-	    !range_contains(area.range, found.abort))
+	if (pc && (!program_code_find(&cache->program, found.start, false, &area) ||
+		   !range_contains(area.range, found.abort)))
 		return;
+	rseq_forget(cache, section.range);
 	vector_push(&cache->sections, section);
 	cache_invalidate(cache, section.range);
 }
 
+void rseq_discover(struct cache *cache, const struct operation *operation)
+{
+	discover(cache, address_taken(operation), operation->insn.address);
+}
+
+void rseq_discover_in_use(struct cache *cache, struct thread_context *context)
+{
+	/* One of our own descriptors names a section in the cache. */
+	if (context->no_rseq && context->rseq != stand_in(cache, context) &&
+	    !region_overlaps(&cache->region, range_sized(context->no_rseq, 1)))
+		discover(cache, context->no_rseq, 0);
+	context->no_rseq = 0;
+}
+
+/* The C library has the signature too, as the constant of a mov to r10d. */
+bool rseq_may_be_in_page(const uint8_t *page)
+{
+	const uint8_t signature[] = {USUAL_SIGNATURE & 0xff, USUAL_SIGNATURE >> 8 & 0xff,
+				     USUAL_SIGNATURE >> 16 & 0xff, USUAL_SIGNATURE >> 24};
+	uint8_t found = 0;
+	/* The count is a multiple of 16, so that the compiler uses vectors. */
+	for (size_t i = 0; i < PAGE_BYTES - 16; i++)
+		found |= (page[i] != 0xba) & (page[i + 1] == signature[0]) &
+			 (page[i + 2] == signature[1]) & (page[i + 3] == signature[2]) &
+			 (page[i + 4] == signature[3]);
+	return found;
+}
+
 const struct rseq_section *rseq_guards(const struct cache *cache, const struct operation *operation)
 {
-	if (operation->insn.class != INSN_PLAIN || operation->info.loads_address ||
+	const struct insn *insn = &operation->insn;
+	bool loops = (insn->class == INSN_JUMP || insn->class == INSN_CONDITIONAL) &&
+		     insn->target <= insn->address;
+	if ((insn->class != INSN_PLAIN && !loops) || operation->info.loads_address ||
 	    operation->info.uses_gs)
 		return NULL;
 	return section_at(cache, operation->insn.address);
@@ -126,7 +175,25 @@ static void mark_in_context(struct emitter *emitter, const struct operation *ope
 	emit_mark(emitter, MARK_AT, 0);
 }
 
-struct rseq_guard rseq_emit_guarded(struct emitter *emitter, const struct operation *operation)
+/* Puts the program's descriptor back in rseq_cs, unless the kernel has just cleared that.
+ *	mov rcx, DESCRIPTOR ; mov rax, gs:[RSEQ] ; xchg [rax], rcx
+ *	jrcxz 1f ; jmp 2f ; 1: mov [rax], rcx ; 2: */
+static void emit_handing_back(struct emitter *emitter, const struct rseq_section *section,
+			      uint16_t offset)
+{
+	emit_mark(emitter, MARK_AT, offset);
+	emit_use_ring_pointer(emitter);
+	emit_spill(emitter, REGISTER_RCX);
+	emit_spill_rax(emitter);
+	emit_constant(emitter, REGISTER_RCX, section->descriptor);
+	emit_context_move(emitter, LOAD, REGISTER_RAX, CONTEXT_RSEQ);
+	EMIT(emitter, 0x48, 0x87, 0x08, JRCXZ, 2, JMP_SHORT, 3, 0x48, STORE, 0x08);
+	emit_restore_rax(emitter);
+	emit_restore(emitter);
+}
+
+struct rseq_guard rseq_emit_guarded(struct emitter *emitter, const struct operation *operation,
+				    const struct rseq_section *section)
 {
 	struct rseq_guard guard;
 	move_registers(emitter, STORE, operation);
@@ -141,7 +208,9 @@ struct rseq_guard rseq_emit_guarded(struct emitter *emitter, const struct operat
 	emit_context_move(emitter, LOAD, REGISTER_RAX, CONTEXT_RAX);
 	emit_context_move(emitter, LOAD, REGISTER_RCX, CONTEXT_RCX);
 	mark_in_context(emitter, operation, false);
-	guard.end = rewrite_plain(emitter, operation);
+	bool plain = operation->insn.class == INSN_PLAIN;
+	guard.end = plain ? rewrite_plain(emitter, operation) : emit_position(emitter);
+	emit_handing_back(emitter, section, plain ? operation_end(operation) : 0);
 	return guard;
 }
 
@@ -165,16 +234,10 @@ void rseq_emit_abort(struct emitter *emitter, const struct operation *operation,
 	emit_mark(emitter, MARK_AT, 0);
 	emitter->now.unfinished = unfinished;
 	mark_in_context(emitter, operation, true);
+	emit_context_move(emitter, LOAD, REGISTER_RAX, CONTEXT_RSEQ);
+	EMIT(emitter, 0x48, 0xc7, 0x00, 0, 0, 0, 0); /* mov qword [rax], 0 */
 	move_registers(emitter, LOAD, operation);
 	mark_in_context(emitter, operation, false);
-}
-
-/* A thread that has registered no struct rseq writes to a field of its context instead. */
-static uint64_t stand_in(const struct cache *cache, const struct thread_context *context)
-{
-	return region_address(&cache->region,
-			      (const uint8_t *)&context->no_rseq - cache->region.data)
-		.value;
 }
 
 void rseq_note_call(const struct cache *cache, struct thread_context *context, address_t area,
@@ -215,8 +278,12 @@ void rseq_enter(const struct cache *cache, struct thread_context *context, pid_t
 
 /* The program's own descriptor goes back, since ours may be gone by the time that the kernel looks.
  */
-void rseq_leave(const struct cache *cache, const struct thread_context *context, address_t pc)
+void rseq_leave(struct cache *cache, struct thread_context *context, address_t pc)
 {
+	rseq_discover_in_use(cache, context);
+	if (pread(cache->program.memory_fd, &context->no_rseq, sizeof(context->no_rseq),
+		  (off_t)context->rseq) > 0)
+		rseq_discover_in_use(cache, context);
 	const struct rseq_section *section = section_at(cache, pc);
 	if (cache->sections.count)
 		set_rseq_cs(cache, context, section ? section->descriptor : 0);

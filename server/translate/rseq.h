@@ -6,14 +6,19 @@
  * when it preempts a thread outside the section named there, so finding it clear means that the
  * thread has been preempted since the instruction before, and must abort too.
  *
- * A section is found when the instruction that takes its descriptor's address is translated. Every
- * function here needs the space's lock. */
+ * A section is found when the instruction that takes its descriptor's address is translated, or
+ * else when a thread asks for the stub with the descriptor in its rseq_cs. Every function here
+ * needs the space's lock. */
 #pragma once
 
 #include "server/translate/emit.h"
 
 /* Notes the section, if this instruction takes the address of a descriptor. */
 void rseq_discover(struct cache *cache, const struct operation *operation);
+/* Notes the section that a thread had in its rseq_cs as it asked for the stub. */
+void rseq_discover_in_use(struct cache *cache, struct thread_context *context);
+/* Whether a page of code has the signature that usually comes before an abort handler. */
+bool rseq_may_be_in_page(const uint8_t *page);
 /* The section in which the instruction must be guarded, or NULL. A guarded instruction makes a path
  * by itself. */
 const struct rseq_section *rseq_guards(const struct cache *cache,
@@ -36,8 +41,9 @@ struct rseq_guard {
 	uint16_t end;
 };
 
-/* Emits the instruction as a section of its own. */
-struct rseq_guard rseq_emit_guarded(struct emitter *emitter, const struct operation *operation);
+/* Emits the instruction as a section of its own. For a branch, it emits only the test before it. */
+struct rseq_guard rseq_emit_guarded(struct emitter *emitter, const struct operation *operation,
+				    const struct rseq_section *section);
 /* Emits the descriptor, and the handler that takes an aborted thread back to the instruction's
  * start. `unfinished` is as in the mark before the instruction. */
 void rseq_emit_abort(struct emitter *emitter, const struct operation *operation,
@@ -51,4 +57,4 @@ void rseq_note_call(const struct cache *cache, struct thread_context *context, a
 		    int flags);
 /* The context's thread is about to enter the cache at `pc`, or has left it there. */
 void rseq_enter(const struct cache *cache, struct thread_context *context, pid_t tid, address_t pc);
-void rseq_leave(const struct cache *cache, const struct thread_context *context, address_t pc);
+void rseq_leave(struct cache *cache, struct thread_context *context, address_t pc);

@@ -72,6 +72,8 @@ LABEL(runtime_all_saved)
 	mov	%rax, %gs:CONTEXT_ASKED_AT
 .Lpost:
 	mov	%gs:CONTEXT_RSEQ, %rax	/* waiting counts as a preemption; see rseq.h */
+	mov	(%rax), %rdx
+	mov	%rdx, %gs:CONTEXT_NO_RSEQ
 	movq	$0, (%rax)
 	movl	$MAILBOX_POSTED, %gs:CONTEXT_STATE
 	mov	%gs:CONTEXT_CONTROL, %rdi

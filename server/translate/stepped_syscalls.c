@@ -22,7 +22,7 @@ static void forget_ranges(struct translated_space *translated,
 	AUTO_VECTOR range_list ranges = {0};
 	syscall_list_ranges(space_memory_fd(translated->space), &state->call, &ranges);
 	WITH_LOCKED(&translated->lock);
-	if (ranges.count && state->slot != NO_SLOT)
+	if (state->slot != NO_SLOT)
 		syscall_expect(&translated->cache, state->slot, over ? NULL : &state->call);
 	vector_each(range, &ranges)
 		translated_space_forget(translated, *range);

@@ -15,6 +15,9 @@
 #include "server/translate/rseq.h"
 
 #define TABLE_ENTRIES 0x10000
+#define ADVICE_GUARD_INSTALL 102
+/* A call to brk does not say how far the heap shrinks. */
+#define MOST_SHRINKING (UINT64_C(1) << 32)
 
 /* When a system call must be stepped natively. The value is also a row of REGION_ASK. */
 enum interest {
@@ -117,10 +120,22 @@ static bool may_hide_code(const struct syscall *call)
 		(call->arguments[2] & (PROT_READ | PROT_EXEC)) == PROT_EXEC);
 }
 
+bool syscall_installs_guards(const struct syscall *call)
+{
+	return (call->number == SYS_madvise && (int)call->arguments[2] == ADVICE_GUARD_INSTALL) ||
+	       (call->number == SYS_process_madvise &&
+		(int)call->arguments[3] == ADVICE_GUARD_INSTALL);
+}
+
 void syscall_expect(struct cache *cache, uint32_t slot, const struct syscall *call)
 {
 	struct range ranges[SYSCALL_MAX_RANGES];
 	size_t count = call ? syscall_ranges(call, ranges) : 0;
+	if (call && cache->options.watches_brk && syscall_is(call, SYSCALL_MOVES_BREAK) &&
+	    call->arguments[0])
+		ranges[count++] =
+			range_sized(align_up(call->arguments[0], PAGE_BYTES), MOST_SHRINKING);
+	cache->program.has_guards |= call && syscall_installs_guards(call);
 	for (size_t i = 0; i < SYSCALL_MAX_RANGES; i++) {
 		struct unsettled_range range = {0};
 		if (i < count)
@@ -183,8 +198,14 @@ static bool may_open_for_writing(const struct syscall *call)
 	       (!flags || syscall_argument(call, flags) & O_ACCMODE);
 }
 
-bool syscall_result_matters(const struct syscall *call)
+bool syscall_result_matters(const struct cache *cache, const struct syscall *call)
 {
+	/* A client that reads memory keeps away from unsettled ranges, so it must hear when they
+	 * settle. */
+	struct range ranges[SYSCALL_MAX_RANGES];
+	if (cache->options.watches_brk &&
+	    (syscall_ranges(call, ranges) || syscall_is(call, SYSCALL_MOVES_BREAK)))
+		return true;
 	return may_open_for_writing(call) || call->number == SYS_rseq ||
 	       call->number == SYS_perf_event_open;
 }

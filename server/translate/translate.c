@@ -290,13 +290,19 @@ static void emit_body(struct fragment_builder *builder)
 }
 
 /* The path is one instruction of a restartable sequence. */
-static void emit_guarded_body(struct emitter *emitter, const struct rseq_section *section)
+static void emit_guarded_body(struct fragment_builder *builder, const struct rseq_section *section)
 {
+	struct emitter *emitter = &builder->emitter;
 	const struct operation *operation = &emitter->plan->operations[0];
-	CLIENTS_EMIT(emitter, emit_instruction, operation)
+	bool plain = operation->insn.class == INSN_PLAIN;
+	if (plain)
+		CLIENTS_EMIT(emitter, emit_instruction, operation)
 	uint8_t unfinished = emitter->now.unfinished;
-	struct rseq_guard guard = rseq_emit_guarded(emitter, operation);
-	emit_end_of_path(emitter, operation);
+	struct rseq_guard guard = rseq_emit_guarded(emitter, operation, section);
+	if (plain)
+		emit_end_of_path(emitter, operation);
+	else
+		emit_body(builder);
 	rseq_emit_abort(emitter, operation, section, guard, unfinished);
 	CLIENTS_EMIT(emitter, emit_exit, &(struct way_out){WAY_ABORT})
 	emit_exit(emitter, emit_add_exit(emitter, EXIT_BRANCH, section->abort, 0));
@@ -314,11 +320,12 @@ static const struct draft *make_draft(struct fragment_builder *builder, cache_of
 	emit_begin(emitter, plan, place, indirect);
 	fragment->tag = clients_tag_path(emitter->cache, &plan->path);
 	fragment->final = fragment->trace || section || !plan->fixed || last == INSN_SYSCALL;
+	emitter->draft.pinned |= plan->near_rseq;
 	prologue_emit(emitter);
 	CLIENTS_EMIT(emitter, emit_entry)
 	emit_mark(emitter, MARK_AT, 0);
 	if (section)
-		emit_guarded_body(emitter, section);
+		emit_guarded_body(builder, section);
 	else
 		emit_body(builder);
 	CLIENTS_EMIT(emitter, emit_data)

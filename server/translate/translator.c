@@ -6,6 +6,7 @@
 #include <cpuid.h>
 #include <sys/syscall.h>
 
+#include "server/translate/blocked_threads.h"
 #include "server/translate/enter_leave.h"
 #include "server/translate/fragment_store.h"
 #include "server/translate/stepped_syscalls.h"
@@ -106,6 +107,11 @@ void translator_invalidate(struct space *space, struct range range)
 	WITH_LOCKED(&translated->lock);
 	if (translated->worker)
 		cache_invalidate(&translated->cache, range);
+}
+
+void translator_interrupt_running(struct space *space)
+{
+	blocked_threads_interrupt_others(translated_space_of(space));
 }
 
 void translator_forget_mappings(struct space *space, struct range range)

@@ -37,6 +37,10 @@ void translator_stop(struct thread *thread);
 /* Drops the fragments that have code from a range, so that clients are asked about it again. */
 void translator_invalidate(struct space *space, struct range range);
 
+/* Makes each thread that may be in the middle of a fragment stop before it runs on. This needs the
+ * space's lock. */
+void translator_interrupt_running(struct space *space);
+
 /* The caller is about to change a range's mappings with an injected system call. Every thread of
  * the space must be paused. */
 void translator_forget_mappings(struct space *space, struct range range);

@@ -8,6 +8,7 @@
 #include "base/lock.h"
 #include "server/translate/client.h"
 #include "server/translate/prologue.h"
+#include "server/translate/rseq.h"
 #include "server/translate/spin_policy.h"
 #include "server/translate/syscalls.h"
 
@@ -103,7 +104,8 @@ static cache_offset answer_exit(struct translator_thread *worker, struct thread_
 	case EXIT_SYSCALL:
 		if (!fragment->live || syscall_needs_step(cache, call))
 			return 0;
-		slot_context(&cache->region, slot)->reports_return = syscall_result_matters(call);
+		slot_context(&cache->region, slot)->reports_return =
+			syscall_result_matters(cache, call);
 		syscall_expect(cache, slot - cache->region.slots.items, call);
 		return fragment->code + fragment->cleared;
 	case EXIT_STEP:
@@ -146,6 +148,7 @@ static cache_offset answer(struct translator_thread *worker, struct thread_slot 
 	context->reports_return = false;
 	cache->program.tid = slot->tid;
 	code_watch_wake(cache);
+	rseq_discover_in_use(cache, context);
 
 	cache_offset place = 0;
 	if (at_exit)

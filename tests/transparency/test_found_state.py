@@ -106,3 +106,9 @@ def test_x87_pointer_with_values(build, name):
     shown = gdb_batch(build("transparent/x87.c", "-O1", "-lm"), "continue", "reverse-stepi",
                       "continue", "continue", args=[name], stub=["--values"], status=None)
     assert "exited normally" in shown and "departed" not in shown
+
+
+def test_a_probe_never_faults(build):
+    result = run(["trstub", "run", "--recorder", "soft", "--probe", "look if *pointer == 1", "--",
+                  build("vanishing.c", "-O1", "-w")])
+    assert result.stdout == "handlers kept 1 1\n"

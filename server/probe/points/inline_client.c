@@ -1,10 +1,9 @@
 /* The stub's side of inline probes: filling and emptying each slot's workspace, and making each
  * arrival at a point count once, however the thread is stopped around it. */
-#include <sys/mman.h>
-#include <sys/syscall.h>
 #include <x86intrin.h>
 
 #include "server/probe/points/inline.h"
+#include "server/probe/points/readable.h"
 #include "server/process/proc.h"
 #include "server/record/logger.h"
 
@@ -100,22 +99,6 @@ static void publish_keys(struct cache *cache, struct probe_thread *probed)
 	probed->keys.count = 0;
 }
 
-/* The run of readable mappings around an address. The kernel's own pages can raise SIGBUS. */
-static struct range readable_around(const struct mapping_list *maps, address_t address)
-{
-	struct range run = {0};
-	vector_each(mapping, &maps->all) {
-		if (!mapping->readable || !strncmp(mapping->name, "[v", 2))
-			continue;
-		if (mapping->range.begin != run.end && range_contains(run, address))
-			break;
-		run = (struct range){mapping->range.begin == run.end ? run.begin
-								     : mapping->range.begin,
-				     mapping->range.end};
-	}
-	return range_contains(run, address) ? run : (struct range){0};
-}
-
 static bool is_readable(const struct range *readable, address_t address)
 {
 	for (size_t i = 0; i < READABLE_RANGES; i++)
@@ -126,7 +109,7 @@ static bool is_readable(const struct range *readable, address_t address)
 
 /* Lets inline code read the mappings in which the stub has read for it. The newest range goes
  * first, and pushes out one that is empty or overlaps it, or else the last. */
-static void learn_readable(const struct cache *cache, struct thread_slot *slot,
+static void learn_readable(struct cache *cache, struct thread_slot *slot,
 			   struct probe_thread *probed)
 {
 	CLEANUP(mapping_list_deinit) struct mapping_list maps = {0};
@@ -136,7 +119,7 @@ static void learn_readable(const struct cache *cache, struct thread_slot *slot,
 			continue;
 		if (!maps.all.count)
 			error_free(mapping_list_read(&maps, cache->program.maps_fd));
-		struct range range = readable_around(&maps, *address);
+		struct range range = readable_around(cache, &maps, *address);
 		size_t old = 0;
 		while (old < READABLE_RANGES - 1 && all[old].begin < all[old].end &&
 		       !range_overlaps(all[old], range))
@@ -149,25 +132,32 @@ static void learn_readable(const struct cache *cache, struct thread_slot *slot,
 	probed->readable.count = 0;
 }
 
-/* A system call is about to be made, and may make memory unreadable. */
-static void forget_readable(const struct cache *cache, const struct syscall *call)
+/* Whether a thread other than the slot's may be about to read what a system call takes away. */
+static bool others_may_read(const struct cache *cache, const struct thread_slot *own,
+			    const range_list *gone)
 {
-	struct range ranges[SYSCALL_MAX_RANGES];
-	if (call->number == SYS_mprotect && call->arguments[2] & PROT_READ)
-		return;
-	size_t count = syscall_ranges(call, ranges);
-	if (syscall_is(call, SYSCALL_MOVES_BREAK))
-		ranges[count++] = range_sized(align_up(call->arguments[0], PAGE_BYTES), 1);
-	for (size_t i = 0; i < count; i++) {
-		struct range gone = {ranges[i].begin,
-				     call->number == SYS_shmdt ? UINT64_MAX : ranges[i].end};
+	vector_each(range, gone) {
 		vector_each(slot, &cache->region.slots) {
-			for (size_t j = 0; j < READABLE_RANGES; j++) {
-				struct range *range = &state_of(cache, slot)->readable[j];
-				if (!range_overlaps(*range, gone))
+			for (size_t i = 0; slot != own && slot->thread && i < READABLE_RANGES; i++)
+				if (range_overlaps(state_of(cache, slot)->readable[i], *range))
+					return true;
+		}
+	}
+	return false;
+}
+
+static void forget_readable(const struct cache *cache, const range_list *gone)
+{
+	vector_each(lost, gone) {
+		vector_each(slot, &cache->region.slots) {
+			for (size_t i = 0; i < READABLE_RANGES; i++) {
+				struct range *range = &state_of(cache, slot)->readable[i];
+				if (!range_overlaps(*range, *lost))
 					continue;
-				range->end = MAX(range->begin, gone.begin);
-				store(cache, slot, WORK_READABLE + j * sizeof(*range) + 8,
+				*range = range->begin < lost->begin
+						 ? (struct range){range->begin, lost->begin}
+						 : (struct range){range->begin, 0};
+				store(cache, slot, WORK_READABLE + i * sizeof(*range) + 8,
 				      &range->end, sizeof(range->end));
 			}
 		}
@@ -197,6 +187,13 @@ static bool entering(struct cache *cache, struct thread_slot *slot, const struct
 	struct probe_thread *probed = probe_thread_of(slot->thread);
 	if (!probed) /* Inline code would find no workspace ready. */
 		return !space_layers(cache->space)->points;
+	AUTO_VECTOR range_list gone = {0};
+	struct syscall call = syscall_of(thread_registers(slot->thread));
+	if (fragment->cleared)
+		readable_list_lost(cache, &call, &gone);
+	if (others_may_read(cache, slot,
+			    &gone)) /* `serve` would only have the thread stopped again. */
+		return false;
 	probed->own_code = range_sized(region_address(&cache->region, REGION_RUNTIME).value,
 				       runtime_offset(runtime_call) - REGION_RUNTIME);
 	union probed_fragment places = places_in(cache, fragment);
@@ -294,8 +291,15 @@ static bool serve(struct cache *cache, struct thread_slot *slot, bool asked,
 {
 	struct probe_thread *probed = probe_thread_of(slot->thread);
 	bool goes_on = !asked || make_room(cache, slot, probed);
+	AUTO_VECTOR range_list gone = {0};
 	if (call)
-		forget_readable(cache, call);
+		readable_list_lost(cache, call, &gone);
+	/* Another thread may be between its test of an address and its read, and must be stopped.
+	 */
+	if (others_may_read(cache, slot, &gone))
+		goes_on = false;
+	else
+		forget_readable(cache, &gone);
 	if (probed && probed->served)
 		probed->served(probed);
 	return goes_on;
@@ -330,7 +334,11 @@ static bool will_step(struct thread *thread, const struct step *step)
 	if (step->insn.class == INSN_SYSCALL && cache) {
 		struct syscall call = syscall_of(thread_registers(thread));
 		WITH_LOCKED(translator_lock(cache->space));
-		forget_readable(cache, &call);
+		AUTO_VECTOR range_list gone = {0};
+		readable_list_lost(cache, &call, &gone);
+		if (others_may_read(cache, NULL, &gone))
+			translator_interrupt_running(cache->space);
+		forget_readable(cache, &gone);
 	}
 	return true;
 }

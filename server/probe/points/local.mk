@@ -6,4 +6,5 @@ libserver_a_SOURCES += \
 	server/probe/points/inline_pieces.S \
 	server/probe/points/inline_client.c \
 	server/probe/points/interpret.c server/probe/points/interpret.h \
-	server/probe/points/points.c server/probe/points/points.h
+	server/probe/points/points.c server/probe/points/points.h \
+	server/probe/points/readable.c server/probe/points/readable.h
