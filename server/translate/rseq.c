@@ -236,6 +236,9 @@ void rseq_emit_abort(struct emitter *emitter, const struct operation *operation,
 	mark_in_context(emitter, operation, true);
 	emit_context_move(emitter, LOAD, REGISTER_RAX, CONTEXT_RSEQ);
 	EMIT(emitter, 0x48, 0xc7, 0x00, 0, 0, 0, 0); /* mov qword [rax], 0 */
+	/* A thread with no struct rseq never stores to the stand-in, and would abort for ever.
+	 *	mov qword gs:[NO_RSEQ], 1 */
+	EMIT(emitter, 0x65, 0x48, 0xc7, 0x04, 0x25, CONTEXT_NO_RSEQ, 0, 0, 0, 1, 0, 0, 0);
 	move_registers(emitter, LOAD, operation);
 	mark_in_context(emitter, operation, false);
 }
