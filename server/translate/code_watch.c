@@ -105,12 +105,12 @@ static int compare_addresses(const void *first, const void *second)
 static void look_at_all(struct cache *cache, pid_t tid)
 {
 	const struct map *hashes = &cache->program.hashes;
-	if (!hashes->count)
-		return;
 	AUTO_VECTOR VECTOR(address_t) pages = {0};
 	for (size_t i = 0; i < hashes->capacity; i++)
 		if (hashes->slots[i].value)
 			vector_push(&pages, hashes->slots[i].key);
+	if (!pages.count)
+		return;
 	qsort(pages.items, pages.count, sizeof(*pages.items), compare_addresses);
 
 	AUTO_FREE char *path = xasprintf("/proc/%d/pagemap", tid);
