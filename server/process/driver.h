@@ -48,6 +48,10 @@ void thread_interrupt(struct thread *thread);
 /* Makes every thread of the space that is between `enter` and `leave` stop before it runs on. */
 void space_interrupt(struct space *space);
 
+/* Gives the caller some executable bytes after the end of the vDSO's image, for as long as the
+ * space lasts. The range is empty if there is no room, or if they have been given already. */
+struct range space_claim_vdso_padding(struct space *space);
+
 /* Whether the process is the child of a vfork whose parent still waits. */
 bool process_borrows_memory(const struct process *process);
 

@@ -69,6 +69,20 @@ static address_t slot_address(const struct space *space, unsigned slot)
 	return space->vdso.end - (address_t)(slot + 1) * SLOT_BYTES;
 }
 
+struct range space_claim_vdso_padding(struct space *space)
+{
+	Elf64_Ehdr file;
+	if (find_slots(space) < 2 ||
+	    pread(space->memory_fd, &file, sizeof(file), (off_t)space->vdso.begin) !=
+		    sizeof(file) ||
+	    space->vdso.begin + file.e_shoff + (uint64_t)file.e_shnum * file.e_shentsize >
+		    slot_address(space, 0) ||
+	    space->trampoline_slots & 1)
+		return (struct range){0};
+	space->trampoline_slots |= 1;
+	return range_sized(slot_address(space, 0), SLOT_BYTES);
+}
+
 static bool take_slot(struct thread *thread)
 {
 	struct space *space = thread->process->space;

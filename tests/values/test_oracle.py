@@ -102,3 +102,10 @@ def test_what_cannot_be_logged_is_not_shown(build):
         assert "exit" in gdb("frame")
         assert "the kernel writes to its memory unseen" in gdb.output
         assert "main" in gdb("record btrace", "record function-call-history 1,100000")
+
+
+def test_a_backtrace_from_the_replaced_vdso_has_its_callers(build):
+    with Gdb(build("inputs.c"), args=["clocks"], stub=VALUES) as gdb:
+        gdb("catch syscall clock_gettime gettimeofday time")
+        for _ in range(6):
+            assert re.search(r" in clocks .*\n.* in main ", gdb("continue", "backtrace"))

@@ -115,6 +115,7 @@ static struct capture *replace(struct capture *old, struct process *process)
 	struct capture *capture = create(process);
 	vector_append(&capture->patches, old->patches.items, old->patches.count);
 	capture->brk = old->brk;
+	capture->vdso_padding = old->vdso_padding;
 	if (old->filter.kind || old->chaos)
 		translator_invalidate(old->space, ALL_ADDRESSES);
 	destroy(old);

@@ -122,6 +122,8 @@ struct capture {
 
 	address_t brk; /* the program's break, or 0 if it is not known */
 	struct range vdso;
+	struct range
+		vdso_padding; /* holds the code that replaces its functions, unless it is empty */
 	VECTOR(struct vdso_patch) patches;
 
 	VECTOR(struct mapped_file) files;

@@ -5,8 +5,11 @@
 #include <gelf.h>
 #include <sys/syscall.h>
 
+#include "server/process/driver.h"
 #include "server/process/modules.h"
 #include "server/replay/capture/internal.h"
+
+#define JUMP_BYTES 5
 
 static const struct {
 	const char *name;
@@ -39,7 +42,7 @@ static bool runs_original(const struct capture *capture, address_t pc)
 	vector_each(patch, &capture->patches)
 		if (pc - patch->address < patch->size)
 			return false;
-	return range_contains(capture->vdso, pc);
+	return range_contains(capture->vdso, pc) && !range_contains(capture->vdso_padding, pc);
 }
 
 /* Code may be replaced unless a thread has begun to run it. */
@@ -51,15 +54,23 @@ static bool is_in_use(const struct process *process, const struct vdso_patch *pa
 	return false;
 }
 
+/* The function's unwind table does not fit our code. So that goes where no table covers it, and a
+ * debugger takes it for a function with no frame, which it is. */
 static void patch_function(struct capture *capture, struct process *process, address_t address,
-			   uint32_t number)
+			   size_t index)
 {
-	uint8_t code[sizeof(((struct vdso_patch *)NULL)->original)];
-	struct vdso_patch patch = {address, make_code(number, code)};
+	uint8_t code[sizeof(((struct vdso_patch *)NULL)->original)], jump[JUMP_BYTES] = {0xe9};
+	size_t size = make_code(functions[index].number, code);
+	bool jumps = capture->vdso_padding.end;
+	address_t place = jumps ? capture->vdso_padding.begin + index * sizeof(code) : address;
+	memcpy(jump + 1, &(uint32_t){place - (address + sizeof(jump))}, sizeof(uint32_t));
+	struct vdso_patch patch = {address, jumps ? sizeof(jump) : size};
 	process_read(process, address, patch.original, patch.size);
 	if (!runs_original(capture, address) || is_in_use(process, &patch))
 		return;
-	struct error *error = process_write(process, address, code, patch.size);
+	struct error *error = process_write(process, place, code, size);
+	if (!error && jumps)
+		error = process_write(process, address, jump, sizeof(jump));
 	if (error)
 		capture_give_up(capture, false, "cannot change its vDSO: %s", error->message);
 	else
@@ -79,8 +90,7 @@ static void patch_symbols(struct capture *capture, struct process *process, Elf 
 			for (size_t j = 0; name && j < ARRAY_SIZE(functions); j++)
 				if (!strcmp(name, functions[j].name))
 					patch_function(capture, process,
-						       capture->vdso.begin + symbol.st_value,
-						       functions[j].number);
+						       capture->vdso.begin + symbol.st_value, j);
 		}
 	}
 }
@@ -91,6 +101,8 @@ bool vdso_patch(struct capture *capture, struct process *process)
 	vector_each(map, modules)
 		if (!strcmp(map->path, "[vdso]"))
 			capture->vdso = map->range;
+	if (!capture->vdso_padding.end)
+		capture->vdso_padding = space_claim_vdso_padding(capture->space);
 	size_t size = capture->vdso.end - capture->vdso.begin;
 	AUTO_FREE char *image = xmalloc(size + 1);
 	elf_version(EV_CURRENT);
