@@ -1,6 +1,7 @@
 # One non-recursive build. Each folder lists its own files in a local.mk.
 
-AM_CPPFLAGS = -I$(top_srcdir) -D_GNU_SOURCE -include config.h -DPKGLIBDIR='"$(pkglibdir)"'
+AM_CPPFLAGS = -I$(top_srcdir) -D_GNU_SOURCE -include config.h $(TRACEFS_CFLAGS) \
+	-DPKGLIBDIR='"$(pkglibdir)"'
 AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wshadow -Wstrict-prototypes \
 	-Wmissing-prototypes -Wvla -Wformat=2 -Wno-missing-field-initializers $(WERROR)
 
@@ -18,13 +19,14 @@ EXTRA_DIST =
 # What a program links to use each layer.
 DECODER_LIBS = libdecoder.a libbase.a $(IPT_LIBS) $(ZYDIS_LIBS) $(ZSTD_LIBS) $(ZLIB_LIBS) \
 	$(DW_LIBS) $(ELF_LIBS) $(IBERTY_LIBS) $(PCRE2_LIBS)
-SERVER_LIBS = libserver.a $(DECODER_LIBS) $(TRACEEVENT_LIBS) $(XXHASH_LIBS)
+SERVER_LIBS = libserver.a $(DECODER_LIBS) $(TRACEFS_LIBS) $(TRACEEVENT_LIBS) $(BPF_LIBS) $(XXHASH_LIBS)
 
 include base/local.mk
 include proto/local.mk
 include decoder/flow/local.mk
 include decoder/import/local.mk
 include decoder/format/local.mk
+include decoder/kernel/local.mk
 include decoder/symbols/local.mk
 include decoder/calls/local.mk
 include decoder/hits/local.mk

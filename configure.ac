@@ -48,6 +48,24 @@ test -f "$PYTHON_INCLUDE/Python.h" || missing="$missing python3-dev"
 AS_IF([test -n "$missing"],
 	[AC_MSG_ERROR([libraries are missing. On Debian or Ubuntu: apt-get install$missing])])
 
+# TRSTUB_OPTIONAL(NAME, PKG-CONFIG-NAME, LEAST-VERSION, WHAT-NEEDS-IT)
+# Without one of these, the build works, and what needs it says so when it is asked for.
+AC_DEFUN([TRSTUB_OPTIONAL], [
+	AC_ARG_WITH([$2], [AS_HELP_STRING([--without-$2], [build without $4])])
+	AC_MSG_CHECKING([for $2])
+	AS_IF([test "$with_$2" != no && $PKG_CONFIG --atleast-version=$3 $2],
+		[AC_MSG_RESULT([yes])
+		 AC_DEFINE([HAVE_LIB$1], [1], [Defined if $2 is used.])
+		 AC_SUBST([$1_CFLAGS], [`$PKG_CONFIG --cflags-only-I $2 | sed 's/-I/-isystem /g'`])
+		 AC_SUBST([$1_LIBS], [`$PKG_CONFIG --libs $2`])],
+		[AC_MSG_RESULT([no])
+		 AC_MSG_WARN([building without $4, for lack of $2 $3 or later. On Debian or Ubuntu: apt-get install $2-dev])])])
+TRSTUB_OPTIONAL([TRACEFS], [libtracefs], [1.6], [-K, --system and kernel probes])
+TRSTUB_OPTIONAL([BPF], [libbpf], [1.0], [the kernel's types])
+TRSTUB_OPTIONAL([KDUMPFILE], [libkdumpfile], [0.5], [import --vmcore])
+AS_IF([test -n "$KDUMPFILE_LIBS" && test -n "$BPF_LIBS"],
+	[AC_DEFINE([HAVE_VMCORE], [1], [Defined if crash dumps can be read.])])
+
 # Only `make check` needs these. The system's Python is the one that has the system's pytest.
 TRSTUB_LIBRARY([CMOCKA_LIBS], [cmocka_pbc.h], [cmocka], [_cmocka_run_group_tests], [libcmocka-dev])
 AS_IF([test -n "$missing"],

@@ -1,7 +1,7 @@
 nodist_man1_MANS = trstub.1 trview.1
 dist_doc_DATA = COPYING README.md
 EXTRA_DIST += docs packaging/completion.sh packaging/make-deb packaging/manual.awk \
-	packaging/reference.awk
+	packaging/reference.awk packaging/trstub-flight.service
 CLEANFILES += $(nodist_man1_MANS) trstub_$(VERSION)_amd64.deb
 
 SUMMARY_trstub = serve GDB, and record every branch that a program takes
@@ -26,13 +26,20 @@ reference: trstub trview
 # Bash loads a command's completion from the file of its name.
 completiondir = $(datadir)/bash-completion/completions
 
+unitdir = $(prefix)/lib/systemd/system
+
 install-data-local:
+	$(MKDIR_P) '$(DESTDIR)$(unitdir)'
+	sed 's|@bindir[@]|$(bindir)|' $(srcdir)/packaging/trstub-flight.service \
+		>'$(DESTDIR)$(unitdir)/trstub-flight.service'
+	chmod 644 '$(DESTDIR)$(unitdir)/trstub-flight.service'
 	$(MKDIR_P) '$(DESTDIR)$(completiondir)' '$(DESTDIR)$(docdir)/docs'
 	$(INSTALL_DATA) $(srcdir)/packaging/completion.sh '$(DESTDIR)$(completiondir)/trstub'
 	ln -sf trstub '$(DESTDIR)$(completiondir)/trview'
 	$(INSTALL_DATA) $(srcdir)/docs/*.* '$(DESTDIR)$(docdir)/docs'
 
 uninstall-local:
+	rm -f '$(DESTDIR)$(unitdir)/trstub-flight.service'
 	rm -f '$(DESTDIR)$(completiondir)/trstub' '$(DESTDIR)$(completiondir)/trview'
 	for page in $(notdir $(wildcard $(srcdir)/docs/*.*)); do rm -f '$(DESTDIR)$(docdir)/docs/'$$page; done
 

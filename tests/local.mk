@@ -12,6 +12,7 @@ check_PROGRAMS += tests/unit/hardware
 check_PROGRAMS += tests/unit/path_table
 check_PROGRAMS += tests/unit/hw_trace
 check_PROGRAMS += tests/unit/registers
+check_PROGRAMS += tests/unit/ring_log
 check_PROGRAMS += tests/unit/round_trips
 check_PROGRAMS += tests/unit/symbols
 check_PROGRAMS += tests/unit/syscall_outputs
@@ -29,7 +30,7 @@ LDADD = $(SERVER_LIBS) $(CMOCKA_LIBS)
 
 EXTRA_DIST += .ci .clang-format .clang-tidy .flake8 examples mypy.ini quickstart \
 	$(wildcard $(srcdir)/tests/*.py $(srcdir)/tests/*.ini $(srcdir)/tests/unit/*.h) \
-	tests/cores tests/debugging tests/files tests/probes tests/project tests/recorders \
+	tests/cores tests/debugging tests/files tests/kernel tests/probes tests/project tests/recorders \
 	tests/safety tests/transparency tests/values tests/views tests/whole_runs \
 	tests/bench tests/fixtures tests/gdb-suite.tsv tests/harness tests/programs tests/simulator tests/tools
 CLEANFILES += tests/results.xml
@@ -55,6 +56,10 @@ check-linkers:
 
 check-gdb-suite:
 	GDB_SUITE=all $(MAKE) check PYTEST_FLAGS='-k test_gdb_suite'
+
+.PHONY: check-kernel
+check-kernel:
+	TRSTUB_GUEST=1 $(MAKE) check PYTEST_FLAGS='-n 0 -k test_in_guest'
 
 .PHONY: check-leaks
 check-leaks:

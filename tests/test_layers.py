@@ -8,7 +8,8 @@ from harness import SOURCE
 # A file may include its own folder and any that comes before it.
 ORDER = """
     base proto
-    decoder/flow decoder/format decoder/symbols decoder/hits decoder/calls decoder/import
+    decoder/flow decoder/format decoder/kernel decoder/symbols decoder/hits decoder/calls
+    decoder/import
     decoder/text decoder/views/output decoder/views/common decoder/export decoder/views
     gdb-scripts
     server/process server/translate server/record server/record/soft server/record/hardware

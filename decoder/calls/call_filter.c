@@ -223,8 +223,8 @@ static bool admits(const struct call_rules *rules, const struct filter_frame *pa
 {
 	const struct function *function = call->function;
 	*program = false;
-	if (function->roles & FUNCTION_EVENT)
-		return parent->outer;
+	if (function->roles & (FUNCTION_EVENT | FUNCTION_KERNEL))
+		return parent->outer || (function->roles & FUNCTION_KERNEL && rules->kernel_alone);
 	const unsigned not_ours = FUNCTION_STARTUP | FUNCTION_WITHHELD | FUNCTION_RUST_LIBRARY;
 	*program = !function->module->system && !(function->roles & not_ours) &&
 		   !(rules->runtime_is_library && call_in_runtime(call));

@@ -23,7 +23,9 @@ struct call_rules {
 	bool one_thread; /* No other thread is read, so the calls that this one inherits count. */
 	bool runtime_is_library; /* see call_in_runtime */
 	bool inlines;
-	bool on_cpu; /* Leave out of all costs the time that the thread spent off its CPU. */
+	bool kernel_alone; /* The thread has only kernel calls, which so need no call around them.
+			    */
+	bool on_cpu;       /* Leave out of all costs the time that the thread spent off its CPU. */
 };
 
 /* Whether the rules leave out calls by their names, their costs or their moments. */

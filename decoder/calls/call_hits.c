@@ -210,7 +210,8 @@ void call_hits_take(void *context, struct call_event *event)
 		release(self, event->at.time);
 	give_hits_before(self, event);
 	if (!self->values[CALL_ENTER] || event->kind > CALL_LEAVE ||
-	    (event->kind == CALL_LEAVE && event->end == CALL_UNFINISHED)) {
+	    (event->kind == CALL_LEAVE && event->end == CALL_UNFINISHED) ||
+	    event->call->function->roles & FUNCTION_KERNEL) {
 		self->sink.take(self->sink.context, event);
 		return;
 	}

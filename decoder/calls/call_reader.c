@@ -17,6 +17,7 @@ struct call_reader {
 	struct trace_flow *flow;
 	struct call_stack stack;
 	struct call_clock clock;
+	struct call_kernel *kernel;
 	struct call_hits *hits;
 	struct call_filter filter;
 	bool started;
@@ -26,6 +27,7 @@ struct call_reader {
 	struct call_spans *spans; /* of the piece that is being read */
 	bool ended_early;
 	bool coarse; /* The flow is coarse, and the stack is not used. */
+	struct call_rules kernel_rules;
 
 	/* From the first switch of context on, a second flow runs ahead of `flow`. */
 	struct trace_flow *ahead;
@@ -126,8 +128,8 @@ static bool may_skip(const struct call_reader *reader)
 {
 	const struct call_source *source = &reader->source;
 	const struct call_rules *rules = source->rules;
-	if (!source->skips || reader->hits || reader->stored.thread || rules->inlines ||
-	    rules->runtime_is_library)
+	if (!source->skips || reader->hits || reader->kernel || reader->stored.thread ||
+	    rules->inlines || rules->runtime_is_library)
 		return false;
 	return source->blocks ? reader->filter.has_range
 			      : source->sums || rules->depth || call_rules_choose(rules);
@@ -149,8 +151,8 @@ static bool accepts_tallies(void *context, const struct coarse_offer *offer)
 static void speed_up(struct call_reader *reader)
 {
 	const struct call_source *source = &reader->source;
-	reader->coarse = source->coarse && !reader->hits && !reader->stored.thread &&
-			 !reader->filter.has_patterns;
+	reader->coarse = source->coarse && !reader->hits && !reader->kernel &&
+			 !reader->stored.thread && !reader->filter.has_patterns;
 	if (reader->coarse) {
 		trace_flow_make_coarse(reader->flow,
 				       (struct coarse_user){0, accepts_tallies, reader});
@@ -192,6 +194,14 @@ struct call_reader *call_reader_open(const struct call_source *source, struct ca
 				      source->values, reader->clock.sink);
 	if (reader->hits)
 		reader->clock.sink = (struct call_sink){call_hits_take, reader->hits};
+	reader->kernel = call_kernel_open(source->symbols, source->thread, &reader->clock);
+	if (reader->kernel)
+		reader->clock.sink = (struct call_sink){call_kernel_take, reader->kernel};
+	if (thread_is_bystander(source->thread)) {
+		reader->kernel_rules = *rules;
+		reader->kernel_rules.kernel_alone = true;
+		reader->filter.rules = &reader->kernel_rules;
+	}
 	reader->stack = (struct call_stack){
 		.symbols = source->symbols,
 		.clock = &reader->clock,
@@ -226,6 +236,7 @@ void call_reader_close(struct call_reader **pointer)
 	call_stack_deinit(&reader->ahead_stack);
 	call_stack_deinit(&reader->stack);
 	call_clock_deinit(&reader->clock);
+	call_kernel_close(reader->kernel);
 	call_hits_close(reader->hits);
 	call_filter_deinit(&reader->filter);
 	call_unpacker_deinit(&reader->stored);
@@ -349,6 +360,8 @@ static bool advance_coarsely(struct call_reader *reader, size_t items)
 
 bool call_reader_advance(struct call_reader *reader, size_t items)
 {
+	if (reader->kernel_rules.kernel_alone)
+		return call_kernel_advance(reader->kernel, items);
 	if (reader->stored.thread)
 		return call_unpacker_advance(&reader->stored, items);
 	if (reader->coarse)

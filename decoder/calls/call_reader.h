@@ -4,6 +4,7 @@
 #pragma once
 
 #include "decoder/calls/call_filter.h"
+#include "decoder/calls/call_kernel.h"
 #include "decoder/calls/call_stack.h"
 #include "decoder/format/trace_flow.h"
 #include "decoder/symbols/core_stack.h"
@@ -31,6 +32,12 @@ struct call_source {
 	bool sums;
 	size_t helpers; /* how many more CPUs a reader that skips may use */
 };
+
+/* Whether a reader can find anything in the thread. */
+static inline bool thread_has_calls(const struct trace_thread *thread)
+{
+	return thread->pieces.count || thread->has_stack || thread_is_bystander(thread);
+}
 
 struct call_reader;
 

@@ -5,6 +5,7 @@ libdecoder_a_SOURCES += \
 	decoder/calls/call_filter.c decoder/calls/call_filter.h \
 	decoder/calls/call_frame.h \
 	decoder/calls/call_hits.c decoder/calls/call_hits.h \
+	decoder/calls/call_kernel.c decoder/calls/call_kernel.h \
 	decoder/calls/call_parts.c decoder/calls/call_parts.h \
 	decoder/calls/call_queue.c decoder/calls/call_queue.h \
 	decoder/calls/call_reader.c decoder/calls/call_reader.h \

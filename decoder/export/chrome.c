@@ -6,9 +6,12 @@
 #include "decoder/export/formats.h"
 #include "decoder/hits/hit_text.h"
 #include "decoder/text/describe.h"
+#include "decoder/views/common/turns.h"
 #include "decoder/views/output/json.h"
 
 #define FLUSH_BYTES 65536
+/* The kernel gives no thread an id from here up, so these are free for tracks of other kinds. */
+#define UNUSED_IDS (1 << 22)
 
 struct chrome_writer {
 	const struct view *view;
@@ -99,6 +102,60 @@ static void take(void *context, struct call_event *event)
 		view_flush(self->view, &json->text);
 }
 
+static void put_span(struct chrome_writer *self, const struct turn *turn)
+{
+	uint64_t start = view_elapsed(self->view, turn->times.begin);
+	uint64_t length = view_elapsed(self->view, turn->times.end) - start;
+	json_format(&self->json, "ts", "%" PRIu64 ".%03" PRIu64, start / 1000, start % 1000);
+	json_format(&self->json, "dur", "%" PRIu64 ".%03" PRIu64, length / 1000, length % 1000);
+	json_open(&self->json, "args", '{');
+	json_number(&self->json, "pid", turn->thread->pid);
+	json_number(&self->json, "tid", turn->thread->tid);
+	json_number(&self->json, "cpu", turn->cpu);
+	json_close(&self->json, '}');
+	json_close(&self->json, '}');
+}
+
+/* Each turn on a CPU is drawn twice: on that CPU's track, and on a track beside its thread's. It
+ * cannot go on the thread's own, where it would overlap calls. */
+static void put_turns(struct chrome_writer *self)
+{
+	const struct view *view = self->view;
+	struct json *json = &self->json;
+	AUTO_VECTOR turn_list turns = turns_read(view, view->threads.items, view->threads.count);
+	CLEANUP(map_deinit) struct map named = {0};
+	if (turns.count)
+		put_name(json, &(struct trace_thread){.pid = UNUSED_IDS}, "process_name", "CPUs");
+	vector_each(turn, &turns) {
+		const char *name = trace_thread_name(turn->thread);
+		struct trace_thread tracks[] = {
+			{.pid = UNUSED_IDS, .tid = 2 * UNUSED_IDS + (pid_t)turn->cpu},
+			{.pid = turn->thread->pid,
+			 .tid = UNUSED_IDS + turn->thread->tid % UNUSED_IDS}};
+		AUTO_FREE char *cpu = xasprintf("CPU %u", turn->cpu);
+		for (size_t i = 0; i < ARRAY_SIZE(tracks); i++) {
+			AUTO_FREE char *title = i ? xasprintf("%s on a CPU", name) : xstrdup(cpu);
+			if (!map_get(&named, tracks[i].tid))
+				put_name(json, &tracks[i], "thread_name", title);
+			map_put(&named, tracks[i].tid, 1);
+			open_event(json, "X", &tracks[i]);
+			json_text(json, "name", i ? cpu : name);
+			put_span(self, turn);
+		}
+		if (json->text.size >= FLUSH_BYTES)
+			view_flush(view, &json->text);
+	}
+}
+
+/* Returns the last program of a thread's process. */
+static const char *program_of(const struct trace_thread *thread)
+{
+	const struct trace_image *image = thread->image;
+	while (!thread->pieces.count && image->next)
+		image = image->next;
+	return basename(image->process.program);
+}
+
 struct error *export_chrome(struct view *view)
 {
 	struct chrome_writer self = {view};
@@ -109,11 +166,12 @@ struct error *export_chrome(struct view *view)
 	vector_each(each, &view->threads) {
 		const struct trace_thread *thread = *each;
 		if (!map_get(&named, thread->pid))
-			put_name(&self.json, thread, "process_name",
-				 basename(thread->image->process.program));
+			put_name(&self.json, thread, "process_name", program_of(thread));
 		map_put(&named, thread->pid, 1);
 		put_name(&self.json, thread, "thread_name", trace_thread_name(thread));
 	}
+	if (!view->rules.on_cpu)
+		put_turns(&self);
 	view->values = true;
 	view_read_calls(view, (struct call_sink){take, &self}, READ_SKIPS);
 	json_close(&self.json, ']');

@@ -85,6 +85,7 @@ enum process_origin {
 	PROCESS_ATTACHED,
 	PROCESS_FORKED,
 	PROCESS_EXECUTED, /* a known process has a new program */
+	PROCESS_RUNNING,  /* it was there before a recording of the machine, and was left alone */
 };
 
 /* CHUNK_PROCESS says that a process starts to run a program, with no mappings yet: a child's
@@ -104,7 +105,8 @@ struct chunk_process_end {
 	pid_t pid;
 	uint64_t time;
 	bool detached; /* the process runs on */
-	int status;    /* as from wait, unless `detached` */
+	int status;    /* as from wait, unless `detached` or `unseen` */
+	bool unseen;   /* only the kernel told of the end, and not of the status */
 };
 
 /* Three chunks have these fields. CHUNK_THREAD follows its process and precedes all else about the
@@ -197,6 +199,7 @@ struct chunk_site {
 	const char *module; /* the path of the file that it is in, or empty */
 	uint64_t function;  /* where the function around it starts, in that file's own addresses */
 	struct bytes fields;
+	uint64_t size; /* in bytes, of a kernel function */
 };
 
 enum hit_lane {
@@ -204,6 +207,9 @@ enum hit_lane {
 	LANE_KERNEL,
 	LANE_OFF_CPU,
 	LANE_COUNTS,
+	LANE_RING, /* kernel probes and events that came through the kernel's own rings */
+	LANE_KERNEL_CALLS,
+	LANE_ON_CPU,
 	HIT_LANES,
 };
 

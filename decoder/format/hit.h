@@ -12,6 +12,9 @@
 #define SITE_MAX_FIELDS 32
 #define SITE_ID_BITS 20
 #define HIT_MAX_WORDS 4095
+/* Addresses from here up are the kernel's, and its sites have this for their module. */
+#define KERNEL_ADDRESSES (UINT64_C(1) << 63)
+#define KERNEL_PATH "[kernel]"
 
 #define COUNTED_CUT (UINT64_C(1) << 32)  /* the value was longer than what was kept */
 #define COUNTED_NULL (UINT64_C(1) << 33) /* the pointer to it was null */
@@ -31,6 +34,13 @@ enum site_kind {
 	/* One field: the addresses of heap blocks that nothing pointed to as the process ended.
 	 * There is at least one such hit for each process whose memory was searched. */
 	SITE_LOST_BLOCKS,
+	/* The next four kinds make up LANE_KERNEL_CALLS. The first also gives a name to the
+	 * addresses of its function, and so may have no hits. */
+	SITE_KERNEL_FUNCTION, /* a hit enters the function */
+	SITE_KERNEL_RETURN,   /* a hit leaves the innermost function */
+	SITE_KERNEL_STALL,    /* one field: the ticks since the hit before that the recorder took */
+	SITE_KERNEL_GAP,      /* records may be lost here, and no function is open any more */
+	SITE_ON_CPU,          /* enum on_cpu_field; the time is that of getting the CPU */
 
 	/* The stub uses the hits of the following kinds itself, and no trace holds them. */
 	SITE_MAP = 29, /* the address, the size and the caller */
@@ -53,6 +63,11 @@ enum allocator_field {
 enum off_cpu_field {
 	OFF_CPU_NANOSECONDS,
 	OFF_CPU_PREEMPTED,
+};
+
+enum on_cpu_field {
+	ON_CPU_NUMBER,
+	ON_CPU_TICKS,
 };
 
 enum site_flag {

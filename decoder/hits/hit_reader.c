@@ -82,6 +82,13 @@ static void sift_down(struct hit_reader *reader, size_t index)
 	}
 }
 
+static uint32_t kinds_in_lane(uint32_t lane)
+{
+	return lane == LANE_KERNEL_CALLS ? KERNEL_CALL_KINDS
+	       : lane == LANE_ON_CPU     ? 1U << SITE_ON_CPU
+					 : ALL_SITE_KINDS | 1U << SITE_LOST_BLOCKS;
+}
+
 struct hit_reader *hit_reader_open(const struct trace *trace,
 				   const struct trace_thread *const *threads, size_t count,
 				   uint32_t kinds)
@@ -91,7 +98,8 @@ struct hit_reader *hit_reader_open(const struct trace *trace,
 	for (size_t i = 0; i < count; i++) {
 		bool seen[HIT_LANES] = {0};
 		vector_each(piece, &threads[i]->hits) {
-			if (piece->about.lane >= HIT_LANES || seen[piece->about.lane])
+			if (piece->about.lane >= HIT_LANES || seen[piece->about.lane] ||
+			    !(kinds & kinds_in_lane(piece->about.lane)))
 				continue;
 			seen[piece->about.lane] = true;
 			vector_push(&reader->heap,

@@ -3,8 +3,12 @@
 
 #include "decoder/format/trace.h"
 
-/* The list of lost blocks is no event of the program, and is read only when it is asked for. */
-#define ALL_SITE_KINDS (~(UINT32_C(1) << SITE_LOST_BLOCKS))
+#define KERNEL_CALL_KINDS                                                                          \
+	(1U << SITE_KERNEL_FUNCTION | 1U << SITE_KERNEL_RETURN | 1U << SITE_KERNEL_STALL |         \
+	 1U << SITE_KERNEL_GAP)
+/* Lost blocks, kernel calls and turns on a CPU are not events to list, and are read only when they
+ * are asked for. */
+#define ALL_SITE_KINDS (~(1U << SITE_LOST_BLOCKS | KERNEL_CALL_KINDS | 1U << SITE_ON_CPU))
 
 struct hit {
 	const struct hit_site *site;

@@ -1,4 +1,4 @@
-/* Turns Intel PT that something else recorded into a trace of ours.
+/* Turns Intel PT that something else recorded, or a kernel's crash dump, into a trace of ours.
  *
  * Each importer checks all of its input first, so that after an error nothing has been written.
  * `name` names the input in messages. `origin` says what is known of the CPU, and overrides what
@@ -31,3 +31,5 @@ void import_write_recording(struct trace_writer *writer, const struct pt_origin 
 /* Writes a run of packets with no loss in it, in pieces. */
 void import_write_packets(struct trace_writer *writer, pid_t tid, struct bytes packets,
 			  bool after_loss, const struct pt_origin *origin);
+/* Takes the rings of the kernel's tracer from the crash dump at `path`. */
+struct error *import_vmcore(struct trace_writer *writer, const char *path) MUST_CHECK;

@@ -30,6 +30,7 @@ enum function_role {
 	FUNCTION_WITHHELD = 1 << 6,     /* all the code of a module that differs */
 	FUNCTION_EVENT = 1 << 7,        /* no code, but time that a thread spent in another way */
 	FUNCTION_RUST_LIBRARY = 1 << 8, /* of the library that every Rust program has */
+	FUNCTION_KERNEL = 1 << 9,
 };
 
 struct function {

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/lock.h"
 #include "base/printable.h"
+#include "base/sorted.h"
 #include "decoder/symbols/functions.h"
 #include "decoder/symbols/name.h"
 
@@ -16,6 +17,7 @@ struct symbols {
 	pthread_mutex_t lock;
 	VECTOR(struct module *) modules; /* the first stands for all code that no file holds */
 	struct map by_mapping;           /* a mapping's address in memory, to index + 1 */
+	struct module *kernel;           /* NULL until it is needed */
 	struct label_set labels;
 	const struct trace_mapping *cached; /* whose contents were read last */
 	struct buffer contents;
@@ -170,10 +172,41 @@ struct module *symbols_module(struct symbols *symbols, const struct trace_image 
 	return find_module(symbols, image, mapping);
 }
 
+/* The kernel's functions have no file. The trace has a site for each one that it mentions. */
+static struct module *add_kernel(struct symbols *symbols)
+{
+	struct module *module = add_module(symbols, KERNEL_PATH, (struct bytes){0});
+	module->system = module->has_functions = true;
+	vector_each(site, &symbols->trace->sites)
+		if (*site && (*site)->about.kind == SITE_KERNEL_FUNCTION)
+			vector_push(&module->functions,
+				    (struct function){range_sized((*site)->about.function,
+								  MAX((*site)->about.size, 1)),
+						      module, (*site)->about.name,
+						      .roles = FUNCTION_KERNEL});
+	SORT_BY_ADDRESS(&module->functions);
+	return module;
+}
+
+struct function *symbols_kernel_function(struct symbols *symbols, address_t address)
+{
+	WITH_LOCKED(&symbols->lock);
+	if (!symbols->kernel)
+		symbols->kernel = add_kernel(symbols);
+	size_t after = COUNT_UP_TO(&symbols->kernel->functions, address);
+	struct function *function = after ? &symbols->kernel->functions.items[after - 1] : NULL;
+	return function && range_contains(function->range, address) ? function : NULL;
+}
+
 struct place symbols_place(struct symbols *symbols, const struct trace_image *image, uint32_t epoch,
 			   address_t address)
 {
 	const struct trace_mapping *mapping = trace_image_mapping(image, epoch, address);
+	struct function *in_kernel = !mapping && address >= KERNEL_ADDRESSES
+					     ? symbols_kernel_function(symbols, address)
+					     : NULL;
+	if (in_kernel)
+		return (struct place){in_kernel->range, 0, in_kernel->module, in_kernel};
 	WITH_LOCKED(&symbols->lock);
 	struct place place = {.module = find_module(symbols, image, mapping), .mapped = mapping};
 	if (mapping && place.module->index) {

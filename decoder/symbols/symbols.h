@@ -43,6 +43,8 @@ struct function *symbols_function_at(struct symbols *symbols, struct module *mod
 struct function *symbols_import(struct symbols *symbols, struct module *module, uint64_t slot);
 /* Makes a function with the role FUNCTION_EVENT. `name` must be a constant. */
 struct function *symbols_event(struct symbols *symbols, const char *name);
+/* Returns the kernel's function at an address, or NULL if the trace names none there. */
+struct function *symbols_kernel_function(struct symbols *symbols, address_t address);
 /* Returns the function's name, printable. A function's roles are complete once it has had a
  * label. */
 const struct label *symbols_label(struct symbols *symbols, struct function *function);

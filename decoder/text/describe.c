@@ -92,6 +92,8 @@ void describe_end(struct buffer *text, const struct trace_image *image)
 		buffer_append_text(text, "had not ended");
 	} else if (image->end.detached) {
 		buffer_append_text(text, "detached, and ran on");
+	} else if (image->end.unseen) {
+		buffer_append_text(text, "ended");
 	} else if (WIFSIGNALED(status)) {
 		buffer_append_text(text, "killed by ");
 		describe_signal_name(text, WTERMSIG(status));

@@ -172,7 +172,7 @@ void history_write_thread(struct buffer *text, struct symbols *symbols,
 	CLEANUP(last_calls_deinit) struct last_calls calls;
 	read_calls(&calls, symbols, thread, options);
 	write_heading(text, thread);
-	if (!thread->pieces.count)
+	if (!thread->pieces.count && !calls.lines.count)
 		buffer_append_text(text, "  (no history was recorded)\n");
 	else
 		vector_each(line, &calls.lines)
@@ -289,6 +289,8 @@ void history_write_backtrace(struct buffer *text, struct symbols *symbols,
 	CLEANUP(last_calls_deinit) struct last_calls calls;
 	read_stack(&calls, symbols, thread, true, real);
 	size_t count = calls.stack.count;
+	if (!count)
+		return;
 	for (size_t number = 0; number < count; number++) {
 		if (limit && count > limit && number == limit - limit / 4) {
 			buffer_printf(text, "... %zu more frames\n", count - limit);

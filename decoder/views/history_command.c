@@ -1,6 +1,8 @@
 /* trview history: the last calls of each thread, as decoder/text/history.h writes them. */
+#include "decoder/kernel/ring_log.h"
 #include "decoder/text/history.h"
 #include "decoder/views/commands.h"
+#include "decoder/views/machine_history.h"
 
 struct history_settings {
 	struct view_options view;
@@ -15,6 +17,10 @@ static struct error *show(struct view *view, const void *context)
 	const struct history_settings *settings = context;
 	struct history_options options = {&view->rules, settings->lines, settings->no_inlines};
 	CLEANUP(buffer_deinit) struct buffer text = {0};
+	if (!strcmp(view->trace->recording.recorder, RING_RECORDER_NAME)) {
+		machine_history_write(view, settings->lines ?: HISTORY_DEFAULT_LINES);
+		return NULL;
+	}
 	if (settings->merge) {
 		history_write_merged(&text, view->symbols, view->threads.items, view->threads.count,
 				     &options);
@@ -54,7 +60,8 @@ const struct command history_command = {
 	.details = "Calls are listed oldest first, each with the line that it was made from.\n"
 		   "`>` marks those that are still open. Repeats of a call are one line with a\n"
 		   "count, such as x12, in the place of the last of them; {...} stands for\n"
-		   "calls left out inside one.",
+		   "calls left out inside one. For a trace of the machine alone, each CPU's\n"
+		   "last kernel calls and events are listed.",
 	.groups = VIEW_GROUPS(specs),
 	.settings_size = sizeof(struct history_settings),
 	.run = run,

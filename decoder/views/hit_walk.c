@@ -96,8 +96,8 @@ static address_t address_in(const struct hit_value *value, size_t index)
 }
 
 /* Appends the hit's own stacktrace, out to main or to the function that the thread started in.
- * Returns false if the hit has none. */
-static bool append_unwound(struct buffer *text, struct symbols *symbols, const struct hit *hit)
+ * Returns its outermost address, or 0 if the hit has none. */
+static address_t append_unwound(struct buffer *text, struct symbols *symbols, const struct hit *hit)
 {
 	struct hit_value values[SITE_MAX_FIELDS];
 	hit_values(hit->site, hit->raw, values);
@@ -118,15 +118,21 @@ static bool append_unwound(struct buffer *text, struct symbols *symbols, const s
 			end = text->size;
 	}
 	text->size = end ? end : text->size;
-	return count;
+	return count ? address_in(stack, count - 1) : 0;
 }
 
 void hit_append_stack(struct buffer *text, struct symbols *symbols, const struct hit *hit,
 		      const struct hit_context *around, address_t caller)
 {
-	if (append_unwound(text, symbols, hit))
+	address_t outermost = append_unwound(text, symbols, hit);
+	if (outermost && outermost < KERNEL_ADDRESSES)
 		return;
-	size_t count = around ? around->stack.count : 0, shown = count;
+	/* The kernel gives its own part of a stack, and the history gives the rest. */
+	size_t count = around ? around->stack.count : 0;
+	while (outermost && count &&
+	       around->stack.items[count - 1].function->roles & (FUNCTION_KERNEL | FUNCTION_EVENT))
+		count--;
+	size_t shown = count;
 	if (caller) {
 		hit_append_place(text, symbols, hit, caller, true);
 		buffer_append_byte(text, '\n');

@@ -1,4 +1,4 @@
-/* trview import: Intel PT that another tool recorded, as a trace file. */
+/* trview import: Intel PT that another tool recorded, or a kernel's crash dump, as a trace file. */
 #include "decoder/import/import.h"
 #include "decoder/views/commands.h"
 #include "decoder/views/output/result_file.h"
@@ -6,6 +6,7 @@
 struct import_settings {
 	const char *raw;
 	const char *perf;
+	const char *vmcore;
 	const char *output;
 	word_list modules;
 	struct pt_origin origin;
@@ -44,6 +45,8 @@ static struct import_module parse_module(const char *text)
 
 static struct error *convert(const struct import_settings *settings, struct trace_writer *writer)
 {
+	if (settings->vmcore)
+		return import_vmcore(writer, settings->vmcore);
 	const char *name = settings->raw ? settings->raw : settings->perf;
 	CLEANUP(buffer_deinit) struct buffer input = {0};
 	bool piped = strcmp(name, "-") == 0;
@@ -66,11 +69,14 @@ static struct error *convert(const struct import_settings *settings, struct trac
 static struct error *run(struct invocation *invocation)
 {
 	const struct import_settings *settings = invocation->settings;
-	if (!settings->raw == !settings->perf || invocation->count)
-		return usage_error("give one input, as --pt RAW or as --perf PERF.DATA");
+	if (!!settings->raw + !!settings->perf + !!settings->vmcore != 1 || invocation->count)
+		return usage_error(
+			"give one input, as --pt RAW, --perf PERF.DATA or --vmcore DUMP");
 	if (settings->perf && settings->modules.count)
 		return usage_error("--elf goes with --pt; a perf.data names its own files");
-	if (!settings->output)
+	if (settings->vmcore && settings->modules.count)
+		return usage_error("--elf goes with --pt; a crash dump has the kernel's own names");
+	if (!settings->output && !settings->vmcore)
 		return usage_error("name the trace to write, with -o FILE");
 
 	/* The output is left alone until the input is known to be good. */
@@ -80,7 +86,7 @@ static struct error *run(struct invocation *invocation)
 	error_free(trace_writer_finish(writer)); /* Writing to a buffer cannot fail. */
 	TRY(error);
 	CLEANUP(result_file_close) struct result_file file;
-	TRY(result_file_open(&file, settings->output));
+	TRY(result_file_open(&file, settings->output ?: VIEW_DEFAULT_FILE));
 	fwrite(trace.data, 1, trace.size, file.out);
 	return result_file_keep(&file);
 }
@@ -95,14 +101,18 @@ static const struct option_spec specs[] = {
 	 "the CPU's family, model and stepping, for its errata"},
 	{"perf", 0, "PERF.DATA", option_text, FIELD(perf),
 	 "the output of perf record -e intel_pt//u; - is the standard input"},
-	{"output", 'o', "FILE", option_text, FIELD(output), "the trace to write"},
+	{"vmcore", 0, "DUMP", option_text, FIELD(vmcore),
+	 "a kernel's crash dump, for what trstub run --system kept in it"},
+	{"output", 'o', "FILE", option_text, FIELD(output),
+	 "the trace to write; with --vmcore, by default " VIEW_DEFAULT_FILE},
 	{0},
 };
 
 const struct command import_command = {
 	.name = "import",
-	.usage = "--pt RAW [--elf PROG[@ADDR]]... [--cpu F/M/S] -o FILE\n--perf PERF.DATA -o FILE",
-	.summary = "turn Intel PT that another tool recorded into a trace",
+	.usage = "--pt RAW [--elf PROG[@ADDR]]... [--cpu F/M/S] -o FILE\n--perf PERF.DATA -o FILE\n"
+		 "--vmcore DUMP [-o FILE]",
+	.summary = "turn another tool's Intel PT, or a crash dump, into a trace",
 	.details = "Without the code that ran, only the packets and info commands have anything to "
 		   "show.",
 	.groups = (const struct option_group[]){{"Options", specs, 0}, {0}},

@@ -8,6 +8,7 @@
 #include "base/units.h"
 #include "decoder/text/describe.h"
 #include "decoder/views/commands.h"
+#include "decoder/views/common/turns.h"
 #include "decoder/views/output/json.h"
 
 /* Progress is shown after this many items of coarse flow. */
@@ -123,7 +124,9 @@ static void put_file(struct info_writer *info, const struct trace *trace)
 		 : trace->core            ? "core, with each thread's last instructions"
 		 : recording->only_values ? "values of a whole run, from which it can be replayed"
 		 : recording->whole       ? "trace of a whole run"
-				    : "trace of each thread's last instructions, with no memory");
+		 : trace_has_turns(trace)
+			 ? "trace of the machine's last moments"
+			 : "trace of each thread's last instructions, with no memory");
 	if (info->as_json) {
 		put_number(info, "bytes", trace->source.size);
 		json_flag(&info->json, "cut", !trace->complete || fatal_signal(trace));
@@ -179,7 +182,8 @@ static void put_values(struct info_writer *info, const struct trace_values *valu
 
 static void put_process(struct info_writer *info, const struct trace_image *image)
 {
-	static const char *const origins[] = {"launched", "attached to", "forked", "exec"};
+	static const char *const origins[] = {"launched", "attached to", "forked", "exec",
+					      "already running"};
 	const struct chunk_process *process = &image->process;
 	open_item(info, "process", "pid", process->pid);
 	describe_command(&info->value, image);

@@ -1,5 +1,5 @@
 bin_PROGRAMS += trview
-trview_LDADD = $(DECODER_LIBS) $(READLINE_LIBS)
+trview_LDADD = $(DECODER_LIBS) $(READLINE_LIBS) $(TRACEEVENT_LIBS) $(KDUMPFILE_LIBS) $(BPF_LIBS)
 trview_SOURCES = \
 	decoder/views/annotate.c \
 	decoder/views/commands.c decoder/views/commands.h \
@@ -14,6 +14,8 @@ trview_SOURCES = \
 	decoder/views/info.c \
 	decoder/views/insns.c \
 	decoder/views/leaks.c \
+	decoder/views/machine_history.c decoder/views/machine_history.h \
+	decoder/views/machine_timeline.c \
 	decoder/views/main.c \
 	decoder/views/packets.c \
 	decoder/views/replay.c \
@@ -21,7 +23,7 @@ trview_SOURCES = \
 	decoder/views/report.c \
 	decoder/views/report_rows.c decoder/views/report_rows.h \
 	decoder/views/shell.c \
-	decoder/views/timeline.c
+	decoder/views/timeline.c decoder/views/timeline.h
 
 include decoder/views/output/local.mk
 include decoder/views/common/local.mk

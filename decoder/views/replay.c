@@ -118,7 +118,7 @@ static void play_all(struct replay_player *player)
 		const struct trace_thread *thread = view->threads.items[i];
 		all[i] = (struct replay_cursor){
 			view->timed ? thread->start_time : thread->signal.number != 0, thread};
-		if (thread->pieces.count || thread->has_stack)
+		if (thread_has_calls(thread))
 			insert_cursor(&cursors, &all[i]);
 	}
 	while (cursors.count) {

@@ -1,4 +1,6 @@
 /* trview timeline: a chart of which thread ran when, and how densely. */
+#include "decoder/views/timeline.h"
+
 #include <inttypes.h>
 #include <langinfo.h>
 #include <locale.h>
@@ -9,6 +11,7 @@
 #include "decoder/calls/stored_calls.h"
 #include "decoder/text/describe.h"
 #include "decoder/views/commands.h"
+#include "decoder/views/common/turns.h"
 #include "decoder/views/output/json.h"
 
 /* The run is cut into this many slices of time, from which the chart's columns are made. */
@@ -16,7 +19,6 @@
 #define MIN_WIDTH 20
 #define TABLE_WIDTH 66
 #define NAME_ROOM 20
-#define LEVELS 8
 #define QUICKLY_READ_WORDS (UINT64_C(1) << 23)
 /* What follows a system call is taken to have run no slower than this; the rest of the time was
  * spent waiting. */
@@ -25,6 +27,7 @@
 struct timeline_settings {
 	struct view_options view;
 	const char *axis;
+	const char *rows;
 	uint64_t width;
 };
 
@@ -147,7 +150,7 @@ static void fill_chart(const struct chart *self, const struct thread_activity *a
 			  activity->slices[i]);
 }
 
-static pid_t parent_of(const struct trace_thread *thread)
+pid_t timeline_parent_of(const struct trace_thread *thread)
 {
 	const struct trace_image *image = thread->image;
 	while (!image->process.parent && image->previous)
@@ -155,18 +158,24 @@ static pid_t parent_of(const struct trace_thread *thread)
 	return image->process.parent;
 }
 
-static void append_chart(const struct chart *self, struct buffer *text,
-			 const struct thread_activity *activity, const float *cells, float peak)
+const char *timeline_bar(size_t level)
 {
 	static const char *const bars[] = {"·", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
 	static const char *const plain[] = {"_", ".", ":", "-", "=", "+", "*", "#", "@"};
 	const char *const *levels = strcmp(nl_langinfo(CODESET), "UTF-8") ? plain : bars;
+	return levels[MIN(level, TIMELINE_LEVELS)];
+}
+
+static void append_chart(const struct chart *self, struct buffer *text,
+			 const struct thread_activity *activity, const float *cells, float peak)
+{
 	size_t first = (size_t)self->edges[(size_t)slice_at(self, activity->first)];
 	size_t last = (size_t)self->edges[(size_t)slice_at(self, activity->last)];
 	for (size_t i = 0; i < self->width; i++) {
-		size_t level = cells[i] > 0 ? 1 + (size_t)(cells[i] / peak * (LEVELS - 0.5F)) : 0;
+		size_t level =
+			cells[i] > 0 ? 1 + (size_t)(cells[i] / peak * (TIMELINE_LEVELS - 0.5F)) : 0;
 		bool alive = level || (activity->slices && first <= i && i <= last);
-		buffer_append_text(text, alive ? levels[MIN(level, LEVELS)] : " ");
+		buffer_append_text(text, alive ? timeline_bar(level) : " ");
 	}
 }
 
@@ -181,7 +190,7 @@ static void append_row(const struct chart *self, struct buffer *text,
 		describe_duration(&last, view_elapsed(self->view, activity->last));
 	}
 	buffer_printf(text, "%7d %7d %7d %13" PRIu64 " %11s %11s |", thread->pid, thread->tid,
-		      parent_of(thread), activity->instructions, buffer_text(&first),
+		      timeline_parent_of(thread), activity->instructions, buffer_text(&first),
 		      buffer_text(&last));
 	fill_chart(self, activity, cells);
 	terminal_color(self->view->terminal, text, COLOR_GREEN);
@@ -254,7 +263,7 @@ static void write_json(const struct chart *self, float *cells)
 		json_open(&json, NULL, '{');
 		json_number(&json, "pid", thread->pid);
 		json_number(&json, "tid", thread->tid);
-		json_number(&json, "parent", parent_of(thread));
+		json_number(&json, "parent", timeline_parent_of(thread));
 		json_open(&json, "names", '[');
 		vector_each(name, &thread->names)
 			json_text(&json, NULL, *name);
@@ -277,8 +286,7 @@ static void write_json(const struct chart *self, float *cells)
 	view_flush(self->view, &json.text);
 }
 
-/* A process's threads stay together. */
-static int compare_threads(const void *left, const void *right)
+int timeline_compare_threads(const void *left, const void *right)
 {
 	const struct trace_thread *a = *(const struct trace_thread *const *)left;
 	const struct trace_thread *b = *(const struct trace_thread *const *)right;
@@ -294,6 +302,12 @@ static struct error *show(struct view *view, const void *context)
 	if (settings->axis && !by_instructions && strcmp(settings->axis, "time") != 0)
 		return usage_error("--axis takes time or instructions, and not '%s'",
 				   settings->axis);
+	bool by_cpu = settings->rows && !strcmp(settings->rows, "cpu");
+	if (settings->rows && !by_cpu && strcmp(settings->rows, "thread") != 0)
+		return usage_error("--by takes thread or cpu, and not '%s'", settings->rows);
+	if (by_cpu && !trace_has_turns(trace))
+		return error_new("%s does not say which CPU ran what; record it with --system",
+				 trace->name);
 	size_t room =
 		view->terminal->columns - MIN(view->terminal->columns, TABLE_WIDTH + NAME_ROOM);
 	AUTO_FREE struct chart *self = xcalloc(1, sizeof(*self));
@@ -309,6 +323,11 @@ static struct error *show(struct view *view, const void *context)
 					    MIN(view->rules.times.end, trace->end_time)};
 	self->span.begin = MIN(self->span.begin, UINT64_MAX - 1);
 	self->span.end = MAX(self->span.end, self->span.begin + 1);
+	setlocale(LC_CTYPE, "");
+	if (by_cpu || (trace_has_turns(trace) && !by_instructions)) {
+		machine_timeline_write(view, self->span, self->width, by_cpu);
+		return NULL;
+	}
 	/* Bars can be drawn from stamps that are closer than the slices, though one that is near a
 	 * step may then come out a step off. Counts need every stamp. */
 	if (!settings->view.json && view->words > QUICKLY_READ_WORDS)
@@ -316,9 +335,8 @@ static struct error *show(struct view *view, const void *context)
 	view_read_calls_parallel(view, (struct call_sink){take, self}, 0, view_worker_count(view),
 				 READ_COARSE);
 	place_slices(self, by_instructions);
-	SORT_VECTOR(&view->threads, compare_threads);
+	SORT_VECTOR(&view->threads, timeline_compare_threads);
 	AUTO_FREE float *cells = xcalloc(self->width, sizeof(*cells));
-	setlocale(LC_CTYPE, "");
 	if (view_goes_on(view) && settings->view.json)
 		write_json(self, cells);
 	else if (view_goes_on(view))
@@ -333,6 +351,8 @@ VIEW_DEFINE_RUN(run, VIEW_HISTORY, show)
 static const struct option_spec specs[] = {
 	{"axis", 0, "WHAT", option_text, offsetof(struct timeline_settings, axis),
 	 "chart along time, or along the instructions of all threads together"},
+	{"by", 0, "WHAT", option_text, offsetof(struct timeline_settings, rows),
+	 "for a trace of the whole machine: a row for each thread, or for each cpu"},
 	{"width", 'w', "N", option_count, offsetof(struct timeline_settings, width),
 	 "a chart of N columns"},
 	VIEW_JSON_OPTION,
@@ -343,7 +363,8 @@ const struct command timeline_command = {
 	.name = "timeline",
 	.usage = "[OPTION...] [FILE]",
 	.summary = "which thread ran when, and how densely",
-	.details = "A taller bar means more instructions. Of the filters, -F, -N and -r apply.",
+	.details = "A taller bar means more instructions. Of the filters, -F, -N and -r apply.\n"
+		   "In a trace of the whole machine, it means more time on a CPU.",
 	.groups = VIEW_GROUPS(specs),
 	.settings_size = sizeof(struct timeline_settings),
 	.run = run,

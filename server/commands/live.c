@@ -133,6 +133,8 @@ static const struct option_group groups[] = {
 	{"Probes and events", probe_record_option_specs,
 	 offsetof(struct live_settings, supervision.probes)},
 	{NULL, probe_option_specs, offsetof(struct live_settings, supervision.probes)},
+	{"The kernel", probe_kernel_option_specs,
+	 offsetof(struct live_settings, supervision.probes)},
 	{0},
 };
 

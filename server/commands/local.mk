@@ -18,4 +18,5 @@ trstub_SOURCES = \
 	server/commands/run.c \
 	server/commands/serve.c server/commands/serve.h \
 	server/commands/serve_command.c \
+	server/commands/system.c server/commands/system.h \
 	server/commands/until_failure.c server/commands/until_failure.h

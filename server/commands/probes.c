@@ -7,6 +7,7 @@
 #include "base/printable.h"
 #include "server/commands/commands.h"
 #include "server/commands/program_file.h"
+#include "server/probe/kernel/kernel.h"
 #include "server/probe/kernel/tracefs.h"
 #include "server/probe/locate/where.h"
 
@@ -44,8 +45,17 @@ static void append_event_args(struct buffer *text, const event_arg_list *event_a
 	}
 }
 
+static struct error *list_kernel_functions(const char *pattern)
+{
+	CLEANUP(buffer_deinit) struct buffer text = {0};
+	TRY(kprobes_list(pattern, &text));
+	return flush(&text);
+}
+
 static struct error *list_kernel(const char *pattern)
 {
+	if (probe_is_in_kernel(pattern))
+		return list_kernel_functions(strchr(pattern, ':') + 1);
 	AUTO_CLOSE int root = -1;
 	CLEANUP(name_list_deinit) name_list names = {0};
 	CLEANUP(buffer_deinit) struct buffer text = {0};
@@ -65,8 +75,10 @@ static struct error *list_kernel(const char *pattern)
 			error_report(tracefs_describe(root, *name, &id, &fields));
 		append_event_args(&text, &fields);
 	}
+	if (strcmp(pattern, "*") != 0 && !strchr(pattern, ':'))
+		error_free(kprobes_list(pattern, &text));
 	if (!text.size)
-		return error_new("no tracepoint matches '%s'%s", pattern,
+		return error_new("no tracepoint or kernel function matches '%s'%s", pattern,
 				 nearest_advice(&nearest, false));
 	return flush(&text);
 }
@@ -175,7 +187,8 @@ static struct error *run_probes(struct invocation *invocation)
 
 static const struct option_spec specs[] = {
 	{"kernel", 0, NULL, option_set, offsetof(struct probes_settings, kernel),
-	 "list the kernel's tracepoints, for -E"},
+	 "list the kernel's tracepoints, for -E, and the functions that PATTERN matches, for "
+	 "--probe kernel:FUNC"},
 	{0},
 };
 

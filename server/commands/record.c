@@ -9,6 +9,7 @@
 
 #include "base/units.h"
 #include "server/commands/commands.h"
+#include "server/commands/system.h"
 #include "server/commands/until_failure.h"
 #include "server/replay/rerun/rerun.h"
 #include "server/save/output.h"
@@ -40,6 +41,15 @@ static void report_cut(struct record_job *job, int cause, const char *sequel)
 	job->cut = true;
 }
 
+static void end(struct supervisor *supervisor)
+{
+	struct record_job *job = CONTAINER_OF(supervisor, struct record_job, supervisor);
+	struct error *failure = run_recorder_finish(job->run);
+	if (failure)
+		report_cut(job, failure->number, "");
+	error_free(failure);
+}
+
 static uint64_t tick(struct supervisor *supervisor)
 {
 	struct record_job *job = CONTAINER_OF(supervisor, struct record_job, supervisor);
@@ -61,10 +71,36 @@ static uint64_t tick(struct supervisor *supervisor)
 	return 0;
 }
 
+static struct error *open_for_system(void *context, int *fd)
+{
+	struct record_job *job = context;
+	if (job->opening)
+		TRY(job->opening(job));
+	*fd = job->fd;
+	return NULL;
+}
+
+/* Kernel calls find their places among the program's by time, and need all of those calls. */
+static struct error *check_kernel_calls(const struct record_job *job)
+{
+	if (!job->supervision->probes.kernel.depth)
+		return NULL;
+	if (!job->run_recorder.timed_calls)
+		return usage_error("-K places the kernel's calls by time; leave out --no-time");
+	return job->run_recorder.filter
+		       ? usage_error(
+				 "-K needs all of the program's calls; give the filters to trview")
+		       : NULL;
+}
+
 struct error *record_whole_run(struct record_job *job)
 {
-	struct run_recorder *run = run_recorder_create(&job->run_recorder);
-	job->supervisor = (struct supervisor){run, .begin = begin, .tick = tick};
+	TRY(check_kernel_calls(job));
+	if (job->supervision->probes.kernel.system && !job->argv[0] &&
+	    !job->supervision->pids.count)
+		return system_record(job->supervision, open_for_system, job);
+	struct run_recorder *run = job->run = run_recorder_create(&job->run_recorder);
+	job->supervisor = (struct supervisor){run, .begin = begin, .end = end, .tick = tick};
 	/* Buffers of a megabyte or so pass from thread to thread. Getting fresh pages for each
 	 * buffer would cost more than filling them. */
 	mallopt(M_MMAP_THRESHOLD, 4 << 20);
@@ -72,12 +108,7 @@ struct error *record_whole_run(struct record_job *job)
 	if (!job->supervision->recording.size)
 		job->supervision->recording.size = PASSING_BYTES;
 	job->supervision->recording.sink = run_recorder_sink(run);
-	struct error *error = supervise(&job->supervisor, job->supervision, job->argv);
-	struct error *failure = run_recorder_finish(run);
-	if (failure)
-		report_cut(job, failure->number, "");
-	error_free(failure);
-	return error;
+	return supervise(&job->supervisor, job->supervision, job->argv);
 }
 
 int record_end_like(const struct record_job *job)
@@ -248,6 +279,13 @@ static struct error *run_record(struct invocation *invocation)
 	settings->supervision.values |= settings->supervision.chaos;
 	TRY(settings->from ? check_from(settings, invocation)
 			   : supervision_check(&settings->supervision, invocation));
+	/* -E has checks of its own. */
+	struct probe_options without_events = settings->supervision.probes;
+	without_events.events.count = 0;
+	if ((settings->from || settings->supervision.values) &&
+	    probe_options_need_kernel(&without_events))
+		return usage_error("-K, --system and kernel probes need a live run, without "
+				   "--values or --from");
 	if (settings->most_runs && !invocation->count)
 		return usage_error("--until-failure needs a program to run");
 	if (settings->sysroot && !settings->from)
@@ -339,6 +377,8 @@ static const struct option_group groups[] = {
 	{"Probes and events", probe_record_option_specs,
 	 offsetof(struct record_settings, supervision.probes)},
 	{NULL, probe_option_specs, offsetof(struct record_settings, supervision.probes)},
+	{"The kernel", probe_kernel_option_specs,
+	 offsetof(struct record_settings, supervision.probes)},
 	{"Keeping less (the file then holds calls, and no instructions)", filter_specs},
 	{0},
 };
@@ -347,6 +387,7 @@ const struct command record_command = {
 	.name = "record",
 	.usage = "[OPTION...] -- PROG [ARG...]\n"
 		 "[OPTION...] -p PID\n"
+		 "[OPTION...] --system\n"
 		 "[OPTION...] --from FILE",
 	.summary = "keep a whole run in a trace file, for trview",
 	.details = "It holds everything that a program, its threads and its children run. Read\n"

@@ -15,6 +15,7 @@ struct record_job {
 
 	/* record_whole_run sets the fields below. */
 	struct supervisor supervisor;
+	struct run_recorder *run;
 	bool cut; /* writing failed, and that has been reported */
 };
 

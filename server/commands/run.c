@@ -1,10 +1,11 @@
 /* trstub run records a program's last instructions, and saves them in a core when it crashes. */
 #include <stdio.h>
 #include <strings.h>
+#include <sys/wait.h>
 
 #include "base/units.h"
 #include "server/commands/commands.h"
-#include "server/supervise/supervisor.h"
+#include "server/commands/system.h"
 
 #define DEFAULT_WINDOW UINT64_C(5000000000)
 
@@ -14,24 +15,93 @@ struct run_settings {
 	int snapshot_signal;
 };
 
+struct run_job {
+	struct supervisor supervisor;
+	struct flight_job machine; /* zeros without --system */
+};
+
+static struct flight *flight_of(struct supervisor *supervisor)
+{
+	return CONTAINER_OF(supervisor, struct run_job, supervisor)->machine.flight;
+}
+
+static struct error *start_flight(struct supervisor *supervisor)
+{
+	return flight_start(flight_of(supervisor));
+}
+
+static void save_flight(struct supervisor *supervisor)
+{
+	flight_save(flight_of(supervisor), "snapshot, as a signal to trstub asked");
+}
+
+static uint64_t tick_flight(struct supervisor *supervisor)
+{
+	return flight_tick(flight_of(supervisor));
+}
+
+/* -o then names the machine's trace, and any core of the program goes beside it. */
+static struct error *prepare_flight(struct run_settings *settings, struct run_job *job)
+{
+	struct crash_monitor_options *monitor = &settings->monitor;
+	TRY(flight_job_init(
+		&job->machine, &settings->supervision.probes,
+		&(struct flight_options){monitor->output, monitor->keep, monitor->max_snapshots}));
+	monitor->output = flight_folder(job->machine.flight);
+	job->supervisor = (struct supervisor){.own_signal = settings->snapshot_signal ?: SIGUSR1,
+					      .begin = start_flight,
+					      .signalled = save_flight,
+					      .tick = tick_flight};
+	return NULL;
+}
+
+static struct error *run_supervised(struct invocation *invocation, struct run_job *job)
+{
+	struct run_settings *settings = invocation->settings;
+	struct supervisor *supervisor = &job->supervisor;
+	CLEANUP(crash_monitor_destroy) struct crash_monitor *monitor = NULL;
+	TRY(crash_monitor_create(&settings->monitor, &monitor));
+	settings->supervision.recording.sink =
+		core_trace_sink(crash_monitor_taker(monitor)->core_trace);
+	supervisor->monitor = monitor;
+	TRY(supervise(supervisor, &settings->supervision, invocation->operands));
+	invocation->status = crash_monitor_has_failed(monitor);
+	if (!job->machine.flight)
+		return NULL;
+	flight_finish_watching(job->machine.flight);
+	if (!supervisor->ended)
+		flight_save(job->machine.flight, supervisor->stop_reason ?: "--duration is over");
+	else if (WIFSIGNALED(supervisor->status) ||
+		 (supervisor->status && settings->monitor.on_exit))
+		flight_save(job->machine.flight, "the program failed");
+	return NULL;
+}
+
 static struct error *run_program(struct invocation *invocation)
 {
 	struct run_settings *settings = invocation->settings;
+	const struct probe_options *probes = &settings->supervision.probes;
 	settings->supervision.values |= settings->supervision.chaos;
 	TRY(supervision_check(&settings->supervision, invocation));
 	if (settings->supervision.window && !settings->supervision.values)
 		return usage_error("--window goes with --values");
 	settings->supervision.window = settings->supervision.window ?: DEFAULT_WINDOW;
-	CLEANUP(crash_monitor_destroy) struct crash_monitor *monitor = NULL;
-	TRY(crash_monitor_create(&settings->monitor, &monitor));
-	settings->supervision.recording.sink =
-		core_trace_sink(crash_monitor_taker(monitor)->core_trace);
-	struct supervisor supervisor = {.own_signal = settings->snapshot_signal,
-					.monitor = monitor};
-	TRY(supervise(&supervisor, &settings->supervision, invocation->operands));
-	invocation->status = supervisor.ended ? supervisor_end_like(&supervisor)
-					      : crash_monitor_has_failed(monitor);
-	return NULL;
+	if (!probes->kernel.system && (probes->events.count || probes->kernel.depth))
+		return usage_error("a core holds nothing of -E or -K; add --system, or use trstub "
+				   "record");
+	struct run_job job = {.supervisor.own_signal = settings->snapshot_signal};
+	struct error *error = probes->kernel.system ? prepare_flight(settings, &job) : NULL;
+	if (!error && (invocation->count || settings->supervision.pids.count))
+		error = run_supervised(invocation, &job);
+	else if (!error)
+		error = flight_job_run_alone(&job.machine, &settings->supervision,
+					     job.supervisor.own_signal);
+	invocation->status |= job.machine.flight && flight_has_failed(job.machine.flight);
+	/* The kernel is put back first, since trstub may now die as the program did. */
+	flight_job_deinit(&job.machine);
+	if (!error && job.supervisor.ended)
+		invocation->status = supervisor_end_like(&job.supervisor);
+	return error;
 }
 
 static int signal_named(const char *name)
@@ -115,6 +185,8 @@ static const struct option_group groups[] = {
 	{"Snapshots", snapshot_specs},
 	{"Probes (a core keeps the latest hits)", probe_option_specs,
 	 offsetof(struct run_settings, supervision.probes)},
+	{"The whole machine (-E and -K go with --system)", probe_kernel_option_specs,
+	 offsetof(struct run_settings, supervision.probes)},
 	{"Recording", attach_option_specs, offsetof(struct run_settings, supervision)},
 	{NULL, thread_option_specs, offsetof(struct run_settings, supervision.threads)},
 	{NULL, recorder_option_specs, offsetof(struct run_settings, supervision.recording)},
@@ -124,7 +196,8 @@ static const struct option_group groups[] = {
 const struct command run_command = {
 	.name = "run",
 	.usage = "[OPTION...] -- PROG [ARG...]\n"
-		 "[OPTION...] -p PID",
+		 "[OPTION...] -p PID\n"
+		 "[OPTION...] --system",
 	.summary = "keep each thread's last instructions, and save them on a crash",
 	.details =
 		"Record a program and its children. When one crashes, print its last calls and\n"
@@ -132,7 +205,10 @@ const struct command run_command = {
 		"\n"
 		"trstub ends as the program does, with its exit status or its signal. Processes\n"
 		"that outlive it are detached and carry on. If an attached process dies of\n"
-		"signal N, trstub exits with 128+N.",
+		"signal N, trstub exits with 128+N.\n"
+		"\n"
+		"With --system, keep the whole machine's latest events in the kernel's rings,\n"
+		"and save them as a trace on SIGUSR1, on Ctrl-C, or at a probe's snapshot.",
 	.groups = groups,
 	.order = OPTIONS_FIRST,
 	.settings_size = sizeof(struct run_settings),

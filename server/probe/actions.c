@@ -4,16 +4,6 @@
 #define MAX_STACK_FRAMES 256
 #define KEPT_CALLS 256
 
-/* Returns whether an action may still fire, and if so uses up one of its turns. */
-static bool fires(struct probe *probe, enum action_kind kind)
-{
-	struct probe_action *action = &probe->text.actions[kind];
-	if (!action->left)
-		return false;
-	action->left--;
-	return true;
-}
-
 static void append_stack(struct hit_collector *collector, struct buffer *hit)
 {
 	struct probe_space *space = collector->space;
@@ -71,7 +61,8 @@ static void append_lists(struct hit_collector *collector, const struct routine *
 		enum field_format format = routine->site.fields.items[i].format;
 		if (!format_is_counted(format))
 			continue;
-		if (!fires(probe, format == FORMAT_STACK ? ACTION_STACKTRACE : ACTION_HISTORY))
+		if (!probe_fires(probe,
+				 format == FORMAT_STACK ? ACTION_STACKTRACE : ACTION_HISTORY))
 			hit_mark_fault(hit, i);
 		else if (!halted)
 			hit_append_counted(hit, NULL, 0, COUNTED_NULL);
@@ -107,16 +98,20 @@ void actions_fire(struct probe_thread *probed, enum hit_lane lane, const struct 
 	/* A tracepoint's event is read after its thread has moved on. */
 	bool halted = lane == LANE_PROBES;
 	probes->libraries_changed |= probe->watches_loader;
+	/* What the kernel saw before a switch must be read before it. */
+	const struct probe_action *actions = probe->text.actions;
+	if (halted && (actions[ACTION_TRACEON].left || actions[ACTION_TRACEOFF].left))
+		probes_drain_rings(probes);
 	bool tracing = probes->tracing;
-	if (fires(probe, ACTION_TRACEON))
+	if (probe_fires(probe, ACTION_TRACEON))
 		probes->tracing = probes->tracing_wanted = true;
 	if (probes->tracing)
 		append_lists(collector, routine, hit, halted);
 	collector_put(collector, lane, hit_in(hit));
 	probes->tracing = tracing;
-	if (fires(probe, ACTION_TRACEOFF))
+	if (probe_fires(probe, ACTION_TRACEOFF))
 		probes->tracing_wanted = false;
-	if (fires(probe, ACTION_SNAPSHOT))
+	if (probe_fires(probe, ACTION_SNAPSHOT))
 		vector_push(&probes->snapshots, (struct due_snapshot){collector->tid, routine});
 	if (halted)
 		go_inline_if_spent(collector, routine);

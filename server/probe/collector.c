@@ -140,6 +140,7 @@ void collector_extra_chunks(void *context, struct process *process, struct trace
 {
 	const struct probes *probes = context;
 	struct chunk_sink sink = chunk_sink_to_writer(writer);
+	probes_drain_rings(probes);
 	vector_each(collector, &probes->collectors)
 		if (thread_process((*collector)->probed.thread) == process)
 			collector_drain(*collector);

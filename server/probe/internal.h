@@ -1,7 +1,7 @@
 /* The state that the files behind probes.h share. Only the tracer's thread uses it. */
 #pragma once
 
-#include "server/probe/kernel/kernel.h"
+#include "server/probe/kernel/ring_reader.h"
 #include "server/probe/leak_check.h"
 #include "server/probe/probes.h"
 
@@ -38,7 +38,8 @@ struct probes {
 	struct recording_observer observer;
 	struct hit_collector *executing; /* between the hooks `program_ended` and `executed` */
 	struct probed_files files;
-	struct kernel *kernel;             /* NULL without -E */
+	struct kernel *kernel;             /* NULL if nothing is asked of the kernel */
+	struct ring_reader *rings;         /* NULL unless the kernel's rings are being read */
 	struct triggers *triggers;         /* NULL if there are none */
 	const struct routine *lost_blocks; /* has the site for them; NULL without --leaks */
 
@@ -66,6 +67,12 @@ static inline struct hit_collector *collector_of(struct thread *thread)
 {
 	struct probe_thread *probed = probe_thread_of(thread);
 	return probed ? CONTAINER_OF(probed, struct hit_collector, probed) : NULL;
+}
+
+static inline void probes_drain_rings(const struct probes *probes)
+{
+	if (probes->rings)
+		ring_reader_drain(probes->rings, &probes->kernel->folder);
 }
 
 /* The following functions are in collector.c. */

@@ -1,12 +1,12 @@
 /* Follows threads and address spaces as they come and go, as an observer of the recording, and
  * takes the tracer's events that are for probes. */
 #include <assert.h>
-#include <inttypes.h>
 #include <sys/syscall.h>
 
 #include "base/clock.h"
 #include "base/command.h"
 #include "server/probe/internal.h"
+#include "server/probe/kernel/rings.h"
 #include "server/probe/triggers.h"
 
 #define TICK_NANOSECONDS 100000000
@@ -91,6 +91,8 @@ static void on_held(struct thread *thread, bool held)
 	struct hit_collector *collector = collector_of(thread);
 	if (collector && collector->kernel.perf)
 		kernel_note_stop(&collector->kernel, held);
+	if (collector)
+		ring_reader_note_stop(collector->probes->rings, collector->tid, held);
 }
 
 static void on_started(struct recording_observer *observer, struct thread *thread,
@@ -110,6 +112,7 @@ static void on_started(struct recording_observer *observer, struct thread *threa
 			      origin->probed.frames.count);
 		collector->probed.stack = origin->probed.stack;
 	}
+	ring_reader_follow(probes->rings, thread);
 	kernel_attach(&collector->kernel);
 	if (collector->kernel.perf)
 		collector->probed.served = on_served;
@@ -120,6 +123,8 @@ static void on_ending(struct recording_observer *observer, struct thread *thread
 	struct probes *probes = probes_of(observer);
 	AUTO_FREE struct hit_collector *collector = collector_of(thread);
 	syscall_events_leave(&collector->kernel, false);
+	probes_drain_rings(probes);
+	ring_reader_unfollow(probes->rings, collector->tid);
 	leave_space(collector);
 	kernel_detach(&collector->kernel);
 	for (size_t i = probes->collectors.count; i-- > 0;)
@@ -136,8 +141,14 @@ static void on_program_ended(struct recording_observer *observer, struct thread 
 
 static void on_executed(struct recording_observer *observer, struct thread *thread)
 {
-	enter_space(probes_of(observer)->executing, thread, NULL);
-	probes_of(observer)->executing = NULL;
+	struct probes *probes = probes_of(observer);
+	pid_t old_tid = probes->executing->tid;
+	enter_space(probes->executing, thread, NULL);
+	probes->executing = NULL;
+	if (old_tid != thread_tid(thread)) {
+		ring_reader_unfollow(probes->rings, old_tid);
+		ring_reader_follow(probes->rings, thread);
+	}
 }
 
 /* Addresses in a hit mean what was mapped when its chunk was written, so hits are written before a
@@ -150,6 +161,9 @@ static void on_unmapping(struct recording_observer *observer, struct thread *thr
 	bool known = false;
 	vector_each(loaded, &space->loaded_files)
 		known |= range_overlaps(loaded->code, range);
+	/* Before an exec, while the recorder's own addresses can still be told. */
+	if (range.end == UINT64_MAX)
+		probes_drain_rings(probes);
 	if (known)
 		collect_space(probes, space, collector_flush);
 }
@@ -182,9 +196,11 @@ struct error *probes_create(const struct probe_options *options, struct probes *
 	if (options->snapshot_on.count || options->slower_than.count)
 		TRY(triggers_create(options, &probes->triggers));
 	TRY(probe_list_read(&probes->files.probes, options));
-	if (options->events.count)
-		TRY(kernel_create(&options->events, &probes->files.routines, actions_fire,
-				  &probes->kernel));
+	struct kernel_options kernel = options->kernel;
+	kernel.has_program = true;
+	if (probe_options_need_kernel(options))
+		TRY(kernel_create(&kernel, &options->events, &options->probes,
+				  &probes->files.routines, actions_fire, &probes->kernel));
 	if (probes_need_recording(probes) || probes->triggers)
 		return NULL;
 	probes_destroy(result);
@@ -200,6 +216,7 @@ void probes_destroy(struct probes **pointer)
 	if (!probes)
 		return;
 	triggers_destroy(probes->triggers);
+	ring_reader_discard(&probes->rings);
 	kernel_destroy(probes->kernel);
 	probed_files_deinit(&probes->files);
 	map_deinit(&probes->spaces);
@@ -232,17 +249,6 @@ static struct probe *probe_at(const struct probes *probes, size_t index)
 	return index < list->count ? list->items[index] : NULL;
 }
 
-/* Of `traceon` and `traceoff`, whichever is named first is taken to be the first to fire. */
-static bool starts_tracing(const struct probes *probes)
-{
-	const struct probe *probe;
-	for (size_t i = 0; (probe = probe_at(probes, i)); i++)
-		if (probe->text.actions[ACTION_TRACEON].asked ||
-		    probe->text.actions[ACTION_TRACEOFF].asked)
-			return !probe->text.actions[ACTION_TRACEON].asked;
-	return true;
-}
-
 uint64_t probes_snapshots_wanted(const struct probes *probes, uint64_t if_unlimited)
 {
 	uint64_t count = 0;
@@ -254,20 +260,59 @@ uint64_t probes_snapshots_wanted(const struct probes *probes, uint64_t if_unlimi
 	return count;
 }
 
-void probes_begin(struct probes *probes, struct recording *recording, struct process *process,
-		  struct run_recorder *run_recorder, struct snapshot_taker *taker)
+static void ask_for_snapshot(void *context, pid_t tid, const struct routine *routine)
+{
+	struct probes *probes = context;
+	vector_push(&probes->snapshots, (struct due_snapshot){tid, routine});
+}
+
+/* The ring reader has judged whether tracing was on at the hit. */
+static void keep_for_cores(struct thread *thread, const struct raw_hit *hit)
+{
+	struct hit_collector *collector = collector_of(thread);
+	if (!collector)
+		return;
+	bool tracing = collector->probes->tracing;
+	collector->probes->tracing = true;
+	collector_put(collector, LANE_RING, hit);
+	collector->probes->tracing = tracing;
+}
+
+static struct error *begin_rings(struct probes *probes)
+{
+	AUTO_VECTOR tid_list threads = {0};
+	for (struct process *each = NULL; (each = tracer_next_process(probes->tracer, each));)
+		for (struct thread *thread = NULL; (thread = process_next_thread(each, thread));)
+			vector_push(&threads, thread_tid(thread));
+	TRY(rings_start(probes->kernel, &threads));
+	struct ring_reader_options options = {probes->kernel, .start_time = trace_now(),
+					      .tracing = &probes->tracing_wanted, .context = probes,
+					      .snapshot = ask_for_snapshot};
+	if (probes->run_recorder)
+		options.sink = run_recorder_chunks(probes->run_recorder);
+	else
+		options.keep = keep_for_cores;
+	probes->rings = ring_reader_create(&options);
+	return NULL;
+}
+
+struct error *probes_begin(struct probes *probes, struct recording *recording,
+			   struct process *process, struct run_recorder *run_recorder,
+			   struct snapshot_taker *taker)
 {
 	if (probes)
 		probes->taker = taker;
 	if (probes && probes->triggers)
 		triggers_begin(probes->triggers, process, taker);
 	if (!probes_need_recording(probes))
-		return;
+		return NULL;
 	probes->tracer = process_tracer(process);
 	probes->recording = recording;
 	probes->run_recorder = run_recorder;
 	tracer_policy(probes->tracer)->exiting_events |= probes->lost_blocks != NULL;
-	probes->tracing = probes->tracing_wanted = starts_tracing(probes);
+	probes->tracing = probes->tracing_wanted = probe_list_starts_tracing(
+		&probes->files.probes,
+		!probes->kernel || probe_list_starts_tracing(&probes->kernel->probes, true));
 	probes->observer = (struct recording_observer){.started = on_started,
 						       .ending = on_ending,
 						       .program_ended = on_program_ended,
@@ -281,7 +326,9 @@ void probes_begin(struct probes *probes, struct recording *recording, struct pro
 		core_trace_set_extra_chunks(taker->core_trace, collector_extra_chunks, probes);
 	if (run_recorder)
 		run_recorder_keep_history(run_recorder, probes->tracing && probes->keeps_history);
-	tracer_policy(probes->tracer)->all_syscalls |= probes->kernel && probes->kernel->syscalls;
+	tracer_policy(probes->tracer)->all_syscalls |=
+		probes->kernel && (probes->kernel->syscalls || kprobes_need_stops(probes->kernel));
+	return probes->kernel && rings_are_needed(probes->kernel) ? begin_rings(probes) : NULL;
 }
 
 void probes_add_process(struct probes *probes, struct process *process)
@@ -355,6 +402,22 @@ static bool on_exiting(struct hit_collector *collector, const struct event *even
 	return true;
 }
 
+/* Fires the actions of the kernel probes that a system call has hit, before the thread goes on.
+ * Returns false if the thread is gone. */
+static bool act_on_kernel_probes(struct hit_collector *collector)
+{
+	struct probes *probes = collector->probes;
+	pid_t tid = collector->tid;
+	if (!probes->rings || !kprobes_need_stops(probes->kernel))
+		return true;
+	probes_drain_rings(probes);
+	ring_reader_settle(probes->rings, tid);
+	actions_finish(probes);
+	tracer_policy(probes->tracer)->all_syscalls =
+		probes->kernel->syscalls || kprobes_need_stops(probes->kernel);
+	return tracer_find_thread(probes->tracer, tid);
+}
+
 bool probes_handle(struct probes *probes, const struct event *event)
 {
 	struct hit_collector *collector =
@@ -364,7 +427,10 @@ bool probes_handle(struct probes *probes, const struct event *event)
 		leak_check_note_signal(check, event->thread);
 	if (check && event->kind == EVENT_EXITING && !on_exiting(collector, event))
 		return true;
-	if (collector && event->kind == EVENT_SYSCALL_ENTRY)
+	if (collector && event->kind == EVENT_SYSCALL_RETURN && !act_on_kernel_probes(collector))
+		return true;
+	if (collector && event->kind == EVENT_SYSCALL_ENTRY && probes->kernel &&
+	    probes->kernel->syscalls)
 		syscall_events_enter(&collector->kernel, event->syscall);
 	else if (collector && event->kind == EVENT_SYSCALL_RETURN)
 		syscall_events_leave(&collector->kernel, true);
@@ -382,6 +448,9 @@ uint64_t probes_tick(struct probes *probes)
 {
 	if (!probes)
 		return UINT64_MAX;
+	uint64_t next_read = probes->rings
+				     ? ring_reader_tick(probes->rings, &probes->kernel->folder)
+				     : UINT64_MAX;
 	bool due = probes->run_recorder && clock_nanoseconds() >= probes->next_tick;
 	vector_each(collector, &probes->collectors) {
 		struct probe_space *space = (*collector)->space;
@@ -398,11 +467,17 @@ uint64_t probes_tick(struct probes *probes)
 	if (due)
 		probes->next_tick = clock_nanoseconds() + TICK_NANOSECONDS;
 	uint64_t next = probes->triggers ? triggers_tick(probes->triggers) : UINT64_MAX;
+	next = MIN(next, next_read);
 	return probes->run_recorder ? MIN(next, probes->next_tick) : next;
 }
 
 void probes_leave(struct probes *probes)
 {
+	if (probes && probes->rings) {
+		uint64_t now = trace_now();
+		probes_drain_rings(probes);
+		ring_reader_finish(&probes->rings, now);
+	}
 	if (probes && probes->triggers)
 		triggers_end(probes->triggers);
 	for (size_t i = 0; probes && i < probes->collectors.count; i++) {
@@ -415,10 +490,8 @@ void probes_report(struct probes *probes)
 {
 	if (!probes)
 		return;
-	const struct probe *probe;
-	for (size_t i = 0; (probe = probe_at(probes, i)); i++)
-		if (probe->text.actions[ACTION_COUNT].asked && probe->matched)
-			notice("%s: %" PRIu64 " %s", probe->label, probe->counted,
-			       probe->counted == 1 ? "hit" : "hits");
+	probe_list_report_counts(&probes->files.probes);
+	if (probes->kernel)
+		probe_list_report_counts(&probes->kernel->probes);
 	probed_files_report(&probes->files);
 }

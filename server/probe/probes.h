@@ -35,8 +35,9 @@ uint64_t probes_snapshots_wanted(const struct probes *probes, uint64_t if_unlimi
 struct error *probes_check(struct probes *probes, struct process *process) MUST_CHECK;
 /* Starts the probes, after probes_check. Hits go to `run_recorder`, or if that is NULL, into the
  * cores of `taker`. `taker` may be NULL if nothing asks for a snapshot. */
-void probes_begin(struct probes *probes, struct recording *recording, struct process *process,
-		  struct run_recorder *run_recorder, struct snapshot_taker *taker);
+struct error *probes_begin(struct probes *probes, struct recording *recording,
+			   struct process *process, struct run_recorder *run_recorder,
+			   struct snapshot_taker *taker) MUST_CHECK;
 /* Places the triggers in a halted process that was attached to beside the first. */
 void probes_add_process(struct probes *probes, struct process *process);
 /* Acts on an event. Returns true if the event was for probes alone, and its thread has been resumed

@@ -8,7 +8,8 @@
 const struct option_spec probe_option_specs[] = {
 	{"probe", 0, "SPEC", option_list, FIELD(probes),
 	 "'WHERE [EXPR...] [if COND] [do ACTION]', where WHERE is FUNC, FUNC%return, FILE:LINE, "
-	 "FUNC+OFF, MODULE+ADDR or usdt:PROVIDER:NAME, and ACTION is snapshot, stacktrace, "
+	 "FUNC+OFF, MODULE+ADDR, usdt:PROVIDER:NAME or kernel:FUNC, and ACTION is snapshot, "
+	 "stacktrace, "
 	 "traceon, traceoff, count or history N, with :LIMIT"},
 	{"leaks", 0, "ALLOC:FREE", option_list, FIELD(leaks),
 	 "pair one function's result with another's first argument, as in malloc:free"},
@@ -21,12 +22,47 @@ const struct option_spec probe_record_option_specs[] = {
 	{"retval", 'R', "FUNC[@retval/F]", option_list, FIELD(results), "keep return values"},
 	{"auto-args", 'a', NULL, option_set, FIELD(automatic),
 	 "keep both for every function with debug information, and for the C library's"},
-	{"event", 'E', "EVENT", option_list, FIELD(events),
-	 "sched, syscalls, faults, or a kernel tracepoint as 'GROUP:NAME [if COND] [do ACTION]'"},
 	{"events-only", 0, NULL, option_set, FIELD(events_only),
 	 "keep hits and events, and no branches"},
 	{0},
 };
+
+static struct error *option_depth(const char *text, void *field)
+{
+	TRY(option_count(text, field));
+	uint64_t depth = *(uint64_t *)field;
+	return depth && depth <= INT16_MAX ? NULL
+					   : error_new("give a depth from 1 to %d", INT16_MAX);
+}
+
+static struct error *option_ring_size(const char *text, void *field)
+{
+	TRY(units_parse_size(text, field));
+	return *(uint64_t *)field >= (8 << 10) ? NULL : error_new("give 8k or more");
+}
+
+const struct option_spec probe_kernel_option_specs[] = {
+	{"event", 'E', "EVENT", option_list, FIELD(events),
+	 "sched, syscalls, faults, or a kernel tracepoint as 'GROUP:NAME [if COND] [do ACTION]'"},
+	{"kernel-depth", 'K', "DEPTH", option_depth, FIELD(kernel.depth),
+	 "keep the kernel's functions in each system call, DEPTH levels deep"},
+	{"kernel-full", 0, NULL, option_set, FIELD(kernel.full),
+	 "with -K: faults, interrupts and the kernel's own threads too"},
+	{"system", 0, NULL, option_set, FIELD(kernel.system),
+	 "keep which thread ran on each CPU, and apply -E, -K and kernel probes to all processes"},
+	{"kernel-buffer", 0, "SIZE", option_ring_size, FIELD(kernel.buffer),
+	 "the size of the kernel's ring for each CPU; by default 4M, or 16M to record with -K"},
+	{0},
+};
+
+bool probe_options_need_kernel(const struct probe_options *options)
+{
+	bool needed = options->events.count || options->kernel.depth || options->kernel.full ||
+		      options->kernel.system;
+	vector_each(text, &options->probes)
+		needed |= probe_is_in_kernel(*text);
+	return needed;
+}
 
 /* A call that is left by a jump or an exception never returns, but the code after the call may
  * still run, which would look like a return. These functions run where such a jump or exception
@@ -63,7 +99,8 @@ struct error *probe_list_read(probe_list *list, const struct probe_options *opti
 		probe->automatic = probe->everywhere = probe->optional = true;
 	}
 	vector_each(text, &options->probes)
-		TRY(probe_list_add(list, SITE_PROBE, "--probe", *text, xstrdup(*text)));
+		if (!probe_is_in_kernel(*text))
+			TRY(probe_list_add(list, SITE_PROBE, "--probe", *text, xstrdup(*text)));
 	vector_each(text, &options->leaks)
 		TRY(allocators_add(list, *text));
 	if (!list->count)

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/options.h"
-#include "server/probe/locate/probe.h"
+#include "server/probe/kernel/kernel.h"
 
 struct probe_options {
 	word_list probes;
@@ -12,6 +12,7 @@ struct probe_options {
 	word_list events;
 	word_list snapshot_on; /* FUNC */
 	word_list slower_than; /* FUNC=T */
+	struct kernel_options kernel;
 	bool automatic;
 	bool events_only;
 };
@@ -26,9 +27,14 @@ static inline bool probe_options_ask(const struct probe_options *options)
  * and the second only for those that record a whole run. */
 extern const struct option_spec probe_option_specs[];
 extern const struct option_spec probe_record_option_specs[];
+/* This table has -E, -K, --system and the like. It fills a struct probe_options too. */
+extern const struct option_spec probe_kernel_option_specs[];
 
-/* Makes the probes in the program that the options ask for. Kernel events and triggers are not
- * among them. */
+/* Returns whether the options ask anything of the kernel. */
+bool probe_options_need_kernel(const struct probe_options *options);
+
+/* Makes the probes in the program that the options ask for. Those in the kernel and triggers are
+ * not among them. */
 struct error *probe_list_read(probe_list *list, const struct probe_options *options) MUST_CHECK;
 /* Makes the probes for --snapshot-on and --slower-than. */
 struct error *probe_list_read_triggers(probe_list *list, const struct probe_options *options)

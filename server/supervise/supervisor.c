@@ -25,7 +25,8 @@ const struct option_spec attach_option_specs[] = {
 	 "attach to a running process and its children, until Ctrl-C; may be repeated"},
 	{"no-children", 0, NULL, option_set, FIELD(no_children),
 	 "with -p: leave out the children that it has already"},
-	{"duration", 0, "T", option_time, FIELD(duration), "with -p: detach after 500ms, 10s"},
+	{"duration", 0, "T", option_time, FIELD(duration),
+	 "with -p or --system: stop after 500ms, 10s"},
 	{"only", 0, "GLOB", option_list, FIELD(recording.programs.only),
 	 "record only the programs whose name matches; the rest run natively"},
 	{"skip", 0, "GLOB", option_list, FIELD(recording.programs.skip),
@@ -42,13 +43,15 @@ struct error *supervision_check(const struct supervision *options,
 		return usage_error("--no-children goes with -p");
 	if (options->values && options->threads)
 		return usage_error("--values needs every thread recorded; leave out --threads");
+	if (options->probes.kernel.system && !invocation->count)
+		return NULL;
 	if (!invocation->count && !options->pids.count)
 		return usage_error("name a program to run, or a process with -p");
 	if (invocation->count && options->pids.count)
 		return usage_error("give either a program or -p, and not both");
 	if (options->duration && !options->pids.count)
-		return usage_error(
-			"--duration goes with -p; to limit a program, run it under timeout");
+		return usage_error("--duration goes with -p, or --system alone; to limit a "
+				   "program, run it under timeout");
 	return NULL;
 }
 
@@ -93,6 +96,8 @@ static void act_on_own_signals(struct supervisor *self)
 	for (int number; (number = relay_take(&self->relay));) {
 		if (number != self->own_signal)
 			self->stop_reason = "trstub was interrupted";
+		else if (self->signalled)
+			self->signalled(self);
 		else if (self->monitor)
 			crash_monitor_snapshot_all(self->monitor,
 						   "snapshot, as a signal to trstub asked");
@@ -234,8 +239,8 @@ static struct error *begin_saving(struct supervisor *self, const process_list *t
 	struct crash_monitor *monitor = self->monitor ?: self->own_monitor;
 	if (monitor)
 		crash_monitor_begin(monitor, self->tracer, self->recording);
-	probes_begin(self->probes, self->recording, taken->items[0], self->run_recorder,
-		     monitor ? crash_monitor_taker(monitor) : NULL);
+	TRY(probes_begin(self->probes, self->recording, taken->items[0], self->run_recorder,
+			 monitor ? crash_monitor_taker(monitor) : NULL));
 	vector_each(process, taken) {
 		probes_add_process(self->probes, *process);
 		if (self->monitor)
@@ -372,6 +377,8 @@ struct error *supervise(struct supervisor *self, const struct supervision *optio
 	capturer_destroy(self->capturer);
 	thread_choice_destroy(self->choice);
 	recording_destroy(self->recording);
+	if (self->end)
+		self->end(self);
 	probes_destroy(&self->probes);
 	crash_monitor_destroy(&self->own_monitor);
 	cleanup_close(&self->relay.fd);

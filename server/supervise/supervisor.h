@@ -36,6 +36,11 @@ struct supervisor {
 	/* If it is set, `begin` comes when the first process is halted, and about to be recorded.
 	 */
 	struct error *(*begin)(struct supervisor *supervisor);
+	/* If it is set, `end` comes when nothing is recorded any more, and before the kernel's
+	 * tracer is put back, which takes a while. */
+	void (*end)(struct supervisor *supervisor);
+	/* If it is set, `signalled` gets `own_signal` in place of the monitor. */
+	void (*signalled)(struct supervisor *supervisor);
 	/* If it is set, `tick` does what is due, and returns when to be called again at the latest,
 	 * in CLOCK_MONOTONIC ns. */
 	uint64_t (*tick)(struct supervisor *supervisor);
@@ -55,7 +60,7 @@ struct supervisor {
 	int status; /* the wait status of the first of them that failed, or 0 */
 };
 
-/* Returns a usage error unless there is exactly one of a program and a pid. */
+/* Returns a usage error unless there is exactly one of a program and a pid, or else --system. */
 struct error *supervision_check(const struct supervision *options,
 				const struct invocation *invocation) MUST_CHECK;
 /* Runs the program or attaches, and returns when the awaited processes have ended or been detached.

@@ -11,7 +11,8 @@ sanitized_sources = $(libbase_a_SOURCES) $(libdecoder_a_SOURCES) $(libserver_a_S
 	$(filter-out %/main.c,$(trview_SOURCES))
 sanitized_objects = $(patsubst %.c,sanitized/%.o,$(filter %.c,$(sanitized_sources))) \
 	$(patsubst %.S,%.o,$(filter %.S,$(sanitized_sources)))
-sanitized_libs = sanitized/all.a $(filter-out %.a,$(SERVER_LIBS)) $(READLINE_LIBS) -pthread
+sanitized_libs = sanitized/all.a $(filter-out %.a,$(SERVER_LIBS)) $(READLINE_LIBS) \
+	$(KDUMPFILE_LIBS) -pthread
 fuzz_programs = $(FUZZ_TARGETS:%=sanitized/fuzz-%)
 # every_stop traces itself, as LeakSanitizer also must.
 sanitized_units = $(patsubst tests/unit/%,sanitized/unit-%, \

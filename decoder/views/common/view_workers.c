@@ -82,8 +82,7 @@ static void *run_worker(void *context)
 	struct view_worker *worker = context;
 	struct view_work *work = worker->work;
 	for (size_t i; !work->stopped && (i = work->next_thread++) < work->view->threads.count;)
-		if (work->view->threads.items[i]->pieces.count ||
-		    work->view->threads.items[i]->has_stack)
+		if (thread_has_calls(work->view->threads.items[i]))
 			read_thread(worker, work->view->threads.items[i]);
 	return NULL;
 }

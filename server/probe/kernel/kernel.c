@@ -2,7 +2,9 @@
 
 #include <fnmatch.h>
 
+#include "base/command.h"
 #include "server/probe/compile/compile.h"
+#include "server/probe/kernel/rings.h"
 #include "server/probe/kernel/tracefs.h"
 
 struct routine *kernel_add_site(struct kernel *kernel, enum site_kind kind, const char *name,
@@ -40,7 +42,7 @@ static struct error *add_tracepoint(struct kernel *kernel, int root, struct prob
 {
 	CLEANUP(event_arg_list_deinit) event_arg_list fields = {0};
 	struct kernel_tracepoint tracepoint = {0};
-	TRY(tracefs_describe(root, name, &tracepoint.id, &fields));
+	TRY(tracefs_describe(root, name, &tracepoint.event.id, &fields));
 	vector_each(field, &fields) {
 		if (!strcmp(field->name, "pid"))
 			tracepoint.pid_offset = field->offset;
@@ -54,8 +56,9 @@ static struct error *add_tracepoint(struct kernel *kernel, int root, struct prob
 	TRY(compile_probe(&compiler, routine));
 	build_actions(routine, probe);
 	tracepoint.routine = routine;
+	tracepoint.event.name = xstrdup(name);
 	vector_each(other, &kernel->tracepoints)
-		tracepoint.repeated |= other->id == tracepoint.id;
+		tracepoint.repeated |= other->event.id == tracepoint.event.id;
 	vector_push(&kernel->tracepoints, tracepoint);
 	return NULL;
 }
@@ -110,12 +113,35 @@ static struct error *add_event(struct kernel *kernel, const char *text)
 				nearest_advice(&nearest, false));
 }
 
-struct error *kernel_create(const word_list *events, routine_list *routines, kernel_hit_fn *take,
+bool probe_is_in_kernel(const char *text)
+{
+	return !strncmp(text + strspn(text, " \t\n"), KERNEL_PROBE_PREFIX,
+			strlen(KERNEL_PROBE_PREFIX));
+}
+
+static struct error *add_kernel_probe(struct kernel *kernel, const char *text)
+{
+	struct probe *probe = probe_list_append(&kernel->probes, "--probe", text);
+	probe->source = xstrdup(text);
+	probe->kind = SITE_KERNEL;
+	return probe_text_parse(&probe->text, "--probe", probe->source);
+}
+
+struct error *kernel_create(const struct kernel_options *options, const word_list *events,
+			    const word_list *probes, routine_list *routines, kernel_hit_fn *take,
 			    struct kernel **result)
 {
 	static const struct site_field loss[] = {{"count", FORMAT_UNSIGNED, 8}, {0}};
 	struct kernel *kernel = *result = xmalloc(sizeof(*kernel));
-	*kernel = (struct kernel){routines, take};
+	*kernel = (struct kernel){routines, take, .options = *options, .ftrace.root = -1};
+	if (options->full && !options->depth)
+		return usage_error("--kernel-full goes with -K DEPTH");
+	vector_each(text, probes)
+		if (probe_is_in_kernel(*text))
+			TRY(add_kernel_probe(kernel, *text));
+	bool needs_rings = rings_are_needed(kernel);
+	if (needs_rings)
+		TRY(rings_check(kernel));
 	kernel_read_clocks(&kernel->first_ticks, &kernel->first_nanoseconds);
 	kernel->loss = kernel_add_site(kernel, SITE_LOSS, "linux:lost-events", loss);
 	vector_each(event, events) {
@@ -126,14 +152,30 @@ struct error *kernel_create(const word_list *events, routine_list *routines, ker
 		for (char *rest = copy, *one; (one = strsep(&rest, separators));)
 			TRY(add_event(kernel, one));
 	}
-	return NULL;
+	return needs_rings ? rings_prepare(kernel) : NULL;
+}
+
+void kernel_tracepoint_deinit(struct kernel_tracepoint *tracepoint)
+{
+	free(tracepoint->event.name);
+	free(tracepoint->entry.name);
+	free(tracepoint->filter);
 }
 
 void kernel_destroy(struct kernel *kernel)
 {
 	if (!kernel)
 		return;
+	ftrace_folder_close(&kernel->folder);
+	ftrace_folder_close(&kernel->watch);
+	ftrace_close(&kernel->ftrace);
+	kallsyms_deinit(&kernel->symbols);
 	probe_list_deinit(&kernel->probes);
+	vector_each(tracepoint, &kernel->tracepoints)
+		kernel_tracepoint_deinit(tracepoint);
+	vector_each(kprobe, &kernel->kprobes)
+		kernel_tracepoint_deinit(kprobe);
+	vector_deinit(&kernel->kprobes);
 	vector_deinit(&kernel->tracepoints);
 	map_deinit(&kernel->syscall_sites);
 	free(kernel);

@@ -128,7 +128,7 @@ static struct error *open_events(struct perf_reader *perf, const struct kernel *
 	vector_each(tracepoint, &kernel->tracepoints)
 		if (!tracepoint->repeated)
 			TRY(add_event(perf, tid, tracepoint->routine, PERF_TYPE_TRACEPOINT,
-				      tracepoint->id));
+				      tracepoint->event.id));
 	return NULL;
 }
 
@@ -273,7 +273,7 @@ static void take_sample(struct perf_pass *pass, struct reader *body)
 	CLEANUP(buffer_deinit) struct buffer hit = {0};
 	const struct agent_host host = {pass, .read_memory = read_record};
 	vector_each(tracepoint, &kernel->tracepoints) {
-		if (tracepoint->id != id || is_part_of_stop(pass, tracepoint) ||
+		if (tracepoint->event.id != id || is_part_of_stop(pass, tracepoint) ||
 		    !interpret_routine(tracepoint->routine, &host, &hit))
 			continue;
 		hit_in(&hit)->time = time;

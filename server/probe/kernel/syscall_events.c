@@ -21,14 +21,11 @@ static const char *signature_for(int number)
 	return signature ? signature : "pppppp:";
 }
 
-static const struct routine *routine_for(struct kernel *kernel, int number)
+struct routine *syscall_events_add_site(struct kernel *kernel, int number)
 {
-	struct routine *routine = (void *)(uintptr_t)map_get(&kernel->syscall_sites, number);
-	if (routine || kernel->routines->count == MAX_ROUTINES)
-		return routine;
 	AUTO_FREE char *numbered = xasprintf("syscall_%d", number);
-	routine = kernel_add_site(kernel, SITE_SYSCALL, syscall_name_of(number) ?: numbered, NULL);
-	map_put(&kernel->syscall_sites, number, (uintptr_t)routine);
+	struct routine *routine =
+		kernel_add_site(kernel, SITE_SYSCALL, syscall_name_of(number) ?: numbered, NULL);
 	for (const char *letter = signature_for(number); *letter != ':'; letter++) {
 		struct site_field field = signature_field(*letter);
 		field.name =
@@ -37,6 +34,14 @@ static const struct routine *routine_for(struct kernel *kernel, int number)
 	}
 	vector_push(&routine->site.fields, (struct site_field){"retval", FORMAT_ERRNO, 8});
 	return routine;
+}
+
+static const struct routine *routine_for(struct kernel *kernel, int number)
+{
+	if (!map_get(&kernel->syscall_sites, number) && kernel->routines->count < MAX_ROUTINES)
+		map_put(&kernel->syscall_sites, number,
+			(uintptr_t)syscall_events_add_site(kernel, number));
+	return map_pointer(&kernel->syscall_sites, number);
 }
 
 /* Adds the call's next argument to its hit. `result` is the size of a buffer that the call fills.

@@ -19,7 +19,7 @@ static int mount_privately(void)
 	AUTO_CLOSE int context = (int)syscall(SYS_fsopen, "tracefs", FSOPEN_CLOEXEC);
 	if (context < 0 || syscall(SYS_fsconfig, context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
 		return -1;
-	return (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY);
+	return (int)syscall(SYS_fsmount, context, FSMOUNT_CLOEXEC, 0);
 }
 
 struct error *tracefs_open(int *root)
@@ -34,8 +34,12 @@ struct error *tracefs_open(int *root)
 	*root = mount_privately();
 	if (*root >= 0)
 		return NULL;
-	if (errno == ENODEV)
-		return error_new("this kernel has no tracepoints; it was built without tracefs");
+	if (errno == ENODEV) {
+		struct error *error =
+			error_new("this kernel has no tracepoints; it was built without tracefs");
+		error->number = ENODEV;
+		return error;
+	}
 	return error_new("kernel tracepoints need root, or else CAP_PERFMON and the right to read "
 			 "tracefs at " USUAL_PLACE
 			 "; -E sched, -E syscalls and -E faults need neither");

@@ -8,7 +8,8 @@
 
 typedef VECTOR(char *) name_list;
 
-/* Gives a descriptor of tracefs's root. The error says which privileges are missing. */
+/* Gives a descriptor of tracefs's root. The error says which privileges are missing, and has the
+ * number ENODEV if the kernel has no tracefs. */
 struct error *tracefs_open(int *root) MUST_CHECK;
 /* Appends every GROUP:NAME, sorted. The list owns the names. */
 struct error *tracefs_list(int root, name_list *names) MUST_CHECK;

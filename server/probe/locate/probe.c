@@ -1,5 +1,7 @@
 #include "server/probe/locate/probe.h"
 
+#include <inttypes.h>
+
 struct probe *probe_list_append(probe_list *list, const char *option, const char *typed)
 {
 	struct probe *probe = xcalloc(1, sizeof(*probe));
@@ -40,6 +42,33 @@ void probe_list_deinit(probe_list *list)
 		free(*probe);
 	}
 	vector_deinit(list);
+}
+
+bool probe_list_starts_tracing(const probe_list *list, bool otherwise)
+{
+	vector_each(probe, list) {
+		const struct probe_action *actions = (*probe)->text.actions;
+		if (actions[ACTION_TRACEON].asked || actions[ACTION_TRACEOFF].asked)
+			return !actions[ACTION_TRACEON].asked;
+	}
+	return otherwise;
+}
+
+void probe_list_report_counts(const probe_list *list)
+{
+	vector_each(probe, list)
+		if ((*probe)->text.actions[ACTION_COUNT].asked && (*probe)->matched)
+			notice("%s: %" PRIu64 " %s", (*probe)->label, (*probe)->counted,
+			       (*probe)->counted == 1 ? "hit" : "hits");
+}
+
+bool probe_fires(struct probe *probe, enum action_kind kind)
+{
+	struct probe_action *action = &probe->text.actions[kind];
+	if (!action->left)
+		return false;
+	action->left--;
+	return true;
 }
 
 bool probe_needs_stub(const struct probe *probe)

@@ -46,6 +46,14 @@ static inline struct probe *probe_list_last(const probe_list *list)
 	return list->items[list->count - 1];
 }
 
+/* Of `traceon` and `traceoff`, whichever is named first is taken to be the first to fire. Returns
+ * `otherwise` if the list has neither. */
+bool probe_list_starts_tracing(const probe_list *list, bool otherwise);
+/* Prints how many hits each `count` has counted. */
+void probe_list_report_counts(const probe_list *list);
+/* Returns whether an action may still fire, and if so uses up one of its turns. */
+bool probe_fires(struct probe *probe, enum action_kind kind);
+
 /* Adds the fields that a probe's actions need to a routine, and notes there whether a hit must stop
  * the thread. */
 void build_actions(struct routine *routine, struct probe *probe);

@@ -111,7 +111,7 @@ static struct error *begin_output(struct rerun_state *self)
 	TRY(probes_check(self->probes, process));
 	TRY(self->options->open(self->options->context, &fd));
 	run_recorder_begin(self->run, self->tracer, self->recording, fd);
-	probes_begin(self->probes, self->recording, process, self->run, NULL);
+	TRY(probes_begin(self->probes, self->recording, process, self->run, NULL));
 	/* No thread here really makes a system call or exits. */
 	tracer_policy(self->tracer)->all_syscalls = tracer_policy(self->tracer)->exiting_events =
 		false;
