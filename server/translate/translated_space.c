@@ -88,6 +88,7 @@ static void discard_cache(struct translated_space *translated)
 		translator_thread_stop(translated->worker);
 	if (translated->builder)
 		builder_destroy(translated->builder);
+	translated->had_guards |= translated->cache.program.has_guards;
 	cache_deinit(&translated->cache);
 	translated->cache = (struct cache){0};
 	translated->worker = NULL;
@@ -133,7 +134,9 @@ static struct error *open_cache(struct translated_space *translated, struct thre
 	program_code_init(&cache->program, space_memory_fd(translated->space),
 			  space_maps_fd(translated->space));
 	cache->program.all_changing = translated->code_written;
+	cache->program.has_guards = translated->had_guards;
 	cache->program.tid = thread_tid(thread);
+	translated->files_are_known = parent && parent->files_are_known;
 	cache->addresses_are_limited = memory_limits_on_addresses(thread) != RLIM_INFINITY;
 	if (parent) {
 		WITH_LOCKED(&parent->lock);
@@ -177,6 +180,12 @@ static bool can_afford_copy(struct translated_space *parent, const struct tracer
 	return total <= CODE_BUDGET;
 }
 
+static bool has_guards(struct translated_space *translated)
+{
+	WITH_LOCKED(&translated->lock);
+	return translated->had_guards || translated->cache.program.has_guards;
+}
+
 void translated_space_inherit(struct thread *child, struct translated_space *parent)
 {
 	struct translated_space *translated = translated_space_of_thread(child);
@@ -185,7 +194,7 @@ void translated_space_inherit(struct thread *child, struct translated_space *par
 	translated->no_tsc = parent->no_tsc;
 	translated->forked = true;
 	translated->address_limit = parent->address_limit;
-	translated->files_are_known = true;
+	translated->had_guards = has_guards(parent);
 	if (parent->worker && !reuse_is_possible(clients_of(child)) &&
 	    can_afford_copy(parent, process_tracer(thread_process(child))))
 		error_free(open_cache(translated, child, parent));

@@ -28,7 +28,8 @@ struct translated_space {
 	struct thread *making_way_for;
 	struct address_limit address_limit;
 	bool locks_future;    /* the kernel may lock each new mapping, after mlockall */
-	bool files_are_known; /* open_files_heed_all has been called */
+	bool files_are_known; /* the open cache has been told of every descriptor */
+	bool had_guards;      /* an earlier cache, or the parent's, saw MADV_GUARD_INSTALL */
 	uint64_t slow_steps;  /* native steps that only the translator has had a need for */
 	bool no_tsc;          /* the program has made rdtsc fault */
 	bool calls_in_place;  /* a seccomp filter looks at the address of each system call */

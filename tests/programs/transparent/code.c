@@ -1,5 +1,6 @@
 /* Code that changes: the program must always run its current bytes. */
 #include <dlfcn.h>
+#include <sys/sendfile.h>
 #include <sys/shm.h>
 #include <sys/uio.h>
 
@@ -485,4 +486,41 @@ CASE(cache_fills_and_is_recycled)
 	}
 	finished = true;
 	join(bystander);
+}
+
+/* Loads a copy of a library that is open for writing, and rewrites it once `between` has run. */
+static void rewrite_library_after(void (*between)(void))
+{
+	int fd = page_file(), original = open(getenv("FIRST_LIBRARY"), O_RDONLY);
+	CHECK(sendfile(fd, original, NULL, 1 << 20) > 0);
+	void *library = dlopen("./code", RTLD_NOW);
+	NEED(library);
+	char *answer = dlsym(library, "answer");
+	Dl_info place;
+	CHECK(dladdr(answer, &place));
+	between();
+	rewrite_file(fd, answer - (char *)place.dli_fbase, answer);
+}
+
+static void go_on_in_a_child(void)
+{
+	pid_t child = fork();
+	if (child)
+		_exit(reap(child) != 0);
+}
+
+CASE(library_written_by_a_child)
+{
+	rewrite_library_after(go_on_in_a_child);
+}
+
+/* The recorder opens a new cache each time. */
+static void forbid_and_allow_rdtsc(void)
+{
+	NEED(prctl(PR_SET_TSC, PR_TSC_SIGSEGV) == 0 && prctl(PR_SET_TSC, PR_TSC_ENABLE) == 0);
+}
+
+CASE(library_written_after_the_cache_is_reopened)
+{
+	rewrite_library_after(forbid_and_allow_rdtsc);
 }
