@@ -83,6 +83,7 @@ struct tracer_layers {
 };
 
 struct process_layers {
+	struct address_limit *address_limit;
 	struct process_stats *stats;
 	struct stand_in *stand_in;
 	struct thread

@@ -18,9 +18,40 @@ static rlim_t limit_of(const struct thread *thread, enum __rlimit_resource resou
 									: RLIM_INFINITY;
 }
 
-rlim_t memory_limits_on_addresses(const struct thread *thread)
+bool memory_limits_on_addresses(const struct space *space)
 {
-	return limit_of(thread, RLIMIT_AS);
+	const struct process *asked = NULL;
+	for (struct thread *thread = NULL; (thread = space_next_thread(space, thread));) {
+		if (thread_process(thread) != asked && limit_of(thread, RLIMIT_AS) != RLIM_INFINITY)
+			return true;
+		asked = thread_process(thread);
+	}
+	return false;
+}
+
+/* RLIMIT_AS as the program has set it, if we have raised it since. */
+struct address_limit {
+	bool raised;
+	struct rlimit own;
+};
+
+static struct address_limit *address_limit_of(struct process *process)
+{
+	struct address_limit **limit = &process_layers(process)->address_limit;
+	if (!*limit)
+		*limit = xcalloc(1, sizeof(**limit));
+	return *limit;
+}
+
+void memory_limits_inherit(struct process *child, struct process *parent)
+{
+	*address_limit_of(child) = *address_limit_of(parent);
+}
+
+void memory_limits_forget(struct process *process)
+{
+	free(process_layers(process)->address_limit);
+	process_layers(process)->address_limit = NULL;
 }
 
 /* The bytes that the process has mapped, and how many of them are the translator's. */
@@ -94,10 +125,9 @@ static uint64_t bytes_wanted(const struct syscall *call, uint64_t result)
 
 static bool lacks_our_addresses(struct thread *thread, const struct syscall *call)
 {
-	const struct translated_space *translated = translated_space_of_thread(thread);
+	const struct address_limit *kept = address_limit_of(thread_process(thread));
 	rlim_t limit = limit_of(thread, RLIMIT_AS);
-	rlim_t own =
-		translated->address_limit.raised ? translated->address_limit.own.rlim_cur : limit;
+	rlim_t own = kept->raised ? kept->own.rlim_cur : limit;
 	uint64_t wanted = align_up(bytes_wanted(call, thread_registers(thread)->rax), PAGE_BYTES);
 	if (limit == RLIM_INFINITY || wanted > own)
 		return false;
@@ -110,7 +140,7 @@ static bool lacks_our_addresses(struct thread *thread, const struct syscall *cal
  */
 static bool raise_address_limit(struct thread *thread)
 {
-	struct address_limit *limit = &translated_space_of_thread(thread)->address_limit;
+	struct address_limit *limit = address_limit_of(thread_process(thread));
 	struct rlimit now;
 	if (prlimit(thread_tid(thread), RLIMIT_AS, NULL, &now) < 0)
 		return false;
@@ -125,10 +155,16 @@ static bool raise_address_limit(struct thread *thread)
 
 void memory_limits_restore(struct process *process)
 {
-	const struct address_limit *limit =
-		&translated_space_of(process_space(process))->address_limit;
+	struct address_limit *limit = address_limit_of(process);
 	if (limit->raised)
 		prlimit(process_pid(process), RLIMIT_AS, &limit->own, NULL);
+	limit->raised = false;
+}
+
+void memory_limits_restore_all(struct space *space)
+{
+	for (struct thread *thread = NULL; (thread = space_next_thread(space, thread));)
+		memory_limits_restore(thread_process(thread));
 }
 
 /* The position of the argument that has the new limit, if a call sets the caller's RLIMIT_AS; or 0.
@@ -147,7 +183,7 @@ static unsigned new_limit_argument(struct thread *thread, const struct syscall *
  */
 void memory_limits_entered_call(struct thread *thread, const struct syscall *call)
 {
-	struct address_limit *limit = &translated_space_of_thread(thread)->address_limit;
+	struct address_limit *limit = address_limit_of(thread_process(thread));
 	struct rlimit *wanted = &translated_thread_of(thread)->wanted_limit, now;
 	unsigned position = new_limit_argument(thread, call);
 	if (!position ||
@@ -171,7 +207,7 @@ void memory_limits_entered_call(struct thread *thread, const struct syscall *cal
 void memory_limits_call_returned(struct thread *thread, const struct syscall *call)
 {
 	struct translated_space *translated = translated_space_of_thread(thread);
-	struct address_limit *limit = &translated->address_limit;
+	struct address_limit *limit = address_limit_of(thread_process(thread));
 	struct user_regs_struct *registers = thread_edit_registers(thread);
 	if (!syscall_names_address_limit(call))
 		return;
@@ -193,7 +229,7 @@ void memory_limits_call_returned(struct thread *thread, const struct syscall *ca
 	if (!translated->worker)
 		return;
 	WITH_LOCKED(&translated->lock);
-	translated->cache.addresses_are_limited = limit_of(thread, RLIMIT_AS) != RLIM_INFINITY;
+	translated->cache.addresses_are_limited = memory_limits_on_addresses(translated->space);
 	syscalls_publish(&translated->cache, &translated->published);
 }
 

@@ -7,16 +7,16 @@
 #include "server/process/syscall_table.h"
 #include "server/process/tracer.h"
 
-/* RLIMIT_AS as the program has set it, if we have raised it since. Fork and exec keep the limit. */
-struct address_limit {
-	bool raised;
-	struct rlimit own;
-};
+struct space;
 
-/* Gives a process that is to run natively its own limit back. */
+/* A process has its own RLIMIT_AS even if it shares its memory. Fork and exec keep the limit. */
+void memory_limits_inherit(struct process *child, struct process *parent);
+void memory_limits_forget(struct process *process);
+/* Gives its own limit back to a paused process that is to run natively, or to each of a space. */
 void memory_limits_restore(struct process *process);
-/* The RLIMIT_AS of the thread's process. */
-rlim_t memory_limits_on_addresses(const struct thread *thread);
+void memory_limits_restore_all(struct space *space);
+/* Whether any process of the space has an RLIMIT_AS. */
+bool memory_limits_on_addresses(const struct space *space);
 /* A thread that steps a call has entered it, or has returned from it. */
 void memory_limits_entered_call(struct thread *thread, const struct syscall *call);
 void memory_limits_call_returned(struct thread *thread, const struct syscall *call);

@@ -137,7 +137,7 @@ static struct error *open_cache(struct translated_space *translated, struct thre
 	cache->program.has_guards = translated->had_guards;
 	cache->program.tid = thread_tid(thread);
 	translated->files_are_known = parent && parent->files_are_known;
-	cache->addresses_are_limited = memory_limits_on_addresses(thread) != RLIM_INFINITY;
+	cache->addresses_are_limited = memory_limits_on_addresses(translated->space);
 	if (parent) {
 		WITH_LOCKED(&parent->lock);
 		cache_init_as_copy(cache, &parent->cache);
@@ -193,7 +193,6 @@ void translated_space_inherit(struct thread *child, struct translated_space *par
 	translated->avoid = parent->avoid;
 	translated->no_tsc = parent->no_tsc;
 	translated->forked = true;
-	translated->address_limit = parent->address_limit;
 	translated->had_guards = has_guards(parent);
 	if (parent->worker && !reuse_is_possible(clients_of(child)) &&
 	    can_afford_copy(parent, process_tracer(thread_process(child))))
@@ -424,8 +423,7 @@ void translated_space_give_up(struct translated_space *translated, struct thread
 				process_pid(thread_process(culprit))));
 	space_pause(translated->space);
 	translated_space_close(translated);
-	memory_limits_restore(thread_process(culprit));
-	translated->address_limit.raised = false;
+	memory_limits_restore_all(translated->space);
 	translated->given_up = true;
 	for (struct thread *thread = NULL;
 	     (thread = space_next_thread(translated->space, thread));) {

@@ -26,7 +26,6 @@ struct translated_space {
 	/* A thread whose call needs those addresses. No other thread moves until the call is over.
 	 */
 	struct thread *making_way_for;
-	struct address_limit address_limit;
 	bool locks_future;    /* the kernel may lock each new mapping, after mlockall */
 	bool files_are_known; /* the open cache has been told of every descriptor */
 	bool had_guards;      /* an earlier cache, or the parent's, saw MADV_GUARD_INSTALL */

@@ -76,8 +76,7 @@ void translator_stop(struct thread *thread)
 	if (any_thread_wanted(translated->space, NULL))
 		return;
 	translated_space_close(translated);
-	memory_limits_restore(thread_process(thread));
-	translated->address_limit.raised = false;
+	memory_limits_restore_all(translated->space);
 	drive_all(translated, false);
 	translated->given_up = false;
 }
@@ -156,6 +155,8 @@ static void thread_created(struct thread *parent, struct thread *child)
 	struct translated_space *elder = translated_space_of_thread(parent);
 	struct translated_space *translated = translated_space_of_thread(child);
 	const struct translated_thread *inherited = translated_thread_of(parent);
+	if (thread_process(child) != thread_process(parent))
+		memory_limits_inherit(thread_process(child), thread_process(parent));
 	if (!elder->driving || elder->given_up || (translated != elder && !inherited->wanted_ring))
 		return;
 	translated_thread_of(child)->wanted_ring = inherited->wanted_ring;
@@ -179,7 +180,6 @@ static void executed(struct thread *thread)
 		state->slot == NO_SLOT ? state->call_space : state->slot_space;
 	if (old) {
 		translated->no_tsc = old->no_tsc;
-		translated->address_limit = old->address_limit;
 		translated_space_release_slot(old, thread);
 	}
 	state->call_space = NULL;
@@ -258,6 +258,7 @@ struct translator *translator_create(struct tracer *tracer)
 		.executed = executed,
 		.thread_gone = thread_gone,
 		.releasing = releasing,
+		.process_gone = memory_limits_forget,
 		.space_gone = translated_space_destroy,
 		.memory_written = translator_invalidate,
 		.breakpoint_changed = breakpoint_changed,

@@ -136,3 +136,14 @@ CASE(rseq_fails)
 	SHOW(work(10));
 	SHOW(area[1]);
 }
+
+CASE(child_of_vfork_limits_only_itself)
+{
+	pid_t child = vfork();
+	if (!child) {
+		limit_addresses();
+		_exit(0);
+	}
+	SHOW(reap(child));
+	show_limit();
+}
