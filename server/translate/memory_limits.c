@@ -60,14 +60,22 @@ struct mapped_bytes {
 	uint64_t ours;
 };
 
+static uint64_t count_ours(struct space *space)
+{
+	const struct translated_space *translated = translated_space_of(space);
+	uint64_t bytes = 0;
+	AUTO_VECTOR range_list ranges = {0};
+	if (translated->worker)
+		region_list(&translated->cache.region, &ranges);
+	vector_each(range, &ranges)
+		bytes += range->end - range->begin;
+	return bytes;
+}
+
 static struct mapped_bytes count_mapped(const struct thread *thread)
 {
-	struct mapped_bytes mapped = {proc_status_number(thread_tid(thread), "VmSize", 10) * 1024};
-	AUTO_VECTOR range_list ranges = {0};
-	region_list(&translated_space_of_thread(thread)->cache.region, &ranges);
-	vector_each(range, &ranges)
-		mapped.ours += range->end - range->begin;
-	return mapped;
+	return (struct mapped_bytes){proc_status_number(thread_tid(thread), "VmSize", 10) * 1024,
+				     count_ours(process_space(thread_process(thread)))};
 }
 
 /* The kernel's result replaces that of the call that failed. */
@@ -136,21 +144,44 @@ static bool lacks_our_addresses(struct thread *thread, const struct syscall *cal
 	return exceeds && mapped.all - mapped.ours + wanted <= own;
 }
 
-/* Adds our mappings to the limit on address space. Passing the hard limit needs CAP_SYS_RESOURCE.
- */
-static bool raise_address_limit(struct thread *thread)
+static rlim_t add_up_to(rlim_t limit, uint64_t more, rlim_t most)
 {
-	struct address_limit *limit = address_limit_of(thread_process(thread));
+	return limit + MIN(more, most - limit);
+}
+
+/* Adds our mappings to the limit on address space, and returns whether all of them fit. Passing the
+ * hard limit needs CAP_SYS_RESOURCE. */
+static bool raise_address_limit(struct process *process, uint64_t coming)
+{
+	struct address_limit *limit = address_limit_of(process);
 	struct rlimit now;
-	if (prlimit(thread_tid(thread), RLIMIT_AS, NULL, &now) < 0)
+	if (prlimit(process_pid(process), RLIMIT_AS, NULL, &now) < 0)
 		return false;
 	if (!limit->raised)
 		limit->own = now;
-	rlim_t more = limit->own.rlim_cur + count_mapped(thread).ours;
-	struct rlimit raised = {more, MAX(more, now.rlim_max)};
-	if (prlimit(thread_tid(thread), RLIMIT_AS, &raised, NULL) < 0)
-		return false;
-	return limit->raised = true;
+	if (limit->own.rlim_cur == RLIM_INFINITY)
+		return true;
+	rlim_t needed = add_up_to(limit->own.rlim_cur, count_ours(process_space(process)) + coming,
+				  RLIM_INFINITY);
+	struct rlimit given = {needed, MAX(needed, now.rlim_max)};
+	if (prlimit(process_pid(process), RLIMIT_AS, &given, NULL) < 0) {
+		given = (struct rlimit){now.rlim_max, now.rlim_max};
+		if (needed <= now.rlim_max ||
+		    prlimit(process_pid(process), RLIMIT_AS, &given, NULL) < 0)
+			return false;
+	}
+	limit->raised = true;
+	return given.rlim_cur == needed;
+}
+
+void memory_limits_adjust(struct space *space, uint64_t coming)
+{
+	const struct process *done = NULL;
+	for (struct thread *thread = NULL; (thread = space_next_thread(space, thread));) {
+		if (thread_process(thread) != done)
+			raise_address_limit(thread_process(thread), coming);
+		done = thread_process(thread);
+	}
 }
 
 void memory_limits_restore(struct process *process)
@@ -179,28 +210,33 @@ static unsigned new_limit_argument(struct thread *thread, const struct syscall *
 	return call->arguments[2] && (!pid || pid == process_pid(thread_process(thread))) ? 3 : 0;
 }
 
-/* Once the hard limit is lowered we may be unable to raise it, so the call is given a higher one.
- */
+/* The call is given a higher soft limit, since other threads run meanwhile, and a higher hard
+ * limit, since we may be unable to raise that later. */
 void memory_limits_entered_call(struct thread *thread, const struct syscall *call)
 {
 	struct address_limit *limit = address_limit_of(thread_process(thread));
 	struct rlimit *wanted = &translated_thread_of(thread)->wanted_limit, now;
 	unsigned position = new_limit_argument(thread, call);
+	struct process *process = thread_process(thread);
 	if (!position ||
-	    process_read(thread_process(thread), syscall_argument(call, position), wanted,
-			 sizeof(*wanted)) != sizeof(*wanted) ||
-	    prlimit(thread_tid(thread), RLIMIT_AS, NULL, &now) < 0)
+	    process_read(process, syscall_argument(call, position), wanted, sizeof(*wanted)) !=
+		    sizeof(*wanted) ||
+	    wanted->rlim_cur > wanted->rlim_max)
 		return;
 	if (limit->raised && wanted->rlim_max > limit->own.rlim_max)
-		memory_limits_restore(thread_process(thread)); /* The kernel is to judge this. */
-	else if (wanted->rlim_cur <= wanted->rlim_max && wanted->rlim_max < now.rlim_max) {
-		struct rlimit given = {
-			wanted->rlim_cur,
-			wanted->rlim_max + MIN(now.rlim_max - wanted->rlim_max, HARD_LIMIT_ROOM)};
-		address_t copy = thread_write_scratch(thread, &given, sizeof(given));
-		if (copy)
-			*syscall_register(thread_edit_registers(thread), position) = copy;
-	}
+		memory_limits_restore(process); /* The kernel is to judge this. */
+	if (prlimit(thread_tid(thread), RLIMIT_AS, NULL, &now) < 0)
+		return;
+	struct rlimit given = *wanted;
+	if (given.rlim_max < now.rlim_max)
+		given.rlim_max = add_up_to(given.rlim_max, HARD_LIMIT_ROOM, now.rlim_max);
+	given.rlim_cur =
+		add_up_to(given.rlim_cur, count_ours(process_space(process)), given.rlim_max);
+	if (memcmp(&given, wanted, sizeof(given)) == 0)
+		return;
+	address_t copy = thread_write_scratch(thread, &given, sizeof(given));
+	if (copy)
+		*syscall_register(thread_edit_registers(thread), position) = copy;
 }
 
 /* A process that asks for its limit is told its own. */
@@ -216,6 +252,8 @@ void memory_limits_call_returned(struct thread *thread, const struct syscall *ca
 					      syscall_argument(call, position);
 	if (given_more)
 		*syscall_register(registers, position) = syscall_argument(call, position);
+	if (position && registers->rax) /* The limit may have been restored for the call. */
+		raise_address_limit(thread_process(thread), 0);
 	pid_t pid = call->number == SYS_prlimit64 ? (pid_t)call->arguments[0] : 0;
 	if (registers->rax || (pid && pid != process_pid(thread_process(thread))))
 		return;
@@ -228,6 +266,7 @@ void memory_limits_call_returned(struct thread *thread, const struct syscall *ca
 						translated_thread_of(thread)->wanted_limit};
 	if (!translated->worker)
 		return;
+	raise_address_limit(thread_process(thread), 0);
 	WITH_LOCKED(&translated->lock);
 	translated->cache.addresses_are_limited = memory_limits_on_addresses(translated->space);
 	syscalls_publish(&translated->cache, &translated->published);
@@ -259,7 +298,7 @@ static void after_running_out(struct thread *thread, const struct syscall *call)
 	if (!addresses && !has_most_mappings(thread))
 		return;
 	if (!addresses || translated->cache.options.watches_syscalls ||
-	    !raise_address_limit(thread))
+	    !raise_address_limit(thread_process(thread), 0))
 		translated_space_give_up(translated, thread,
 					 error_new("it needs the recorder's share of its %s",
 						   addresses ? "address space (ulimit -v)"

@@ -15,6 +15,10 @@ void memory_limits_forget(struct process *process);
 /* Gives its own limit back to a paused process that is to run natively, or to each of a space. */
 void memory_limits_restore(struct process *process);
 void memory_limits_restore_all(struct space *space);
+/* Sets the RLIMIT_AS of each process of the space to its own plus our mappings, and `coming` bytes
+ * that we are about to map. A stack grows with no call that could be made again, so this is needed
+ * whenever our mappings change. */
+void memory_limits_adjust(struct space *space, uint64_t coming);
 /* Whether any process of the space has an RLIMIT_AS. */
 bool memory_limits_on_addresses(const struct space *space);
 /* A thread that steps a call has entered it, or has returned from it. */

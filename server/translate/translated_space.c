@@ -126,6 +126,7 @@ static struct error *open_cache(struct translated_space *translated, struct thre
 	cache->options = options_for(translated, clients_of(thread));
 	uint64_t ring_bytes =
 		cache->options.drains_ring ? 2 * RING_OVERRUN : translated->ring_bytes;
+	memory_limits_adjust(translated->space, REGION_END);
 	TRY(create_region(translated, thread, parent, ring_bytes));
 	cache->tracer = tracer;
 	cache->space = translated->space;
@@ -159,6 +160,7 @@ static struct error *open_cache(struct translated_space *translated, struct thre
 		region_unmap(&cache->region, injector_of(thread));
 		discard_cache(translated);
 	}
+	memory_limits_adjust(translated->space, 0);
 	return error;
 }
 
@@ -199,7 +201,7 @@ void translated_space_inherit(struct thread *child, struct translated_space *par
 		error_free(open_cache(translated, child, parent));
 }
 
-static struct error *add_slot(struct translated_space *translated, struct thread *thread)
+static struct error *map_slot(struct translated_space *translated, struct thread *thread)
 {
 	struct shared_region *region = &translated->cache.region;
 	struct thread_slot slot = {0};
@@ -216,6 +218,16 @@ static struct error *add_slot(struct translated_space *translated, struct thread
 	WITH_LOCKED(&translated->lock);
 	vector_push(&region->slots, slot);
 	return NULL;
+}
+
+/* A slot has at most three rings, and the start of one is counted once more as it is mapped. */
+static struct error *add_slot(struct translated_space *translated, struct thread *thread)
+{
+	uint64_t ring = translated->cache.region.ring_bytes + RING_OVERRUN;
+	memory_limits_adjust(translated->space, 3 * ring + RING_OVERRUN);
+	struct error *error = map_slot(translated, thread);
+	memory_limits_adjust(translated->space, 0);
+	return error;
 }
 
 static struct error *take_slot(struct translated_space *translated, struct thread *thread)
@@ -262,9 +274,14 @@ static struct error *grow(struct translated_space *translated, struct thread *th
 			  cache_offset end)
 {
 	struct shared_region *region = &translated->cache.region;
-	TRY(region_grow_program(region, injector_of(thread), end));
-	WITH_LOCKED(&translated->lock);
-	return region_grow_view(region, end);
+	memory_limits_adjust(translated->space, end - region->end);
+	struct error *error = region_grow_program(region, injector_of(thread), end);
+	if (!error) {
+		WITH_LOCKED(&translated->lock);
+		error = region_grow_view(region, end);
+	}
+	memory_limits_adjust(translated->space, 0);
+	return error;
 }
 
 static void flush(struct translated_space *translated)

@@ -147,3 +147,30 @@ CASE(child_of_vfork_limits_only_itself)
 	SHOW(reap(child));
 	show_limit();
 }
+
+static void limit_softly(rlim_t bytes)
+{
+	struct rlimit limit;
+	CHECK(getrlimit(RLIMIT_AS, &limit) == 0);
+	limit.rlim_cur = bytes;
+	CHECK(setrlimit(RLIMIT_AS, &limit) == 0);
+}
+
+static int use_stack(int pages)
+{
+	volatile char page[PAGE];
+	page[0] = 1;
+	return pages ? use_stack(pages - 1) + page[0] : 0;
+}
+
+CASE(stack_grows_under_a_soft_limit)
+{
+	limit_softly(12 * MEBIBYTE);
+	SHOW(use_stack(500));
+	become("stack_grows");
+}
+
+CASE(stack_grows)
+{
+	SHOW(use_stack(1000));
+}
