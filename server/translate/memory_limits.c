@@ -131,17 +131,26 @@ static uint64_t bytes_wanted(const struct syscall *call, uint64_t result)
 	}
 }
 
-static bool lacks_our_addresses(struct thread *thread, const struct syscall *call)
+enum address_room {
+	ROOM_NOT_AT_FAULT, /* There is no limit, or the program's own mappings reach it. */
+	ROOM_TAKEN_BY_US,
+	ROOM_FREE_NOW, /* The call may have failed just before we raised the limit. */
+};
+
+static enum address_room room_for(struct thread *thread, const struct syscall *call)
 {
 	const struct address_limit *kept = address_limit_of(thread_process(thread));
 	rlim_t limit = limit_of(thread, RLIMIT_AS);
 	rlim_t own = kept->raised ? kept->own.rlim_cur : limit;
 	uint64_t wanted = align_up(bytes_wanted(call, thread_registers(thread)->rax), PAGE_BYTES);
-	if (limit == RLIM_INFINITY || wanted > own)
-		return false;
+	if (limit == RLIM_INFINITY || wanted > own || (!wanted && call->number != SYS_shmat))
+		return ROOM_NOT_AT_FAULT;
 	struct mapped_bytes mapped = count_mapped(thread);
-	bool exceeds = wanted ? mapped.all + wanted > limit : call->number == SYS_shmat;
-	return exceeds && mapped.all - mapped.ours + wanted <= own;
+	if (mapped.all - mapped.ours + wanted > own)
+		return ROOM_NOT_AT_FAULT;
+	/* The arguments of shmat do not say how much it wants. */
+	bool exceeds = wanted ? mapped.all + wanted > limit : limit - own < mapped.ours;
+	return exceeds ? ROOM_TAKEN_BY_US : ROOM_FREE_NOW;
 }
 
 static rlim_t add_up_to(rlim_t limit, uint64_t more, rlim_t most)
@@ -290,19 +299,38 @@ static bool ran_out(const struct syscall *call, uint64_t result)
 	       syscall_is(call, SYSCALL_UNMAPS | SYSCALL_ALTERS_PAGES);
 }
 
+/* Once we have given up, no hook is called for the other threads whose calls have just failed. */
+static void call_again_in_others(struct space *space)
+{
+	for (struct thread *thread = NULL; (thread = space_next_thread(space, thread));) {
+		struct translated_thread *state = translated_thread_of(thread);
+		if (thread_can_inject(thread) && state->returned_to &&
+		    state->returned_to == thread_registers(thread)->rip &&
+		    ran_out(&state->call, thread_registers(thread)->rax))
+			call_again(thread, &state->call);
+		state->returned_to = 0;
+	}
+}
+
 /* A client that follows every call would miss the one that is made again. */
 static void after_running_out(struct thread *thread, const struct syscall *call)
 {
 	struct translated_space *translated = translated_space_of_thread(thread);
-	bool addresses = lacks_our_addresses(thread, call);
-	if (!addresses && !has_most_mappings(thread))
+	bool watched = translated->cache.options.watches_syscalls;
+	enum address_room room = room_for(thread, call);
+	bool addresses = room == ROOM_TAKEN_BY_US;
+	if (!addresses && !has_most_mappings(thread)) {
+		if (room == ROOM_FREE_NOW && !watched)
+			call_again(thread, call);
 		return;
-	if (!addresses || translated->cache.options.watches_syscalls ||
-	    !raise_address_limit(thread_process(thread), 0))
+	}
+	if (!addresses || watched || !raise_address_limit(thread_process(thread), 0)) {
 		translated_space_give_up(translated, thread,
 					 error_new("it needs the recorder's share of its %s",
 						   addresses ? "address space (ulimit -v)"
 							     : "mappings (vm.max_map_count)"));
+		call_again_in_others(translated->space);
+	}
 	call_again(thread, call);
 }
 

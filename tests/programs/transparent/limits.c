@@ -174,3 +174,25 @@ CASE(stack_grows)
 {
 	SHOW(use_stack(1000));
 }
+
+static pthread_barrier_t together;
+
+static void *map_when_limited(void *unused)
+{
+	pthread_barrier_wait(&together);
+	pthread_barrier_wait(&together);
+	return map_pages(MEBIBYTE / PAGE, PROT_READ | PROT_WRITE);
+}
+
+CASE(threads_map_together_under_a_limit)
+{
+	pthread_t threads[4];
+	pthread_barrier_init(&together, NULL, COUNT(threads) + 1);
+	for (size_t i = 0; i < COUNT(threads); i++)
+		threads[i] = spawn(map_when_limited, NULL);
+	pthread_barrier_wait(&together);
+	limit_softly(48 * MEBIBYTE);
+	pthread_barrier_wait(&together);
+	for (size_t i = 0; i < COUNT(threads); i++)
+		join(threads[i]);
+}
