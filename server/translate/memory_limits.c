@@ -33,6 +33,7 @@ bool memory_limits_on_addresses(const struct space *space)
 struct address_limit {
 	bool raised;
 	struct rlimit own;
+	struct rlimit given; /* what the kernel has, unless another process has changed it */
 };
 
 static struct address_limit *address_limit_of(struct process *process)
@@ -43,9 +44,34 @@ static struct address_limit *address_limit_of(struct process *process)
 	return *limit;
 }
 
+/* What another process has set with prlimit becomes the program's own limit. */
+static struct address_limit *current_address_limit(struct process *process)
+{
+	struct address_limit *limit = address_limit_of(process);
+	struct rlimit now;
+	if (!limit->raised || prlimit(process_pid(process), RLIMIT_AS, NULL, &now) < 0)
+		return limit;
+	if (now.rlim_cur != limit->given.rlim_cur)
+		limit->own.rlim_cur = now.rlim_cur;
+	if (now.rlim_max != limit->given.rlim_max)
+		limit->own.rlim_max = now.rlim_max;
+	limit->own.rlim_max = MAX(limit->own.rlim_max, limit->own.rlim_cur);
+	limit->given = now;
+	return limit;
+}
+
+static void note_given(struct process *process)
+{
+	struct address_limit *limit = address_limit_of(process);
+	if (limit->raised)
+		prlimit(process_pid(process), RLIMIT_AS, NULL, &limit->given);
+}
+
+/* We may have adjusted the parent's limit since the kernel copied it. */
 void memory_limits_inherit(struct process *child, struct process *parent)
 {
-	*address_limit_of(child) = *address_limit_of(parent);
+	*address_limit_of(child) = *current_address_limit(parent);
+	note_given(child);
 }
 
 void memory_limits_forget(struct process *process)
@@ -139,7 +165,7 @@ enum address_room {
 
 static enum address_room room_for(struct thread *thread, const struct syscall *call)
 {
-	const struct address_limit *kept = address_limit_of(thread_process(thread));
+	const struct address_limit *kept = current_address_limit(thread_process(thread));
 	rlim_t limit = limit_of(thread, RLIMIT_AS);
 	rlim_t own = kept->raised ? kept->own.rlim_cur : limit;
 	uint64_t wanted = align_up(bytes_wanted(call, thread_registers(thread)->rax), PAGE_BYTES);
@@ -162,7 +188,7 @@ static rlim_t add_up_to(rlim_t limit, uint64_t more, rlim_t most)
  * hard limit needs CAP_SYS_RESOURCE. */
 static bool raise_address_limit(struct process *process, uint64_t coming)
 {
-	struct address_limit *limit = address_limit_of(process);
+	struct address_limit *limit = current_address_limit(process);
 	struct rlimit now;
 	if (prlimit(process_pid(process), RLIMIT_AS, NULL, &now) < 0)
 		return false;
@@ -180,6 +206,7 @@ static bool raise_address_limit(struct process *process, uint64_t coming)
 			return false;
 	}
 	limit->raised = true;
+	limit->given = given;
 	return given.rlim_cur == needed;
 }
 
@@ -193,18 +220,39 @@ void memory_limits_adjust(struct space *space, uint64_t coming)
 	}
 }
 
-void memory_limits_restore(struct process *process)
+static void restore_limit(struct process *process)
 {
-	struct address_limit *limit = address_limit_of(process);
+	struct address_limit *limit = current_address_limit(process);
 	if (limit->raised)
 		prlimit(process_pid(process), RLIMIT_AS, &limit->own, NULL);
 	limit->raised = false;
 }
 
+/* Returns whether the thread's call had been given a limit of ours. */
+static bool restore_argument(struct thread *thread)
+{
+	struct translated_thread *state = translated_thread_of(thread);
+	unsigned position = state->swapped_argument;
+	if (position)
+		*syscall_register(thread_edit_registers(thread), position) =
+			syscall_argument(&state->call, position);
+	state->swapped_argument = 0;
+	return position;
+}
+
+void memory_limits_restore(struct process *process)
+{
+	for (struct thread *thread = NULL; (thread = process_next_thread(process, thread));)
+		restore_argument(thread);
+	restore_limit(process);
+}
+
 void memory_limits_restore_all(struct space *space)
 {
-	for (struct thread *thread = NULL; (thread = space_next_thread(space, thread));)
-		memory_limits_restore(thread_process(thread));
+	for (struct thread *thread = NULL; (thread = space_next_thread(space, thread));) {
+		restore_argument(thread);
+		restore_limit(thread_process(thread));
+	}
 }
 
 /* The position of the argument that has the new limit, if a call sets the caller's RLIMIT_AS; or 0.
@@ -223,7 +271,9 @@ static unsigned new_limit_argument(struct thread *thread, const struct syscall *
  * limit, since we may be unable to raise that later. */
 void memory_limits_entered_call(struct thread *thread, const struct syscall *call)
 {
-	struct address_limit *limit = address_limit_of(thread_process(thread));
+	if (!syscall_names_address_limit(call))
+		return;
+	const struct address_limit *limit = current_address_limit(thread_process(thread));
 	struct rlimit *wanted = &translated_thread_of(thread)->wanted_limit, now;
 	unsigned position = new_limit_argument(thread, call);
 	struct process *process = thread_process(thread);
@@ -233,7 +283,7 @@ void memory_limits_entered_call(struct thread *thread, const struct syscall *cal
 	    wanted->rlim_cur > wanted->rlim_max)
 		return;
 	if (limit->raised && wanted->rlim_max > limit->own.rlim_max)
-		memory_limits_restore(process); /* The kernel is to judge this. */
+		restore_limit(process); /* The kernel is to judge this. */
 	if (prlimit(thread_tid(thread), RLIMIT_AS, NULL, &now) < 0)
 		return;
 	struct rlimit given = *wanted;
@@ -244,8 +294,10 @@ void memory_limits_entered_call(struct thread *thread, const struct syscall *cal
 	if (memcmp(&given, wanted, sizeof(given)) == 0)
 		return;
 	address_t copy = thread_write_scratch(thread, &given, sizeof(given));
-	if (copy)
-		*syscall_register(thread_edit_registers(thread), position) = copy;
+	if (!copy)
+		return;
+	*syscall_register(thread_edit_registers(thread), position) = copy;
+	translated_thread_of(thread)->swapped_argument = position;
 }
 
 /* A process that asks for its limit is told its own. */
@@ -257,10 +309,7 @@ void memory_limits_call_returned(struct thread *thread, const struct syscall *ca
 	if (!syscall_names_address_limit(call))
 		return;
 	unsigned position = new_limit_argument(thread, call);
-	bool given_more = position && *syscall_register(registers, position) !=
-					      syscall_argument(call, position);
-	if (given_more)
-		*syscall_register(registers, position) = syscall_argument(call, position);
+	bool given_more = restore_argument(thread);
 	if (position && registers->rax) /* The limit may have been restored for the call. */
 		raise_address_limit(thread_process(thread), 0);
 	pid_t pid = call->number == SYS_prlimit64 ? (pid_t)call->arguments[0] : 0;
@@ -270,9 +319,11 @@ void memory_limits_call_returned(struct thread *thread, const struct syscall *ca
 	if (limit->raised && answer && call->number != SYS_setrlimit)
 		error_free(process_write(thread_process(thread), answer, &limit->own,
 					 sizeof(limit->own)));
-	if (position)
+	if (position) {
 		*limit = (struct address_limit){given_more,
 						translated_thread_of(thread)->wanted_limit};
+		note_given(thread_process(thread));
+	}
 	if (!translated->worker)
 		return;
 	raise_address_limit(thread_process(thread), 0);

@@ -67,6 +67,7 @@ struct translated_thread {
 	struct syscall call;
 	struct seccomp_filters *next_filters;
 	struct rlimit wanted_limit; /* if that call sets RLIMIT_AS */
+	unsigned swapped_argument;  /* the position of one that points to a limit of ours, or 0 */
 	bool had_tsc;               /* before that call */
 	address_t returned_to; /* the pc after `call`, until its result has been acted on; or 0 */
 };

@@ -76,6 +76,7 @@ void translator_stop(struct thread *thread)
 	if (any_thread_wanted(translated->space, NULL))
 		return;
 	translated_space_close(translated);
+	space_pause(translated->space);
 	memory_limits_restore_all(translated->space);
 	drive_all(translated, false);
 	translated->given_up = false;

@@ -196,3 +196,14 @@ CASE(threads_map_together_under_a_limit)
 	for (size_t i = 0; i < COUNT(threads); i++)
 		join(threads[i]);
 }
+
+CASE(limit_is_changed_by_another_process)
+{
+	limit_addresses();
+	pid_t child = fork();
+	if (!child)
+		_exit(prlimit(getppid(), RLIMIT_AS, &(struct rlimit){40 * MEBIBYTE, 50 * MEBIBYTE},
+			      NULL));
+	SHOW(reap(child));
+	show_limit();
+}
