@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/printable.h"
+#include "decoder/symbols/elf_symbols.h"
 #include "server/commands/commands.h"
 #include "server/commands/program_file.h"
 #include "server/probe/kernel/kernel.h"
@@ -148,6 +149,15 @@ static struct error *list_matches(struct binary *binary, const char *pattern, bo
 	return NULL;
 }
 
+/* A stripped program has no such symbol, although its main can be told from its start-up code. */
+static bool names_functions(const struct module *module)
+{
+	for (struct elf_symbol symbol = {0}; elf_symbol_next(module, &symbol);)
+		if (symbol.is_function)
+			return true;
+	return false;
+}
+
 static struct error *list_program(const char *name, const char *pattern)
 {
 	AUTO_FREE char *named = program_file_locate(name);
@@ -160,7 +170,8 @@ static struct error *list_program(const char *name, const char *pattern)
 	binary->is_program = !binary->module.system;
 	CLEANUP(buffer_deinit) struct buffer text = {0};
 	CLEANUP(nearest_deinit) struct nearest nearest = {pattern ? pattern : ""};
-	TRY(list_matches(binary, pattern ? pattern : "*", pattern, &text, &nearest));
+	if (pattern || names_functions(&binary->module))
+		TRY(list_matches(binary, pattern ? pattern : "*", pattern, &text, &nearest));
 	AUTO_FREE char *as_marker = xasprintf("usdt:%s", pattern ? pattern : "*");
 	error_free(list_matches(binary, as_marker, pattern, &text, &nearest));
 	if (text.size)
