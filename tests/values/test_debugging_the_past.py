@@ -167,11 +167,12 @@ def test_code_that_escapes_the_translator_can_reach_nothing(crashed, number):
     pids = replay_processes(crashed)
     assert pids and all(not os.listdir(f"/proc/{pid}/fd") for pid in pids)
     code = b"\xb8" + number.to_bytes(4, "little") + b"\x0f\x05\xeb\xfe"  # the call, then a loop
-    # The replayer, their parent, has each cache mapped. Every request passes through its start.
+    # The replayer, their parent, has each cache mapped. Every request passes through the runtime,
+    # which lies after the lookup table.
     replayer = re.search(r"^PPid:\s*(\d+)", Path(f"/proc/{pids[0]}/status").read_text(), re.M)[1]
     for start in re.findall(r"^(\w+)-\w+ rw-s 00600000 .*memfd:trstub",
                             Path(f"/proc/{replayer}/maps").read_text(), re.M):
-        plant(replayer, int(start, 16), b"\x90" * 64 + code)
+        plant(replayer, int(start, 16) + 0x80000, b"\x90" * 64 + code)
     crashed("delete", "continue")
     assert "a replay process has been killed" in crashed.output
 
