@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "server/rsp/control/processes.h"
-#include "server/rsp/transport/heartbeat.h"
 
 static struct error *open_target(struct serve_settings *settings, const struct endpoint *endpoint,
 				 const struct console *console, int null, struct target **target)
@@ -48,10 +47,8 @@ struct error *serve(struct serve_settings *settings, const char *comm, struct se
 	if (subject.saved) {
 		target = *subject.saved;
 		*subject.saved = NULL;
-		CLEANUP(heartbeat_stop) struct heartbeat heartbeat = {0};
-		if (stdio && target->runs_backwards) /* A replay may have to come first. */
-			heartbeat_start(&heartbeat, STDOUT_FILENO);
 		TRY(saved_target_start(target));
+		heartbeat_stop(&settings->heartbeat);
 	} else {
 		TRY(open_target(settings, &endpoint, &console, null, &target));
 	}

@@ -4,6 +4,7 @@
 
 #include "base/command.h"
 #include "server/rsp/server.h"
+#include "server/rsp/transport/heartbeat.h"
 #include "server/target/live.h"
 #include "server/target/saved.h"
 
@@ -12,7 +13,8 @@ struct serve_settings {
 	struct live_options live;
 	struct saved_options saved;
 	word_list wrapper;
-	word_list more_users; /* as --allow-user names them */
+	struct heartbeat heartbeat; /* serve stops it once a saved target is ready */
+	word_list more_users;       /* as --allow-user names them */
 	bool as_gdbserver; /* COMM was given, so a script may be looking for gdbserver's messages */
 	bool attach;
 	bool selftest;

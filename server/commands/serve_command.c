@@ -54,8 +54,15 @@ static struct error *serve_saved(struct serve_settings *settings, char **words)
 			"trstub --core %s'",
 			settings->saved.path, settings->saved.path);
 	CLEANUP(target_destroy) struct target *target = NULL;
-	TRY(serve_open_saved(settings, &target));
-	return serve(settings, *words ? *words : "-", (struct serve_subject){.saved = &target}, -1);
+	const char *comm = *words ? *words : "-";
+	/* The file may have to be expanded or replayed first. */
+	if (!strcmp(comm, "-") || !strcmp(comm, "stdio"))
+		heartbeat_start(&settings->heartbeat, STDOUT_FILENO);
+	struct error *error =
+		serve_open_saved(settings, &target)
+			?: serve(settings, comm, (struct serve_subject){.saved = &target}, -1);
+	heartbeat_stop(&settings->heartbeat);
+	return error;
 }
 
 static struct error *run_serve(struct invocation *invocation)

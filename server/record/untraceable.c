@@ -19,8 +19,10 @@
 
 static void let_go(struct process *process, const char *reason)
 {
-	notice("process %d runs on unrecorded: %s", process_pid(process), reason);
-	process_stats_of(process)->unrecorded++;
+	if (!recording_skips(tracer_layers(process_tracer(process))->recording, process)) {
+		notice("process %d runs on unrecorded: %s", process_pid(process), reason);
+		process_stats_of(process)->unrecorded++;
+	}
 	process_let_go(process);
 }
 

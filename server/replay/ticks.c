@@ -39,6 +39,14 @@ static void emit_subtract(struct emitter *emitter, unsigned count)
 	emit_number(emitter, -(uint64_t)count, narrow ? 1 : 4);
 }
 
+/* The translator hides a trap that comes midway through an instruction. The int3 is the last byte
+ * of a nop, so that the usual way takes no jump.
+ *	jrcxz 1f ; nop [rax+DISPLACEMENT], where 1: is at the displacement */
+static void emit_trap_if_zero(struct emitter *emitter)
+{
+	EMIT(emitter, JRCXZ, 3, 0x0f, 0x1f, 0x40, 0xcc);
+}
+
 static void emit_count(struct emitter *emitter, unsigned count)
 {
 	emit_subtract(emitter, count);
@@ -47,16 +55,17 @@ static void emit_count(struct emitter *emitter, unsigned count)
 		emit_tallied(emitter);
 }
 
-/* Traps unless the word has room for all of a trace's ticks. The translator hides a trap that comes
- * midway through an instruction.
- *	lea rcx, [rcx-COUNT] ; bswap rcx ; movzx ecx, cl ; jrcxz 1f ; int3 ; 1: */
+/* Traps unless the word has room for all of a trace's ticks.
+ *	lea rcx, [rcx-COUNT] ; bswap rcx ; movzx ecx, cl ; lea rcx, [rcx-0xff] */
 static void emit_room_test(struct emitter *emitter, const struct operation *first)
 {
 	emit_before_operation(emitter, first);
 	emit_load_word(emitter);
 	emit_mark(emitter, MARK_MIDWAY, 0);
 	emit_subtract(emitter, ticks_up_to(emitter->plan, UINT16_MAX));
-	EMIT(emitter, 0x48, 0x0f, 0xc9, 0x0f, 0xb6, 0xc9, JRCXZ, 1, 0xcc);
+	EMIT(emitter, 0x48, 0x0f, 0xc9, 0x0f, 0xb6, 0xc9);
+	emit_subtract(emitter, 0xff);
+	emit_trap_if_zero(emitter);
 	emit_restore(emitter);
 	emit_mark(emitter, MARK_AT, 0);
 }
@@ -74,9 +83,9 @@ void ticks_emit(struct emitter *emitter, const struct operation *operation, bool
 		return;
 	emit_before_operation(emitter, operation);
 	emit_load_word(emitter);
-	if (traps && !tallied) { /* jrcxz 1f ; jmp 2f ; 1: int3 ; 2: */
+	if (traps && !tallied) {
 		emit_mark(emitter, MARK_MIDWAY, operation->offset);
-		EMIT(emitter, JRCXZ, 2, JMP_SHORT, 1, 0xcc);
+		emit_trap_if_zero(emitter);
 	}
 	emit_count(emitter, count);
 	emit_mark(emitter, MARK_AT, operation->offset);
