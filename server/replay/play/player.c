@@ -130,13 +130,15 @@ static struct error *repeat_until(struct player *player, size_t length, uint64_t
 	struct error *error = NULL;
 	while (!error && thread_registers(real_thread(player))->rip == pc)
 		error = resume_once(player, false, UINT64_MAX, hit);
+	if (error)
+		return error;
 	set_repeating(player, pc, false);
-	if (!error && !*hit)
+	if (!*hit)
 		*hit = watchpoints_touched(player, &step, &registers,
 					   registers.rcx -
 						   thread_registers(real_thread(player))->rcx);
-	if (error || !rcx)
-		return error;
+	if (!rcx)
+		return NULL;
 	registers = *thread_registers(real_thread(player));
 	registers.rip = pc;
 	registers.rcx += rcx;
@@ -309,8 +311,10 @@ struct error *player_move(struct player *player, struct play_move move,
 		watchpoints_insert(player, &filter);
 	player_instrument(player, filter, move.listing);
 	struct error *error = run(player, &move, outcome);
-	watchpoints_remove(player);
-	player_heed(player, player->goal, false);
+	if (!error) { /* Otherwise the process may be gone. */
+		watchpoints_remove(player);
+		player_heed(player, player->goal, false);
+	}
 	if (player->log.met_damage) {
 		error_free(error);
 		return error_new(DAMAGED_LOG);

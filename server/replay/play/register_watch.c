@@ -189,8 +189,11 @@ struct error *register_watch_search(struct register_watch *watch, struct timelin
 		struct play_outcome outcome;
 		set_watch(player, watch);
 		struct error *error = player_move(player, (struct play_move){limit}, &outcome);
+		if (error) { /* The process may be gone. */
+			player->watch = NULL;
+			return error;
+		}
 		set_watch(player, NULL);
-		TRY(error);
 		*cancelled |= outcome.stop.reason == PAST_CANCELLED;
 		limit = start;
 	}
