@@ -68,6 +68,8 @@ static int compare_lines(const void *left, const void *right)
 
 static void keep_latest(machine_lines *lines, size_t count)
 {
+	if (!lines->items)
+		return;
 	SORT_VECTOR(lines, compare_lines);
 	size_t dropped = lines->count - MIN(count, lines->count);
 	for (size_t i = 0; i < dropped; i++) {

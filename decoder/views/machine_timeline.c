@@ -71,7 +71,7 @@ static machine_rows rows_by_thread(const struct machine_chart *self, const turn_
 	vector_each(turn, turns) {
 		if (cpu >= 0 && turn->cpu != (unsigned)cpu)
 			continue;
-		if (!map_get(&places, turn->thread->index)) {
+		if (!rows.items || !map_get(&places, turn->thread->index)) {
 			vector_push(&rows, (struct machine_row){.thread = turn->thread});
 			map_put(&places, turn->thread->index, rows.count);
 		}

@@ -84,4 +84,5 @@ def test_the_package_holds_the_programs_and_names_their_libraries():
     make("deb")
     package, = BUILD.glob("trstub_*_amd64.deb")
     assert "./usr/bin/trview" in run(["dpkg-deb", "-c", package]).stdout
-    assert re.search("libipt.*libpcre2.*libzydis", run(["dpkg-deb", "-f", package, "Depends"]).stdout)
+    depends = run(["dpkg-deb", "-f", package, "Depends"]).stdout
+    assert re.search("libipt.*libpcre2.*libzydis", depends)
