@@ -74,6 +74,10 @@ static enum entry go_in(struct translated_space *translated, struct thread *thre
 	uint32_t index = cache_find(cache, pc, false);
 	if (!index)
 		index = translate(translated->builder, pc, false, PLAN_NEEDED);
+	/* The translator's thread has used the room up meanwhile. A single step would do, but the
+	 * program would die of its trap if we were killed before it. */
+	if (!index && !cache_has_room(cache))
+		return ENTRY_RETRY;
 	const struct fragment *fragment = cache_fragment(cache, index);
 	if (!index || (fragment->cleared && syscall_needs_step(cache, &call)))
 		return ENTRY_STEP;
