@@ -227,13 +227,8 @@ void access_filter_emit(const struct access_filter *filter, struct emitter *emit
 			emit_table_test(emitter, access, filter->kind == FILTER_PAGES);
 		else
 			emit_rounds_test(emitter, access, &filter->ranges);
-		struct mark spilled = emitter->now;
-		uint8_t *clear = emit_short_jump(emitter, JRCXZ);
-		emit_restore(emitter);
+		struct zero_test clear = emit_unless_zero(emitter);
 		emit_step_exit(emitter, operation);
-		emit_point_short_here(emitter, clear);
-		emitter->now = spilled;
-		emit_mark(emitter, MARK_AT, operation->offset);
-		emit_restore(emitter);
+		emit_end_unless_zero(emitter, clear);
 	}
 }

@@ -242,6 +242,21 @@ void emit_step_exit(struct emitter *emitter, const struct operation *operation)
 		emit_jump(emitter, CONDITION_ALWAYS, true));
 }
 
+struct zero_test emit_unless_zero(struct emitter *emitter)
+{
+	struct zero_test test = {emit_short_jump(emitter, JRCXZ), emitter->now};
+	emit_restore(emitter);
+	return test;
+}
+
+void emit_end_unless_zero(struct emitter *emitter, struct zero_test test)
+{
+	emit_point_short_here(emitter, test.site);
+	emitter->now = test.state;
+	remark(emitter);
+	emit_restore(emitter);
+}
+
 void emit_context_move(struct emitter *emitter, uint8_t opcode, unsigned reg, unsigned field)
 {
 	EMIT(emitter, 0x65, REX_W | (reg >= 8 ? REX_R : 0), opcode, 0x04 | (reg & 7) << 3, 0x25);

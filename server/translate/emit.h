@@ -96,6 +96,14 @@ void emit_ask(struct emitter *emitter, enum exit_kind kind);
 /* Emits a jump, from just before an instruction, after which the thread is stopped and steps it. No
  * register may be spilled. A path has room for FRAGMENT_MAX_EXITS of all kinds. */
 void emit_step_exit(struct emitter *emitter, const struct operation *operation);
+/* The code between these two calls runs only if rcx, which must be spilled, is not 0, and must
+ * leave the fragment. Either way, rcx is restored. */
+struct zero_test {
+	uint8_t *site;
+	struct mark state;
+};
+struct zero_test emit_unless_zero(struct emitter *emitter);
+void emit_end_unless_zero(struct emitter *emitter, struct zero_test test);
 
 /* Puts the ring pointer back in r11, if the program's value is there. */
 void emit_use_ring_pointer(struct emitter *emitter);

@@ -8,14 +8,9 @@
 /* Goes on if rcx is 0, and otherwise asks for the stub. Either way, it restores rcx. */
 static void emit_ask_unless_zero(struct emitter *emitter, enum exit_kind kind)
 {
-	struct mark spilled = emitter->now;
-	uint8_t *zero = emit_short_jump(emitter, JRCXZ);
-	emit_restore(emitter);
+	struct zero_test test = emit_unless_zero(emitter);
 	emit_ask(emitter, kind);
-	emit_point_short_here(emitter, zero);
-	emitter->now = spilled;
-	emit_mark(emitter, MARK_OUTSIDE, 0);
-	emit_restore(emitter);
+	emit_end_unless_zero(emitter, test);
 }
 
 /* Asks for the stub if the tables of layout.h say that it must look at the system call. Every call
