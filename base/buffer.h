@@ -18,10 +18,11 @@ struct bytes {
 	size_t size;
 };
 
-/* Returns a view of the contents, which is valid until the buffer next changes. */
+/* Returns a view of the contents, which is valid until the buffer next changes. Its `data` is
+ * never NULL, so that an offset of 0 may be added to it. */
 static inline struct bytes bytes_of(const struct buffer *buffer)
 {
-	return (struct bytes){buffer->data, buffer->size};
+	return (struct bytes){buffer->data ?: (const uint8_t *)"", buffer->size};
 }
 
 void buffer_deinit(struct buffer *buffer);

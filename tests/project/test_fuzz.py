@@ -34,7 +34,7 @@ def test_each_target_passes_its_corpus():
     # A seed that is refused at the door would leave a target with nothing to find.
     for target, functions in {
         "agent": {"run_collect", "agent_printf"},
-        "core": {"take_files", "real_stack_unwind", "saved_read_memory", "pt_read"},
+        "core": {"take_files", "core_stack_unwind", "saved_read_memory", "pt_read"},
         "packets": {"read_history", "open_in_proc", "monitor"},
         "perf": {"write_mapping", "perf_file_build_id", "import_raw_pt", "call_stack_take"},
         "text": {"expression_compile", "interpret_routine", "pattern_list_matches", "window_open"},

@@ -3,6 +3,7 @@
 #include "decoder/kernel/ring_log.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/reader.h"
 #include "tests/unit/unit.h"
@@ -46,6 +47,7 @@ struct made_page {
 struct bench {
 	kallsyms symbols;
 	struct hit_site sites[32];
+	char site_names[32][32]; /* a site is only lent to add_site */
 	size_t site_count;
 	struct ring_log *log;
 	struct ring_task *task;
@@ -58,6 +60,9 @@ static const struct hit_site *add_site(void *context, const struct hit_site *sit
 	struct bench *bench = context;
 	struct hit_site *copy = &bench->sites[bench->site_count];
 	*copy = (struct hit_site){site->about, {NULL, site->fields.count}};
+	copy->about.name = bench->site_names[bench->site_count];
+	snprintf(bench->site_names[bench->site_count], sizeof(*bench->site_names), "%s",
+		 site->about.name);
 	copy->about.id = bench->site_count++;
 	return copy;
 }
