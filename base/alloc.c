@@ -58,6 +58,19 @@ void *xmalloc_huge(size_t size)
 	return noted(result, size);
 }
 
+/* Clearing a huge page costs less than faulting in half of its small pages would. */
+void *malloc_populated(size_t size)
+{
+	bool huge = size >= HUGE_PAGE_BYTES / 2;
+	size = huge ? align_up(size, HUGE_PAGE_BYTES) : size;
+	void *result = huge ? aligned_alloc(HUGE_PAGE_BYTES, size) : malloc(size);
+	if (result && huge)
+		madvise(result, size, MADV_HUGEPAGE);
+	else if (result)
+		prefault(result, size);
+	return result ? noted(result, size) : NULL;
+}
+
 void *xmemdup(const void *bytes, size_t size)
 {
 	void *copy = xmalloc(size);

@@ -18,6 +18,9 @@ char *xasprintf(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((return
  * many faults. `size` is a multiple of HUGE_PAGE_BYTES. */
 void *xmalloc_huge(size_t size) __attribute__((returns_nonnull));
 
+/* As malloc, for memory that is all about to be written. It may return NULL. */
+void *malloc_populated(size_t size);
+
 /* Asks the kernel to back memory that is all about to be written, since one call is cheaper than a
  * fault for each page. An older kernel ignores the request. */
 void prefault(void *bytes, size_t size);

@@ -59,6 +59,48 @@ path_id path_table_add(struct path_table *table, const struct path *path)
 	return id;
 }
 
+/* Growing a large table copies it, so it gets some room to spare. */
+#define RESERVE_AMPLY(vector, extra) vector_reserve_huge(vector, (extra) + (extra) / 2)
+
+/* Returns the first of `count` consecutive ids, whose entries the caller must fill in. */
+static path_id take_ids(struct path_table *table, size_t count)
+{
+	path_id *unused = table->free_ids.items;
+	for (size_t end = table->free_ids.count; end >= count; end--) {
+		path_id first = unused[end - 1];
+		if (unused[end - count] - first != count - 1)
+			continue;
+		memmove(unused + end - count, unused + end,
+			(table->free_ids.count - end) * sizeof(*unused));
+		table->free_ids.count -= count;
+		return first;
+	}
+	RESERVE_AMPLY(&table->entries, count);
+	table->entries.count += count;
+	assert(table->entries.count <= PATH_MAX_ID);
+	return table->entries.count - count + 1;
+}
+
+path_id path_table_add_all(struct path_table *table, const struct path_table *paths, uint64_t moved)
+{
+	assert(paths->entries.count && table->code.count + paths->code.count <= UINT32_MAX);
+	path_id first = take_ids(table, paths->entries.count);
+	struct path_entry *next = &table->entries.items[first - 1];
+	vector_each(entry, &paths->entries) {
+		*next = *entry;
+		next->start += moved;
+		next->first_segment += table->segments.count;
+		next++->first_byte += table->code.count;
+	}
+	RESERVE_AMPLY(&table->segments, paths->segments.count);
+	vector_each(segment, &paths->segments)
+		table->segments.items[table->segments.count++] =
+			(struct path_segment){segment->address + moved, segment->size};
+	RESERVE_AMPLY(&table->code, paths->code.count);
+	vector_append(&table->code, paths->code.items, paths->code.count);
+	return first;
+}
+
 bool path_table_get(const struct path_table *table, path_id id, struct path *path)
 {
 	if (id == 0 || id > table->entries.count || !table->entries.items[id - 1].live)

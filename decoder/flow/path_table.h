@@ -32,6 +32,17 @@ struct path {
 	address_t start;
 };
 
+/* Returns the path with `moved` added to its addresses. `segments` is filled in for it. */
+static inline struct path path_moved(const struct path *path, uint64_t moved,
+				     struct path_segment *segments)
+{
+	for (size_t i = 0; i < path->segment_count; i++)
+		segments[i] = (struct path_segment){path->segments[i].address + moved,
+						    path->segments[i].size};
+	return (struct path){segments, path->code, path->segment_count, path->size,
+			     path->start + moved};
+}
+
 struct path_entry {
 	address_t start;
 	uint32_t first_segment;
@@ -45,7 +56,7 @@ struct path_table {
 	VECTOR(struct path_entry) entries; /* id - 1 is the index */
 	VECTOR(struct path_segment) segments;
 	VECTOR(uint8_t) code;
-	VECTOR(path_id) free_ids;
+	VECTOR(path_id) free_ids; /* in falling order */
 };
 
 void path_table_deinit(struct path_table *table);
@@ -54,6 +65,10 @@ struct path_table path_table_copy(const struct path_table *table);
 path_id path_table_next_id(const struct path_table *table);
 /* Adds a copy of the path, whose `size` must be the sum of its segments' sizes. */
 path_id path_table_add(struct path_table *table, const struct path *path);
+/* Adds a copy of each path of a table that has freed none, with `moved` added to its addresses.
+ * They get consecutive ids, and this returns the first. */
+path_id path_table_add_all(struct path_table *table, const struct path_table *paths,
+			   uint64_t moved);
 /* Returns false for an id that names nothing, as one from a damaged log may. */
 bool path_table_get(const struct path_table *table, path_id id, struct path *path);
 /* Frees each path whose `keep[id]` is false, for its id and its memory to be used again. `keep` has

@@ -20,6 +20,12 @@ cache_offset cache_take(struct cache *cache, cache_offset size)
 	return cache->free - size;
 }
 
+void cache_prefault(struct cache *cache, cache_offset offset, size_t size)
+{
+	if (cache->huge_end < cache->free)
+		prefault(region_code(&cache->region, offset), MIN(size, cache->free - offset));
+}
+
 /* Says that the fragments and exits that have just been added are not dormant. */
 static void note_awake(struct cache *cache)
 {
@@ -70,7 +76,7 @@ void cache_flush(struct cache *cache)
 	prefault(cache->first_indirects, LOOKUP_ENTRIES * sizeof(uint32_t));
 	cache->free = REGION_CODE;
 	cache_take(cache, REGION_RUNTIME + PAGE_BYTES - REGION_CODE);
-	prefault(table, LOOKUP_ENTRIES * sizeof(*table));
+	cache_prefault(cache, REGION_LOOKUP, LOOKUP_ENTRIES * sizeof(*table));
 	cache_address miss = region_address(&cache->region, runtime_offset(runtime_lookup_miss));
 	for (size_t i = 0; i < LOOKUP_ENTRIES; i++)
 		table[i] = miss;
@@ -273,6 +279,13 @@ void cache_prefetch(const struct cache *cache, address_t pc, bool indirect)
 	}
 }
 
+/* A program that writes to the table can spoil only its own code. */
+cache_offset cache_chain_head(const struct cache *cache, address_t pc)
+{
+	return atomic_load_explicit(bucket_of(cache, pc), memory_order_relaxed) -
+	       cache->region.base.value;
+}
+
 void cache_set_first_indirect(struct cache *cache, address_t pc, uint32_t index, cache_offset code)
 {
 	cache->first_indirects[pc % LOOKUP_ENTRIES] = index;
@@ -407,7 +420,9 @@ static uint32_t store(struct cache *cache, const struct draft *draft)
 	vector_append(&cache->segments, draft->segments, fragment->segment_count);
 	note_awake(cache);
 	cache_list_by_pages(cache, index);
-	set_tagged(cache, fragment->tag, index);
+	make_room_for_tag(cache, fragment->tag);
+	if (fragment->tag)
+		cache->tagged.items[fragment->tag] = index;
 	cache->installed++;
 	return index;
 }

@@ -3,13 +3,13 @@
 #include "server/translate/cache_internal.h"
 #include "server/translate/client.h"
 #include "server/translate/fragment_store.h"
+#include "server/translate/image_check.h"
 #include "server/translate/rseq.h"
 
-#define PREFETCH_DISTANCE 6
+#define PREFETCH_DISTANCE 8
 
 /* All that a process knows of a dormant fragment beyond what the image says. */
 struct dormant_fragment {
-	uint32_t tag;
 	uint32_t next_indirect : 31;
 	bool unfit : 1; /* no thread can reach it, and it wakes as a dropped fragment */
 };
@@ -21,24 +21,8 @@ struct installed_image {
 	cache_offset code;
 	uint32_t first_fragment;
 	uint32_t first_exit;
+	uint32_t first_tag; /* 0 if no client gives tags */
 	struct dormant_fragment *dormant;
-};
-
-/* A fragment for indirect branches that is yet to be chained. */
-struct unchained {
-	address_t start;
-	uint32_t number;
-	cache_offset chain_site;
-};
-
-struct image_installer {
-	struct cache *cache;
-	struct installed_image *installed;
-	const struct code_area *area;
-	path_check *fits;
-	VECTOR(struct unchained) unchained[2]; /* indexed by `trace` */
-	VECTOR(uint32_t) unfit;
-	struct path_segment segments[FRAGMENT_MAX_SEGMENTS];
 };
 
 bool cache_has_code_from(const struct cache *cache, struct range range)
@@ -55,7 +39,7 @@ bool cache_has_code_from(const struct cache *cache, struct range range)
 
 uint64_t cache_end_with_image(const struct cache *cache, const struct module_image *image)
 {
-	return (uint64_t)cache->free + image->code_bytes + image->exits.count * STUB_BYTES +
+	return (uint64_t)cache->free + image->code.count + image->exits.count * STUB_BYTES +
 	       (uint64_t)3 * (STUB_BLOCK_BYTES + ARENA_BYTES);
 }
 
@@ -66,94 +50,127 @@ static void set_jump(struct cache *cache, cache_offset site, cache_offset target
 	memcpy(region_code(&cache->region, site), &distance, sizeof(distance));
 }
 
-/* One of a fragment's exits, as it is in this process. */
-static inline struct fragment_exit exit_in(const struct installed_image *installed, uint32_t number,
-					   const struct fragment_exit *exits, uint32_t which)
+/* An exit of the image, as it is in this process. */
+static struct fragment_exit exit_in(const struct installed_image *installed, uint32_t number)
 {
-	const struct image_fragment *own = &installed->image->fragments.items[number];
-	uint64_t moved = installed->base - own->stored->module_base;
-	struct fragment_exit exit = exits[which];
-	exit.target += moved;
-	exit.site += installed->code + own->code - own->stored->fragment.code;
-	exit.fragment = installed->first_fragment + number;
-	exit.folds = exit_folds(&exit, own->stored->fragment.start + moved, exit.target);
+	struct fragment_exit exit = installed->image->exits.items[number];
+	address_t start = installed->base + installed->image->fragments.items[exit.fragment].start;
+	exit.target += installed->base;
+	exit.site += installed->code;
+	exit.fragment += installed->first_fragment;
+	exit.folds = exit_folds(&exit, start, exit.target);
 	return exit;
 }
 
-static void point_at_stub(struct cache *cache, uint32_t index, const struct fragment_exit *exit)
+static void point_at_stub(struct cache *cache, const struct installed_image *installed,
+			  struct open_exit exit)
 {
-	address_t target =
-		cache->sections.count ? rseq_after_preemption(cache, exit->target) : exit->target;
-	set_jump(cache, exit->site, write_stub(cache, index, target));
+	address_t target = installed->base + exit.target;
+	if (cache->sections.count)
+		target = rseq_after_preemption(cache, target);
+	set_jump(cache, installed->code + exit.site,
+		 write_stub(cache, installed->first_exit + exit.number, target));
 }
 
-static void link_exits(struct cache *cache, const struct installed_image *installed,
-		       uint32_t number)
-{
-	const struct image_fragment *own = &installed->image->fragments.items[number];
-	const struct image_exit *links = &installed->image->exits.items[own->first_exit];
-	const struct fragment_exit *exits = stored_fragment_exits(own->stored);
-	for (uint32_t i = 0; i < own->stored->fragment.exit_count; i++) {
-		struct fragment_exit exit = exit_in(installed, number, exits, i);
-		if (links[i].entry == NO_ENTRY)
-			point_at_stub(cache, installed->first_exit + own->first_exit + i, &exit);
-		else
-			set_jump(cache, exit.site,
-				 installed->code +
-					 (exit.folds ? links[i].folding_entry : links[i].entry));
-	}
-}
-
-static void copy_fragment(struct image_installer *self, uint32_t number)
-{
-	struct cache *cache = self->cache;
-	struct installed_image *installed = self->installed;
-	const struct image_fragment *own = &installed->image->fragments.items[number];
-	const struct fragment *fragment = &own->stored->fragment;
-	struct path path = stored_fragment_path(own->stored, installed->base, self->segments);
-	cache_offset code = installed->code + own->code;
-	bool fits = self->fits(cache, self->area, &path);
-	uint32_t tag = fits ? clients_tag_path(cache, &path) : 0;
-	fits = fits && stored_fragment_copy_code(own->stored, &path, cache->region.base, code, tag,
-						 region_code(&cache->region, code));
-	installed->dormant[number] = (struct dormant_fragment){tag, 0, !fits};
-	if (!fits) {
-		vector_push(&self->unfit, number);
-		return;
-	}
-	link_exits(cache, installed, number);
-	set_tagged(cache, tag, installed->first_fragment + number);
-	if (fragment->indirect)
-		vector_push(&self->unchained[fragment->trace],
-			    (struct unchained){path.start, number, code + fragment->chain_site});
-}
-
-static void unlink_arrivals(struct cache *cache, const struct installed_image *installed,
-			    uint32_t number)
+/* Lists the fragments that have an operand out of reach. */
+static void copy_chunk(struct cache *cache, const struct installed_image *installed,
+		       const struct image_chunk *chunk, fragment_numbers *unfit)
 {
 	const struct module_image *image = installed->image;
-	for (uint32_t arrival = image->fragments.items[number].first_arrival; arrival--;
-	     arrival = image->exits.items[arrival].next_arrival) {
-		uint32_t owner = module_image_owner(image, arrival);
-		const struct image_fragment *own = &image->fragments.items[owner];
-		struct fragment_exit exit =
-			exit_in(installed, owner, stored_fragment_exits(own->stored),
-				arrival - own->first_exit);
-		point_at_stub(cache, installed->first_exit + arrival, &exit);
+	const struct movement moved = {installed->base, cache->region.base.value, installed->code,
+				       installed->first_tag};
+	uint8_t *code = region_code(&cache->region, installed->code);
+	memcpy(code + chunk->code, image->code.items + chunk->code, chunk->size);
+	if (relocate(code + chunk->code, image->chunk_relocations.items + chunk->first_relocation,
+		     chunk->relocation_count, &moved))
+		return;
+	for (uint32_t i = 0; i < chunk->fragment_count; i++) {
+		struct fragment_parts parts = module_image_parts(image, chunk->first_fragment + i);
+		if (!relocate(memcpy(code + parts.fragment->code, parts.code, parts.fragment->size),
+			      parts.relocations, parts.relocation_count, &moved))
+			vector_push(unfit, chunk->first_fragment + i);
 	}
+}
+
+static void skip_needless_fold(struct cache *cache, const struct installed_image *installed,
+			       const struct near_link *link)
+{
+	uint8_t *site = region_code(&cache->region, installed->code + link->site);
+	uint32_t distance;
+	memcpy(&distance, site, sizeof(distance));
+	if (in_one_fold_window(installed->base + link->from, installed->base + link->to))
+		distance += link->fold_bytes;
+	memcpy(site, &distance, sizeof(distance));
+}
+
+/* The lists of exits are in the order of the code, so each chunk is finished in one go. */
+static void copy_code(struct cache *cache, const struct installed_image *installed,
+		      fragment_numbers *unfit)
+{
+	const struct module_image *image = installed->image;
+	size_t near = 0, open = 0;
+	vector_each(chunk, &image->chunks) {
+		uint32_t end = chunk->code + chunk->size;
+		copy_chunk(cache, installed, chunk, unfit);
+		while (near < image->near_links.count && image->near_links.items[near].site < end)
+			skip_needless_fold(cache, installed, &image->near_links.items[near++]);
+		while (open < image->open_exits.count && image->open_exits.items[open].site < end)
+			point_at_stub(cache, installed, image->open_exits.items[open++]);
+	}
+}
+
+/* Returns false if the fragment had been cut off already. */
+static bool cut_off(struct cache *cache, struct installed_image *installed, uint32_t number)
+{
+	const struct module_image *image = installed->image;
+	if (installed->dormant[number].unfit)
+		return false;
+	installed->dormant[number].unfit = true;
+	for (uint32_t arrival = image->details.items[number].first_arrival; arrival--;
+	     arrival = image->exits.items[arrival].next) {
+		const struct fragment_exit *exit = &image->exits.items[arrival];
+		point_at_stub(cache, installed,
+			      (struct open_exit){exit->target, exit->site, arrival});
+	}
+	return true;
 }
 
 /* Puts a fragment first in its chain, from where running threads can reach it. */
 static void chain_first(struct cache *cache, struct installed_image *installed,
-			const struct unchained *fragment)
+			const struct image_indirect *fragment)
 {
-	uint32_t next = cache->first_indirects[fragment->start % LOOKUP_ENTRIES];
+	address_t start = installed->base + fragment->start;
+	uint32_t next = cache->first_indirects[start % LOOKUP_ENTRIES];
 	installed->dormant[fragment->number].next_indirect = next;
-	set_jump(cache, fragment->chain_site,
-		 next ? images_code_of(cache, next) : runtime_offset(runtime_lookup_miss));
-	cache_set_first_indirect(
-		cache, fragment->start, installed->first_fragment + fragment->number,
-		installed->code + installed->image->fragments.items[fragment->number].code);
+	set_jump(cache, installed->code + fragment->chain_site, cache_chain_head(cache, start));
+	cache_set_first_indirect(cache, start, installed->first_fragment + fragment->number,
+				 installed->code + fragment->code);
+}
+
+/* The image lists its traces first, and they are to come first in their chains too. */
+static void chain_all(struct cache *cache, struct installed_image *installed)
+{
+	const struct image_indirect *all = installed->image->indirects.items;
+	for (size_t i = installed->image->indirects.count; i-- > 0;) {
+		const struct image_indirect *ahead = &all[i - MIN(i, PREFETCH_DISTANCE)];
+		__builtin_prefetch(
+			region_code(&cache->region, installed->code + ahead->chain_site));
+		if (!installed->dormant[all[i].number].unfit)
+			chain_first(cache, installed, &all[i]);
+	}
+}
+
+static void tag_all(struct cache *cache, struct installed_image *installed)
+{
+	const struct path_table paths = module_image_paths(installed->image);
+	clients_each(i, client, cache->clients, tag_paths)
+		installed->first_tag = client->tag_paths(cache, &paths, installed->base);
+	if (!installed->first_tag)
+		return;
+	make_room_for_tag(cache, installed->first_tag + paths.entries.count - 1);
+	for (uint32_t number = 0; number < paths.entries.count; number++)
+		cache->tagged.items[installed->first_tag + number] =
+			installed->first_fragment + number;
 }
 
 /* Gives the image its room and its indexes. Their places in the tables stay untouched. */
@@ -166,10 +183,10 @@ static struct installed_image *reserve(struct cache *cache, struct module_image 
 		.image = image,
 		.range = range,
 		.base = base,
-		.code = cache_take(cache, image->code_bytes),
+		.code = cache_take(cache, image->code.count),
 		.first_fragment = cache->fragments.count,
 		.first_exit = cache->exits.count,
-		.dormant = xreallocarray(NULL, count, sizeof(struct dormant_fragment)),
+		.dormant = xcalloc(count, sizeof(struct dormant_fragment)),
 	};
 	vector_push(&cache->images, installed);
 	/* Growing a table would touch all of it, so some room is left for what comes later. */
@@ -180,39 +197,28 @@ static struct installed_image *reserve(struct cache *cache, struct module_image 
 	cache->fragment_dormant.size = cache->fragments.count += count;
 	cache->exit_dormant.size = cache->exits.count += exit_count;
 	cache_add_stub_blocks(cache);
-	prefault(region_code(&cache->region, installed->code),
-		 MIN(image->code_bytes + exit_count * STUB_BYTES, cache->free - installed->code));
-	clients_each(i, client, cache->clients, will_tag)
-		client->will_tag(cache, count, image->segment_count, image->path_bytes);
+	cache_prefault(cache, installed->code, image->code.count + exit_count * STUB_BYTES);
 	return installed;
 }
 
 void cache_install_image(struct cache *cache, struct module_image *image,
-			 const struct code_area *area, address_t base, path_check *fits)
+			 const struct code_area *area, address_t base)
 {
 	assert(cache_end_with_image(cache, image) <= cache->region.end);
-	struct image_installer self = {cache, reserve(cache, image, area->range, base), area, fits};
+	struct installed_image *installed = reserve(cache, image, area->range, base);
+	AUTO_VECTOR fragment_numbers unfit = {0};
 	size_t count = image->fragments.count;
-	for (uint32_t number = 0; number < count; number++) {
-		if (number + PREFETCH_DISTANCE < count)
-			stored_fragment_prefetch(
-				image->fragments.items[number + PREFETCH_DISTANCE].stored,
-				USUAL_STORED_BYTES);
-		copy_fragment(&self, number);
-	}
-	vector_each(number, &self.unfit)
-		unlink_arrivals(cache, self.installed, *number);
+	image_list_unfit(cache, image, area, base, &unfit);
+	tag_all(cache, installed);
+	copy_code(cache, installed, &unfit);
+	vector_each(number, &unfit)
+		count -= cut_off(cache, installed, *number);
 	/* A thread that enters by one chain can reach other fragments of the image only by direct
 	 * branches, which are all in place by now, or through the lookup table. */
-	for (size_t trace = 0; trace < ARRAY_SIZE(self.unchained); trace++) {
-		vector_each(fragment, &self.unchained[trace])
-			chain_first(cache, self.installed, fragment);
-		vector_deinit(&self.unchained[trace]);
-	}
-	cache->installed += count - self.unfit.count;
-	cache->reused += count - self.unfit.count;
-	cache->dropped += self.unfit.count;
-	vector_deinit(&self.unfit);
+	chain_all(cache, installed);
+	cache->installed += count;
+	cache->reused += count;
+	cache->dropped += image->fragments.count - count;
 }
 
 static void wake(struct cache *cache, const struct installed_image *installed, uint32_t number)
@@ -221,28 +227,27 @@ static void wake(struct cache *cache, const struct installed_image *installed, u
 	if (!cache->fragment_dormant.data[index])
 		return;
 	cache->fragment_dormant.data[index] = false;
-	const struct image_fragment *own = &installed->image->fragments.items[number];
-	struct dormant_fragment dormant = installed->dormant[number];
+	const struct fragment_parts parts = module_image_parts(installed->image, number);
 	struct fragment *fragment = cache_fragment(cache, index);
-	*fragment = own->stored->fragment;
-	fragment->code = installed->code + own->code;
-	fragment->tag = dormant.tag;
-	fragment->next_indirect = dormant.next_indirect;
-	fragment->live = !dormant.unfit;
+	*fragment = *parts.fragment;
+	fragment->code += installed->code;
+	fragment->tag = installed->first_tag ? installed->first_tag + number : 0;
+	fragment->next_indirect = installed->dormant[number].next_indirect;
+	fragment->live = !installed->dormant[number].unfit;
 
 	fragment->first_mark = cache->marks.count;
-	vector_append(&cache->marks, stored_fragment_marks(own->stored), fragment->mark_count);
+	vector_append(&cache->marks, parts.marks, fragment->mark_count);
 	fragment->first_segment = cache->segments.count;
 	vector_reserve(&cache->segments, fragment->segment_count);
-	fragment->start = stored_fragment_path(own->stored, installed->base,
-					       cache->segments.items + cache->segments.count)
-				  .start;
+	fragment->start =
+		stored_path(&parts, installed->base, cache->segments.items + cache->segments.count)
+			.start;
 	cache->segments.count += fragment->segment_count;
-	fragment->first_exit = installed->first_exit + own->first_exit;
+	fragment->first_exit += installed->first_exit;
 	for (uint32_t i = 0; i < fragment->exit_count; i++) {
 		cache->exit_dormant.data[fragment->first_exit + i] = false;
 		*cache_exit(cache, fragment->first_exit + i) =
-			exit_in(installed, number, stored_fragment_exits(own->stored), i);
+			exit_in(installed, parts.fragment->first_exit + i);
 	}
 	if (fragment->live)
 		cache_enter_in_table(cache, index);
@@ -270,7 +275,7 @@ void cache_wake_exit(const struct cache *cache, uint32_t index)
 		after--;
 	const struct installed_image *installed = cache->images.items[after - 1];
 	wake((struct cache *)cache, installed,
-	     module_image_owner(installed->image, index - installed->first_exit));
+	     installed->image->exits.items[index - installed->first_exit].fragment);
 }
 
 cache_offset images_code_of(const struct cache *cache, uint32_t index)
@@ -289,7 +294,8 @@ static const struct installed_image *image_for(const struct cache *cache, addres
 	vector_each(each, &cache->images) {
 		const struct installed_image *installed = *each;
 		if (range_contains(installed->range, pc))
-			return module_image_find(installed->image, pc - installed->base, number)
+			return module_image_find(installed->image,
+						 stored_key(pc - installed->base, false), number)
 				       ? installed
 				       : NULL;
 	}
@@ -312,17 +318,17 @@ void images_wake_arrivals(struct cache *cache, address_t pc)
 		return;
 	const struct module_image *image = installed->image;
 	wake(cache, installed, number);
-	for (uint32_t arrival = image->fragments.items[number].first_arrival; arrival--;
-	     arrival = image->exits.items[arrival].next_arrival)
+	for (uint32_t arrival = image->details.items[number].first_arrival; arrival--;
+	     arrival = image->exits.items[arrival].next)
 		if (cache->exit_dormant.data[installed->first_exit + arrival])
-			wake(cache, installed, module_image_owner(image, arrival));
+			wake(cache, installed, image->exits.items[arrival].fragment);
 }
 
 uint32_t images_fragment_at(const struct cache *cache, cache_offset offset)
 {
 	vector_each(each, &cache->images) {
 		const struct installed_image *installed = *each;
-		if (offset - installed->code >= installed->image->code_bytes)
+		if (offset - installed->code >= installed->image->code.count)
 			continue;
 		uint32_t index =
 			installed->first_fragment +

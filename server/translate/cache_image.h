@@ -10,14 +10,11 @@
 #include "server/translate/cache.h"
 #include "server/translate/module_image.h"
 
-/* Says whether a stored fragment with this path may run in the process. */
-typedef bool path_check(struct cache *cache, const struct code_area *area, const struct path *path);
-
 /* Whether any fragment may have code from the range. */
 bool cache_has_code_from(const struct cache *cache, struct range range);
 /* Where the cache would have to end to hold the image, with room left. */
 uint64_t cache_end_with_image(const struct cache *cache, const struct module_image *image);
-/* Installs the fragments that pass the check, for a module at `base`. The cache must have the room,
- * and no code from the area. It releases the image when it is done with it. */
+/* Installs the fragments that fit the process, for a module at `base`. The cache must have the
+ * room, and no code from the area. It releases the image when it is done with it. */
 void cache_install_image(struct cache *cache, struct module_image *image,
-			 const struct code_area *area, address_t base, path_check *fits);
+			 const struct code_area *area, address_t base);

@@ -11,6 +11,8 @@
 
 /* Takes room from the end of the cache. */
 cache_offset cache_take(struct cache *cache, cache_offset size);
+/* Says that some of that room is about to be written. */
+void cache_prefault(struct cache *cache, cache_offset offset, size_t size);
 /* Makes room for the stubs of all exits so far, and for those of one more fragment. */
 void cache_add_stub_blocks(struct cache *cache);
 /* Enters a fragment whose code is in place, and its exits, in the table of destinations. An exit
@@ -18,6 +20,8 @@ void cache_add_stub_blocks(struct cache *cache);
 void cache_enter_in_table(struct cache *cache, uint32_t index);
 /* Adds a fragment to the lists of the pages that it has code from. */
 void cache_list_by_pages(struct cache *cache, uint32_t index);
+/* Where the lookup table sends an indirect branch to an address. */
+cache_offset cache_chain_head(const struct cache *cache, address_t pc);
 void cache_set_first_indirect(struct cache *cache, address_t pc, uint32_t index, cache_offset code);
 
 /* cache_image.c */
@@ -56,16 +60,23 @@ static inline cache_offset write_stub(struct cache *cache, uint32_t exit, addres
 	return stub;
 }
 
+static inline bool in_one_fold_window(address_t first, address_t second)
+{
+	return first / FOLD_WINDOW == second / FOLD_WINDOW;
+}
+
 /* Whether an exit of a fragment at `start` must lead to its target's `folding_entry`. */
 static inline bool exit_folds(const struct fragment_exit *exit, address_t start, address_t target)
 {
-	return exit->folds || target / FOLD_WINDOW != start / FOLD_WINDOW;
+	return exit->folds || !in_one_fold_window(start, target);
 }
 
-static inline void set_tagged(struct cache *cache, uint32_t tag, uint32_t index)
+static inline void make_room_for_tag(struct cache *cache, uint32_t tag)
 {
-	while (cache->tagged.count <= tag)
-		vector_push(&cache->tagged, 0);
-	if (tag)
-		cache->tagged.items[tag] = index;
+	if (tag < cache->tagged.count)
+		return;
+	size_t added = tag + 1 - cache->tagged.count;
+	vector_reserve(&cache->tagged, added);
+	memset(cache->tagged.items + cache->tagged.count, 0, added * sizeof(uint32_t));
+	cache->tagged.count += added;
 }

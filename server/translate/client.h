@@ -52,8 +52,9 @@ struct translator_client {
 	/* Returns the `tag` for a fragment that is about to be made or copied. One client at most.
 	 */
 	uint32_t (*tag_path)(struct cache *cache, const struct path *path);
-	/* Says that `tag_path` is about to be given this many paths, with these totals. */
-	void (*will_tag)(struct cache *cache, size_t paths, size_t segments, size_t bytes);
+	/* As `tag_path`, for all the paths of a module that lies at `base`. They get consecutive
+	 * tags, and this returns the first. */
+	uint32_t (*tag_paths)(struct cache *cache, const struct path_table *paths, address_t base);
 	/* Returns how many of the planned operations the path may keep. With 0, the first
 	 * instruction is stepped natively. */
 	size_t (*limit_path)(const struct cache *cache, const struct plan *plan);

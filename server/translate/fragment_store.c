@@ -7,31 +7,33 @@
 #include "base/shortage.h"
 #include "server/translate/store_folder.h"
 
-#define MODULE_MOST_BYTES (128 << 20)
+#define MODULE_MOST_BYTES (192 << 20)
 /* Modules that no process is using leave memory, oldest first, once there are more than this. */
-#define IDLE_MOST_BYTES (128 << 20)
+#define IDLE_MOST_BYTES (256 << 20)
 #define IDLE_MOST_MODULES 256
 /* A fragment that an image lacks costs a process as much as laying out this many does. */
-#define MISS_COST 64
+#define MISS_COST 32
 #define BLOCK_BYTES (64 << 10)
+#define FIRST_BATCH 64
+#define LARGEST_BATCH 2048
 
 struct stored_module {
 	struct fragment_store *store;
 	struct store_name name;
 	size_t users; /* under the store's lock */
 
-	pthread_mutex_t lock; /* guards the fields below while the module has users */
-	bool read;            /* the folder has been asked for the module's file */
-	struct store_file file;
-	VECTOR(const struct stored_fragment *) order;
-	struct map places; /* stored_key -> 1 + a place in `order` */
-	size_t bytes;      /* of all fragments, with those that have been replaced */
-	size_t replaced_bytes;
+	pthread_mutex_t lock;       /* guards the fields below while the module has users */
+	bool read;                  /* the folder has been asked for the module's file */
 	struct module_image *image; /* the newest, or NULL; the module is one of its users */
-	size_t changes;             /* fragments that the image lacks */
-	size_t changes_missed; /* the sum of `changes` over each time that the image was handed out
-				*/
-	VECTOR(struct buffer) blocks; /* the fragments that the file lacks; a block never grows */
+	bool may_append;            /* the file is whole, and has that image */
+	/* These fields are for the fragments that are newer than the image. */
+	VECTOR(const struct stored_fragment *) newer;
+	struct map places;            /* stored_key -> 1 + a place in `newer` */
+	VECTOR(struct buffer) blocks; /* which hold them; a block never grows */
+	size_t saved_blocks;          /* so many of those came from the file */
+	size_t added; /* fragments in the blocks, of which some have been replaced */
+	size_t added_bytes;
+	size_t missed; /* the sum of `added` over each time that the image was handed out */
 };
 
 struct fragment_store {
@@ -53,52 +55,122 @@ void fragment_store_use_folder(struct fragment_store *store, uint64_t limit)
 	store_folder_init(&store->folder, limit);
 }
 
+static size_t count_in_image(const struct stored_module *module)
+{
+	return module->image ? module->image->fragments.count : 0;
+}
+
+static size_t bytes_held(const struct stored_module *module)
+{
+	return (module->image ? module->image->bytes.size : 0) + module->added_bytes;
+}
+
+static const struct stored_fragment *copy_in(struct stored_module *module,
+					     const struct stored_fragment *stored)
+{
+	size_t count = module->blocks.count;
+	struct buffer *block =
+		count > module->saved_blocks ? &module->blocks.items[count - 1] : NULL;
+	if (!block || block->size + stored->bytes > block->capacity) {
+		vector_push(&module->blocks, (struct buffer){0});
+		block = &module->blocks.items[count];
+		buffer_reserve(block, MAX(stored->bytes, BLOCK_BYTES));
+	}
+	block->size += stored->bytes;
+	return memcpy(block->data + block->size - stored->bytes, stored, stored->bytes);
+}
+
 static void put(struct stored_module *module, const struct stored_fragment *stored)
 {
-	size_t place =
-		*map_claim(&module->places, stored_fragment_key(stored), module->order.count + 1);
-	module->bytes += stored->bytes;
-	module->changes++;
-	if (place <= module->order.count) {
-		module->replaced_bytes += module->order.items[place - 1]->bytes;
-		module->order.items[place - 1] = stored;
-	} else {
-		vector_push(&module->order, stored);
-	}
+	size_t place = *map_claim(&module->places, stored_key_of(&stored->fragment),
+				  module->newer.count + 1);
+	module->added++;
+	module->added_bytes += stored->bytes;
+	if (place <= module->newer.count)
+		module->newer.items[place - 1] = copy_in(module, stored);
+	else
+		vector_push(&module->newer, copy_in(module, stored));
 }
 
+static void forget_newer(struct stored_module *module)
+{
+	vector_each(block, &module->blocks)
+		buffer_deinit(block);
+	vector_deinit(&module->blocks);
+	vector_deinit(&module->newer);
+	map_deinit(&module->places);
+	module->saved_blocks = module->added = module->added_bytes = module->missed = 0;
+}
+
+static void unuse_image(struct module_image *image)
+{
+	if (image && !--image->users)
+		module_image_destroy(image);
+}
+
+static void set_image(struct stored_module *module, struct module_image *image)
+{
+	unuse_image(module->image);
+	module->image = image;
+	image->module = module;
+	image->users = 1;
+}
+
+static void make_image(struct stored_module *module)
+{
+	AUTO_VECTOR VECTOR(struct fragment_parts) all = {0};
+	vector_reserve_huge(&all, count_in_image(module) + module->newer.count);
+	for (uint32_t number = 0; number < count_in_image(module); number++)
+		vector_push(&all, module_image_parts(module->image, number));
+	vector_each(stored, &module->newer) {
+		uint32_t number;
+		if (module->image &&
+		    module_image_find(module->image, stored_key_of(&(*stored)->fragment), &number))
+			all.items[number] = stored_fragment_parts(*stored);
+		else
+			vector_push(&all, stored_fragment_parts(*stored));
+	}
+	set_image(module, module_image_create(all.items, all.count));
+	module->may_append = false;
+	forget_newer(module);
+}
+
+/* A file's first batch is an image, and the others hold newer fragments. */
 static void read_module(const struct fragment_store *store, struct stored_module *module)
 {
-	module->file = store_folder_read(&store->folder, module->name);
-	map_reserve(&module->places, module->file.memory_bytes / USUAL_STORED_BYTES);
-	vector_each(batch, &module->file.batches) {
-		struct bytes left = *batch;
-		for (const struct stored_fragment *stored; (stored = stored_fragment_at(left));) {
-			__builtin_prefetch(left.data + 8 * USUAL_STORED_BYTES);
+	CLEANUP(store_file_deinit)
+	struct store_file file = store_folder_read(&store->folder, module->name);
+	struct module_image *image =
+		file.batches.count ? module_image_open(file.batches.items[0]) : NULL;
+	if (!image)
+		return;
+	image->memory = file.memory;
+	file.memory = NULL;
+	set_image(module, image);
+	for (size_t i = 1; i < file.batches.count; i++)
+		for (const struct stored_fragment *stored;
+		     (stored = stored_fragment_take(&file.batches.items[i]));)
 			put(module, stored);
-			left = (struct bytes){left.data + stored->bytes, left.size - stored->bytes};
-		}
-	}
+	module->saved_blocks = module->blocks.count;
+	module->may_append = file.whole;
 }
 
-/* New fragments are appended to the file, unless it is damaged or a good part of it is out of date.
- * That is so when several trstubs have each appended the same. */
-static void write_module(struct fragment_store *store, const struct stored_module *module)
+static void write_module(struct fragment_store *store, struct stored_module *module)
 {
-	bool append = module->file.whole && module->replaced_bytes <= module->bytes / 4;
-	if (!store->folder.path || shortage_reached() || !module->order.count ||
-	    (append && !module->blocks.count))
+	if (!store->folder.path || shortage_reached() || !bytes_held(module) ||
+	    (module->may_append && module->blocks.count == module->saved_blocks))
 		return;
-	CLEANUP(buffer_deinit) struct buffer batch = {0};
-	if (append) {
-		vector_each(block, &module->blocks)
-			buffer_append(&batch, block->data, block->size);
-	} else {
-		buffer_reserve(&batch, module->bytes - module->replaced_bytes);
-		vector_each(stored, &module->order)
-			buffer_append(&batch, *stored, (*stored)->bytes);
+	if (module->added * MISS_COST > count_in_image(module))
+		make_image(module);
+	if (!module->may_append) {
+		store_folder_write(&store->folder, module->name, module->image->bytes, false);
+		module->saved_blocks = 0;
 	}
-	store_folder_write(&store->folder, module->name, bytes_of(&batch), append);
+	CLEANUP(buffer_deinit) struct buffer batch = {0};
+	for (size_t i = module->saved_blocks; i < module->blocks.count; i++)
+		buffer_append(&batch, module->blocks.items[i].data, module->blocks.items[i].size);
+	if (batch.size)
+		store_folder_write(&store->folder, module->name, bytes_of(&batch), true);
 	store->written = true;
 }
 
@@ -106,14 +178,8 @@ static void retire_module(struct fragment_store *store, struct stored_module *mo
 {
 	assert(!module->users);
 	write_module(store, module);
-	if (module->image)
-		module_image_destroy(module->image);
-	vector_each(block, &module->blocks)
-		buffer_deinit(block);
-	vector_deinit(&module->blocks);
-	vector_deinit(&module->order);
-	map_deinit(&module->places);
-	store_file_deinit(&module->file);
+	unuse_image(module->image);
+	forget_newer(module);
 	pthread_mutex_destroy(&module->lock);
 	free(module);
 }
@@ -168,7 +234,7 @@ static void retire_idle(struct fragment_store *store)
 {
 	size_t bytes = 0, count = 0;
 	vector_each(module, &store->modules) {
-		bytes += (*module)->users ? 0 : (*module)->bytes;
+		bytes += (*module)->users ? 0 : bytes_held(*module);
 		count += !(*module)->users;
 	}
 	if (bytes <= IDLE_MOST_BYTES && count <= IDLE_MOST_MODULES)
@@ -179,7 +245,7 @@ static void retire_idle(struct fragment_store *store)
 			i++;
 			continue;
 		}
-		bytes -= module->bytes;
+		bytes -= bytes_held(module);
 		count--;
 		vector_remove(&store->modules, i);
 		retire_module(store, module);
@@ -201,26 +267,15 @@ void stored_module_release(struct stored_module *module)
 	retire_idle(store);
 }
 
-static void unuse_image(struct module_image *image)
-{
-	if (image && !--image->users)
-		module_image_destroy(image);
-}
-
 static struct module_image *use_image(struct stored_module *module, size_t most)
 {
 	WITH_LOCKED(&module->lock);
-	if (!module->order.count || module->order.count > most)
+	size_t count = count_in_image(module) + module->newer.count;
+	if (!count || count > most)
 		return NULL;
-	module->changes_missed += module->changes;
-	if (module->changes_missed * MISS_COST > module->order.count) {
-		unuse_image(module->image);
-		module->image = module_image_create(module->order.items, module->order.count,
-						    &module->places);
-		module->image->module = module;
-		module->image->users = 1;
-		module->changes = module->changes_missed = 0;
-	}
+	module->missed += module->added;
+	if (module->missed * MISS_COST > count_in_image(module))
+		make_image(module);
 	module->image->users++;
 	return module->image;
 }
@@ -242,45 +297,51 @@ void stored_module_release_image(struct module_image *image)
 	stored_module_release(module);
 }
 
-bool stored_module_find(struct stored_module *module, uint64_t key, size_t *place)
+/* A module's order has the fragments of its image, and then the newer ones. */
+static bool find(const struct stored_module *module, uint64_t key, size_t *place)
 {
-	WITH_LOCKED(&module->lock);
-	size_t found = map_get(&module->places, key);
-	*place = found - 1;
+	size_t newer = map_get(&module->places, key);
+	uint32_t number = 0;
+	bool found = newer || (module->image && module_image_find(module->image, key, &number));
+	*place = newer ? count_in_image(module) + newer - 1 : number;
 	return found;
 }
 
-size_t stored_module_list(struct stored_module *module, size_t place,
-			  const struct stored_fragment **fragments, size_t most)
+static struct fragment_parts parts_at(const struct stored_module *module, size_t place)
 {
-	WITH_LOCKED(&module->lock);
-	size_t count = MIN(most, module->order.count - place);
-	for (size_t i = 0; i < count; i++)
-		fragments[i] = module->order.items[place + i];
-	return count;
+	return place < count_in_image(module)
+		       ? module_image_parts(module->image, place)
+		       : stored_fragment_parts(module->newer.items[place - count_in_image(module)]);
 }
 
-static const struct stored_fragment *copy_in(struct stored_module *module,
-					     const struct stored_fragment *stored)
+bool stored_module_copy(struct stored_module *module, uint64_t key, struct read_ahead *ahead,
+			struct buffer *batch)
 {
-	size_t count = module->blocks.count;
-	struct buffer *block = count ? &module->blocks.items[count - 1] : NULL;
-	if (!block || block->size + stored->bytes > block->capacity) {
-		vector_push(&module->blocks, (struct buffer){0});
-		block = &module->blocks.items[count];
-		buffer_reserve(block, MAX(stored->bytes, BLOCK_BYTES));
+	WITH_LOCKED(&module->lock);
+	size_t place;
+	if (!find(module, key, &place))
+		return false;
+	size_t end = place + 1;
+	if (ahead) {
+		bool in_order = place - ahead->end < ahead->count;
+		ahead->count = in_order ? MIN(2 * ahead->count, LARGEST_BATCH) : FIRST_BATCH;
+		end = ahead->end = place + ahead->count;
 	}
-	block->size += stored->bytes;
-	return memcpy(block->data + block->size - stored->bytes, stored, stored->bytes);
+	batch->size = 0;
+	for (; place < MIN(end, count_in_image(module) + module->newer.count); place++) {
+		struct fragment_parts parts = parts_at(module, place);
+		stored_fragment_append(batch, &parts);
+	}
+	return true;
 }
 
 void stored_module_add(struct stored_module *module, const struct stored_fragment *stored,
 		       bool replace)
 {
 	WITH_LOCKED(&module->lock);
-	size_t place = map_get(&module->places, stored_fragment_key(stored));
-	bool better = !place || replace ||
-		      (stored->fragment.trace && !module->order.items[place - 1]->fragment.trace);
-	if (better && module->bytes < MODULE_MOST_BYTES && !shortage_reached())
-		put(module, copy_in(module, stored));
+	size_t place;
+	bool better = !find(module, stored_key_of(&stored->fragment), &place) || replace ||
+		      (stored->fragment.trace && !parts_at(module, place).fragment->trace);
+	if (better && bytes_held(module) < MODULE_MOST_BYTES && !shortage_reached())
+		put(module, stored);
 }

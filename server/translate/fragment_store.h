@@ -1,7 +1,8 @@
 /* The fragments that have been made for each module, which all of a translator's processes share.
  *
- * A module's fragments are kept in the order in which they were first needed, so those that follow
- * one that a thread asks for are likely to be needed next. Any thread may call these functions. */
+ * Most of a module's fragments are in its image. Those that are newer are kept in the order in
+ * which they were first needed, until there are enough of them to make the image again. Any thread
+ * may call these functions. */
 #pragma once
 
 #include "server/translate/module_image.h"
@@ -15,8 +16,7 @@ void fragment_store_use_folder(struct fragment_store *store, uint64_t limit);
 /* Every module must have been released. */
 void fragment_store_destroy(struct fragment_store *store);
 
-/* Returns the module for a description of a file and of the code that is emitted for it. Its
- * fragments stay in place until it is released. */
+/* Returns the module for a description of a file and of the code that is emitted for it. */
 struct stored_module *fragment_store_acquire(struct fragment_store *store,
 					     struct bytes description);
 void stored_module_release(struct stored_module *module);
@@ -25,11 +25,17 @@ void stored_module_release(struct stored_module *module);
 struct module_image *stored_module_acquire_image(struct stored_module *module, size_t most);
 void stored_module_release_image(struct module_image *image);
 
-/* Stores the place in the module's order of the fragment with a stored_key, if there is one. */
-bool stored_module_find(struct stored_module *module, uint64_t key, size_t *place);
-/* Lists up to `most` fragments from a place on, and returns how many. */
-size_t stored_module_list(struct stored_module *module, size_t place,
-			  const struct stored_fragment **fragments, size_t most);
+/* How many fragments a process is given at a miss. The number doubles for as long as the program
+ * keeps to the order that they are stored in, as the kernel's read-ahead does. It starts zeroed. */
+struct read_ahead {
+	size_t end; /* the place in the module's order after the last batch */
+	size_t count;
+};
+
+/* Fills `batch` with the fragment that has a stored_key, and unless `ahead` is NULL, with those
+ * that are likely to be needed next. Returns false if there is none. */
+bool stored_module_copy(struct stored_module *module, uint64_t key, struct read_ahead *ahead,
+			struct buffer *batch);
 /* Adds a copy of a fragment. It takes the place of one with the same key only if it is a trace and
  * that one is not, or with `replace`. */
 void stored_module_add(struct stored_module *module, const struct stored_fragment *stored,

@@ -10,9 +10,11 @@ libserver_a_SOURCES += \
 	server/translate/enter_leave.c server/translate/enter_leave.h \
 	server/translate/fragment.h \
 	server/translate/fragment_store.c server/translate/fragment_store.h \
+	server/translate/image_check.c server/translate/image_check.h \
 	server/translate/insn_info.c server/translate/insn_info.h \
 	server/translate/layout.h \
 	server/translate/module_image.c server/translate/module_image.h \
+	server/translate/module_image_build.c \
 	server/translate/memory_limits.c server/translate/memory_limits.h \
 	server/translate/native.c server/translate/native.h \
 	server/translate/operation.h \

@@ -1,118 +1,117 @@
 #include "server/translate/module_image.h"
 
-#define PREFETCH_DISTANCE ((size_t)4)
+#include <assert.h>
 
-/* Pages further apart than this share a rank, which does no harm. */
-#define RANKS_OF_A_KIND 0x4000
+#define HEADER_FIELDS(type, name) uint32_t name##_at, name##_count;
 
-static uint16_t rank_of(const struct stored_fragment *stored)
+/* An image's bytes start with this. The places count from there, and are multiples of 8. */
+struct image_header {
+	IMAGE_TABLES(HEADER_FIELDS)
+};
+
+void module_image_allocate(struct module_image *image)
 {
-	return (stored->fragment.trace ? 0 : RANKS_OF_A_KIND) +
-	       (stored->fragment.start - stored->module_base) / PAGE_BYTES % RANKS_OF_A_KIND;
+	size_t size = sizeof(struct image_header);
+#define MEASURE(type, name) size += align_up(image->name.count * sizeof(type), 8);
+	IMAGE_TABLES(MEASURE)
+	image->memory = malloc_populated(size) ?: xmalloc(size);
+	uint8_t *next = (uint8_t *)image->memory + sizeof(struct image_header);
+#define PLACE(type, name)                                                                          \
+	image->name.items = (void *)next;                                                          \
+	next += align_up(image->name.count * sizeof(type), 8);                                     \
+	image->name.count = 0;
+	IMAGE_TABLES(PLACE)
 }
 
-/* This is a counting sort. Until the sums are taken, `code` and `first_exit` hold each fragment's
- * own size and count. */
-static void lay_out(struct module_image *image, const struct stored_fragment *const *fragments,
-		    size_t count)
+/* Moves a table down to `*end`, if those before it have left room unused, and clears its padding.
+ */
+static void *close_up(uint8_t **end, const void *items, size_t size)
 {
-	AUTO_FREE uint32_t *next = xcalloc((size_t)2 * RANKS_OF_A_KIND + 1, sizeof(*next));
-	image->numbers = xreallocarray(NULL, count, sizeof(*image->numbers));
-	for (size_t place = 0; place < count; place++) {
-		stored_fragment_prefetch(fragments[MIN(place + 4 * PREFETCH_DISTANCE, count - 1)],
-					 USUAL_STORED_BYTES / 4);
-		image->numbers[place] = rank_of(fragments[place]);
-		next[image->numbers[place] + 1]++;
-	}
-	for (size_t rank = 1; rank < (size_t)2 * RANKS_OF_A_KIND; rank++)
-		next[rank] += next[rank - 1];
-	vector_reserve_huge(&image->fragments, count);
-	image->fragments.count = count;
-	for (size_t place = 0; place < count; place++) {
-		stored_fragment_prefetch(fragments[MIN(place + 4 * PREFETCH_DISTANCE, count - 1)],
-					 USUAL_STORED_BYTES / 4);
-		const struct fragment *fragment = &fragments[place]->fragment;
-		image->numbers[place] = next[image->numbers[place]]++;
-		image->fragments.items[image->numbers[place]] = (struct image_fragment){
-			fragments[place], align_up(fragment->size, FRAGMENT_ALIGNMENT),
-			fragment->entry, fragment->folding_entry, fragment->exit_count};
-		image->segment_count += fragment->segment_count;
-		image->path_bytes += fragment->path_size;
-	}
-	uint32_t exit_count = 0;
-	vector_each(own, &image->fragments) {
-		struct image_fragment alone = *own;
-		own->code = image->code_bytes;
-		own->entry += own->code;
-		own->folding_entry += own->code;
-		own->first_exit = exit_count;
-		image->code_bytes += alone.code;
-		exit_count += alone.first_exit;
-	}
-	vector_reserve_huge(&image->exits, exit_count);
+	uint8_t *start = *end;
+	if (start != items)
+		memmove(start, items, size);
+	*end += align_up(size, 8);
+	memset(start + size, 0, *end - (start + size));
+	return start;
 }
 
-static void prefetch_targets(const struct module_image *image, size_t number)
+void module_image_finish(struct module_image *image)
 {
-	const struct image_fragment *all = image->fragments.items;
-	if (number + 2 * PREFETCH_DISTANCE >= image->fragments.count)
-		return;
-	stored_fragment_prefetch(all[number + 2 * PREFETCH_DISTANCE].stored,
-				 USUAL_STORED_BYTES / 2);
-	const struct stored_fragment *stored = all[number + PREFETCH_DISTANCE].stored;
-	const struct fragment_exit *exits = stored_fragment_exits(stored);
-	for (size_t i = 0; i < stored->fragment.exit_count; i++)
-		map_prefetch(&image->places,
-			     stored_key(exits[i].target - stored->module_base, false));
+	struct image_header *header = image->memory;
+	uint8_t *start = image->memory, *end = start + sizeof(*header);
+#define CLOSE_UP(type, name)                                                                       \
+	header->name##_at = end - start;                                                           \
+	header->name##_count = image->name.count;                                                  \
+	image->name.items = close_up(&end, image->name.items, image->name.count * sizeof(type));
+	IMAGE_TABLES(CLOSE_UP)
+	assert(end - start <= UINT32_MAX);
+	image->bytes = (struct bytes){start, end - start};
 }
 
-static void link_exits(struct module_image *image, const struct stored_fragment *stored)
+struct module_image *module_image_open(struct bytes bytes)
 {
-	const struct fragment_exit *exits = stored_fragment_exits(stored);
-	for (size_t i = 0; i < stored->fragment.exit_count; i++) {
-		uint32_t number;
-		struct image_exit exit = {NO_ENTRY};
-		if (exits[i].kind == EXIT_BRANCH &&
-		    module_image_find(image, exits[i].target - stored->module_base, &number)) {
-			struct image_fragment *target = &image->fragments.items[number];
-			exit = (struct image_exit){target->entry, target->folding_entry,
-						   target->first_arrival};
-			target->first_arrival = image->exits.count + 1;
-		}
-		vector_push(&image->exits, exit);
-	}
-}
-
-struct module_image *module_image_create(const struct stored_fragment *const *fragments,
-					 size_t count, const struct map *places)
-{
-	struct module_image *image = xcalloc(1, sizeof(*image));
-	image->places = map_copy(places);
-	lay_out(image, fragments, count);
-	for (size_t number = 0; number < count; number++) {
-		prefetch_targets(image, number);
-		link_exits(image, image->fragments.items[number].stored);
-	}
-	return image;
+	const struct image_header *header = (const void *)bytes.data;
+	if (bytes.size < sizeof(*header))
+		return NULL;
+	struct module_image image = {bytes};
+	bool inside = true;
+#define OPEN(type, name)                                                                           \
+	image.name.items = (void *)(bytes.data + header->name##_at);                               \
+	image.name.count = header->name##_count;                                                   \
+	inside &= header->name##_at + image.name.count * sizeof(type) <= bytes.size;
+	IMAGE_TABLES(OPEN)
+	return inside && image.fragments.count && image.slots.count > image.fragments.count
+		       ? xmemdup(&image, sizeof(image))
+		       : NULL;
 }
 
 void module_image_destroy(struct module_image *image)
 {
-	vector_deinit(&image->fragments);
-	vector_deinit(&image->exits);
-	free(image->numbers);
-	map_deinit(&image->places);
+	free(image->memory);
 	free(image);
 }
 
-uint32_t module_image_owner(const struct module_image *image, uint32_t exit)
+/* The multiplier is 2^32 over the golden ratio. */
+static size_t first_slot(const struct module_image *image, uint64_t key)
 {
-	size_t low = 0, high = image->fragments.count;
-	while (high - low > 1) {
-		size_t middle = low + (high - low) / 2;
-		*(image->fragments.items[middle].first_exit <= exit ? &low : &high) = middle;
-	}
-	return low;
+	return (uint32_t)(key * UINT32_C(0x9e3779b9)) * image->slots.count >> 32;
+}
+
+void module_image_prefetch(const struct module_image *image, uint64_t key)
+{
+	__builtin_prefetch(&image->slots.items[first_slot(image, key)]);
+}
+
+struct image_slot *module_image_slot(const struct module_image *image, uint64_t key)
+{
+	struct image_slot *slots = image->slots.items;
+	size_t index = first_slot(image, key);
+	while (slots[index].number && slots[index].key != key)
+		index = index + 1 == image->slots.count ? 0 : index + 1;
+	return &slots[index];
+}
+
+bool module_image_find(const struct module_image *image, uint64_t key, uint32_t *number)
+{
+	uint32_t found = module_image_slot(image, key)->number;
+	*number = found ? found - 1 : 0;
+	return found;
+}
+
+struct fragment_parts module_image_parts(const struct module_image *image, uint32_t number)
+{
+	const struct fragment *fragment = &image->fragments.items[number];
+	const struct image_fragment *details = &image->details.items[number];
+	return (struct fragment_parts){
+		.fragment = fragment,
+		.segments = image->segments.items + fragment->first_segment,
+		.exits = image->exits.items + fragment->first_exit,
+		.marks = image->marks.items + fragment->first_mark,
+		.relocations = image->relocations.items + details->first_relocation,
+		.relocation_count = details->relocation_count,
+		.code = image->code.items + fragment->code,
+		.path_code = image->path_code.items + image->paths.items[number].first_byte,
+	};
 }
 
 uint32_t module_image_fragment_at(const struct module_image *image, uint32_t code)
@@ -123,4 +122,13 @@ uint32_t module_image_fragment_at(const struct module_image *image, uint32_t cod
 		*(image->fragments.items[middle].code <= code ? &low : &high) = middle;
 	}
 	return low;
+}
+
+struct path_table module_image_paths(const struct module_image *image)
+{
+	return (struct path_table){
+		.entries = {image->paths.items, image->paths.count},
+		.segments = {image->segments.items, image->segments.count},
+		.code = {image->path_code.items, image->path_code.count},
+	};
 }

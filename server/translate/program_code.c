@@ -1,6 +1,7 @@
 #include "server/translate/program_code.h"
 
 #include <elf.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <xxhash.h>
 
@@ -201,6 +202,21 @@ const uint8_t *program_code_fetch(struct program_code *program, const struct cod
 		*size = INSN_MAX_BYTES;
 	}
 	return program->straddling;
+}
+
+/* process_vm_readv is the faster, but is refused where the program has changed its user. */
+address_t program_code_read(struct program_code *program, const struct code_area *area,
+			    struct range pages, uint8_t *bytes)
+{
+	size_t size = pages.end - pages.begin;
+	const struct iovec here = {bytes, size}, there = {(void *)(uintptr_t)pages.begin, size};
+	ssize_t got = process_vm_readv(program->tid, &here, 1, &there, 1, 0);
+	if (got != (ssize_t)size)
+		got = pread(program->memory_fd, bytes, size, (off_t)pages.begin);
+	size = align_down(MAX(got, 0), PAGE_BYTES);
+	for (size_t done = 0; !area->checked && done < size; done += PAGE_BYTES)
+		note_hash(program, area, pages.begin + done, bytes + done);
+	return pages.begin + size;
 }
 
 bool program_code_matches(struct program_code *program, const struct code_area *area,

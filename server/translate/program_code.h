@@ -84,6 +84,9 @@ bool program_code_find(struct program_code *program, address_t address, bool dis
 const uint8_t *program_code_fetch(struct program_code *program, const struct code_area *area,
 				  address_t address, size_t *size);
 
+/* Reads whole pages of the area. Returns the end of those that could be read. */
+address_t program_code_read(struct program_code *program, const struct code_area *area,
+			    struct range pages, uint8_t *bytes);
 /* Whether the program has these bytes at an address, all of them inside the area. */
 bool program_code_matches(struct program_code *program, const struct code_area *area,
 			  address_t address, struct bytes bytes);

@@ -62,6 +62,8 @@ bool relocate(uint8_t *code, const struct relocation *relocations, size_t count,
 		case RELOCATE_TAG:
 			add_32(site, moved->tag << 1);
 			break;
+		case RELOCATION_KINDS:
+			return false;
 		}
 	}
 	return true;

@@ -20,6 +20,7 @@ enum relocation_kind {
 	RELOCATE_REGION_IN_WORDS, /* 64 bits: an address in the region, divided by 8 */
 	RELOCATE_TO_REGION,       /* 32 bits: the distance from the code to a place in the region */
 	RELOCATE_TAG,             /* 32 bits: the fragment's tag, shifted left by one */
+	RELOCATION_KINDS,
 };
 
 struct relocation {

@@ -4,18 +4,12 @@
 
 #include "server/translate/cache_image.h"
 #include "server/translate/client.h"
+#include "server/translate/image_check.h"
 #include "server/translate/rseq.h"
-
-/* How many fragments one miss installs. The number doubles for as long as the program keeps to the
- * order that they are stored in, as the kernel's read-ahead does. */
-#define FIRST_BATCH 64
-#define LARGEST_BATCH 2048
 
 /* A server may fork hundreds of workers that each run little of its code, so a forked child takes
  * the image of a module only if that has at most this many fragments. */
 #define MOST_FOR_FORKED 8192
-
-#define PREFETCH_DISTANCE ((size_t)3)
 
 /* A stored module as one area of the process holds it. */
 struct mapped_module {
@@ -31,8 +25,7 @@ struct mapped_module {
 		IMAGE_AWAITS_ROOM,
 		IMAGE_TRIED
 	} image;
-	size_t batch_end; /* the place in the module's order after the last batch */
-	size_t batch_size;
+	struct read_ahead ahead;
 };
 
 struct reuse {
@@ -42,7 +35,7 @@ struct reuse {
 	VECTOR(struct mapped_module) modules;
 	address_t stale_pc; /* the last fragment that was asked for and is out of date, or 0 */
 	struct buffer packed;
-	const struct stored_fragment *batch[LARGEST_BATCH];
+	struct buffer batch; /* stored fragments, one after another */
 	struct path_segment segments[FRAGMENT_MAX_SEGMENTS];
 	struct draft draft;
 };
@@ -82,6 +75,7 @@ void reuse_destroy(struct reuse *reuse)
 	vector_deinit(&reuse->modules);
 	vector_deinit(&reuse->draft.marks);
 	buffer_deinit(&reuse->packed);
+	buffer_deinit(&reuse->batch);
 	free(reuse);
 }
 
@@ -147,15 +141,6 @@ static struct mapped_module *module_at(struct reuse *reuse, address_t pc)
 	return &reuse->modules.items[reuse->modules.count - 1];
 }
 
-/* Whether this process needs other code for the path than most would. */
-static bool is_special(const struct cache *cache, const struct path *path)
-{
-	clients_each(i, client, cache->clients, is_special)
-		if (client->is_special(cache, path))
-			return true;
-	return path_covers_key(path, cache->breaks) || rseq_overlaps(cache, path);
-}
-
 static bool program_has(struct cache *cache, const struct code_area *area, const struct path *path)
 {
 	const uint8_t *code = path->code;
@@ -171,45 +156,30 @@ static uint32_t install(struct reuse *reuse, const struct mapped_module *module,
 			const struct stored_fragment *stored, bool *stale)
 {
 	struct cache *cache = reuse->cache;
-	struct path path = stored_fragment_path(stored, module->base, reuse->segments);
-	if (cache_find(cache, path.start, stored->fragment.indirect) || is_special(cache, &path))
+	const struct fragment_parts parts = stored_fragment_parts(stored);
+	struct path path = stored_path(&parts, module->base, reuse->segments);
+	if (cache_find(cache, path.start, stored->fragment.indirect) ||
+	    path_is_special(cache, &path))
 		return 0;
 	*stale = !program_has(cache, &module->area, &path) ||
-		 !stored_fragment_unpack(stored, &path, cache->region.base,
+		 !stored_fragment_unpack(&parts, &path, cache->region.base,
 					 cache_next_place(cache, stored->fragment.trace),
 					 clients_tag_path(cache, &path), &reuse->draft);
 	cache->reused += !*stale;
 	return *stale ? 0 : cache_install(cache, &reuse->draft);
 }
 
-/* Installing is bound by misses in the CPU's caches, so what the next fragments need is fetched
- * ahead: first their own bytes, and then the places in the tables that those name. */
-static void prefetch(const struct reuse *reuse, address_t base, size_t next, size_t count)
+/* Installing is bound by misses in the CPU's caches, so the places in the tables that the next
+ * fragment names are fetched ahead. */
+static void prefetch(const struct cache *cache, address_t base, struct bytes left)
 {
-	if (next + 2 * PREFETCH_DISTANCE < count)
-		stored_fragment_prefetch(reuse->batch[next + 2 * PREFETCH_DISTANCE],
-					 USUAL_STORED_BYTES);
-	if (next + PREFETCH_DISTANCE >= count)
+	const struct stored_fragment *stored = stored_fragment_take(&left);
+	if (!stored)
 		return;
-	const struct stored_fragment *stored = reuse->batch[next + PREFETCH_DISTANCE];
-	const struct fragment_exit *exits = stored_fragment_exits(stored);
-	uint64_t moved = base - stored->module_base;
-	cache_prefetch(reuse->cache, stored->fragment.start + moved, stored->fragment.indirect);
+	const struct fragment_exit *exits = stored_fragment_parts(stored).exits;
+	cache_prefetch(cache, stored->fragment.start + base, stored->fragment.indirect);
 	for (size_t i = 0; i < stored->fragment.exit_count; i++)
-		cache_prefetch(reuse->cache, exits[i].target + moved, false);
-}
-
-static size_t list_batch(struct reuse *reuse, struct mapped_module *module, size_t place)
-{
-	bool in_order = place - module->batch_end < module->batch_size;
-	module->batch_size = in_order ? MIN(2 * module->batch_size, LARGEST_BATCH) : FIRST_BATCH;
-	module->batch_end = place + module->batch_size;
-	return stored_module_list(module->stored, place, reuse->batch, module->batch_size);
-}
-
-static bool fits(struct cache *cache, const struct code_area *area, const struct path *path)
-{
-	return !is_special(cache, path) && program_has(cache, area, path);
+		cache_prefetch(cache, exits[i].target + base, false);
 }
 
 /* Installs the module's image, or asks once for the room that it needs. */
@@ -227,7 +197,7 @@ static void try_image(struct reuse *reuse, struct mapped_module *module)
 		return;
 	uint64_t end = cache_end_with_image(cache, image);
 	if (end <= cache->region.end) {
-		cache_install_image(cache, image, &module->area, module->base, fits);
+		cache_install_image(cache, image, &module->area, module->base);
 		return;
 	}
 	end = align_up(end + (end - REGION_CODE) / 2, HUGE_PAGE_BYTES);
@@ -238,26 +208,23 @@ static void try_image(struct reuse *reuse, struct mapped_module *module)
 	stored_module_release_image(image);
 }
 
-static uint32_t install_batch(struct reuse *reuse, struct mapped_module *module, size_t place,
-			      bool *stale)
+static uint32_t install_batch(struct reuse *reuse, const struct mapped_module *module, bool *stale)
 {
-	size_t count = list_batch(reuse, module, place);
-	uint32_t index = install(reuse, module, reuse->batch[0], stale);
-	for (size_t i = 1; index && i < count && cache_has_room(reuse->cache); i++) {
-		prefetch(reuse, module->base, i, count);
-		install(reuse, module, reuse->batch[i], &(bool){false});
+	struct bytes left = bytes_of(&reuse->batch);
+	uint32_t index = install(reuse, module, stored_fragment_take(&left), stale);
+	while (index && left.size && cache_has_room(reuse->cache)) {
+		const struct stored_fragment *stored = stored_fragment_take(&left);
+		prefetch(reuse->cache, module->base, left);
+		install(reuse, module, stored, &(bool){false});
 	}
 	return index;
 }
 
-static uint32_t install_from_parents(struct reuse *reuse, const struct mapped_module *module,
-				     size_t place)
+static uint32_t install_from_parents(struct reuse *reuse, const struct mapped_module *module)
 {
-	const struct stored_fragment *stored;
-	stored_module_list(module->parents, place, &stored, 1);
-	uint32_t index = install(reuse, module, stored, &(bool){false});
+	uint32_t index = install_batch(reuse, module, &(bool){false});
 	if (index)
-		stored_module_add(module->stored, stored, false);
+		stored_module_add(module->stored, (const void *)reuse->batch.data, false);
 	return index;
 }
 
@@ -275,30 +242,28 @@ uint32_t reuse_install(struct reuse *reuse, address_t pc, bool indirect)
 			return index;
 	}
 	uint64_t key = stored_key(pc - module->base, indirect);
-	size_t place;
-	if (stored_module_find(module->stored, key, &place)) {
+	if (stored_module_copy(module->stored, key, &module->ahead, &reuse->batch)) {
 		bool stale = false;
-		uint32_t index = install_batch(reuse, module, place, &stale);
+		uint32_t index = install_batch(reuse, module, &stale);
 		reuse->stale_pc = stale ? pc : 0;
 		return index;
 	}
-	return module->parents && stored_module_find(module->parents, key, &place)
-		       ? install_from_parents(reuse, module, place)
+	return module->parents && stored_module_copy(module->parents, key, NULL, &reuse->batch)
+		       ? install_from_parents(reuse, module)
 		       : 0;
 }
 
 void reuse_offer(struct reuse *reuse, const struct draft *draft, const struct plan *plan)
 {
 	const struct cache *cache = reuse->cache;
-	if (draft->pinned || !plan->fixed || is_special(cache, &plan->path))
+	if (draft->pinned || !plan->fixed || path_is_special(cache, &plan->path))
 		return;
 	for (size_t i = 0; cache->sections.count && i < plan->count; i++)
 		if (rseq_is_named_by(cache, &plan->operations[i]))
 			return;
 	const struct mapped_module *module = module_at(reuse, plan->path.start);
-	if (!module)
-		return;
-	stored_fragment_pack(&reuse->packed, draft, plan->code, module->base, cache->region.base);
-	stored_module_add(module->stored, (const struct stored_fragment *)reuse->packed.data,
-			  reuse->stale_pc == plan->path.start);
+	if (module && stored_fragment_pack(&reuse->packed, draft, plan->code, module->base,
+					   cache->region.base))
+		stored_module_add(module->stored, (const void *)reuse->packed.data,
+				  reuse->stale_pc == plan->path.start);
 }

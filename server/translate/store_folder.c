@@ -7,7 +7,6 @@
 #include <libgen.h>
 #include <link.h>
 #include <stdio.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
@@ -148,16 +147,9 @@ struct store_file store_folder_read(const struct store_folder *folder, struct st
 					 S_IFREG, &status);
 	if (fd < 0 || status.st_size > LARGEST_FILE)
 		return file;
-	/* Recent kernels align a mapping whose size is a multiple of a huge page's. */
-	size_t size = align_up(status.st_size,
-			       status.st_size < HUGE_PAGE_BYTES * 3 / 4 ? 1 : HUGE_PAGE_BYTES);
-	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (memory == MAP_FAILED)
+	void *memory = file.memory = malloc_populated(status.st_size);
+	if (!memory)
 		return file;
-	file.memory = memory;
-	file.memory_bytes = size;
-	madvise(memory, file.memory_bytes, MADV_HUGEPAGE);
-	prefault(memory, file.memory_bytes);
 	ssize_t got = read(fd, memory, status.st_size);
 	if (got > 0)
 		find_batches(&file, name, (struct bytes){memory, got});
@@ -168,8 +160,7 @@ struct store_file store_folder_read(const struct store_folder *folder, struct st
 void store_file_deinit(struct store_file *file)
 {
 	vector_deinit(&file->batches);
-	if (file->memory)
-		munmap(file->memory, file->memory_bytes);
+	free(file->memory);
 }
 
 /* Going over a limit on file size would kill us. The limit must leave room for all that other

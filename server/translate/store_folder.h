@@ -24,9 +24,8 @@ struct store_folder {
 /* A file as it was read. The batches are aligned to 8, and point into memory that it owns. */
 struct store_file {
 	VECTOR(struct bytes) batches;
-	bool whole; /* the file was there, and each of its bytes is in a batch */
-	void *memory;
-	size_t memory_bytes;
+	bool whole;   /* the file was there, and each of its bytes is in a batch */
+	void *memory; /* from malloc */
 };
 
 struct store_name store_name_of(struct bytes description);

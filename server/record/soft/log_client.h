@@ -16,7 +16,7 @@ static inline bool log_times_calls(const struct cache *cache)
 
 /* log_emit.c */
 size_t log_limit_path(const struct cache *cache, const struct plan *plan);
-void log_will_tag(struct cache *cache, size_t count, size_t segments, size_t bytes);
+uint32_t log_tag_paths(struct cache *cache, const struct path_table *added, address_t base);
 uint32_t log_tag_path(struct cache *cache, const struct path *path);
 void log_emit_entry(struct emitter *emitter);
 void log_emit_instruction(struct emitter *emitter, const struct operation *operation);

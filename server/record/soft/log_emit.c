@@ -61,16 +61,15 @@ static void emit_time(struct emitter *emitter, bool for_syscall)
 	emit_advance(emitter, (for_syscall ? 3 : 2) * sizeof(uint32_t));
 }
 
-void log_will_tag(struct cache *cache, size_t count, size_t segments, size_t bytes)
+uint32_t log_tag_paths(struct cache *cache, const struct path_table *added, address_t base)
 {
 	struct space_paths *paths = space_paths_of(cache->space);
 	WITH_LOCKED(&paths->lock);
 	/* These paths are no garbage, so they should bring no sweep nearer. */
-	paths->kept_bytes +=
-		count * sizeof(struct path_entry) + segments * sizeof(struct path_segment) + bytes;
-	vector_reserve_huge(&paths->table.entries, count);
-	vector_reserve_huge(&paths->table.segments, segments);
-	vector_reserve_huge(&paths->table.code, bytes);
+	paths->kept_bytes += added->entries.count * sizeof(struct path_entry) +
+			     added->segments.count * sizeof(struct path_segment) +
+			     added->code.count;
+	return path_table_add_all(&paths->table, added, base);
 }
 
 uint32_t log_tag_path(struct cache *cache, const struct path *path)

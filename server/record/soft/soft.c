@@ -21,7 +21,7 @@ static void open_recorder(struct tracer *tracer, const struct recording_options 
 		.drains_ring = sink && sink->whole,
 		.wait_word = timed ? record_head(RECORD_STALL) : 0,
 		.code_name = "log",
-		.will_tag = log_will_tag,
+		.tag_paths = log_tag_paths,
 		.tag_path = log_tag_path,
 		.limit_path = timed ? log_limit_path : NULL,
 		.emit_entry = log_emit_entry,
