@@ -116,10 +116,9 @@ void value_writer_flush(struct value_writer *writer)
 		write_block(writer);
 }
 
-static uint64_t stamp(struct value_writer *writer)
+static uint64_t stamp(struct value_writer *writer, uint64_t now)
 {
-	uint64_t now = trace_now();
-	return now - writer->stamped < STAMP_INTERVAL ? 0 : (writer->stamped = now);
+	return now < writer->stamped + STAMP_INTERVAL ? 0 : (writer->stamped = now);
 }
 
 /* Returns whether the file has these bytes already. If not, they are about to be the next record's.
@@ -152,7 +151,7 @@ void value_write(struct value_writer *writer, struct value_record record, const 
 	}
 	if (record.kind == VALUE_EVENT) {
 		writer->open_event = ((const struct value_event *)data)->position.ticks + 1;
-		record.address = stamp(writer);
+		record.address = stamp(writer, record.address ?: trace_now());
 	}
 	buffer_append(&writer->block, &record, sizeof(record));
 	buffer_append(&writer->block, data, record.size);

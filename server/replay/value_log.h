@@ -123,6 +123,7 @@ struct value_writer {
 struct error *value_writer_init(struct value_writer *writer, pid_t pid, uint32_t log,
 				struct chunk_sink sink) MUST_CHECK;
 void value_writer_deinit(struct value_writer *writer);
+/* A VALUE_EVENT whose `address` is 0 is taken to happen now. */
 void value_write(struct value_writer *writer, struct value_record record, const void *data);
 /* Makes all that has been written visible to readers. */
 void value_writer_flush(struct value_writer *writer);

@@ -85,11 +85,13 @@ static enum entry go_in(struct translated_space *translated, struct thread *thre
 	clients_each(i, client, cache->clients, entering)
 		if (!client->entering(cache, slot, fragment, &way_in))
 			return ENTRY_STEP;
+	struct thread_context *context = region_context(&cache->region, state->slot);
+	context->calls_are_watched = cache->options.watches_syscalls;
+	context->asks_before_calls = true;
 	clients_each(i, client, cache->clients, entered)
 		client->entered(cache, slot);
 
 	struct user_regs_struct *registers = thread_edit_registers(thread);
-	struct thread_context *context = region_context(&cache->region, state->slot);
 	context->waits_with_timeout = waits_with_timeout(thread);
 	cache_heed_filters(thread);
 	rseq_enter(cache, context, thread_tid(thread), registers->rip);

@@ -56,9 +56,8 @@ struct mark {
  * path, and its target is the fragment's own start. */
 enum exit_kind {
 	EXIT_BRANCH,
-	EXIT_RETURNED, /* a system call has returned, and a client watches for that */
-	EXIT_STEP,     /* a client wants the instruction at the target stepped */
-	EXIT_STALE,    /* the fragment found that the program's code has changed */
+	EXIT_STEP,    /* a client wants the instruction at the target stepped */
+	EXIT_STALE,   /* the fragment found that the program's code has changed */
 	EXIT_COMPARE, /* the fragment cannot read the program's code, so the stub must compare it */
 	EXIT_ON_STACK, /* the stack is so near the code that a push could change it */
 	EXIT_UNSAFE,  /* the first instruction would make our own code fault, and must be stepped */

@@ -7,9 +7,11 @@
 
 /* The region is one shared file, mapped at one address. These are offsets into it. */
 #define REGION_CONTROL 0x0
-#define REGION_SYSCALLS 0x10000 /* a byte for each call number, which chooses a row of: */
-#define REGION_ASK 0x20000      /* a byte for each value of dl; not 0 if the stub must look */
-#define REGION_CLIENT 0x40000   /* for the client that needs a workspace */
+#define REGION_SYSCALLS 0x10000   /* a byte for each call number, which chooses a row of: */
+#define REGION_ASK 0x20000        /* a byte for each value of dl; not 0 if the stub must look */
+#define REGION_CALL_RULES 0x21000 /* these two are for call_buffer.h */
+#define REGION_CALLS 0x22000
+#define REGION_CLIENT 0x40000 /* for the client that needs a workspace */
 #define REGION_CONTEXTS 0x100000
 #define REGION_FILTER 0x500000 /* for the client that filters memory accesses */
 #define REGION_FILTER_END 0x600000
@@ -73,7 +75,36 @@
 #define CONTEXT_HELD_SIGNALS 232
 #define CONTEXT_X87_PC 240
 #define CONTEXT_REPORTS_RETURN 248
+#define CONTEXT_CALLS_ARE_WATCHED 252
+#define CONTEXT_ASKS_BEFORE_CALLS 253
 #define CONTEXT_BYTES 256
+
+/* struct call_rule, of which there is one for each call number below CALL_RULES */
+#define CALL_RULES 512
+#define RULE_POINTER_AT 0
+#define RULE_COUNT_AT 1
+#define RULE_OTHER_AT 2
+#define RULE_SIZE 4
+#define RULE_ITEM_SIZE 6
+
+/* struct call_buffer_head */
+#define CALLS_USED 0
+#define CALLS_WORD_AT 4
+#define CALLS_START 64
+#define CALLS_BYTES (REGION_CLIENT - REGION_CALLS - CALLS_START)
+#define CALLS_FULL (CALLS_BYTES - BUFFERED_BYTES - CALL_MOST_BYTES)
+#define CALL_MOST_BYTES 0x4000 /* of the program's memory, in one buffered call */
+
+/* struct buffered_call */
+#define BUFFERED_WORD 0
+#define BUFFERED_TIME 8
+#define BUFFERED_NEXT 16
+#define BUFFERED_NUMBER 24
+#define BUFFERED_SIZE 28
+#define BUFFERED_ARGUMENTS 32
+#define BUFFERED_RAX 80
+#define BUFFERED_R11 88
+#define BUFFERED_BYTES 96
 
 /* A context's `state`, through which its thread asks the stub for something. */
 #define MAILBOX_IDLE 0
@@ -164,7 +195,36 @@ struct thread_context {
 	uint64_t held_signals; /* blocked by the stub; the thread unblocks them if the stub dies */
 	address_t x87_pc;      /* of the last x87 instruction, or 0; see x87_pointer.h */
 	uint32_t reports_return; /* 1 if the next system call is to start as CALL_RECALLED, or 0 */
+	uint8_t calls_are_watched; /* a call whose return is not reported goes into the buffer */
+	_Atomic uint8_t asks_before_calls; /* even before those that the buffer takes */
 } __attribute__((aligned(CONTEXT_BYTES)));
+
+/* What a call writes if it succeeds: `size` bytes, and `item_size` for each that its result counts.
+ * Each `..._at` is the offset of an argument in a struct buffered_call, or 0 for none. */
+struct call_rule {
+	uint8_t pointer_at;
+	uint8_t count_at; /* the most items that there is room for */
+	uint8_t other_at; /* a pointer to a second output, which has to be NULL */
+	uint16_t size;
+	uint16_t item_size;
+};
+
+struct call_buffer_head {
+	_Atomic uint32_t used; /* the bytes of `calls` that hold whole calls */
+	uint32_t word_at;      /* the offset in a context of the word that each call carries */
+	_Alignas(CALLS_START) uint8_t calls[];
+};
+
+/* The `size` bytes that the call wrote follow, padded to a multiple of eight. */
+struct buffered_call {
+	uint64_t word;
+	uint64_t time;  /* the TSC as it returned */
+	address_t next; /* the address after its instruction */
+	uint32_t number;
+	uint32_t size;
+	uint64_t arguments[6];
+	uint64_t rax, r11;
+};
 
 #define LAID_OUT(type, field, offset)                                                              \
 	_Static_assert(offsetof(struct type, field) == (offset), #field)
@@ -186,6 +246,11 @@ LAID_OUT(thread_context, call_next, CONTEXT_CALL_NEXT);
 LAID_OUT(thread_context, call_state, CONTEXT_CALL_STATE);
 LAID_OUT(thread_context, x87_pc, CONTEXT_X87_PC);
 LAID_OUT(thread_context, reports_return, CONTEXT_REPORTS_RETURN);
+LAID_OUT(thread_context, calls_are_watched, CONTEXT_CALLS_ARE_WATCHED);
+LAID_OUT(thread_context, asks_before_calls, CONTEXT_ASKS_BEFORE_CALLS);
+LAID_OUT(call_rule, item_size, RULE_ITEM_SIZE);
+LAID_OUT(call_buffer_head, calls, CALLS_START);
+LAID_OUT(buffered_call, r11, BUFFERED_R11);
 LAID_OUT(thread_context, rseq, CONTEXT_RSEQ);
 LAID_OUT(thread_context, no_rseq, CONTEXT_NO_RSEQ);
 LAID_OUT(thread_context, workspace, CONTEXT_WORKSPACE);
@@ -193,7 +258,8 @@ LAID_OUT(thread_context, workspace, CONTEXT_WORKSPACE);
 /* The code of runtime.S is copied to REGION_RUNTIME. These are the labels in it. */
 extern const uint8_t runtime_lookup_miss[], runtime_target_saved[], runtime_request[],
 	runtime_rax_saved[], runtime_all_saved[], runtime_call[], runtime_syscall[],
-	runtime_returned[], runtime_r11_saved[], runtime_end[];
+	runtime_returned[], runtime_r11_saved[], runtime_result_saved[], runtime_flags_saved[],
+	runtime_end[];
 
 static inline cache_offset runtime_offset(const uint8_t *label)
 {

@@ -3,6 +3,7 @@ libserver_a_SOURCES += \
 	server/translate/cache.c server/translate/cache.h \
 	server/translate/cache_image.c server/translate/cache_image.h \
 	server/translate/cache_internal.h \
+	server/translate/call_buffer.c server/translate/call_buffer.h \
 	server/translate/client.h \
 	server/translate/code_watch.c server/translate/code_watch.h \
 	server/translate/decode_cache.c server/translate/decode_cache.h \

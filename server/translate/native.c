@@ -115,6 +115,19 @@ static void stand_after_call(const struct state_mapper *mapper)
 	mapper->stop->in_syscall = true;
 }
 
+static void restore_from_mailbox(const struct state_mapper *mapper)
+{
+	struct user_regs_struct *registers = mapper->registers;
+	const struct thread_context *context = mapper->context;
+	registers->rcx = context->rcx;
+	registers->rdx = context->rdx;
+	registers->rsi = context->rsi;
+	registers->rdi = context->rdi;
+	registers->r10 = context->r10;
+	registers->r11 = context->ring_pointer.value;
+	native_restore_flags(registers, context->flags);
+}
+
 /* Maps a place from runtime_call on. The fragment of the call is gone if `flushed` is set. */
 static void map_call(const struct state_mapper *mapper, cache_offset offset, bool flushed)
 {
@@ -126,8 +139,13 @@ static void map_call(const struct state_mapper *mapper, cache_offset offset, boo
 		mark.spilled = REGISTER_RCX;
 	else if (offset < runtime_offset(runtime_r11_saved))
 		mark.state = STATE_PROGRAM_R11;
+	bool buffering = offset >= runtime_offset(runtime_result_saved);
+	if (buffering)
+		registers->rax = mapper->context->rax;
+	if (offset >= runtime_offset(runtime_flags_saved))
+		restore_from_mailbox(mapper);
 	restore_registers(mapper, mark);
-	stop->in_own_code = false;
+	stop->in_own_code = buffering;
 	if (offset >= runtime_offset(runtime_returned)) {
 		stand_after_call(mapper);
 		return;
@@ -144,19 +162,6 @@ static void map_call(const struct state_mapper *mapper, cache_offset offset, boo
 		stop->fragment = cache_fragment(cache, index);
 		stop->position = back - stop->fragment->code;
 	}
-}
-
-static void restore_from_mailbox(const struct state_mapper *mapper)
-{
-	struct user_regs_struct *registers = mapper->registers;
-	const struct thread_context *context = mapper->context;
-	registers->rcx = context->rcx;
-	registers->rdx = context->rdx;
-	registers->rsi = context->rsi;
-	registers->rdi = context->rdi;
-	registers->r10 = context->r10;
-	registers->r11 = context->ring_pointer.value;
-	native_restore_flags(registers, context->flags);
 }
 
 static bool map_runtime(const struct state_mapper *mapper, cache_offset offset)

@@ -15,6 +15,7 @@
 #define FUTEX_WAKE 1
 #define SIG_UNBLOCK 1
 #define RED_ZONE 128
+#define DIRECTION_FLAG 0x400
 #define LABEL(name) .globl name; .hidden name; name:
 
 .macro	restore_all_but_r11
@@ -27,6 +28,12 @@
 	mov	%gs:CONTEXT_RSI, %rsi
 	mov	%gs:CONTEXT_RDI, %rdi
 	mov	%gs:CONTEXT_R10, %r10
+.endm
+
+/* Copies a field of the context into the buffered call at rdi, through rax. */
+.macro	copy_field from, to
+	mov	%gs:\from, %rax
+	mov	%rax, \to(%rdi)
 .endm
 
 .macro	escape_if_orphaned
@@ -200,6 +207,12 @@ LABEL(runtime_all_saved)
 LABEL(runtime_call)
 	mov	%r11, %gs:CONTEXT_RING_POINTER
 	mov	%eax, %gs:CONTEXT_CALL_NUMBER
+	mov	%rdi, %gs:CONTEXT_RDI
+	mov	%rsi, %gs:CONTEXT_RSI
+	mov	%rdx, %gs:CONTEXT_RDX
+	mov	%r10, %gs:CONTEXT_R10
+	mov	%r8, %gs:CONTEXT_R8
+	mov	%r9, %gs:CONTEXT_R9
 	mov	%gs:CONTEXT_REPORTS_RETURN, %ecx
 	lea	CALL_MADE(%rcx), %ecx
 	xchg	%ecx, %gs:CONTEXT_CALL_STATE
@@ -230,6 +243,10 @@ LABEL(runtime_r11_saved)
 	jrcxz	.Lreport_return
 	lea	ENOMEM(%rax), %rcx
 	jrcxz	.Lreport_return
+	movzbl	%gs:CONTEXT_CALLS_ARE_WATCHED, %ecx
+	jrcxz	.Lgo_on
+	jmp	.Lbuffer_call
+.Lgo_on:
 	mov	%gs:CONTEXT_CALL_NEXT, %rcx
 	jmp	*%gs:CONTEXT_CALL_BACK
 .Lreport_return:
@@ -237,6 +254,89 @@ LABEL(runtime_r11_saved)
 	mov	%rcx, %gs:CONTEXT_TARGET
 	movl	$REQUEST_RETURN, SPILL_FIRST(%r11)
 	jmp	.Lrequest
+
+/* Appends the call to the buffer of call_buffer.h. It counts as appended once `used` covers it. */
+.Lbuffer_call:
+	mov	%rax, %gs:CONTEXT_RAX
+LABEL(runtime_result_saved)
+	lahf
+	seto	%al
+	mov	%eax, %gs:CONTEXT_FLAGS
+LABEL(runtime_flags_saved)
+	mov	%gs:CONTEXT_CONTROL, %rcx
+	mov	REGION_CALLS - REGION_CONTROL + CALLS_USED(%rcx), %edi
+	cmp	$CALLS_FULL, %edi
+	ja	.Lreport_instead
+	lea	REGION_CALLS - REGION_CONTROL + CALLS_START(%rcx, %rdi), %rdi
+	mov	%rsi, BUFFERED_ARGUMENTS + 8(%rdi)
+	mov	%rdx, BUFFERED_ARGUMENTS + 16(%rdi)
+	mov	%r10, BUFFERED_ARGUMENTS + 24(%rdi)
+	mov	%r8, BUFFERED_ARGUMENTS + 32(%rdi)
+	mov	%r9, BUFFERED_ARGUMENTS + 40(%rdi)
+	copy_field CONTEXT_RDI, BUFFERED_ARGUMENTS
+	copy_field CONTEXT_CALL_NEXT, BUFFERED_NEXT
+	copy_field CONTEXT_RAX, BUFFERED_RAX
+	copy_field CONTEXT_R11, BUFFERED_R11
+	test	$DIRECTION_FLAG, %eax
+	jnz	.Lreport_instead
+	movzbl	REGION_CALLS - REGION_CONTROL + CALLS_WORD_AT(%rcx), %eax
+	mov	%gs:(%rax), %rax
+	mov	%rax, BUFFERED_WORD(%rdi)
+	rdtsc
+	mov	%eax, BUFFERED_TIME(%rdi)
+	mov	%edx, BUFFERED_TIME + 4(%rdi)
+	mov	%gs:CONTEXT_CALL_NUMBER, %eax
+	mov	%rax, BUFFERED_NUMBER(%rdi)	/* and a size of 0 */
+	cmp	$CALL_RULES, %eax
+	jae	.Lreport_instead
+
+	/* r10 is the call's rule, rdx its result, rsi where it wrote, and rcx how much. */
+	lea	REGION_CALL_RULES - REGION_CONTROL(%rcx, %rax, 8), %r10
+	mov	BUFFERED_RAX(%rdi), %rdx
+	xor	%ecx, %ecx
+	movzbl	RULE_OTHER_AT(%r10), %eax
+	test	%eax, %eax
+	jz	1f
+	cmpq	$0, (%rdi, %rax)
+	jne	.Lreport_instead
+1:	movzbl	RULE_POINTER_AT(%r10), %eax
+	test	%eax, %eax
+	jz	.Lappend
+	mov	(%rdi, %rax), %rsi
+	cmp	$-EFAULT, %rdx		/* it may have written a part */
+	je	.Lreport_instead
+	test	%rdx, %rdx
+	js	.Lappend
+	test	%rsi, %rsi
+	jz	.Lappend
+	movzwl	RULE_SIZE(%r10), %ecx
+	movzbl	RULE_COUNT_AT(%r10), %eax
+	test	%eax, %eax
+	jz	2f
+	mov	(%rdi, %rax), %eax
+	cmp	%rax, %rdx
+	ja	.Lreport_instead
+	movzwl	RULE_ITEM_SIZE(%r10), %ecx
+	imul	%rdx, %rcx
+2:	cmp	$CALL_MOST_BYTES, %rcx
+	ja	.Lreport_instead
+	mov	%ecx, BUFFERED_SIZE(%rdi)
+.Lappend:
+	lea	BUFFERED_BYTES + 7(%rcx), %edx
+	and	$-8, %edx
+	add	$BUFFERED_BYTES, %rdi
+	jrcxz	3f
+	rep movsb
+3:	mov	%gs:CONTEXT_CONTROL, %rcx
+	add	REGION_CALLS - REGION_CONTROL + CALLS_USED(%rcx), %edx
+	mov	%edx, REGION_CALLS - REGION_CONTROL + CALLS_USED(%rcx)
+	cmp	$CALLS_FULL, %edx
+	ja	.Lreport_instead
+	restore_all_but_r11
+	jmp	.Lgo_on
+.Lreport_instead:
+	restore_all_but_r11
+	jmp	.Lreport_return
 
 /* A struct timespec: how long a thread sleeps before it looks whether the stub is still there. */
 .Ltimeout:

@@ -11,6 +11,8 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include "server/translate/call_buffer.h"
+#include "server/translate/client.h"
 #include "server/translate/open_files.h"
 #include "server/translate/rseq.h"
 
@@ -35,6 +37,13 @@ static bool is_about_limits(uint64_t number)
 	return number == SYS_getrlimit || number == SYS_setrlimit || number == SYS_prlimit64;
 }
 
+static bool may_be_buffered(const struct cache *cache, uint64_t number)
+{
+	clients_each(i, client, cache->clients, may_buffer)
+		return call_buffer_takes(number) && client->may_buffer(number);
+	return false;
+}
+
 static enum interest interest_in(const struct cache *cache, size_t number)
 {
 	const struct syscall_info *info = syscall_info(number);
@@ -57,7 +66,9 @@ static enum interest interest_in(const struct cache *cache, size_t number)
 	if (info->flags & (SYSCALL_CONTROLS_THREAD | SYSCALL_SENDS_SIGNAL) ||
 	    is_about_limits(number))
 		return INTEREST_OPTION;
-	return cache->options.watches_syscalls ? INTEREST_OF_CLIENT : INTEREST_NONE;
+	return cache->options.watches_syscalls && !may_be_buffered(cache, number)
+		       ? INTEREST_OF_CLIENT
+		       : INTEREST_NONE;
 }
 
 void syscalls_publish(struct cache *cache, const struct tracer_policy *policy)
@@ -73,6 +84,8 @@ void syscalls_publish(struct cache *cache, const struct tracer_policy *policy)
 	for (int interest = INTEREST_NONE + 1; interest <= INTEREST_OF_CLIENT; interest++)
 		for (size_t third = 0; third < sizeof(*ask); third++)
 			ask[interest][third] = interest != INTEREST_WRITING || third & O_ACCMODE;
+	if (cache->options.watches_syscalls)
+		call_buffer_publish(cache);
 	/* Touching the table's other pages costs memory, so they are written only when they change.
 	 */
 	uint8_t rest = policy->all_syscalls ? INTEREST_ALWAYS : interest_in(cache, known);

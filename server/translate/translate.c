@@ -199,9 +199,8 @@ static void translate_syscall(struct emitter *emitter, const struct operation *o
 		   runtime_offset(runtime_call));
 	emit_point_here(emitter, back);
 	emitter->now.spilled = NO_REGISTER;
-	struct fragment_exit *exit = emit_add_exit(
-		emitter, emitter->cache->options.watches_syscalls ? EXIT_RETURNED : EXIT_BRANCH,
-		next, operation_end(operation));
+	struct fragment_exit *exit =
+		emit_add_exit(emitter, EXIT_BRANCH, next, operation_end(operation));
 	exit->folds = true;
 	emit_exit(emitter, exit);
 }

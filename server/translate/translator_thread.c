@@ -94,18 +94,13 @@ static cache_offset answer_exit(struct translator_thread *worker, struct thread_
 	struct cache *cache = worker->cache;
 	const struct fragment *fragment = cache_fragment(cache, exit.fragment);
 	switch (exit.kind) {
-	case EXIT_RETURNED:
-		clients_each(i, client, cache->clients, returned)
-			if (!client->returned(cache, slot))
-				return 0;
-		return way_into(worker, exit.target, false);
 	case EXIT_BRANCH:
 		return way_into(worker, exit.target, false);
 	case EXIT_SYSCALL:
 		if (!fragment->live || syscall_needs_step(cache, call))
 			return 0;
 		slot_context(&cache->region, slot)->reports_return =
-			syscall_result_matters(cache, call);
+			cache->options.watches_syscalls || syscall_result_matters(cache, call);
 		syscall_expect(cache, slot - cache->region.slots.items, call);
 		return fragment->code + fragment->cleared;
 	case EXIT_STEP:
@@ -133,6 +128,14 @@ static cache_offset answer_exit(struct translator_thread *worker, struct thread_
 	return way_into(worker, exit.target, fragment->indirect);
 }
 
+static bool clients_allow_return(struct cache *cache, struct thread_slot *slot)
+{
+	clients_each(i, client, cache->clients, returned)
+		if (!client->returned(cache, slot))
+			return false;
+	return true;
+}
+
 /* Returns where a waiting thread is to go on, or 0 if it must be stopped. */
 static cache_offset answer(struct translator_thread *worker, struct thread_slot *slot)
 {
@@ -156,7 +159,7 @@ static cache_offset answer(struct translator_thread *worker, struct thread_slot 
 	else if (request == REQUEST_LOOKUP)
 		place = way_into(worker, context->target, true);
 	else if (request == REQUEST_RETURN && !slot->evicted &&
-		 syscall_returned(cache, context, &call))
+		 syscall_returned(cache, context, &call) && clients_allow_return(cache, slot))
 		place = context->call_back.value - cache->region.base.value;
 	clients_each(i, client, cache->clients, serve)
 		if (!client->serve(cache, slot,
@@ -191,6 +194,8 @@ static void serve_slot(struct translator_thread *worker, size_t number)
 	else if (atomic_exchange(&context->state, MAILBOX_ANSWERED) == MAILBOX_SLEEPING)
 		futex(&context->state, FUTEX_WAKE, 1, 0);
 	hand_over_output(worker, slot->thread);
+	clients_each(i, client, worker->cache->clients, answered)
+		client->answered(worker->cache);
 }
 
 static void serve_posted(struct translator_thread *worker)

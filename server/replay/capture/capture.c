@@ -96,6 +96,7 @@ static void destroy(struct capture *capture)
 {
 	close_log(capture);
 	mapped_files_forget(capture, ALL_ADDRESSES);
+	buffer_deinit(&capture->calls.taken);
 	vector_deinit(&capture->changed);
 	vector_deinit(&capture->robust_words);
 	vector_deinit(&capture->files);
@@ -195,6 +196,7 @@ static void keep_log_current(struct capture *capture, uint64_t now)
 		wake_by(capture->capturer, capture->turn_ends);
 	if (now >= capture->last_sync + SYNC_INTERVAL) {
 		capture->last_sync = now;
+		calls_catch_up(capture);
 		capture->event_is_due |= capture->running && !capture->log.block.size;
 		if (capture->running && capture->event_is_due)
 			tracer_interrupt_later(capture->capturer->tracer, capture->current->tid);
@@ -243,6 +245,10 @@ static void on_thread_gone(struct thread *thread)
 	if (!capture)
 		return;
 	WITH_LOCKED(&capture->lock);
+	if (capture->current == captured) {
+		calls_close(capture);
+		calls_log_taken(capture);
+	}
 	if (capture->current != captured || !captured->in_call || captured->call.number != SYS_exit)
 		capture_give_up(capture, true, "its threads are ending");
 	if (capture->current == captured) {

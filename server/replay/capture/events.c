@@ -252,3 +252,23 @@ void capture_result(struct capture *capture, struct value_result result)
 	end_event(capture);
 	capture->has_run = capture->running = true;
 }
+
+/* What is due for the next event has come about since this call, and so stays due. */
+void capture_whole_call(struct capture *capture, address_t pc, const struct syscall *call,
+			uint64_t time, struct range written, const void *bytes,
+			struct value_result result)
+{
+	struct value_writer *log = &capture->log;
+	pid_t tid = capture->logged_tid;
+	capture->last = (struct value_event){{capture->ticks, pc}, 0, value_check_call(call), true};
+	capture->has_registers = false;
+	value_write(log, (struct value_record){VALUE_EVENT, tid, time, sizeof(capture->last)},
+		    &capture->last);
+	if (written.begin < written.end)
+		value_write(log,
+			    (struct value_record){VALUE_WRITE, tid, written.begin,
+						  written.end - written.begin},
+			    bytes);
+	value_write(log, (struct value_record){VALUE_RESULT, tid, .size = sizeof(result)}, &result);
+	end_event(capture);
+}

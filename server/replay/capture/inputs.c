@@ -1,7 +1,8 @@
 /* The translator's client that sees a program's inputs: its system calls, its signals, and the
  * instructions whose results differ from run to run.
  *
- * Most system calls are logged on the translator's thread, with no stop. All else happens around a
+ * Simple system calls go through a buffer (calls.c), and most others are logged on the translator's
+ * thread, with no stop. All else happens around a
  * native step, after which capture_sync finds that the registers are not what the log says. */
 #include <cpuid.h>
 #include <errno.h>
@@ -94,25 +95,53 @@ static bool entering(struct cache *cache, struct thread_slot *slot, const struct
 	if (shared_update_filter(capture, cache))
 		return false;
 	capture->has_run = capture->running = true;
-	*ticks_word(cache, slot, &capture_client) = 0;
+	*ticks_word(cache, slot, &capture_client) = capture->calls.word = 0;
 	return true;
+}
+
+static void entered(struct cache *cache, struct thread_slot *slot)
+{
+	struct capture *capture = capture_of(slot->thread);
+	if (!capture_is_on(capture))
+		return;
+	WITH_LOCKED(&capture->lock);
+	calls_open(capture, cache, slot);
+}
+
+/* The kernel may have gone back to restart a call that we were not told of. It has then changed rcx
+ * and r11, which a replay will not have done. */
+static void park(struct capture *capture, const struct thread_context *context,
+		 const struct user_regs_struct *registers)
+{
+	struct syscall call = syscall_of(registers);
+	if (registers->rcx == context->call_next &&
+	    registers->rip + SYSCALL_INSN_BYTES == context->call_next)
+		capture_park_at_call(capture, registers->rip, &call);
+	else
+		capture_park(capture, registers);
 }
 
 static void left(struct cache *cache, struct thread_slot *slot, struct native_stop *stop)
 {
 	struct capture *capture = capture_of(slot->thread);
 	struct captured_thread *thread = thread_layers(slot->thread)->captured;
-	if (!capture_is_on(capture))
+	if (!capture)
 		return;
 	WITH_LOCKED(&capture->lock);
+	if (capture->current == thread && stop->in_syscall)
+		calls_adopt(capture);
+	if (capture->current == thread)
+		calls_close(capture);
+	if (!capture_is_on(capture))
+		return;
 	if (cache->sections.count)
 		capture_give_up(capture, false, "it uses restartable sequences");
 	if (thread->in_call && stop->registers->rip != thread->call_pc)
 		capture_call_returned(capture, thread, (int64_t)stop->registers->rax);
 	thread->in_call = false;
 	if (capture->current == thread && capture->has_run) {
-		capture->ticks += ticks_take(cache, slot, &capture_client, 0, stop);
-		capture_park(capture, stop->registers);
+		calls_count_ticks(capture, ticks_take(cache, slot, &capture_client, 0, stop));
+		park(capture, slot_context(&cache->region, slot), stop->registers);
 	}
 }
 
@@ -140,6 +169,22 @@ static void begin_call(struct capture *capture, struct captured_thread *thread)
 		kill(getpid(), SIGCHLD); /* The signal wakes the tracer, to pass the turn on. */
 }
 
+void inputs_call_begins(struct capture *capture, address_t pc, const struct syscall *call)
+{
+	calls_close(capture);
+	capture->current->call = *call;
+	capture->current->call_pc = pc;
+	capture_park_at_call(capture, pc, call);
+	begin_call(capture, capture->current);
+}
+
+static bool may_buffer(uint64_t number)
+{
+	return number != SYS_exit && number != SYS_exit_group && number != SYS_pkey_alloc &&
+	       number != SYS_process_vm_writev &&
+	       !(syscall_info(number)->flags & SYSCALL_MOVES_BREAK);
+}
+
 static bool frees_lazily(const struct syscall *call)
 {
 	return call->number == SYS_madvise && call->arguments[2] == MADV_FREE;
@@ -150,18 +195,14 @@ static bool serve(struct cache *cache, struct thread_slot *slot, bool asked,
 {
 	(void)asked;
 	struct capture *capture = capture_of(slot->thread);
-	struct captured_thread *thread = thread_layers(slot->thread)->captured;
 	if (!call || !capture_is_on(capture))
 		return true;
 	if (call->number == SYS_exit || call->number == SYS_exit_group || frees_lazily(call) ||
 	    syscall_is(call, SYSCALL_CONTROLS_THREAD) || call->number == SYS_pkey_alloc)
 		return false;
 	WITH_LOCKED(&capture->lock);
-	capture->ticks += ticks_take(cache, slot, &capture_client, 0, NULL);
-	thread->call = *call;
-	thread->call_pc = request_pc(cache, slot);
-	capture_park_at_call(capture, thread->call_pc, call);
-	begin_call(capture, thread);
+	calls_count_ticks(capture, ticks_take(cache, slot, &capture_client, 0, NULL));
+	inputs_call_begins(capture, request_pc(cache, slot), call);
 	return true;
 }
 
@@ -171,9 +212,18 @@ static bool returned(struct cache *cache, struct thread_slot *slot)
 	struct capture *capture = capture_of(slot->thread);
 	struct captured_thread *thread = thread_layers(slot->thread)->captured;
 	const struct thread_context *context = slot_context(&cache->region, slot);
-	if (!capture_is_on(capture))
+	if (!capture)
 		return true;
 	WITH_LOCKED(&capture->lock);
+	if (capture->current == thread && capture->calls.buffer.head &&
+	    (call_buffer_is_full(&capture->calls.buffer) || !capture_is_on(capture))) {
+		calls_open(capture, cache, slot);
+		return true;
+	}
+	if (!capture_is_on(capture))
+		return true;
+	if (capture->current == thread)
+		calls_adopt(capture);
 	if (!thread->in_call)
 		return false;
 	capture_call_returned(capture, thread, (int64_t)context->rax);
@@ -182,7 +232,17 @@ static bool returned(struct cache *cache, struct thread_slot *slot)
 		return false;
 	capture_result(capture, (struct value_result){context->rax, context->r11});
 	shared_update_filter(capture, cache);
+	calls_open(capture, cache, slot);
 	return true;
+}
+
+static void answered(struct cache *cache)
+{
+	struct capture *capture = space_layers(cache->space)->capture;
+	if (!capture)
+		return;
+	WITH_LOCKED(&capture->lock);
+	calls_log_taken(capture);
 }
 
 /* The memory that an instruction which saves the x87 or vector state will write, or more. */
@@ -364,8 +424,14 @@ void inputs_entered_handler(struct thread *thread, int signal)
 
 static void lost(struct thread *thread)
 {
-	if (capture_of(thread))
-		capture_give_up(capture_of(thread), false, "it no longer runs translated");
+	struct capture *capture = capture_of(thread);
+	if (!capture)
+		return;
+	WITH_LOCKED(&capture->lock);
+	calls_log(capture);
+	capture_give_up(capture, false, "it no longer runs translated");
+	if (capture->current == thread_layers(thread)->captured)
+		calls_close(capture);
 }
 
 const struct translator_client capture_client = {
@@ -378,9 +444,12 @@ const struct translator_client capture_client = {
 	.emit_data = ticks_emit_data,
 	.cache_started = cache_started,
 	.entering = entering,
+	.entered = entered,
 	.left = left,
 	.serve = serve,
 	.returned = returned,
+	.answered = answered,
+	.may_buffer = may_buffer,
 	.will_step = will_step,
 	.lost = lost,
 };

@@ -8,6 +8,7 @@
 #include "server/replay/capture/chaos.h"
 #include "server/replay/ticks.h"
 #include "server/replay/value_log.h"
+#include "server/translate/call_buffer.h"
 
 struct capturer {
 	struct tracer *tracer;
@@ -74,6 +75,13 @@ struct captured_thread {
 	bool stopped_at_exit;  /* the debugger has had its last look */
 };
 
+/* The system calls that the current thread makes without waiting for the stub. */
+struct buffered_calls {
+	struct call_buffer buffer;
+	struct buffer taken; /* from there, and not yet logged */
+	uint64_t word; /* the value of the thread's word up to which ticks have been counted */
+};
+
 /* The capture of one address space. */
 struct capture {
 	/* The lock guards this structure and the space's captured threads against the translator's
@@ -101,6 +109,7 @@ struct capture {
 	uint64_t ticks;
 	pid_t logged_tid; /* of `current`, which an exec frees before the log is closed */
 	bool has_run;     /* `current` may have run past `last` */
+	struct buffered_calls calls;
 
 	/* Turns. */
 	bool running; /* `current` is running the program's code at this moment */
@@ -157,8 +166,29 @@ void capture_call_returned(struct capture *capture, struct captured_thread *thre
 void capture_sync(struct capture *capture, struct thread *thread);
 /* Writes the event for a system call of the current thread, which waits for the stub after it. */
 void capture_result(struct capture *capture, struct value_result result);
+/* Writes the event for a system call after which the current thread has run on. `bytes` are those
+ * of `written`, and `time` is the TSC at its return. */
+void capture_whole_call(struct capture *capture, address_t pc, const struct syscall *call,
+			uint64_t time, struct range written, const void *bytes,
+			struct value_result result);
 /* Logs a stopped thread's registers and XSAVE area, for a later snapshot. */
 void capture_thread_state(struct capture *capture, struct thread *thread);
+
+/* calls.c; each function needs the capture's lock. */
+/* Lets the current thread, which is stopped or waits, use the buffer if that is safe. */
+void calls_open(struct capture *capture, const struct cache *cache, const struct thread_slot *slot);
+/* Takes the buffer from a thread that will append no call before it asks or is stopped. */
+void calls_close(struct capture *capture);
+/* Logs the calls in the buffer, or only those that closing it has left. */
+void calls_log(struct capture *capture);
+void calls_log_taken(struct capture *capture);
+/* As calls_log, and then counts the rest of the `ticks` that ticks_take has given. */
+void calls_count_ticks(struct capture *capture, uint64_t ticks);
+/* The current thread has begun a call, and run nothing since. Unless that call has been logged,
+ * this notes it as if the thread had asked first. */
+void calls_adopt(struct capture *capture);
+/* Logs what a running thread has done, and finds out whether it is in a call. */
+void calls_catch_up(struct capture *capture);
 
 /* turns.c; the first two functions need the capture's lock, and the others take it. */
 /* Returns 0 if the stopped thread now has the turn, and otherwise when it should ask again. */
@@ -221,6 +251,8 @@ void vdso_restore(struct capture *capture, struct process *process);
 
 /* inputs.c */
 extern const struct translator_client capture_client;
+/* The current thread is about to make a call from the cache. This needs the capture's lock. */
+void inputs_call_begins(struct capture *capture, address_t pc, const struct syscall *call);
 void inputs_stepped(struct thread *thread, const struct step *step);
 void inputs_returned(struct thread *thread);
 void inputs_entered_handler(struct thread *thread, int signal);

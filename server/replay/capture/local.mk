@@ -1,4 +1,5 @@
 libserver_a_SOURCES += \
+	server/replay/capture/calls.c \
 	server/replay/capture/capture.c server/replay/capture/capture.h \
 	server/replay/capture/chaos.c server/replay/capture/chaos.h \
 	server/replay/capture/events.c \

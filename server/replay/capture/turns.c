@@ -38,6 +38,9 @@ static uint64_t refuse_turn(struct capture *capture, struct thread *thread, uint
 		return 0;
 	if (current && current != captured) {
 		struct thread *holder = tracer_find_thread(capture->capturer->tracer, current->tid);
+		if (capture->calls.buffer.head)
+			call_buffer_bar(&capture->calls.buffer);
+		calls_catch_up(capture);
 		if (current->in_call && current->call_is_quick && !thread_is_resumed(holder))
 			capture_give_up(capture, false,
 					"a thread was resumed while another is held inside %s",
