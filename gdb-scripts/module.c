@@ -55,6 +55,7 @@ static void trace_dealloc(struct trace_object *self)
 {
 	symbols_destroy(&self->symbols);
 	trace_close(&self->trace);
+	trace_close(&self->packed);
 	Py_XDECREF(self->bytes);
 	module_free_object(&self->base);
 }
@@ -76,12 +77,14 @@ static struct error *trace_load(struct trace_object *self, PyObject *bytes, bool
 
 static PyObject *trace_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
-	static char *names[] = {"source", "sysroot", NULL};
+	static char *names[] = {"source", "sysroot", "packed", NULL};
 	PyObject *source;
 	PyObject *sysroot = Py_None;
+	PyObject *packed = Py_None;
 	PyObject *folder = NULL;
 	PyObject *bytes = NULL;
-	if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|O", names, &source, &sysroot) ||
+	if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O|OO", names, &source, &sysroot,
+					 &packed) ||
 	    (sysroot != Py_None && !PyUnicode_FSConverter(sysroot, &folder)))
 		return NULL;
 	bool is_path = !PyBytes_Check(source);
@@ -96,6 +99,12 @@ static PyObject *trace_new(PyTypeObject *type, PyObject *arguments, PyObject *ke
 		self->symbols =
 			symbols_create(self->trace, folder ? PyBytes_AsString(folder) : NULL);
 	Py_XDECREF(folder);
+	PyObject *holder = NULL;
+	if (self && !error && packed != Py_None && !PyUnicode_FSConverter(packed, &holder))
+		Py_CLEAR(self);
+	if (holder && !(error = trace_open(PyBytes_AsString(holder), &self->packed)))
+		symbols_use_packed(self->symbols, self->packed);
+	Py_XDECREF(holder);
 	if (!error)
 		return (PyObject *)self;
 	Py_DECREF((PyObject *)self);
@@ -227,8 +236,8 @@ static PyGetSetDef trace_properties[] = {
 };
 
 static PyType_Slot trace_slots[] = {
-	{Py_tp_doc,
-	 "Trace(source, sysroot=None): a core or a trace file, by its path or its bytes."},
+	{Py_tp_doc, "Trace(source, sysroot=None, packed=None): a core or a trace file, by its path "
+		    "or its bytes."},
 	{Py_tp_new, trace_new},
 	{Py_tp_dealloc, trace_dealloc},
 	{Py_tp_methods, trace_methods},

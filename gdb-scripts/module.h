@@ -12,6 +12,7 @@ struct trace_object {
 	PyObject base;
 	PyObject *bytes; /* the trace's path, or the trace itself if it is not a file */
 	struct trace *trace;
+	struct trace *packed; /* or NULL */
 	struct symbols *symbols;
 };
 

@@ -37,10 +37,12 @@ class Call(NamedTuple):
 class Trace:
     """A core or a trace file, by its path or as its bytes.
 
+    `packed` names another file, whose packed programs and libraries are used.
     In the methods that return text, a `tid` of None is the thread that crashed, or else the first.
     """
 
-    def __init__(self, source: Union[_Path, bytes], sysroot: Optional[_Path] = None) -> None:
+    def __init__(self, source: Union[_Path, bytes], sysroot: Optional[_Path] = None,
+                 packed: Optional[_Path] = None) -> None:
         ...
 
     @property

@@ -60,7 +60,9 @@ class Traces:
         if not re.search(r"^(Extended r|R)emote (serial )?target", targets, re.M):
             raise gdb.GdbError("This process does not run under trstub; start it with "
                                "`trstub gdb -- PROG`.")
-        return trstub.Trace(read_object("trstub-trace"), sysroot())
+        history = read_object("trstub-trace")
+        packed = os.fsdecode(read_object("trstub-packed"))  # The stub may be on another machine.
+        return trstub.Trace(history, sysroot(), packed if os.access(packed, os.R_OK) else None)
 
 
 def real_callers() -> List[Tuple[int, bool]]:

@@ -47,7 +47,7 @@ struct record_filter *record_filter_create(struct trace_writer *out,
 	error_free(trace_open_memory("the trace", filter->bodies.data, filter->bodies.size,
 				     &filter->trace));
 	filter->index.trace = filter->trace;
-	filter->symbols = symbols_create(filter->trace, NULL);
+	filter->symbols = symbols_create(filter->trace, rules->sysroot);
 	return filter;
 }
 

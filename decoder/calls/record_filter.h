@@ -9,6 +9,7 @@
 struct record_filter_rules {
 	struct call_rules calls;
 	uint64_t least_nanoseconds; /* in place of calls.least.ticks */
+	const char *sysroot;        /* where to look for programs first, or NULL */
 };
 
 struct record_filter;

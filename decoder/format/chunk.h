@@ -227,7 +227,7 @@ enum values_flag {
 	VALUES_BEGIN_SNAPSHOT = 2,
 	VALUES_END_SNAPSHOT = 4,
 	VALUES_OMIT_MEMORY = 8, /* memory that was marked MADV_DONTDUMP has been left out */
-	VALUES_STOP = 16,       /* the moment that the file shows is at `ticks`, and not the last */
+	VALUES_STOP = 16,       /* the log is shown only as far as `ticks` */
 };
 
 /* CHUNK_VALUES is a block of the log from which one program of a process is replayed. Its body is

@@ -41,14 +41,15 @@ struct trace_value_block {
 	uint32_t flags; /* as in struct chunk_values, like the next two */
 	uint64_t ticks;
 	uint64_t time;
-	bool after_loss; /* the block before it is missing */
+	bool after_loss; /* the block before it is missing, or is another log's */
+	bool begins_log;
+	uint64_t stop; /* the ticks of a chunk with VALUES_STOP that follows it, or 0 */
 };
 
 /* The log of values from which an image is replayed. */
 struct trace_values {
 	VECTOR(struct trace_value_block) blocks;
 	uint64_t next_sequence;
-	uint64_t stop;     /* the ticks of a block with VALUES_STOP, or 0 */
 	const char *ended; /* why the log ends before the image does, or NULL */
 };
 

@@ -299,13 +299,15 @@ static void take_values(struct trace_index *index, const struct chunk_values *ab
 	if (body->header.body_size) {
 		map_put(&index->trace->value_blocks, value_block_key(about->log, about->sequence),
 			map_get(&index->image_by_log, about->log) << 32 | values->blocks.count);
-		vector_push(&values->blocks, (struct trace_value_block){
-						     *body, about->flags, about->ticks, about->time,
-						     about->sequence != values->next_sequence});
+		vector_push(&values->blocks,
+			    (struct trace_value_block){
+				    *body, about->flags, about->ticks, about->time,
+				    about->sequence != values->next_sequence, !about->sequence});
 		values->next_sequence = about->sequence + 1;
 	}
-	if (about->flags & VALUES_STOP)
-		values->stop = about->ticks;
+	if (about->flags & VALUES_STOP && values->blocks.count &&
+	    about->sequence == values->next_sequence)
+		values->blocks.items[values->blocks.count - 1].stop = about->ticks;
 	if (*about->ended && !values->ended) {
 		vector_push(&index->trace->memory, xstrdup(about->ended));
 		values->ended = index->trace->memory.items[index->trace->memory.count - 1];

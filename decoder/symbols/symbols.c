@@ -12,6 +12,7 @@
 
 struct symbols {
 	const struct trace *trace;
+	const struct trace *packed; /* the trace whose packed files are used */
 	char *sysroot;
 	enum demangle mode;
 	pthread_mutex_t lock;
@@ -31,7 +32,7 @@ static struct module *add_module(struct symbols *symbols, const char *path, stru
 				  .path = path,
 				  .name = printable(basename(path)),
 				  .build_id = build_id,
-				  .trace = symbols->trace,
+				  .trace = symbols->packed,
 				  .state = MODULE_NO_FILE,
 				  .fd = -1};
 	vector_push(&symbols->modules, module);
@@ -41,7 +42,7 @@ static struct module *add_module(struct symbols *symbols, const char *path, stru
 struct symbols *symbols_create(const struct trace *trace, const char *sysroot)
 {
 	struct symbols *symbols = xcalloc(1, sizeof(*symbols));
-	symbols->trace = trace;
+	symbols->trace = symbols->packed = trace;
 	/* Libdwfl needs an absolute path. Links must stay, since /proc/PID/root reads as "/". */
 	AUTO_FREE char *here = sysroot && *sysroot != '/' ? getcwd(NULL, 0) : NULL;
 	if (sysroot && *sysroot)
@@ -68,6 +69,11 @@ void symbols_destroy(struct symbols **pointer)
 	free(symbols->sysroot);
 	free(symbols);
 	*pointer = NULL;
+}
+
+void symbols_use_packed(struct symbols *symbols, const struct trace *holder)
+{
+	symbols->packed = holder;
 }
 
 const struct trace *symbols_trace(const struct symbols *symbols)

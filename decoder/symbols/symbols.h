@@ -28,6 +28,8 @@ struct code_address {
 /* `sysroot` may be NULL. The trace must outlive the result. */
 struct symbols *symbols_create(const struct trace *trace, const char *sysroot);
 void symbols_destroy(struct symbols **symbols);
+/* Takes packed files from another trace, which must outlive the symbols. Call this first. */
+void symbols_use_packed(struct symbols *symbols, const struct trace *holder);
 const struct trace *symbols_trace(const struct symbols *symbols);
 void symbols_set_demangle(struct symbols *symbols, enum demangle mode);
 

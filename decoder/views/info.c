@@ -180,6 +180,37 @@ static void put_values(struct info_writer *info, const struct trace_values *valu
 	put_value(info, "values");
 }
 
+static void append_moment(struct info_writer *info, uint64_t time, bool rounds_up)
+{
+	const struct trace *trace = info->view->trace;
+	uint64_t microseconds =
+		trace_nanoseconds(trace, MAX(time, trace->start_time) - trace->start_time) / 1000 +
+		rounds_up;
+	buffer_printf(&info->value, "%" PRIu64 ".%03" PRIu64 "ms", microseconds / 1000,
+		      microseconds % 1000);
+}
+
+/* Gives the time that each part of a log covers, so that `trstub gdb -r` chooses that part by it.
+ */
+static void put_parts(struct info_writer *info, const struct trace_image *image)
+{
+	const struct trace_value_block *blocks = image->values.blocks.items;
+	size_t count = info->view->trace->core ? 0 : image->values.blocks.count;
+	for (size_t i = 0, first = 0; i < count; i++) {
+		if (i + 1 < count && !blocks[i + 1].after_loss)
+			continue;
+		uint64_t next = i + 1 < count ? blocks[i + 1].time
+				: image->next ? image->next->process.time
+					      : UINT64_MAX;
+		buffer_append_text(&info->value, first ? ", " : "");
+		append_moment(info, blocks[first].time, false);
+		buffer_append_byte(&info->value, '~');
+		append_moment(info, MIN(blocks[i].time, next), next == UINT64_MAX);
+		first = i + 1;
+	}
+	put_value(info, "replays");
+}
+
 static void put_process(struct info_writer *info, const struct trace_image *image)
 {
 	static const char *const origins[] = {"launched", "attached to", "forked", "exec",
@@ -197,6 +228,7 @@ static void put_process(struct info_writer *info, const struct trace_image *imag
 		describe_end(&info->value, image);
 		put_value(info, "exit");
 		put_values(info, &image->values);
+		put_parts(info, image);
 	}
 	close_part(info, '}');
 }

@@ -1,47 +1,37 @@
 /* trstub check FILE replays each log in a file from its first snapshot to its end. */
 #include <stdio.h>
-#include <sys/wait.h>
 
 #include "base/printable.h"
 #include "server/commands/commands.h"
-#include "server/replay/play/service.h"
-#include "server/replay/saved_log.h"
+#include "server/replay/play/verify.h"
 
-/* A replay from the start reads none of the later snapshots. */
-static struct error *check_later_snapshots(const struct saved_log *log)
+/* Whether the parts hold all the program's blocks, and each but the first begins a log. A log that
+ * was just being begun when the file was cut does not count. */
+static bool is_unbroken(const saved_logs *parts, const struct trace *trace,
+			const struct trace_values *values)
 {
-	CLEANUP(buffer_deinit) struct buffer bytes = {0};
-	for (size_t i = 0; i < log->count; i++)
-		if (log->blocks[i].flags & VALUES_IN_SNAPSHOT)
-			TRY(trace_read_body(log->trace, &log->blocks[i].body, &bytes));
-	return NULL;
+	size_t blocks = 0;
+	vector_each(log, parts) {
+		if (log->blocks != values->blocks.items + blocks ||
+		    (blocks && !log->blocks[0].begins_log))
+			return false;
+		blocks += log->count;
+	}
+	return blocks == values->blocks.count ||
+	       (!trace->complete && values->blocks.items[blocks].begins_log);
 }
 
-static struct error *replay(const struct saved_log *log)
+/* Stores the number of parts. */
+static struct error *check_image(const struct trace *trace, const struct trace_image *image,
+				 size_t *count)
 {
-	struct saved_log from_start = *log;
-	struct replayer *replayer;
-	struct past_stop stop;
-	AUTO_VECTOR past_threads threads = {0};
-	from_start.snapshots.count = 1;
-	TRY(replayer_start(log->trace->source.fd, &from_start, &replayer));
-	replayer_begin_move(replayer, (struct past_move){.from_present = true},
-			    &(struct past_stops){0});
-	struct error *error = replayer_end_move(replayer, &stop, &threads);
-	replayer_stop(replayer);
-	wait(NULL);
-	return error;
-}
-
-static struct error *check_image(const struct trace *trace, const struct trace_image *image)
-{
-	CLEANUP(saved_log_deinit) struct saved_log log;
-	TRY(saved_log_init(&log, trace, image));
-	TRY(replay(&log));
-	TRY(check_later_snapshots(&log));
-	if (log.count < image->values.blocks.count)
-		return error_new(
-			"its log has a break in it, and the last whole part replays exactly");
+	CLEANUP(saved_logs_deinit) saved_logs parts = {0};
+	TRY(saved_logs_find(&parts, trace, image));
+	*count = parts.count;
+	vector_each(log, &parts)
+		TRY(verify_log(log));
+	if (!is_unbroken(&parts, trace, &image->values))
+		return error_new("its log has a break in it, and what is whole replays exactly");
 	if (image->values.ended)
 		return error_new("it replays exactly, but only up to where its recording ended: %s",
 				 image->values.ended);
@@ -61,12 +51,16 @@ struct error *check_file(const char *path, int *status)
 		if (!image->values.blocks.count && !image->values.ended)
 			continue;
 		any = true;
-		struct error *error = check_image(trace, image);
+		size_t parts = 0;
+		struct error *error = check_image(trace, image, &parts);
 		AUTO_FREE char *program = printable(basename(image->process.program));
-		printf("process %d (%s): %s\n", image->process.pid, program,
+		printf("process %d (%s): %s", image->process.pid, program,
 		       error             ? error->message
 		       : trace->complete ? "replays exactly to its end"
 					 : "replays exactly, up to where the file was cut");
+		if (!error && parts > 1)
+			printf(", in %zu parts: its past was begun afresh between them", parts);
+		putchar('\n');
 		fflush(stdout);
 		*status |= error != NULL;
 		error_free(error);

@@ -210,6 +210,7 @@ static struct error *read_filters(const struct record_settings *settings,
 	struct call_rules *calls = &rules->calls;
 	TRY(add_patterns(&calls->only, &settings->only, 'F', text));
 	TRY(add_patterns(&calls->never, &settings->never, 'N', text));
+	rules->sysroot = settings->sysroot;
 	calls->depth = settings->depth;
 	calls->no_libcall = settings->no_libcall;
 	calls->nest_libcall = settings->nest_libcall;

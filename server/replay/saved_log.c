@@ -4,7 +4,7 @@
 #include "server/replay/cpu.h"
 #include "server/replay/value_log.h"
 
-static void end_before(struct saved_log *log, uint64_t ticks)
+void saved_log_end_before(struct saved_log *log, uint64_t ticks)
 {
 	if (ticks < log->snapshots.items[0].ticks)
 		return;
@@ -30,32 +30,46 @@ static void find_snapshots(struct saved_log *log)
 	}
 }
 
-struct error *saved_log_init(struct saved_log *log, const struct trace *trace,
-			     const struct trace_image *image)
+/* Returns the part that begins at a block. It has no snapshot if it cannot be replayed. */
+static struct saved_log part_from(const struct trace *trace, const struct trace_values *values,
+				  size_t first)
 {
-	const struct trace_values *values = &image->values;
-	*log = (struct saved_log){trace};
-	for (size_t first = values->blocks.count, end = first; end && !log->snapshots.count;
-	     end = first) {
-		while (--first && !values->blocks.items[first].after_loss)
-			;
-		*log = (struct saved_log){trace, values->blocks.items + first, end - first};
-		find_snapshots(log);
-		log->is_shortened = end < values->blocks.count;
-	}
-	if (!log->snapshots.count)
-		return error_new("%s holds no values of process %d: %s", trace->name,
-				 image->process.pid,
-				 values->ended          ? values->ended
-				 : values->blocks.count ? "its first snapshot is not whole"
-							: "none were recorded");
-	end_before(log, values->stop);
-	return NULL;
+	size_t end = first + 1;
+	while (end < values->blocks.count && !values->blocks.items[end].after_loss)
+		end++;
+	struct saved_log log = {trace, values->blocks.items + first, end - first,
+				.is_last = end == values->blocks.count};
+	find_snapshots(&log);
+	uint64_t stop = log.blocks[log.count - 1].stop;
+	log.is_stopped = stop != 0;
+	if (stop && log.snapshots.count)
+		saved_log_end_before(&log, stop);
+	return log;
 }
 
-void saved_log_deinit(struct saved_log *log)
+struct error *saved_logs_find(saved_logs *parts, const struct trace *trace,
+			      const struct trace_image *image)
 {
-	vector_deinit(&log->snapshots);
+	const struct trace_values *values = &image->values;
+	for (size_t first = 0; first < values->blocks.count;) {
+		struct saved_log log = part_from(trace, values, first);
+		first += log.count;
+		if (log.snapshots.count)
+			vector_push(parts, log);
+	}
+	if (parts->count)
+		return NULL;
+	return error_new("%s holds no values of process %d: %s", trace->name, image->process.pid,
+			 values->ended          ? values->ended
+			 : values->blocks.count ? "its first snapshot is not whole"
+						: "none were recorded");
+}
+
+void saved_logs_deinit(saved_logs *parts)
+{
+	vector_each(log, parts)
+		vector_deinit(&log->snapshots);
+	vector_deinit(parts);
 }
 
 void saved_log_begin_at(struct saved_log *log, uint64_t time)
@@ -77,7 +91,7 @@ void saved_log_end_at(struct saved_log *log, uint64_t time, pid_t tid)
 			ticks = ((const struct value_event *)(record + 1))->position.ticks;
 		if (tid ? record->kind == VALUE_THREAD_END && record->tid == tid
 			: record->kind == VALUE_EVENT && record->address >= time) {
-			end_before(log, ticks + !tid);
+			saved_log_end_before(log, ticks + !tid);
 			break;
 		}
 	}

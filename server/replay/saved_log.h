@@ -10,6 +10,8 @@ struct value_snapshot {
 	size_t block;
 };
 
+/* A program's values come in several *parts* if its log was begun afresh, or if blocks have been
+ * lost. A saved_log is one part. It borrows from the trace. */
 struct saved_log {
 	const struct trace *trace;
 	const struct trace_value_block *blocks; /* the trace's, with none missing between them */
@@ -17,15 +19,19 @@ struct saved_log {
 	VECTOR(struct value_snapshot) snapshots; /* oldest first, and at least one */
 	uint64_t end_ticks;                      /* events from this count on are left out */
 	bool omits_memory;                       /* see VALUES_OMIT_MEMORY */
-	bool is_shortened; /* the blocks at the end are of no use, since one before them is lost */
+	bool is_stopped;                         /* a VALUES_STOP has set `end_ticks` */
+	bool is_last;                            /* the program has no blocks after these */
 };
 
-/* Fails if no part of the image's log can be replayed. If blocks have been lost, it takes the last
- * part that can. The log borrows from the trace. Call saved_log_deinit after a failure too. */
-struct error *saved_log_init(struct saved_log *log, const struct trace *trace,
-			     const struct trace_image *image) MUST_CHECK;
-void saved_log_deinit(struct saved_log *log);
+typedef VECTOR(struct saved_log) saved_logs;
 
+/* Appends the parts that can be replayed, oldest first. Fails if there is none. */
+struct error *saved_logs_find(saved_logs *parts, const struct trace *trace,
+			      const struct trace_image *image) MUST_CHECK;
+void saved_logs_deinit(saved_logs *parts);
+
+/* Has the log leave out the events from a count of ticks on, unless its first snapshot is later. */
+void saved_log_end_before(struct saved_log *log, uint64_t ticks);
 /* Has the log begin at the last snapshot before a time, if there is one. */
 void saved_log_begin_at(struct saved_log *log, uint64_t time);
 /* Has the log end at its first event after a time. If `tid` is not 0, it ends before that thread

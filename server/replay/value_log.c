@@ -7,8 +7,6 @@
 #include "server/process/xsave.h"
 
 #define BLOCK_BYTES (256 << 10)
-/* To read a repeat, a whole block has to be decompressed, which a small piece is not worth. */
-#define LEAST_REPEAT (16 << 10)
 /* The program waits while a snapshot is compressed, so zstd is told to hurry. */
 #define LEVEL_FOR_EVENTS 1
 #define LEVEL_FOR_SNAPSHOTS (-4)
@@ -103,11 +101,12 @@ static void write_block(struct value_writer *writer)
 		     chunk.values.flags & VALUES_IN_SNAPSHOT ? LEVEL_FOR_SNAPSHOTS
 							     : LEVEL_FOR_EVENTS,
 		     &bytes);
-	ssize_t written = pwrite(writer->file.fd, bytes.data, bytes.size, (off_t)writer->file.size);
-	if (written == (ssize_t)bytes.size)
-		writer->file.size += written;
+	struct error *error = bytes_write_fd(bytes_of(&bytes), writer->file.fd);
+	if (error)
+		writer->failure = error->number ?: ENOSPC;
 	else
-		writer->failure = written < 0 ? errno : ENOSPC;
+		writer->file.size += bytes.size;
+	error_free(error);
 }
 
 void value_writer_flush(struct value_writer *writer)
@@ -125,7 +124,7 @@ static uint64_t stamp(struct value_writer *writer, uint64_t now)
  */
 static bool is_repeat(struct value_writer *writer, struct bytes bytes, struct stored_piece *piece)
 {
-	if (!writer->repeats || bytes.size < LEAST_REPEAT)
+	if (!writer->repeats || bytes.size < VALUE_LEAST_REPEAT)
 		return false;
 	if (repeat_table_find(writer->repeats, bytes, piece)) {
 		writer->repeated_bytes += bytes.size;
@@ -182,6 +181,14 @@ struct error *value_writer_roll(struct value_writer *writer)
 	writer->older = writer->file;
 	writer->file = (struct value_file){fd};
 	return NULL;
+}
+
+void value_writer_stop_at(struct value_writer *writer, uint64_t ticks)
+{
+	value_writer_flush(writer);
+	writer->about.flags = VALUES_STOP;
+	writer->about.ticks = ticks;
+	write_block(writer);
 }
 
 void value_writer_explain_end(struct value_writer *writer, const char *reason)

@@ -21,6 +21,8 @@
 
 /* A record carries no more of the program's memory than this. */
 #define VALUE_LOG_PIECE (64 << 10)
+/* To read a repeat, a whole block has to be decompressed, which a smaller piece is not worth. */
+#define VALUE_LEAST_REPEAT (16 << 10)
 
 /* A moment in the life of an address space. Between two ticks (ticks.h) the pc only rises, so
  * positions are ordered by `ticks` and then by `pc`. Each event also counts as one tick. */
@@ -131,6 +133,8 @@ void value_writer_flush(struct value_writer *writer);
 void value_writer_begin_snapshot(struct value_writer *writer);
 /* Drops the older file, and goes on in a new one. A snapshot must follow. */
 struct error *value_writer_roll(struct value_writer *writer) MUST_CHECK;
+/* Tells a sink that the log is not to be replayed beyond a count of ticks. */
+void value_writer_stop_at(struct value_writer *writer, uint64_t ticks);
 /* Tells a sink why the log ends before its program does. */
 void value_writer_explain_end(struct value_writer *writer, const char *reason);
 

@@ -51,7 +51,8 @@ static const struct value_record *find_repeated(const struct value_reader *reade
 		return NULL;
 	block->where = where;
 	const struct value_record *record = sound_record(&block->body, place->offset);
-	return record && record->kind == VALUE_WRITE ? record : NULL;
+	return record && record->kind == VALUE_WRITE && record->size >= VALUE_LEAST_REPEAT ? record
+											   : NULL;
 }
 
 /* Makes the reader's records of a block's body. Zeros follow them, so that a record of the wrong

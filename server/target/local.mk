@@ -9,6 +9,7 @@ libserver_a_SOURCES += \
 	server/target/past.c server/target/past.h \
 	server/target/registers.c server/target/registers.h \
 	server/target/saved.c server/target/saved.h \
+	server/target/saved_branches.c \
 	server/target/saved_files.c \
 	server/target/saved_internal.h \
 	server/target/saved_past.c \

@@ -360,7 +360,10 @@ static bool end_move(struct target *target, struct event *event)
 		*event = (struct event){EVENT_HISTORY_ENDS, past->pid,
 					threads.count ? threads.items[0].tid : 0};
 		return_to_present(past);
-		return threads.count;
+		if (past->source->has_no_present &&
+		    !error_report(past_show_end(target, event->pid, NULL)))
+			event->tid = past->threads.items[0].tid;
+		return event->tid;
 	}
 	const struct event *present = event_of_present(target);
 	past->hop = stop.hop;
@@ -385,14 +388,20 @@ static bool end_move(struct target *target, struct event *event)
 	return true;
 }
 
-struct error *past_show_end(struct target *target, pid_t pid)
+struct error *past_show_end(struct target *target, pid_t pid, uint64_t *checked)
 {
 	struct past *past = past_of(target);
 	struct past_stop stop;
 	TRY(past->source->reach_present(target, pid, &past->replayer));
 	replayer_begin_move(past->replayer, (struct past_move){.from_present = true},
 			    &(struct past_stops){0});
-	TRY(replayer_end_move(past->replayer, &stop, &past->threads));
+	struct error *error = replayer_end_move(past->replayer, &stop, &past->threads);
+	if (checked)
+		*checked = stop.checked;
+	if (error) {
+		return_to_present(past);
+		return error;
+	}
 	past->pid = pid;
 	past->at_end = true;
 	return NULL;

@@ -33,8 +33,9 @@ struct past_source {
 /* Replaces the hooks of a target that has `run` and `write`, and sets target->past. */
 void past_create(struct target *target, const struct past_source *source);
 void past_destroy(struct past *past);
-/* Shows a halted process's present as the replayer has it, and waits for that. */
-struct error *past_show_end(struct target *target, pid_t pid) MUST_CHECK;
+/* Shows a halted process's present as the replayer has it, and waits for that. After a failure
+ * it stores the ticks as far as which the replay was exact, unless `checked` is NULL. */
+struct error *past_show_end(struct target *target, pid_t pid, uint64_t *checked) MUST_CHECK;
 /* Stops a replayer of the source's, at once or when the debugger has left the past that it shows.
  */
 void past_stop_replayer(struct past *past, struct replayer *replayer);

@@ -24,6 +24,8 @@ static void destroy(struct target *target)
 	vector_deinit(&saved->threads);
 	map_deinit(&saved->thread_by_tid);
 	vector_deinit(&saved->modules);
+	symbols_destroy(&saved->branch_symbols);
+	trace_close(&saved->branches);
 	symbols_destroy(&saved->symbols);
 	trace_close(&saved->trace);
 	free(saved);
@@ -130,11 +132,24 @@ static struct error *read_auxv(struct target *target, pid_t pid, struct buffer *
 static uint64_t history_size(struct target *target, pid_t tid)
 {
 	const struct saved_thread *thread = thread_of(target, tid);
-	uint64_t size = 0;
+	uint64_t size =
+		thread && saved_of(target)->trace->recording.only_values ? DEFAULT_TAIL_BYTES : 0;
 	for (size_t i = thread ? thread->first_piece : 0; thread && i < thread->trace->pieces.count;
 	     i++)
 		size += thread->trace->pieces.items[i].body.header.body_size;
 	return size ? align_up(size, RECORDING_MIN_SIZE) : 0;
+}
+
+static struct error *open_replayed(struct saved *saved, pid_t tid, struct flow **flow)
+{
+	TRY(saved_branches_need(saved));
+	const struct trace_thread *thread = trace_find_thread(saved->branches, tid);
+	if (!thread)
+		return error_new("thread %d has no history", tid);
+	*flow = &symbols_open_flow(saved->branch_symbols, thread,
+				   trace_tail_piece(thread, DEFAULT_TAIL_BYTES))
+			 ->flow;
+	return NULL;
 }
 
 static struct error *read_history(struct target *target, pid_t tid,
@@ -145,7 +160,9 @@ static struct error *read_history(struct target *target, pid_t tid,
 	TRY(get_thread(target, tid, &thread));
 	struct saved *saved = saved_of(target);
 	struct history history = {.end = {1, 1}};
-	if (saved->window.range.end)
+	if (saved->trace->recording.only_values)
+		TRY(open_replayed(saved, tid, &history.flow));
+	else if (saved->window.range.end)
 		history.flow = window_open(saved->window, saved->symbols, thread->trace);
 	else
 		history.flow =
@@ -160,6 +177,10 @@ static struct error *read_trace(struct target *target, pid_t pid, struct buffer 
 {
 	(void)pid;
 	const struct trace *trace = saved_of(target)->trace;
+	if (trace->recording.only_values) {
+		TRY(saved_branches_need(saved_of(target)));
+		trace = saved_of(target)->branches;
+	}
 	if (trace->core && !trace->core->traces.count)
 		return error_new("this core holds no history");
 	struct extent where =
@@ -169,6 +190,13 @@ static struct error *read_trace(struct target *target, pid_t pid, struct buffer 
 	bytes->size += source_read(&trace->source, where.offset, buffer_reserve(bytes, where.size),
 				   where.size);
 	return NULL;
+}
+
+static void name_packed_file(struct target *target, struct buffer *path)
+{
+	const struct trace *trace = saved_of(target)->trace;
+	AUTO_FREE char *absolute = trace->files.count ? realpath(trace->name, NULL) : NULL;
+	buffer_append_text(path, absolute ?: "");
 }
 
 static void describe(struct target *target, struct buffer *text)
@@ -183,8 +211,9 @@ static void describe(struct target *target, struct buffer *text)
 	describe_end(text, saved->image);
 	vector_each(thread, &saved->threads) {
 		uint64_t size = history_size(target, thread->trace->tid);
-		buffer_printf(text, "\n  thread %d: %s of history", thread->trace->tid,
-			      units_format_size(size).text);
+		if (!trace->recording.only_values)
+			buffer_printf(text, "\n  thread %d: %s of history", thread->trace->tid,
+				      units_format_size(size).text);
 	}
 	buffer_append_byte(text, '\n');
 }
@@ -205,6 +234,7 @@ static const struct target_ops saved_ops = {
 	.history_size = history_size,
 	.read_history = read_history,
 	.read_trace = read_trace,
+	.name_packed_file = name_packed_file,
 	.describe = describe,
 };
 
@@ -243,7 +273,8 @@ static bool belongs(const struct saved *saved, const struct trace_thread *thread
 		return thread->state;
 	uint64_t moment = first->ended ? first->end_time : saved->trace->end_time;
 	bool outlived = !thread->ended || thread->end_time >= moment || thread->tid == thread->pid;
-	return thread->image == saved->image && thread->pieces.count && outlived;
+	return thread->image == saved->image && outlived &&
+	       (thread->pieces.count || saved->trace->recording.only_values);
 }
 
 /* Says whether the file is a core with the thread's registers and some writable memory. */

@@ -3,6 +3,7 @@
 
 #include "base/map.h"
 #include "decoder/symbols/symbols.h"
+#include "server/replay/saved_log.h"
 #include "server/target/saved.h"
 #include "server/target/window.h"
 
@@ -34,6 +35,9 @@ struct saved {
 	VECTOR(struct saved_module) modules;
 	const struct module *program; /* or NULL */
 	struct saved_past *past;      /* NULL unless the process's values are served */
+	/* These two are NULL until saved_branches_need. */
+	struct trace *branches;
+	struct symbols *branch_symbols;
 };
 
 static inline struct saved *saved_of(struct target *target)
@@ -53,3 +57,7 @@ int saved_open_file(struct target *target, pid_t pid, const char *path, int flag
 /* Sets saved->past, once the image, the window and the first thread have been chosen. */
 struct error *saved_past_create(struct saved *saved, const struct trace_thread *first) MUST_CHECK;
 void saved_past_destroy(struct saved *saved);
+const struct saved_log *saved_past_log(const struct saved *saved);
+
+/* Makes saved->branches, for a file that holds only values. */
+struct error *saved_branches_need(struct saved *saved) MUST_CHECK;

@@ -4,6 +4,7 @@
  * replayer's too. */
 #include <errno.h>
 #include <sys/epoll.h>
+#include <sys/wait.h>
 
 #include "server/process/tracer.h"
 #include "server/replay/cpu.h"
@@ -11,8 +12,11 @@
 #include "server/target/past.h"
 #include "server/target/saved_internal.h"
 
+#define MOST_SHORTENINGS 4
+
 struct saved_past {
-	struct saved_log log;
+	saved_logs parts;
+	struct saved_log *log; /* the part that is served */
 	struct past_source source;
 	struct replayer *replayer; /* NULL until saved_target_start */
 	int epoll_fd;              /* watches the replayer, which stays readable if it dies */
@@ -97,7 +101,7 @@ static struct error *enter_past(struct target *target, pid_t tid)
 	struct target_thread thread;
 	if (tid && !target->ops->find_thread(target, tid, &thread))
 		return error_errno(ESRCH, "thread %d", tid);
-	TRY(past_show_end(target, pid_of(target)));
+	TRY(past_show_end(target, pid_of(target), NULL));
 	return !tid || target->ops->find_thread(target, tid, &thread)
 		       ? NULL
 		       : error_errno(ESRCH, "thread %d", tid);
@@ -136,10 +140,30 @@ static struct error *read_xstate(struct target *target, pid_t tid, struct buffer
 	return NULL;
 }
 
+static struct error *start_replayer(struct saved_past *past)
+{
+	TRY(replayer_start(past->log->trace->source.fd, past->log, &past->replayer));
+	if (epoll_ctl(past->epoll_fd, EPOLL_CTL_ADD, replayer_fd(past->replayer),
+		      &(struct epoll_event){EPOLLIN | EPOLLET}) < 0)
+		return error_errno(errno, "cannot wait for the replayer");
+	return NULL;
+}
+
+/* A replayer that has failed is replaced, since the rest of the log may still be of use. */
 static struct error *reach_present(struct target *target, pid_t pid, struct replayer **replayer)
 {
 	(void)pid;
-	*replayer = state_of(target)->replayer;
+	struct saved_past *past = state_of(target);
+	if (past->replayer && replayer_has_failed(past->replayer)) {
+		pid_t old = replayer_id(past->replayer);
+		replayer_stop(past->replayer);
+		waitpid(old, NULL, 0);
+		past->replayer = NULL;
+	}
+	*replayer = NULL;
+	if (!past->replayer)
+		TRY(start_replayer(past));
+	*replayer = past->replayer;
 	return NULL;
 }
 
@@ -149,13 +173,44 @@ static bool is_code(struct target *target, pid_t pid, address_t address)
 	return true;
 }
 
+/* Returns the last part that begins before a time, or else the first. */
+static struct saved_log *part_before(const saved_logs *parts, uint64_t time)
+{
+	struct saved_log *log = &parts->items[parts->count - 1];
+	while (log != parts->items && log->blocks[log->snapshots.items[0].block].time >= time)
+		log--;
+	return log;
+}
+
+static struct error *choose_log(struct saved *saved, const struct trace_thread *first)
+{
+	struct saved_past *past = saved->past;
+	struct range window = saved->window.range;
+	bool ends_with_thread =
+		!window.end && !saved->trace->core && first->ended && first->tid != first->pid;
+	uint64_t end = ends_with_thread ? first->end_time : window.end ?: UINT64_MAX;
+	TRY(saved_logs_find(&past->parts, saved->trace, saved->image));
+	past->log = part_before(&past->parts, end);
+	if (!past->log->is_last && saved->has_memory)
+		return error_new("the end of the log of values in %s is damaged",
+				 saved->trace->name);
+	if (window.end || ends_with_thread)
+		saved_log_end_at(past->log, end, ends_with_thread ? first->tid : 0);
+	saved_log_begin_at(past->log, window.begin);
+	if (past->parts.count > 1 && !saved->trace->core)
+		notice("the values of process %d are in %zu parts, and this is part %zu. 'trview "
+		       "info' gives the time of each, and -r chooses one",
+		       first->pid, past->parts.count, (size_t)(past->log - past->parts.items) + 1);
+	return NULL;
+}
+
 struct error *saved_past_create(struct saved *saved, const struct trace_thread *first)
 {
 	struct saved_past *past = saved->past = xmalloc(sizeof(*past));
 	*past = (struct saved_past){
 		.source = {reach_present, is_code, .has_no_present = !saved->has_memory},
 		.epoll_fd = -1};
-	struct error *error = saved_log_init(&past->log, saved->trace, saved->image);
+	struct error *error = choose_log(saved, first);
 	if (error) {
 		saved_past_destroy(saved);
 		return error;
@@ -163,20 +218,48 @@ struct error *saved_past_create(struct saved *saved, const struct trace_thread *
 	if (saved->image->values.ended)
 		notice("the values of process %d end before it does: %s", first->pid,
 		       saved->image->values.ended);
-	if (past->log.is_shortened && saved->has_memory) {
-		saved_past_destroy(saved);
-		return error_new("the end of the log of values in %s is damaged",
-				 saved->trace->name);
-	}
-	if (saved->window.range.end) {
-		saved_log_end_at(&past->log, saved->window.range.end, 0);
-		saved_log_begin_at(&past->log, saved->window.range.begin);
-	} else if (!saved->trace->core && first->ended && first->tid != first->pid) {
-		saved_log_end_at(&past->log, first->end_time, first->tid);
-	}
 	saved->target.layout = xsave_layout_of_host();
 	saved->target.runs_backwards = true;
 	return NULL;
+}
+
+/* Shortens a log whose replay has failed, to where it was still exact. If that was nowhere, the
+ * last snapshot is given up. Returns false if nothing is left. */
+static bool shorten(struct saved_log *log, uint64_t checked)
+{
+	if (checked && checked < log->end_ticks) {
+		saved_log_end_before(log, checked);
+		return log->end_ticks == checked;
+	}
+	if (log->snapshots.count == 1)
+		return false;
+	log->snapshots.count--;
+	return true;
+}
+
+/* A trace file has nothing but its values, so one that is damaged, or that this CPU cannot replay
+ * to its end, is shown as far as it goes. */
+static struct error *show_what_replays(struct saved *saved)
+{
+	struct target *target = &saved->target;
+	struct saved_log *log = saved->past->log;
+	uint64_t checked = 0, end = log->end_ticks;
+	struct error *failure = past_show_end(target, pid_of(target), &checked);
+	for (int tries = 0; failure && tries < MOST_SHORTENINGS && shorten(log, checked); tries++) {
+		struct error *again = past_show_end(target, pid_of(target), &checked);
+		error_free(again);
+		if (again)
+			continue;
+		if (log->end_ticks < end) {
+			saved->threads.items[0].stop.kind = EVENT_NONE;
+			notice("%s: %s. The process is shown as it was at its last input before "
+			       "that",
+			       saved->trace->name, failure->message);
+		}
+		error_free(failure);
+		return NULL;
+	}
+	return failure;
 }
 
 struct error *saved_target_start(struct target *target)
@@ -191,11 +274,8 @@ struct error *saved_target_start(struct target *target)
 	struct saved_past *past = saved->past;
 	if (!past)
 		return NULL;
-	TRY(replayer_start(saved->trace->source.fd, &past->log, &past->replayer));
 	past->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	if (epoll_ctl(past->epoll_fd, EPOLL_CTL_ADD, replayer_fd(past->replayer),
-		      &(struct epoll_event){EPOLLIN | EPOLLET}) < 0)
-		return error_errno(errno, "cannot wait for the replayer");
+	TRY(start_replayer(past));
 	past->read_xstate = saved->ops.read_xstate;
 	saved->ops.read_xstate = read_xstate;
 	target->run = &run;
@@ -203,12 +283,17 @@ struct error *saved_target_start(struct target *target)
 	past_create(target, &past->source);
 	if (!past->source.has_no_present)
 		return NULL;
-	struct error *error =
-		error_wrap(past_show_end(target, pid_of(target)), "%s", saved->trace->name);
 	if (!saved->trace->core)
-		return error;
-	error_report(error); /* The core still has its registers and its branches. */
+		return error_wrap(show_what_replays(saved), "%s", saved->trace->name);
+	/* The core still has its registers and its branches. */
+	error_report(
+		error_wrap(past_show_end(target, pid_of(target), NULL), "%s", saved->trace->name));
 	return NULL;
+}
+
+const struct saved_log *saved_past_log(const struct saved *saved)
+{
+	return saved->past->log;
 }
 
 void saved_past_destroy(struct saved *saved)
@@ -218,7 +303,7 @@ void saved_past_destroy(struct saved *saved)
 	past_destroy(saved->target.past);
 	replayer_stop(saved->past->replayer);
 	cleanup_close(&saved->past->epoll_fd);
-	saved_log_deinit(&saved->past->log);
+	saved_logs_deinit(&saved->past->parts);
 	free(saved->past);
 	saved->past = NULL;
 }

@@ -79,6 +79,9 @@ struct target_ops {
 				      void *context);
 	/* Appends a trace with the history of the process's threads, as a core holds one. */
 	struct error *(*read_trace)(struct target *target, pid_t pid, struct buffer *trace);
+	/* Appends the path of a file in which the process's programs are packed, if there is one.
+	 * This hook may be NULL. */
+	void (*name_packed_file)(struct target *target, struct buffer *path);
 	/* Appends the text of `monitor status`. */
 	void (*describe)(struct target *target, struct buffer *text);
 };

@@ -130,9 +130,10 @@ static void read_values(const char *path)
 	if (error_report(trace_open(path, &trace)))
 		return;
 	vector_each(image, &trace->images) {
-		CLEANUP(saved_log_deinit) struct saved_log log;
-		if (!error_report(saved_log_init(&log, trace, *image)))
-			read_log(&log);
+		CLEANUP(saved_logs_deinit) saved_logs parts = {0};
+		error_report(saved_logs_find(&parts, trace, *image));
+		vector_each(log, &parts)
+			read_log(log);
 	}
 	vector_each(file, &trace->files)
 		cleanup_close(&(int){packed_open(trace, file)});

@@ -274,6 +274,23 @@ static void changing_file(void)
 	}
 }
 
+/* A program's or a library's file is not expected to change, so the past begins afresh there. */
+static void rewritten_elf(void)
+{
+	int fd = open("mapped", O_RDWR | O_CREAT, 0600);
+	dprintf(fd, "\177ELF");
+	volatile unsigned long *file = mmap(NULL, 8, PROT_READ, MAP_PRIVATE, fd, 0);
+	for (int i = 0; i < 2; i++) {
+		seen(*file);
+		usleep(500000);
+		if (pwrite(fd, &(int){(int)random_word()}, 4, 4) < 0)
+			abort();
+		for (int k = 0; k < 20; k++)
+			usleep(*file % 2 + 10000);
+	}
+	seen(*file);
+}
+
 static void *lock_and_exit(void *mutex)
 {
 	return (void *)(long)pthread_mutex_lock(mutex);
@@ -311,7 +328,7 @@ int main(int argc, char **argv)
 		void (*run)(void);
 	} kinds[] = {KIND(clocks),        KIND(sockets),  KIND(race),   KIND(timer),
 		     KIND(generated),     KIND(mappings), KIND(seeded), KIND(shared),
-		     KIND(changing_file), KIND(async_io), KIND(robust)};
+		     KIND(changing_file), KIND(async_io), KIND(robust), KIND(rewritten_elf)};
 	seed = argc > 2 ? atoi(argv[2]) * 10 : 0;
 	for (size_t i = 0; i < sizeof(kinds) / sizeof(*kinds); i++)
 		if (argc > 1 && !strcmp(argv[1], kinds[i].name))

@@ -1,13 +1,15 @@
 /* Computes for some milliseconds of CPU time, and prints a value every 25. It spoils a pointer 50
  * ms before the end, and then follows it.
  *
- *   long_run MILLISECONDS [secret|caught] */
+ *   long_run MILLISECONDS [secret|caught|waits|alone] */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <time.h>
+#include <unistd.h>
 #include <x86intrin.h>
 
 static volatile unsigned long state = 1;
@@ -50,12 +52,32 @@ static void give_up(int signal)
 	abort();
 }
 
+/* In a new pid namespace, the next id shows whether any process or thread has been made there. */
+static void look_for_others(void)
+{
+	sigset_t pending;
+	sigpending(&pending);
+	int waited = waitpid(-1, NULL, WNOHANG | __WALL), next = fork();
+	if (!next)
+		_exit(0);
+	dprintf(1, "pid %d, waited %d, SIGCHLD %d, next %d\n", getpid(), waited,
+		sigismember(&pending, SIGCHLD), next);
+}
+
 int main(int argc, char **argv)
 {
 	const char *mode = argc > 2 ? argv[2] : "";
 	if (!strcmp(mode, "caught"))
 		signal(SIGSEGV, give_up);
+	if (!strcmp(mode, "waits") && dprintf(1, "ready\n"))
+		getchar();
+	sigset_t children;
+	sigemptyset(&children);
+	sigaddset(&children, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &children, NULL);
 	compute(atol(argv[1]) - 50, strcmp(mode, "secret") ? "" : make_secret());
+	if (!strcmp(mode, "alone"))
+		look_for_others();
 	spoil();
 	compute(50, "");
 	return (int)*target;

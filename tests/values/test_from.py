@@ -76,6 +76,17 @@ def test_leaks_of_a_child_are_found_from_the_packed_file_alone(build):
         assert re.search(r"24 bytes.*lose.*reachable.*100 bytes.*main", shown, re.S)
 
 
+def test_a_filter_finds_its_functions_in_a_sysroot_or_in_the_packed_file(build):
+    shutil.copy(build("leak.c", text=LEAK), "leak")
+    save("./leak")
+    os.renames("leak", "root/leak")
+    replay("-F", "lose", "--sysroot", "root")
+    assert "lose" in trview("report", "--sysroot", "root", "replayed")
+    run(["trstub", "pack", "--sysroot", "root", "saved"])
+    replay("-F", "lose")
+    assert report("replayed")["lose"]["calls"] == 1
+
+
 def test_a_core_is_recorded_from_its_oldest_snapshot_to_its_crash(build):
     result = save(build("long_run.c"), 500, command=["run", "--window", "20ms"],
                   status=-signal.SIGSEGV)

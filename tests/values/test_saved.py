@@ -8,9 +8,11 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import SOURCE, Gdb, formats, run
+from harness import BUILD, PROGRAMS, SOURCE, Background, Gdb, formats, run
+from harness.processes import wait_until
 
 END = "No more reverse-execution history"
+ALL = os.environ.get("TRSTUB_ALL_VALUES") == "1"
 SEGV = -signal.SIGSEGV
 
 
@@ -85,6 +87,86 @@ def test_a_packed_file_needs_no_other(save):
     assert re.search(r"= 4096.*in refuse .*orders.c:27.*SIGSEGV", shown, re.S)
 
 
+def need_namespaces():
+    if os.getuid() or run(["unshare", "-mpf", "--mount-proc", "true"], status=None).returncode:
+        pytest.skip("only root can make a root folder and a pid namespace of its own")
+
+
+def test_packed_files_serve_another_user_in_a_clean_root():
+    """The root has this machine's /usr, for GDB, so the program is given a libc of its own."""
+    need_namespaces()
+    for name in "libc.so.6", "ld-linux-x86-64.so.2":
+        shutil.copy(run(["gcc", f"-print-file-name={name}"]).stdout.strip(), name)
+    run(["gcc", "-g", "-D_GNU_SOURCE=", "-pthread", "-o", "inputs", PROGRAMS / "inputs.c",
+         f"-Wl,-rpath={Path.cwd()},-dynamic-linker={Path.cwd()}/ld-linux-x86-64.so.2"])
+    shutil.copytree(BUILD / "gdb-scripts", "root/opt/gdb-scripts")
+    for name in "trstub", "trview":
+        shutil.copy(BUILD / name, "root/opt")
+    printed = {}
+    for kind in ["clocks", *["sockets", "race", "timer", "generated", "shared"] * ALL]:
+        for command in ["run", "--snapshot-on", "exit"], ["record"]:
+            path = f"root/opt/{kind}.{command[0]}"
+            printed[path[4:]] = printed_by(
+                run(["trstub", *command, "--values", "-o", path, "--", "./inputs", kind]))
+            run(["trstub", "pack", path])
+    Path("root/opt/back.gdb").write_text(
+        'handle SIGALRM SIGCHLD nostop noprint pass\nbreak seen\nreverse-continue\n'
+        'while $_caller_is("seen", 0)\nprintf "seen %lu\\n", value\nreverse-continue\nend\n')
+    run(["chmod", "-R", "a+rX", "root"])
+    enter = """cd root
+        for name in usr etc dev proc bin lib lib64; do
+            mkdir -p $name; mount --rbind /$name $name
+        done
+        [ ! -d usr/lib/debug ] || mount -t tmpfs none usr/lib/debug
+        mkdir -p tmp; mount -t tmpfs none tmp
+        exec chroot --userspec=65534:65534 . env -i -C /tmp PATH=/opt:/usr/bin:/bin "$@"
+    """
+
+    def inside(*argv):
+        return run(["unshare", "-m", "sh", "-ec", enter, "sh", *argv], merge=True).stdout
+    for path, values in printed.items():
+        shown = inside("trstub", "gdb", "--core", path, "-nx", "-batch", "-x", "/opt/back.gdb")
+        assert [int(each) for each in re.findall(r"^seen (\d+)", shown, re.M)] == values[::-1]
+    for path in "/opt/clocks.run", "/opt/clocks.record":
+        shown = inside("sh", "-ec", f"""trstub check {path}
+            trstub record --from {path} --probe 'seen value'; trview events
+            trstub gdb --core {path} -nx -batch -ex 'trstub history 1000'""")
+        assert [int(each) for each in re.findall(r"seen value=(\d+)", shown)] == printed[path]
+        assert re.search(r"seen.* from inputs.c", shown) and "cannot open" not in shown
+
+
+def assert_finds_the_spoiler(printed):
+    assert "2 snapshots" in values_in("saved")[0]
+    assert "exactly to its end" in run(["trstub", "check", "saved"]).stdout
+    with serving() as gdb:
+        gdb("watch -l target", "reverse-continue")
+        assert "spoil" in gdb("frame")
+        gdb("delete", "break seen", "reverse-continue")
+        assert gdb.value("value") == printed[-3]
+
+
+def test_a_process_that_was_attached_to_has_values_in_its_core(build):
+    with Background([build("long_run.c"), 400, "waits"]) as program:
+        program.expect("ready")
+        with Background(["trstub", "run", "--values", "--window", "100ms", "-o", "saved",
+                         "-p", program.pid]) as stub:
+            status = Path(f"/proc/{program.pid}/status")
+            wait_until(lambda: "TracerPid:\t0" not in status.read_text())
+            program.send("")
+            assert stub.wait() == 128 + signal.SIGSEGV and "with values" in stub.output
+        assert program.wait() == SEGV
+    assert_finds_the_spoiler([int(each) for each in re.findall(r"seen (\d+)", program.output)])
+
+
+def test_the_first_process_of_a_container_sees_no_snapshots(build):
+    need_namespaces()
+    argv = ["unshare", "-pf", "--mount-proc", build("long_run.c"), 400, "alone"]
+    result = run(["trstub", "run", "--values", "--window", "100ms", "-o", "saved", "--", *argv],
+                 status=run(argv, status=None).returncode)
+    assert "pid 1, waited -1, SIGCHLD 0, next 2\n" in result.stdout
+    assert_finds_the_spoiler(printed_by(result))
+
+
 def test_a_core_rolls_its_snapshots_and_keeps_the_window(build):
     result = crash(build("long_run.c"), 900, options=["--window", "100ms"])
     printed = printed_by(result)
@@ -118,6 +200,44 @@ def test_a_long_recording_opens_at_its_last_snapshot_and_goes_back_past_it(build
     with serving("-r", "~600ms") as gdb:
         gdb("break seen", "reverse-continue")
         assert gdb.value("value") in printed[:25] or END in gdb.output
+
+
+def test_a_recording_has_the_branches_of_its_end(build):
+    record(build("origins.c", "-O2", "-fno-stack-protector"), "threads", status=SEGV)
+    shown = run(["trstub", "gdb", "--core", "saved", "-nx", "-batch", "-ex", "trstub history",
+                 "-ex", "trstub backtrace"], merge=True).stdout
+    assert re.search(r"SIGSEGV.*> main.*pthread_join.*#0  \w+.* at origins.c", shown, re.S)
+    with serving() as gdb:
+        gdb("record btrace")
+        by_branches = gdb.history()[-30:]
+        gdb("record stop")
+        for address in by_branches[::-1]:
+            gdb("reverse-stepi")
+            assert gdb.value("$pc") == address
+
+
+def test_each_part_replays_where_the_past_was_begun_afresh(build):
+    result = record(build("inputs.c"), "rewritten_elf")
+    printed = printed_by(result)
+    assert result.stderr.count("now begins here") == 2
+    assert "exactly to its end, in 3 parts" in run(["trstub", "check", "saved"]).stdout
+    times = re.findall(r"[\d.]+ms~[\d.]+ms", run(["trview", "info", "saved"]).stdout)
+    assert len(times) == len(printed)
+    for time, value in zip(times, printed):
+        with serving("-r", time) as gdb:
+            assert values_going_back(gdb) == [value]
+    run(["trstub", "record", "--from", "saved", "--probe", "seen value"])
+    events = run(["trview", "events"]).stdout
+    assert [int(each) for each in re.findall(r"value=(\d+)", events)] == printed
+
+
+def test_the_program_before_an_exec_is_chosen_by_its_time(build):
+    printed = printed_by(record("sh", "-c", f"exec {build('inputs.c')} robust"))
+    shell, program = re.findall(r"[\d.]+ms~[\d.]+ms", run(["trview", "info", "saved"]).stdout)
+    with serving("-r", shell) as gdb:
+        assert "execve" in gdb("frame")
+    with serving("-r", program) as gdb:
+        assert values_going_back(gdb) == printed
 
 
 def test_a_cut_recording_replays_up_to_the_cut(build):

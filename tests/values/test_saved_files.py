@@ -3,6 +3,7 @@
 import os
 import random
 import re
+import resource
 import signal
 import struct
 import subprocess
@@ -41,6 +42,7 @@ def test_the_first_files_of_their_kind_still_replay_and_only_confined(fixture):
         for pid in replays:
             assert "Seccomp:\t2" in Path(f"/proc/{pid}/status").read_text()
             assert os.listdir(f"/proc/{pid}/fd") == []
+            assert max(resource.prlimit(pid, resource.RLIMIT_CORE)) in (0, 1)
 
 
 def test_a_cpu_that_lacks_what_was_used_is_named_and_the_branches_still_show():
@@ -48,21 +50,69 @@ def test_a_cpu_that_lacks_what_was_used_is_named_and_the_branches_still_show():
     whole = unpacked(FIXTURES[0])
     entry = struct.unpack_from("<Q", (SOURCE / "tests/fixtures/version1").read_bytes(), 24)[0]
 
-    def spoiled(kind, tid, address, data):
+    def spoiled(kind, address, data):
         at = entry - address
-        if kind == 7 and 0 <= at < len(data):
-            data = data[:at] + b"\x0f\x0b" + data[at + 2:]
-        return formats.value_record(kind, tid, address, data)
+        is_there = kind == 7 and 0 <= at < len(data)
+        return data[:at] + b"\x0f\x0b" + data[at + 2:] if is_there else data
     Path("core").write_bytes(formats.with_trailer(whole, [
         chunk._replace(fields=formats.fields("Future 9000", "sse4_1 avx4096 "))
-        if chunk.type == formats.CPU else
-        chunk._replace(body=b"".join(spoiled(*each) for each in formats.value_records(chunk.body)))
-        if chunk.type == formats.VALUES else chunk for chunk in formats.trailer(whole)]))
+        if chunk.type == formats.CPU else chunk
+        for chunk in with_changed_records(formats.trailer(whole), spoiled)]))
     message = r"SIGILL.*Future 9000, and this CPU lacks avx4096"
     assert re.search(message, run(["trstub", "check", "core"], status=1).stdout)
     with serving("core") as gdb:
         assert re.search(message, gdb("reverse-stepi") + gdb("echo"))
         assert "fall" in gdb("record btrace", "record function-call-history -")
+
+
+def with_changed_records(chunks, change):
+    """change(kind, address, data) gives each record's new data."""
+    return [chunk._replace(body=b"".join(
+        formats.value_record(kind, tid, address, change(kind, address, data))
+        for kind, tid, address, data in formats.value_records(chunk.body)))
+        if chunk.type == formats.VALUES else chunk for chunk in chunks]
+
+
+def test_a_recording_that_this_cpu_cannot_finish_is_shown_as_far_as_it_goes(build):
+    program = build("late.c", "-static", text="""#include <stdio.h>
+        int step;
+        int main(void) {
+            for (step = 1; step < 3; step++) dprintf(1, "x");
+            asm("mov $0x1122334455667788, %%rax" ::: "rax");
+            dprintf(1, "y");
+        }""")
+    run(["trstub", "record", "--values", "-o", "saved", "--", program])
+    marked = b"\x48\xb8" + struct.pack("<Q", 0x1122334455667788)
+    chunks = with_changed_records(formats.chunks(Path("saved").read_bytes()),
+                                  lambda kind, _, data: data.replace(marked, b"\x0f\x0b" * 5))
+    Path("saved").write_bytes(formats.trace(
+        chunk._replace(fields=formats.fields("Future 9000", "avx4096 "))
+        if chunk.type == formats.CPU else chunk for chunk in chunks))
+    with serving("saved") as gdb:
+        assert "this CPU lacks avx4096" in gdb.greeting
+        assert gdb.value("step") == 2
+        gdb("watch step", "reverse-continue")
+        assert gdb.value("step") == 1
+        assert "write" in gdb("delete", "continue", "record btrace",
+                              "record function-call-history -")
+
+
+@pytest.mark.parametrize("window, where", [("1h", "the core's memory"), ("50ms", "snapshot 2")])
+def test_check_compares_memory_that_no_register_has_seen(build, window, where):
+    """The program never reads the last bytes of its stack."""
+    run(["trstub", "run", "--values", "--window", window, "-o", "core", "--", build("long_run.c"),
+         250], status=-signal.SIGSEGV)
+    whole, ends = Path("core").read_bytes(), []
+
+    def change(kind, address, data):
+        if kind != 7 or ends or not data.endswith(b"/long_run" + bytes(9)):
+            return data
+        ends.append(address + len(data))
+        return data[:-1] + b"\x55"
+    Path("core").write_bytes(
+        formats.with_trailer(whole, with_changed_records(formats.trailer(whole), change)))
+    assert (f"does not arrive at {where}: the byte at {ends[0] - 1:#x} is 0x00, and 0x55"
+            in run(["trstub", "check", "core"], status=1).stdout)
 
 
 def with_damaged_values(chance, whole):

@@ -39,6 +39,7 @@ struct snapshot_state {
 	uint64_t cpu_time;     /* of the process then, in ns */
 	uint64_t pause;        /* how many ns it took */
 	uint64_t next_look;    /* whether another is due */
+	uint64_t quiet_ticks;  /* no mapped file had been written to by this count */
 	bool finished;         /* capture_finish has been called */
 	bool omits_memory;     /* it, or an event since, has left out memory marked MADV_DONTDUMP */
 	bool holds_undumpable; /* the log has some of that memory, and so must not be saved */
@@ -241,6 +242,8 @@ bool mapped_file_accept(struct capture *capture, const struct mapping_list *maps
 void mapped_files_forget(struct capture *capture, struct range range);
 /* Whether nothing has happened to a data file that the tracer's thread has yet to hear of. */
 bool mapped_files_are_quiet(const struct capture *capture);
+/* The same, for any mapped file of any process. */
+bool mapped_files_have_news(const struct capturer *capturer);
 void mapped_files_read_news(struct capturer *capturer);
 
 /* vdso.c; the process must be paused, and no lock held. */

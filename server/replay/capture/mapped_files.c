@@ -104,7 +104,7 @@ void mapped_files_forget(struct capture *capture, struct range range)
 	}
 }
 
-static bool has_news(const struct capturer *capturer)
+bool mapped_files_have_news(const struct capturer *capturer)
 {
 	int bytes = 0;
 	ioctl(capturer->inotify_fd, FIONREAD, &bytes);
@@ -113,7 +113,7 @@ static bool has_news(const struct capturer *capturer)
 
 bool mapped_files_are_quiet(const struct capture *capture)
 {
-	return !capture->has_data_files || !has_news(capture->capturer);
+	return !capture->has_data_files || !mapped_files_have_news(capture->capturer);
 }
 
 /* A change that came while the program's code ran may have been read at any moment since. */
@@ -141,7 +141,7 @@ static void note_news(struct capture *capture, const struct inotify_event *event
 
 void mapped_files_read_news(struct capturer *capturer)
 {
-	if (!has_news(capturer))
+	if (!mapped_files_have_news(capturer))
 		return;
 	capturer->reading_news = true;
 	/* An event about a file, rather than a folder, has no name after it. */

@@ -152,12 +152,22 @@ static struct capture *kept_capture(const struct process *process)
 		       : NULL;
 }
 
+/* The count is read first, so that any write that the program saw before it is in the news. */
+static void note_quiet(struct capture *capture)
+{
+	WITH_LOCKED(&capture->lock);
+	uint64_t ticks = capture->log.about.ticks;
+	if (!mapped_files_have_news(capture->capturer))
+		capture->snapshots.quiet_ticks = ticks;
+}
+
 void snapshots_poll(struct process *process, uint64_t now)
 {
 	struct capture *capture = kept_capture(process);
 	if (!capture || now < capture->snapshots.next_look)
 		return;
 	capture->snapshots.next_look = now + LOOK_INTERVAL;
+	note_quiet(capture);
 	if (!capture->snapshots.time)
 		restart_clocks(capture);
 	if (!has_run_for(capture, capture->capturer->keeping.window ?: WHOLE_RUN_INTERVAL))
@@ -181,7 +191,8 @@ void capture_finish(struct process *process)
 		write_snapshot(capture, process);
 }
 
-/* An empty event takes the log to where the program last stood, such as its call of exec. */
+/* An empty event takes the log to where the program last stood, such as its call of exec. If the
+ * log is begun afresh, its last events may rest on bytes of a mapped file that it does not have. */
 void snapshots_close_log(struct capture *capture)
 {
 	struct value_writer *log = &capture->log;
@@ -196,6 +207,8 @@ void snapshots_close_log(struct capture *capture)
 		value_write(log, (struct value_record){VALUE_EVENT_END}, NULL);
 	}
 	value_writer_flush(log);
+	if (capture->starts_afresh)
+		value_writer_stop_at(log, MAX(capture->snapshots.quiet_ticks, 1));
 	if (capture->ended_loudly)
 		value_writer_explain_end(log, capture->ended_because);
 }

@@ -15,5 +15,6 @@ libserver_a_SOURCES += \
 	server/replay/play/storage.c server/replay/play/storage.h \
 	server/replay/play/timeline.c server/replay/play/timeline.h \
 	server/replay/play/transfer.c server/replay/play/transfer.h \
+	server/replay/play/verify.c server/replay/play/verify.h \
 	server/replay/play/watchpoints.c \
 	server/replay/play/window.c server/replay/play/window.h

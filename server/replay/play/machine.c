@@ -1,5 +1,6 @@
 #include "server/replay/play/machine.h"
 
+#include <errno.h>
 #include <linux/audit.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -7,6 +8,7 @@
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include "server/process/proc.h"
@@ -29,7 +31,8 @@
 	BPF_JUMP(BPF_JMP | BPF_JEQ, value, 1, 0), BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS)
 
 /* The process may change its own memory, wait for the translator, and make a thread or a copy of
- * itself. The only descriptor that it can get is the translator's memory file. */
+ * itself. The only descriptor that it can get is the translator's memory file. Advice from
+ * MADV_HWPOISON up would let root take the machine's pages out of use. */
 static const struct sock_filter filter[] = {
 	LOAD_FIELD(arch),
 	KILL_UNLESS(AUDIT_ARCH_X86_64),
@@ -39,10 +42,14 @@ static const struct sock_filter filter[] = {
 	ALLOW_IF(SYS_munmap),
 	ALLOW_IF(SYS_mprotect),
 	ALLOW_IF(SYS_mremap),
-	ALLOW_IF(SYS_madvise),
 	ALLOW_IF(SYS_memfd_create),
 	ALLOW_IF(SYS_close),
 	ALLOW_IF(SYS_restart_syscall),
+	BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_madvise, 0, 4),
+	LOAD_FIELD(args[2]),
+	BPF_JUMP(BPF_JMP | BPF_JGE, MADV_HWPOISON, 0, 1),
+	BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS),
+	BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
 	KILL_UNLESS(SYS_clone),
 	LOAD_FIELD(args[0]),
 	ALLOW_IF(THREAD_FLAGS),
@@ -69,6 +76,10 @@ struct error *machine_create(struct tracer *tracer, struct process **result)
 		.own_process_group = true,          .dies_with_tracer = true};
 	TRY(tracer_launch(tracer, &launch, result));
 	struct process *process = *result;
+	/* A kill by the filter would dump a core. At a limit of 1, not even a pipe is given one. */
+	const struct rlimit no_core = {1, 1};
+	if (prlimit(process_pid(process), RLIMIT_CORE, &no_core, NULL) < 0 && errno != EPERM)
+		return error_errno(errno, "cannot limit the replay process");
 	TRY(make_own_page(process));
 	for (int fd = 0; fd < proc_status_number(process_pid(process), "FDSize", 10); fd++) {
 		AUTO_FREE char *link = xasprintf("/proc/%d/fd/%d", process_pid(process), fd);

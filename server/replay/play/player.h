@@ -27,6 +27,7 @@ struct playback {
 	uint64_t ticks;
 	struct value_cursor next_event;
 	VECTOR(struct played_thread) threads;
+	uint64_t checked;      /* the ticks just after the last event, whose check has passed */
 	pid_t current;         /* 0 before the first event */
 	range_set unknown;     /* shared bytes that the program has not touched */
 	uint64_t code_version; /* the player's, when the cache was filled */

@@ -132,7 +132,7 @@ static bool serve(struct cache *cache, struct thread_slot *slot, bool asked,
 	request_divert(cache, slot, context->rcx);
 	register_watch_called(player, position);
 	playback_arrive(now, position.pc, false);
-	now->ticks++;
+	now->checked = ++now->ticks;
 	now->next_event = after;
 	playback_arrive(now, context->rcx, true);
 

@@ -45,6 +45,7 @@ struct error *playback_copy(struct player *player, const struct playback *from, 
 	player->copying = false;
 	if (error)
 		return error;
+	copy.checked = from->checked;
 	copy.code_version = from->code_version;
 	vector_append(&copy.unknown, from->unknown.items, from->unknown.count);
 	vector_append(&copy.threads, from->threads.items, from->threads.count);
@@ -266,5 +267,6 @@ struct error *player_apply(struct player *player, struct play_outcome *outcome)
 	now->ticks++;
 	if (loads_xstate)
 		TRY(thread_write_xstate(real, &thread->xstate));
+	now->checked = now->ticks;
 	return thread_set_registers(real, &thread->shown.registers);
 }

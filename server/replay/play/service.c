@@ -20,6 +20,7 @@ struct replayer {
 	pid_t pid;
 	int fd;
 	const struct saved_log *saved; /* or NULL */
+	bool has_failed;
 };
 
 struct replay_request {
@@ -142,7 +143,8 @@ static void answer_move(struct replay_service *service, struct past_move how, st
 	if (!service->failure)
 		service->failure = move(service, how, &stop);
 	if (service->failure)
-		stop.reason = PAST_NONE;
+		stop = (struct past_stop){PAST_NONE,
+					  .checked = service->timeline.player.now.checked};
 	buffer_append(answer, &stop, sizeof(stop));
 	if (service->failure)
 		buffer_append_text(answer, service->failure->message);
@@ -338,6 +340,11 @@ void replayer_cancel(struct replayer *replayer)
 	ask(replayer, (struct replay_request){REPLAY_CANCEL});
 }
 
+bool replayer_has_failed(const struct replayer *replayer)
+{
+	return replayer->has_failed;
+}
+
 void replayer_follow(struct replayer *replayer)
 {
 	ask(replayer, (struct replay_request){REPLAY_FOLLOW});
@@ -347,8 +354,11 @@ struct error *replayer_end_move(struct replayer *replayer, struct past_stop *sto
 				past_threads *threads)
 {
 	CLEANUP(buffer_deinit) struct buffer answer = {0};
+	*stop = (struct past_stop){PAST_NONE};
+	replayer->has_failed = true;
 	TRY(receive_answer(replayer, &answer));
 	memcpy(stop, buffer_text(&answer), sizeof(*stop));
+	replayer->has_failed = !stop->reason;
 	if (!stop->reason) {
 		struct error *error = error_new("%s", buffer_text(&answer) + sizeof(*stop));
 		return replayer->saved ? saved_log_explain(replayer->saved, error) : error;

@@ -49,6 +49,8 @@ struct past_stop {
 	siginfo_t siginfo;
 	struct hop hop;  /* after a move with GOAL_ORIGIN */
 	bool is_present; /* nothing has happened to the program since */
+	uint64_t
+		checked; /* after a failure: the ticks as far as which the replay was exact, or 0 */
 };
 
 /* A thread as it was at a stop. */
@@ -108,6 +110,8 @@ void replayer_cancel(struct replayer *replayer);
  * shown. */
 struct error *replayer_end_move(struct replayer *replayer, struct past_stop *stop,
 				past_threads *threads) MUST_CHECK;
+/* Whether a move has failed, as all later ones then do. */
+bool replayer_has_failed(const struct replayer *replayer);
 /* The debugger is back in the present, so the replayer may follow the log again. */
 void replayer_follow(struct replayer *replayer);
 

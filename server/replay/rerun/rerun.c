@@ -10,7 +10,8 @@
 
 struct rerun_state {
 	const struct rerun_options *options;
-	struct trace *trace;
+	const struct trace *trace;
+	const struct saved_log *only; /* the one part that is recorded, or NULL */
 	struct symbols *symbols;
 	struct tracer *tracer;
 	struct recording *recording;
@@ -21,6 +22,7 @@ struct rerun_state {
 
 	/* The program that is being replayed. */
 	const struct trace_image *image;
+	bool is_later_part; /* of its values; see saved_log.h */
 	struct rerun_process process;
 	bool runs_on; /* its threads are being let go, and did not end here */
 };
@@ -61,6 +63,8 @@ static bool rewrite(void *context, struct chunk *chunk)
 	case CHUNK_PROCESS:
 		chunk->process = image->process;
 		chunk->process.time = now;
+		if (self->is_later_part)
+			chunk->process.origin = PROCESS_ATTACHED;
 		return true;
 	case CHUNK_PROCESS_END:
 		chunk->process_end = image->end;
@@ -115,7 +119,8 @@ static struct error *begin_output(struct rerun_state *self)
 	/* No thread here really makes a system call or exits. */
 	tracer_policy(self->tracer)->all_syscalls = tracer_policy(self->tracer)->exiting_events =
 		false;
-	copy_packed_files(self);
+	if (!self->only)
+		copy_packed_files(self);
 	self->has_begun = true;
 	return NULL;
 }
@@ -146,12 +151,11 @@ static void write_signals(struct rerun_state *self)
 }
 
 /* Fails only if nothing more can be recorded. */
-static struct error *record_image(struct rerun_state *self, bool *departed)
+static struct error *record_part(struct rerun_state *self, const struct saved_log *log,
+				 bool *departed)
 {
 	const struct trace_image *image = self->image;
-	CLEANUP(saved_log_deinit) struct saved_log log;
-	struct error *error = saved_log_init(&log, self->trace, image), *fatal = NULL;
-	bool from_start = !error && log.snapshots.items[0].ticks == 1 &&
+	bool from_start = log->snapshots.items[0].ticks == 1 && !self->is_later_part &&
 			  (image->process.origin == PROCESS_LAUNCHED ||
 			   image->process.origin == PROCESS_EXECUTED);
 	self->process =
@@ -160,28 +164,42 @@ static struct error *record_image(struct rerun_state *self, bool *departed)
 				       &self->player,
 				       self->recording,
 				       self->probes};
-	if (!error)
-		error = rerun_process_load(&self->process, &log);
+	struct error *error = rerun_process_load(&self->process, log), *fatal = NULL;
 	if (!error && !self->has_begun)
 		fatal = begin_output(self);
 	if (!error && !fatal)
 		error = play_to_end(self);
-	self->runs_on = error || fatal || image->values.ended ||
+	self->runs_on = error || fatal || !log->is_last || image->values.ended ||
 			(!image->next && (!image->ended || image->end.detached));
-	if (!self->runs_on && image->ended && !image->values.stop)
+	if (!self->runs_on && image->ended && !log->is_stopped)
 		rerun_process_exit(&self->process, image->end.status);
-	if (!error && !fatal)
+	if (!error && !fatal && log->is_last)
 		write_signals(self);
 	rerun_process_deinit(&self->process);
 	if (self->has_begun)
 		run_recorder_observe(self->run, &(struct event){EVENT_EXITED, self->process.pid});
 	self->runs_on = false;
-	if (!error && image->values.ended)
+	if (!error && log->is_last && image->values.ended)
 		notice("the values of process %d end before it does: %s", image->process.pid,
 		       image->values.ended);
 	*departed |= error_report(
-		error_wrap(saved_log_explain(&log, error), "process %d", image->process.pid));
+		error_wrap(saved_log_explain(log, error), "process %d", image->process.pid));
 	return fatal;
+}
+
+static struct error *record_image(struct rerun_state *self, bool *departed)
+{
+	CLEANUP(saved_logs_deinit) saved_logs parts = {0};
+	*departed |= error_report(saved_logs_find(&parts, self->trace, self->image));
+	if (parts.count > 1)
+		notice("the values of process %d are in %zu parts, and what it did between them is "
+		       "missing",
+		       self->image->process.pid, parts.count);
+	vector_each(log, &parts) {
+		self->is_later_part = log != parts.items;
+		TRY(record_part(self, log, departed));
+	}
+	return NULL;
 }
 
 static struct error *record_all(struct rerun_state *self, bool *departed)
@@ -195,9 +213,6 @@ static struct error *record_all(struct rerun_state *self, bool *departed)
 		if (strcmp(*event, "syscalls") != 0)
 			return usage_error("the kernel has no part in a replay; of -E, only "
 					   "syscalls goes with --from");
-	TRY(trace_open(options->path, &self->trace));
-	vector_each(problem, &self->trace->problems)
-		notice("%s: %s", self->trace->name, *problem);
 	self->symbols = symbols_create(self->trace, options->sysroot);
 	struct recording_options recording = options->recording;
 	recording.needs |= RECORDER_TRANSLATES;
@@ -209,6 +224,8 @@ static struct error *record_all(struct rerun_state *self, bool *departed)
 		return error_new("--from needs the soft recorder");
 	player_join(&self->player, self->tracer);
 	signal(SIGXFSZ, SIG_IGN);
+	if (self->only)
+		return record_part(self, self->only, departed);
 	vector_each(image, &self->trace->images) {
 		self->image = *image;
 		if ((*image)->values.blocks.count &&
@@ -224,10 +241,9 @@ static struct error *record_all(struct rerun_state *self, bool *departed)
 	return NULL;
 }
 
-struct error *rerun(const struct rerun_options *options, bool *departed)
+static struct error *record(struct rerun_state self, bool *departed)
 {
-	struct rerun_state self = {options};
-	struct run_recorder_options run = options->run_recorder;
+	struct run_recorder_options run = self.options->run_recorder;
 	run.rewrite = rewrite;
 	run.context = &self;
 	self.run = run_recorder_create(&run);
@@ -237,7 +253,22 @@ struct error *rerun(const struct rerun_options *options, bool *departed)
 	probes_destroy(&self.probes);
 	struct error *failure = run_recorder_finish(self.run);
 	symbols_destroy(&self.symbols);
-	trace_close(&self.trace);
 	error_free(error ? failure : NULL);
 	return error ? error : failure;
+}
+
+struct error *rerun(const struct rerun_options *options, bool *departed)
+{
+	CLEANUP(trace_close) struct trace *trace = NULL;
+	TRY(trace_open(options->path, &trace));
+	vector_each(problem, &trace->problems)
+		notice("%s: %s", trace->name, *problem);
+	return record((struct rerun_state){options, trace}, departed);
+}
+
+struct error *rerun_part(const struct rerun_options *options, const struct trace_image *image,
+			 const struct saved_log *log)
+{
+	return record((struct rerun_state){options, log->trace, log, .image = image},
+		      &(bool){false});
 }

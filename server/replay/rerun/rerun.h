@@ -17,3 +17,11 @@ struct rerun_options {
 
 /* Sets `departed` if some program did not replay to its end, of which there has been a notice. */
 struct error *rerun(const struct rerun_options *options, bool *departed) MUST_CHECK;
+
+struct saved_log;
+struct trace_image;
+
+/* Records one part of one program's values, from a trace that is open already, and leaves out its
+ * packed files. `options->path` is not used. */
+struct error *rerun_part(const struct rerun_options *options, const struct trace_image *image,
+			 const struct saved_log *log) MUST_CHECK;

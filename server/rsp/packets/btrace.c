@@ -7,6 +7,7 @@
 #include "decoder/flow/gdb_trace.h"
 #include "decoder/flow/pt_packets.h"
 #include "server/rsp/packets/dispatch.h"
+#include "server/rsp/transport/heartbeat.h"
 
 /* GDB always sends a size. Its own defaults hold a few thousand instructions, and mean only that
  * the user has not chosen. */
@@ -247,6 +248,10 @@ static struct error *read_trace(struct request *request)
 	if (reading.kind == READ_NEW && !recorded)
 		return error_new("The thread is not recorded.");
 	buffer_append_text(xml, "<btrace version=\"1.0\">");
+	/* A saved target may have to make the history first, by a replay. */
+	CLEANUP(heartbeat_stop) struct heartbeat heartbeat = {0};
+	if (session->target->runs_backwards && !session->target->launch)
+		heartbeat_start(&heartbeat, session->link.connection.out);
 	if (recorded)
 		TRY(session->ops->read_history(session->target, state->tid,
 					       reading.kind == READ_DELTA ? &state->btrace_read

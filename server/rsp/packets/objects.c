@@ -29,6 +29,14 @@ static struct error *read_trace(struct request *request)
 	return session->ops->read_trace(session->target, pid, request->reply);
 }
 
+static struct error *name_packed_file(struct request *request)
+{
+	struct session *session = request->session;
+	if (session->ops->name_packed_file)
+		session->ops->name_packed_file(session->target, request->reply);
+	return NULL;
+}
+
 static struct error *read_siginfo(struct request *request)
 {
 	struct session *session = request->session;
@@ -68,7 +76,8 @@ const struct packet object_packets[] = {
 	{"qXfer:siginfo:read", read_siginfo, PACKET_DOCUMENT | PACKET_NOT_KEPT,
 	 "qXfer:siginfo:read+"},
 	{"qXfer:siginfo:write", write_siginfo, PACKET_NEEDS_WRITE, "qXfer:siginfo:write+"},
-	/* trstub's own GDB scripts read this object. */
+	/* trstub's own GDB scripts read these two. */
+	{"qXfer:trstub-packed:read", name_packed_file, PACKET_DOCUMENT},
 	{"qXfer:trstub-trace:read", read_trace, PACKET_DOCUMENT | PACKET_ERROR_TEXT},
 	{0},
 };
