@@ -37,6 +37,7 @@ struct client_list {
 /* What the emitted code may assume. It is fixed while the cache is open. */
 struct emit_options {
 	bool bmi2;
+	bool quick_loop;      /* `loop` costs no more than jrcxz */
 	bool gs_instructions; /* the kernel allows rdgsbase and wrgsbase */
 	bool has_tsc;         /* rdtsc does not fault */
 	/* The clients ask for the fields below; see struct translator_client. */

@@ -203,6 +203,34 @@ void emit_point_short_here(struct emitter *emitter, uint8_t *site)
 	*site = (uint8_t)(emitter->at - (site + 1));
 }
 
+/* A CPU guesses that a branch which it has forgotten is not taken, so in a large program the usual
+ * way must fall through. These branches reach only 127 bytes, and so lead to a jump that is the
+ * last five bytes of a lea.
+ *	OPCODE 1f ; lea ecx, [rcx+rbp*8+DISTANCE], where 1: is at the SIB byte */
+static uint8_t *emit_hidden_jump(struct emitter *emitter, uint8_t opcode, bool aligned)
+{
+	EMIT(emitter, opcode, 2, 0x8d, 0x8c);
+	uint8_t *site = emit_jump(emitter, CONDITION_ALWAYS, false);
+	assert(!aligned || offset_of(emitter, site) % 8 <= 4);
+	return site;
+}
+
+/* With no quick `loop`: jrcxz 1f ; jmp ELSEWHERE ; 1: */
+uint8_t *emit_jump_unless_match(struct emitter *emitter, bool aligned)
+{
+	if (emitter->cache->options.quick_loop)
+		return emit_hidden_jump(emitter, LOOP, aligned);
+	uint8_t *match = emit_short_jump(emitter, JRCXZ);
+	uint8_t *site = emit_jump(emitter, CONDITION_ALWAYS, aligned);
+	emit_point_short_here(emitter, match);
+	return site;
+}
+
+uint8_t *emit_jump_if_zero(struct emitter *emitter)
+{
+	return emit_hidden_jump(emitter, JRCXZ, false);
+}
+
 struct fragment_exit *emit_add_exit(struct emitter *emitter, enum exit_kind kind, address_t target,
 				    uint16_t offset)
 {

@@ -6,6 +6,7 @@
 
 #define STORE 0x89 /* the opcodes of mov */
 #define LOAD 0x8b
+#define LOOP 0xe2
 #define JRCXZ 0xe3
 #define JMP_SHORT 0xeb
 #define CONDITION_ALWAYS (-1)
@@ -85,6 +86,16 @@ void emit_point_here(struct emitter *emitter, uint8_t *site);
 /* A short jump, such as jrcxz or loop, has a displacement of one byte. */
 uint8_t *emit_short_jump(struct emitter *emitter, uint8_t opcode);
 void emit_point_short_here(struct emitter *emitter, uint8_t *site);
+
+/* A comparison that leaves the flags alone works out, in a spilled rcx, the difference of two values
+ * plus `emit_match`. emit_jump_unless_match follows, which is as emit_jump and overwrites rcx. */
+static inline int emit_match(const struct emitter *emitter)
+{
+	return emitter->cache->options.quick_loop;
+}
+uint8_t *emit_jump_unless_match(struct emitter *emitter, bool aligned);
+/* As emit_jump, for a jump that is seldom taken, and only if rcx is 0. It overwrites rcx. */
+uint8_t *emit_jump_if_zero(struct emitter *emitter);
 
 /* Adds an exit that has no jump yet. */
 struct fragment_exit *emit_add_exit(struct emitter *emitter, enum exit_kind kind, address_t target,

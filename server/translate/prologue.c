@@ -49,23 +49,22 @@ static void emit_fullness_test(struct emitter *emitter)
 }
 
 /* An indirect branch arrives with its target in rax, and with rcx and rax spilled.
- *	mov rcx, -START ; lea rcx, [rcx+rax] ; jrcxz 1f ; jmp next_indirect */
+ *	mov rcx, MATCH-START ; lea rcx, [rcx+rax] ; UNLESS MATCH, jmp next_indirect */
 static void emit_indirect_entry(struct emitter *emitter)
 {
 	struct fragment *fragment = &emitter->draft.fragment;
+	uint64_t addend = emit_match(emitter) - fragment->start;
 	emitter->now.state = STATE_RAX_SPILLED;
 	emitter->now.spilled = REGISTER_RCX;
 	emit_mark(emitter, MARK_LOOKUP, 0);
 	if (fragment->start <= INT32_MAX) {
-		EMIT(emitter, 0x48, 0x8d, 0x88); /* lea rcx, [rax-START] */
-		emit_number(emitter, -fragment->start, 4);
+		EMIT(emitter, 0x48, 0x8d, 0x88); /* lea rcx, [rax+MATCH-START] */
+		emit_number(emitter, addend, 4);
 	} else {
-		emit_address(emitter, REGISTER_RCX, -fragment->start, RELOCATE_NEGATED);
+		emit_address(emitter, REGISTER_RCX, addend, RELOCATE_NEGATED);
 		EMIT(emitter, 0x48, 0x8d, 0x0c, 0x01);
 	}
-	uint8_t *right = emit_short_jump(emitter, JRCXZ);
-	fragment->chain_site = emit_jump(emitter, CONDITION_ALWAYS, true) - emitter->draft.code;
-	emit_point_short_here(emitter, right);
+	fragment->chain_site = emit_jump_unless_match(emitter, true) - emitter->draft.code;
 	emit_restore(emitter);
 	emit_restore_rax(emitter);
 }

@@ -79,14 +79,14 @@ static void emit_exit(struct emitter *emitter, struct fragment_exit *exit)
 	emit_bind_exit(emitter, exit, emit_jump(emitter, CONDITION_ALWAYS, true));
 }
 
-/* Emits a jump to an exit, or with NULL, to the code for a missed guess. */
-static struct cold_exit *emit_cold_jump(struct fragment_builder *builder, int condition,
-					struct fragment_exit *exit)
+/* Notes that the jump at `site` leads to an exit, or with NULL, to the code for a missed guess. */
+static struct cold_exit *add_cold_exit(struct fragment_builder *builder, uint8_t *site,
+				       struct fragment_exit *exit)
 {
 	struct emitter *emitter = &builder->emitter;
 	assert(builder->cold_exit_count < ARRAY_SIZE(builder->cold_exits));
 	struct cold_exit *cold = &builder->cold_exits[builder->cold_exit_count++];
-	*cold = (struct cold_exit){emit_jump(emitter, condition, exit), emitter->now,
+	*cold = (struct cold_exit){site, emitter->now,
 				   emitter->pointer_saved, emitter->r11_changed, exit};
 	return cold;
 }
@@ -101,7 +101,8 @@ static void translate_conditional(struct fragment_builder *builder,
 		operation_end(operation));
 	exit->conditional = !operation->followed;
 	if (operation->info.opcode < 0xe0) {
-		emit_cold_jump(builder, (operation->info.opcode & 0xf) ^ operation->followed, exit);
+		int condition = (operation->info.opcode & 0xf) ^ operation->followed;
+		add_cold_exit(builder, emit_jump(emitter, condition, true), exit);
 		return;
 	}
 	/* loop and jrcxz have only a short form. */
@@ -112,7 +113,7 @@ static void translate_conditional(struct fragment_builder *builder,
 	uint8_t *not_taken = emit_short_jump(emitter, JMP_SHORT);
 	emit_point_short_here(emitter, taken);
 	mark_exiting(emitter, exit);
-	emit_cold_jump(builder, CONDITION_ALWAYS, exit);
+	add_cold_exit(builder, emit_jump(emitter, CONDITION_ALWAYS, true), exit);
 	emit_point_short_here(emitter, not_taken);
 }
 
@@ -147,9 +148,8 @@ static void translate_indirect(struct emitter *emitter, const struct operation *
 
 /* Inside a trace, an indirect branch goes on only if its target is the one that was guessed.
  *	mov [r11+FIRST], rcx ; mov rcx, OPERAND
- *	lea rcx, [rcx-LOW] ; rorx rcx, rcx, 32 ; lea rcx, [rcx-HIGH]
- *	jrcxz 1f ; jmp missed
- * 1:	mov rcx, [r11+FIRST] */
+ *	lea rcx, [rcx-LOW] ; rorx rcx, rcx, 32 ; lea rcx, [rcx+MATCH-HIGH]
+ *	UNLESS MATCH, jmp missed ; mov rcx, [r11+FIRST] */
 static void translate_guess(struct fragment_builder *builder, const struct operation *operation)
 {
 	struct emitter *emitter = &builder->emitter;
@@ -158,15 +158,13 @@ static void translate_guess(struct fragment_builder *builder, const struct opera
 	rewrite_load_target(emitter, operation, REGISTER_RCX);
 	struct guess_halves halves = guess_halves(operation->next);
 	EMIT(emitter, 0x48, 0x8d, 0x89);
-	emit_number(emitter, halves.low, 4);
+	emit_number(emitter, halves.low + (halves.high ? 0 : emit_match(emitter)), 4);
 	if (halves.high) {
 		EMIT(emitter, 0xc4, 0xe3, 0xfb, 0xf0, 0xc9, 32, 0x48, 0x8d, 0x89);
 		emit_relocation(emitter, emitter->at - GUESS_HIGH_OFFSET, RELOCATE_GUESS);
-		emit_number(emitter, halves.high, 4);
+		emit_number(emitter, halves.high + emit_match(emitter), 4);
 	}
-	uint8_t *right = emit_short_jump(emitter, JRCXZ);
-	emit_cold_jump(builder, CONDITION_ALWAYS, NULL)->missed = operation;
-	emit_point_short_here(emitter, right);
+	add_cold_exit(builder, emit_jump_unless_match(emitter, false), NULL)->missed = operation;
 	emit_restore(emitter);
 	rewrite_finish_branch(emitter, operation);
 }

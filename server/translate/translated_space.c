@@ -51,6 +51,13 @@ void translated_thread_reset(struct thread *thread)
 }
 
 /* TRSTUB_NO_BMI2 lets the tests reach the code for CPUs without it. */
+/* Intel's CPUs run `loop` from microcode. */
+static bool cpu_has_quick_loop(void)
+{
+	const char *chosen = getenv("TRSTUB_QUICK_LOOP");
+	return chosen ? *chosen == '1' : __builtin_cpu_is("amd");
+}
+
 static bool cpu_has_bmi2(void)
 {
 	return __builtin_cpu_supports("bmi2") && !getenv("TRSTUB_NO_BMI2");
@@ -61,6 +68,7 @@ static struct emit_options options_for(const struct translated_space *translated
 {
 	struct emit_options options = {
 		.bmi2 = cpu_has_bmi2(),
+		.quick_loop = cpu_has_quick_loop(),
 		.gs_instructions = getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE,
 		.has_tsc = !translated->no_tsc,
 	};
