@@ -87,8 +87,9 @@ void emit_point_here(struct emitter *emitter, uint8_t *site);
 uint8_t *emit_short_jump(struct emitter *emitter, uint8_t opcode);
 void emit_point_short_here(struct emitter *emitter, uint8_t *site);
 
-/* A comparison that leaves the flags alone works out, in a spilled rcx, the difference of two values
- * plus `emit_match`. emit_jump_unless_match follows, which is as emit_jump and overwrites rcx. */
+/* A comparison that leaves the flags alone works out, in a spilled rcx, the difference of two
+ * values plus `emit_match`. emit_jump_unless_match follows, which is as emit_jump and overwrites
+ * rcx. */
 static inline int emit_match(const struct emitter *emitter)
 {
 	return emitter->cache->options.quick_loop;

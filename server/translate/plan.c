@@ -10,8 +10,10 @@
 _Static_assert(COLD_OPERATIONS *(STACK_STEP + INSN_MAX_BYTES) <= PLAN_STACK_REACH, "reach");
 #define TRACE_EXITS 48
 #define TRACE_CALL_DEPTH 16
-/* A trace ends once fewer than this share of its entries would get so far. */
+/* A trace ends once fewer than this share of its entries would get so far. An entry costs several
+ * times as much where the ring is drained, since all that it logs is then stored. */
 #define LEAST_REACH 0.2
+#define LEAST_DRAINED_REACH 0.05
 /* A loop is unrolled until it is this long, so that one entry's code serves several laps. */
 #define UNROLL_OPERATIONS 48
 
@@ -26,6 +28,8 @@ struct planner {
 	double reach;            /* the share of the trace's entries that would get this far */
 	address_t returns[TRACE_CALL_DEPTH]; /* of the calls that the trace has gone into */
 	unsigned depth;
+	size_t call_starts[1 +
+			   TRACE_CALL_DEPTH]; /* the first operation of the call at each depth */
 };
 
 static bool enter_area(struct planner *planner, address_t pc)
@@ -96,7 +100,7 @@ static bool follow(struct operation *operation, address_t target)
 }
 
 /* Whether a trace should go on through a direct jump or a taken branch. Another loop's head is
- * better left to a trace of its own. */
+ * better left to a trace of its own. Code that an outer call has run is no such loop. */
 static bool worth_following(const struct planner *planner, const struct insn *insn)
 {
 	const struct plan *plan = planner->plan;
@@ -104,10 +108,16 @@ static bool worth_following(const struct planner *planner, const struct insn *in
 		return 2 * plan->count <= UNROLL_OPERATIONS;
 	if (insn->target > insn->address)
 		return true;
-	for (size_t i = 0; i < plan->count; i++)
+	for (size_t i = planner->call_starts[planner->depth]; i < plan->count; i++)
 		if (plan->operations[i].insn.address == insn->target)
 			return false;
 	return true;
+}
+
+static bool is_reached(const struct planner *planner)
+{
+	return planner->reach >=
+	       (planner->cache->options.drains_ring ? LEAST_DRAINED_REACH : LEAST_REACH);
 }
 
 static bool pass_conditional(struct planner *planner, struct operation *operation)
@@ -118,7 +128,7 @@ static bool pass_conditional(struct planner *planner, struct operation *operatio
 		return false;
 	bool invertible = operation->info.opcode < 0xe0; /* not loop or jrcxz */
 	planner->reach *= MAX(taken, 1 - taken);
-	if (planner->reach < LEAST_REACH || ++planner->exits >= TRACE_EXITS)
+	if (!is_reached(planner) || ++planner->exits >= TRACE_EXITS)
 		return false;
 	if (taken <= 0.5 || insn->target == insn_end(insn))
 		return true;
@@ -130,6 +140,7 @@ static bool push_return(struct planner *planner, const struct insn *insn)
 	if (planner->depth == TRACE_CALL_DEPTH)
 		return false;
 	planner->returns[planner->depth++] = insn_end(insn);
+	planner->call_starts[planner->depth] = planner->plan->count;
 	return true;
 }
 
@@ -143,7 +154,7 @@ static bool pass_indirect(struct planner *planner, struct operation *operation)
 	else if (!profile_target(planner->profile, insn_end(insn), &target, &share))
 		return false;
 	planner->reach *= share;
-	return planner->cache->options.bmi2 && planner->reach >= LEAST_REACH &&
+	return planner->cache->options.bmi2 && is_reached(planner) &&
 	       ++planner->exits < TRACE_EXITS &&
 	       (insn->class != INSN_INDIRECT_CALL || push_return(planner, insn)) &&
 	       follow(operation, target);

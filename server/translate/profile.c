@@ -43,7 +43,8 @@ static void count_branches(struct branch_profile *profile, const struct cache *c
 {
 	for (uint32_t i = 0; i < fragment->exit_count; i++) {
 		const struct fragment_exit *exit = cache_exit(cache, fragment->first_exit + i);
-		bool taken = exit->target == next->start && !next->indirect;
+		bool taken =
+			exit->kind == EXIT_BRANCH && exit->target == next->start && !next->indirect;
 		if (exit->conditional) {
 			struct branch_counts *counts =
 				counts_of(profile, fragment->start + exit->offset);

@@ -35,17 +35,19 @@ static void emit_syscall_test(struct emitter *emitter)
 	emitter->draft.fragment.cleared = emit_position(emitter);
 }
 
-/* In a ring that is drained, this takes the place of a fold. It asks for the stub if the ring
- * pointer is RING_OVERRUN or more into the ring. The shift by four puts that bit at the bottom of
- * the top byte.
- *	lea ecx, [r11*8] ; lea ecx, [rcx+rcx] ; bswap ecx ; movzx ecx, cl */
-static void emit_fullness_test(struct emitter *emitter)
+/* In a ring that is drained, this takes the place of a fold. It jumps if the ring pointer is
+ * RING_OVERRUN or more into the ring. The shift by four puts that bit at the bottom of the top
+ *byte. lea ecx, [r11*8-OVERRUN*8] ; lea ecx, [rcx+rcx] ; bswap ecx ; movzx ecx, cl */
+static uint8_t *emit_fullness_test(struct emitter *emitter)
 {
 	_Static_assert(RING_OVERRUN == 1 << 20, "the shift");
 	emit_spill(emitter, REGISTER_RCX);
-	EMIT(emitter, 0x42, 0x8d, 0x0c, 0xdd, 0, 0, 0, 0, 0x8d, 0x0c, 0x09, 0x0f, 0xc9, 0x0f, 0xb6,
-	     0xc9);
-	emit_ask_unless_zero(emitter, EXIT_FULL);
+	EMIT(emitter, 0x42, 0x8d, 0x0c, 0xdd);
+	emit_number(emitter, -8 * RING_OVERRUN, 4);
+	EMIT(emitter, 0x8d, 0x0c, 0x09, 0x0f, 0xc9, 0x0f, 0xb6, 0xc9);
+	uint8_t *full = emit_jump_if_zero(emitter);
+	emit_restore(emitter);
+	return full;
 }
 
 /* An indirect branch arrives with its target in rax, and with rcx and rax spilled.
@@ -210,15 +212,16 @@ static void emit_code_check(struct emitter *emitter, const struct plan *plan)
 		emit_point_here(emitter, same);
 }
 
-void prologue_emit(struct emitter *emitter)
+struct prologue prologue_emit(struct emitter *emitter)
 {
+	struct prologue prologue = {0};
 	struct fragment *fragment = &emitter->draft.fragment;
 	if (fragment->indirect)
 		emit_indirect_entry(emitter);
 	emit_mark(emitter, MARK_OUTSIDE, 0);
 	fragment->folding_entry = emit_position(emitter);
 	if (emitter->cache->options.drains_ring)
-		emit_fullness_test(emitter);
+		prologue.full = emit_fullness_test(emitter);
 	else
 		emit_fold(emitter);
 	fragment->entry = emit_position(emitter);
@@ -229,4 +232,16 @@ void prologue_emit(struct emitter *emitter)
 		emit_harm_test(emitter, care);
 	if (emitter->plan->operations[0].insn.class == INSN_SYSCALL)
 		emit_syscall_test(emitter);
+	return prologue;
+}
+
+void prologue_emit_cold(struct emitter *emitter, struct prologue prologue)
+{
+	if (!prologue.full)
+		return;
+	emit_point_here(emitter, prologue.full);
+	emitter->now = (struct mark){.spilled = REGISTER_RCX};
+	emit_mark(emitter, MARK_OUTSIDE, 0);
+	emit_restore(emitter);
+	emit_ask(emitter, EXIT_FULL);
 }

@@ -83,9 +83,9 @@ void reuse_destroy(struct reuse *reuse)
 static void describe_emitter(const struct cache *cache, struct buffer *text)
 {
 	const struct emit_options *options = &cache->options;
-	buffer_printf(text, "%d %d %d %d %d %d %x %" PRIx64, options->bmi2, options->quick_loop, options->gs_instructions,
-		      options->has_tsc, options->drains_ring, options->watches_syscalls,
-		      options->wait_word, cache->region.ring_bytes);
+	buffer_printf(text, "%d %d %d %d %d %d %x %" PRIx64, options->bmi2, options->quick_loop,
+		      options->gs_instructions, options->has_tsc, options->drains_ring,
+		      options->watches_syscalls, options->wait_word, cache->region.ring_bytes);
 	for (size_t i = 0; i < cache->clients->count; i++)
 		buffer_printf(text, " %s", cache->clients->items[i]->code_name);
 }

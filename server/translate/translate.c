@@ -86,8 +86,8 @@ static struct cold_exit *add_cold_exit(struct fragment_builder *builder, uint8_t
 	struct emitter *emitter = &builder->emitter;
 	assert(builder->cold_exit_count < ARRAY_SIZE(builder->cold_exits));
 	struct cold_exit *cold = &builder->cold_exits[builder->cold_exit_count++];
-	*cold = (struct cold_exit){site, emitter->now,
-				   emitter->pointer_saved, emitter->r11_changed, exit};
+	*cold = (struct cold_exit){site, emitter->now, emitter->pointer_saved, emitter->r11_changed,
+				   exit};
 	return cold;
 }
 
@@ -318,13 +318,14 @@ static const struct draft *make_draft(struct fragment_builder *builder, cache_of
 	fragment->tag = clients_tag_path(emitter->cache, &plan->path);
 	fragment->final = fragment->trace || section || !plan->fixed || last == INSN_SYSCALL;
 	emitter->draft.pinned |= plan->near_rseq;
-	prologue_emit(emitter);
+	struct prologue prologue = prologue_emit(emitter);
 	CLIENTS_EMIT(emitter, emit_entry)
 	emit_mark(emitter, MARK_AT, 0);
 	if (section)
 		emit_guarded_body(builder, section);
 	else
 		emit_body(builder);
+	prologue_emit_cold(emitter, prologue);
 	CLIENTS_EMIT(emitter, emit_data)
 	emit_end(emitter);
 	return &emitter->draft;

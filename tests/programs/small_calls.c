@@ -30,6 +30,9 @@ int main(int argc, char **argv)
 		for (long i = 0; i < laps; i++)
 			value += either(quick(quick(value)) + i);
 		cells[0] = value;
+	} else if (!strcmp(argv[1], "loop")) { /* Each lap is short in code and long in time. */
+		for (long i = 0; i < laps; i++)
+			__asm__ volatile(".rept 8; rdtsc; .endr" : : : "rax", "rdx");
 	} else {
 		for (long i = 0; i < laps; i++) {
 			store(&cells[i % CELLS], i);

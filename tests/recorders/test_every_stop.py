@@ -38,6 +38,12 @@ def test_on_a_cpu_without_bmi2(build, monkeypatch):
     assert "btr" in seen and "rorx" not in seen
 
 
+@pytest.mark.parametrize("quick", ["0", "1"])
+def test_with_either_way_of_checking_a_target(build, monkeypatch, quick):
+    monkeypatch.setenv("TRSTUB_QUICK_LOOP", quick)
+    stop_everywhere(build, "far")
+
+
 def test_when_the_whole_run_is_kept_with_times(build):
     assert "bswap" in stop_everywhere(build, "far", "whole")
 

@@ -22,6 +22,11 @@ def test_a_stamp_parts_the_memory_accesses_of_two_functions(build):
     assert stamps_for_each_lap(build("small_calls.c", "-O1"), "store") >= 2
 
 
+def test_a_hot_loop_is_unrolled(build):
+    record(build("small_calls.c", "-O1"), "loop", 2 * LAPS)
+    assert trview("packets").stdout.count("  enter ") < 1.5 * LAPS
+
+
 def test_sharing_stamps_changes_no_count(build):
     def counts(*options):
         record(build("small_calls.c", "-O1"), "quick", LAPS, options=options)
