@@ -16,6 +16,7 @@ libserver_a_SOURCES += \
 	server/process/modules.c server/process/modules.h \
 	server/process/motion.h \
 	server/process/observer.h \
+	server/process/pagemap.c server/process/pagemap.h \
 	server/process/pass.c \
 	server/process/proc.c server/process/proc.h \
 	server/process/program.c server/process/program.h \

@@ -177,6 +177,8 @@ struct error *value_writer_roll(struct value_writer *writer)
 	int fd = -1;
 	TRY(temporary_open(&fd));
 	value_writer_flush(writer);
+	if (writer->repeats) /* The new file must be of use when the older one has gone. */
+		repeat_table_deinit(writer->repeats);
 	cleanup_close(&writer->older.fd);
 	writer->older = writer->file;
 	writer->file = (struct value_file){fd};

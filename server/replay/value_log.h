@@ -104,11 +104,10 @@ struct value_file {
 };
 
 struct value_writer {
-	struct chunk_sink sink; /* takes the blocks in place of `file`, if it is set */
-	struct repeat_table
-		*repeats;         /* of all the logs that the sink takes; the owner may set it */
-	stored_pieces new_pieces; /* those in `block` */
-	size_t repeated_bytes;    /* that a reader will add to `block` */
+	struct chunk_sink sink;       /* takes the blocks in place of `file`, if it is set */
+	struct repeat_table *repeats; /* of what the sink or `file` holds; the owner may set it */
+	stored_pieces new_pieces;     /* those in `block` */
+	size_t repeated_bytes;        /* that a reader will add to `block` */
 	struct value_file file;
 	struct value_file older;   /* what `file` was before the last value_writer_roll */
 	int failure;               /* the errno of the first write that failed, or 0 */

@@ -291,6 +291,25 @@ static void rewritten_elf(void)
 	seen(*file);
 }
 
+/* Each child writes to a page that the parent has filled, and to one that nobody has touched. */
+static void vforks(void)
+{
+	enum {
+		WORDS = 1 << 19
+	};
+	volatile unsigned long *words = calloc(2 * WORDS, sizeof(*words));
+	for (int round = 0; round < 4; round++) {
+		for (unsigned long i = 0; i < WORDS; i++)
+			words[i] = (words[i] + i + 1) * 0x9e3779b97f4a7c15 ^ words[i / 2] >> 29;
+		if (!vfork()) {
+			words[round << 12] = random_word();
+			words[WORDS + ((round + 1) << 12)] = random_word();
+			_exit(0);
+		}
+		seen(words[round << 12] ^ words[WORDS + ((round + 1) << 12)]);
+	}
+}
+
 static void *lock_and_exit(void *mutex)
 {
 	return (void *)(long)pthread_mutex_lock(mutex);
@@ -328,7 +347,8 @@ int main(int argc, char **argv)
 		void (*run)(void);
 	} kinds[] = {KIND(clocks),        KIND(sockets),  KIND(race),   KIND(timer),
 		     KIND(generated),     KIND(mappings), KIND(seeded), KIND(shared),
-		     KIND(changing_file), KIND(async_io), KIND(robust), KIND(rewritten_elf)};
+		     KIND(changing_file), KIND(async_io), KIND(robust), KIND(rewritten_elf),
+		     KIND(vforks)};
 	seed = argc > 2 ? atoi(argv[2]) * 10 : 0;
 	for (size_t i = 0; i < sizeof(kinds) / sizeof(*kinds); i++)
 		if (argc > 1 && !strcmp(argv[1], kinds[i].name))

@@ -240,6 +240,44 @@ def test_the_program_before_an_exec_is_chosen_by_its_time(build):
         assert values_going_back(gdb) == printed
 
 
+def inputs_bytes():
+    return sum(each.end - each.begin for each in formats.trailer(Path("saved").read_bytes()))
+
+
+def test_a_vfork_costs_only_the_pages_that_its_child_wrote(build):
+    printed = printed_by(crash(build("inputs.c"), "vforks", status=0,
+                               options=["--snapshot-on", "exit"]))
+    assert inputs_bytes() < 4 << 20
+    assert "exactly to its end" in run(["trstub", "check", "saved"]).stdout
+    with serving() as gdb:
+        assert values_going_back(gdb) == printed
+
+
+def test_a_core_holds_a_file_once_however_often_it_is_mapped(build):
+    Path("data").write_bytes(os.urandom(1 << 20))
+    crash(build("remaps.c", text="""#include <fcntl.h>
+        #include <sys/mman.h>
+        int main(void) {
+            for (int i = 0; i < 20; i++)
+                mmap(0, 1 << 20, PROT_READ, MAP_PRIVATE, open("data", 0), 0);
+            return *(volatile int *)0;
+        }"""))
+    assert inputs_bytes() < 5 << 20
+    assert "exactly to its end" in run(["trstub", "check", "saved"]).stdout
+
+
+def test_snapshots_pass_over_terabytes_that_are_only_reserved(build):
+    crash(build("reserves.c", text="""#include <sys/mman.h>
+        #include <time.h>
+        int main(void) {
+            mmap(0, 80L << 40, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+            while (clock() < CLOCKS_PER_SEC / 4)
+                for (volatile int i = 0; i < 100000; i++);
+            return *(volatile int *)0;
+        }"""), options=["--window", "50ms"])
+    assert "2 snapshots" in values_in("saved")[0]
+
+
 def test_a_cut_recording_replays_up_to_the_cut(build):
     printed = printed_by(record(build("long_run.c"), 250, status=SEGV))
     whole = Path("saved").read_bytes()

@@ -75,6 +75,8 @@ static void try_to_start(struct capture *capture, struct process *process)
 				  capture->capturer->keeping.sink);
 	if (capture->log.sink.take)
 		capture->log.repeats = &capture->capturer->repeats;
+	else if (capture->capturer->keeps)
+		capture->log.repeats = &capture->snapshots.repeats;
 	if (error)
 		capture_give_up(capture, false, "%s", error->message);
 	else if (capture->capturer->on_log)
@@ -105,6 +107,9 @@ static void destroy(struct capture *capture)
 	vector_deinit(&capture->filter.ranges);
 	vector_deinit(&capture->patches);
 	vector_deinit(&capture->snapshots.omitted);
+	vector_deinit(&capture->snapshots.untouched);
+	repeat_table_deinit(&capture->snapshots.repeats);
+	lent_memory_deinit(capture);
 	chaos_destroy(capture->chaos);
 	free(capture->ended_because);
 	free(capture);
@@ -219,15 +224,23 @@ static void on_poll(struct tracer *tracer)
 		snapshots_poll(process, now);
 }
 
-/* The parent of a vfork waits for its child, and gives up its turn meanwhile. A forked child gets
- * its vDSO back, until a capture of its own starts. */
+/* The parent of a vfork waits for its child, and gives up its turn meanwhile. */
+static void lend_memory(struct capture *capture, struct captured_thread *parent)
+{
+	WITH_LOCKED(&capture->lock);
+	if (capture_is_on(capture))
+		lent_memory_begin(capture, parent->tid);
+	parent->call_is_quick = false;
+}
+
+/* A forked child gets its vDSO back, until a capture of its own starts. */
 static void on_thread_created(struct thread *parent, struct thread *child)
 {
 	struct capture *capture = capture_of(parent);
 	if (capture && thread_process(parent) == thread_process(child))
 		adopt(child);
 	else if (capture && process_borrows_memory(thread_process(child)))
-		thread_layers(parent)->captured->call_is_quick = false;
+		lend_memory(capture, thread_layers(parent)->captured);
 	else if (capture && process_space(thread_process(child)) != capture->space)
 		vdso_restore(capture, thread_process(child));
 }

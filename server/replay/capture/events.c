@@ -80,7 +80,7 @@ static size_t read_raw(void *capture, address_t address, void *bytes, size_t siz
 }
 
 /* Another process that shares the memory writes to it unseen. */
-static void after_spawn(struct capture *capture, const struct syscall *call)
+static void after_spawn(struct capture *capture, pid_t tid, const struct syscall *call)
 {
 	uint64_t flags = call->number == SYS_vfork   ? CLONE_VM | CLONE_VFORK
 			 : call->number == SYS_clone ? call->arguments[0]
@@ -90,7 +90,7 @@ static void after_spawn(struct capture *capture, const struct syscall *call)
 	if (flags & CLONE_THREAD)
 		return;
 	if (flags & CLONE_VM && flags & CLONE_VFORK)
-		capture->wants_snapshot = true;
+		capture->wants_snapshot |= !lent_memory_end(capture, tid);
 	else if (flags & CLONE_VM)
 		capture_give_up(capture, false, "it shares all its memory with a child");
 	else
@@ -121,7 +121,7 @@ void capture_call_returned(struct capture *capture, struct captured_thread *thre
 	if (result < 0 && result > -(int64_t)PAGE_BYTES)
 		return;
 	if (syscall_is(call, SYSCALL_SPAWNS))
-		after_spawn(capture, call);
+		after_spawn(capture, thread->tid, call);
 	if (syscall_is(call, SYSCALL_UNMAPS | SYSCALL_ALTERS_PAGES | SYSCALL_MOVES_BREAK)) {
 		capture->has_mapping_call = true;
 		capture->mapping_call = *call;

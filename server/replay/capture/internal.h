@@ -44,12 +44,27 @@ struct snapshot_state {
 	bool omits_memory;     /* it, or an event since, has left out memory marked MADV_DONTDUMP */
 	bool holds_undumpable; /* the log has some of that memory, and so must not be saved */
 	range_list omitted;    /* the mappings that the snapshot now being written leaves out */
+	range_set untouched;   /* the anonymous ones in which it has no page to read */
+	struct repeat_table repeats; /* of the file that a rolling log is writing */
 };
 
 /* Memory that has changed, and whose bytes the next event will carry. */
 struct changed_memory {
 	struct range range;
 	pid_t tid;
+};
+
+struct hashed_page {
+	address_t address;
+	uint64_t hash;
+};
+
+typedef VECTOR(struct hashed_page) hashed_pages;
+
+/* The memory as it was when a thread lent it to the child of a vfork. */
+struct lent_memory {
+	pid_t tid;
+	hashed_pages pages; /* by address */
 };
 
 /* A function of the vDSO that we have replaced, and what was there. */
@@ -136,6 +151,7 @@ struct capture {
 		vdso_padding; /* holds the code that replaces its functions, unless it is empty */
 	VECTOR(struct vdso_patch) patches;
 
+	VECTOR(struct lent_memory) lent;
 	VECTOR(struct mapped_file) files;
 	bool has_data_files;
 	bool ran_since_quiet; /* the program's code has run since those were last known unchanged */
@@ -210,6 +226,14 @@ void snapshots_close_log(struct capture *capture);
 /* Decides which mappings the snapshot that is about to be written leaves out. */
 void snapshots_choose_omitted(struct capture *capture, struct process *process);
 bool snapshots_omit(const struct capture *capture, struct range mapping);
+bool snapshots_any_undumpable(const struct capture *capture, const range_set *memory);
+
+/* lent_memory.c; each function needs the capture's lock, and the tracer's thread. */
+/* The thread has made a vfork, whose child has yet to run. */
+void lent_memory_begin(struct capture *capture, pid_t tid);
+/* Has the next event carry what that child has written. Returns false if it cannot. */
+bool lent_memory_end(struct capture *capture, pid_t tid);
+void lent_memory_deinit(struct capture *capture);
 
 /* memory.c; each function needs the capture's lock. */
 /* Logs every mapping, or only the contents of those that can be written. */

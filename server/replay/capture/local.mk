@@ -5,6 +5,7 @@ libserver_a_SOURCES += \
 	server/replay/capture/events.c \
 	server/replay/capture/inputs.c \
 	server/replay/capture/internal.h \
+	server/replay/capture/lent_memory.c \
 	server/replay/capture/mapped_files.c \
 	server/replay/capture/memory.c \
 	server/replay/capture/shared.c \

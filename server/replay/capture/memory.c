@@ -5,11 +5,10 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include "server/process/pagemap.h"
 #include "server/replay/capture/internal.h"
 
 #define MOST_STACK_BYTES (UINT64_C(1) << 30)
-#define PAGEMAP_ENTRIES 4096
-#define PAGE_PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
 
 static void log_pages(struct capture *capture, enum value_record_kind kind, struct range range,
 		      uint64_t protection)
@@ -58,9 +57,10 @@ void capture_bytes(struct capture *capture, struct process *process, pid_t tid, 
 	}
 }
 
-/* A file is cut into pieces at the same offsets wherever it is mapped, so that they repeat. */
-static void log_file(struct capture *capture, struct process *process, struct range range,
-		     uint64_t offset)
+/* A file is cut into pieces at the same offsets wherever it is mapped, and other memory at the same
+ * addresses, so that the pieces repeat. */
+static void log_pieces(struct capture *capture, struct process *process, struct range range,
+		       uint64_t offset)
 {
 	address_t first_cut = MIN(range.begin + -offset % VALUE_LOG_PIECE, range.end);
 	capture_bytes(capture, process, 0, (struct range){range.begin, first_cut});
@@ -73,25 +73,11 @@ static void log_touched(struct capture *capture, struct process *process, struct
 {
 	AUTO_CLOSE int pagemap = proc_open(capture->current ? capture->current->tid : capture->pid,
 					   "pagemap", O_RDONLY);
-	uint64_t entries[PAGEMAP_ENTRIES];
-	for (address_t at = range.begin; at < range.end;) {
-		size_t count = MIN((range.end - at) / PAGE_BYTES, ARRAY_SIZE(entries));
-		ssize_t size = (ssize_t)(count * sizeof(*entries));
-		if (pread(pagemap, entries, size, (off_t)(at / PAGE_BYTES * sizeof(*entries))) !=
-		    size) {
-			capture_give_up(capture, false,
-					"cannot read which of its pages are in use");
-			return;
-		}
-		for (size_t first = 0, end = 0; first < count; first = ++end) {
-			while (end < count && entries[end] & PAGE_PRESENT_OR_SWAPPED)
-				end++;
-			capture_bytes(
-				capture, process, 0,
-				(struct range){at + first * PAGE_BYTES, at + end * PAGE_BYTES});
-		}
-		at += count * PAGE_BYTES;
-	}
+	AUTO_VECTOR range_set touched = {0};
+	if (!pagemap_find_mapped(pagemap, range, &touched))
+		capture_give_up(capture, false, "cannot read which of its pages are in use");
+	vector_each(run, &touched)
+		log_pieces(capture, process, *run, run->begin);
 }
 
 /* The kernel grows the first thread's stack with no system call, so replay maps all that it may
@@ -189,9 +175,9 @@ static void log_mappings(struct capture *capture, struct process *process, struc
 		if (range_set_overlaps(&capture->shared, range))
 			continue;
 		if (mapping->inode || vdso)
-			log_file(capture, process, range,
-				 mapping->offset + range.begin - mapping->range.begin);
-		else
+			log_pieces(capture, process, range,
+				   mapping->offset + range.begin - mapping->range.begin);
+		else if (!process || !range_set_overlaps(&capture->snapshots.untouched, range))
 			log_touched(capture, process, range);
 	}
 }

@@ -23,9 +23,9 @@ void capturer_keep(struct capturer *capturer, struct capture_keeping keeping)
 	capturer->keeping = keeping;
 }
 
-/* Lists the mappings that are marked MADV_DONTDUMP, and hold anything. In smaps, the lines about a
- * mapping start with a capital. */
-static void list_undumpable(struct process *process, range_list *found)
+/* Lists the mappings that are marked MADV_DONTDUMP, and hold anything; and unless `untouched` is
+ * NULL, those that hold nothing. In smaps, the lines about a mapping start with a capital. */
+static void list_undumpable(struct process *process, range_list *found, range_set *untouched)
 {
 	CLEANUP(buffer_deinit) struct buffer text = {0};
 	error_free(proc_read(process_live_tid(process), "smaps", &text));
@@ -40,6 +40,8 @@ static void list_undumpable(struct process *process, range_list *found)
 		}
 		if (holds && marked && !owned_by_recorder(process, &mapping))
 			vector_push(found, mapping.range);
+		if (untouched && !holds && cursor)
+			range_set_add(untouched, mapping.range);
 		if (!cursor)
 			return;
 	}
@@ -49,8 +51,8 @@ static void list_undumpable(struct process *process, range_list *found)
 void snapshots_choose_omitted(struct capture *capture, struct process *process)
 {
 	struct snapshot_state *state = &capture->snapshots;
-	state->omitted.count = 0;
-	list_undumpable(process, &state->omitted);
+	state->omitted.count = state->untouched.count = 0;
+	list_undumpable(process, &state->omitted, &state->untouched);
 	if (!capture->capturer->keeps) {
 		state->holds_undumpable |= state->omitted.count != 0;
 		state->omitted.count = 0;
@@ -69,6 +71,17 @@ bool snapshots_omit(const struct capture *capture, struct range mapping)
 {
 	vector_each(range, &capture->snapshots.omitted)
 		if (range_overlaps(*range, mapping))
+			return true;
+	return false;
+}
+
+bool snapshots_any_undumpable(const struct capture *capture, const range_set *memory)
+{
+	AUTO_VECTOR range_list undumpable = {0};
+	list_undumpable(tracer_find_process(capture->capturer->tracer, capture->pid), &undumpable,
+			NULL);
+	vector_each(range, &undumpable)
+		if (range_set_overlaps(memory, *range))
 			return true;
 	return false;
 }
@@ -106,7 +119,7 @@ static bool can_take_snapshot(struct capture *capture, struct process *process)
 			return false;
 	AUTO_VECTOR range_list undumpable = {0};
 	if (capture->capturer->keeping.sink.take)
-		list_undumpable(process, &undumpable);
+		list_undumpable(process, &undumpable, NULL);
 	return !undumpable.count;
 }
 

@@ -12,7 +12,6 @@
 
 /* This many pages are looked up at a time. */
 #define LOOKUP_PAGES 65536
-#define PAGE_PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
 #define FUSE_DEVICE makedev(10, 229)
 
 /* Finds a descriptor of the thread's for which `matches` holds, and returns its path in /proc. */
@@ -124,29 +123,12 @@ enum backing_kind backing_of(struct backings *backings, const struct mapping *ma
 	return file < 0 ? BACKING_RESIDENT : BACKING_MEMORY;
 }
 
-static void add_page(page_runs *list, address_t page)
+static void add_page(range_set *list, address_t page)
 {
 	if (list->count && list->items[list->count - 1].end == page)
 		list->items[list->count - 1].end += PAGE_BYTES;
 	else
 		vector_push(list, range_sized(page, PAGE_BYTES));
-}
-
-bool backing_find_mapped(int pagemap, struct range range, page_runs *mapped)
-{
-	size_t most = MIN((range.end - range.begin) / PAGE_BYTES, LOOKUP_PAGES);
-	AUTO_FREE uint64_t *entries = xreallocarray(NULL, most, sizeof(*entries));
-	for (address_t at = range.begin; at < range.end; at += most * PAGE_BYTES) {
-		size_t pages = MIN((range.end - at) / PAGE_BYTES, most);
-		ssize_t size = (ssize_t)(pages * sizeof(*entries));
-		if (pread(pagemap, entries, size, (off_t)(at / PAGE_BYTES * sizeof(*entries))) !=
-		    size)
-			return false;
-		for (size_t i = 0; i < pages; i++)
-			if (entries[i] & PAGE_PRESENT_OR_SWAPPED)
-				add_page(mapped, at + i * PAGE_BYTES);
-	}
-	return true;
 }
 
 static bool call(struct thread *thread, uint64_t *result, long number, const uint64_t arguments[6])
@@ -172,7 +154,7 @@ static struct thread *find_caller(struct process *process)
 }
 
 static bool ask_mincore(struct thread *thread, address_t vector, struct range range,
-			page_runs *resident)
+			range_set *resident)
 {
 	AUTO_FREE uint8_t *flags = xmalloc(LOOKUP_PAGES);
 	for (address_t at = range.begin; at < range.end; at += LOOKUP_PAGES * PAGE_BYTES) {
@@ -188,7 +170,7 @@ static bool ask_mincore(struct thread *thread, address_t vector, struct range ra
 	return true;
 }
 
-bool backing_find_resident(struct process *process, struct range range, page_runs *resident)
+bool backing_find_resident(struct process *process, struct range range, range_set *resident)
 {
 	struct thread *thread = find_caller(process);
 	uint64_t vector = 0;

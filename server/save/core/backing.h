@@ -5,8 +5,7 @@
 #pragma once
 
 #include "server/process/modules.h"
-
-typedef VECTOR(struct range) page_runs;
+#include "server/process/pagemap.h"
 
 enum backing_kind {
 	BACKING_ZEROS,    /* The memory is private and anonymous. */
@@ -35,7 +34,4 @@ enum backing_kind backing_of(struct backings *backings, const struct mapping *ma
 int backing_open(struct process *process, const struct mapping *mapping);
 /* Appends the parts of a range that have pages in memory, whichever process touched them. It has a
  * paused thread call mincore, and returns false if none can. */
-bool backing_find_resident(struct process *process, struct range range, page_runs *resident);
-/* Appends the parts of a range that are in the page tables or in swap. `pagemap` is the process's
- * open file of that name. Returns false if that cannot be read. */
-bool backing_find_mapped(int pagemap, struct range range, page_runs *mapped);
+bool backing_find_resident(struct process *process, struct range range, range_set *resident);

@@ -229,7 +229,7 @@ static struct range next_data(const struct mapping *mapping, int file, struct ra
 			      MIN(align_up(hole, PAGE_BYTES) + bias, range.end)};
 }
 
-static struct range next_resident(const page_runs *resident, struct range range)
+static struct range next_resident(const range_set *resident, struct range range)
 {
 	size_t low = 0;
 	for (size_t high = resident->count; low < high;) {
@@ -261,8 +261,8 @@ static struct error *put_unmapped(struct core_dump *dump, const struct core_regi
 static struct error *put_stride(struct core_dump *dump, const struct core_region *region, int file,
 				struct range range)
 {
-	AUTO_VECTOR page_runs mapped = {0};
-	if (!backing_find_mapped(dump->pagemap, range, &mapped))
+	AUTO_VECTOR range_set mapped = {0};
+	if (!pagemap_find_mapped(dump->pagemap, range, &mapped))
 		return copy(dump, region, -1, range);
 	has_memory(dump);
 	vector_each(run, &mapped) {

@@ -95,7 +95,7 @@ static unsigned read_filter(pid_t tid)
 /* Adds a region for each of the `parts` of a mapping. The rest is not in the core at all, so a
  * debugger says that it cannot be read, and does not show zeros. */
 static void add_parts(struct core_regions *regions, struct core_region whole,
-		      const page_runs *parts)
+		      const range_set *parts)
 {
 	regions->left_out += whole.dumped;
 	vector_each(range, parts) {
@@ -123,8 +123,8 @@ static void add_mapping(struct core_regions *regions, struct backings *backings,
 	}
 	AUTO_CLOSE int pagemap =
 		proc_open(process_live_tid(backings->process), "pagemap", O_RDONLY);
-	AUTO_VECTOR page_runs mapped = {0};
-	backing_find_mapped(pagemap, mapping->range, &mapped);
+	AUTO_VECTOR range_set mapped = {0};
+	pagemap_find_mapped(pagemap, mapping->range, &mapped);
 	bool all_mapped =
 		mapped.count == 1 && mapped.items[0].end - mapped.items[0].begin == region.dumped;
 	/* mincore sees neither pages in swap, nor huge pages that only others have mapped. */

@@ -8,7 +8,7 @@ struct core_region {
 	struct mapping mapping;
 	uint64_t dumped; /* how many bytes from its start are in the core */
 	enum backing_kind backing;
-	page_runs resident;     /* with BACKING_RESIDENT, the parts that are not holes */
+	range_set resident;     /* with BACKING_RESIDENT, the parts that are not holes */
 	bool intercepts_faults; /* It is registered with a userfaultfd. */
 };
 
