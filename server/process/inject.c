@@ -48,17 +48,16 @@ struct error *space_find_syscall_site(struct space *space)
 	return error_new("the program has no `syscall` instruction to borrow");
 }
 
-/* Runs the thread to its next system-call stop, or with `to_trap`, to an interrupt. */
-static struct error *advance(struct thread *thread, bool to_trap)
+struct error *inject_advance(struct thread *thread, enum inject_goal goal)
 {
 	struct tracer *tracer = thread->process->tracer;
 	thread_flush_registers(thread);
 	thread->registers_valid = false;
 	status_forget_kept(thread);
 	for (int status, passed = 0;;) {
-		if (to_trap)
+		if (goal == UNTIL_INTERRUPT)
 			trace(PTRACE_INTERRUPT, thread->tid, 0, 0);
-		trace(to_trap ? PTRACE_CONT : PTRACE_SYSCALL, thread->tid, 0, passed);
+		trace(goal == UNTIL_SYSCALL ? PTRACE_SYSCALL : PTRACE_CONT, thread->tid, 0, passed);
 		passed = 0;
 		if (!wait_for_thread(tracer, thread->tid, &status)) {
 			thread->motion = MOTION_ENDING;
@@ -75,7 +74,10 @@ static struct error *advance(struct thread *thread, bool to_trap)
 		}
 		if (event == PTRACE_EVENT_STOP)
 			thread->job_stopped = WSTOPSIG(status) != SIGTRAP;
-		if (to_trap ? event == PTRACE_EVENT_STOP : WSTOPSIG(status) == SYSCALL_STOP)
+		if (goal == UNTIL_INTERRUPT
+			    ? event == PTRACE_EVENT_STOP
+			    : !event && WSTOPSIG(status) ==
+						(goal == UNTIL_SYSCALL ? SYSCALL_STOP : SIGTRAP))
 			return NULL;
 		/* SIGSTOP is the one signal that we could not block. If we sent it again later, it
 		 * would undo a SIGCONT that came in between, so we defer it only when a debugger
@@ -120,8 +122,8 @@ static void set_up_call(struct thread *thread, address_t site, bool at_entry, lo
 static struct error *call(struct thread *thread, bool at_entry, uint64_t *result, long number)
 {
 	if (!at_entry)
-		TRY(advance(thread, false));
-	TRY(advance(thread, false));
+		TRY(inject_advance(thread, UNTIL_SYSCALL));
+	TRY(inject_advance(thread, UNTIL_SYSCALL));
 	uint64_t value = thread_registers(thread)->rax;
 	if (value >= (uint64_t)-MAX_ERRNO)
 		return error_errno((int)-value, "the call failed");
@@ -171,13 +173,33 @@ bool thread_may_call(struct thread *thread, long number, const uint64_t argument
 	return !proc_has_own_seccomp(thread->tid);
 }
 
+void inject_end(struct thread *thread)
+{
+	const struct injection *before = thread->injection;
+	/* A restart, and a job-control stop, take effect only from where signals are delivered. */
+	if ((restart_is_code(before->registers.rax) || thread->job_stopped) &&
+	    thread->motion == MOTION_NONE) {
+		error_free(inject_advance(thread, UNTIL_INTERRUPT));
+		thread->stopped_at = STOPPED_AT_TRAP;
+	}
+	thread_set_signal_mask(thread, before->mask);
+	*thread_edit_registers(thread) = before->registers;
+	thread->injection = NULL;
+	/* Until our descriptor is closed, the kernel keeps the registers that would close it. */
+	if (thread->injected_descriptor < 0)
+		thread_secure_registers(thread);
+	if (thread->stop_deferred)
+		syscall(SYS_tgkill, thread->process->pid, thread->tid, SIGSTOP);
+	thread->stop_deferred = false;
+}
+
 struct error *thread_inject(struct thread *thread, uint64_t *result, long number,
 			    const uint64_t arguments[6])
 {
 	if (!thread_can_inject(thread))
 		return error_errno(EBUSY, "thread %d cannot make a system call now", thread->tid);
 	if (thread->stopped_at == STOPPED_AT_EVENT)
-		TRY(advance(thread, false));
+		TRY(inject_advance(thread, UNTIL_SYSCALL));
 	bool at_entry = thread->stopped_at == STOPPED_AT_ENTRY;
 	struct user_regs_struct saved =
 		at_entry ? restart_take_back(thread) : *thread_registers(thread);
@@ -190,19 +212,6 @@ struct error *thread_inject(struct thread *thread, uint64_t *result, long number
 	thread_set_signal_mask(thread, UINT64_MAX);
 
 	struct error *error = call(thread, at_entry, result, number);
-	/* A restart, and a job-control stop, take effect only from where signals are delivered. */
-	if ((restart_is_code(saved.rax) || thread->job_stopped) && thread->motion == MOTION_NONE) {
-		error_free(advance(thread, true));
-		thread->stopped_at = STOPPED_AT_TRAP;
-	}
-	thread_set_signal_mask(thread, mask);
-	*thread_edit_registers(thread) = saved;
-	thread->injection = NULL;
-	/* Until our descriptor is closed, the kernel keeps the registers that would close it. */
-	if (thread->injected_descriptor < 0)
-		thread_secure_registers(thread);
-	if (thread->stop_deferred)
-		syscall(SYS_tgkill, thread->process->pid, thread->tid, SIGSTOP);
-	thread->stop_deferred = false;
+	inject_end(thread);
 	return error;
 }

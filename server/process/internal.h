@@ -419,6 +419,16 @@ void transfer_at_return(struct thread *thread, bool interrupted);
 
 /* inject.c */
 
+enum inject_goal {
+	UNTIL_SYSCALL, /* the next system-call stop */
+	UNTIL_INTERRUPT,
+	UNTIL_SIGTRAP,
+};
+
+/* Runs a thread that is making calls of ours, and waits for it. */
+struct error *inject_advance(struct thread *thread, enum inject_goal goal) MUST_CHECK;
+/* Gives the thread back what its `injection` holds. */
+void inject_end(struct thread *thread);
 /* Sets `syscall_site` to a `syscall` instruction that the program already has. */
 struct error *space_find_syscall_site(struct space *space);
 

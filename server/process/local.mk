@@ -2,6 +2,8 @@ libserver_a_SOURCES += \
 	server/process/abandon.c \
 	server/process/attach.c \
 	server/process/breakpoint.c \
+	server/process/call_batch.c server/process/call_batch.h \
+	server/process/call_batch_code.S \
 	server/process/call_path.c server/process/call_path.h \
 	server/process/driver.h \
 	server/process/event.h \

@@ -83,6 +83,17 @@ struct range space_claim_vdso_padding(struct space *space)
 	return range_sized(slot_address(space, 0), SLOT_BYTES);
 }
 
+address_t trampoline_find_room(struct space *space, size_t size)
+{
+	unsigned count = find_slots(space);
+	for (size_t slot = 0, room = 0; slot < count; slot++) {
+		room = space->trampoline_slots >> slot & 1 ? 0 : room + SLOT_BYTES;
+		if (room >= size)
+			return slot_address(space, slot);
+	}
+	return 0;
+}
+
 static bool take_slot(struct thread *thread)
 {
 	struct space *space = thread->process->space;

@@ -72,6 +72,9 @@ struct cache {
 	struct code_watch watch;
 	struct emit_options options;
 	const struct client_list *clients;
+	/* One huge page is quicker to get than the small ones for the lookup table alone, though it
+	 * takes more memory. */
+	bool starts_huge;
 	const struct map *breaks; /* addresses that must be stepped natively */
 
 	cache_offset free;      /* all below this belongs to an arena or to stubs */

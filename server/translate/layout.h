@@ -8,7 +8,7 @@
 /* The region is one shared file, mapped at one address. These are offsets into it. */
 #define REGION_CONTROL 0x0
 #define REGION_SYSCALLS 0x10000   /* a byte for each call number, which chooses a row of: */
-#define REGION_ASK 0x20000        /* a byte for each value of dl; not 0 if the stub must look */
+#define REGION_ASK 0x20000        /* the next row, by a byte of the arguments; see syscalls.c */
 #define REGION_CALL_RULES 0x21000 /* these two are for call_buffer.h */
 #define REGION_CALLS 0x22000
 #define REGION_CLIENT 0x40000 /* for the client that needs a workspace */

@@ -82,7 +82,6 @@ void program_code_inherit(struct program_code *program, const struct program_cod
 {
 	error_free(mapping_list_read(&program->maps, program->maps_fd));
 	vector_append(&program->areas, parent->areas.items, parent->areas.count);
-	program->written_files = map_copy(&parent->written_files);
 	program->hashes = map_copy(&parent->hashes);
 	program->keys = parent->keys;
 	program->has_guards = parent->has_guards;

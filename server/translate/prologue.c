@@ -15,7 +15,9 @@ static void emit_ask_unless_zero(struct emitter *emitter, enum exit_kind kind)
 
 /* Asks for the stub if the tables of layout.h say that it must look at the system call. Every call
  * asks once the stub has died, so that a thread in warm code leaves the cache too.
- *	mov rcx, TABLE ; mov cx, ax ; mov ch, [rcx] ; mov cl, dl ; movzx ecx, byte [rcx+ROWS]
+ *	mov rcx, TABLE ; mov cx, ax ; mov ch, [rcx] ; mov [r11+SECOND], r10d
+ *	mov cl, dl ; mov ch, [rcx+ROWS] ; mov cl, r10b ; mov ch, [rcx+ROWS]
+ *	mov cl, [r11+SECOND+2] ; movzx ecx, byte [rcx+ROWS]
  *	mov ch, gs:[ASKS_BEFORE_CALLS] ; bswap ecx           if a client watches system calls
  *	mov ch, [rip+OWNER_DIED] */
 static void emit_syscall_test(struct emitter *emitter)
@@ -24,7 +26,12 @@ static void emit_syscall_test(struct emitter *emitter)
 	emit_address(emitter, REGISTER_RCX,
 		     region_address(&emitter->cache->region, REGION_SYSCALLS).value,
 		     RELOCATE_REGION);
-	EMIT(emitter, 0x66, 0x89, 0xc1, 0x8a, 0x29, 0x88, 0xd1, 0x0f, 0xb6, 0x89);
+	EMIT(emitter, 0x66, 0x89, 0xc1, 0x8a, 0x29, 0x45, STORE, 0x53, SPILL_SECOND);
+	EMIT(emitter, 0x88, 0xd1, 0x8a, 0xa9);
+	emit_number(emitter, REGION_ASK - REGION_SYSCALLS, 4);
+	EMIT(emitter, 0x44, 0x88, 0xd1, 0x8a, 0xa9);
+	emit_number(emitter, REGION_ASK - REGION_SYSCALLS, 4);
+	EMIT(emitter, 0x41, 0x8a, 0x4b, SPILL_SECOND + 2, 0x0f, 0xb6, 0x89);
 	emit_number(emitter, REGION_ASK - REGION_SYSCALLS, 4);
 	if (emitter->cache->options.watches_syscalls)
 		EMIT(emitter, 0x65, 0x8a, 0x2c, 0x25, CONTEXT_ASKS_BEFORE_CALLS, 0, 0, 0, 0x0f,

@@ -12,6 +12,7 @@
 #include <x86intrin.h>
 
 #include "base/auxv.h"
+#include "server/process/call_batch.h"
 #include "server/process/proc.h"
 
 /* Position-independent programs start just above 0x5555 << 32. What lies below them, down to
@@ -244,6 +245,110 @@ static struct error *share(struct shared_region *region, struct injector injecto
 	return hide(injector, region->base.value, region->end);
 }
 
+static struct range ring_range(const struct shared_region *region, cache_address ring)
+{
+	return range_sized(ring.value, region->ring_bytes + RING_OVERRUN);
+}
+
+static void unmap(struct injector injector, struct range range)
+{
+	error_free(INJECT(injector, NULL, SYS_munmap, range.begin, range.end - range.begin));
+}
+
+/* Most processes have nothing in the way at the first addresses that we try, and nothing that
+ * forbids a call. There, one batch of calls does what would otherwise take a score of stops. */
+static bool may_batch(const struct shared_region *region, struct injector injector)
+{
+	return !injector.filters && !region->locks_future && !region->avoid.end;
+}
+
+/* Folding clears the eight address bits above the ring's size, so rings lie 256 sizes apart. */
+static cache_address next_ring(const struct shared_region *region)
+{
+	return (cache_address){region->next_ring - (region->ring_bytes << 8)};
+}
+
+static struct batched_call batched_map(struct range range, int protection, int flags, uint64_t fd,
+				       uint64_t offset)
+{
+	return (struct batched_call){SYS_mmap,
+				     range.begin,
+				     {range.begin, range.end - range.begin, protection,
+				      flags | MAP_SHARED | MAP_FIXED_NOREPLACE, fd, offset}};
+}
+
+/* These calls do what `hide` does. */
+#define BATCHED_HIDE(range)                                                                        \
+	{SYS_madvise, 0, {(range).begin, (range).end - (range).begin, MADV_DONTFORK}},             \
+	{                                                                                          \
+		SYS_madvise, 0,                                                                    \
+		{                                                                                  \
+			(range).begin, (range).end - (range).begin, MADV_DONTDUMP                  \
+		}                                                                                  \
+	}
+
+/* These calls do what map_ring_stepwise does. */
+#define BATCHED_RING(ring)                                                                         \
+	batched_map(ring, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | MAP_NORESERVE, NO_FD, 0),        \
+		BATCHED_HIDE(ring),                                                                \
+	{                                                                                          \
+		SYS_mremap, (ring).end - RING_OVERRUN,                                             \
+		{                                                                                  \
+			(ring).begin, 0, RING_OVERRUN, MREMAP_MAYMOVE | MREMAP_FIXED,              \
+				(ring).end - RING_OVERRUN                                          \
+		}                                                                                  \
+	}
+
+/* Takes back the mappings of a batch. An old kernel may have put the last one elsewhere. */
+static void undo_batch(struct injector injector, const struct batched_call *calls, size_t count,
+		       struct batch_outcome outcome)
+{
+	for (size_t i = 0; i < count && i <= outcome.done; i++) {
+		int64_t address =
+			i < outcome.done ? (int64_t)calls[i].expected : outcome.next_result;
+		if (calls[i].number == SYS_mmap && address >= 0)
+			unmap(injector, range_sized(address, calls[i].arguments[1]));
+	}
+}
+
+static void close_in_program(struct injector injector, int fd)
+{
+	const struct batched_call call = {SYS_close, 0, {fd}};
+	if (!thread_inject_batch(injector.thread, &call, 1).done)
+		error_free(INJECT(injector, NULL, SYS_close, fd));
+}
+
+/* Maps the region and its first ring. Returns false, with nothing changed, if that fails. */
+static bool create_by_batch(struct shared_region *region, struct injector injector)
+{
+	const struct range whole = range_sized(region->base.value, region->end),
+			   data = range_sized(whole.begin, REGION_CODE),
+			   ring = ring_range(region, next_ring(region));
+	const struct batched_call calls[] = {
+		{SYS_memfd_create, BATCH_DESCRIPTOR, {BATCH_OWN_NAME, MFD_CLOEXEC}},
+		batched_map(data, PROT_READ | PROT_WRITE, 0, BATCH_DESCRIPTOR, 0),
+		batched_map((struct range){data.end, whole.end}, PROT_READ | PROT_EXEC, 0,
+			    BATCH_DESCRIPTOR, REGION_CODE),
+		BATCHED_HIDE(whole),
+		BATCHED_RING(ring),
+	};
+	struct batch_outcome outcome =
+		thread_inject_batch(injector.thread, calls, ARRAY_SIZE(calls));
+	bool made = outcome.done == ARRAY_SIZE(calls);
+	struct error *error =
+		made ? map_views(region, thread_tid(injector.thread), outcome.descriptor) : NULL;
+	error_free(error);
+	if (outcome.descriptor >= 0)
+		close_in_program(injector, outcome.descriptor);
+	if (!made || error) {
+		drop_views(region);
+		undo_batch(injector, calls, ARRAY_SIZE(calls), outcome);
+		return false;
+	}
+	region->next_ring = region->ready_ring.value = ring.begin;
+	return true;
+}
+
 struct error *region_create(struct shared_region *region, struct injector injector,
 			    const struct shared_region *like, struct region_options options)
 {
@@ -255,6 +360,8 @@ struct error *region_create(struct shared_region *region, struct injector inject
 		.avoid = options.avoid,
 		.locks_future = options.locks_future,
 	};
+	if (may_batch(region, injector) && create_by_batch(region, injector))
+		return NULL;
 	TRY(claim(region, injector, &region->base.value, region->end,
 		  like ? 0 : 16 * (uint64_t)REGION_END, MAP_PRIVATE));
 	struct error *error = share(region, injector);
@@ -265,19 +372,11 @@ struct error *region_create(struct shared_region *region, struct injector inject
 	return error;
 }
 
-static struct range ring_range(const struct shared_region *region, cache_address ring)
-{
-	return range_sized(ring.value, region->ring_bytes + RING_OVERRUN);
-}
-
-static void unmap(struct injector injector, struct range range)
-{
-	error_free(INJECT(injector, NULL, SYS_munmap, range.begin, range.end - range.begin));
-}
-
 void region_list(const struct shared_region *region, range_list *ranges)
 {
 	vector_push(ranges, range_sized(region->base.value, region->end));
+	if (region->ready_ring.value)
+		vector_push(ranges, ring_range(region, region->ready_ring));
 	vector_each(slot, &region->slots) {
 		vector_push(ranges, ring_range(region, slot->ring));
 		if (slot->spare_ring.value)
@@ -346,16 +445,11 @@ static struct error *map_again(struct injector injector, address_t ring, uint64_
 	}
 }
 
-/* Folding clears the eight address bits above the ring's size, so rings lie 256 sizes apart. */
-struct error *region_map_ring(struct shared_region *region, struct injector injector,
-			      cache_address *ring)
+static struct error *map_ring_stepwise(const struct shared_region *region, struct injector injector,
+				       cache_address *ring)
 {
 	uint64_t size = region->ring_bytes;
-	if (region->slots.count == MAX_SLOTS)
-		return error_new("it has more than %d threads", MAX_SLOTS);
-	ring->value = region->next_ring - (size << 8);
 	TRY(claim(region, injector, &ring->value, size + RING_OVERRUN, size << 8, MAP_SHARED));
-	region->next_ring = ring->value;
 	struct error *error = hide(injector, ring->value, size + RING_OVERRUN);
 	if (!error)
 		error = map_again(injector, ring->value, size);
@@ -364,9 +458,37 @@ struct error *region_map_ring(struct shared_region *region, struct injector inje
 	return error;
 }
 
+static bool map_ring_by_batch(struct injector injector, struct range ring)
+{
+	const struct batched_call calls[] = {BATCHED_RING(ring)};
+	struct batch_outcome outcome =
+		thread_inject_batch(injector.thread, calls, ARRAY_SIZE(calls));
+	if (outcome.done < ARRAY_SIZE(calls))
+		undo_batch(injector, calls, ARRAY_SIZE(calls), outcome);
+	return outcome.done == ARRAY_SIZE(calls);
+}
+
+struct error *region_map_ring(struct shared_region *region, struct injector injector,
+			      cache_address *ring)
+{
+	if (region->slots.count == MAX_SLOTS)
+		return error_new("it has more than %d threads", MAX_SLOTS);
+	*ring = region->ready_ring;
+	region->ready_ring.value = 0;
+	if (ring->value)
+		return NULL;
+	*ring = next_ring(region);
+	if (!may_batch(region, injector) || !map_ring_by_batch(injector, ring_range(region, *ring)))
+		TRY(map_ring_stepwise(region, injector, ring));
+	region->next_ring = ring->value;
+	return NULL;
+}
+
 bool region_overlaps(const struct shared_region *region, struct range range)
 {
-	if (range_overlaps(range, range_sized(region->base.value, region->end)))
+	if (range_overlaps(range, range_sized(region->base.value, region->end)) ||
+	    (region->ready_ring.value &&
+	     range_overlaps(range, ring_range(region, region->ready_ring))))
 		return true;
 	if (range.begin >=
 	    FALLBACK_BASE + (region->ring_bytes << 8)) /* Most mappings lie above every ring. */

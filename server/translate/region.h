@@ -48,9 +48,10 @@ struct shared_region {
 	uint8_t *code;    /* our own mapping of the code, which moves when it grows */
 	cache_offset end; /* of what is mapped */
 	uint64_t ring_bytes;
-	uint64_t next_ring; /* the next ring goes below this address */
-	struct range avoid; /* addresses that the program is about to map */
-	bool locks_future;  /* the kernel locks each new mapping, and counts it against a limit */
+	uint64_t next_ring;       /* the next ring goes below this address */
+	cache_address ready_ring; /* mapped with the region and not yet given out, or 0 */
+	struct range avoid;       /* addresses that the program is about to map */
+	bool locks_future; /* the kernel locks each new mapping, and counts it against a limit */
 	VECTOR(struct thread_slot) slots;
 	uint32_t first_free_slot; /* No slot before this one is free. */
 };

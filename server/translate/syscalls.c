@@ -30,7 +30,31 @@ enum interest {
 	INTEREST_WRITING, /* as INTEREST_RESULT, if its third argument asks for writing */
 	INTEREST_ALWAYS,
 	INTEREST_OF_CLIENT, /* never, but a client is told of the call */
+	INTEREST_PLACED,    /* as INTEREST_MEMORY, if the flags of mmap insist on an address */
+	ROW_FIXED,          /* These two rows are the rest of that test. */
+	ROW_NOREPLACE,
+	ROWS,
 };
+
+/* Translated code takes three steps through REGION_ASK: by the low byte of the third argument, and
+ * by the first and the third byte of the fourth. It asks for the stub unless that ends at row 0. */
+static enum interest next_row(enum interest row, uint8_t byte)
+{
+	switch (row) {
+	case INTEREST_NONE:
+		return INTEREST_NONE;
+	case INTEREST_WRITING:
+		return byte & O_ACCMODE ? INTEREST_ALWAYS : INTEREST_NONE;
+	case INTEREST_PLACED:
+		return ROW_FIXED;
+	case ROW_FIXED:
+		return byte & MAP_FIXED ? INTEREST_ALWAYS : ROW_NOREPLACE;
+	case ROW_NOREPLACE:
+		return byte & MAP_FIXED_NOREPLACE >> 16 ? INTEREST_ALWAYS : INTEREST_NONE;
+	default:
+		return INTEREST_ALWAYS;
+	}
+}
 
 static bool is_about_limits(uint64_t number)
 {
@@ -53,6 +77,8 @@ static enum interest interest_in(const struct cache *cache, size_t number)
 	/* These can fail because of our mappings, in ways that runtime.S does not report. */
 	if (number == SYS_mlockall || (number == SYS_brk && cache->addresses_are_limited))
 		return INTEREST_ALWAYS;
+	if (number == SYS_mmap && !cache->options.watches_syscalls && !cache->options.watches_brk)
+		return INTEREST_PLACED;
 	if (info->flags & (SYSCALL_UNMAPS | SYSCALL_ALTERS_PAGES) ||
 	    number == SYS_process_madvise ||
 	    (info->flags & SYSCALL_MOVES_BREAK && cache->options.watches_brk))
@@ -81,9 +107,9 @@ void syscalls_publish(struct cache *cache, const struct tracer_policy *policy)
 		table[number] = caught ? INTEREST_ALWAYS : interest_in(cache, number);
 	}
 	uint8_t(*ask)[256] = (void *)(cache->region.data + REGION_ASK);
-	for (int interest = INTEREST_NONE + 1; interest <= INTEREST_OF_CLIENT; interest++)
-		for (size_t third = 0; third < sizeof(*ask); third++)
-			ask[interest][third] = interest != INTEREST_WRITING || third & O_ACCMODE;
+	for (int row = 0; row < ROWS; row++)
+		for (size_t byte = 0; byte < sizeof(*ask); byte++)
+			ask[row][byte] = next_row(row, byte);
 	if (cache->options.watches_syscalls)
 		call_buffer_publish(cache);
 	/* Touching the table's other pages costs memory, so they are written only when they change.
@@ -191,7 +217,7 @@ bool syscall_needs_step(const struct cache *cache, const struct syscall *call)
 	uint8_t interest = cache->region.data[REGION_SYSCALLS + call->number % TABLE_ENTRIES];
 	if (interest == INTEREST_OPTION)
 		return option_matters(call);
-	if (interest != INTEREST_MEMORY)
+	if (interest != INTEREST_MEMORY && interest != INTEREST_PLACED)
 		return interest == INTEREST_ALWAYS;
 	AUTO_VECTOR range_list ranges = {0};
 	syscall_list_ranges(cache->program.memory_fd, call, &ranges);

@@ -18,6 +18,7 @@
  * together are within the budget. */
 #define SMALL_CACHE (512 << 10)
 #define CODE_BUDGET (64 << 20)
+#define FEW_CACHES 16
 #define SLOW_FILLING (UINT64_C(10) * NANOSECONDS_PER_SECOND)
 
 struct translated_space *translated_space_of(struct space *space)
@@ -97,6 +98,9 @@ static void discard_cache(struct translated_space *translated)
 	if (translated->builder)
 		builder_destroy(translated->builder);
 	translated->had_guards |= translated->cache.program.has_guards;
+	if (translated->cache.tracer)
+		tracer_layers(translated->cache.tracer)->translator->open_caches--;
+	translated->files_are_known = false;
 	cache_deinit(&translated->cache);
 	translated->cache = (struct cache){0};
 	translated->worker = NULL;
@@ -139,13 +143,15 @@ static struct error *open_cache(struct translated_space *translated, struct thre
 	cache->tracer = tracer;
 	cache->space = translated->space;
 	cache->clients = clients_of(thread);
+	cache->starts_huge = ++tracer_layers(tracer)->translator->open_caches <= FEW_CACHES;
 	cache->breaks = &translated->breaks;
 	program_code_init(&cache->program, space_memory_fd(translated->space),
 			  space_maps_fd(translated->space));
 	cache->program.all_changing = translated->code_written;
 	cache->program.has_guards = translated->had_guards;
 	cache->program.tid = thread_tid(thread);
-	translated->files_are_known = parent && parent->files_are_known;
+	cache->program.written_files = translated->inherited_files;
+	translated->inherited_files = (struct map){0};
 	cache->addresses_are_limited = memory_limits_on_addresses(translated->space);
 	if (parent) {
 		WITH_LOCKED(&parent->lock);
@@ -190,10 +196,13 @@ static bool can_afford_copy(struct translated_space *parent, const struct tracer
 	return total <= CODE_BUDGET;
 }
 
-static bool has_guards(struct translated_space *translated)
+static void inherit_knowledge(struct translated_space *translated, struct translated_space *parent)
 {
-	WITH_LOCKED(&translated->lock);
-	return translated->had_guards || translated->cache.program.has_guards;
+	WITH_LOCKED(&parent->lock);
+	translated->had_guards = parent->had_guards || parent->cache.program.has_guards;
+	/* A descriptor for some process's memory is looked at again, since it is not remembered. */
+	translated->files_are_known = parent->files_are_known && !parent->code_written;
+	translated->inherited_files = map_copy(&parent->cache.program.written_files);
 }
 
 void translated_space_inherit(struct thread *child, struct translated_space *parent)
@@ -203,7 +212,7 @@ void translated_space_inherit(struct thread *child, struct translated_space *par
 	translated->avoid = parent->avoid;
 	translated->no_tsc = parent->no_tsc;
 	translated->forked = true;
-	translated->had_guards = has_guards(parent);
+	inherit_knowledge(translated, parent);
 	if (parent->worker && !reuse_is_possible(clients_of(child)) &&
 	    can_afford_copy(parent, process_tracer(thread_process(child))))
 		error_free(open_cache(translated, child, parent));
@@ -463,6 +472,7 @@ void translated_space_destroy(struct space *space)
 	struct translated_space *translated = translated_space_of(space);
 	discard_cache(translated);
 	map_deinit(&translated->breaks);
+	map_deinit(&translated->inherited_files);
 	pthread_mutex_destroy(&translated->lock);
 	free(translated);
 	space_layers(space)->translated = NULL;

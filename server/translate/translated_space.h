@@ -14,6 +14,7 @@
 struct translator {
 	struct client_list clients;
 	struct fragment_store *store;
+	size_t open_caches;
 };
 
 struct translated_space {
@@ -26,12 +27,13 @@ struct translated_space {
 	/* A thread whose call needs those addresses. No other thread moves until the call is over.
 	 */
 	struct thread *making_way_for;
-	bool locks_future;    /* the kernel may lock each new mapping, after mlockall */
-	bool files_are_known; /* the open cache has been told of every descriptor */
-	bool had_guards;      /* an earlier cache, or the parent's, saw MADV_GUARD_INSTALL */
-	uint64_t slow_steps;  /* native steps that only the translator has had a need for */
-	bool no_tsc;          /* the program has made rdtsc fault */
-	bool calls_in_place;  /* a seccomp filter looks at the address of each system call */
+	bool locks_future;          /* the kernel may lock each new mapping, after mlockall */
+	bool files_are_known;       /* the open cache has been told of every descriptor */
+	struct map inherited_files; /* a parent's `written_files`, until the cache opens */
+	bool had_guards;            /* an earlier cache, or the parent's, saw MADV_GUARD_INSTALL */
+	uint64_t slow_steps;        /* native steps that only the translator has had a need for */
+	bool no_tsc;                /* the program has made rdtsc fault */
+	bool calls_in_place;        /* a seccomp filter looks at the address of each system call */
 	bool code_written;    /* the program's memory has been opened for writing, through /proc */
 	const char *obstacle; /* why the translator must give up before any thread enters again */
 	bool driving;         /* the space's threads are driven, unless `given_up` is set */

@@ -1,6 +1,7 @@
 #include "server/translate/translator_thread.h"
 
 #include <linux/futex.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <sys/syscall.h>
 
@@ -18,6 +19,7 @@
 /* The translator spins this long after a request. Misses come in bursts, and waking a thread costs
  * ten times what answering does. */
 #define SPIN_TIME MILLISECOND
+#define SPIN_BEFORE_YIELD (MILLISECOND / 100)
 #define THREAD_SPINS 4000
 #define POLL_INTERVAL MILLISECOND
 
@@ -269,6 +271,9 @@ static void wait_for_bell(struct translator_thread *worker, uint32_t bell, uint6
 				return;
 			__builtin_ia32_pause();
 		}
+		/* The kernel may have queued the very thread that we wait for behind us. */
+		if (now > last_request + SPIN_BEFORE_YIELD)
+			sched_yield();
 	}
 	uint64_t deadline = MIN(worker->next_sample, worker->next_round);
 	uint64_t timeout = deadline > now ? deadline - now : 0;
@@ -300,7 +305,7 @@ static void *serve(void *argument)
 	hold_owner_word(worker);
 	const uint64_t first_sample = worker->next_sample;
 	uint32_t heard = 0;
-	uint64_t last_request = clock_nanoseconds();
+	uint64_t last_request = 0;
 	for (;;) {
 		uint32_t bell = atomic_load(&worker->control->bell);
 		if (worker->stopping)

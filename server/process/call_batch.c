@@ -1,0 +1,92 @@
+#include "server/process/call_batch.h"
+
+#include <errno.h>
+
+#include "server/process/internal.h"
+#include "server/process/proc.h"
+
+#define MOST_BYTES 1024
+#define FLAG_ALIGNMENT_CHECK 0x40000
+
+extern const uint8_t call_batch_start[], call_batch_trapped[], call_batch_end[];
+
+_Static_assert(offsetof(struct batched_call, expected) == BATCHED_EXPECTED, "expected");
+_Static_assert(offsetof(struct batched_call, arguments) == BATCHED_ARGUMENTS, "arguments");
+_Static_assert(sizeof(struct batched_call) == BATCHED_BYTES, "the size");
+
+static size_t offset_of(const uint8_t *label)
+{
+	return (uintptr_t)label - (uintptr_t)call_batch_start;
+}
+
+/* The trap would change an ignored SIGTRAP to its default. */
+static bool is_in_plain_state(struct thread *thread)
+{
+	return thread->process->dies_with_tracer && thread_can_inject(thread) &&
+	       !thread_is_in_syscall(thread) && !thread->job_stopped && !thread->stepped_last &&
+	       thread->stopped_at != STOPPED_AT_SIGNAL && thread_is_64_bit(thread) &&
+	       !restart_is_code(thread_registers(thread)->rax) &&
+	       !(proc_status_number(thread->tid, "SigIgn", 16) & SIGNAL_BIT(SIGTRAP));
+}
+
+/* Runs the loop up to its trap. A SIGTRAP that someone sends meanwhile is sent again afterwards. */
+static bool run_to_trap(struct thread *thread, address_t trapped, siginfo_t *foreign)
+{
+	for (;;) {
+		struct error *error = inject_advance(thread, UNTIL_SIGTRAP);
+		error_free(error);
+		siginfo_t info;
+		if (error || ptrace(PTRACE_GETSIGINFO, thread->tid, NULL, &info) < 0)
+			return false;
+		if (info.si_code != SI_KERNEL)
+			*foreign = info;
+		if (thread_registers(thread)->rip == trapped)
+			return true;
+	}
+}
+
+static struct batch_outcome run(struct thread *thread, address_t code, address_t table,
+				size_t count)
+{
+	const struct injection before = {*thread_registers(thread), thread_signal_mask(thread)};
+	struct user_regs_struct *registers = thread_edit_registers(thread);
+	thread->injection = &before;
+	registers->rip = code;
+	registers->rbp = table;
+	registers->r12 = table + count * BATCHED_BYTES;
+	registers->rbx = registers->orig_rax = -1;
+	registers->eflags &= ~(FLAG_TRAP | FLAG_ALIGNMENT_CHECK);
+	thread_set_signal_mask(thread, ~SIGNAL_BIT(SIGTRAP));
+
+	siginfo_t foreign = {0};
+	bool trapped = run_to_trap(thread, code + offset_of(call_batch_trapped), &foreign);
+	registers = thread_edit_registers(thread);
+	struct batch_outcome outcome = {MIN((registers->rbp - table) / BATCHED_BYTES, count),
+					trapped ? (int64_t)registers->rax : -ENOSYS,
+					(int)registers->rbx};
+	thread->stopped_at = STOPPED_AT_TRAP;
+	inject_end(thread);
+	if (foreign.si_signo)
+		thread_resend(thread, &foreign);
+	return outcome;
+}
+
+struct batch_outcome thread_inject_batch(struct thread *thread, const struct batched_call *calls,
+					 size_t count)
+{
+	struct batch_outcome outcome = {0, -ENOSYS, -1};
+	struct space *space = thread->process->space;
+	size_t table = align_up(offset_of(call_batch_end), 8), size = table + count * BATCHED_BYTES;
+	uint8_t bytes[MOST_BYTES] = {0}, covered[MOST_BYTES];
+	assert(count && size <= MOST_BYTES);
+	address_t place = is_in_plain_state(thread) ? trampoline_find_room(space, size) : 0;
+	if (!place || pread(space->memory_fd, covered, size, (off_t)place) != (ssize_t)size)
+		return outcome;
+	memcpy(bytes, call_batch_start, offset_of(call_batch_end));
+	memcpy(bytes + table, calls, count * BATCHED_BYTES);
+	if (pwrite(space->memory_fd, bytes, size, (off_t)place) == (ssize_t)size)
+		outcome = run(thread, place, place + table, count);
+	if (pwrite(space->memory_fd, covered, size, (off_t)place) < 0)
+		outcome.done = 0; /* The memory is gone. */
+	return outcome;
+}
