@@ -27,7 +27,7 @@ PART_BYTES = 8, 4, 2, 1
 
 # These three are numbered as in server/replay/play/storage.h and hop.h.
 Home = IntEnum("Home", "NONE MEMORY GENERAL VECTOR", start=0)
-Question = IntEnum("Question", "VALUE CHANGE FAULT", start=0)
+Question = IntEnum("Question", "VALUE CHANGE FAULT CAUGHT_FAULT", start=0)
 Kind = IntEnum("Kind", "NONE COPIED BAD_POINTER BAD_TARGET BAD_DIVISOR COMPUTED SYSCALL SIGNAL "
                "SHARED OUTSIDE THREAD_BEGINS PAST_BEGINS", start=0)
 
@@ -267,14 +267,25 @@ class Trail:
         self.place = place
 
 
+def go_to_fault(tid: int) -> Hop:
+    """A thread that is in a signal handler, such as a crash reporter, had its fault before that."""
+    stack = list(frames())
+    interrupted = [int(frame.pc()) for newer, frame in zip(stack, stack[1:])
+                   if newer.type() == gdb.SIGTRAMP_FRAME]
+    hop = go_to_hop(Question.FAULT, tid, NOWHERE)
+    if hop.kind == Kind.NONE and interrupted:
+        hop = go_to_hop(Question.CAUGHT_FAULT, tid, NOWHERE._replace(begin=interrupted[-1]))
+    if hop.kind == Kind.NONE:
+        raise gdb.GdbError("This thread does not stand at a bad pointer, jump or division. "
+                           "Name a value: trstub origin EXPR")
+    return hop
+
+
 def follow(question: Question, tid: int, sought: Storage) -> None:
     trail = Trail()
     loads: "Counter[Tuple[int, Storage]]" = Counter()
     while trail.count < MOST_HOPS:
-        hop = go_to_hop(question, tid, sought)
-        if hop.kind == Kind.NONE and question == Question.FAULT:
-            raise gdb.GdbError("This thread does not stand at a bad pointer, jump or division. "
-                               "Name a value: trstub origin EXPR")
+        hop = go_to_fault(tid) if question == Question.FAULT else go_to_hop(question, tid, sought)
         if hop.kind == Kind.NONE:
             raise KeyboardInterrupt
         trail.show(hop, sought)

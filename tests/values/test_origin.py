@@ -85,6 +85,16 @@ def test_a_saved_file(build, command):
             check(gdb("trstub origin"), "threads")
 
 
+def test_a_recording_that_ends_in_the_handler_of_its_fault(build):
+    program = build("long_run.c")
+    run(["trstub", "record", "--values", "-o", "saved", "--", program, 0, "caught"],
+        status=-signal.SIGABRT)
+    with Gdb(program, target="target remote | trstub --core saved", before=SCRIPTS) as gdb:
+        before = gdb("backtrace")
+        assert re.search(r"origin: .*<target> = 0x0.*\n.*spoil at", gdb("trstub origin"))
+        assert gdb("backtrace") == before and "give_up" in before
+
+
 def test_a_store_from_long_before_the_crash_is_found_in_the_core(build):
     tenths = int(10 * float(os.environ.get("TRSTUB_ORIGIN_SECONDS", 0.5)))
     run(["trstub", "run", "--values", "-o", "saved", "--", program(build), "long_ago", tenths],

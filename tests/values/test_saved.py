@@ -310,6 +310,22 @@ def test_memory_that_is_not_to_be_dumped_stays_out(build):
     assert "MADV_DONTDUMP" in run(["trstub", "check", "saved"], status=1).stdout
 
 
+@pytest.mark.parametrize("save", [crash, lambda program: record(program, status=SEGV)],
+                         ids=["core", "recording"])
+def test_the_first_step_back_is_of_the_thread_that_is_shown(build, save):
+    save(build("idle.c", "-O2", text="""#include <pthread.h>
+        #include <unistd.h>
+        int main(void) {
+            pthread_create(&(pthread_t){0}, NULL, (void *)pause, NULL);
+            usleep(10000);
+            return *(volatile int *)0;
+        }"""))
+    for before in [], ["info threads"], ["thread apply all backtrace"]:
+        shown = run(["trstub", "gdb", "--core", "saved", "-nx", "-batch",
+                     *(f"-ex={each}" for each in [*before, "reverse-stepi", "thread"])]).stdout
+        assert "Current thread is 1 " in shown and "SIGTRAP" not in shown
+
+
 def test_a_core_after_a_caught_fault_goes_back_from_the_fault(build):
     crash(build("long_run.c"), 0, "caught", status=-signal.SIGABRT)
     with serving() as gdb:

@@ -8,6 +8,9 @@ enum origin_question {
 	ORIGIN_OF_VALUE,  /* what last wrote the storage? */
 	ORIGIN_OF_CHANGE, /* what wrote the memory when it came to hold its value? */
 	ORIGIN_OF_FAULT,  /* where is the value that makes the thread's instruction fault? */
+	/* The same, for the instruction at the storage's address, at which the thread last entered
+	 * a signal handler. */
+	ORIGIN_OF_CAUGHT_FAULT,
 };
 
 struct origin_request {

@@ -323,6 +323,9 @@ struct error *origin_find(struct timeline *timeline, struct origin_request reque
 	struct search search = {timeline, &timeline->player.now, cancelled};
 	if (request.question == ORIGIN_OF_FAULT)
 		return origin_of_fault(timeline, request.tid, hop, cancelled);
+	if (request.question == ORIGIN_OF_CAUGHT_FAULT)
+		return origin_of_caught_fault(timeline, request.tid, request.storage.range.begin,
+					      hop, cancelled);
 	AUTO_FREE uint8_t *value = xmalloc(storage_size(request.storage));
 	struct sought sought = {request.tid, request.storage, value};
 	TRY(playback_save_thread(search.now));

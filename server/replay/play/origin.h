@@ -17,3 +17,5 @@ void origin_explain_event(struct player *player, pid_t tid, struct storage sough
 			  struct hop *hop);
 struct error *origin_of_fault(struct timeline *timeline, pid_t tid, struct hop *hop,
 			      bool *cancelled) MUST_CHECK;
+struct error *origin_of_caught_fault(struct timeline *timeline, pid_t tid, address_t pc,
+				     struct hop *hop, bool *cancelled) MUST_CHECK;

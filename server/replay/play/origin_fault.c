@@ -5,6 +5,8 @@
 #include "server/replay/play/origin.h"
 
 #define LEAST_ALIGNED_BYTES 16
+#define FAULT_SIGNALS                                                                              \
+	((UINT64_C(1) << SIGSEGV | UINT64_C(1) << SIGBUS | UINT64_C(1) << SIGFPE) >> 1)
 
 enum use {
 	USE_READ,
@@ -132,4 +134,24 @@ struct error *origin_of_fault(struct timeline *timeline, pid_t tid, struct hop *
 	TRY(timeline_step_back(timeline, tid, &stop));
 	*cancelled |= stop.reason == PAST_CANCELLED;
 	return stop.reason == PAST_STEPPED ? examine(now, tid, hop, &is_lost) : NULL;
+}
+
+struct error *origin_of_caught_fault(struct timeline *timeline, pid_t tid, address_t pc,
+				     struct hop *hop, bool *cancelled)
+{
+	struct player *player = &timeline->player;
+	struct past_stops kept = player->stops;
+	struct past_stop stop;
+	struct error *error;
+	player->stops = (struct past_stops){.passed_signals = ~FAULT_SIGNALS};
+	do
+		error = timeline_continue_back(timeline, &stop)
+				?: playback_save_thread(&player->now);
+	while (!error && stop.reason == PAST_SIGNAL &&
+	       (stop.tid != tid || playback_thread(&player->now, tid)->shown.registers.rip != pc));
+	player->stops = kept;
+	TRY(error);
+	*cancelled |= stop.reason == PAST_CANCELLED;
+	*hop = (struct hop){HOP_NONE, tid, .syscall = UINT64_MAX};
+	return stop.reason == PAST_SIGNAL ? origin_of_fault(timeline, tid, hop, cancelled) : NULL;
 }

@@ -127,6 +127,7 @@ void stops_format(struct session *session, const struct event *event, struct buf
 		format_thread_stop(session, event, reply);
 		session->last_stopped = event->tid;
 		if (!session->client.non_stop)
-			session->client.general = (struct thread_id){event->pid, event->tid};
+			session->client.general = session->client.inspected =
+				(struct thread_id){event->pid, event->tid};
 	}
 }

@@ -261,7 +261,7 @@ static struct error *read_trace(struct request *request)
 	return NULL;
 }
 
-#define FLAGS (PACKET_XML | PACKET_ERROR_TEXT)
+#define FLAGS (PACKET_XML | PACKET_ERROR_TEXT | PACKET_SURVEYS)
 
 const struct packet btrace_packets[] = {
 	{"Qbtrace:pt", enable, FLAGS, "Qbtrace:pt+", .variant = BTRACE_PT},

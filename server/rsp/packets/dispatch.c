@@ -171,6 +171,10 @@ static struct error *handle(struct request *request, const struct packet *packet
 {
 	if (packet->flags & PACKET_WRITES)
 		TRY(session_check_writable(request->session));
+	struct client *client = &request->session->client;
+	if (packet->flags & PACKET_INSPECTS)
+		client->inspected = client->general;
+	client->surveys |= (packet->flags & PACKET_SURVEYS) != 0;
 	request->variant = packet->variant;
 	return packet->flags & PACKET_DOCUMENT ? serve_document(request, packet)
 					       : packet->handle(request);

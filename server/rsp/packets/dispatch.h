@@ -29,6 +29,10 @@ enum packet_flag {
 	PACKET_DOCUMENT = 1 << 7,
 	PACKET_NOT_KEPT = 1 << 8,        /* the document is made anew for each piece */
 	PACKET_NEEDS_BACKWARDS = 1 << 9, /* as the first three, for a target that runs backwards */
+	PACKET_INSPECTS =
+		1 << 10, /* reads the memory or the registers of the thread that Hg chose */
+	PACKET_SURVEYS =
+		1 << 11, /* GDB sends it for each thread in turn, and leaves Hg on the last */
 };
 
 struct packet {

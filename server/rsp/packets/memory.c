@@ -134,8 +134,8 @@ static struct error *checksum(struct request *request)
 }
 
 const struct packet memory_packets[] = {
-	{"m", read_hex},
-	{"x", read_binary, 0, "binary-upload+"},
+	{"m", read_hex, PACKET_INSPECTS},
+	{"x", read_binary, PACKET_INSPECTS, "binary-upload+"},
 	{"M", write_bytes, PACKET_WRITES, .variant = 'M'},
 	{"X", write_bytes, PACKET_WRITES, .variant = 'X'},
 	{"qSearch:memory", search},

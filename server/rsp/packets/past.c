@@ -95,8 +95,8 @@ static struct error *aim_at_origin(struct request *request)
 	pid_t pid = 0;
 	TRY(field_end(request->fields));
 	TRY(session_process(request->session, &pid));
-	if (origin.question > ORIGIN_OF_FAULT ||
-	    (origin.question != ORIGIN_OF_FAULT && !storage_is_sound(origin.storage)))
+	if (origin.question > ORIGIN_OF_CAUGHT_FAULT ||
+	    (origin.question < ORIGIN_OF_FAULT && !storage_is_sound(origin.storage)))
 		return error_new("that is no memory or register whose value can be followed");
 	return past_aim(request->session->target, pid, 0,
 			(struct past_move){.goal = GOAL_ORIGIN, .origin = origin});

@@ -121,8 +121,8 @@ static struct error *read_description(struct request *request)
 }
 
 const struct packet register_packets[] = {
-	{"g", read_all},
-	{"p", read_one},
+	{"g", read_all, PACKET_INSPECTS},
+	{"p", read_one, PACKET_INSPECTS},
 	{"G", write_all, PACKET_WRITES},
 	{"P", write_one, PACKET_WRITES},
 	{"qXfer:features:read", read_description, PACKET_DOCUMENT | PACKET_XML,

@@ -141,12 +141,15 @@ static struct error *resume_current(struct request *request)
 	return run(request, actions, alone ? 1 : 2);
 }
 
-/* Serves bs and bc, which name no thread. The thread that Hg chose last is the user's. */
+/* Serves bs and bc, which name no thread. The thread that Hg chose last is the user's, unless GDB
+ * was only asking about each thread's branch trace, as it does on connecting. */
 static struct error *resume_backwards(struct request *request)
 {
 	struct target_thread thread = {0};
 	TRY(field_end(request->fields));
-	TRY(session_thread(request->session, &thread));
+	const struct client *client = &request->session->client;
+	if (!client->surveys || !session_find_thread(request->session, client->inspected, &thread))
+		TRY(session_thread(request->session, &thread));
 	struct resume_action actions[] = {
 		{{thread.pid, thread.tid},
 		 .resume = {.step = request->variant == 's', .backwards = true}},

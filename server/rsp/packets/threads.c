@@ -12,6 +12,7 @@ static struct error *choose_thread(struct request *request)
 		reader_fail(request->fields, "unknown purpose for a thread");
 	struct thread_id id = field_thread_id(request->fields);
 	TRY(field_end(request->fields));
+	session->client.surveys &= purpose != 'g';
 	struct thread_id *chosen =
 		purpose == 'g' ? &session->client.general : &session->client.resuming;
 	struct target_thread thread;

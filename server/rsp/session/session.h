@@ -44,12 +44,15 @@ struct client {
 	bool notified;   /* in non-stop, it has been told of the first stop in the queue */
 	bool described;  /* it has read target.xml, so `g` holds every register */
 	bool thread_events;
-	bool thread_options;       /* it has asked for the events of particular threads */
-	bool widens;               /* it asks for more history when it needs that */
-	bool complained;           /* we have reported bytes that are no packet */
-	struct thread_id general;  /* the thread that Hg chose, for reading and writing */
-	struct thread_id resuming; /* the thread that Hc chose, for resuming */
-	uint64_t withheld_signals; /* bit N-1: do not deliver signal N when detaching */
+	bool thread_options;      /* it has asked for the events of particular threads */
+	bool widens;              /* it asks for more history when it needs that */
+	bool complained;          /* we have reported bytes that are no packet */
+	struct thread_id general; /* the thread that Hg chose, for reading and writing */
+	struct thread_id
+		inspected; /* the last that stopped, or whose memory or registers were read */
+	bool surveys;      /* `general` was chosen only for a PACKET_SURVEYS */
+	struct thread_id resuming;             /* the thread that Hc chose, for resuming */
+	uint64_t withheld_signals;             /* bit N-1: do not deliver signal N when detaching */
 	uint64_t btrace_sizes[BTRACE_FORMATS]; /* in bytes; 0 for no preference */
 	char *document_name;                   /* the qXfer object being read in pieces */
 	struct buffer document;
