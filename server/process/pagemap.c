@@ -10,6 +10,7 @@
 #define LOOKUP_RUNS 256
 #define LEAST_SCAN_BYTES (256 * PAGE_BYTES)
 #define ENTRY_PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
+#define ENTRY_OF_FILE (UINT64_C(1) << 61)
 
 /* Linux 6.7 has PAGEMAP_SCAN, which passes over empty address space at once. Older headers lack its
  * structures. */
@@ -56,13 +57,9 @@ static address_t scan(int pagemap, struct range range, range_set *mapped)
 	return range.begin;
 }
 
-bool pagemap_find_mapped(int pagemap, struct range range, range_set *mapped)
+/* Leaves out the pages whose entries have a bit of `unwanted`. */
+static bool read_entries(int pagemap, struct range range, uint64_t unwanted, range_set *mapped)
 {
-	/* The last page is always read, since a scan does not fail when the process has lost its
-	 * memory. */
-	if (range.end - range.begin > LEAST_SCAN_BYTES)
-		range.begin =
-			scan(pagemap, (struct range){range.begin, range.end - PAGE_BYTES}, mapped);
 	size_t most = MIN((range.end - range.begin) / PAGE_BYTES, LOOKUP_PAGES);
 	AUTO_FREE uint64_t *entries = xreallocarray(NULL, most, sizeof(*entries));
 	for (address_t at = range.begin; at < range.end; at += most * PAGE_BYTES) {
@@ -72,8 +69,23 @@ bool pagemap_find_mapped(int pagemap, struct range range, range_set *mapped)
 		    size)
 			return false;
 		for (size_t i = 0; i < pages; i++)
-			if (entries[i] & ENTRY_PRESENT_OR_SWAPPED)
+			if (entries[i] & ENTRY_PRESENT_OR_SWAPPED && !(entries[i] & unwanted))
 				append(mapped, range_sized(at + i * PAGE_BYTES, PAGE_BYTES));
 	}
 	return true;
+}
+
+bool pagemap_find_mapped(int pagemap, struct range range, range_set *mapped)
+{
+	/* The last page is always read, since a scan does not fail when the process has lost its
+	 * memory. */
+	if (range.end - range.begin > LEAST_SCAN_BYTES)
+		range.begin =
+			scan(pagemap, (struct range){range.begin, range.end - PAGE_BYTES}, mapped);
+	return read_entries(pagemap, range, 0, mapped);
+}
+
+bool pagemap_find_copied(int pagemap, struct range range, range_set *copied)
+{
+	return read_entries(pagemap, range, ENTRY_OF_FILE, copied);
 }

@@ -1,6 +1,7 @@
 #include "server/replay/value_log.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <zlib.h>
 
 #include "base/temporary.h"
@@ -12,6 +13,10 @@
 #define LEVEL_FOR_SNAPSHOTS (-4)
 /* A time does not compress, so an event gets one only if this many cycles have passed. */
 #define STAMP_INTERVAL 200000
+
+#define FILE_JOB UINT32_MAX
+/* Each file in the backlog holds a descriptor, and this weight allows it a few dozen. */
+#define FILE_JOB_WEIGHT (256 << 10)
 
 uint64_t value_check_call(const struct syscall *call)
 {
@@ -75,11 +80,13 @@ struct error *value_writer_init(struct value_writer *writer, pid_t pid, uint32_t
 
 void value_writer_deinit(struct value_writer *writer)
 {
+	int failure = atomic_exchange(&writer->failure, ECANCELED);
+	backlog_settle(&writer->backlog);
 	cleanup_close(&writer->file.fd);
 	cleanup_close(&writer->older.fd);
 	buffer_deinit(&writer->block);
 	vector_deinit(&writer->new_pieces);
-	*writer = (struct value_writer){.file.fd = -1, .older.fd = -1, .failure = writer->failure};
+	*writer = (struct value_writer){.file.fd = -1, .older.fd = -1, .failure = failure};
 }
 
 static void write_block(struct value_writer *writer)
@@ -109,8 +116,14 @@ static void write_block(struct value_writer *writer)
 	error_free(error);
 }
 
+bool value_writer_has_news(struct value_writer *writer)
+{
+	return backlog_is_busy(&writer->backlog) || writer->block.size;
+}
+
 void value_writer_flush(struct value_writer *writer)
 {
+	backlog_settle(&writer->backlog);
 	if (writer->block.size)
 		write_block(writer);
 }
@@ -120,37 +133,12 @@ static uint64_t stamp(struct value_writer *writer, uint64_t now)
 	return now < writer->stamped + STAMP_INTERVAL ? 0 : (writer->stamped = now);
 }
 
-/* Returns whether the file has these bytes already. If not, they are about to be the next record's.
- */
-static bool is_repeat(struct value_writer *writer, struct bytes bytes, struct stored_piece *piece)
-{
-	if (!writer->repeats || bytes.size < VALUE_LEAST_REPEAT)
-		return false;
-	if (repeat_table_find(writer->repeats, bytes, piece)) {
-		writer->repeated_bytes += bytes.size;
-		return true;
-	}
-	piece->place = (struct value_repeat){writer->about.log, writer->block.size,
-					     writer->about.sequence};
-	vector_push(&writer->new_pieces, *piece);
-	return false;
-}
-
-void value_write(struct value_writer *writer, struct value_record record, const void *data)
+static void append(struct value_writer *writer, struct value_record record, const void *data)
 {
 	static const uint64_t padding;
-	if (writer->block.size + writer->repeated_bytes >= BLOCK_BYTES)
-		write_block(writer);
-	struct stored_piece piece;
-	if (record.kind == VALUE_WRITE &&
-	    is_repeat(writer, (struct bytes){data, record.size}, &piece)) {
-		record = (struct value_record){VALUE_REPEAT, record.tid, record.address,
-					       sizeof(piece.place)};
-		data = &piece.place;
-	}
 	if (record.kind == VALUE_EVENT) {
 		writer->open_event = ((const struct value_event *)data)->position.ticks + 1;
-		record.address = stamp(writer, record.address ?: trace_now());
+		record.address = stamp(writer, record.address);
 	}
 	buffer_append(&writer->block, &record, sizeof(record));
 	buffer_append(&writer->block, data, record.size);
@@ -164,6 +152,140 @@ void value_write(struct value_writer *writer, struct value_record record, const 
 		write_block(writer);
 		writer->about.flags = 0;
 	}
+}
+
+static void make_room(struct value_writer *writer)
+{
+	if (writer->block.size + writer->repeated_bytes >= BLOCK_BYTES)
+		write_block(writer);
+}
+
+/* `key` tells the bytes of a VALUE_WRITE from all others. If the file has them already, this writes
+ * a repeat and returns true. If not, `record` must be appended next. */
+static bool append_repeat(struct value_writer *writer, struct value_record record, struct bytes key)
+{
+	struct stored_piece piece;
+	if (!writer->repeats || record.size < VALUE_LEAST_REPEAT)
+		return false;
+	if (!repeat_table_find(writer->repeats, key, &piece)) {
+		piece.place = (struct value_repeat){writer->about.log, writer->block.size,
+						    writer->about.sequence};
+		vector_push(&writer->new_pieces, piece);
+		return false;
+	}
+	writer->repeated_bytes += record.size;
+	append(writer,
+	       (struct value_record){VALUE_REPEAT, record.tid, record.address, sizeof(piece.place)},
+	       &piece.place);
+	return true;
+}
+
+static void write_record(struct value_writer *writer, struct value_record record, const void *data)
+{
+	make_room(writer);
+	if (record.kind != VALUE_WRITE ||
+	    !append_repeat(writer, record, (struct bytes){data, record.size}))
+		append(writer, record, data);
+}
+
+/* What tells one version of a file from another. Reading changes none of it. */
+struct file_version {
+	uint64_t device, inode, size;
+	struct timespec modified;
+};
+
+static struct file_version version_of(const struct stat *status)
+{
+	return (struct file_version){status->st_dev, status->st_ino, status->st_size,
+				     status->st_mtim};
+}
+
+/* In the backlog, this follows a record of the kind FILE_JOB. */
+struct file_job {
+	struct range range;
+	uint64_t offset;
+	struct file_version version;
+	struct timespec changed;
+	int64_t fd;
+};
+
+static bool read_piece(const struct file_job *job, uint64_t offset, void *bytes, size_t size)
+{
+	struct stat status;
+	if (pread((int)job->fd, bytes, size, (off_t)offset) != (ssize_t)size ||
+	    fstat((int)job->fd, &status) < 0)
+		return false;
+	struct file_version now = version_of(&status);
+	return !memcmp(&now, &job->version, sizeof(now));
+}
+
+/* A file is cut into pieces at the same offsets wherever it is mapped, so that they repeat. A piece
+ * is known by where it is from, so a repeat is not even read. */
+static void copy_file(struct value_writer *writer, const struct file_job *job)
+{
+	uint8_t bytes[VALUE_LOG_PIECE];
+	struct {
+		struct file_version version;
+		struct timespec changed;
+		uint64_t offset, size;
+	} key = {job->version, job->changed, job->offset};
+	for (address_t at = job->range.begin; at < job->range.end && !writer->failure;
+	     at += key.size, key.offset += key.size) {
+		key.size = MIN(job->range.end - at, VALUE_LOG_PIECE - key.offset % VALUE_LOG_PIECE);
+		struct value_record record = {VALUE_WRITE, 0, at, key.size};
+		make_room(writer);
+		size_t new_pieces = writer->new_pieces.count;
+		if (append_repeat(writer, record, (struct bytes){(void *)&key, sizeof(key)}))
+			continue;
+		if (read_piece(job, key.offset, bytes, key.size)) {
+			append(writer, record, bytes);
+		} else {
+			writer->new_pieces.count = new_pieces;
+			writer->failure = ESTALE;
+		}
+	}
+	close((int)job->fd);
+}
+
+static void work_off(void *context, struct bytes jobs)
+{
+	struct value_writer *writer = context;
+	for (size_t at = 0; at < jobs.size;) {
+		const struct value_record *record = (const void *)(jobs.data + at);
+		if (record->kind == FILE_JOB)
+			copy_file(writer, (const void *)(record + 1));
+		else if (!writer->failure)
+			write_record(writer, *record, record + 1);
+		at += sizeof(*record) + align_up(record->size, sizeof(uint64_t));
+	}
+}
+
+static void put_off(struct value_writer *writer, struct value_record record, const void *data,
+		    size_t extra_weight)
+{
+	backlog_add(&writer->backlog, work_off, writer,
+		    (struct bytes){(void *)&record, sizeof(record)},
+		    (struct bytes){data, record.size}, extra_weight);
+}
+
+void value_write(struct value_writer *writer, struct value_record record, const void *data)
+{
+	if (record.kind == VALUE_EVENT && !record.address)
+		record.address = trace_now();
+	if (backlog_is_busy(&writer->backlog))
+		put_off(writer, record, data, 0);
+	else if (!writer->failure)
+		write_record(writer, record, data);
+}
+
+void value_write_file(struct value_writer *writer, struct range range, int fd, uint64_t offset,
+		      const struct stat *status)
+{
+	uint64_t in_file = MAX((uint64_t)status->st_size, offset) - offset;
+	struct file_job job = {range_sized(range.begin, MIN(range.end - range.begin, in_file)),
+			       offset, version_of(status), status->st_ctim, fd};
+	put_off(writer, (struct value_record){FILE_JOB, .size = sizeof(job)}, &job,
+		FILE_JOB_WEIGHT);
 }
 
 void value_writer_begin_snapshot(struct value_writer *writer)

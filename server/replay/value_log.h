@@ -11,11 +11,13 @@
 #pragma once
 
 #include <signal.h>
+#include <sys/stat.h>
 #include <sys/user.h>
 
 #include "base/buffer.h"
 #include "decoder/flow/insn.h"
 #include "server/process/syscall_table.h"
+#include "server/replay/backlog.h"
 #include "server/replay/repeats.h"
 #include "server/save/chunks.h"
 
@@ -103,14 +105,16 @@ struct value_file {
 	uint64_t size;
 };
 
+/* While the backlog is busy, its thread owns the fields from `new_pieces` on. */
 struct value_writer {
-	struct chunk_sink sink;       /* takes the blocks in place of `file`, if it is set */
+	struct backlog backlog; /* the copying of files, and the records that must follow it */
+	_Atomic int failure;    /* the errno of the first write that failed, or 0 */
+	struct chunk_sink sink; /* takes the blocks in place of `file`, if it is set */
 	struct repeat_table *repeats; /* of what the sink or `file` holds; the owner may set it */
 	stored_pieces new_pieces;     /* those in `block` */
 	size_t repeated_bytes;        /* that a reader will add to `block` */
 	struct value_file file;
 	struct value_file older;   /* what `file` was before the last value_writer_roll */
-	int failure;               /* the errno of the first write that failed, or 0 */
 	struct buffer block;       /* records that have not been written yet */
 	struct chunk_values about; /* that block */
 	uint64_t open_event;       /* the ticks after the event that is being written, or 0 */
@@ -126,6 +130,13 @@ struct error *value_writer_init(struct value_writer *writer, pid_t pid, uint32_t
 void value_writer_deinit(struct value_writer *writer);
 /* A VALUE_EVENT whose `address` is 0 is taken to happen now. */
 void value_write(struct value_writer *writer, struct value_record record, const void *data);
+/* Writes the bytes that a file has from `offset` on, as those of `range`, and closes `fd`. The
+ * caller does not wait for that. If the file is no longer as in `status` by then, the log fails
+ * with ESTALE. */
+void value_write_file(struct value_writer *writer, struct range range, int fd, uint64_t offset,
+		      const struct stat *status);
+/* Whether anything has been written that readers cannot see yet. */
+bool value_writer_has_news(struct value_writer *writer);
 /* Makes all that has been written visible to readers. */
 void value_writer_flush(struct value_writer *writer);
 /* Says that the next event is a snapshot. */

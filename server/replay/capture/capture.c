@@ -192,8 +192,9 @@ static void keep_log_current(struct capture *capture, uint64_t now)
 		space_interrupt(capture->space);
 	else if (!capture->started)
 		wake_by(capture->capturer, capture->next_try);
-	if (!capture_is_on(capture) || (!capture->running && !capture->log.block.size &&
-					!tracer_any_resumed(capture->capturer->tracer)))
+	if (!capture_is_on(capture) ||
+	    (!capture->running && !value_writer_has_news(&capture->log) &&
+	     !tracer_any_resumed(capture->capturer->tracer)))
 		return;
 	if (capture->running && turns_cut_short(capture))
 		tracer_interrupt_later(capture->capturer->tracer, capture->current->tid);
@@ -202,10 +203,11 @@ static void keep_log_current(struct capture *capture, uint64_t now)
 	if (now >= capture->last_sync + SYNC_INTERVAL) {
 		capture->last_sync = now;
 		calls_catch_up(capture);
-		capture->event_is_due |= capture->running && !capture->log.block.size;
+		capture->event_is_due |= capture->running && !value_writer_has_news(&capture->log);
 		if (capture->running && capture->event_is_due)
 			tracer_interrupt_later(capture->capturer->tracer, capture->current->tid);
-		value_writer_flush(&capture->log);
+		if (!backlog_is_busy(&capture->log.backlog))
+			value_writer_flush(&capture->log);
 	}
 	wake_by(capture->capturer, capture->last_sync + SYNC_INTERVAL);
 }

@@ -1,5 +1,6 @@
 /* Writing events: everything that has changed, other than by the program's own instructions, since
  * the last thread stopped running them. */
+#include <errno.h>
 #include <linux/sched.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -176,7 +177,9 @@ static void end_event(struct capture *capture)
 				      */
 		value_write(&capture->log, (struct value_record){VALUE_EVENT_END}, NULL);
 	capture->ticks++;
-	if (capture->log.failure)
+	if (capture->log.failure == ESTALE)
+		capture_start_afresh(capture, "a file that it has mapped was written to");
+	else if (capture->log.failure)
 		capture_give_up(capture, false,
 				"cannot write its log: %s; TMPDIR chooses the folder",
 				strerror(capture->log.failure));

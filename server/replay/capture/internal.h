@@ -263,6 +263,9 @@ bool shared_will_step(struct capture *capture, struct thread *thread, const stru
  * descriptor for the file, or -1. */
 bool mapped_file_accept(struct capture *capture, const struct mapping_list *maps,
 			const struct mapping *mapping, int fd);
+/* Opens a mapping's file if its bytes may as well be copied later, and otherwise returns -1. */
+int mapped_file_open_settled(const struct capture *capture, const struct mapping *mapping, int fd,
+			     struct stat *status);
 void mapped_files_forget(struct capture *capture, struct range range);
 /* Whether nothing has happened to a data file that the tracer's thread has yet to hear of. */
 bool mapped_files_are_quiet(const struct capture *capture);

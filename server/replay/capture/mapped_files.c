@@ -12,6 +12,8 @@
 #include "server/replay/capture/internal.h"
 
 #define MOST_FILE_BYTES (UINT64_C(1) << 30)
+#define LEAST_FOR_LATER (64 << 10)
+#define SETTLING_SECONDS 2
 
 enum writers {
 	WRITERS_NONE,
@@ -75,19 +77,50 @@ static bool watch(struct capture *capture, const struct mapping_list *maps,
 	return true;
 }
 
+/* `fd` is the program's descriptor for the file, or -1. */
+static char *path_to(const struct capture *capture, const struct mapping *mapping, int fd)
+{
+	return fd < 0 ? xasprintf("/proc/%d/root%s", capture->pid, mapping->name)
+		      : xasprintf("/proc/%d/fd/%d", capture->current->tid, fd);
+}
+
 bool mapped_file_accept(struct capture *capture, const struct mapping_list *maps,
 			const struct mapping *mapping, int fd)
 {
 	/* Until the process forks, nobody else has its own anonymous memory. */
 	if (mapping->shared && !strcmp(mapping->name, "/dev/zero (deleted)"))
 		return capture->ticks;
-	AUTO_FREE char *path = fd < 0 ? xasprintf("/proc/%d/root%s", capture->pid, mapping->name)
-				      : xasprintf("/proc/%d/fd/%d", capture->current->tid, fd);
+	AUTO_FREE char *path = path_to(capture, mapping, fd);
 	bool copied =
 		!(mapping->shared && mapping->writable) && watch(capture, maps, mapping, path);
 	if (copied && mapping->range.end - mapping->range.begin > MOST_FILE_BYTES)
 		capture_give_up(capture, false, "it maps more than 1 GiB of %s", mapping->name);
 	return copied;
+}
+
+/* Whether the mapping is of a program, a library or one of the system's files. */
+static bool is_never_written(const struct capture *capture, const struct mapping *mapping)
+{
+	vector_each(file, &capture->files)
+		if (range_overlaps(file->range, mapping->range) && file->fd >= 0)
+			return false;
+	return mapping->inode && !mapping->shared;
+}
+
+/* A file's times are coarse, so only those of an older file are sure to change with it. */
+int mapped_file_open_settled(const struct capture *capture, const struct mapping *mapping, int fd,
+			     struct stat *status)
+{
+	AUTO_FREE char *path = path_to(capture, mapping, fd);
+	if (mapping->range.end - mapping->range.begin < LEAST_FOR_LATER ||
+	    !is_never_written(capture, mapping) || stat(path, status) < 0 ||
+	    !S_ISREG(status->st_mode))
+		return -1;
+	int own = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	if (own >= 0 && (fstat(own, status) < 0 || status->st_ino != mapping->inode ||
+			 status->st_ctime + SETTLING_SECONDS >= time(NULL)))
+		cleanup_close(&own), own = -1;
+	return own;
 }
 
 void mapped_files_forget(struct capture *capture, struct range range)

@@ -67,17 +67,34 @@ static void log_pieces(struct capture *capture, struct process *process, struct 
 	capture_bytes(capture, process, 0, (struct range){first_cut, range.end});
 }
 
-/* Logs the pages of anonymous memory that have been touched. Reading the others would commit them.
- */
-static void log_touched(struct capture *capture, struct process *process, struct range range)
+/* Logs the pages that are the process's own: those of anonymous memory that have been touched, or
+ * those of a file that have been written to. Reading the others would commit them. */
+static void log_own_pages(struct capture *capture, struct process *process, struct range range,
+			  bool of_file)
 {
 	AUTO_CLOSE int pagemap = proc_open(capture->current ? capture->current->tid : capture->pid,
 					   "pagemap", O_RDONLY);
 	AUTO_VECTOR range_set touched = {0};
-	if (!pagemap_find_mapped(pagemap, range, &touched))
+	if (!(of_file ? pagemap_find_copied : pagemap_find_mapped)(pagemap, range, &touched))
 		capture_give_up(capture, false, "cannot read which of its pages are in use");
 	vector_each(run, &touched)
 		log_pieces(capture, process, *run, run->begin);
+}
+
+/* `fd` is the program's descriptor for the file that it has just mapped, or -1. */
+static void log_file(struct capture *capture, struct process *process,
+		     const struct mapping *mapping, struct range range, int fd)
+{
+	uint64_t offset = mapping->offset + range.begin - mapping->range.begin;
+	struct stat status;
+	int own_fd = mapped_file_open_settled(capture, mapping, fd, &status);
+	if (own_fd < 0) {
+		log_pieces(capture, process, range, offset);
+		return;
+	}
+	value_write_file(&capture->log, range, own_fd, offset, &status);
+	if (fd < 0)
+		log_own_pages(capture, process, range, true);
 }
 
 /* The kernel grows the first thread's stack with no system call, so replay maps all that it may
@@ -174,11 +191,12 @@ static void log_mappings(struct capture *capture, struct process *process, struc
 			return;
 		if (range_set_overlaps(&capture->shared, range))
 			continue;
-		if (mapping->inode || vdso)
-			log_pieces(capture, process, range,
-				   mapping->offset + range.begin - mapping->range.begin);
+		if (vdso || (mapping->inode && detail == MAPPINGS_WRITABLE))
+			log_pieces(capture, process, range, mapping->offset);
+		else if (mapping->inode)
+			log_file(capture, process, mapping, range, fd);
 		else if (!process || !range_set_overlaps(&capture->snapshots.untouched, range))
-			log_touched(capture, process, range);
+			log_own_pages(capture, process, range, false);
 	}
 }
 

@@ -59,6 +59,7 @@ void snapshots_choose_omitted(struct capture *capture, struct process *process)
 	}
 	if (!state->omitted.count)
 		return;
+	backlog_settle(&capture->log.backlog);
 	capture->log.about.flags |= VALUES_OMIT_MEMORY;
 	if (!state->omits_memory)
 		notice("process %d has memory that is marked MADV_DONTDUMP. Snapshots leave it "
@@ -169,6 +170,8 @@ static struct capture *kept_capture(const struct process *process)
 static void note_quiet(struct capture *capture)
 {
 	WITH_LOCKED(&capture->lock);
+	if (backlog_is_busy(&capture->log.backlog))
+		return;
 	uint64_t ticks = capture->log.about.ticks;
 	if (!mapped_files_have_news(capture->capturer))
 		capture->snapshots.quiet_ticks = ticks;
@@ -211,6 +214,7 @@ void snapshots_close_log(struct capture *capture)
 	struct value_writer *log = &capture->log;
 	if (!log->sink.take)
 		return;
+	backlog_settle(&log->backlog);
 	if (!capture->snapshots.finished && !capture->ended_loudly && capture->current &&
 	    !log->open_event && capture->ticks && capture->last.position.ticks == capture->ticks) {
 		value_write(log,

@@ -44,7 +44,8 @@ struct error *capture_save(struct process *process, uint64_t mark, int fd, uint6
 	error_free(capture_reach_present(process, &(void *){NULL}));
 	WITH_LOCKED(&capture->lock);
 	const struct value_writer *log = &capture->log;
-	if (!capture_is_on(capture) || !log->file.size || !may_be_saved(capture, process))
+	if (!capture_is_on(capture) || !log->file.size || log->failure ||
+	    !may_be_saved(capture, process))
 		return NULL;
 	TRY(copy_file(log->older, fd));
 	TRY(copy_file(log->file, fd));

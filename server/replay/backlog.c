@@ -1,0 +1,81 @@
+#include "server/replay/backlog.h"
+
+#include <signal.h>
+
+#include "base/lock.h"
+
+#define MOST_WEIGHT (8 << 20)
+
+static struct buffer take_jobs(struct backlog *backlog)
+{
+	WITH_LOCKED(&backlog->lock);
+	struct buffer jobs = backlog->jobs;
+	backlog->jobs = (struct buffer){0};
+	backlog->weight = 0;
+	backlog->ran_dry = !jobs.size;
+	pthread_cond_signal(&backlog->taken);
+	return jobs;
+}
+
+static void *work_off(void *argument)
+{
+	struct backlog *backlog = argument;
+	for (struct buffer jobs; (jobs = take_jobs(backlog)).size; buffer_deinit(&jobs))
+		backlog->work(backlog->context, bytes_of(&jobs));
+	return NULL;
+}
+
+/* With no thread to be had, the work is done at once. */
+static void start(struct backlog *backlog)
+{
+	sigset_t all;
+	sigfillset(&all);
+	pthread_attr_t attributes;
+	pthread_attr_init(&attributes);
+	pthread_attr_setsigmask_np(&attributes, &all);
+	backlog->has_thread = !pthread_create(&backlog->thread, &attributes, work_off, backlog);
+	pthread_attr_destroy(&attributes);
+	if (!backlog->has_thread)
+		work_off(backlog);
+}
+
+void backlog_add(struct backlog *backlog, backlog_fn *work, void *context, struct bytes head,
+		 struct bytes rest, size_t extra_weight)
+{
+	static const uint64_t padding;
+	pthread_mutex_lock(&backlog->lock);
+	while (backlog->weight > MOST_WEIGHT)
+		pthread_cond_wait(&backlog->taken, &backlog->lock);
+	buffer_append(&backlog->jobs, head.data, head.size);
+	buffer_append(&backlog->jobs, rest.data, rest.size);
+	buffer_append(&backlog->jobs, &padding, -rest.size % sizeof(padding));
+	backlog->weight += head.size + rest.size + extra_weight;
+	bool is_running = backlog->has_thread && !backlog->ran_dry;
+	pthread_mutex_unlock(&backlog->lock);
+	if (is_running)
+		return;
+	backlog_settle(backlog);
+	backlog->work = work;
+	backlog->context = context;
+	backlog->ran_dry = false;
+	start(backlog);
+}
+
+bool backlog_is_busy(struct backlog *backlog)
+{
+	if (!backlog->has_thread)
+		return false;
+	pthread_mutex_lock(&backlog->lock);
+	bool ran_dry = backlog->ran_dry;
+	pthread_mutex_unlock(&backlog->lock);
+	if (ran_dry)
+		backlog_settle(backlog);
+	return !ran_dry;
+}
+
+void backlog_settle(struct backlog *backlog)
+{
+	if (backlog->has_thread)
+		pthread_join(backlog->thread, NULL);
+	backlog->has_thread = false;
+}
