@@ -2,9 +2,13 @@
 
 #include <signal.h>
 
+#include "base/clock.h"
 #include "base/lock.h"
 
-#define MOST_WEIGHT (8 << 20)
+#define MOST_WEIGHT (16 << 20)
+/* Jobs come as a program starts, when it waits for the stub so often that it needs a second core.
+ * They are put off for this many nanoseconds, unless somebody waits for them. */
+#define DELAY UINT64_C(40000000)
 
 static struct buffer take_jobs(struct backlog *backlog)
 {
@@ -13,13 +17,32 @@ static struct buffer take_jobs(struct backlog *backlog)
 	backlog->jobs = (struct buffer){0};
 	backlog->weight = 0;
 	backlog->ran_dry = !jobs.size;
-	pthread_cond_signal(&backlog->taken);
+	pthread_cond_broadcast(&backlog->changed);
 	return jobs;
+}
+
+static void wait_to_begin(struct backlog *backlog)
+{
+	uint64_t when = clock_nanoseconds() + DELAY;
+	struct timespec deadline = {(time_t)(when / NANOSECONDS_PER_SECOND),
+				    (long)(when % NANOSECONDS_PER_SECOND)};
+	WITH_LOCKED(&backlog->lock);
+	while (!backlog->is_awaited && !pthread_cond_clockwait(&backlog->changed, &backlog->lock,
+							       CLOCK_MONOTONIC, &deadline))
+		;
+}
+
+/* This needs the lock. */
+static void hurry(struct backlog *backlog)
+{
+	backlog->is_awaited = true;
+	pthread_cond_broadcast(&backlog->changed);
 }
 
 static void *work_off(void *argument)
 {
 	struct backlog *backlog = argument;
+	wait_to_begin(backlog);
 	for (struct buffer jobs; (jobs = take_jobs(backlog)).size; buffer_deinit(&jobs))
 		backlog->work(backlog->context, bytes_of(&jobs));
 	return NULL;
@@ -35,8 +58,10 @@ static void start(struct backlog *backlog)
 	pthread_attr_setsigmask_np(&attributes, &all);
 	backlog->has_thread = !pthread_create(&backlog->thread, &attributes, work_off, backlog);
 	pthread_attr_destroy(&attributes);
-	if (!backlog->has_thread)
-		work_off(backlog);
+	if (backlog->has_thread)
+		return;
+	backlog->is_awaited = true;
+	work_off(backlog);
 }
 
 void backlog_add(struct backlog *backlog, backlog_fn *work, void *context, struct bytes head,
@@ -44,8 +69,10 @@ void backlog_add(struct backlog *backlog, backlog_fn *work, void *context, struc
 {
 	static const uint64_t padding;
 	pthread_mutex_lock(&backlog->lock);
-	while (backlog->weight > MOST_WEIGHT)
-		pthread_cond_wait(&backlog->taken, &backlog->lock);
+	while (backlog->weight > MOST_WEIGHT) {
+		hurry(backlog);
+		pthread_cond_wait(&backlog->changed, &backlog->lock);
+	}
 	buffer_append(&backlog->jobs, head.data, head.size);
 	buffer_append(&backlog->jobs, rest.data, rest.size);
 	buffer_append(&backlog->jobs, &padding, -rest.size % sizeof(padding));
@@ -57,7 +84,7 @@ void backlog_add(struct backlog *backlog, backlog_fn *work, void *context, struc
 	backlog_settle(backlog);
 	backlog->work = work;
 	backlog->context = context;
-	backlog->ran_dry = false;
+	backlog->ran_dry = backlog->is_awaited = false;
 	start(backlog);
 }
 
@@ -75,7 +102,11 @@ bool backlog_is_busy(struct backlog *backlog)
 
 void backlog_settle(struct backlog *backlog)
 {
-	if (backlog->has_thread)
-		pthread_join(backlog->thread, NULL);
+	if (!backlog->has_thread)
+		return;
+	pthread_mutex_lock(&backlog->lock);
+	hurry(backlog);
+	pthread_mutex_unlock(&backlog->lock);
+	pthread_join(backlog->thread, NULL);
 	backlog->has_thread = false;
 }

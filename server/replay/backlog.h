@@ -16,7 +16,8 @@ struct backlog {
 	backlog_fn *work;
 	void *context;
 	pthread_mutex_t lock; /* guards the fields below */
-	pthread_cond_t taken;
+	pthread_cond_t changed;
+	bool is_awaited;
 	struct buffer jobs;
 	size_t weight; /* of `jobs` */
 	bool ran_dry;  /* the thread is ending */
