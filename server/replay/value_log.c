@@ -14,9 +14,9 @@
 /* A time does not compress, so an event gets one only if this many cycles have passed. */
 #define STAMP_INTERVAL 200000
 
-#define FILE_JOB UINT32_MAX
+#define COPY_JOB UINT32_MAX
 /* Each file in the backlog holds a descriptor, and this weight allows it a few dozen. */
-#define FILE_JOB_WEIGHT (256 << 10)
+#define COPY_JOB_WEIGHT (256 << 10)
 
 uint64_t value_check_call(const struct syscall *call)
 {
@@ -200,8 +200,8 @@ static struct file_version version_of(const struct stat *status)
 				     status->st_mtim};
 }
 
-/* In the backlog, this follows a record of the kind FILE_JOB. */
-struct file_job {
+/* In the backlog, this follows a record of the kind COPY_JOB. */
+struct copy_job {
 	struct range range;
 	uint64_t offset;
 	struct file_version version;
@@ -209,7 +209,7 @@ struct file_job {
 	int64_t fd;
 };
 
-static bool read_piece(const struct file_job *job, uint64_t offset, void *bytes, size_t size)
+static bool read_piece(const struct copy_job *job, uint64_t offset, void *bytes, size_t size)
 {
 	struct stat status;
 	if (pread((int)job->fd, bytes, size, (off_t)offset) != (ssize_t)size ||
@@ -221,7 +221,7 @@ static bool read_piece(const struct file_job *job, uint64_t offset, void *bytes,
 
 /* A file is cut into pieces at the same offsets wherever it is mapped, so that they repeat. A piece
  * is known by where it is from, so a repeat is not even read. */
-static void copy_file(struct value_writer *writer, const struct file_job *job)
+static void copy_file(struct value_writer *writer, const struct copy_job *job)
 {
 	uint8_t bytes[VALUE_LOG_PIECE];
 	struct {
@@ -252,7 +252,7 @@ static void work_off(void *context, struct bytes jobs)
 	struct value_writer *writer = context;
 	for (size_t at = 0; at < jobs.size;) {
 		const struct value_record *record = (const void *)(jobs.data + at);
-		if (record->kind == FILE_JOB)
+		if (record->kind == COPY_JOB)
 			copy_file(writer, (const void *)(record + 1));
 		else if (!writer->failure)
 			write_record(writer, *record, record + 1);
@@ -282,10 +282,10 @@ void value_write_file(struct value_writer *writer, struct range range, int fd, u
 		      const struct stat *status)
 {
 	uint64_t in_file = MAX((uint64_t)status->st_size, offset) - offset;
-	struct file_job job = {range_sized(range.begin, MIN(range.end - range.begin, in_file)),
+	struct copy_job job = {range_sized(range.begin, MIN(range.end - range.begin, in_file)),
 			       offset, version_of(status), status->st_ctim, fd};
-	put_off(writer, (struct value_record){FILE_JOB, .size = sizeof(job)}, &job,
-		FILE_JOB_WEIGHT);
+	put_off(writer, (struct value_record){COPY_JOB, .size = sizeof(job)}, &job,
+		COPY_JOB_WEIGHT);
 }
 
 void value_writer_begin_snapshot(struct value_writer *writer)

@@ -266,6 +266,9 @@ bool mapped_file_accept(struct capture *capture, const struct mapping_list *maps
 /* Opens a mapping's file if its bytes may as well be copied later, and otherwise returns -1. */
 int mapped_file_open_settled(const struct capture *capture, const struct mapping *mapping, int fd,
 			     struct stat *status);
+/* Finishes copying the files in a range that is unmapped, since the program may now rewrite them.
+ */
+void mapped_files_will_go(struct capture *capture, struct range range);
 void mapped_files_forget(struct capture *capture, struct range range);
 /* Whether nothing has happened to a data file that the tracer's thread has yet to hear of. */
 bool mapped_files_are_quiet(const struct capture *capture);

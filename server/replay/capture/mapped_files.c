@@ -123,6 +123,13 @@ int mapped_file_open_settled(const struct capture *capture, const struct mapping
 	return own;
 }
 
+void mapped_files_will_go(struct capture *capture, struct range range)
+{
+	vector_each(file, &capture->files)
+		if (file->fd < 0 && range_overlaps(file->range, range))
+			backlog_settle(&capture->log.backlog);
+}
+
 void mapped_files_forget(struct capture *capture, struct range range)
 {
 	capture->has_data_files = false;

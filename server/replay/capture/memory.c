@@ -23,6 +23,8 @@ static void log_pages(struct capture *capture, enum value_record_kind kind, stru
 void capture_pages(struct capture *capture, enum value_record_kind kind, struct range range,
 		   uint64_t protection)
 {
+	if (kind == VALUE_UNMAP)
+		mapped_files_will_go(capture, range);
 	if (kind == VALUE_MAP || kind == VALUE_UNMAP) {
 		shared_forget(capture, range);
 		mapped_files_forget(capture, range);
