@@ -131,6 +131,7 @@ void cache_deinit(struct cache *cache)
 {
 	forget_all(cache);
 	vector_deinit(&cache->sections);
+	vector_deinit(&cache->watch.pages);
 	program_code_deinit(&cache->program);
 	region_deinit(&cache->region);
 }

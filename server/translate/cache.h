@@ -83,7 +83,7 @@ struct cache {
 	VECTOR(struct fragment) fragments;
 	VECTOR(struct fragment_exit) exits;
 	VECTOR(struct installed_image *) images; /* see cache_image.h */
-	struct buffer fragment_dormant;          /* a bool for each fragment */
+	struct buffer fragment_dormant;          /* a byte for each fragment, 0 if it is awake */
 	struct buffer exit_dormant;              /* a bool for each exit */
 	VECTOR(struct mark) marks;
 	VECTOR(struct path_segment) segments;
@@ -135,6 +135,10 @@ uint32_t cache_stub_at(const struct cache *cache, cache_offset offset);
  * may move the marks and the segments, but no fragment and no exit. */
 void cache_wake_fragment(const struct cache *cache, uint32_t index);
 void cache_wake_exit(const struct cache *cache, uint32_t index);
+
+/* Counts a sighting of a fragment in a sample. Waking each that shows up would cost more than their
+ * traces gain, so this is false for a dormant one until it has been seen often. */
+bool cache_is_worth_a_look(struct cache *cache, uint32_t index);
 
 static inline struct fragment *cache_fragment(const struct cache *cache, uint32_t index)
 {

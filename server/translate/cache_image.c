@@ -8,6 +8,10 @@
 
 #define PREFETCH_DISTANCE 8
 
+/* The byte of a dormant fragment in `fragment_dormant` is 1 plus its sightings, or else this. */
+#define NEVER_WORTH_A_LOOK UINT8_MAX
+#define SIGHTINGS_TO_WAKE 32
+
 /* All that a process knows of a dormant fragment beyond what the image says. */
 struct dormant_fragment {
 	uint32_t next_indirect : 31;
@@ -266,6 +270,19 @@ void cache_wake_fragment(const struct cache *cache, uint32_t index)
 {
 	const struct installed_image *installed = image_with_fragment(cache, index);
 	wake((struct cache *)cache, installed, index - installed->first_fragment);
+}
+
+bool cache_is_worth_a_look(struct cache *cache, uint32_t index)
+{
+	uint8_t *state = &cache->fragment_dormant.data[index];
+	if (!*state || *state == NEVER_WORTH_A_LOOK)
+		return !*state;
+	if (++*state <= SIGHTINGS_TO_WAKE)
+		return false;
+	const struct installed_image *installed = image_with_fragment(cache, index);
+	if (installed->image->fragments.items[index - installed->first_fragment].final)
+		*state = NEVER_WORTH_A_LOOK;
+	return *state != NEVER_WORTH_A_LOOK;
 }
 
 void cache_wake_exit(const struct cache *cache, uint32_t index)

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
+#include "base/sorted.h"
 #include "server/translate/blocked_threads.h"
 
 #define ROUND_INTERVAL (NANOSECONDS_PER_SECOND / 20)
@@ -62,9 +63,10 @@ static void look_at_page(const struct round *round, address_t page, uint64_t ent
 	if (kept & HASH_PRIVATE ? entry & PAGE_SWAPPED : !is_private && !round->file_is_suspect)
 		return;
 	uint8_t bytes[PAGE_BYTES];
-	uint64_t hash = pread(program->memory_fd, bytes, PAGE_BYTES, (off_t)page) == PAGE_BYTES
-				? program_code_hash(bytes)
-				: 0;
+	ssize_t got = pread(program->memory_fd, bytes, PAGE_BYTES, (off_t)page);
+	if (!got) /* The process has just ended; a page that is only missing gives an error. */
+		return;
+	uint64_t hash = got == PAGE_BYTES ? program_code_hash(bytes) : 0;
 	if (hash == (kept & ~(uint64_t)HASH_PRIVATE)) {
 		map_put(&program->hashes, page, hash | (is_private ? HASH_PRIVATE : 0));
 		return;
@@ -96,30 +98,34 @@ static size_t look_at_run(struct round *round, const address_t *pages, size_t co
 	return taken;
 }
 
-static int compare_addresses(const void *first, const void *second)
+/* The list still holds if no page has been added, and their number is the same. */
+static void list_pages(struct code_watch *watch, const struct program_code *program)
 {
-	address_t a = *(const address_t *)first, b = *(const address_t *)second;
-	return (a > b) - (a < b);
+	const struct map *hashes = &program->hashes;
+	if (watch->pages_added == program->pages_added && watch->pages.count == hashes->count)
+		return;
+	watch->pages_added = program->pages_added;
+	watch->pages.count = 0;
+	for (size_t i = 0; i < hashes->capacity; i++)
+		if (hashes->slots[i].value)
+			vector_push(&watch->pages, hashes->slots[i].key);
+	SORT_BY_ADDRESS(&watch->pages);
 }
 
 static void look_at_all(struct cache *cache, pid_t tid)
 {
-	const struct map *hashes = &cache->program.hashes;
-	AUTO_VECTOR VECTOR(address_t) pages = {0};
-	for (size_t i = 0; i < hashes->capacity; i++)
-		if (hashes->slots[i].value)
-			vector_push(&pages, hashes->slots[i].key);
-	if (!pages.count)
+	const struct code_watch *watch = &cache->watch;
+	list_pages(&cache->watch, &cache->program);
+	if (!watch->pages.count)
 		return;
-	qsort(pages.items, pages.count, sizeof(*pages.items), compare_addresses);
 
 	AUTO_FREE char *path = xasprintf("/proc/%d/pagemap", tid);
 	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
 	struct statx program;
 	struct round round = {cache, tid, fd,
 			      stat_in_proc(tid, "exe", "", &program) ? program.stx_ino : 0};
-	for (size_t done = 0; done < pages.count;)
-		done += look_at_run(&round, pages.items + done, pages.count - done);
+	for (size_t done = 0; done < watch->pages.count;)
+		done += look_at_run(&round, watch->pages.items + done, watch->pages.count - done);
 }
 
 void code_watch_round(struct cache *cache)

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "base/address.h"
+#include "base/vector.h"
 
 struct cache;
 
@@ -16,6 +17,8 @@ struct code_watch {
 	uint64_t activity; /* changes whenever a thread makes a system call */
 	unsigned idle_rounds;
 	bool resting;
+	VECTOR(address_t) pages; /* those that code was read from, sorted; the cache frees them */
+	uint64_t pages_added;    /* as in struct program_code, when that list was made */
 };
 
 /* When the next round is due, or UINT64_MAX while the watch rests. */

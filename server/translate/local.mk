@@ -14,6 +14,7 @@ libserver_a_SOURCES += \
 	server/translate/image_check.c server/translate/image_check.h \
 	server/translate/insn_info.c server/translate/insn_info.h \
 	server/translate/layout.h \
+	server/translate/lookahead.c server/translate/lookahead.h \
 	server/translate/module_image.c server/translate/module_image.h \
 	server/translate/module_image_build.c \
 	server/translate/memory_limits.c server/translate/memory_limits.h \

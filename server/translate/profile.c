@@ -79,6 +79,8 @@ size_t profile_sample(struct branch_profile *profile, struct cache *cache, const
 	size_t improvable = 0;
 	for (size_t i = 0; i + 1 < count; i++) {
 		uint32_t index = fragment_of(cache, words[i]);
+		if (!cache_is_worth_a_look(cache, index))
+			continue;
 		struct fragment *fragment = cache_fragment(cache, index);
 		if (!fragment->live || fragment->final)
 			continue;

@@ -161,6 +161,7 @@ static void note_hash(struct program_code *program, const struct code_area *area
 		      const uint8_t *bytes)
 {
 	uint64_t hash = program_code_hash(bytes), old = map_get(&program->hashes, address);
+	program->pages_added += !old;
 	if (!old)
 		map_put(&program->hashes, address, hash | (area->inode ? 0 : HASH_PRIVATE));
 	else if ((old & ~(uint64_t)HASH_PRIVATE) != hash)

@@ -55,11 +55,12 @@ struct program_code {
 	time_t began; /* before any code was read */
 	enum key_use keys;
 	struct map written_files; /* inode -> 1 + a descriptor that was opened for writing to it */
-	struct map hashes;  /* page of an area that is not checked -> a hash of it as it was read */
-	bool has_guards;    /* the process has been seen to use MADV_GUARD_INSTALL */
-	bool code_on_stack; /* some code has run near its thread's stack pointer */
-	bool all_changing;  /* every area found from now on is `checked` */
-	uint64_t epoch;     /* pages that are not fixed are good for one translation */
+	struct map hashes; /* page of an area that is not checked -> a hash of it as it was read */
+	uint64_t pages_added; /* to `hashes`, ever */
+	bool has_guards;      /* the process has been seen to use MADV_GUARD_INSTALL */
+	bool code_on_stack;   /* some code has run near its thread's stack pointer */
+	bool all_changing;    /* every area found from now on is `checked` */
+	uint64_t epoch;       /* pages that are not fixed are good for one translation */
 	/* Only the stub changes mappings, so an area that is not `checked` is fixed. */
 	bool all_fixed;
 	struct program_code_page pages[CODE_PAGES];

@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "server/translate/client.h"
+#include "server/translate/lookahead.h"
 #include "server/translate/prologue.h"
 #include "server/translate/reuse.h"
 #include "server/translate/rewrite.h"
@@ -348,4 +349,19 @@ uint32_t translate(struct fragment_builder *builder, address_t pc, bool indirect
 	if (builder->reuse)
 		reuse_offer(builder->reuse, draft, &builder->plan);
 	return cache_install(cache, draft);
+}
+
+uint32_t translate_and_look_ahead(struct fragment_builder *builder, address_t pc, bool indirect)
+{
+	struct lookahead ahead = {0};
+	struct likely_target next = {pc, indirect, 1};
+	uint32_t first = 0;
+	do {
+		builder->plan.count = 0; /* It stays so if the fragment comes from the store. */
+		uint32_t index = translate(builder, next.pc, next.indirect, PLAN_NEEDED);
+		first = first ? first : index;
+		if (index && builder->plan.count)
+			lookahead_add(&ahead, &builder->plan, next.chance);
+	} while (lookahead_take(&ahead, builder->emitter.cache, &next));
+	return first;
 }

@@ -20,3 +20,5 @@ struct branch_profile *builder_profile(struct fragment_builder *builder);
  * the first instruction must run natively. This needs the space's lock. */
 uint32_t translate(struct fragment_builder *builder, address_t pc, bool indirect,
 		   enum plan_kind kind);
+/* As translate with PLAN_NEEDED, and also makes the fragments that lookahead.h expects next. */
+uint32_t translate_and_look_ahead(struct fragment_builder *builder, address_t pc, bool indirect);

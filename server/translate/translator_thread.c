@@ -62,7 +62,9 @@ static cache_offset way_into(struct translator_thread *worker, address_t pc, boo
 {
 	uint32_t index = cache_find(worker->cache, pc, indirect);
 	if (!index)
-		index = translate(worker->builder, pc, indirect, PLAN_NEEDED);
+		index = worker->policy.spinning
+				? translate(worker->builder, pc, indirect, PLAN_NEEDED)
+				: translate_and_look_ahead(worker->builder, pc, indirect);
 	const struct fragment *fragment = cache_fragment(worker->cache, index);
 	return index ? fragment->code + fragment->folding_entry : 0;
 }

@@ -1,0 +1,27 @@
+/* Guessing which fragments a thread will ask for next.
+ *
+ * When no core is free, the two wake-ups of a miss cost more than the translation does. So the
+ * translator then also makes the fragments that most likely follow a new one: where its path ends,
+ * and where a call at its end returns to. */
+#pragma once
+
+#include "server/translate/plan.h"
+
+#define LOOKAHEAD_MOST 8
+
+struct likely_target {
+	address_t pc;
+	bool indirect;
+	float chance; /* that the thread gets there */
+};
+
+struct lookahead {
+	struct likely_target targets[LOOKAHEAD_MOST];
+	size_t count;
+	size_t taken;
+};
+
+/* Adds what follows a path, which the thread enters with this chance. */
+void lookahead_add(struct lookahead *ahead, const struct plan *plan, float chance);
+/* Takes the next target that has no fragment, and lies in a file's code that is already known. */
+bool lookahead_take(struct lookahead *ahead, struct cache *cache, struct likely_target *target);
