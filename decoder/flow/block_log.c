@@ -67,6 +67,23 @@ void block_log_resize(struct block_log *log, size_t bytes)
 		reallocate(log, log->capacity);
 }
 
+static void make_room(struct block_log *log, size_t count)
+{
+	drop_oldest(log, count);
+	size_t needed = log->position - log->oldest + count;
+	if (needed > log->allocated)
+		reallocate(log, MAX(power_of_two_ceiling(needed), FIRST_ALLOCATION));
+}
+
+uint32_t *block_log_reserve(struct block_log *log, size_t *count)
+{
+	*count = MIN(*count, log->capacity / 2);
+	make_room(log, *count);
+	size_t index = log->position & (log->allocated - 1);
+	*count = MIN(*count, log->allocated - index);
+	return log->words + index;
+}
+
 void block_log_append(struct block_log *log, const uint32_t *words, size_t count, address_t pc)
 {
 	log->pc = pc;
@@ -78,10 +95,7 @@ void block_log_append(struct block_log *log, const uint32_t *words, size_t count
 		words += lost;
 		count -= lost;
 	}
-	drop_oldest(log, count);
-	size_t needed = log->position - log->oldest + count;
-	if (needed > log->allocated)
-		reallocate(log, MAX(power_of_two_ceiling(needed), FIRST_ALLOCATION));
+	make_room(log, count);
 	put(log, words, count);
 }
 

@@ -2,7 +2,7 @@
  * three streams:
  *
  *   words   the log without its TIME and STALL records; an ENTER has STORED_TIMED if a time
- *           followed it
+ *           followed it. They may be stored as ranks and then a graph (word_graph.h)
  *   times   for each such ENTER, a varint: the ticks since the previous time, or since `first_time`
  *   stalls  pairs of varints: how many times have passed since the previous stall, and its ticks */
 #pragma once

@@ -2,6 +2,7 @@
 
 #include "decoder/flow/block_log_record.h"
 #include "decoder/format/varint.h"
+#include "decoder/format/word_graph.h"
 
 #define TIME_WORDS 3
 
@@ -22,6 +23,24 @@ static void read_stalls(struct stored_blocks *blocks, struct reader *stalls)
 	}
 }
 
+static const uint32_t *read_words(struct stored_blocks *blocks, const struct chunk_history *history,
+				  struct reader *body)
+{
+	const size_t count = history->word_count;
+	if (count > STORED_MAX_WORDS)
+		reader_fail(body, "too many words");
+	if (!history->graph_bytes || !count)
+		return (const void *)reader_bytes(body, count * sizeof(uint32_t));
+	const struct bytes ranks = {reader_bytes(body, count - 1), count - 1};
+	const struct bytes graph = {reader_bytes(body, history->graph_bytes), history->graph_bytes};
+	if (body->failure)
+		return NULL;
+	vector_reserve(&blocks->decoded, count);
+	if (!word_graph_decode(graph, ranks, blocks->decoded.items))
+		reader_fail(body, "its graph of words makes no sense");
+	return blocks->decoded.items;
+}
+
 struct error *stored_blocks_load(struct stored_blocks *blocks, const struct trace *trace,
 				 const struct trace_piece *piece)
 {
@@ -29,14 +48,11 @@ struct error *stored_blocks_load(struct stored_blocks *blocks, const struct trac
 	blocks->words.count = blocks->stalls.count = 0;
 	TRY(trace_read_body(trace, &piece->body, &blocks->body));
 	struct reader body = reader_over(blocks->body.data, blocks->body.size);
-	size_t count = history->word_count;
-	const uint32_t *words = (const void *)reader_bytes(&body, count * sizeof(uint32_t));
+	const uint32_t *words = read_words(blocks, history, &body);
 	const uint8_t *times = reader_bytes(&body, history->time_bytes);
-	if (count > STORED_MAX_WORDS)
-		reader_fail(&body, "too many words");
 	TRY(error_wrap(reader_check(&body, "a chunk of history"), "%s", trace->name));
 	blocks->streams = (struct block_streams){
-		words, count, {times, history->time_bytes}, history->first_time};
+		words, history->word_count, {times, history->time_bytes}, history->first_time};
 	read_stalls(blocks, &body);
 	return NULL;
 }
@@ -80,5 +96,6 @@ void stored_blocks_deinit(struct stored_blocks *blocks)
 {
 	vector_deinit(&blocks->words);
 	vector_deinit(&blocks->stalls);
+	vector_deinit(&blocks->decoded);
 	buffer_deinit(&blocks->body);
 }

@@ -20,10 +20,11 @@ struct block_cursor {
 /* This holds the log of one chunk. It is empty when zeroed, and can be read into again and
  * again. */
 struct stored_blocks {
-	struct block_streams streams; /* which lie in `body` */
+	struct block_streams streams; /* which lie in `body` and `decoded` */
 	VECTOR(struct stall) stalls;
 	VECTOR(uint32_t) words; /* as a block log, in which every TIME record has three words */
 	struct buffer body;
+	VECTOR(uint32_t) decoded; /* the stored words, if the body has them as ranks */
 };
 
 /* Reads a chunk, and sets all but `words`. */

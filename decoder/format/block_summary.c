@@ -27,6 +27,7 @@ void block_counter_deinit(struct block_counter *counter)
 	free(counter->pairs);
 	counter->pairs = NULL;
 	vector_deinit(&counter->blocks);
+	vector_deinit(&counter->filled);
 }
 
 /* Reads a passage from a table of just its two paths, which works whatever table they are in. */
@@ -79,45 +80,84 @@ static inline uint32_t count_at(struct block_counter *counter, const uint32_t *w
 struct counted_pair {
 	uint64_t words;
 	uint32_t count;
+	uint8_t rank;
 };
 
-static __attribute__((noinline)) uint32_t
-count_pair(struct block_counter *counter, const uint32_t *words, struct counted_pair *pair)
+_Static_assert(PAIR_BITS <= 16, "the places in `filled`");
+
+void block_counter_rank(struct block_counter *counter, struct word_graph *graph, uint8_t *ranks)
 {
+	vector_each(place, &counter->filled)
+		counter->pairs[*place] = (struct counted_pair){0};
+	counter->filled.count = 0;
+	word_graph_clear(graph);
+	counter->graph = graph;
+	counter->ranks = ranks;
+}
+
+static void keep_pair(struct block_counter *counter, struct counted_pair *place,
+		      struct counted_pair pair, const uint32_t *words)
+{
+	if (counter->graph) {
+		pair.rank = word_graph_rank(counter->graph, words[0], words[1]);
+		if (!place->words)
+			vector_push(&counter->filled, place - counter->pairs);
+	}
+	*place = pair;
+}
+
+/* Serves a pair that is not at its place in the cache. */
+static __attribute__((noinline)) struct counted_pair
+count_pair(struct block_counter *counter, const uint32_t *words, struct counted_pair *place)
+{
+	uint64_t both = (uint64_t)words[1] << 32 | words[0];
 	uint32_t count = COUNT_UNKNOWN;
 	struct path next;
-	counter->misses++;
 	if (words[0] < RECORD_HEAD)
 		count = count_at(counter, words);
 	else if (words[1] < RECORD_HEAD &&
 		 counter->find(counter->context, block_log_entered(words[1] & ~STORED_TIMED),
 			       &next))
 		count = COUNT_NOTHING; /* The word is a LEAVE, or the one before is unknown. */
-	if (!(count & (COUNT_UNKNOWN | COUNT_NEEDS_NEXT)))
-		*pair = (struct counted_pair){(uint64_t)words[1] << 32 | words[0], count};
-	return count;
+	if (count & COUNT_UNKNOWN)
+		return (struct counted_pair){both, count};
+
+	/* Where the count depends on a third word, the cache keeps only the rank. It does so under
+	 * a pair that has no count, in which the LEAVE is a continuation. */
+	struct counted_pair kept = {both, count};
+	if (count & COUNT_NEEDS_NEXT)
+		kept = (struct counted_pair){both | (uint64_t)RECORD_MORE << 32, COUNT_UNKNOWN};
+	if (place->words != kept.words) {
+		counter->misses++;
+		keep_pair(counter, place, kept, words);
+	}
+	return (struct counted_pair){both, count, place->rank};
 }
 
-/* Returns the sum of the counts of some words, and sets `*flags` to all of their bits. Recording
- * waits on this loop. */
-static uint32_t add_counts(struct block_counter *counter, const uint32_t *words, size_t count,
-			   uint32_t *flags)
+/* Returns the sum of the counts of a batch of words, and sets `*flags` to all of their bits.
+ * Recording waits on this loop. */
+static uint32_t add_counts(struct block_counter *counter, const uint32_t *words, size_t first,
+			   size_t end, uint32_t *flags)
 {
 	if (!counter->pairs)
 		counter->pairs = xcalloc(1 << PAIR_BITS, sizeof(*counter->pairs));
 	struct counted_pair *pairs = counter->pairs;
+	uint8_t unwanted[BATCH_WORDS + 1];
+	uint8_t *ranks = counter->graph ? counter->ranks + first : unwanted;
 	uint32_t sum = 0, all = 0;
+	words += first;
 #pragma GCC unroll 4
-	for (size_t i = 0; i < count; i++) {
+	for (size_t i = 0; i < end - first; i++) {
 		uint64_t both;
 		memcpy(&both, words + i, sizeof(both));
-		struct counted_pair *pair =
+		struct counted_pair *place =
 			&pairs[both * UINT64_C(0x9e3779b97f4a7c15) >> (64 - PAIR_BITS)];
-		uint32_t value = __builtin_expect(pair->words == both, true)
-					 ? pair->count
-					 : count_pair(counter, words + i, pair);
-		sum += value;
-		all |= value;
+		struct counted_pair pair = __builtin_expect(place->words == both, true)
+						   ? *place
+						   : count_pair(counter, words + i, place);
+		sum += pair.count;
+		all |= pair.count;
+		ranks[i] = pair.rank;
 	}
 	*flags = all;
 	return sum;
@@ -135,15 +175,9 @@ struct tally_walk {
 	bool in_kernel;   /* The last passage had COUNT_FAR. */
 };
 
-/* Takes the passages that start before `end` all at once, unless one of them needs a tally or is
- * unusual. */
-static bool take_batch(struct tally_walk *walk, size_t end)
+/* Takes the passages of a batch all at once, unless one of them needs a tally or is unusual. */
+static bool take_batch(struct tally_walk *walk, size_t end, uint32_t sum, uint32_t flags)
 {
-	const uint32_t *words = walk->streams->words;
-	end += words[end] >= RECORD_HEAD;
-	uint32_t flags;
-	uint32_t sum =
-		add_counts(walk->counter, words + walk->at.word, end - walk->at.word, &flags);
 	if (flags & (COUNT_FAR | COUNT_UNKNOWN))
 		return false;
 	const struct bytes times = walk->streams->times;
@@ -201,9 +235,14 @@ bool block_counter_tally(struct block_counter *counter, const struct block_strea
 	bool sound = true;
 	for (size_t size = 1; sound && walk.at.word < end; size = MIN(2 * size, BATCH_WORDS)) {
 		size_t batch_end = MIN(walk.at.word + size, end);
-		if (size == BATCH_WORDS && spacing && take_batch(&walk, batch_end))
+		batch_end += streams->words[batch_end] >= RECORD_HEAD;
+		bool at_once = size == BATCH_WORDS && spacing;
+		uint32_t sum = 0, flags = 0;
+		if (at_once || counter->graph)
+			sum = add_counts(counter, streams->words, walk.at.word, batch_end, &flags);
+		if (at_once && take_batch(&walk, batch_end, sum, flags))
 			continue;
-		while (sound && walk.at.word < batch_end)
+		while (sound && walk.at.word < MIN(batch_end, end))
 			sound = take_passage(&walk);
 	}
 	if (walk.instructions)

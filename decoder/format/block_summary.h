@@ -7,6 +7,7 @@
 
 #include "decoder/format/block_reader.h"
 #include "decoder/format/passage.h"
+#include "decoder/format/word_graph.h"
 
 /* A longer log is not summarised, so that its instructions always fit 32 bits. */
 #define SUMMARY_MAX_WORDS (UINT32_C(1) << 19)
@@ -30,9 +31,16 @@ struct block_counter {
 	struct counted_pair *pairs; /* a cache of the counts */
 	size_t misses;              /* of that cache; the user may reset this */
 	flow_items blocks;
+
+	struct word_graph *graph; /* these two are from block_counter_rank */
+	uint8_t *ranks;
+	VECTOR(uint16_t) filled; /* the places in `pairs` that have a rank in that graph */
 };
 
 void block_counter_deinit(struct block_counter *counter);
+/* Empties a graph, and has the next block_counter_tally make it, at little more cost. That must
+ * start at the first word. For each word that it passes, it stores the rank of the next. */
+void block_counter_rank(struct block_counter *counter, struct word_graph *graph, uint8_t *ranks);
 /* Appends the tallies of the passages from a cursor on, and moves the cursor past them. It stops at
  * the first that is not plain and sound, or that starts at the word with index `end` or later. That
  * word and the next must be readable. `spacing` is in ticks. Returns whether the last passage that

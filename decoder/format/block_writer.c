@@ -22,10 +22,13 @@
 #define MAX_TALLIES (CHUNK_WORDS / 64)
 /* A program such as a compiler keeps running more code than the counter's cache holds, and counting
  * would add a third to the cost of recording it. After a chunk that shows this, some chunks go
- * without a summary, and their reader does the counting. */
+ * without a summary, and their reader does the counting. They are twice as many each time that the
+ * next chunk shows the same. */
 #define MANY_PASSAGES (UINT32_C(1) << 14)
 #define MANY_MISSES (CHUNK_WORDS / 16)
-#define UNCOUNTED_CHUNKS 15
+#define FEWEST_UNCOUNTED 16
+#define MOST_UNCOUNTED 256
+#define USUAL_GRAPH_BYTES 8192
 #define NO_PATH SIZE_MAX
 
 struct path_writer {
@@ -41,8 +44,10 @@ struct path_writer {
 	struct block_counter counter;
 	const struct path_table *counted; /* the recorder's table, while the counter is at work */
 	unsigned uncounted;               /* how many more chunks go without a summary */
+	unsigned last_uncounted; /* how many it was after the latest chunk that was counted */
 	tallies tallies;
 	struct buffer summary;
+	struct word_graph graph;
 };
 
 struct block_writer {
@@ -50,6 +55,7 @@ struct block_writer {
 	const struct usual_loops *loops;
 	struct chunk_history chunk;
 	VECTOR(uint32_t) words;
+	struct buffer ranks; /* of a full chunk's words in the graph of `paths`, or empty */
 	struct buffer times;
 	struct buffer stalls;
 	size_t open_path;       /* the index of the ENTER that a time would belong to */
@@ -87,6 +93,7 @@ void path_writer_destroy(struct path_writer *paths)
 	block_counter_deinit(&paths->counter);
 	vector_deinit(&paths->tallies);
 	buffer_deinit(&paths->summary);
+	word_graph_deinit(&paths->graph);
 	buffer_deinit(&paths->pending);
 	free(paths);
 }
@@ -225,6 +232,30 @@ static address_t first_pc(const struct block_writer *blocks)
 	return 0;
 }
 
+/* Returns the start of the chunk's body, which is the words or else their ranks, uncopied. */
+static struct buffer take_words(struct block_writer *blocks, struct chunk_history *history)
+{
+	struct word_graph *graph = &blocks->paths->graph;
+	const uint32_t *words = blocks->words.items;
+	const size_t count = blocks->words.count;
+	struct buffer body = blocks->ranks;
+	blocks->words.count = blocks->ranks.size = 0;
+	if (body.size) { /* The last word may have come since the others were ranked. */
+		body.size = count - 1;
+		body.data[count - 2] = word_graph_rank(graph, words[count - 2], words[count - 1]);
+	}
+	if (body.size && !graph->overflowed) {
+		word_graph_encode(graph, &body);
+		history->graph_bytes = body.size - (count - 1);
+		blocks->ranks = (struct buffer){0};
+		return body;
+	}
+	body = (struct buffer){(uint8_t *)blocks->words.items, count * sizeof(*words),
+			       blocks->words.capacity * sizeof(*words)};
+	memset(&blocks->words, 0, sizeof(blocks->words));
+	return body;
+}
+
 void block_writer_flush(struct block_writer *blocks, address_t pc)
 {
 	end_partial_time(blocks);
@@ -240,22 +271,20 @@ void block_writer_flush(struct block_writer *blocks, address_t pc)
 	chunk.history.word_count = count;
 	chunk.history.time_bytes = blocks->times.size;
 
-	/* The words become the start of the body, uncopied. */
-	struct buffer body = {(uint8_t *)blocks->words.items, count * sizeof(uint32_t),
-			      blocks->words.capacity * sizeof(uint32_t)};
+	struct buffer body = take_words(blocks, &chunk.history);
+	size_t word_bytes = body.size;
 	buffer_append(&body, blocks->times.data, blocks->times.size);
 	buffer_append(&body, blocks->stalls.data, blocks->stalls.size);
-	trace_write_streams(blocks->paths->writer, &chunk, &body, count * sizeof(uint32_t));
+	trace_write_streams(blocks->paths->writer, &chunk, &body, word_bytes);
 
-	memset(&blocks->words, 0, sizeof(blocks->words));
 	blocks->times.size = blocks->stalls.size = blocks->unstalled = 0;
 	blocks->open_path = NO_PATH;
 	blocks->chunk =
 		(struct chunk_history){.tid = chunk.history.tid, .table = chunk.history.table};
 }
 
-/* Gives the pending chunk a summary, if all of its passages are plain. `next` is the ENTER that
- * follows them. */
+/* Gives the pending chunk a summary and ranks, if all of its passages are plain. `next` is the
+ * ENTER that follows them. */
 static void summarise(struct block_writer *blocks, const struct path_table *table, uint32_t next)
 {
 	struct path_writer *paths = blocks->paths;
@@ -271,10 +300,16 @@ static void summarise(struct block_writer *blocks, const struct path_table *tabl
 	struct block_cursor at = {.time = streams.first_time};
 	paths->counted = table;
 	paths->tallies.count = paths->summary.size = paths->counter.misses = 0;
+	/* The room is for the whole body. */
+	size_t room = count + blocks->times.size + USUAL_GRAPH_BYTES;
+	block_counter_rank(&paths->counter, &paths->graph, buffer_reserve(&blocks->ranks, room));
 	block_counter_tally(&paths->counter, &streams, &at, count, SUMMARY_SPACING,
 			    &paths->tallies);
 	if (paths->counter.counts.count > MANY_PASSAGES && paths->counter.misses > MANY_MISSES)
-		paths->uncounted = UNCOUNTED_CHUNKS;
+		paths->uncounted =
+			MIN(MAX(2 * paths->last_uncounted, FEWEST_UNCOUNTED), MOST_UNCOUNTED);
+	paths->last_uncounted = paths->uncounted;
+	blocks->ranks.size = at.word == count ? count : 0;
 	if (at.word != count || paths->tallies.count > MAX_TALLIES)
 		return;
 	block_summary_encode(&paths->tallies, streams.first_time, SUMMARY_SPACING, &paths->summary);
@@ -398,6 +433,7 @@ void block_writer_close(struct block_writer *blocks, address_t pc)
 {
 	block_writer_flush(blocks, pc);
 	vector_deinit(&blocks->words);
+	buffer_deinit(&blocks->ranks);
 	buffer_deinit(&blocks->times);
 	buffer_deinit(&blocks->stalls);
 	free(blocks);

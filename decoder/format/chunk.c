@@ -66,7 +66,7 @@ static const struct chunk_field layouts[][13] = {
 	[CHUNK_PATHS] = {NUMBER(paths.table), NUMBER(paths.first_id), NUMBER(paths.count)},
 	[CHUNK_BLOCKS] = {HISTORY_FIELDS, NUMBER(history.execs), NUMBER(history.table),
 			  NUMBER(history.word_count), NUMBER(history.time_bytes),
-			  BYTES(history.summary)},
+			  BYTES(history.summary), NUMBER(history.graph_bytes)},
 	[CHUNK_PT] = {HISTORY_FIELDS, NUMBER(history.mtc_period), NUMBER(history.tsc_art_numerator),
 		      NUMBER(history.tsc_art_denominator)},
 	[CHUNK_BTS] = {HISTORY_FIELDS},

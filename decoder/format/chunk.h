@@ -15,7 +15,7 @@
 #define TRACE_MAGIC "\x89TRSTUB\n"
 #define TRACE_MAGIC_BYTES 8
 #define TRACE_HEADER_BYTES 12
-#define TRACE_VERSION 1
+#define TRACE_VERSION 2
 
 /* In a core, each note of this name and type holds a header and whole chunks. */
 #define TRACE_NOTE_NAME "TRSTUB"
@@ -167,6 +167,7 @@ struct chunk_history {
 	uint32_t word_count;
 	uint32_t time_bytes;
 	struct bytes summary; /* as in block_summary.h, or empty */
+	uint32_t graph_bytes; /* unless this is 0, the words are stored as in word_graph.h */
 	uint32_t mtc_period;  /* CHUNK_PT: these turn MTC packets into time */
 	uint32_t tsc_art_numerator;
 	uint32_t tsc_art_denominator;

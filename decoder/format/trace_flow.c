@@ -296,10 +296,17 @@ void trace_flow_make_coarse(struct trace_flow *flow, struct coarse_user user)
 	self->coarse = (struct coarse_reader){self->trace, user};
 }
 
+static uint64_t unranked_bytes(const struct trace_piece *piece)
+{
+	const struct chunk_history *history = &piece->history;
+	uint64_t saved = history->graph_bytes ? history->word_count * (sizeof(uint32_t) - 1) : 0;
+	return piece->body.header.body_size + saved;
+}
+
 size_t trace_tail_piece(const struct trace_thread *thread, uint64_t bytes)
 {
 	size_t first = thread->pieces.count;
 	for (uint64_t found = 0; first > 0 && found < bytes;)
-		found += thread->pieces.items[--first].body.header.body_size;
+		found += unranked_bytes(&thread->pieces.items[--first]);
 	return first;
 }

@@ -38,14 +38,14 @@ def spoil_inside(chance, whole):
         chunks[index] = chunks[index]._replace(**{part: bytes(data)})
     if chance.random() < 0.3:
         chunks.insert(chance.randrange(len(chunks)), chunks.pop(chance.randrange(len(chunks))))
-    if whole.startswith(formats.HEADER):
+    if whole.startswith(formats.MAGIC):
         return formats.trace(chunks)
     return formats.with_notes(whole, lambda name, _, contents:
                               formats.trace(chunks) if name == b"TRSTUB" else contents)
 
 
 def damaged(chance, whole):
-    has_chunks = formats.HEADER in whole
+    has_chunks = formats.MAGIC in whole
     how = chance.choice(["cut", "spoil", "spoil", "packed", *["mend", "inside"] * 2 * has_chunks])
     if how == "inside":
         return spoil_inside(chance, whole)

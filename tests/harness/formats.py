@@ -5,7 +5,8 @@ import struct
 import zlib
 from collections import namedtuple
 
-HEADER = b"\x89TRSTUB\n\1\0\0\0"
+MAGIC = b"\x89TRSTUB\n"
+HEADER = MAGIC + b"\2\0\0\0"
 SYNC = b"\xc1TRC"
 (RECORDING, CLOCK, PROCESS, PROCESS_END, THREAD, THREAD_NAME, THREAD_END, MAP, UNMAP, PATHS, BLOCKS,
  PT, BTS, SIGNAL, STACK, END, SITE, HITS, CALLS, VALUES, CPU, FILE) = range(1, 23)
@@ -49,7 +50,7 @@ def trace(chunks):
 
 def chunks(data, at=None):
     """Those of an undamaged trace file, or of a core's first note, with their plain bodies."""
-    at = at or data.index(HEADER) + len(HEADER)
+    at = at or data.index(MAGIC) + len(HEADER)
     while data[at:at + 4] == SYNC:
         kind, compressed, fields_size, stored, size = struct.unpack_from("<HHIII", data, at + 4)
         start = at + 28 + fields_size

@@ -2,8 +2,10 @@
  * must agree with reading every block, whether the log makes sense or not. */
 #include "decoder/calls/call_reader.h"
 #include "decoder/calls/call_tree.h"
+#include "decoder/format/block_reader.h"
 #include "decoder/format/block_writer.h"
 #include "decoder/format/usual_words.h"
+#include "decoder/format/word_graph.h"
 #include "tests/unit/unit.h"
 
 #define PATHS 13
@@ -185,6 +187,85 @@ TEST(every_time_is_read_back)
 	}
 }
 
+TEST(ranked_words_are_read_back)
+{
+	CLEANUP(written_log_deinit) struct written_log self;
+	write_any(&self, 1, false);
+	CLEANUP(stored_blocks_deinit) struct stored_blocks blocks = {0};
+	const uint32_t *logged = self.log.words.items;
+	address_t starts[PATHS + 1] = {0}; /* by number in the trace */
+	size_t ranked = 0;
+	vector_each(piece, &self.thread->pieces) {
+		ranked += piece->history.graph_bytes > 0;
+		assert_null(stored_blocks_load(&blocks, self.trace, piece));
+		for (size_t i = 0; i < blocks.streams.count; i++) {
+			uint32_t word = blocks.streams.words[i];
+			if (word ==
+			    block_log_leave_word(BLOCK_LOG_WHOLE)) /* The writer adds these. */
+				continue;
+			while (*logged >= record_head(RECORD_TIME))
+				logged++;
+			path_id number = block_log_entered(word & ~STORED_TIMED);
+			if (number) {
+				assert_in_range(number, 1, PATHS);
+				starts[number] = starts[number] ?: start_of(*logged >> 1);
+				assert_int_equal(starts[number], start_of(*logged >> 1));
+			}
+			assert_int_equal(number ? word & 1 : word, number ? *logged & 1 : *logged);
+			logged++;
+		}
+	}
+	assert_ptr_equal(logged, self.log.words.items + self.log.words.count);
+	assert_true(ranked >= 2);
+}
+
+TEST(a_graph_says_when_it_is_full)
+{
+	CLEANUP(word_graph_deinit) struct word_graph graph = {0};
+	for (uint32_t next = 0; next < WORD_GRAPH_RANKS; next++)
+		assert_int_equal(word_graph_rank(&graph, 7, next), next);
+	assert_int_equal(word_graph_rank(&graph, 7, 3), 3);
+	assert_false(graph.overflowed);
+	word_graph_rank(&graph, 7, WORD_GRAPH_RANKS);
+	assert_true(graph.overflowed);
+
+	word_graph_clear(&graph);
+	for (uint32_t word = 0; word < WORD_GRAPH_MAX_EDGES; word++)
+		word_graph_rank(&graph, word, word + 1);
+	CLEANUP(buffer_deinit) struct buffer stored = {0};
+	word_graph_encode(&graph, &stored);
+	static const uint8_t ranks[WORD_GRAPH_MAX_EDGES];
+	uint32_t words[WORD_GRAPH_MAX_EDGES + 1];
+	assert_true(
+		!graph.overflowed &&
+		word_graph_decode(bytes_of(&stored), (struct bytes){ranks, sizeof(ranks)}, words));
+	assert_int_equal(words[WORD_GRAPH_MAX_EDGES], WORD_GRAPH_MAX_EDGES);
+	word_graph_rank(&graph, 0, 0);
+	assert_true(graph.overflowed);
+}
+
+TEST(a_damaged_graph_is_refused_or_stays_in_bounds)
+{
+	CLEANUP(word_graph_deinit) struct word_graph graph = {0};
+	CLEANUP(buffer_deinit) struct buffer stored = {0};
+	unsigned seed = 1;
+	uint8_t ranks[200];
+	uint32_t words[ARRAY_SIZE(ranks) + 1];
+	for (size_t i = 0; i < ARRAY_SIZE(ranks); i++) {
+		word_graph_rank(&graph, below(&seed, 9), below(&seed, 9));
+		ranks[i] = below(&seed, WORD_GRAPH_RANKS);
+	}
+	word_graph_encode(&graph, &stored);
+	const struct bytes any = {ranks, sizeof(ranks)};
+	assert_true(word_graph_decode(bytes_of(&stored), any, words));
+	for (size_t i = 0; i < stored.size; i++) {
+		assert_false(word_graph_decode((struct bytes){stored.data, i}, any, words));
+		stored.data[i] ^= 0xff;
+		word_graph_decode(bytes_of(&stored), any, words);
+		stored.data[i] ^= 0xff;
+	}
+}
+
 /* Reads the items that an item of coarse flow stands for. Returns the first stamp among them. */
 static uint64_t expect_tally(struct flow *exact, const struct flow_item *tally)
 {
@@ -342,6 +423,9 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(every_time_is_read_back),
+		cmocka_unit_test(ranked_words_are_read_back),
+		cmocka_unit_test(a_graph_says_when_it_is_full),
+		cmocka_unit_test(a_damaged_graph_is_refused_or_stays_in_bounds),
 		cmocka_unit_test(coarse_flow_agrees_with_the_blocks),
 		cmocka_unit_test(summed_calls_agree_with_single_ones),
 		cmocka_unit_test(plain_loops_store_what_the_best_do),

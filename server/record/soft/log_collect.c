@@ -41,12 +41,14 @@ static void append(const struct cache *cache, struct thread *thread, const uint3
 
 static bool copy(const struct cache *cache, struct thread *thread, struct ring_span span)
 {
-	uint32_t words[PIECE_WORDS];
+	struct block_log *log = logger_log(thread);
 	for (size_t count; span.from < span.to; span.from += count * WORD) {
 		count = MIN((span.to - span.from) / WORD, PIECE_WORDS);
+		uint32_t *words = block_log_reserve(log, &count);
 		if (!ring_read(cache, &span, span.from, words, count))
 			return false;
-		append(cache, thread, words, count, logger_log(thread)->pc);
+		log->position += count;
+		sink_hand_over(thread, &space_paths_of(cache->space)->table);
 	}
 	return true;
 }
