@@ -41,18 +41,32 @@ def go_to_moment(moment: str) -> None:
 class Replacement(gdb.Command):
     """Takes the place of one of GDB's commands, and keeps its help."""
 
-    def __init__(self, name: str, run: Callable[[str], None]) -> None:
+    def __init__(self, name: str, run: Callable[[str], None],
+                 fall_back: Callable[[], None]) -> None:
         text = (gdb.execute(f"help {name}", to_string=True) or "").strip()
         text = text.partition("\n")[2] if text.startswith(name) else text  # a line of aliases
         self.__doc__ = text.partition("\n\nList of ")[0]
         super().__init__(name, gdb.COMMAND_OBSCURE)
         self.run = run
+        self.fall_back = fall_back
+
+    def run_or_fall_back(self, argument: str) -> None:
+        """A replay may turn out to fail, as on another CPU. The branches are then shown."""
+        had_values = has_values()
+        try:
+            self.run(argument)
+        except gdb.GdbError as error:
+            if not had_values or has_values():
+                raise
+            gdb.write(f"{error}\n")
+            self.fall_back()
+            self.run(argument)
 
     def invoke(self, argument: str, from_tty: bool) -> None:
         if argument.strip() not in ("", "+", "-") and not re.fullmatch(r"/\w+\s*[-+]?", argument):
             self.dont_repeat()
         try:
-            self.run(argument.strip())
+            self.run_or_fall_back(argument.strip())
         except gdb.error as error:
             raise gdb.GdbError(str(error)) from None
 
@@ -332,7 +346,7 @@ def use_values() -> None:
     """`trstub gdb` calls this once it has connected to a stub that has values."""
     if not hasattr(getattr(gdb.selected_inferior(), "connection", None), "send_packet"):
         return  # That takes GDB 12.
-    bookmarks = Bookmarks()
+    bookmarks, switch = Bookmarks(), Switch()
     for name, run in (("record function-call-history", show_calls),
                       ("record instruction-history", show_instructions),
                       ("info record", describe_recording),
@@ -341,7 +355,6 @@ def use_values() -> None:
                       ("goto-bookmark", bookmarks.go_to),
                       ("info bookmarks", bookmarks.show),
                       ("delete bookmark", bookmarks.delete)):
-        Replacement(name, run)
-    switch = Switch()
+        Replacement(name, run, switch.follow_values)
     gdb.events.stop.connect(switch.follow_values)
     switch.follow_values()

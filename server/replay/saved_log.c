@@ -13,6 +13,7 @@ void saved_log_end_before(struct saved_log *log, uint64_t ticks)
 		log->snapshots.count--;
 }
 
+/* A replay is better started from an earlier snapshot than from the first that lacks memory. */
 static void find_snapshots(struct saved_log *log)
 {
 	size_t begun = SIZE_MAX;
@@ -23,10 +24,14 @@ static void find_snapshots(struct saved_log *log)
 					: 0;
 		if (block->flags & VALUES_BEGIN_SNAPSHOT)
 			begun = i;
-		if (block->flags & VALUES_END_SNAPSHOT && begun != SIZE_MAX && block->ticks > last)
+		bool omits = block->flags & VALUES_OMIT_MEMORY;
+		bool is_passed_over =
+			omits && block->flags & VALUES_IN_SNAPSHOT && last && !log->omits_memory;
+		if (block->flags & VALUES_END_SNAPSHOT && begun != SIZE_MAX &&
+		    block->ticks > last && !is_passed_over)
 			vector_push(&log->snapshots, (struct value_snapshot){block->ticks, begun});
 		log->end_ticks = MAX(log->end_ticks, block->ticks);
-		log->omits_memory |= block->flags & VALUES_OMIT_MEMORY;
+		log->omits_memory |= omits && !is_passed_over;
 	}
 }
 

@@ -523,8 +523,7 @@ enum values_state past_state(struct target *target, pid_t pid)
 {
 	const struct past_source *source = past_of(target)->source;
 	return shows(target, pid) && !past_of(target)->at_end ? VALUES_IN_PAST
-	       : source->state                                ? source->state(target, pid)
-							      : VALUES_IN_PRESENT;
+							      : source->state(target, pid);
 }
 
 struct error *past_set_recording(struct target *target, pid_t pid, bool on)

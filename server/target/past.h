@@ -22,7 +22,7 @@ struct past_source {
 				       struct replayer **replayer);
 	/* Says whether the process has code at this address in the present. */
 	bool (*is_code)(struct target *target, pid_t pid, address_t address);
-	/* A source that is not recording leaves the last two NULL. `state` never gives
+	/* A source that is not recording leaves `set_recording` NULL. `state` never gives
 	 * VALUES_IN_PAST. */
 	enum values_state (*state)(struct target *target, pid_t pid);
 	struct error *(*set_recording)(struct target *target, pid_t pid, bool on);

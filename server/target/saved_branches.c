@@ -38,6 +38,8 @@ static struct error *record_stretch(const struct saved *saved, int fd)
 /* The recording has a tracer, which would take our replayer for its own, so a child makes it. */
 static struct error *make(struct saved *saved)
 {
+	if (!saved->target.past)
+		return error_new("none of its code may be run");
 	AUTO_CLOSE int fd = -1;
 	TRY(temporary_open(&fd));
 	pid_t child = fork();

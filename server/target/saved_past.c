@@ -167,6 +167,16 @@ static struct error *reach_present(struct target *target, pid_t pid, struct repl
 	return NULL;
 }
 
+/* A core whose replay cannot reach its end is left with its branches. */
+static enum values_state state(struct target *target, pid_t pid)
+{
+	(void)pid;
+	const struct replayer *replayer = state_of(target)->replayer;
+	return replayer && replayer_has_failed(replayer) && !replayer_has_moved(replayer)
+		       ? VALUES_NONE
+		       : VALUES_IN_PRESENT;
+}
+
 static bool is_code(struct target *target, pid_t pid, address_t address)
 {
 	(void)target, (void)pid, (void)address;
@@ -208,7 +218,7 @@ struct error *saved_past_create(struct saved *saved, const struct trace_thread *
 {
 	struct saved_past *past = saved->past = xmalloc(sizeof(*past));
 	*past = (struct saved_past){
-		.source = {reach_present, is_code, .has_no_present = !saved->has_memory},
+		.source = {reach_present, is_code, state, .has_no_present = !saved->has_memory},
 		.epoll_fd = -1};
 	struct error *error = choose_log(saved, first);
 	if (error) {

@@ -14,7 +14,8 @@ from harness import BUILD
 
 from .seeds import HERE, make_seeds
 
-MAX_BYTES = {"agent": 512, "text": 512, "packets": 2048, "perf": 4096, "trace": 8192, "core": 16384}
+MAX_BYTES = {"agent": 512, "text": 512, "packets": 2048, "perf": 4096, "trace": 20000,
+             "core": 32768}
 
 
 def command(target, *options):

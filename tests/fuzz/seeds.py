@@ -37,6 +37,7 @@ def record_subject():
         ("pt.trace", hardware, ["record", "--recorder=pt"]),
         ("bts.trace", hardware, ["record", "--recorder=bts"]),
         ("subject.core", ["trstub"], ["run", "--recorder=soft"]),
+        ("values.core", ["trstub"], ["run", "--values"]),
         ("pt.core", hardware, ["run", "--recorder=pt"]),
     ]:
         run(["env", "-i", f"PATH={os.environ['PATH']}", *trstub, *options, "-o", name, "--",
@@ -51,25 +52,25 @@ def small_values(body):
                     for kind, tid, address, data in formats.value_records(body))
 
 
-def small_chunks(data):
+def small_chunks(chunks):
     """Without the vDSO, which is most of the bytes and which the subject never calls."""
     return [chunk._replace(body=b"") if b"[vdso]" in chunk.fields
             else chunk._replace(body=small_values(chunk.body)) if chunk.type == formats.VALUES
-            else chunk for chunk in formats.chunks(data)]
+            else chunk for chunk in chunks]
 
 
-def taken_apart(data):
+def taken_apart(chunks, shrink=small_chunks):
     """A trace as trace.c takes it."""
     return b"".join(formats.SYNC + struct.pack("<BBH", chunk.type, chunk.type == formats.PATHS,
                                                len(chunk.fields)) + chunk.fields + chunk.body
-                    for chunk in small_chunks(data))
+                    for chunk in shrink(chunks))
 
 
 def small_core(whole, plain=False):
     """Keeps the start of each segment, or of the stack its used part."""
     def small_note(name, kind, contents):
         if name == b"TRSTUB":
-            return None if plain else formats.trace(small_chunks(contents))
+            return None if plain else formats.trace(small_chunks(formats.chunks(contents)))
         return contents[:1024]
 
     def small_segment(segment, contents):
@@ -80,6 +81,30 @@ def small_core(whole, plain=False):
             contents[skip:skip + 768]
     whole = formats.with_notes(whole, small_note)
     return formats.core([small_segment(*part) for part in formats.segments(whole)])
+
+
+def packed_file():
+    """The start of the subject, in two parts."""
+    path = str(Path("modules/subject").resolve())
+    return [formats.Chunk(formats.FILE, formats.fields(path, b"", 0, path, at, 128),
+                          Path(path).read_bytes()[at:at + 64]) for at in (0, 64)]
+
+
+def with_more_values(chunks):
+    """Replaces the log by one with a later snapshot, repeated pieces, and a stop."""
+    def block(sequence, flags, ticks, *records):
+        return formats.Chunk(formats.VALUES, formats.fields(pid, 9, sequence, flags, ticks, 5, ""),
+                             b"".join(formats.value_record(*each) for each in records))
+
+    def event(ticks, *records):
+        return (0, pid, 0, struct.pack("<5Q", ticks, 0, 0, 0, 0)), *records, (1, 0, 0, b"")
+    start = next(each.fields for each in chunks if each.type == formats.VALUES)
+    size = next(at for at, byte in enumerate(start) if byte < 128) + 1
+    pid = sum((byte & 127) << 7 * at for at, byte in enumerate(start[:size]))
+    repeat = 14, 0, 0x400000, struct.pack("<IIQ", 9, 64, 0)
+    return [*small_chunks(each for each in chunks if each.type != formats.VALUES),
+            block(0, 7, 1, *event(0, (7, 0, 0x400000, bytes(16 << 10)))), block(1, 0, 9, *event(8)),
+            block(2, 7, 9, *event(8, repeat)), block(3, 0, 12, *event(11, repeat)), block(4, 16, 10)]
 
 
 def perf_files(files):
@@ -142,17 +167,25 @@ def make_seeds():
     files = record_subject()
     cores = [small_core(files["subject.core"]), small_core(files["subject.core"], plain=True),
              small_core(files["pt.core"])]
-    traces = [taken_apart(data) for name, data in files.items() if name != "pt.core"]
+    traces = [taken_apart(formats.chunks(data)) for name, data in files.items()
+              if name not in ("pt.core", "values.core")]
+    # Only the server and `info` read values.
+    trailer = formats.encode_trailer(small_chunks(formats.trailer(files["values.core"]))
+                                     + packed_file())
+    values = list(formats.chunks(files["values.trace"]))
+    value_traces = [taken_apart(values + packed_file()),
+                    taken_apart(with_more_values(values), list)]
 
     def chosen(inputs, choices):
         return [bytes([choice]) + data for data in inputs for choice in choices]
     for target, inputs in {
         "agent": agent_expressions(),
-        "core": chosen(cores, VIEWS),
+        "core": chosen(cores, VIEWS)
+        + chosen([small_core(files["values.core"]) + trailer], range(4)),
         "packets": chosen(packet_streams(), range(2)),
         "perf": chosen(perf_files(files), VIEWS),
         "text": lines_of("text.txt").encode().splitlines(),
-        "trace": chosen(traces, VIEWS),
+        "trace": chosen(traces, VIEWS) + chosen(value_traces, range(4)),
     }.items():
         Path("seeds", target).mkdir(parents=True, exist_ok=True)
         for number, data in enumerate(inputs):

@@ -80,9 +80,13 @@ def value_record(kind, tid, address, data):
     return struct.pack("<IIQQ", kind, tid, address, len(data)) + data + bytes(-len(data) % 8)
 
 
-def with_trailer(core, new_chunks):
+def encode_trailer(new_chunks):
     data = b"".join(map(encode, new_chunks))
-    return core[:trailer(core)[0].begin] + data + struct.pack("<Q8s", len(data), b"\x89TRAILER")
+    return data + struct.pack("<Q8s", len(data), b"\x89TRAILER")
+
+
+def with_trailer(core, new_chunks):
+    return core[:trailer(core)[0].begin] + encode_trailer(new_chunks)
 
 
 def mend_checksums(data, places):

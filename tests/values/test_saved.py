@@ -310,6 +310,13 @@ def test_memory_that_is_not_to_be_dumped_stays_out(build):
     assert "MADV_DONTDUMP" in run(["trstub", "check", "saved"], status=1).stdout
 
 
+def test_a_core_replays_from_its_start_while_it_has_that_rather_than_lack_memory(build):
+    result = crash(build("long_run.c"), 600, "secret", options=["--window", "400ms"])
+    assert "MADV_DONTDUMP" in result.stderr
+    with serving() as gdb:
+        assert values_going_back(gdb) == printed_by(result)
+
+
 @pytest.mark.parametrize("save", [crash, lambda program: record(program, status=SEGV)],
                          ids=["core", "recording"])
 def test_the_first_step_back_is_of_the_thread_that_is_shown(build, save):

@@ -63,6 +63,10 @@ def test_a_cpu_that_lacks_what_was_used_is_named_and_the_branches_still_show():
     with serving("core") as gdb:
         assert re.search(message, gdb("reverse-stepi") + gdb("echo"))
         assert "fall" in gdb("record btrace", "record function-call-history -")
+    for first in "echo", "reverse-stepi":
+        shown = run(["trstub", "gdb", "--core", "core", "-nx", "-batch", "-ex", first,
+                     "-ex", "record function-call-history"], merge=True).stdout
+        assert re.search(message + r".*\n\d+\tfall", shown, re.S)
 
 
 def with_changed_records(chunks, change):

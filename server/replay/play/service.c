@@ -21,6 +21,7 @@ struct replayer {
 	int fd;
 	const struct saved_log *saved; /* or NULL */
 	bool has_failed;
+	bool has_moved;
 };
 
 struct replay_request {
@@ -345,6 +346,11 @@ bool replayer_has_failed(const struct replayer *replayer)
 	return replayer->has_failed;
 }
 
+bool replayer_has_moved(const struct replayer *replayer)
+{
+	return replayer->has_moved;
+}
+
 void replayer_follow(struct replayer *replayer)
 {
 	ask(replayer, (struct replay_request){REPLAY_FOLLOW});
@@ -359,6 +365,7 @@ struct error *replayer_end_move(struct replayer *replayer, struct past_stop *sto
 	TRY(receive_answer(replayer, &answer));
 	memcpy(stop, buffer_text(&answer), sizeof(*stop));
 	replayer->has_failed = !stop->reason;
+	replayer->has_moved |= stop->reason != PAST_NONE;
 	if (!stop->reason) {
 		struct error *error = error_new("%s", buffer_text(&answer) + sizeof(*stop));
 		return replayer->saved ? saved_log_explain(replayer->saved, error) : error;
@@ -379,8 +386,12 @@ struct error *replayer_locate(struct replayer *replayer, bool in_present, pid_t 
 	if (in_present)
 		replayer_follow(replayer);
 	memcpy(place, buffer_text(&answer), sizeof(*place));
-	if (!place->past)
-		return error_new("%s", buffer_text(&answer) + sizeof(*place));
+	if (!place->past) {
+		struct error *error = error_new("%s", buffer_text(&answer) + sizeof(*place));
+		replayer->has_failed |= in_present;
+		return in_present && replayer->saved ? saved_log_explain(replayer->saved, error)
+						     : error;
+	}
 	if (words)
 		buffer_append(words, answer.data + sizeof(*place), answer.size - sizeof(*place));
 	return NULL;

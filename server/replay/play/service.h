@@ -112,6 +112,8 @@ struct error *replayer_end_move(struct replayer *replayer, struct past_stop *sto
 				past_threads *threads) MUST_CHECK;
 /* Whether a move has failed, as all later ones then do. */
 bool replayer_has_failed(const struct replayer *replayer);
+/* Whether any move has succeeded. */
+bool replayer_has_moved(const struct replayer *replayer);
 /* The debugger is back in the present, so the replayer may follow the log again. */
 void replayer_follow(struct replayer *replayer);
 
