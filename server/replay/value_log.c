@@ -137,6 +137,7 @@ static void append(struct value_writer *writer, struct value_record record, cons
 {
 	static const uint64_t padding;
 	if (record.kind == VALUE_EVENT) {
+		writer->events++;
 		writer->open_event = ((const struct value_event *)data)->position.ticks + 1;
 		record.address = stamp(writer, record.address);
 	}

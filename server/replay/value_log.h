@@ -118,6 +118,7 @@ struct value_writer {
 	struct buffer block;       /* records that have not been written yet */
 	struct chunk_values about; /* that block */
 	uint64_t open_event;       /* the ticks after the event that is being written, or 0 */
+	uint64_t events;           /* how many have been begun */
 	uint64_t stamped;          /* the last time that an event was given */
 };
 

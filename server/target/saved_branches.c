@@ -8,8 +8,8 @@
 #include "server/replay/rerun/rerun.h"
 #include "server/target/saved_internal.h"
 
-/* The stretch begins at a snapshot that is at least this many ticks before the end. */
-#define LEAST_TICKS (UINT64_C(1) << 18)
+/* This makes some millions of instructions, as a core has. */
+#define STRETCH_TICKS (UINT64_C(1) << 20)
 /* History only passes through each thread's own log, on its way to the file. */
 #define LOG_BYTES (128 << 10)
 
@@ -22,9 +22,8 @@ static struct error *lend_file(void *context, int *fd)
 static struct error *record_stretch(const struct saved *saved, int fd)
 {
 	struct saved_log log = *saved_past_log(saved);
-	log.snapshots.items +=
-		saved_log_snapshot_before(&log, log.end_ticks - MIN(log.end_ticks, LEAST_TICKS)) -
-		log.snapshots.items;
+	uint64_t from = log.end_ticks - MIN(log.end_ticks, STRETCH_TICKS);
+	log.snapshots.items += saved_log_snapshot_before(&log, from) - log.snapshots.items;
 	log.snapshots.count = 1;
 	log.is_last &= log.end_ticks >= log.blocks[log.count - 1].ticks;
 	struct rerun_options options = {.sysroot = saved->sysroot,
@@ -32,7 +31,7 @@ static struct error *record_stretch(const struct saved *saved, int fd)
 					.probes = &(struct probe_options){},
 					.open = lend_file,
 					.context = &fd};
-	return rerun_part(&options, saved->image, &log);
+	return rerun_part(&options, saved->image, &log, from);
 }
 
 /* The recording has a tracer, which would take our replayer for its own, so a child makes it. */

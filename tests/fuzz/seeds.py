@@ -104,7 +104,8 @@ def with_more_values(chunks):
     repeat = 14, 0, 0x400000, struct.pack("<IIQ", 9, 64, 0)
     return [*small_chunks(each for each in chunks if each.type != formats.VALUES),
             block(0, 7, 1, *event(0, (7, 0, 0x400000, bytes(16 << 10)))), block(1, 0, 9, *event(8)),
-            block(2, 7, 9, *event(8, repeat)), block(3, 0, 12, *event(11, repeat)), block(4, 16, 10)]
+            block(2, 7, 9, *event(8, repeat)), block(3, 0, 12, *event(11, repeat)),
+            block(4, 16, 10)]
 
 
 def perf_files(files):

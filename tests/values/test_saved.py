@@ -197,9 +197,18 @@ def test_a_long_recording_opens_at_its_last_snapshot_and_goes_back_past_it(build
         assert 0 < pc - gdb.value("$pc") < 16
         gdb("break seen", "reverse-continue")
         assert gdb.value("value") == printed[-1]
+        assert "seen" in gdb("delete", "continue", "record btrace",
+                             "record function-call-history -")
     with serving("-r", "~600ms") as gdb:
         gdb("break seen", "reverse-continue")
         assert gdb.value("value") in printed[:25] or END in gdb.output
+
+
+def test_a_recording_of_many_quick_calls_ends_with_a_snapshot(build):
+    """It runs for a moment, but would take a second to replay."""
+    record(build("asks.c", text="""#include <unistd.h>
+        int main(void) { for (int i = 0; i < 150000; i++) getppid(); }"""))
+    assert "1 snapshot" not in values_in("saved")[0]
 
 
 def test_a_recording_has_the_branches_of_its_end(build):

@@ -37,6 +37,7 @@ struct mapped_file {
 struct snapshot_state {
 	uint64_t time;         /* in CLOCK_MONOTONIC ns, like `next_look` */
 	uint64_t cpu_time;     /* of the process then, in ns */
+	uint64_t events;       /* that the log had then */
 	uint64_t pause;        /* how many ns it took */
 	uint64_t next_look;    /* whether another is due */
 	uint64_t quiet_ticks;  /* no mapped file had been written to by this count */

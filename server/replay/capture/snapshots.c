@@ -14,6 +14,7 @@
 /* A whole run gets a snapshot after this much running time, and one at its end after this much. */
 #define WHOLE_RUN_INTERVAL (3000 * MILLISECOND)
 #define LAST_INTERVAL (1000 * MILLISECOND)
+#define EVENT_REPLAY_TIME 7000 /* in ns */
 /* The program runs at least this many times as long as the last snapshot took, before the next. */
 #define RUN_PER_PAUSE 10
 
@@ -98,17 +99,21 @@ static uint64_t cpu_time(pid_t pid)
 
 static void restart_clocks(struct capture *capture)
 {
+	capture->snapshots.events = capture->log.events;
 	capture->snapshots.time = clock_nanoseconds();
 	capture->snapshots.cpu_time = cpu_time(capture->pid);
 }
 
-/* Threads that are in system calls run at the same time, so CPU time alone could count double. */
+/* Threads that are in system calls run at the same time, so CPU time alone could count double. A
+ * whole run's snapshots are there to shorten replays, in which events take longer than they did. */
 static bool has_run_for(const struct capture *capture, uint64_t nanoseconds)
 {
 	const struct snapshot_state *state = &capture->snapshots;
 	uint64_t cpu = MAX(cpu_time(capture->pid), state->cpu_time) - state->cpu_time;
-	return state->time && MIN(cpu, clock_nanoseconds() - state->time) >=
-				      MAX(nanoseconds, RUN_PER_PAUSE * state->pause);
+	uint64_t wall = clock_nanoseconds() - state->time, ran = MIN(cpu, wall);
+	uint64_t events = capture->log.sink.take ? capture->log.events - state->events : 0;
+	return state->time && ran >= RUN_PER_PAUSE * state->pause &&
+	       ran + events * EVENT_REPLAY_TIME >= nanoseconds;
 }
 
 /* The child of a vfork changes the memory while its parent's threads are paused. And a whole run is

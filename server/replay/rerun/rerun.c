@@ -12,6 +12,7 @@ struct rerun_state {
 	const struct rerun_options *options;
 	const struct trace *trace;
 	const struct saved_log *only; /* the one part that is recorded, or NULL */
+	uint64_t from_ticks;          /* of that part */
 	struct symbols *symbols;
 	struct tracer *tracer;
 	struct recording *recording;
@@ -156,6 +157,7 @@ static struct error *record_part(struct rerun_state *self, const struct saved_lo
 {
 	const struct trace_image *image = self->image;
 	bool from_start = log->snapshots.items[0].ticks == 1 && !self->is_later_part &&
+			  !self->from_ticks &&
 			  (image->process.origin == PROCESS_LAUNCHED ||
 			   image->process.origin == PROCESS_EXECUTED);
 	self->process =
@@ -165,6 +167,8 @@ static struct error *record_part(struct rerun_state *self, const struct saved_lo
 				       self->recording,
 				       self->probes};
 	struct error *error = rerun_process_load(&self->process, log), *fatal = NULL;
+	if (!error && self->from_ticks)
+		error = rerun_process_skip(&self->process, self->from_ticks);
 	if (!error && !self->has_begun)
 		fatal = begin_output(self);
 	if (!error && !fatal)
@@ -267,8 +271,8 @@ struct error *rerun(const struct rerun_options *options, bool *departed)
 }
 
 struct error *rerun_part(const struct rerun_options *options, const struct trace_image *image,
-			 const struct saved_log *log)
+			 const struct saved_log *log, uint64_t from_ticks)
 {
-	return record((struct rerun_state){options, log->trace, log, .image = image},
+	return record((struct rerun_state){options, log->trace, log, from_ticks, .image = image},
 		      &(bool){false});
 }

@@ -21,7 +21,7 @@ struct error *rerun(const struct rerun_options *options, bool *departed) MUST_CH
 struct saved_log;
 struct trace_image;
 
-/* Records one part of one program's values, from a trace that is open already, and leaves out its
- * packed files. `options->path` is not used. */
+/* Records one part of one program's values from a count of ticks on. It reads a trace that is open
+ * already, and leaves out its packed files. `options->path` is not used. */
 struct error *rerun_part(const struct rerun_options *options, const struct trace_image *image,
-			 const struct saved_log *log) MUST_CHECK;
+			 const struct saved_log *log, uint64_t from_ticks) MUST_CHECK;

@@ -236,6 +236,18 @@ struct error *rerun_process_load(struct rerun_process *self, const struct saved_
 	return NULL;
 }
 
+struct error *rerun_process_skip(struct rerun_process *self, uint64_t ticks)
+{
+	struct player *player = self->player;
+	struct value_cursor cursor = player->now.next_event;
+	TRY(player_move(player, (struct play_move){{ticks}}, &(struct play_outcome){0}));
+	for (const struct value_record *record;
+	     memcmp(&cursor, &player->now.next_event, sizeof(cursor)) != 0 &&
+	     (record = value_read(&player->log, &cursor));)
+		mapping_names_take(&self->names, record);
+	return playback_save_thread(&player->now);
+}
+
 struct error *rerun_process_begin(struct rerun_process *self)
 {
 	struct playback *now = &self->player->now;

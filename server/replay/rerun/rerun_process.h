@@ -31,7 +31,9 @@ struct rerun_process {
 /* Makes the player's `now` from the log's first snapshot. Nothing is recorded yet. */
 struct error *rerun_process_load(struct rerun_process *self, const struct saved_log *log)
 	MUST_CHECK;
-/* Starts to record the snapshot's threads. Each move of the player is recorded from then on. */
+/* Replays as far as a count of ticks, still with nothing recorded. */
+struct error *rerun_process_skip(struct rerun_process *self, uint64_t ticks) MUST_CHECK;
+/* Starts to record the playback's threads. Each move of the player is recorded from then on. */
 struct error *rerun_process_begin(struct rerun_process *self) MUST_CHECK;
 /* Tells the probes that the process ends here, with a wait status. */
 void rerun_process_exit(struct rerun_process *self, int status);
