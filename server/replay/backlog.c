@@ -7,8 +7,10 @@
 
 #define MOST_WEIGHT (16 << 20)
 /* Jobs come as a program starts, when it waits for the stub so often that it needs a second core.
- * They are put off for this many nanoseconds, unless somebody waits for them. */
-#define DELAY UINT64_C(40000000)
+ * Unless somebody waits for them, they are put off until none has come for a lull, a number of
+ * times at most. */
+#define LULL_NANOSECONDS UINT64_C(25000000)
+#define MOST_LULLS 12
 
 static struct buffer take_jobs(struct backlog *backlog)
 {
@@ -23,13 +25,16 @@ static struct buffer take_jobs(struct backlog *backlog)
 
 static void wait_to_begin(struct backlog *backlog)
 {
-	uint64_t when = clock_nanoseconds() + DELAY;
-	struct timespec deadline = {(time_t)(when / NANOSECONDS_PER_SECOND),
-				    (long)(when % NANOSECONDS_PER_SECOND)};
 	WITH_LOCKED(&backlog->lock);
-	while (!backlog->is_awaited && !pthread_cond_clockwait(&backlog->changed, &backlog->lock,
-							       CLOCK_MONOTONIC, &deadline))
-		;
+	size_t weight = 0;
+	for (int i = 0; i < MOST_LULLS && !backlog->is_awaited && weight != backlog->weight; i++) {
+		weight = backlog->weight;
+		uint64_t when = clock_nanoseconds() + LULL_NANOSECONDS;
+		struct timespec deadline = {(time_t)(when / NANOSECONDS_PER_SECOND),
+					    (long)(when % NANOSECONDS_PER_SECOND)};
+		pthread_cond_clockwait(&backlog->changed, &backlog->lock, CLOCK_MONOTONIC,
+				       &deadline);
+	}
 }
 
 /* This needs the lock. */

@@ -1,5 +1,7 @@
 #include "server/translate/call_buffer.h"
 
+#include <sys/syscall.h>
+
 #define ARGUMENT_AT(position)                                                                      \
 	(offsetof(struct buffered_call, arguments) + ((position)-1) * sizeof(uint64_t))
 
@@ -9,7 +11,9 @@ static bool make_rule(uint64_t number, struct call_rule *rule)
 	const struct syscall_info *info = syscall_info(number);
 	const struct syscall_output *first = &info->outputs[0], *second = &info->outputs[1];
 	*rule = (struct call_rule){0};
-	if (!info->listed || number >= CALL_RULES)
+	if (!info->listed ||
+	    info->flags & (SYSCALL_UNMAPS | SYSCALL_ALTERS_PAGES | SYSCALL_MOVES_BREAK) ||
+	    number == SYS_process_vm_writev)
 		return false;
 	if (first->rule == RULE_NONE)
 		return true;
@@ -28,16 +32,13 @@ static bool make_rule(uint64_t number, struct call_rule *rule)
 	       info->outputs[1 + !!rule->other_at].rule == RULE_NONE;
 }
 
-bool call_buffer_takes(uint64_t number)
-{
-	return make_rule(number, &(struct call_rule){0});
-}
-
+/* The rule for any other call names a word that is never 0 as its second output. */
 void call_buffer_publish(struct cache *cache)
 {
 	struct call_rule *rules = (void *)(cache->region.data + REGION_CALL_RULES);
 	for (size_t number = 0; number < CALL_RULES; number++)
-		make_rule(number, &rules[number]);
+		if (!make_rule(number, &rules[number]))
+			rules[number].other_at = offsetof(struct buffered_call, next);
 }
 
 void call_buffer_open(struct call_buffer *buffer, const struct cache *cache,

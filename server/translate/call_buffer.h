@@ -1,11 +1,12 @@
 /* Letting a thread note its system calls in shared memory, for a client that watches them all.
  *
  * Such a client otherwise makes the thread wait for the stub before each call and after it, which
- * costs more than most calls do. A thread that the client has opened the buffer to makes a simple
- * call at once. runtime.S then appends the call, its result and the bytes that it wrote.
+ * costs more than most calls do. A thread that the client has opened the buffer to makes a call at
+ * once, unless the translator or the client must see it first. If a rule of layout.h says what the
+ * call wrote, runtime.S then appends the call, its result and those bytes.
  *
- * The thread asks for the stub after the call, as if there were no buffer, if it cannot append the
- * call. It also asks after it has appended the call that fills the buffer.
+ * The thread asks for the stub after a call that it cannot append, as if there were no buffer. It
+ * also asks after it has appended the call that fills the buffer.
  *
  * A space has one buffer, so only one of its threads may use it at a time. */
 #pragma once
@@ -14,8 +15,6 @@
 #include "base/reader.h"
 #include "server/translate/cache.h"
 
-/* Whether a call writes no memory but what runtime.S can find by a rule of layout.h. */
-bool call_buffer_takes(uint64_t number);
 /* Writes the rules into a cache's region. */
 void call_buffer_publish(struct cache *cache);
 

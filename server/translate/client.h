@@ -35,7 +35,7 @@ struct translator_client {
 	/* `serve` is told of brk, which the translator itself has no need to see. */
 	bool watches_brk;
 	/* `serve` is told of every system call before it is made, and `returned` after it, except
-	 * for those that a thread puts in the buffer of call_buffer.h. */
+	 * while the client has opened the buffer of call_buffer.h. */
 	bool watches_syscalls;
 	/* Unless this is 0, a thread that has waited for the stub appends it to its ring, with the
 	 * time that it waited in the low bits; see WAIT_SHIFT. */
@@ -90,8 +90,8 @@ struct translator_client {
 	bool (*returned)(struct cache *cache, struct thread_slot *slot);
 	/* A thread has had its answer, so work that is done here keeps nobody waiting. */
 	void (*answered)(struct cache *cache);
-	/* Returns whether a call may go into the buffer, if the buffer takes it. */
-	bool (*may_buffer)(uint64_t number);
+	/* Returns whether `serve` must be told of a call even while the buffer is open. */
+	bool (*sees_first)(uint64_t number);
 	/* Takes the words in a running thread's ring: with `drains_ring`, or when the cache is
 	 * flushed while the thread is blocked. */
 	void (*take_output)(struct cache *cache, struct thread *thread, struct ring_span span);

@@ -61,10 +61,11 @@ static bool is_about_limits(uint64_t number)
 	return number == SYS_getrlimit || number == SYS_setrlimit || number == SYS_prlimit64;
 }
 
-static bool may_be_buffered(const struct cache *cache, uint64_t number)
+static bool client_sees_first(const struct cache *cache, uint64_t number)
 {
-	clients_each(i, client, cache->clients, may_buffer)
-		return call_buffer_takes(number) && client->may_buffer(number);
+	clients_each(i, client, cache->clients, sees_first)
+		if (client->sees_first(number))
+			return true;
 	return false;
 }
 
@@ -77,24 +78,20 @@ static enum interest interest_in(const struct cache *cache, size_t number)
 	/* These can fail because of our mappings, in ways that runtime.S does not report. */
 	if (number == SYS_mlockall || (number == SYS_brk && cache->addresses_are_limited))
 		return INTEREST_ALWAYS;
-	if (number == SYS_mmap && !cache->options.watches_syscalls && !cache->options.watches_brk)
+	if (number == SYS_mmap && !cache->options.watches_brk)
 		return INTEREST_PLACED;
 	if (info->flags & (SYSCALL_UNMAPS | SYSCALL_ALTERS_PAGES) ||
 	    number == SYS_process_madvise ||
 	    (info->flags & SYSCALL_MOVES_BREAK && cache->options.watches_brk))
 		return INTEREST_MEMORY;
 	if (info->flags & SYSCALL_OPENS)
-		return info->open_flags_argument == 3 && !cache->options.watches_syscalls
-			       ? INTEREST_WRITING
-			       : INTEREST_RESULT;
+		return info->open_flags_argument == 3 ? INTEREST_WRITING : INTEREST_RESULT;
 	if (number == SYS_rseq || number == SYS_perf_event_open)
 		return INTEREST_RESULT;
 	if (info->flags & (SYSCALL_CONTROLS_THREAD | SYSCALL_SENDS_SIGNAL) ||
 	    is_about_limits(number))
 		return INTEREST_OPTION;
-	return cache->options.watches_syscalls && !may_be_buffered(cache, number)
-		       ? INTEREST_OF_CLIENT
-		       : INTEREST_NONE;
+	return client_sees_first(cache, number) ? INTEREST_OF_CLIENT : INTEREST_NONE;
 }
 
 void syscalls_publish(struct cache *cache, const struct tracer_policy *policy)

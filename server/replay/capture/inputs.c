@@ -108,12 +108,14 @@ static void entered(struct cache *cache, struct thread_slot *slot)
 	calls_open(capture, cache, slot);
 }
 
-/* The kernel may have gone back to restart a call that we were not told of. It has then changed rcx
- * and r11, which a replay will not have done. */
+/* The kernel may have gone back to restart a call that we were not told of. It has then changed
+ * rcx, r11 and perhaps rax, which a replay will not have done. */
 static void park(struct capture *capture, const struct thread_context *context,
 		 const struct user_regs_struct *registers)
 {
 	struct syscall call = syscall_of(registers);
+	if (call.number == SYS_restart_syscall)
+		call.number = context->call_number;
 	if (registers->rcx == context->call_next &&
 	    registers->rip + SYSCALL_INSN_BYTES == context->call_next)
 		capture_park_at_call(capture, registers->rip, &call);
@@ -178,11 +180,10 @@ void inputs_call_begins(struct capture *capture, address_t pc, const struct sysc
 	begin_call(capture, capture->current);
 }
 
-static bool may_buffer(uint64_t number)
+static bool is_stepped(uint64_t number)
 {
-	return number != SYS_exit && number != SYS_exit_group && number != SYS_pkey_alloc &&
-	       number != SYS_process_vm_writev &&
-	       !(syscall_info(number)->flags & SYSCALL_MOVES_BREAK);
+	return number == SYS_exit || number == SYS_exit_group || number == SYS_pkey_alloc ||
+	       syscall_info(number)->flags & SYSCALL_CONTROLS_THREAD;
 }
 
 static bool frees_lazily(const struct syscall *call)
@@ -197,8 +198,7 @@ static bool serve(struct cache *cache, struct thread_slot *slot, bool asked,
 	struct capture *capture = capture_of(slot->thread);
 	if (!call || !capture_is_on(capture))
 		return true;
-	if (call->number == SYS_exit || call->number == SYS_exit_group || frees_lazily(call) ||
-	    syscall_is(call, SYSCALL_CONTROLS_THREAD) || call->number == SYS_pkey_alloc)
+	if (is_stepped(call->number) || frees_lazily(call))
 		return false;
 	WITH_LOCKED(&capture->lock);
 	calls_count_ticks(capture, ticks_take(cache, slot, &capture_client, 0, NULL));
@@ -449,7 +449,7 @@ const struct translator_client capture_client = {
 	.serve = serve,
 	.returned = returned,
 	.answered = answered,
-	.may_buffer = may_buffer,
+	.sees_first = is_stepped,
 	.will_step = will_step,
 	.lost = lost,
 };
