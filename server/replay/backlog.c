@@ -12,15 +12,20 @@
 #define LULL_NANOSECONDS UINT64_C(25000000)
 #define MOST_LULLS 12
 
-static struct buffer take_jobs(struct backlog *backlog)
+/* The buffer of the jobs that are done is used again, since fresh pages cost more than the work. */
+static bool take_jobs(struct backlog *backlog, struct buffer *jobs)
 {
 	WITH_LOCKED(&backlog->lock);
-	struct buffer jobs = backlog->jobs;
-	backlog->jobs = (struct buffer){0};
+	struct buffer done = *jobs;
+	done.size = 0;
+	*jobs = backlog->jobs;
+	backlog->jobs = done;
 	backlog->weight = 0;
-	backlog->ran_dry = !jobs.size;
+	backlog->ran_dry = !jobs->size;
+	if (backlog->ran_dry)
+		buffer_deinit(&backlog->jobs);
 	pthread_cond_broadcast(&backlog->changed);
-	return jobs;
+	return jobs->size;
 }
 
 static void wait_to_begin(struct backlog *backlog)
@@ -48,7 +53,8 @@ static void *work_off(void *argument)
 {
 	struct backlog *backlog = argument;
 	wait_to_begin(backlog);
-	for (struct buffer jobs; (jobs = take_jobs(backlog)).size; buffer_deinit(&jobs))
+	CLEANUP(buffer_deinit) struct buffer jobs = {0};
+	while (take_jobs(backlog, &jobs))
 		backlog->work(backlog->context, bytes_of(&jobs));
 	return NULL;
 }

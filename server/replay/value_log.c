@@ -137,7 +137,6 @@ static void append(struct value_writer *writer, struct value_record record, cons
 {
 	static const uint64_t padding;
 	if (record.kind == VALUE_EVENT) {
-		writer->events++;
 		writer->open_event = ((const struct value_event *)data)->position.ticks + 1;
 		record.address = stamp(writer, record.address);
 	}
@@ -271,6 +270,7 @@ static void put_off(struct value_writer *writer, struct value_record record, con
 
 void value_write(struct value_writer *writer, struct value_record record, const void *data)
 {
+	writer->events += record.kind == VALUE_EVENT;
 	if (record.kind == VALUE_EVENT && !record.address)
 		record.address = trace_now();
 	if (backlog_is_busy(&writer->backlog))

@@ -61,6 +61,7 @@ void snapshots_choose_omitted(struct capture *capture, struct process *process)
 	if (!state->omitted.count)
 		return;
 	backlog_settle(&capture->log.backlog);
+	backlog_settle(&capture->log.backlog);
 	capture->log.about.flags |= VALUES_OMIT_MEMORY;
 	if (!state->omits_memory)
 		notice("process %d has memory that is marked MADV_DONTDUMP. Snapshots leave it "
@@ -171,15 +172,14 @@ static struct capture *kept_capture(const struct process *process)
 		       : NULL;
 }
 
-/* The count is read first, so that any write that the program saw before it is in the news. */
+/* A write that the program saw before its last logged event would be in the news by now. */
 static void note_quiet(struct capture *capture)
 {
 	WITH_LOCKED(&capture->lock);
 	if (backlog_is_busy(&capture->log.backlog))
 		return;
-	uint64_t ticks = capture->log.about.ticks;
-	if (!mapped_files_have_news(capture->capturer))
-		capture->snapshots.quiet_ticks = ticks;
+	if (!backlog_is_busy(&capture->log.backlog) && !mapped_files_have_news(capture->capturer))
+		capture->snapshots.quiet_ticks = capture->log.about.ticks;
 }
 
 void snapshots_poll(struct process *process, uint64_t now)
@@ -219,6 +219,7 @@ void snapshots_close_log(struct capture *capture)
 	struct value_writer *log = &capture->log;
 	if (!log->sink.take)
 		return;
+	backlog_settle(&log->backlog);
 	backlog_settle(&log->backlog);
 	if (!capture->snapshots.finished && !capture->ended_loudly && capture->current &&
 	    !log->open_event && capture->ticks && capture->last.position.ticks == capture->ticks) {
