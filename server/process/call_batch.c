@@ -19,14 +19,26 @@ static size_t offset_of(const uint8_t *label)
 	return (uintptr_t)label - (uintptr_t)call_batch_start;
 }
 
-/* The trap would change an ignored SIGTRAP to its default. */
+/* The trap would change an ignored SIGTRAP to its default, and one that is pending would come. */
+static bool may_trap(const struct thread *thread)
+{
+	static const char *const fields[] = {"\nSigIgn:", "\nSigPnd:", "\nShdPnd:"};
+	CLEANUP(buffer_deinit) struct buffer status = {0};
+	error_free(proc_read(thread->tid, "status", &status));
+	for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
+		const char *line = strstr(buffer_text(&status), fields[i]);
+		if (!line || strtoull(line + strlen(fields[i]), NULL, 16) & SIGNAL_BIT(SIGTRAP))
+			return false;
+	}
+	return true;
+}
+
 static bool is_in_plain_state(struct thread *thread)
 {
 	return thread->process->dies_with_tracer && thread_can_inject(thread) &&
 	       !thread_is_in_syscall(thread) && !thread->job_stopped && !thread->stepped_last &&
 	       thread->stopped_at != STOPPED_AT_SIGNAL && thread_is_64_bit(thread) &&
-	       !restart_is_code(thread_registers(thread)->rax) &&
-	       !(proc_status_number(thread->tid, "SigIgn", 16) & SIGNAL_BIT(SIGTRAP));
+	       !restart_is_code(thread_registers(thread)->rax) && may_trap(thread);
 }
 
 /* Runs the loop up to its trap. A SIGTRAP that someone sends meanwhile is sent again afterwards. */

@@ -64,6 +64,9 @@ struct user_regs_struct *thread_edit_registers(struct thread *thread);
 /* Gives the client an EVENT_BREAKPOINT at the pc in place of a step. It is for the `will_step`
  * hook. */
 void thread_report_breakpoint(struct thread *thread);
+/* Says that the thread made rt_sigreturn while it ran freely, and has run nothing since. It is for
+ * the `leave` hook. */
+void thread_note_left_handler(struct thread *thread);
 /* Says when the system call that a stop has just interrupted began, in CLOCK_MONOTONIC ns. */
 void thread_set_call_start(struct thread *thread, uint64_t nanoseconds);
 

@@ -79,12 +79,23 @@ static void spend(struct signal_throttle *throttle, uint64_t units)
 		streak->progress += units;
 }
 
-void signal_throttle_note_move(struct thread *thread, bool single_step, bool progressed)
+void thread_note_left_handler(struct thread *thread)
+{
+	thread->throttle.just_left = true;
+}
+
+void signal_throttle_note_move(struct thread *thread, enum motion motion, bool progressed)
 {
 	struct signal_throttle *throttle = &thread->throttle;
+	bool just_left = throttle->just_left;
+	throttle->just_left = false;
 	throttle->interrupt_at = 0;
 	if (!throttle->moved_at)
 		return;
+	/* A handler may return with no stop. If the thread has run on since, the move is put down
+	 * to the interrupted code. */
+	if (throttle->frames.count && !just_left && motion == MOTION_ENTERED)
+		drop_left_frames(throttle, thread_registers(thread)->rsp);
 	uint64_t elapsed = clock_nanoseconds() - throttle->moved_at, known = throttle->stop_time;
 	throttle->moved_at = 0;
 	/* The estimate falls at once and rises slowly, since we may have been preempted. It goes on
@@ -92,7 +103,7 @@ void signal_throttle_note_move(struct thread *thread, bool single_step, bool pro
 	if (!progressed)
 		throttle->stop_time = known ? MIN(elapsed, known + known / 4 + 1) : elapsed;
 	else
-		spend(throttle, single_step ? 1 : 1 + elapsed / MAX(known, 1));
+		spend(throttle, motion == MOTION_STEP ? 1 : 1 + elapsed / MAX(known, 1));
 	if (throttle->frames.count || !progressed)
 		throttle->streak.cost++;
 	if (throttle->frames.count)
@@ -283,7 +294,7 @@ void signal_throttle_pass_call(struct thread *thread)
 	struct user_regs_struct registers = {.orig_rax = -1};
 	ptrace(PTRACE_GETREGS, thread->tid, NULL, &registers);
 	struct syscall call = syscall_entered(&registers);
-	bool releases = concerns_signals(&call);
+	bool releases = concerns_signals(&call) || syscall_is(&call, SYSCALL_RESTORES_CONTEXT);
 	if (releases) {
 		signal_throttle_release(thread, thread->held_signals);
 		drop_left_frames(&thread->throttle, registers.rsp);

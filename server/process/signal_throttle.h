@@ -44,6 +44,7 @@ struct signal_throttle {
 	VECTOR(struct handler_frame) frames; /* outermost first */
 	size_t deepest;                      /* the most frames since there were none */
 	int last_signal;                     /* may be held, and is yet to be delivered; or 0 */
+	bool just_left;     /* the move ended with an rt_sigreturn that had no stop of its own */
 	uint64_t stop_time; /* what a resume and the next stop take by themselves */
 	uint64_t moved_at;
 	uint64_t interrupt_at; /* when the current move will have used up the hold, or 0 */
@@ -51,7 +52,7 @@ struct signal_throttle {
 
 /* Accounts for the move that has just ended, once the registers are the program's own again.
  * `progressed` says whether the thread ran any instruction or system call. */
-void signal_throttle_note_move(struct thread *thread, bool single_step, bool progressed);
+void signal_throttle_note_move(struct thread *thread, enum motion motion, bool progressed);
 /* The thread is stopped with a signal of the program's, which is in thread->siginfo. */
 void signal_throttle_note_signal(struct thread *thread);
 /* The thread is at the first instruction of the handler for thread->delivering. */

@@ -303,7 +303,7 @@ void stop_dispatch(struct thread *thread, int status)
 	if (thread->has_siginfo && motion == MOTION_STEP)
 		uprobes_note_signal(thread);
 	bool real = restore_native_state(thread, motion, stop, has_moved);
-	signal_throttle_note_move(thread, motion == MOTION_STEP,
+	signal_throttle_note_move(thread, motion,
 				  motion == MOTION_ENTERED ? has_moved
 							   : made_progress(thread, motion, stop));
 

@@ -37,6 +37,8 @@ struct translator_client {
 	/* `serve` is told of every system call before it is made, and `returned` after it, except
 	 * while the client has opened the buffer of call_buffer.h. */
 	bool watches_syscalls;
+	/* rt_sigreturn need not be stepped: the client can take it for an indirect branch. */
+	bool ignores_sigreturn;
 	/* Unless this is 0, a thread that has waited for the stub appends it to its ring, with the
 	 * time that it waited in the low bits; see WAIT_SHIFT. */
 	uint32_t wait_word;

@@ -93,6 +93,7 @@ static enum entry go_in(struct translated_space *translated, struct thread *thre
 
 	struct user_regs_struct *registers = thread_edit_registers(thread);
 	context->waits_with_timeout = waits_with_timeout(thread);
+	context->steps_sigreturn = state->may_deny_our_key;
 	cache_heed_filters(thread);
 	rseq_enter(cache, context, thread_tid(thread), registers->rip);
 	context->r11 = registers->r11;
@@ -143,6 +144,7 @@ static bool judge_signal(siginfo_t *info, const struct native_stop *stop, cache_
 	if (!info || !signal_is_from_instruction(info))
 		return true;
 	if (stop->in_own_code ||
+	    (stop->left_handler && info->si_signo == SIGSEGV && info->si_code == SEGV_PKUERR) ||
 	    (info->si_signo == SIGBUS && registers->eflags & FLAG_ALIGNMENT_CHECK) ||
 	    (info->si_signo == SIGTRAP && (stop->midway || info->si_code == TRAP_TRACE)))
 		return false;
@@ -176,6 +178,19 @@ static void note_return(const struct translated_space *translated, struct thread
 	state->call.number = context->call_number;
 	state->returned_to = registers->rip;
 	state->had_tsc = false;
+}
+
+/* Finishes what runtime.S does around rt_sigreturn. */
+static void finish_sigreturn(const struct cache *cache, struct thread *thread,
+			     struct thread_context *context, const struct native_stop *stop)
+{
+	if (stop->left_handler) {
+		context->x87_pc = 0;
+		thread_note_left_handler(thread);
+	}
+	if (pwrite(cache->program.memory_fd, &context->target, sizeof(address_t),
+		   (off_t)(stop->changed_frame + FRAME_RIP)) < 0)
+		return; /* The process has just been killed. */
 }
 
 static void tell_clients(struct cache *cache, struct thread_slot *slot, struct native_stop *stop)
@@ -223,6 +238,8 @@ bool cache_leave(struct thread *thread, siginfo_t *info)
 	if (stop.in_own_code &&
 	    (registers->orig_rax == SYS_futex || registers->orig_rax == SYS_restart_syscall))
 		registers->orig_rax = -1; /* The wait for the stub is not to be restarted. */
+	if (stop.changed_frame)
+		finish_sigreturn(cache, thread, context, &stop);
 	if (stop.in_syscall)
 		note_return(translated, thread, context);
 

@@ -77,6 +77,7 @@
 #define CONTEXT_REPORTS_RETURN 248
 #define CONTEXT_CALLS_ARE_WATCHED 252
 #define CONTEXT_ASKS_BEFORE_CALLS 253
+#define CONTEXT_STEPS_SIGRETURN 254
 #define CONTEXT_BYTES 256
 
 /* struct call_rule, of which there is one for each call number below CALL_RULES */
@@ -119,6 +120,7 @@
 #define CALL_HELD 3     /* the thread is being stopped, and must not start a call */
 
 /* A request is the index of an exit, or one of these. With each, the context has a `target`. */
+#define REQUEST_CALL 0xfffffffd   /* a system call must be stepped after all */
 #define REQUEST_RETURN 0xfffffffe /* a system call has returned, and the stub must know */
 #define REQUEST_LOOKUP 0xffffffff /* an indirect branch found no fragment */
 
@@ -130,8 +132,14 @@
 #define SPILL_FIRST 16  /* any register; also the request */
 #define SPILL_SECOND 24 /* rax */
 #define SPILL_GS 32     /* our gs base, while it is the program's */
+#define SPILL_FRAME 32  /* the address of a signal frame, during rt_sigreturn */
 #define SPILL_X87 296   /* an FXSAVE area starts at the multiple of 256 at or below this */
 #define SPILL_REACH (SPILL_X87 + 512)
+
+/* ucontext_t, to which rsp points at rt_sigreturn */
+#define FRAME_RIP 168
+#define FRAME_FLAGS 176
+#define FRAME_CS 184
 
 #ifndef __ASSEMBLER__
 #include <stdatomic.h>
@@ -197,6 +205,7 @@ struct thread_context {
 	uint32_t reports_return; /* 1 if the next system call is to start as CALL_RECALLED, or 0 */
 	uint8_t calls_are_watched; /* a call whose return is not reported goes into the buffer */
 	_Atomic uint8_t asks_before_calls; /* even before those that the buffer takes */
+	uint8_t steps_sigreturn; /* the frame may have key rights under which our code faults */
 } __attribute__((aligned(CONTEXT_BYTES)));
 
 /* What a call writes if it succeeds: `size` bytes, and `item_size` for each that its result counts.
@@ -251,6 +260,7 @@ LAID_OUT(thread_context, asks_before_calls, CONTEXT_ASKS_BEFORE_CALLS);
 LAID_OUT(call_rule, item_size, RULE_ITEM_SIZE);
 LAID_OUT(call_buffer_head, calls, CALLS_START);
 LAID_OUT(buffered_call, r11, BUFFERED_R11);
+LAID_OUT(thread_context, steps_sigreturn, CONTEXT_STEPS_SIGRETURN);
 LAID_OUT(thread_context, rseq, CONTEXT_RSEQ);
 LAID_OUT(thread_context, no_rseq, CONTEXT_NO_RSEQ);
 LAID_OUT(thread_context, workspace, CONTEXT_WORKSPACE);
@@ -259,7 +269,10 @@ LAID_OUT(thread_context, workspace, CONTEXT_WORKSPACE);
 extern const uint8_t runtime_lookup_miss[], runtime_target_saved[], runtime_request[],
 	runtime_rax_saved[], runtime_all_saved[], runtime_call[], runtime_syscall[],
 	runtime_returned[], runtime_r11_saved[], runtime_result_saved[], runtime_flags_saved[],
-	runtime_end[];
+	runtime_sigreturn[], runtime_sigreturn_rax_saved[], runtime_sigreturn_flags_saved[],
+	runtime_sigreturn_refused[], runtime_sigreturn_accepted[], runtime_frame_changed[],
+	runtime_sigreturn_failed[], runtime_landing[], runtime_landing_r11_saved[],
+	runtime_landing_spilled[], runtime_end[];
 
 static inline cache_offset runtime_offset(const uint8_t *label)
 {

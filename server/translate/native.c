@@ -164,6 +164,45 @@ static void map_call(const struct state_mapper *mapper, cache_offset offset, boo
 	}
 }
 
+static void stand_before_call(const struct state_mapper *mapper)
+{
+	mapper->registers->rip = mapper->context->call_next - SYSCALL_INSN_BYTES;
+	mapper->stop->path_end = PATH_END_AT;
+}
+
+/* Maps a place from runtime_sigreturn on. A fault there is ours, unless the call has just made it.
+ */
+static void map_sigreturn(const struct state_mapper *mapper, cache_offset offset)
+{
+	struct native_stop *stop = mapper->stop;
+	struct mark mark = {.spilled = NO_REGISTER};
+	bool called = offset >= runtime_offset(runtime_sigreturn_failed);
+	bool asks = offset >= runtime_offset(runtime_sigreturn_refused) &&
+		    offset < runtime_offset(runtime_sigreturn_accepted);
+	if (offset >= runtime_offset(runtime_landing_spilled))
+		mark = (struct mark){.state = STATE_RAX_SPILLED, .spilled = REGISTER_RCX};
+	else if (called && offset < runtime_offset(runtime_landing_r11_saved))
+		mark.state = STATE_PROGRAM_R11;
+	else if (!called && !asks)
+		mark.spilled = REGISTER_RCX;
+	if (!called && offset >= runtime_offset(runtime_sigreturn_rax_saved))
+		mapper->registers->rax = mapper->context->rax;
+	if (!called && offset >= runtime_offset(runtime_sigreturn_flags_saved))
+		native_restore_flags(mapper->registers, mapper->context->flags);
+	restore_registers(mapper, mark);
+	if (offset >= runtime_offset(runtime_frame_changed))
+		stop->changed_frame = read_spill(mapper, SPILL_FRAME, sizeof(address_t));
+	stop->in_own_code = offset != runtime_offset(runtime_sigreturn_failed) &&
+			    offset != runtime_offset(runtime_landing);
+	stop->left_handler = offset >= runtime_offset(runtime_landing);
+	if (stop->left_handler)
+		stand_at_lookup(mapper, mapper->context->target);
+	else if (called)
+		stand_after_call(mapper);
+	else
+		stand_before_call(mapper);
+}
+
 static bool map_runtime(const struct state_mapper *mapper, cache_offset offset)
 {
 	struct user_regs_struct *registers = mapper->registers;
@@ -184,10 +223,13 @@ static bool map_runtime(const struct state_mapper *mapper, cache_offset offset)
 		request = mapper->context->request;
 	else if (offset >= runtime_offset(runtime_request))
 		request = read_spill(mapper, SPILL_FIRST, sizeof(request));
+	mapper->stop->step_next = request == REQUEST_CALL;
 	if (request == REQUEST_LOOKUP)
 		stand_at_lookup(mapper, mapper->context->target);
 	else if (request == REQUEST_RETURN)
 		stand_after_call(mapper);
+	else if (request == REQUEST_CALL)
+		stand_before_call(mapper);
 	else if (request && request < mapper->cache->exits.count)
 		stand_at_exit(mapper, request);
 	else
@@ -250,11 +292,15 @@ bool native_state(const struct cache *cache, uint32_t slot, struct user_regs_str
 		return false;
 	if (offset < runtime_offset(runtime_call))
 		return map_runtime(&mapper, offset);
-	if (offset < runtime_offset(runtime_end)) {
+	if (offset < runtime_offset(runtime_sigreturn)) {
 		map_call(&mapper, offset, cache->region.slots.items[slot].evicted);
 		return true;
 	}
 
+	if (offset < runtime_offset(runtime_end)) {
+		map_sigreturn(&mapper, offset);
+		return true;
+	}
 	uint32_t index = cache_fragment_at(cache, offset);
 	if (index) {
 		const struct fragment *fragment = cache_fragment(cache, index);

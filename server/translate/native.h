@@ -22,6 +22,8 @@ struct native_stop {
 	bool in_syscall;    /* it was just after a system call of the program's */
 	uint8_t unfinished; /* a bit for each client's index; see emit_unfinished */
 	bool tallied;       /* as STATE_TALLIED */
+	bool left_handler;  /* it has made rt_sigreturn from the cache, and run nothing since */
+	address_t changed_frame; /* of a signal frame that may lack the program's pc, or 0 */
 	cache_address ring_pointer;
 	struct ring_span output; /* what it has appended since it entered, or was last drained */
 	uint64_t waited_since; /* with a `wait_word`: the TSC as it began to wait for the stub, or 0

@@ -15,14 +15,20 @@
 #define FUTEX_WAKE 1
 #define SIG_UNBLOCK 1
 #define RED_ZONE 128
+#define CODE_SEGMENT_64 0x33
+#define TRAP_AND_ALIGNMENT_FLAGS 0x40100
 #define DIRECTION_FLAG 0x400
 #define LABEL(name) .globl name; .hidden name; name:
 
-.macro	restore_all_but_r11
+.macro	restore_flags_and_rax
 	mov	%gs:CONTEXT_FLAGS, %eax
 	cmp	$0x81, %al	/* overflows just when al is 1 */
 	sahf
 	mov	%gs:CONTEXT_RAX, %rax
+.endm
+
+.macro	restore_all_but_r11
+	restore_flags_and_rax
 	mov	%gs:CONTEXT_RCX, %rcx
 	mov	%gs:CONTEXT_RDX, %rdx
 	mov	%gs:CONTEXT_RSI, %rsi
@@ -46,6 +52,7 @@
 
 /* An indirect branch found no fragment. Its target is in rax, and rcx and rax are spilled. */
 LABEL(runtime_lookup_miss)
+.Lstart:
 	mov	%rax, %gs:CONTEXT_TARGET
 	mov	SPILL_FIRST(%r11), %rcx
 	mov	SPILL_SECOND(%r11), %rax
@@ -153,7 +160,7 @@ LABEL(runtime_all_saved)
 /* The stub is gone. rax is the control block, which starts the region. */
 .Lescape:
 	mov	%gs:CONTEXT_REQUEST, %ecx
-	cmp	$REQUEST_RETURN, %ecx
+	cmp	$REQUEST_CALL, %ecx
 	jae	.Ltarget_known
 	mov	%ecx, %edx
 	shr	$STUB_BLOCK_SHIFT, %edx
@@ -207,6 +214,11 @@ LABEL(runtime_all_saved)
 LABEL(runtime_call)
 	mov	%r11, %gs:CONTEXT_RING_POINTER
 	mov	%eax, %gs:CONTEXT_CALL_NUMBER
+	lea	-SYS_rt_sigreturn(%rax), %ecx
+	jrcxz	1f
+	jmp	2f
+1:	jmp	.Lsigreturn
+2:
 	mov	%rdi, %gs:CONTEXT_RDI
 	mov	%rsi, %gs:CONTEXT_RSI
 	mov	%rdx, %gs:CONTEXT_RDX
@@ -232,6 +244,7 @@ LABEL(runtime_syscall)
  * EINTR with no stop, when a signal wakes this thread and another thread takes it. It can give
  * ENOMEM because of the stub's own mappings. */
 LABEL(runtime_returned)
+.Lreturned:
 	mov	%r11, %gs:CONTEXT_R11
 	mov	%gs:CONTEXT_RING_POINTER, %r11
 LABEL(runtime_r11_saved)
@@ -337,6 +350,63 @@ LABEL(runtime_flags_saved)
 .Lreport_instead:
 	restore_all_but_r11
 	jmp	.Lreport_return
+
+/* A return from a signal handler. For the length of the call, the frame has runtime_landing in place
+ * of the program's pc. A frame with which that code could not run is left to the stub. */
+LABEL(runtime_sigreturn)
+.Lsigreturn:
+	mov	%rax, %gs:CONTEXT_RAX
+LABEL(runtime_sigreturn_rax_saved)
+	lahf
+	seto	%al
+	mov	%eax, %gs:CONTEXT_FLAGS
+LABEL(runtime_sigreturn_flags_saved)
+	cmpb	$0, %gs:CONTEXT_STEPS_SIGRETURN
+	jne	1f
+	cmpw	$CODE_SEGMENT_64, FRAME_CS(%rsp)
+	jne	1f
+	testl	$TRAP_AND_ALIGNMENT_FLAGS, FRAME_FLAGS(%rsp)
+	jz	2f
+1:	mov	%gs:CONTEXT_CALL_NEXT, %rcx
+	sub	$2, %rcx
+	mov	%rcx, %gs:CONTEXT_TARGET
+	restore_flags_and_rax
+	mov	SPILL_FIRST(%r11), %rcx
+LABEL(runtime_sigreturn_refused)
+	movl	$REQUEST_CALL, SPILL_FIRST(%r11)
+	jmp	.Lrequest
+LABEL(runtime_sigreturn_accepted)
+2:	mov	FRAME_RIP(%rsp), %rcx
+	mov	%rcx, %gs:CONTEXT_TARGET
+	mov	%rsp, SPILL_FRAME(%r11)
+	lea	.Llanding(%rip), %rcx
+	mov	%rcx, FRAME_RIP(%rsp)
+LABEL(runtime_frame_changed)
+	restore_flags_and_rax
+	syscall
+LABEL(runtime_sigreturn_failed)
+	mov	%gs:CONTEXT_TARGET, %rcx
+	mov	%rcx, FRAME_RIP(%rsp)
+	jmp	.Lreturned
+
+/* Every register is the program's. The thread goes on as after an indirect branch. */
+LABEL(runtime_landing)
+.Llanding:
+	mov	%r11, %gs:CONTEXT_R11
+	mov	%gs:CONTEXT_RING_POINTER, %r11
+LABEL(runtime_landing_r11_saved)
+	mov	%rcx, SPILL_FIRST(%r11)
+	mov	%rax, SPILL_SECOND(%r11)
+LABEL(runtime_landing_spilled)
+	movq	$0, %gs:CONTEXT_X87_PC
+	mov	%gs:CONTEXT_TARGET, %rax
+	mov	SPILL_FRAME(%r11), %rcx
+	mov	%rax, FRAME_RIP(%rcx)
+	movzwl	%ax, %eax
+	lea	.Lstart + REGION_LOOKUP - REGION_RUNTIME(%rip), %rcx
+	mov	(%rcx, %rax, 8), %rcx
+	mov	%gs:CONTEXT_TARGET, %rax
+	jmp	*%rcx
 
 /* A struct timespec: how long a thread sleeps before it looks whether the stub is still there. */
 .Ltimeout:

@@ -69,9 +69,19 @@ static bool client_sees_first(const struct cache *cache, uint64_t number)
 	return false;
 }
 
+static bool all_ignore_sigreturn(const struct client_list *clients)
+{
+	for (size_t i = 0; i < clients->count; i++)
+		if (!clients->items[i]->ignores_sigreturn)
+			return false;
+	return true;
+}
+
 static enum interest interest_in(const struct cache *cache, size_t number)
 {
 	const struct syscall_info *info = syscall_info(number);
+	if (number == SYS_rt_sigreturn && all_ignore_sigreturn(cache->clients))
+		return INTEREST_NONE;
 	/* A new thread or process must be born native, and the other calls set the pc. */
 	if (info->flags & (SYSCALL_SPAWNS | SYSCALL_EXECS | SYSCALL_RESTORES_CONTEXT))
 		return INTEREST_ALWAYS;

@@ -83,6 +83,10 @@ rare:	test	r15b, 15
 	xor	esi, esi
 	syscall
 	mov	r11d, eax
+#ifdef FRAMES
+	call	leave_frame
+	call	leave_odd_frame
+#endif
 6:	dec	r15
 	jnz	lap
 	jmp	top
@@ -90,6 +94,36 @@ rare:	test	r15b, 15
 	.long	0x53053053
 aborted:
 	jmp	retry
+
+/* Returns by rt_sigreturn. The kernel adds the privilege level to a code segment that lacks it, and
+ * the translator leaves such a frame to the stub. */
+	.macro	return_by_frame segment
+	lea	rsp, [rsp - 304]
+	.set	place, 40
+	.irp reg, r8, r9, r10, r11, r12, r13, r14, r15, rdi, rsi, rbp, rbx, rdx, rax, rcx
+	mov	[rsp + place], \reg
+	.set	place, place + 8
+	.endr
+	.irp place, 0, 8, 16, 32, 224, 296	/* no alternate stack, vector registers or mask */
+	mov	qword ptr [rsp + \place], 0
+	.endr
+	mov	qword ptr [rsp + 24], 2		/* SS_DISABLE */
+	lea	rax, [rsp + 304]
+	mov	[rsp + 160], rax
+	lea	rax, [rip + 1f]
+	mov	[rsp + 168], rax
+	mov	qword ptr [rsp + 176], 0xa83
+	mov	qword ptr [rsp + 184], \segment
+	mov	eax, 15
+	syscall
+	hlt
+1:	ret
+	.endm
+
+leave_frame:
+	return_by_frame 0x33
+leave_odd_frame:
+	return_by_frame 0x30
 
 leaf:
 	adc	r10, [rsp]

@@ -4,7 +4,8 @@ import pytest
 from harness import BUILD, run
 
 # Where the program lies decides how its rip-relative operands and return addresses are translated.
-LAYOUTS = {"low": ["-static"], "near": ["-pie"], "far": ["-static-pie"]}
+# Returns from signal frames are the same in any layout.
+LAYOUTS = {"low": ["-static", "-DFRAMES"], "near": ["-pie"], "far": ["-static-pie"]}
 
 # One instruction from each sequence, so that the test fails if it stops reaching any.
 SEQUENCES = {"jrcxz", "loop", "push", "pop", "lahf", "sahf", "seto", "rdtsc", "syscall", "bts",

@@ -12,6 +12,7 @@
 #include <sys/personality.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 
 #include "server/probe/points/interpret.h"
@@ -24,7 +25,7 @@
 #define LAPS_PER_ROUND 32
 #define MOST_ROUNDS 200
 #define WARM_LAPS 20000
-#define STACK_BYTES 64
+#define STACK_BYTES 192 /* as far as the pc in a signal frame */
 
 #define CHECK(condition, ...)                                                                      \
 	do {                                                                                       \
@@ -275,12 +276,13 @@ static void compare_with_twin(void)
 	for (size_t i = 0; i < sizeof(got) / sizeof(*ours); i++)
 		CHECK(ours[i] == theirs[i], "at %#lx, for %#llx: register %zu is %#llx, not %#llx",
 		      test.place, wanted.rip, i, ours[i], theirs[i]);
-	for (address_t at = got.rsp - STACK_BYTES; at < got.rsp + STACK_BYTES; at += 8) {
-		uint64_t word, native;
-		process_read(thread_process(test.thread), at, &word, sizeof(word));
-		native = __real_ptrace(PTRACE_PEEKDATA, test.twin, at, 0);
-		CHECK(word == native, "at %#lx: the stack differs at %#lx", test.place, at);
-	}
+	uint8_t stack[2 * STACK_BYTES], native[sizeof(stack)];
+	const struct iovec here = {native, sizeof(native)},
+			   there = {(void *)(got.rsp - STACK_BYTES), sizeof(native)};
+	process_read(thread_process(test.thread), got.rsp - STACK_BYTES, stack, sizeof(stack));
+	CHECK(process_vm_readv(test.twin, &here, 1, &there, 1, 0) == sizeof(native) &&
+		      memcmp(stack, native, sizeof(stack)) == 0,
+	      "at %#lx: the stack differs", test.place);
 }
 
 static enum event_kind resume(void)

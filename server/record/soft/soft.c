@@ -20,6 +20,7 @@ static void open_recorder(struct tracer *tracer, const struct recording_options 
 	soft->client = (struct translator_client){
 		.drains_ring = sink && sink->whole,
 		.wait_word = timed ? record_head(RECORD_STALL) : 0,
+		.ignores_sigreturn = true,
 		.code_name = "log",
 		.tag_paths = log_tag_paths,
 		.tag_path = log_tag_path,

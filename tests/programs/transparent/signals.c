@@ -102,6 +102,58 @@ CASE(handler_changes_registers_and_pc)
 	tick_every(0);
 }
 
+static void spoil_frame(int signal, siginfo_t *info, void *context)
+{
+	((ucontext_t *)context)->uc_mcontext.fpregs = (void *)64;
+}
+
+CASE_DIES(a_spoilt_frame_kills, SIGSEGV)
+{
+	handle(SIGUSR1, spoil_frame, 0);
+	raise(SIGUSR1);
+}
+
+static volatile int traps;
+
+static void count_trap(int signal, siginfo_t *info, void *context)
+{
+	traps++;
+}
+
+static void *check_trap_action(void *wanted)
+{
+	struct sigaction action;
+	CHECK(sigaction(SIGTRAP, NULL, &action) == 0 && (void *)action.sa_handler == wanted);
+	return NULL;
+}
+
+static void check_trap_action_in_children(void *wanted)
+{
+	int status;
+	join(spawn(check_trap_action, wanted));
+	if (fork() == 0)
+		_exit(check_trap_action(wanted) != NULL);
+	CHECK(wait(&status) > 0 && status == 0);
+}
+
+/* The calls that give a new thread its ring end in a trap. */
+CASE(new_threads_leave_the_trap_signal_alone)
+{
+	signal(SIGTRAP, SIG_IGN);
+	check_trap_action_in_children(SIG_IGN);
+}
+
+CASE(new_threads_leave_a_pending_trap_alone)
+{
+	handle(SIGTRAP, count_trap, 0);
+	mask(SIG_BLOCK, SIGTRAP);
+	kill(getpid(), SIGTRAP);
+	check_trap_action_in_children(count_trap);
+	CHECK(traps == 0);
+	mask(SIG_UNBLOCK, SIGTRAP);
+	CHECK(traps == 1);
+}
+
 static ucontext_t tasks[2];
 static volatile int running;
 static volatile long laps[2];
