@@ -5,6 +5,7 @@ libserver_a_SOURCES += \
 	server/replay/cpu.c server/replay/cpu.h \
 	server/replay/repeats.c server/replay/repeats.h \
 	server/replay/saved_log.c server/replay/saved_log.h \
+	server/replay/shortcut.c server/replay/shortcut.h \
 	server/replay/ticks.c server/replay/ticks.h \
 	server/replay/value_log.c server/replay/value_log.h \
 	server/replay/value_reader.c

@@ -76,16 +76,18 @@ static bool is_code(struct target *target, pid_t pid, address_t address)
 	return false;
 }
 
-static void on_log(void *context, void **replayer, int fd)
+static struct shortcut *on_log(void *context, void **replayer, int fd)
 {
 	struct live *live = context;
-	if (fd >= 0) {
-		if (!error_report(replayer_start(fd, NULL, (struct replayer **)replayer)))
-			error_report(tracer_watch(live->tracer, replayer_fd(*replayer)));
-		return;
+	if (fd < 0) {
+		past_stop_replayer(live->target.past, *replayer);
+		*replayer = NULL;
+		return NULL;
 	}
-	past_stop_replayer(live->target.past, *replayer);
-	*replayer = NULL;
+	if (error_report(replayer_start(fd, NULL, (struct replayer **)replayer)))
+		return NULL;
+	error_report(tracer_watch(live->tracer, replayer_fd(*replayer)));
+	return replayer_shortcut(*replayer);
 }
 
 struct error *live_past_create(struct live *live)

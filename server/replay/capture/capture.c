@@ -80,8 +80,8 @@ static void try_to_start(struct capture *capture, struct process *process)
 	if (error)
 		capture_give_up(capture, false, "%s", error->message);
 	else if (capture->capturer->on_log)
-		capture->capturer->on_log(capture->capturer->context, &capture->data,
-					  capture->log.file.fd);
+		capture->snapshots.shortcut = capture->capturer->on_log(
+			capture->capturer->context, &capture->data, capture->log.file.fd);
 	error_free(error);
 	capture->started = true;
 }
@@ -90,7 +90,8 @@ static void close_log(struct capture *capture)
 {
 	snapshots_close_log(capture);
 	if (capture->log.file.fd >= 0 && capture->capturer->on_log)
-		capture->capturer->on_log(capture->capturer->context, &capture->data, -1);
+		capture->snapshots.shortcut =
+			capture->capturer->on_log(capture->capturer->context, &capture->data, -1);
 	value_writer_deinit(&capture->log);
 }
 

@@ -10,10 +10,12 @@
 #include "server/save/chunks.h"
 
 struct capturer;
+struct shortcut;
 
 /* Comes when a capture has a log, which `fd` reads; and with -1 when the capture ends. The
- * descriptor is only lent. `data` is a pointer that the callee may keep with the capture. */
-typedef void capture_log_fn(void *context, void **data, int fd);
+ * descriptor is only lent. `data` is a pointer that the callee may keep with the capture. Returns
+ * the shortcut of whoever replays the log, or NULL. */
+typedef struct shortcut *capture_log_fn(void *context, void **data, int fd);
 
 /* The tracer must have a translator. `on_log` may be NULL. Destroy the tracer first. */
 struct error *capturer_create(struct tracer *tracer, capture_log_fn *on_log, void *context,

@@ -47,6 +47,8 @@ struct snapshot_state {
 	range_list omitted;    /* the mappings that the snapshot now being written leaves out */
 	range_set untouched;   /* the anonymous ones in which it has no page to read */
 	struct repeat_table repeats; /* of the file that a rolling log is writing */
+	struct shortcut *shortcut;   /* of the replayer that follows the log, or NULL */
+	uint64_t ticks;              /* that the log had at `time` */
 };
 
 /* Memory that has changed, and whose bytes the next event will carry. */

@@ -1,4 +1,5 @@
-/* Later snapshots, for logs that are kept in files: when to take one, and what it leaves out.
+/* Later snapshots, for logs that are kept in files and for a replayer that lags: when to take one,
+ * and what it leaves out.
  *
  * The process is paused while its memory is copied. A fork would pause it for less, but the program
  * or its parent could see the child, and each page would be copied at its next write. */
@@ -8,6 +9,7 @@
 #include "server/process/driver.h"
 #include "server/process/modules.h"
 #include "server/replay/capture/internal.h"
+#include "server/replay/shortcut.h"
 
 #define MILLISECOND UINT64_C(1000000)
 #define LOOK_INTERVAL (50 * MILLISECOND)
@@ -15,6 +17,8 @@
 #define WHOLE_RUN_INTERVAL (3000 * MILLISECOND)
 #define LAST_INTERVAL (1000 * MILLISECOND)
 #define EVENT_REPLAY_TIME 7000 /* in ns */
+/* A replayer that is behind by this much running time is offered a snapshot. */
+#define MOST_LAG (600 * MILLISECOND)
 /* The program runs at least this many times as long as the last snapshot took, before the next. */
 #define RUN_PER_PAUSE 10
 
@@ -101,18 +105,21 @@ static uint64_t cpu_time(pid_t pid)
 static void restart_clocks(struct capture *capture)
 {
 	capture->snapshots.events = capture->log.events;
+	capture->snapshots.ticks = capture->ticks;
 	capture->snapshots.time = clock_nanoseconds();
 	capture->snapshots.cpu_time = cpu_time(capture->pid);
 }
 
-/* Threads that are in system calls run at the same time, so CPU time alone could count double. A
- * whole run's snapshots are there to shorten replays, in which events take longer than they did. */
+/* Threads that are in system calls run at the same time, so CPU time alone could count double.
+ * Except in a window, snapshots are there to shorten replays, in which events take longer than they
+ * did. */
 static bool has_run_for(const struct capture *capture, uint64_t nanoseconds)
 {
 	const struct snapshot_state *state = &capture->snapshots;
 	uint64_t cpu = MAX(cpu_time(capture->pid), state->cpu_time) - state->cpu_time;
 	uint64_t wall = clock_nanoseconds() - state->time, ran = MIN(cpu, wall);
-	uint64_t events = capture->log.sink.take ? capture->log.events - state->events : 0;
+	uint64_t events =
+		capture->capturer->keeping.window ? 0 : capture->log.events - state->events;
 	return state->time && ran >= RUN_PER_PAUSE * state->pause &&
 	       ran + events * EVENT_REPLAY_TIME >= nanoseconds;
 }
@@ -130,16 +137,10 @@ static bool can_take_snapshot(struct capture *capture, struct process *process)
 	return !undumpable.count;
 }
 
+/* This needs the capture's lock. */
 static void write_snapshot(struct capture *capture, struct process *process)
 {
-	WITH_LOCKED(&capture->lock);
 	struct value_writer *log = &capture->log;
-	struct error *error = capture->capturer->keeping.window ? value_writer_roll(log) : NULL;
-	if (error) {
-		capture_give_up(capture, false, "%s", error->message);
-		error_free(error);
-		return;
-	}
 	struct value_event event = {.position.ticks = capture->ticks - 1};
 	value_writer_begin_snapshot(log);
 	value_write(
@@ -151,6 +152,41 @@ static void write_snapshot(struct capture *capture, struct process *process)
 		capture_thread_state(capture, thread);
 	if (!capture->ended_because)
 		value_write(log, (struct value_record){VALUE_EVENT_END}, NULL);
+}
+
+/* The snapshot is written as a log of its own. If that fails, the replayer does without. */
+static void offer_shortcut(struct capture *capture, struct process *process)
+{
+	struct shortcut *shortcut = capture->snapshots.shortcut;
+	value_writer_flush(&capture->log);
+	struct value_writer log = capture->log;
+	capture->log = VALUE_WRITER_CLOSED;
+	capture->log.file.fd = shortcut->fd;
+	lseek(shortcut->fd, 0, SEEK_SET);
+	write_snapshot(capture, process);
+	value_writer_flush(&capture->log);
+	shortcut->next_block = log.file.size;
+	if (capture->log.failure || capture->ended_because)
+		shortcut_withdraw(shortcut, shortcut->fd);
+	else
+		shortcut->ticks = capture->ticks;
+	capture->log.file.fd = -1;
+	value_writer_deinit(&capture->log);
+	capture->log = log;
+}
+
+static void take_snapshot(struct capture *capture, struct process *process)
+{
+	WITH_LOCKED(&capture->lock);
+	struct error *error =
+		capture->capturer->keeping.window ? value_writer_roll(&capture->log) : NULL;
+	if (error)
+		capture_give_up(capture, false, "%s", error->message);
+	else if (capture->snapshots.shortcut)
+		offer_shortcut(capture, process);
+	else
+		write_snapshot(capture, process);
+	error_free(error);
 }
 
 /* Returns whether the log has been brought up to the present. */
@@ -166,8 +202,10 @@ static bool pause_at_event(struct capture *capture, struct process *process)
 static struct capture *kept_capture(const struct process *process)
 {
 	struct capture *capture = space_layers(process_space(process))->capture;
-	return capture_is_on(capture) && capture->capturer->keeps && capture->ticks &&
-			       capture->pid == process_pid(process) && !capture->snapshots.finished
+	return capture_is_on(capture) &&
+			       (capture->capturer->keeps || capture->snapshots.shortcut) &&
+			       capture->ticks && capture->pid == process_pid(process) &&
+			       !capture->snapshots.finished
 		       ? capture
 		       : NULL;
 }
@@ -176,8 +214,6 @@ static struct capture *kept_capture(const struct process *process)
 static void note_quiet(struct capture *capture)
 {
 	WITH_LOCKED(&capture->lock);
-	if (backlog_is_busy(&capture->log.backlog))
-		return;
 	if (!backlog_is_busy(&capture->log.backlog) && !mapped_files_have_news(capture->capturer))
 		capture->snapshots.quiet_ticks = capture->log.about.ticks;
 }
@@ -191,11 +227,16 @@ void snapshots_poll(struct process *process, uint64_t now)
 	note_quiet(capture);
 	if (!capture->snapshots.time)
 		restart_clocks(capture);
-	if (!has_run_for(capture, capture->capturer->keeping.window ?: WHOLE_RUN_INTERVAL))
+	const struct shortcut *shortcut = capture->snapshots.shortcut;
+	if (!has_run_for(capture, shortcut ? MOST_LAG : capture->capturer->keeping.window ?: WHOLE_RUN_INTERVAL))
 		return;
+	if (shortcut && (shortcut->ticks || shortcut->reached >= capture->snapshots.ticks)) {
+		restart_clocks(capture);
+		return;
+	}
 	uint64_t began = clock_nanoseconds();
 	if (pause_at_event(capture, process) && can_take_snapshot(capture, process))
-		write_snapshot(capture, process);
+		take_snapshot(capture, process);
 	restart_clocks(capture);
 	capture->snapshots.pause = capture->snapshots.time - began;
 }
@@ -209,7 +250,7 @@ void capture_finish(struct process *process)
 	capture->snapshots.pause = 0;
 	if (pause_at_event(capture, process) && has_run_for(capture, LAST_INTERVAL) &&
 	    can_take_snapshot(capture, process))
-		write_snapshot(capture, process);
+		take_snapshot(capture, process);
 }
 
 /* An empty event takes the log to where the program last stood, such as its call of exec. If the

@@ -20,6 +20,7 @@ struct replayer {
 	pid_t pid;
 	int fd;
 	const struct saved_log *saved; /* or NULL */
+	struct shortcut *shortcut;     /* or NULL */
 	bool has_failed;
 	bool has_moved;
 };
@@ -247,11 +248,13 @@ static void serve_request(struct replay_service *service, const struct replay_re
 }
 
 /* Returns once the stub has closed the socket. The replay processes die with their tracer. */
-static void serve(struct value_reader log, int fd)
+static void serve(struct value_reader log, int fd, struct shortcut *shortcut, int shortcut_fd)
 {
 	struct replay_service service = {fd, .follows = true};
 	service.failure =
 		error_wrap(timeline_init(&service.timeline, log, fd), "cannot start to replay");
+	service.timeline.shortcut = shortcut;
+	service.timeline.shortcut_fd = shortcut_fd;
 	for (struct replay_request request;;) {
 		struct past_stop stop;
 		while (service.follows && !service.failure &&
@@ -268,38 +271,51 @@ struct error *replayer_start(int log_fd, const struct saved_log *saved, struct r
 	int ends[2];
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		return error_errno(errno, "cannot make a socket for the replayer");
-	AUTO_CLOSE int theirs = ends[1];
+	AUTO_CLOSE int ours = ends[0], theirs = ends[1];
+	struct shortcut *shortcut = NULL;
+	if (!saved)
+		TRY(shortcut_create(&shortcut));
 	pid_t pid = fork();
 	if (pid == 0) {
 		/* GDB waits for the stub's own descriptors to close, and Ctrl-C is not for us. */
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		setpgid(0, 0);
 		int kept[] = {fcntl(log_fd, F_DUPFD, 3), fcntl(theirs, F_DUPFD, 3),
+			      fcntl(shortcut ? shortcut->fd : -1, F_DUPFD, 3),
 			      open("/dev/null", O_RDWR)};
 		for (int fd = 0; fd <= STDERR_FILENO; fd++)
-			dup2(kept[2], fd);
+			dup2(kept[3], fd);
 		for (int fd = STDERR_FILENO + 1,
 			 end = (int)proc_status_number(getpid(), "FDSize", 10);
 		     fd < end; fd++)
-			if (fd != kept[0] && fd != kept[1])
+			if (fd != kept[0] && fd != kept[1] && fd != kept[2])
 				close(fd);
-		serve((struct value_reader){kept[0], saved}, kept[1]);
+		serve((struct value_reader){kept[0], saved}, kept[1], shortcut, kept[2]);
 		_exit(EXIT_SUCCESS);
 	}
 	if (pid < 0) {
-		close(ends[0]);
-		return error_errno(errno, "cannot start the replayer");
+		struct error *error = error_errno(errno, "cannot start the replayer");
+		shortcut_destroy(shortcut);
+		return error;
 	}
-	*replayer = xmemdup(&(struct replayer){pid, ends[0], saved}, sizeof(**replayer));
+	*replayer = xmemdup(&(struct replayer){pid, ours, saved, shortcut}, sizeof(**replayer));
+	ours = -1;
 	return NULL;
 }
 
 /* The replayer ends when it finds the socket closed, and the stub's tracer then reaps it. */
 void replayer_stop(struct replayer *replayer)
 {
-	if (replayer)
-		close(replayer->fd);
+	if (!replayer)
+		return;
+	close(replayer->fd);
+	shortcut_destroy(replayer->shortcut);
 	free(replayer);
+}
+
+struct shortcut *replayer_shortcut(const struct replayer *replayer)
+{
+	return replayer->shortcut;
 }
 
 int replayer_fd(const struct replayer *replayer)

@@ -99,6 +99,8 @@ struct saved_log;
 struct error *replayer_start(int log_fd, const struct saved_log *saved, struct replayer **replayer)
 	MUST_CHECK;
 void replayer_stop(struct replayer *replayer);
+/* Only a replayer of a log that is still being written has one. */
+struct shortcut *replayer_shortcut(const struct replayer *replayer);
 /* This becomes readable when a move has ended. */
 int replayer_fd(const struct replayer *replayer);
 

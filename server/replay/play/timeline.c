@@ -128,7 +128,38 @@ static struct error *restore(struct timeline *timeline, size_t index)
 			     &timeline->player.now);
 }
 
-/* As player_move, leaving checkpoints on the way. */
+static bool has_shortcut(const struct timeline *timeline)
+{
+	return timeline->shortcut && timeline->shortcut->ticks;
+}
+
+/* Makes the last checkpoint of the snapshot that is on offer, unless the replay has got that far.
+ */
+static struct error *take_shortcut(struct timeline *timeline)
+{
+	struct shortcut *shortcut = timeline->shortcut;
+	struct player *player = &timeline->player;
+	if (shortcut->ticks > shortcut->reached) {
+		struct value_reader log = player->log;
+		struct playback loaded;
+		player->log = (struct value_reader){timeline->shortcut_fd};
+		struct error *error = player_load_snapshot(
+			player, &(struct value_snapshot){shortcut->ticks}, &loaded);
+		buffer_deinit(&player->log.records);
+		player->log = log;
+		TRY(error);
+		loaded.next_event = (struct value_cursor){shortcut->next_block};
+		shortcut->reached = loaded.ticks;
+		vector_push(&timeline->shortcuts_taken, loaded.ticks);
+		vector_push(&timeline->checkpoints, loaded);
+		keep_to_budget(timeline, timeline->checkpoints.count - 1);
+	}
+	shortcut_withdraw(shortcut, timeline->shortcut_fd);
+	return NULL;
+}
+
+/* As player_move, leaving checkpoints on the way. A move that is only to get to the end gives way
+ * to a shortcut. */
 static struct error *advance(struct timeline *timeline, struct play_move move,
 			     struct play_outcome *outcome)
 {
@@ -137,6 +168,12 @@ static struct error *advance(struct timeline *timeline, struct play_move move,
 		uint64_t began = clock_nanoseconds();
 		TRY(player_move(&timeline->player, move, outcome));
 		timeline->run_time += clock_nanoseconds() - began;
+		if (timeline->shortcut)
+			timeline->shortcut->reached =
+				MAX(timeline->shortcut->reached, here(timeline).ticks);
+		if (move.goal.ticks == UINT64_MAX && !move.heeds_stops && has_shortcut(timeline) &&
+		    outcome->stop.reason == PAST_TIME_UP)
+			return NULL;
 		if (outcome->stop.reason != PAST_TIME_UP && outcome->stop.reason != PAST_END)
 			return NULL;
 		if (timeline->run_time >= CHECKPOINT_MILLISECONDS * UINT64_C(1000000))
@@ -189,7 +226,11 @@ struct error *timeline_forwards(struct timeline *timeline, struct play_move move
 struct error *timeline_to_end(struct timeline *timeline, struct past_stop *stop)
 {
 	bool cancelled = false;
-	TRY(timeline_seek(timeline, POSITION_END, &cancelled));
+	do {
+		if (has_shortcut(timeline))
+			TRY(take_shortcut(timeline));
+		TRY(timeline_seek(timeline, POSITION_END, &cancelled));
+	} while (!cancelled && has_shortcut(timeline));
 	*stop = (struct past_stop){cancelled ? PAST_CANCELLED : PAST_END,
 				   timeline->player.now.current};
 	return NULL;
@@ -234,20 +275,26 @@ static struct error *find_previous(struct timeline *timeline, pid_t tid, struct 
 	return NULL;
 }
 
+static bool is_later_snapshot(const struct timeline *timeline, uint64_t ticks)
+{
+	const struct saved_log *log = timeline->player.log.saved;
+	vector_each(taken, &timeline->shortcuts_taken)
+		if (*taken == ticks)
+			return true;
+	return log && saved_log_snapshot_before(log, ticks + 1)->ticks == ticks &&
+	       ticks != log->snapshots.items[0].ticks;
+}
+
 /* A later snapshot does not say how its threads came to where they are, so they seem to arrive
  * there. This goes to the same moment from an earlier snapshot, and gives the real arrival. */
 static struct error *look_behind_snapshots(struct timeline *timeline, pid_t tid,
 					   struct position *arrival, struct position *previous,
 					   bool *cancelled)
 {
-	const struct saved_log *log = timeline->player.log.saved;
-	for (address_t pc = arrival->pc; log && !previous->ticks && !*cancelled;) {
-		const struct value_snapshot *snapshot =
-			saved_log_snapshot_before(log, arrival->ticks + 1);
+	for (address_t pc = arrival->pc;
+	     !previous->ticks && !*cancelled && is_later_snapshot(timeline, arrival->ticks);) {
 		struct position seeming = *arrival;
-		if (snapshot->ticks != arrival->ticks || snapshot == log->snapshots.items)
-			break;
-		TRY(timeline_seek(timeline, (struct position){snapshot->ticks}, cancelled));
+		TRY(timeline_seek(timeline, (struct position){arrival->ticks}, cancelled));
 		const struct played_thread *thread = playback_thread(&timeline->player.now, tid);
 		if (!thread)
 			break;

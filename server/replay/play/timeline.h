@@ -5,6 +5,7 @@
 #pragma once
 
 #include "server/replay/play/player.h"
+#include "server/replay/shortcut.h"
 
 /* The budget: this many checkpoints, this many bytes, and one part in this many of the machine's
  * memory. */
@@ -22,6 +23,10 @@ struct timeline {
 	 */
 	VECTOR(struct position) arrivals;
 	pid_t arrivals_tid;
+
+	struct shortcut *shortcut; /* The owner may set these two. */
+	int shortcut_fd;
+	VECTOR(uint64_t) shortcuts_taken; /* the ticks after each */
 };
 
 /* The timeline starts just after the log's first event, for which this waits; or at a
