@@ -12,6 +12,7 @@ check_PROGRAMS += tests/unit/hardware
 check_PROGRAMS += tests/unit/path_table
 check_PROGRAMS += tests/unit/hw_trace
 check_PROGRAMS += tests/unit/registers
+check_PROGRAMS += tests/unit/relocation
 check_PROGRAMS += tests/unit/ring_log
 check_PROGRAMS += tests/unit/round_trips
 check_PROGRAMS += tests/unit/symbols

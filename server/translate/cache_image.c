@@ -85,13 +85,15 @@ static void copy_chunk(struct cache *cache, const struct installed_image *instal
 				       installed->first_tag};
 	uint8_t *code = region_code(&cache->region, installed->code);
 	memcpy(code + chunk->code, image->code.items + chunk->code, chunk->size);
-	if (relocate(code + chunk->code, image->chunk_relocations.items + chunk->first_relocation,
+	if (relocate(code + chunk->code, installed->code + chunk->code,
+		     image->chunk_relocations.items + chunk->first_relocation,
 		     chunk->relocation_count, &moved))
 		return;
 	for (uint32_t i = 0; i < chunk->fragment_count; i++) {
 		struct fragment_parts parts = module_image_parts(image, chunk->first_fragment + i);
 		if (!relocate(memcpy(code + parts.fragment->code, parts.code, parts.fragment->size),
-			      parts.relocations, parts.relocation_count, &moved))
+			      installed->code + parts.fragment->code, parts.relocations,
+			      parts.relocation_count, &moved))
 			vector_push(unfit, chunk->first_fragment + i);
 	}
 }

@@ -89,7 +89,7 @@ static void add_code(struct module_image *image, const struct fragment_parts *pa
 	while (image->code.count % FRAGMENT_ALIGNMENT)
 		TABLE_PUSH(&image->code, INT3);
 	/* See stored_fragment_pack for why this cannot fail. */
-	relocate(code, parts->relocations, parts->relocation_count, &moved);
+	relocate(code, placed->code, parts->relocations, parts->relocation_count, &moved);
 	for (size_t i = 0; i < placed->exit_count; i++) {
 		struct fragment_exit exit = parts->exits[i];
 		exit.site += moved.code;

@@ -31,7 +31,18 @@ static void move_guess(uint8_t *site, uint64_t change)
 	memcpy(site + GUESS_HIGH_OFFSET, &halves.high, sizeof(halves.high));
 }
 
-bool relocate(uint8_t *code, const struct relocation *relocations, size_t count,
+/* `end` is the place just after the distance. */
+static void move_lookup(uint8_t *site, cache_offset end, const struct movement *moved)
+{
+	uint32_t distance;
+	memcpy(&distance, site, sizeof(distance));
+	cache_offset entry = end - (cache_offset)moved->code + distance;
+	distance =
+		lookup_entry((entry - REGION_LOOKUP) / sizeof(cache_address) + moved->module) - end;
+	memcpy(site, &distance, sizeof(distance));
+}
+
+bool relocate(uint8_t *code, cache_offset place, const struct relocation *relocations, size_t count,
 	      const struct movement *moved)
 {
 	for (size_t i = 0; i < count; i++) {
@@ -58,6 +69,9 @@ bool relocate(uint8_t *code, const struct relocation *relocations, size_t count,
 			break;
 		case RELOCATE_TO_REGION:
 			add_32(site, -moved->code);
+			break;
+		case RELOCATE_TO_LOOKUP:
+			move_lookup(site, place + relocations[i].site + sizeof(uint32_t), moved);
 			break;
 		case RELOCATE_TAG:
 			add_32(site, moved->tag << 1);

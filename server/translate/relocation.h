@@ -19,7 +19,9 @@ enum relocation_kind {
 	RELOCATE_REGION,          /* 64 bits: an address in the region */
 	RELOCATE_REGION_IN_WORDS, /* 64 bits: an address in the region, divided by 8 */
 	RELOCATE_TO_REGION,       /* 32 bits: the distance from the code to a place in the region */
-	RELOCATE_TAG,             /* 32 bits: the fragment's tag, shifted left by one */
+	RELOCATE_TO_LOOKUP, /* 32 bits: the distance to the lookup table's entry for an address of
+			       the program's */
+	RELOCATE_TAG,       /* 32 bits: the fragment's tag, shifted left by one */
 	RELOCATION_KINDS,
 };
 
@@ -48,6 +50,12 @@ static inline struct guess_halves guess_halves(address_t address)
 	return (struct guess_halves){low, (int32_t) - ((address + low) >> 32)};
 }
 
-/* Returns false, with the code half changed, if some distance no longer fits. */
-bool relocate(uint8_t *code, const struct relocation *relocations, size_t count,
+static inline cache_offset lookup_entry(address_t address)
+{
+	return REGION_LOOKUP + address % LOOKUP_ENTRIES * sizeof(cache_address);
+}
+
+/* `place` is where the code has moved to. Returns false, with the code half changed, if some
+ * distance no longer fits. */
+bool relocate(uint8_t *code, cache_offset place, const struct relocation *relocations, size_t count,
 	      const struct movement *moved);

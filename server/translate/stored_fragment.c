@@ -78,7 +78,7 @@ static bool move(struct stored_fragment *stored, struct movement moved)
 			return false;
 	}
 	move_exits(part(stored, at.exits), fragment->exit_count, &moved);
-	return relocate(part(stored, at.code), part(stored, at.relocations),
+	return relocate(part(stored, at.code), fragment->code, part(stored, at.relocations),
 			stored->relocation_count, &moved);
 }
 
@@ -144,5 +144,5 @@ bool stored_fragment_unpack(const struct fragment_parts *parts, const struct pat
 	memcpy(draft->exits, parts->exits, fragment->exit_count * sizeof(*parts->exits));
 	move_exits(draft->exits, fragment->exit_count, &moved);
 	memcpy(draft->code, parts->code, fragment->size);
-	return relocate(draft->code, parts->relocations, parts->relocation_count, &moved);
+	return relocate(draft->code, place, parts->relocations, parts->relocation_count, &moved);
 }

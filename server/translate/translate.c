@@ -204,12 +204,40 @@ static void translate_syscall(struct emitter *emitter, const struct operation *o
 	emit_exit(emitter, exit);
 }
 
+/* Whether the path has the return from one of its calls. */
+static bool has_return(const struct plan *plan, const struct operation *call)
+{
+	unsigned depth = 0;
+	for (const struct operation *each = call; each < plan->operations + plan->count; each++) {
+		if (each->insn.class != INSN_RETURN)
+			depth += operation_is_call_or_return(each);
+		else if (!--depth)
+			return each->followed;
+	}
+	return false;
+}
+
+/* In a large program, the CPU mispredicts most returns, and finds that out only when it has loaded
+ * the entry of the lookup table. So the call starts to fetch it.
+ *	prefetcht0 [rip+ENTRY] */
+static void emit_return_prefetch(struct emitter *emitter, const struct operation *call)
+{
+	EMIT(emitter, 0x0f, 0x18, 0x0d);
+	emit_relocation(emitter, emitter->at, RELOCATE_TO_LOOKUP);
+	emit_number(emitter,
+		    lookup_entry(insn_end(&call->insn)) - (emit_here(emitter) + sizeof(uint32_t)),
+		    sizeof(uint32_t));
+}
+
 /* Returns whether control can run on to whatever is emitted next. */
 static bool translate_operation(struct fragment_builder *builder, const struct operation *operation)
 {
 	struct emitter *emitter = &builder->emitter;
 	if (operation->insn.class != INSN_PLAIN)
 		emit_mark(emitter, MARK_AT, operation->offset);
+	if (operation_is_call_or_return(operation) && operation->insn.class != INSN_RETURN &&
+	    !has_return(emitter->plan, operation))
+		emit_return_prefetch(emitter, operation);
 	if (operation->insn.class == INSN_SYSCALL && emitter->cache->options.has_tsc)
 		emit_syscall_stamp(emitter);
 	CLIENTS_EMIT(emitter, emit_instruction, operation)
