@@ -100,7 +100,7 @@ static void take(void *context, struct call_event *event)
 		buffer_append_byte(&self->text, '[');
 		describe_signal_name(&self->text, event->call->signal);
 		buffer_append_text(&self->text, "]\n");
-	} else if (event->kind == CALL_STOP) {
+	} else if (event->kind == CALL_STOP && event->place->module) { /* not for hits alone */
 		if (!self->settings->no_source)
 			list_source(self, event->place, event->item->begin);
 		buffer_printf(&self->text, "%10s  ", "=>");
