@@ -204,6 +204,12 @@ static struct error *choose_log(struct saved *saved, const struct trace_thread *
 	if (!past->log->is_last && saved->has_memory)
 		return error_new("the end of the log of values in %s is damaged",
 				 saved->trace->name);
+	uint64_t stop = past->log->blocks[past->log->count - 1].stop;
+	if (saved->trace->core && stop && stop < past->log->snapshots.items[0].ticks)
+		notice("%s shows a moment from before its values begin, so going back starts from "
+		       "the "
+		       "end of process %d",
+		       saved->trace->name, first->pid);
 	if (window.end || ends_with_thread)
 		saved_log_end_at(past->log, end, ends_with_thread ? first->tid : 0);
 	saved_log_begin_at(past->log, window.begin);

@@ -1,7 +1,7 @@
 /* Computes for some milliseconds of CPU time, and prints a value every 25. It spoils a pointer 50
  * ms before the end, and then follows it.
  *
- *   long_run MILLISECONDS [secret|caught|waits|alone] */
+ *   long_run MILLISECONDS [secret|waits|alone|caught [MILLISECONDS IN THE HANDLER]] */
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -47,8 +47,11 @@ static char *make_secret(void)
 	return (char *)halves;
 }
 
+static long lingering;
+
 static void give_up(int signal)
 {
+	compute(lingering, "");
 	abort();
 }
 
@@ -67,6 +70,7 @@ static void look_for_others(void)
 int main(int argc, char **argv)
 {
 	const char *mode = argc > 2 ? argv[2] : "";
+	lingering = argc > 3 ? atol(argv[3]) : 0;
 	if (!strcmp(mode, "caught"))
 		signal(SIGSEGV, give_up);
 	if (!strcmp(mode, "waits") && dprintf(1, "ready\n"))

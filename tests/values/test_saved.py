@@ -342,12 +342,15 @@ def test_the_first_step_back_is_of_the_thread_that_is_shown(build, save):
         assert "Current thread is 1 " in shown and "SIGTRAP" not in shown
 
 
-def test_a_core_after_a_caught_fault_goes_back_from_the_fault(build):
-    crash(build("long_run.c"), 0, "caught", status=-signal.SIGABRT)
+@pytest.mark.parametrize("lingering", [0, 800])
+def test_a_core_after_a_caught_fault_goes_back_from_the_fault(build, lingering):
+    crash(build("long_run.c"), 200, "caught", lingering, status=-signal.SIGABRT,
+          options=["--window", "100ms"])
     with serving() as gdb:
         pc = gdb.value("$pc")
         gdb("reverse-stepi")
         assert 0 < pc - gdb.value("$pc") < 16
+        assert "spoil" in gdb("watch -l target", "reverse-continue", "frame")
 
 
 def test_a_debugger_saves_values_too(build):

@@ -101,6 +101,26 @@ def test_a_recording_that_this_cpu_cannot_finish_is_shown_as_far_as_it_goes(buil
                               "record function-call-history -")
 
 
+def test_no_replay_repeats_a_system_call_or_makes_a_new_one(build):
+    program = build("makes.c", "-static", text=r"""#include <sys/stat.h>
+        int main(void) {
+            asm("nop; mov $0x1122334455667788, %%r9" :: "a"(83), "D"("new"), "S"(0700) : "r9");
+            return mkdir("old", 0700);
+        }""")
+    run(["trstub", "record", "--values", "-o", "saved", "--", program])
+    os.rmdir("old")
+    marked = b"\x49\xb9" + struct.pack("<Q", 0x1122334455667788)
+    Path("changed").write_bytes(formats.trace(with_changed_records(
+        formats.chunks(Path("saved").read_bytes()),
+        lambda kind, _, data: data.replace(marked, b"\x0f\x05" + b"\x90" * 8))))
+    for name, status in ("saved", 0), ("changed", 1):
+        run(["trstub", "check", name], status=status)
+        run(["trstub", "record", "--from", name, "-o", "/dev/null"], status=status)
+        with serving(name) as gdb:
+            gdb("reverse-continue", "continue")
+    assert sorted(os.listdir()) == ["changed", "saved"]
+
+
 @pytest.mark.parametrize("window, where", [("1h", "the core's memory"), ("50ms", "snapshot 2")])
 def test_check_compares_memory_that_no_register_has_seen(build, window, where):
     """The program never reads the last bytes of its stack."""

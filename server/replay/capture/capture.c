@@ -111,6 +111,7 @@ static void destroy(struct capture *capture)
 	vector_deinit(&capture->snapshots.untouched);
 	repeat_table_deinit(&capture->snapshots.repeats);
 	lent_memory_deinit(capture);
+	trailer_unpin(capture);
 	chaos_destroy(capture->chaos);
 	free(capture->ended_because);
 	free(capture);

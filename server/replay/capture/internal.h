@@ -33,6 +33,14 @@ struct mapped_file {
 	int fd;    /* of a data file, to ask whether it has writers; or else -1 */
 };
 
+/* The files of a rolling log as they were at one time, and the marks in the newer one. */
+struct kept_log {
+	struct value_file older, file;
+	uint64_t sequence;              /* of the block after them */
+	uint64_t first_mark, last_mark; /* as capture_mark gave them; 0 if there is none */
+	uint64_t mark_time;             /* of the last, in CLOCK_MONOTONIC ns */
+};
+
 /* When a capture last had a snapshot, and what that was like. */
 struct snapshot_state {
 	uint64_t time;         /* in CLOCK_MONOTONIC ns, like `next_look` */
@@ -49,6 +57,8 @@ struct snapshot_state {
 	struct repeat_table repeats; /* of the file that a rolling log is writing */
 	struct shortcut *shortcut;   /* of the replayer that follows the log, or NULL */
 	uint64_t ticks;              /* that the log had at `time` */
+	struct kept_log marks;       /* has only the marks, of that file */
+	struct kept_log pinned;      /* owns its files, if it has a mark */
 };
 
 /* Memory that has changed, and whose bytes the next event will carry. */
@@ -230,6 +240,11 @@ void snapshots_close_log(struct capture *capture);
 void snapshots_choose_omitted(struct capture *capture, struct process *process);
 bool snapshots_omit(const struct capture *capture, struct range mapping);
 bool snapshots_any_undumpable(const struct capture *capture, const range_set *memory);
+
+/* trailer.c; these need the capture's lock. */
+/* Keeps the files of a log that is about to roll, if a core may have to show a moment in them. */
+void trailer_pin_marked(struct capture *capture);
+void trailer_unpin(struct capture *capture);
 
 /* lent_memory.c; each function needs the capture's lock, and the tracer's thread. */
 /* The thread has made a vfork, whose child has yet to run. */

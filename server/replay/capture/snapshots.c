@@ -178,6 +178,8 @@ static void offer_shortcut(struct capture *capture, struct process *process)
 static void take_snapshot(struct capture *capture, struct process *process)
 {
 	WITH_LOCKED(&capture->lock);
+	if (capture->capturer->keeping.window)
+		trailer_pin_marked(capture);
 	struct error *error =
 		capture->capturer->keeping.window ? value_writer_roll(&capture->log) : NULL;
 	if (error)
@@ -289,5 +291,8 @@ uint64_t capture_mark(struct thread *thread)
 		capture_park(capture, thread_registers(thread));
 	capture->event_is_due = true;
 	capture_sync(capture, thread);
-	return capture->ticks;
+	struct kept_log *marks = &capture->snapshots.marks;
+	marks->first_mark = marks->first_mark ?: capture->ticks;
+	marks->mark_time = clock_nanoseconds();
+	return marks->last_mark = capture->ticks;
 }
