@@ -13,10 +13,12 @@ static _Atomic uint64_t *bucket_of(const struct cache *cache, address_t pc)
 cache_offset cache_take(struct cache *cache, cache_offset size)
 {
 	cache->free += size;
-	if (cache->starts_huge || cache->free > REGION_CODE + SMALL_PAGES_BYTES)
-		for (cache->huge_end = MAX(cache->huge_end, REGION_CODE);
-		     cache->huge_end < cache->free; cache->huge_end += HUGE_PAGE_BYTES)
-			region_make_huge(&cache->region, cache->huge_end);
+	if ((cache->starts_huge || cache->free > REGION_CODE + SMALL_PAGES_BYTES) &&
+	    cache->huge_end < cache->free) {
+		cache_offset begin = MAX(cache->huge_end, REGION_CODE);
+		cache->huge_end = align_up(cache->free, HUGE_PAGE_BYTES);
+		region_make_huge(&cache->region, begin, cache->huge_end);
+	}
 	return cache->free - size;
 }
 

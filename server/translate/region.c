@@ -423,12 +423,12 @@ struct error *region_grow_view(struct shared_region *region, cache_offset end)
 }
 
 /* MADV_COLLAPSE works from Linux 6.1 on, whatever the setting for shared memory, provided that one
- * page is present. */
-void region_make_huge(struct shared_region *region, cache_offset offset)
+ * page of each huge one is present. Each call may wait for every CPU, so there is only one. */
+void region_make_huge(struct shared_region *region, cache_offset begin, cache_offset end)
 {
-	volatile uint8_t *page = region_code(region, offset);
-	(void)*page;
-	madvise((void *)page, HUGE_PAGE_BYTES, ADVICE_COLLAPSE);
+	for (cache_offset offset = begin; offset < end; offset += HUGE_PAGE_BYTES)
+		(void)*(volatile uint8_t *)region_code(region, offset);
+	madvise(region_code(region, begin), end - begin, ADVICE_COLLAPSE);
 }
 
 /* With an old size of 0, mremap maps the same shared pages a second time. It counts them against a

@@ -70,8 +70,8 @@ void region_deinit(struct shared_region *region);
 struct error *region_grow_program(struct shared_region *region, struct injector injector,
 				  cache_offset end) MUST_CHECK;
 struct error *region_grow_view(struct shared_region *region, cache_offset end) MUST_CHECK;
-/* Tries to put one huge page behind an aligned part of the code. */
-void region_make_huge(struct shared_region *region, cache_offset offset);
+/* Tries to put huge pages behind an aligned part of the code. */
+void region_make_huge(struct shared_region *region, cache_offset begin, cache_offset end);
 /* Maps a ring, for the caller to add to `slots`. */
 struct error *region_map_ring(struct shared_region *region, struct injector injector,
 			      cache_address *ring) MUST_CHECK;
