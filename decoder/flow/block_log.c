@@ -5,6 +5,7 @@
 #include "decoder/flow/block_log_record.h"
 
 #define FIRST_ALLOCATION 1024 /* words */
+#define MANY_WORDS 16384
 
 void block_log_init(struct block_log *log, size_t bytes, address_t pc)
 {
@@ -73,6 +74,18 @@ static void make_room(struct block_log *log, size_t count)
 	size_t needed = log->position - log->oldest + count;
 	if (needed > log->allocated)
 		reallocate(log, MAX(power_of_two_ceiling(needed), FIRST_ALLOCATION));
+}
+
+void block_log_expect(struct block_log *log, size_t count)
+{
+	size_t needed = MIN(log->position - log->oldest + count, log->capacity);
+	if (needed <= log->allocated)
+		return;
+	reallocate(log, MAX(power_of_two_ceiling(needed), FIRST_ALLOCATION));
+	size_t index = log->position & (log->allocated - 1);
+	if (count >= MANY_WORDS)
+		prefault(log->words + index,
+			 MIN(count, log->allocated - index) * sizeof(*log->words));
 }
 
 uint32_t *block_log_reserve(struct block_log *log, size_t *count)

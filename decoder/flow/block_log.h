@@ -68,6 +68,8 @@ void block_log_resize(struct block_log *log, size_t bytes);
 /* Appends ENTER and LEAVE words that start at log->pc and lead to `pc`. With no words it only
  * corrects where the last branch led, as when the kernel restarts a system call. */
 void block_log_append(struct block_log *log, const uint32_t *words, size_t count, address_t pc);
+/* Says that this many words are about to come, so that the log grows only once. */
+void block_log_expect(struct block_log *log, size_t count);
 /* Returns where the next words go, and lowers `*count` to as many as fit there, which is at most
  * half the capacity. The caller writes them, and then adds their number to `position`. */
 uint32_t *block_log_reserve(struct block_log *log, size_t *count);

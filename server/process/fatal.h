@@ -4,6 +4,7 @@
 #include "server/process/tracer.h"
 
 #define SIGNAL_BIT(number) (UINT64_C(1) << ((number)-1))
+#define FIRST_QUEUED_SIGNAL 32
 /* An instruction can raise the signals in this set. */
 #define INSTRUCTION_SIGNALS                                                                        \
 	(SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE) |      \
@@ -31,7 +32,7 @@ enum disposition {
 
 /* The disposition of a signal that a thread is stopped for. A fault that was blocked or ignored has
  * the default one, since the kernel has reset it. */
-enum disposition signal_disposition(pid_t tid, int number);
+enum disposition signal_disposition(struct thread *thread, int number);
 /* Whether a paused thread was blocked in a system call. */
 bool thread_was_waiting(struct thread *thread);
 /* Keeps the kernel from dumping a process's core, whether to a file or to a program. */

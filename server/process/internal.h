@@ -212,6 +212,8 @@ struct tracer {
 	int epoll_fd;     /* over the other two, and what tracer_watch adds */
 	int timer_fd;     /* the signal throttle's timer, or -1 until it is needed */
 	uint64_t wake_at; /* when the timer expires, in CLOCK_MONOTONIC ns, or 0 */
+	int stat_fd;      /* the `stat` file of the thread `stat_tid`, or -1 */
+	pid_t stat_tid;
 	uint64_t events_posted;
 	uint64_t module_serials; /* the last that was given out */
 	VECTOR(struct summed_file) summed_files;

@@ -141,7 +141,7 @@ void thread_enter_handler_now(struct thread *thread)
 	int signal = pending ? thread->pending.signal : thread->signal.si_signo;
 	if (!signal || thread->process->tracer->dispatching || thread->motion != MOTION_NONE ||
 	    thread->stopped_at != STOPPED_AT_SIGNAL ||
-	    signal_disposition(thread->tid, signal) != DISPOSITION_CAUGHT)
+	    signal_disposition(thread, signal) != DISPOSITION_CAUGHT)
 		return;
 	if (pending)
 		thread_queue_signal(thread, signal);

@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "server/process/internal.h"
 
-#define FIRST_QUEUED_SIGNAL 32
 /* A handler at depth N gets N * N times this many units to return in. However long it needs, the
  * nesting therefore stops at a depth that depends on the handler alone. */
 #define HANDLER_UNITS 64

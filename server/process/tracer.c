@@ -44,7 +44,7 @@ struct error *tracer_create(struct tracer **result)
 	pthread_mutex_init(&tracer->interrupts_lock, NULL);
 	tracer->signal_fd = fd;
 	tracer->epoll_fd = epoll_fd;
-	tracer->timer_fd = tracer->waiter.timer_fd = -1;
+	tracer->stat_fd = tracer->timer_fd = tracer->waiter.timer_fd = -1;
 	tracer->pid = getpid();
 	save_inherited(&tracer->inherited);
 	/* The kernel sends no SIGCHLD to a parent that ignores it. */
@@ -85,6 +85,7 @@ void tracer_destroy(struct tracer *tracer)
 	vector_deinit(&tracer->candidates);
 	vector_deinit(&tracer->gone_threads);
 	vector_deinit(&tracer->summed_files);
+	cleanup_close(&tracer->stat_fd);
 	cleanup_close(&tracer->timer_fd);
 	cleanup_close(&tracer->waiter.timer_fd);
 	close(tracer->epoll_fd);

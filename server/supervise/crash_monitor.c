@@ -268,7 +268,7 @@ static bool on_signal(struct crash_monitor *monitor, const struct event *event)
 		state->signalled_tid = event->tid;
 		return false;
 	}
-	enum disposition disposition = signal_disposition(event->tid, event->signal);
+	enum disposition disposition = signal_disposition(event->thread, event->signal);
 	if (disposition == DISPOSITION_DEFAULT) {
 		crash(monitor, event->thread, &info);
 		return true;

@@ -63,7 +63,7 @@ static bool read_operation(struct planner *planner, address_t pc, struct operati
 	size_t size;
 	const uint8_t *code = program_code_fetch(&cache->program, &planner->area, pc, &size);
 	struct insn_info info;
-	if (!decode_cache_get(&plan->decoded, &info, code, size, planner->area.checked) ||
+	if (!decode_cache_get(plan->decoded, &info, code, size, planner->area.checked) ||
 	    info.native || (info.uses_gs && !cache->options.gs_instructions))
 		return false;
 
@@ -262,6 +262,8 @@ bool plan_path(struct plan *plan, struct cache *cache, const struct branch_profi
 {
 	struct planner planner = {.plan = plan, .cache = cache, .profile = profile, .reach = 1};
 	size_t limit = kind == PLAN_TRACE ? PLAN_MAX_OPERATIONS : COLD_OPERATIONS;
+	if (!plan->decoded)
+		plan->decoded = xcalloc(1, sizeof(*plan->decoded));
 	plan->kind = kind;
 	plan->count = 0;
 	plan->trusts_stack = plan->near_rseq = false;

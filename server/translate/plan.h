@@ -15,9 +15,9 @@ enum plan_kind {
 	PLAN_TRACE,  /* the code is hot: go where the profile says, through calls and returns too */
 };
 
-/* A plan starts zeroed, and is used over and over. */
+/* A plan starts zeroed, and is used over and over. Its owner frees `decoded`. */
 struct plan {
-	struct decode_cache decoded;
+	struct decode_cache *decoded; /* made on first use, since many processes never need it */
 	enum plan_kind kind;
 	struct operation operations[PLAN_MAX_OPERATIONS];
 	size_t count;

@@ -52,6 +52,7 @@ void builder_destroy(struct fragment_builder *builder)
 	reuse_destroy(builder->reuse);
 	vector_deinit(&builder->emitter.draft.marks);
 	vector_deinit(&builder->emitter.draft.relocations);
+	free(builder->plan.decoded);
 	free(builder);
 }
 

@@ -42,6 +42,7 @@ static void append(const struct cache *cache, struct thread *thread, const uint3
 static bool copy(const struct cache *cache, struct thread *thread, struct ring_span span)
 {
 	struct block_log *log = logger_log(thread);
+	block_log_expect(log, (span.to - span.from) / WORD);
 	for (size_t count; span.from < span.to; span.from += count * WORD) {
 		count = MIN((span.to - span.from) / WORD, PIECE_WORDS);
 		uint32_t *words = block_log_reserve(log, &count);
