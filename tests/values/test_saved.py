@@ -204,6 +204,13 @@ def test_a_long_recording_opens_at_its_last_snapshot_and_goes_back_past_it(build
         assert gdb.value("value") in printed[:25] or END in gdb.output
 
 
+def test_a_program_that_only_computes_logs_under_a_megabyte_a_minute(build):
+    record(build("spins.c", "-static", text="""#include <unistd.h>
+        int main(void) { alarm(1); for (volatile long i = 0;; i++); }"""), status=-signal.SIGALRM)
+    size, unit = re.search(r"in ([\d.]+) (\w+) of inputs", values_in("saved")[0]).groups()
+    assert float(size) * {"bytes": 1, "KiB": 1024}[unit] < 10**6 / 60
+
+
 def test_a_recording_of_many_quick_calls_ends_with_a_snapshot(build):
     """It runs for a moment, but would take a second to replay."""
     record(build("asks.c", text="""#include <unistd.h>
