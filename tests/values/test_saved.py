@@ -211,6 +211,18 @@ def test_a_program_that_only_computes_logs_under_a_megabyte_a_minute(build):
     assert float(size) * {"bytes": 1, "KiB": 1024}[unit] < 10**6 / 60
 
 
+def test_a_recording_goes_on_without_snapshots_that_it_may_not_take(build):
+    program = build("hides.c", text="""#include <sys/prctl.h>
+        #include <unistd.h>
+        int main(void) {
+            prctl(PR_SET_DUMPABLE, 0);
+            for (int i = 0; i < 150000; i++) getppid();
+        }""")
+    powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (os.getuid() == 0)
+    run([*powerless, "trstub", "record", "--values", "-o", "saved", "--", program])
+    assert "exactly to its end" in run(["trstub", "check", "saved"]).stdout
+
+
 def test_a_recording_of_many_quick_calls_ends_with_a_snapshot(build):
     """It runs for a moment, but would take a second to replay."""
     record(build("asks.c", text="""#include <unistd.h>

@@ -4,6 +4,7 @@
  * The process is paused while its memory is copied. A fork would pause it for less, but the program
  * or its parent could see the child, and each page would be copied at its next write. */
 #include <ctype.h>
+#include <fcntl.h>
 
 #include "base/clock.h"
 #include "server/process/driver.h"
@@ -131,10 +132,13 @@ static bool can_take_snapshot(struct capture *capture, struct process *process)
 	for (struct thread *thread = NULL; (thread = space_next_thread(capture->space, thread));)
 		if (thread_process(thread) != process)
 			return false;
+	if (!capture->capturer->keeping.sink.take)
+		return true;
+	/* The pages of a process that has made itself undumpable are not ours to see. */
+	AUTO_CLOSE int pagemap = proc_open(process_live_tid(process), "pagemap", O_RDONLY);
 	AUTO_VECTOR range_list undumpable = {0};
-	if (capture->capturer->keeping.sink.take)
-		list_undumpable(process, &undumpable, NULL);
-	return !undumpable.count;
+	list_undumpable(process, &undumpable, NULL);
+	return pagemap >= 0 && !undumpable.count;
 }
 
 /* This needs the capture's lock. */

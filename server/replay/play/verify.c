@@ -20,6 +20,7 @@ struct verifier {
 	struct value_reader reader;
 	range_set shared;       /* has been shared with others at some time, so a replay lacks it */
 	range_set near_threads; /* may hold a struct rseq */
+	range_set rewritten; /* a later record of the snapshot being read has these pages again */
 };
 
 static void note_record(struct verifier *self, const struct value_record *record)
@@ -82,7 +83,9 @@ static struct error *compare(const struct verifier *self, address_t address, str
 	uint8_t replayed[VALUE_LOG_PIECE];
 	for (size_t at = 0, known = 0; at < saved.size; at += PAGE_BYTES) {
 		struct bytes page = {saved.data + at, MIN(saved.size - at, PAGE_BYTES)};
-		if (range_set_overlaps(&self->shared, range_sized(address + at, page.size)))
+		struct range range = range_sized(address + at, page.size);
+		if (range_set_overlaps(&self->shared, range) ||
+		    range_set_overlaps(&self->rewritten, range))
 			continue;
 		if (known < at + page.size)
 			known = at + replayer_read_memory(self->replayer, address + at,
@@ -95,14 +98,33 @@ static struct error *compare(const struct verifier *self, address_t address, str
 	return NULL;
 }
 
+/* A snapshot may have a file's bytes, and then the pages in which the program has changed them. */
+static void find_rewritten(struct verifier *self, struct value_cursor cursor)
+{
+	AUTO_VECTOR range_set written = {0};
+	for (const struct value_record *record;
+	     (record = value_read(&self->reader, &cursor)) && record->kind != VALUE_EVENT_END;) {
+		struct range range = range_sized(record->address, record->size);
+		if (record->kind != VALUE_WRITE || record->size <= RSEQ_BYTES)
+			continue;
+		if (range_set_overlaps(&written, range))
+			range_set_add(&self->rewritten, range_set_first_in(&written, range));
+		range_set_add(&written, range);
+	}
+}
+
 static struct error *compare_snapshot(struct verifier *self, const struct value_snapshot *snapshot)
 {
 	struct value_cursor cursor = {snapshot->block};
 	const struct value_record *record;
-	while ((record = value_read(&self->reader, &cursor)) && record->kind != VALUE_EVENT_END)
-		if (record->kind == VALUE_WRITE)
-			TRY(compare(self, record->address,
-				    (struct bytes){(const void *)(record + 1), record->size}));
+	find_rewritten(self, cursor);
+	while ((record = value_read(&self->reader, &cursor)) && record->kind != VALUE_EVENT_END) {
+		if (record->kind != VALUE_WRITE)
+			continue;
+		TRY(compare(self, record->address,
+			    (struct bytes){(const void *)(record + 1), record->size}));
+		range_set_remove(&self->rewritten, range_sized(record->address, record->size));
+	}
 	return record ? NULL : error_new("that is damaged");
 }
 
@@ -172,5 +194,6 @@ struct error *verify_log(const struct saved_log *log)
 	buffer_deinit(&self.reader.records);
 	vector_deinit(&self.shared);
 	vector_deinit(&self.near_threads);
+	vector_deinit(&self.rewritten);
 	return error;
 }
