@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <x86intrin.h>
@@ -17,6 +18,9 @@
 #define QUEUE_MAX_BYTES (UINT64_C(8) << 20)
 #define HUFFMAN_ALWAYS 1 /* its name differs between releases of zstd */
 #define COMPRESSION_MIN_BYTES 64
+/* Huffman coding takes a bit or more for each rank. Where repeats did no better than that, this
+ * many chunks go without a search for them, which takes as long again. */
+#define UNSEARCHED_CHUNKS 15
 
 /* These are zstd's parameters of the same names, or 0 for those that go with the level. */
 struct compression {
@@ -35,6 +39,7 @@ struct write_job {
 	struct buffer fields;
 	struct buffer body;
 	size_t first_size;
+	bool ranked; /* as in word_graph.h */
 };
 
 struct trace_writer {
@@ -48,6 +53,7 @@ struct trace_writer {
 
 	ZSTD_CCtx *compressor;
 	struct buffer compressed;
+	unsigned unsearched; /* how many more chunks of ranks get Huffman coding alone */
 
 	bool threaded;
 	pthread_t thread;
@@ -96,14 +102,26 @@ static bool compress_stream(struct trace_writer *writer, const uint8_t *data, si
 	return true;
 }
 
+static bool compress_first(struct trace_writer *writer, const struct write_job *job)
+{
+	if (job->ranked && writer->unsearched) {
+		writer->unsearched--;
+		return compress_stream(writer, job->body.data, job->first_size, for_times);
+	}
+	bool made = compress_stream(writer, job->body.data, job->first_size,
+				    job->type == CHUNK_HITS     ? for_hits
+				    : job->type == CHUNK_BLOCKS ? for_words
+								: for_most);
+	if (job->ranked && writer->compressed.size * CHAR_BIT > job->first_size)
+		writer->unsearched = UNSEARCHED_CHUNKS;
+	return made;
+}
+
 static bool compress_body(struct trace_writer *writer, const struct write_job *job)
 {
 	writer->compressed.size = 0;
 	return writer->compressor && job->body.size >= COMPRESSION_MIN_BYTES &&
-	       compress_stream(writer, job->body.data, job->first_size,
-			       job->type == CHUNK_HITS     ? for_hits
-			       : job->type == CHUNK_BLOCKS ? for_words
-							   : for_most) &&
+	       compress_first(writer, job) &&
 	       compress_stream(writer, job->body.data + job->first_size,
 			       job->body.size - job->first_size, for_times) &&
 	       writer->compressed.size < job->body.size;
@@ -156,7 +174,11 @@ static void *run_queue(void *context)
 static void submit(struct trace_writer *writer, const struct chunk *chunk, struct buffer body,
 		   size_t first_size)
 {
-	struct write_job job = {.type = chunk->type, .body = body, .first_size = first_size};
+	struct write_job job = {.type = chunk->type,
+				.body = body,
+				.first_size = first_size,
+				.ranked =
+					chunk->type == CHUNK_BLOCKS && chunk->history.graph_bytes};
 	chunk_encode_fields(chunk, &job.fields);
 	assert(job.fields.size <= CHUNK_MAX_FIELDS && body.size <= CHUNK_MAX_BODY);
 	if (!writer->threaded) {
