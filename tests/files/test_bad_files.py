@@ -318,6 +318,25 @@ def endless_recursion(calls):
                              b"\3\0\0\0" * calls), True))
 
 
+def ranked_trace(words, body, graph=b""):
+    """Two paths of `jmp *%rax`."""
+    paths = b"".join(fields(start, 1, 2) + b"\xff\xe0" for start in (0x1000, 0x2000))
+    piece = fields(1, 0x1000, 0x1000, 0, 0, 0, 0, 0, words, 0, b"", len(graph))
+    return write_trace(formats.encode(Chunk(formats.PATHS, fields(0, 1, 2), paths)),
+                       formats.encode(Chunk(formats.BLOCKS, piece, body + graph)))
+
+
+def test_ranks_read_as_the_words_that_they_stand_for():
+    plain = trview("packets", ranked_trace(5, struct.pack("<5I", 3, 5, 3, 3, 5))).stdout
+    nodes = fields(2) + struct.pack("<IBIB", 3, 2, 5, 1)
+    ranks = bytes([0, 0, 1, 0])
+    ranked = trview("packets", ranked_trace(5, ranks, nodes + fields(1, 0, 0))).stdout
+    enters = [re.findall(r"enter +path (\d)", text) for text in (plain, ranked)]
+    assert enters == [list("12112")] * 2
+    damaged = ranked_trace(5, ranks, nodes + fields(1, 0, 2))
+    assert "graph of words makes no sense" in trview("insns", damaged, status=None).stderr
+
+
 def test_the_limits_of_call_depth():
     assert trview("graph", endless_recursion(1000)).stderr == ""
     assert "past the limit of 1024 levels" in trview("graph", endless_recursion(1100)).stderr
