@@ -11,8 +11,12 @@
 /* Modules that no process is using leave memory, oldest first, once there are more than this. */
 #define IDLE_MOST_BYTES (256 << 20)
 #define IDLE_MOST_MODULES 256
-/* A fragment that an image lacks costs a process as much as laying out this many does. */
-#define MISS_COST 32
+/* A fragment that an image lacks costs a process as much as laying out this many does. A trace
+ * costs more, since nothing asks for it: the process has to find the hot code again. */
+#define MISS_COST 4
+#define TRACE_MISS_COST 16
+/* A file may serve many runs, so its image is made again if it lacks more than one in this many. */
+#define MOST_LACKING 32
 #define BLOCK_BYTES (64 << 10)
 #define FIRST_BATCH 64
 #define LARGEST_BATCH 2048
@@ -33,7 +37,8 @@ struct stored_module {
 	size_t saved_blocks;          /* so many of those came from the file */
 	size_t added; /* fragments in the blocks, of which some have been replaced */
 	size_t added_bytes;
-	size_t missed; /* the sum of `added` over each time that the image was handed out */
+	size_t cost;   /* of doing without them, for one process */
+	size_t missed; /* the sum of `cost` over each time that the image was handed out */
 };
 
 struct fragment_store {
@@ -85,6 +90,7 @@ static void put(struct stored_module *module, const struct stored_fragment *stor
 	size_t place = *map_claim(&module->places, stored_key_of(&stored->fragment),
 				  module->newer.count + 1);
 	module->added++;
+	module->cost += stored->fragment.trace ? TRACE_MISS_COST : MISS_COST;
 	module->added_bytes += stored->bytes;
 	if (place <= module->newer.count)
 		module->newer.items[place - 1] = copy_in(module, stored);
@@ -99,7 +105,8 @@ static void forget_newer(struct stored_module *module)
 	vector_deinit(&module->blocks);
 	vector_deinit(&module->newer);
 	map_deinit(&module->places);
-	module->saved_blocks = module->added = module->added_bytes = module->missed = 0;
+	module->saved_blocks = module->added = module->added_bytes = 0;
+	module->cost = module->missed = 0;
 }
 
 static void unuse_image(struct module_image *image)
@@ -160,7 +167,7 @@ static void write_module(struct fragment_store *store, struct stored_module *mod
 	if (!store->folder.path || shortage_reached() || !bytes_held(module) ||
 	    (module->may_append && module->blocks.count == module->saved_blocks))
 		return;
-	if (module->added * MISS_COST > count_in_image(module))
+	if (module->added * MOST_LACKING > count_in_image(module))
 		make_image(module);
 	if (!module->may_append) {
 		store_folder_write(&store->folder, module->name, module->image->bytes, false);
@@ -273,8 +280,8 @@ static struct module_image *use_image(struct stored_module *module, size_t most)
 	size_t count = count_in_image(module) + module->newer.count;
 	if (!count || count > most)
 		return NULL;
-	module->missed += module->added;
-	if (module->missed * MISS_COST > count_in_image(module))
+	module->missed += module->cost;
+	if (module->missed > count_in_image(module))
 		make_image(module);
 	module->image->users++;
 	return module->image;

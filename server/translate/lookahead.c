@@ -3,7 +3,7 @@
 /* Of new code, about this share gets past a conditional branch, and back from a call. */
 #define FALLS_THROUGH 0.85F
 #define RETURNS 0.95F
-#define LEAST_CHANCE 0.5F
+#define LEAST_CHANCE 0.3F
 
 static void add(struct lookahead *ahead, address_t pc, bool indirect, float chance)
 {

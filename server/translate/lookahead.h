@@ -7,7 +7,7 @@
 
 #include "server/translate/plan.h"
 
-#define LOOKAHEAD_MOST 8
+#define LOOKAHEAD_MOST 16
 
 struct likely_target {
 	address_t pc;

@@ -270,8 +270,8 @@ struct translator *translator_create(struct tracer *tracer)
 	};
 	/* Each process gets megabytes of tables. Giving those back to the kernel, and
 	 * getting fresh pages for the next process, would cost more than filling them. */
-	mallopt(M_MMAP_THRESHOLD, 16 << 20);
-	mallopt(M_TRIM_THRESHOLD, 32 << 20);
+	mallopt(M_MMAP_THRESHOLD, 32 << 20);
+	mallopt(M_TRIM_THRESHOLD, 64 << 20);
 	tracer_set_driver(tracer, &driver);
 	tracer_observe(tracer, &observer);
 	struct translator *translator = xcalloc(1, sizeof(*translator));
