@@ -73,6 +73,24 @@ def test_processes_share_with_no_folder(program, folder):
     assert not folder.exists()
 
 
+def test_a_start_and_a_handled_fault_take_few_stops(build):
+    program = build("count_stops.c", "-O1", "-static")
+    recorded(program)
+    at_start, for_each_fault = map(float, recorded(program).split())
+    assert at_start < 28 and for_each_fault < 2.5
+
+
+def test_history_is_exact_where_code_is_translated_ahead(build):
+    """With one core, the translator makes fragments before they are asked for."""
+    program = workload(build, "libc.c")
+    run(["taskset", "-c", str(min(os.sched_getaffinity(0))), "trstub", "run", *SOFT, "--", program])
+    with recording(program, "soft", "bts") as gdb:
+        truth = single_step(build, gdb, program)
+        gdb("continue")
+        assert share_reused(gdb) > 0.8
+        assert_exact(gdb, truth)
+
+
 def test_no_cache_reads_nothing(program):
     recorded(program)
     assert share_reused_by(program, "--no-cache") < 0.1

@@ -53,11 +53,33 @@ TEST(a_sweep_frees_ids_and_memory_and_spares_a_copy)
 	expect(&copy, 3, 0x3000, "three");
 }
 
+TEST(a_table_is_added_under_consecutive_ids)
+{
+	CLEANUP(path_table_deinit) struct path_table table = {0};
+	CLEANUP(path_table_deinit) struct path_table module = {0};
+	add(&module, 0x10, "first");
+	add(&module, 0x20, "second");
+	add(&table, 0x1000, "one");
+	assert_int_equal(path_table_add_all(&table, &module, 0x2000), 2);
+	assert_int_equal(path_table_add_all(&table, &module, 0x3000), 4);
+	expect(&table, 3, 0x2020, "second");
+
+	path_table_sweep(&table, (bool[]){false, false, true, false, false, true});
+	assert_int_equal(path_table_add_all(&table, &module, 0x4000), 3);
+	assert_int_equal(path_table_add_all(&table, &module, 0x5000), 6);
+	assert_int_equal(add(&table, 0x6000, "six"), 1);
+	expect(&table, 2, 0x2010, "first");
+	expect(&table, 4, 0x4020, "second");
+	expect(&table, 5, 0x3020, "second");
+	expect(&table, 6, 0x5010, "first");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(unknown_ids_name_nothing),
 		cmocka_unit_test(a_sweep_frees_ids_and_memory_and_spares_a_copy),
+		cmocka_unit_test(a_table_is_added_under_consecutive_ids),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
