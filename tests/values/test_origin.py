@@ -101,6 +101,8 @@ def test_a_store_from_long_before_the_crash_is_found_in_the_core(build):
         status=-signal.SIGSEGV)
     with Gdb(program(build), target="target remote | trstub --core saved", before=SCRIPTS) as gdb:
         assert marks_on(gdb("trstub origin")) == "used produced made"
+        gdb("watch -l long_ago::record.pointer", "reverse-continue")
+        assert MARKS[int(re.search(r"Line (\d+)", gdb("info line *$pc"))[1])] == "produced"
 
 
 def test_ctrl_c_ends_the_search_and_comes_back(build):
