@@ -21,4 +21,5 @@ libbase_a_SOURCES += \
 	base/units.c base/units.h \
 	base/sorted.h \
 	base/util.h \
-	base/vector.h
+	base/vector.h \
+	base/worker.h

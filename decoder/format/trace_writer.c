@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <errno.h>
 #include <limits.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <x86intrin.h>
 #define ZSTD_STATIC_LINKING_ONLY /* for the name of one parameter */
@@ -12,6 +11,7 @@
 #include "base/clock.h"
 #include "base/lock.h"
 #include "base/vector.h"
+#include "base/worker.h"
 
 /* This many nanoseconds are enough to measure the counter's rate to a few parts in ten thousand. */
 #define CALIBRATION_NS 200000
@@ -267,12 +267,7 @@ struct trace_writer *trace_writer_to_fd(int fd)
 {
 	struct trace_writer *writer = create(NULL, fd);
 	/* The thread takes no signals; SIGXFSZ and SIGPIPE then become errors of write. */
-	sigset_t all;
-	sigset_t before;
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	writer->threaded = pthread_create(&writer->thread, NULL, run_queue, writer) == 0;
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	writer->threaded = !worker_start(&writer->thread, 0, run_queue, writer);
 	return writer;
 }
 

@@ -9,11 +9,10 @@
 #include "server/probe/leak_check.h"
 #include "server/process/modules.h"
 #include "server/process/observer.h"
+#include "server/process/pagemap.h"
 
 #define BATCH_PAGES 64
 /* These are bits of an entry of /proc/PID/pagemap. */
-#define PAGE_IN_USE (UINT64_C(3) << 62) /* present or swapped */
-#define PAGE_OF_FILE (UINT64_C(1) << 61)
 /* Even finding the used pages of a larger mapping, such as a sanitizer's shadow, takes too long. */
 #define MOST_MAPPING_BYTES (UINT64_C(1) << 38)
 

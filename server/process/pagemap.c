@@ -1,6 +1,5 @@
 #include "server/process/pagemap.h"
 
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "base/util.h"
@@ -9,22 +8,6 @@
 #define LOOKUP_PAGES 65536
 #define LOOKUP_RUNS 256
 #define LEAST_SCAN_BYTES (256 * PAGE_BYTES)
-#define ENTRY_PRESENT_OR_SWAPPED (UINT64_C(3) << 62)
-#define ENTRY_OF_FILE (UINT64_C(1) << 61)
-
-/* Linux 6.7 has PAGEMAP_SCAN, which passes over empty address space at once. Older headers lack its
- * structures. */
-struct scan_request {
-	uint64_t size, flags, start, end, walk_end, runs, most_runs, most_pages;
-	uint64_t inverted, all_of, any_of, returned;
-};
-
-struct scanned_run {
-	struct range range;
-	uint64_t categories;
-};
-
-#define SCAN _IOWR('f', 16, struct scan_request)
 #define SCAN_PRESENT_OR_SWAPPED (1 << 3 | 1 << 4)
 
 static void append(range_set *mapped, struct range range)
@@ -47,7 +30,7 @@ static address_t scan(int pagemap, struct range range, range_set *mapped)
 					       .most_runs = ARRAY_SIZE(runs),
 					       .any_of = SCAN_PRESENT_OR_SWAPPED,
 					       .returned = SCAN_PRESENT_OR_SWAPPED};
-		int count = ioctl(pagemap, SCAN, &request);
+		int count = ioctl(pagemap, SCAN_PAGEMAP, &request);
 		if (count < 0 || request.walk_end <= range.begin)
 			break;
 		for (int i = 0; i < count; i++)
@@ -69,7 +52,7 @@ static bool read_entries(int pagemap, struct range range, uint64_t unwanted, ran
 		    size)
 			return false;
 		for (size_t i = 0; i < pages; i++)
-			if (entries[i] & ENTRY_PRESENT_OR_SWAPPED && !(entries[i] & unwanted))
+			if (entries[i] & PAGE_IN_USE && !(entries[i] & unwanted))
 				append(mapped, range_sized(at + i * PAGE_BYTES, PAGE_BYTES));
 	}
 	return true;
@@ -87,5 +70,5 @@ bool pagemap_find_mapped(int pagemap, struct range range, range_set *mapped)
 
 bool pagemap_find_copied(int pagemap, struct range range, range_set *copied)
 {
-	return read_entries(pagemap, range, ENTRY_OF_FILE, copied);
+	return read_entries(pagemap, range, PAGE_OF_FILE, copied);
 }

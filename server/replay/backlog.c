@@ -1,9 +1,8 @@
 #include "server/replay/backlog.h"
 
-#include <signal.h>
-
 #include "base/clock.h"
 #include "base/lock.h"
+#include "base/worker.h"
 
 #define MOST_WEIGHT (16 << 20)
 /* Jobs come as a program starts, when it waits for the stub so often that it needs a second core.
@@ -62,13 +61,7 @@ static void *work_off(void *argument)
 /* With no thread to be had, the work is done at once. */
 static void start(struct backlog *backlog)
 {
-	sigset_t all;
-	sigfillset(&all);
-	pthread_attr_t attributes;
-	pthread_attr_init(&attributes);
-	pthread_attr_setsigmask_np(&attributes, &all);
-	backlog->has_thread = !pthread_create(&backlog->thread, &attributes, work_off, backlog);
-	pthread_attr_destroy(&attributes);
+	backlog->has_thread = !worker_start(&backlog->thread, 0, work_off, backlog);
 	if (backlog->has_thread)
 		return;
 	backlog->is_awaited = true;

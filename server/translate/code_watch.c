@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/sorted.h"
+#include "server/process/pagemap.h"
 #include "server/translate/blocked_threads.h"
 
 #define ROUND_INTERVAL (NANOSECONDS_PER_SECOND / 20)
@@ -15,10 +16,6 @@
  * cleans pages within half of this many seconds. */
 #define FILE_SETTLES 60
 
-/* Bits of an entry in /proc/PID/pagemap */
-#define PAGE_PRESENT (UINT64_C(1) << 63)
-#define PAGE_SWAPPED (UINT64_C(1) << 62)
-#define PAGE_OF_FILE (UINT64_C(1) << 61)
 /* One read of the pagemap covers at most this many pages, with no longer gap than this. */
 #define RUN_PAGES 512
 #define RUN_GAP 16
@@ -58,7 +55,7 @@ static void look_at_page(const struct round *round, address_t page, uint64_t ent
 {
 	struct program_code *program = &round->cache->program;
 	uint64_t kept = map_get(&program->hashes, page);
-	bool is_private = entry & (PAGE_PRESENT | PAGE_SWAPPED) && !(entry & PAGE_OF_FILE);
+	bool is_private = entry & PAGE_IN_USE && !(entry & PAGE_OF_FILE);
 	/* A write would have brought a page back from swap. */
 	if (kept & HASH_PRIVATE ? entry & PAGE_SWAPPED : !is_private && !round->file_is_suspect)
 		return;

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/lock.h"
+#include "base/worker.h"
 #include "server/translate/client.h"
 #include "server/translate/prologue.h"
 #include "server/translate/rseq.h"
@@ -348,14 +349,7 @@ struct error *translator_thread_start(struct fragment_builder *builder, struct c
 	spin_policy_init(&worker->policy);
 	sem_init(&worker->holding, false, 0);
 
-	sigset_t all;
-	sigfillset(&all);
-	pthread_attr_t attributes;
-	pthread_attr_init(&attributes);
-	pthread_attr_setstacksize(&attributes, STACK_BYTES);
-	pthread_attr_setsigmask_np(&attributes, &all);
-	int cause = pthread_create(&worker->thread, &attributes, serve, worker);
-	pthread_attr_destroy(&attributes);
+	int cause = worker_start(&worker->thread, STACK_BYTES, serve, worker);
 	if (cause) {
 		spin_policy_deinit(&worker->policy);
 		free(worker);

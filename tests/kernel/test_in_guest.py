@@ -191,6 +191,17 @@ def test_the_flight_recorder_saves_only_the_latest():
     assert 0 < len(values("by_probe.trace", "write")) < 1000
 
 
+def test_around_a_program_the_flight_recorder_saves_only_a_crash():
+    assert not Path("around.trace").exists()
+    assert text("around_crash.status") == "139\n"
+    assert "kill" in trview("events", "crash.trace").stdout
+
+
+def test_a_process_that_is_attached_to_has_its_kernel_calls():
+    assert sum(count for path, count in paths("attached.trace").items()
+               if path.endswith(";pipe_write")) == 7
+
+
 def test_after_a_panic_the_history_ends_in_the_handler_of_the_key():
     first = trview("history", "panic.trace").stdout.split("\n\n")[0]
     assert "on which the kernel panicked" in first
@@ -203,7 +214,8 @@ def test_after_a_panic_the_history_ends_in_the_handler_of_the_key():
 @pytest.mark.parametrize("step, before", [
     ("calls", "before"), ("family", "reset"), ("probes", "reset"), ("snapshot", "reset"),
     ("misspelt", "reset"), ("system", "reset"), ("overflow", "reset"), ("killed", "reset"),
-    ("killed_with_guard", "reset"), ("flight", "reset")])
+    ("killed_with_guard", "reset"), ("flight", "reset"), ("around", "reset"),
+    ("attached", "reset")])
 def test_the_tracing_folder_is_as_it_was(step, before):
     assert text(f"{step}.state") == text(f"{before}.state")
     assert step == "misspelt" or text(f"{step}.status") == "0\n"

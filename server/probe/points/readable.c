@@ -2,26 +2,15 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "server/process/pagemap.h"
 #include "server/translate/protection_keys.h"
 #include "server/translate/syscalls.h"
 
-/* The kernel's struct pm_scan_arg and struct page_region, which know of guards from Linux 6.15 */
-struct pagemap_scan {
-	uint64_t size, flags, start, end, walk_end, regions, region_count, most_pages;
-	uint64_t inverted, required, any_of, returned;
-};
-
-struct page_region {
-	struct range range;
-	uint64_t categories;
-};
-
-#define SCAN_PAGEMAP _IOWR('f', 16, struct pagemap_scan)
+/* SCAN_PAGEMAP knows of guards from Linux 6.15. */
 #define PAGE_IS_A_GUARD (1 << 8)
 /* The search for guards walks page tables, so a process that has made some is searched only this
  * far to each side. */
@@ -89,13 +78,13 @@ static void cut_at_guards(pid_t tid, struct range *run, address_t address)
 	address_t page = align_down(address, PAGE_BYTES);
 	*run = range_intersection(
 		*run, (struct range){page - MIN(page, GUARD_REACH), page + GUARD_REACH});
-	struct page_region guards[MOST_GUARDS];
-	struct pagemap_scan scan = {sizeof(scan),
+	struct scanned_run guards[MOST_GUARDS];
+	struct scan_request scan = {sizeof(scan),
 				    .start = run->begin,
 				    .end = run->end,
-				    .regions = (uintptr_t)guards,
-				    .region_count = MOST_GUARDS,
-				    .required = PAGE_IS_A_GUARD,
+				    .runs = (uintptr_t)guards,
+				    .most_runs = MOST_GUARDS,
+				    .all_of = PAGE_IS_A_GUARD,
 				    .returned = PAGE_IS_A_GUARD};
 	AUTO_CLOSE int fd = proc_open(tid, "pagemap", O_RDONLY);
 	int count = ioctl(fd, SCAN_PAGEMAP, &scan);

@@ -10,12 +10,10 @@
 #include "decoder/format/source.h"
 #include "decoder/format/trace_writer.h"
 #include "server/process/call_path.h"
+#include "server/process/pagemap.h"
 #include "server/process/proc.h"
 
 /* /proc/PID/pagemap has a word with these bits for each page. */
-#define PAGE_PRESENT (UINT64_C(1) << 63)
-#define PAGE_SWAPPED (UINT64_C(1) << 62)
-#define PAGE_OF_FILE (UINT64_C(1) << 61)
 
 /* A file_check looks at one mapping of a file. */
 struct file_check {
@@ -60,7 +58,7 @@ static void check_pages(const struct file_check *check, int pagemap)
 		if (size < (ssize_t)sizeof(*words))
 			return;
 		for (size_t i = 0; i < size / sizeof(*words); i++, page += PAGE_BYTES)
-			if (words[i] & (PAGE_PRESENT | PAGE_SWAPPED) && !(words[i] & PAGE_OF_FILE))
+			if (words[i] & PAGE_IN_USE && !(words[i] & PAGE_OF_FILE))
 				check_copied_page(check, page);
 	}
 }

@@ -1,7 +1,8 @@
 #include "server/rsp/transport/heartbeat.h"
 
-#include <signal.h>
 #include <unistd.h>
+
+#include "base/worker.h"
 
 #define INTERVAL_MICROSECONDS 500000
 
@@ -16,12 +17,8 @@ static void *beat(void *argument)
 
 void heartbeat_start(struct heartbeat *heartbeat, int fd)
 {
-	sigset_t all, old;
-	sigfillset(&all);
 	heartbeat->fd = fd;
-	pthread_sigmask(SIG_SETMASK, &all, &old);
-	heartbeat->beats = pthread_create(&heartbeat->thread, NULL, beat, heartbeat) == 0;
-	pthread_sigmask(SIG_SETMASK, &old, NULL);
+	heartbeat->beats = !worker_start(&heartbeat->thread, 0, beat, heartbeat);
 }
 
 void heartbeat_stop(struct heartbeat *heartbeat)
