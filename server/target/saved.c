@@ -252,7 +252,9 @@ static const struct trace_thread *choose_first(const struct trace *trace, pid_t 
 static void add_thread(struct saved *saved, const struct trace_thread *thread, uint64_t tail_bytes)
 {
 	struct saved_thread added = {thread, .stop = {.pid = thread->pid, .tid = thread->tid}};
-	if (thread->signal.number > 0 && thread->signal.number < NSIG) {
+	/* A replay that is chosen by another thread may end before the signal came. */
+	bool shows_signal = !saved->trace->recording.only_values || !saved->threads.count;
+	if (shows_signal && thread->signal.number > 0 && thread->signal.number < NSIG) {
 		added.stop.kind = EVENT_SIGNAL;
 		added.stop.signal = thread->signal.number;
 	}
@@ -393,6 +395,9 @@ static struct error *load(struct saved *saved, const struct saved_options *optio
 		choose_tail(saved, first, options->size ? options->size : DEFAULT_TAIL_BYTES);
 	if (!saved->threads.count || first->pid <= 0)
 		return error_new("%s is damaged: it describes no process", trace->name);
+	/* A new client is shown the first thread that has an event. */
+	if (options->tid && saved->threads.items[0].stop.kind == EVENT_NONE)
+		saved->threads.items[0].stop.kind = EVENT_HALTED;
 
 	const struct buffer none = {0}, *xstate = first->state ? &first->state->xstate : &none;
 	saved->target.layout = xsave_layout_of_area(xstate->data, xstate->size);

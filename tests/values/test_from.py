@@ -80,6 +80,7 @@ def test_a_filter_finds_its_functions_in_a_sysroot_or_in_the_packed_file(build):
     shutil.copy(build("leak.c", text=LEAK), "leak")
     save("./leak")
     os.renames("leak", "root/leak")
+    assert "cannot open" in replay("--probe", "lose", status=2).stderr
     replay("-F", "lose", "--sysroot", "root")
     assert "lose" in trview("report", "--sysroot", "root", "replayed")
     run(["trstub", "pack", "--sysroot", "root", "saved"])

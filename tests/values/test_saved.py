@@ -359,6 +359,9 @@ def test_the_first_step_back_is_of_the_thread_that_is_shown(build, save):
         shown = run(["trstub", "gdb", "--core", "saved", "-nx", "-batch",
                      *(f"-ex={each}" for each in [*before, "reverse-stepi", "thread"])]).stdout
         assert "Current thread is 1 " in shown and "SIGTRAP" not in shown
+    idle = re.findall(r"^thread (\d+)", run(["trview", "info", "saved"]).stdout, re.M)[-1]
+    with serving("--tid", idle) as gdb:
+        assert "pause" in gdb("frame")
 
 
 @pytest.mark.parametrize("lingering", [0, 800])

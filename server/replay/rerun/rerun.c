@@ -113,6 +113,10 @@ static struct error *begin_output(struct rerun_state *self)
 {
 	struct process *process = self->player.now.process;
 	int fd = -1;
+	/* Looking for the program gives a notice if it is missing, which is why a probe would fail.
+	 */
+	if (probe_options_ask(self->options->probes))
+		locate(&self->process.stand_in, self->image->process.program);
 	TRY(probes_check(self->probes, process));
 	TRY(self->options->open(self->options->context, &fd));
 	run_recorder_begin(self->run, self->tracer, self->recording, fd);
