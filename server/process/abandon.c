@@ -61,7 +61,7 @@ static bool detach_if_stopped(struct thread *thread)
 	bool at_syscall = info.si_code == SYSCALL_STOP;
 	int event =
 		(info.si_code & 0xff) == info.si_signo && info.si_code > 0 ? info.si_code >> 8 : 0;
-	if (event == PTRACE_EVENT_STOP && thread->motion != MOTION_NONE &&
+	if (event == PTRACE_EVENT_STOP && (thread->motion != MOTION_NONE || thread->injection) &&
 	    stop_hides_instruction_signal(thread))
 		return trace(PTRACE_CONT, thread->tid, 0, 0) == 0;
 	if (event >= PTRACE_EVENT_FORK && event <= PTRACE_EVENT_CLONE)
