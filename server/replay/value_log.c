@@ -188,36 +188,19 @@ static void write_record(struct value_writer *writer, struct value_record record
 		append(writer, record, data);
 }
 
-/* What tells one version of a file from another. Reading changes none of it. */
+/* What tells one version of a file from another. */
 struct file_version {
 	uint64_t device, inode, size;
-	struct timespec modified;
+	struct timespec modified, changed;
 };
-
-static struct file_version version_of(const struct stat *status)
-{
-	return (struct file_version){status->st_dev, status->st_ino, status->st_size,
-				     status->st_mtim};
-}
 
 /* In the backlog, this follows a record of the kind COPY_JOB. */
 struct copy_job {
 	struct range range;
 	uint64_t offset;
 	struct file_version version;
-	struct timespec changed;
 	int64_t fd;
 };
-
-static bool read_piece(const struct copy_job *job, uint64_t offset, void *bytes, size_t size)
-{
-	struct stat status;
-	if (pread((int)job->fd, bytes, size, (off_t)offset) != (ssize_t)size ||
-	    fstat((int)job->fd, &status) < 0)
-		return false;
-	struct file_version now = version_of(&status);
-	return !memcmp(&now, &job->version, sizeof(now));
-}
 
 /* A file is cut into pieces at the same offsets wherever it is mapped, so that they repeat. A piece
  * is known by where it is from, so a repeat is not even read. */
@@ -226,9 +209,8 @@ static void copy_file(struct value_writer *writer, const struct copy_job *job)
 	uint8_t bytes[VALUE_LOG_PIECE];
 	struct {
 		struct file_version version;
-		struct timespec changed;
 		uint64_t offset, size;
-	} key = {job->version, job->changed, job->offset};
+	} key = {job->version, job->offset};
 	for (address_t at = job->range.begin; at < job->range.end && !writer->failure;
 	     at += key.size, key.offset += key.size) {
 		key.size = MIN(job->range.end - at, VALUE_LOG_PIECE - key.offset % VALUE_LOG_PIECE);
@@ -237,7 +219,7 @@ static void copy_file(struct value_writer *writer, const struct copy_job *job)
 		size_t new_pieces = writer->new_pieces.count;
 		if (append_repeat(writer, record, (struct bytes){(void *)&key, sizeof(key)}))
 			continue;
-		if (read_piece(job, key.offset, bytes, key.size)) {
+		if (pread((int)job->fd, bytes, key.size, (off_t)key.offset) == (ssize_t)key.size) {
 			append(writer, record, bytes);
 		} else {
 			writer->new_pieces.count = new_pieces;
@@ -283,8 +265,11 @@ void value_write_file(struct value_writer *writer, struct range range, int fd, u
 		      const struct stat *status)
 {
 	uint64_t in_file = MAX((uint64_t)status->st_size, offset) - offset;
-	struct copy_job job = {range_sized(range.begin, MIN(range.end - range.begin, in_file)),
-			       offset, version_of(status), status->st_ctim, fd};
+	struct copy_job job = {
+		range_sized(range.begin, MIN(range.end - range.begin, in_file)),
+		offset,
+		{status->st_dev, status->st_ino, status->st_size, status->st_mtim, status->st_ctim},
+		fd};
 	put_off(writer, (struct value_record){COPY_JOB, .size = sizeof(job)}, &job,
 		COPY_JOB_WEIGHT);
 }

@@ -1,7 +1,7 @@
 /* Built with -DLIBRARY, this is a library with a large table. Otherwise it loads that library,
  * changes one page of its own copy, prints from the table, and then writes over the library's file.
  *
- *   rewritten_library LIBRARY closed|open */
+ *   rewritten_library LIBRARY closed|open|touched */
 #define WORDS 100000
 
 #ifdef LIBRARY
@@ -11,6 +11,7 @@ long table[WORDS] = {1, [WORDS / 2] = 2, [WORDS - 1] = 3};
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 __attribute__((noinline)) static void seen(long value)
@@ -29,6 +30,8 @@ int main(int argc, char **argv)
 	seen(table[0]);
 	seen(table[WORDS / 2]);
 	seen(table[WORDS - 1]);
+	if (!strcmp(argv[2], "touched"))
+		return utimensat(AT_FDCWD, argv[1], NULL, 0);
 	if (!strcmp(argv[2], "closed"))
 		dlclose(library);
 	memset(other, 7, sizeof(other));

@@ -11,7 +11,7 @@ def test_a_library_that_is_rewritten_gives_no_wrong_value(build):
     """Only a file that has not changed for two seconds is copied late."""
     library = build("rewritten_library.c", "-DLIBRARY", "-shared", "-fPIC", output="table.so")
     program = build("rewritten_library.c")
-    first, second, third = (Path(shutil.copy(library, name)).resolve() for name in "abc")
+    first, second, third, fourth = (Path(shutil.copy(library, name)).resolve() for name in "abcd")
     time.sleep(3.1)
 
     printed = printed_by(record(program, first, "closed"))
@@ -29,3 +29,8 @@ def test_a_library_that_is_rewritten_gives_no_wrong_value(build):
     assert "a file that it has mapped was written to" in result.stderr
     with serving() as gdb:
         assert values_going_back(gdb) == printed_by(result)[-1:]
+
+    Path("saved").unlink()
+    printed = printed_by(record(program, fourth, "touched"))
+    with serving() as gdb:
+        assert values_going_back(gdb) == printed

@@ -71,3 +71,20 @@ def test_the_past_is_whole_on_both_sides_of_a_shortcut(build):
         while "No more reverse-execution history" not in gdb("continue"):
             values.append(gdb.value("value"))
         assert values == printed
+
+
+def test_a_process_whose_pages_are_hidden_keeps_its_past(build):
+    """So many calls leave the replayer behind, but no snapshot can be taken for it."""
+    program = build("hides_and_lags.c", text="""#include <sys/prctl.h>
+        #include <unistd.h>
+        void done(void) {}
+        int main(void) {
+            prctl(PR_SET_DUMPABLE, 0);
+            for (int round = 0; round < 3; round++, usleep(150000))
+                for (int i = 0; i < 100000; i++) getppid();
+            done();
+        }""")
+    powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (os.getuid() == 0)
+    with Gdb(program, stub=VALUES, trstub=[*powerless, "trstub"]) as gdb:
+        gdb("break done", "continue", "reverse-finish")
+        assert "main" in gdb("frame")

@@ -383,7 +383,8 @@ struct error *capture_reach_present(struct process *process, void **data)
 {
 	struct capture *capture = space_layers(process_space(process))->capture;
 	*data = NULL;
-	mapped_files_read_news(capturer_of(process));
+	if (capture)
+		mapped_files_settle(capture);
 	if (!capture || capture->starts_afresh)
 		return NULL;
 	WITH_LOCKED(&capture->lock);

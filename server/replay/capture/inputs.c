@@ -308,6 +308,8 @@ static bool before_call(struct capture *capture, struct thread *thread)
 		thread_report_breakpoint(thread);
 		return false;
 	}
+	if (syscall_is(&call, SYSCALL_EXECS) && capture->log.sink.take)
+		mapped_files_settle(capture);
 	if (call.number == SYS_exit && !alone)
 		before_thread_exit(capture, thread);
 	return thread_is_live(thread);

@@ -276,7 +276,7 @@ bool shared_update_filter(struct capture *capture, struct cache *cache);
 /* Returns whether the step touches shared memory, and then has the next event carry its effects. */
 bool shared_will_step(struct capture *capture, struct thread *thread, const struct step *step);
 
-/* mapped_files.c; each function but the last needs the capture's lock. */
+/* mapped_files.c; each function but the last two needs the capture's lock. */
 /* Returns whether a new mapping's bytes can be copied into the log. `fd` is the program's
  * descriptor for the file, or -1. */
 bool mapped_file_accept(struct capture *capture, const struct mapping_list *maps,
@@ -293,6 +293,8 @@ bool mapped_files_are_quiet(const struct capture *capture);
 /* The same, for any mapped file of any process. */
 bool mapped_files_have_news(const struct capturer *capturer);
 void mapped_files_read_news(struct capturer *capturer);
+/* Finishes copying files into the log, and then reads whether any was written to meanwhile. */
+void mapped_files_settle(struct capture *capture);
 
 /* vdso.c; the process must be paused, and no lock held. */
 /* Replaces the vDSO's functions by system calls. Returns false if a thread is in the middle of one,

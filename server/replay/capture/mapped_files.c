@@ -193,3 +193,11 @@ void mapped_files_read_news(struct capturer *capturer)
 	}
 	capturer->reading_news = false;
 }
+
+void mapped_files_settle(struct capture *capture)
+{
+	pthread_mutex_lock(&capture->lock);
+	backlog_settle(&capture->log.backlog);
+	pthread_mutex_unlock(&capture->lock);
+	mapped_files_read_news(capture->capturer);
+}

@@ -132,12 +132,13 @@ static bool can_take_snapshot(struct capture *capture, struct process *process)
 	for (struct thread *thread = NULL; (thread = space_next_thread(capture->space, thread));)
 		if (thread_process(thread) != process)
 			return false;
-	if (!capture->capturer->keeping.sink.take)
+	if (capture->capturer->keeping.window)
 		return true;
 	/* The pages of a process that has made itself undumpable are not ours to see. */
 	AUTO_CLOSE int pagemap = proc_open(process_live_tid(process), "pagemap", O_RDONLY);
 	AUTO_VECTOR range_list undumpable = {0};
-	list_undumpable(process, &undumpable, NULL);
+	if (capture->capturer->keeping.sink.take)
+		list_undumpable(process, &undumpable, NULL);
 	return pagemap >= 0 && !undumpable.count;
 }
 
