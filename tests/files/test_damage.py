@@ -75,7 +75,7 @@ def test_a_damaged_chunk_is_reported_and_the_rest_is_shown(build, part, offset):
     assert message in trview("report", trace).stderr
     rows = report(trace)
     assert rows["first"]["calls"] == rows["last"]["calls"] == 1
-    assert 400000 - len(lost.body) // 4 <= rows["middle"]["calls"] < 400000
+    assert 400000 - formats.word_count(lost) <= rows["middle"]["calls"] < 400000
     assert "gap: the trace is damaged" in trview("replay", "-H", "middle", trace).stdout
 
 

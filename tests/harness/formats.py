@@ -1,6 +1,7 @@
 """The bytes of traces and cores, read and written from docs/format.md and not by our own code."""
 
 import ctypes
+import re
 import struct
 import zlib
 from collections import namedtuple
@@ -25,6 +26,12 @@ def fields(*values):
     values = [value.encode() + b"\0" if isinstance(value, str) else value for value in values]
     return b"".join(varint(value) if isinstance(value, int) else varint(len(value)) + value
                     for value in values)
+
+
+def word_count(blocks):
+    """The ninth field of a BLOCKS chunk."""
+    digits = re.findall(rb"[\x80-\xff]*[\x00-\x7f]", blocks.fields)[8]
+    return sum((digit & 127) << 7 * place for place, digit in enumerate(digits))
 
 
 def zstd(function, data, room, *level):
