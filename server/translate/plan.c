@@ -14,6 +14,9 @@ _Static_assert(COLD_OPERATIONS *(STACK_STEP + INSN_MAX_BYTES) <= PLAN_STACK_REAC
  * times as much where the ring is drained, since all that it logs is then stored. */
 #define LEAST_REACH 0.2
 #define LEAST_DRAINED_REACH 0.05
+/* Samples cannot tell which way a nearly even branch leans, and a trace is kept for good. So it
+ * keeps to the compiler's layout unless more than this share is taken. */
+#define LEAST_TAKEN 0.6
 /* A loop is unrolled until it is this long, so that one entry's code serves several laps. */
 #define UNROLL_OPERATIONS 48
 
@@ -127,10 +130,11 @@ static bool pass_conditional(struct planner *planner, struct operation *operatio
 	if (!profile_bias(planner->profile, insn_end(insn), &taken))
 		return false;
 	bool invertible = operation->info.opcode < 0xe0; /* not loop or jrcxz */
-	planner->reach *= MAX(taken, 1 - taken);
+	bool falls = taken <= LEAST_TAKEN;
+	planner->reach *= falls ? 1 - taken : taken;
 	if (!is_reached(planner) || ++planner->exits >= TRACE_EXITS)
 		return false;
-	if (taken <= 0.5 || insn->target == insn_end(insn))
+	if (falls || insn->target == insn_end(insn))
 		return true;
 	return invertible && worth_following(planner, insn) && follow(operation, insn->target);
 }
