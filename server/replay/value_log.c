@@ -202,6 +202,15 @@ struct copy_job {
 	int64_t fd;
 };
 
+/* The kernel changes a file's time before it changes the bytes. */
+static bool read_piece(const struct copy_job *job, uint64_t offset, void *bytes, size_t size)
+{
+	struct stat status;
+	return pread((int)job->fd, bytes, size, (off_t)offset) == (ssize_t)size &&
+	       fstat((int)job->fd, &status) == 0 &&
+	       !memcmp(&status.st_mtim, &job->version.modified, sizeof(status.st_mtim));
+}
+
 /* A file is cut into pieces at the same offsets wherever it is mapped, so that they repeat. A piece
  * is known by where it is from, so a repeat is not even read. */
 static void copy_file(struct value_writer *writer, const struct copy_job *job)
@@ -219,7 +228,7 @@ static void copy_file(struct value_writer *writer, const struct copy_job *job)
 		size_t new_pieces = writer->new_pieces.count;
 		if (append_repeat(writer, record, (struct bytes){(void *)&key, sizeof(key)}))
 			continue;
-		if (pread((int)job->fd, bytes, key.size, (off_t)key.offset) == (ssize_t)key.size) {
+		if (read_piece(job, key.offset, bytes, key.size)) {
 			append(writer, record, bytes);
 		} else {
 			writer->new_pieces.count = new_pieces;

@@ -131,9 +131,9 @@ struct error *value_writer_init(struct value_writer *writer, pid_t pid, uint32_t
 void value_writer_deinit(struct value_writer *writer);
 /* A VALUE_EVENT whose `address` is 0 is taken to happen now. */
 void value_write(struct value_writer *writer, struct value_record record, const void *data);
-/* Writes the bytes that a file has from `offset` on, as those of `range`, and closes `fd`. They are
- * read later, so the caller must watch for a write to the file until the backlog has settled. If
- * the file has shrunk by then, the log fails with ESTALE. */
+/* Writes the bytes that a file has from `offset` on, as those of `range`, and closes `fd`. The
+ * caller does not wait for that. If the file has been modified since `status`, the log fails with
+ * ESTALE. */
 void value_write_file(struct value_writer *writer, struct range range, int fd, uint64_t offset,
 		      const struct stat *status);
 /* Whether anything has been written that readers cannot see yet. */

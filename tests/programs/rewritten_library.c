@@ -1,8 +1,10 @@
 /* Built with -DLIBRARY, this is a library with a large table. Otherwise it loads that library,
  * changes one page of its own copy, prints from the table, and then writes over the library's file.
  *
- *   rewritten_library LIBRARY closed|open|touched */
-#define WORDS 100000
+ *   rewritten_library LIBRARY closed|open|touched|patched */
+#ifndef WORDS
+#define WORDS 600000
+#endif
 
 #ifdef LIBRARY
 long table[WORDS] = {1, [WORDS / 2] = 2, [WORDS - 1] = 3};
@@ -11,6 +13,7 @@ long table[WORDS] = {1, [WORDS / 2] = 2, [WORDS - 1] = 3};
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -32,6 +35,12 @@ int main(int argc, char **argv)
 	seen(table[WORDS - 1]);
 	if (!strcmp(argv[2], "touched"))
 		return utimensat(AT_FDCWD, argv[1], NULL, 0);
+	if (!strcmp(argv[2], "patched")) {
+		char *shared = mmap(NULL, 2 * sizeof(other), PROT_WRITE, MAP_SHARED,
+				    open(argv[1], O_RDWR), 0);
+		memset(shared + sizeof(other) / 2, 7, sizeof(other));
+		return 0;
+	}
 	if (!strcmp(argv[2], "closed"))
 		dlclose(library);
 	memset(other, 7, sizeof(other));

@@ -178,7 +178,7 @@ static void end_event(struct capture *capture)
 		value_write(&capture->log, (struct value_record){VALUE_EVENT_END}, NULL);
 	capture->ticks++;
 	if (capture->log.failure == ESTALE)
-		capture_start_afresh(capture, "a file that it has mapped was written to");
+		capture_start_afresh(capture, FILE_WAS_WRITTEN);
 	else if (capture->log.failure)
 		capture_give_up(capture, false,
 				"cannot write its log: %s; TMPDIR chooses the folder",

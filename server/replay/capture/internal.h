@@ -277,6 +277,7 @@ bool shared_update_filter(struct capture *capture, struct cache *cache);
 bool shared_will_step(struct capture *capture, struct thread *thread, const struct step *step);
 
 /* mapped_files.c; each function but the last two needs the capture's lock. */
+#define FILE_WAS_WRITTEN "a file that it has mapped was written to"
 /* Returns whether a new mapping's bytes can be copied into the log. `fd` is the program's
  * descriptor for the file, or -1. */
 bool mapped_file_accept(struct capture *capture, const struct mapping_list *maps,

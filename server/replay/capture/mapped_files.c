@@ -13,6 +13,7 @@
 
 #define MOST_FILE_BYTES (UINT64_C(1) << 30)
 #define LEAST_FOR_LATER (64 << 10)
+#define LARGE_FILE_BYTES (4 << 20)
 #define SETTLING_SECONDS 2
 
 enum writers {
@@ -107,7 +108,8 @@ static bool is_never_written(const struct capture *capture, const struct mapping
 	return mapping->inode && !mapping->shared;
 }
 
-/* A file's times are coarse, so only those of an older file are sure to change with it. */
+/* A file's times are coarse, so only those of an older file are sure to change with it. A
+ * new time costs the past, so a file that a build might touch is put off only if it is large. */
 int mapped_file_open_settled(const struct capture *capture, const struct mapping *mapping, int fd,
 			     struct stat *status)
 {
@@ -115,6 +117,8 @@ int mapped_file_open_settled(const struct capture *capture, const struct mapping
 	if (mapping->range.end - mapping->range.begin < LEAST_FOR_LATER ||
 	    !is_never_written(capture, mapping) || stat(path, status) < 0 ||
 	    !S_ISREG(status->st_mode))
+		return -1;
+	if (strncmp(mapping->name, "/usr/", 5) != 0 && status->st_size < LARGE_FILE_BYTES)
 		return -1;
 	int own = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 	if (own >= 0 && (fstat(own, status) < 0 || status->st_ino != mapping->inode ||
@@ -167,7 +171,7 @@ static void note_news(struct capture *capture, const struct inotify_event *event
 		    (!written && (file.fd < 0 || ask_for_writers(file.fd) != WRITERS_SOME)))
 			continue;
 		if (written && (file.fd < 0 || capture->running || capture->ran_since_quiet)) {
-			capture_start_afresh(capture, "a file that it has mapped was written to");
+			capture_start_afresh(capture, FILE_WAS_WRITTEN);
 			return;
 		}
 		vector_push(&capture->newly_shared, file.range);
@@ -198,6 +202,8 @@ void mapped_files_settle(struct capture *capture)
 {
 	pthread_mutex_lock(&capture->lock);
 	backlog_settle(&capture->log.backlog);
+	if (capture->log.failure == ESTALE)
+		capture_start_afresh(capture, FILE_WAS_WRITTEN);
 	pthread_mutex_unlock(&capture->lock);
 	mapped_files_read_news(capture->capturer);
 }
