@@ -43,6 +43,8 @@ bool value_record_is_sound(const struct value_record *record)
 		return !record->size;
 	case VALUE_RESULT:
 		return record->size == sizeof(struct value_result);
+	case VALUE_ANSWER:
+		return record->size == sizeof(struct value_answer);
 	case VALUE_REGISTERS:
 		return record->tid > 0 && record->size == sizeof(struct user_regs_struct);
 	case VALUE_XSTATE:

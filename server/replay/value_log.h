@@ -60,6 +60,7 @@ enum value_record_kind {
 	/* struct value_repeat, of a VALUE_WRITE that has the bytes at `address`. A reader gives a
 	 * VALUE_WRITE in its place. */
 	VALUE_REPEAT,
+	VALUE_ANSWER, /* struct value_answer, of cpuid or the like at the thread's pc */
 };
 
 struct value_record {
@@ -78,6 +79,12 @@ struct value_event {
 
 struct value_result {
 	uint64_t rax, r11;
+};
+
+/* The `check` of an event that has one of these is only the thread's rsp. */
+struct value_answer {
+	uint64_t rax, rbx, rcx, rdx;
+	address_t next_pc;
 };
 
 struct value_pages {

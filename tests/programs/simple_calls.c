@@ -1,8 +1,10 @@
 /* Makes system calls that a recording of values puts in a buffer, and ones at the edge of what it
  * can put there. Every result and every byte goes into a hash, which is printed now and then. */
 #define _GNU_SOURCE
+#include <cpuid.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -16,6 +18,7 @@
 #include <sys/time.h>
 #include <time.h>
 #include <unistd.h>
+#include <x86intrin.h>
 
 #define PAGE 4096L
 
@@ -57,6 +60,21 @@ static void interrupted(void)
 	sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL);
 	setitimer(ITIMER_REAL, &(struct itimerval){{0, 300}, {0, 300}}, NULL);
 	many(20000);
+	setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+}
+
+/* Each instruction's result goes into the hash, with timer signals landing among them. */
+static void queries(long count, long microseconds)
+{
+	sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL);
+	setitimer(ITIMER_REAL, &(struct itimerval){{0, microseconds}, {0, microseconds}}, NULL);
+	for (long i = 1; i <= count; i++) {
+		unsigned words[5];
+		__cpuid(1, words[0], words[1], words[2], words[3]);
+		mix((long)(__rdtsc() ^ __rdtscp(&words[4]) << 7) & INT_MAX, words, sizeof(words));
+		if (i % (count / 4) == 0)
+			seen(hash);
+	}
 	setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
 }
 
@@ -130,6 +148,10 @@ int main(int argc, char **argv)
 	struct rusage usage;
 	if (!strcmp(kind, "interrupted"))
 		interrupted();
+	else if (!strcmp(kind, "queries"))
+		queries(1000, 200);
+	else if (!strcmp(kind, "many_queries"))
+		queries(20000, 0);
 	else if (!strcmp(kind, "edges"))
 		edges();
 	else if (!strcmp(kind, "ping_pong"))

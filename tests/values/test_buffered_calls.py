@@ -8,7 +8,7 @@ from harness import run
 from test_saved import printed_by, record, serving, values_going_back
 
 
-@pytest.mark.parametrize("kind", ["many", "interrupted", "edges", "ping_pong"])
+@pytest.mark.parametrize("kind", ["many", "interrupted", "edges", "ping_pong", "queries"])
 def test_a_replay_gets_every_result_and_byte(build, kind):
     printed = printed_by(record(build("simple_calls.c"), kind))
     run(["trstub", "check", "saved"])
@@ -16,8 +16,9 @@ def test_a_replay_gets_every_result_and_byte(build, kind):
         assert values_going_back(gdb) == printed
 
 
-def test_a_simple_call_does_not_wait_for_the_stub(build):
+@pytest.mark.parametrize("kind", ["many", "many_queries"])
+def test_a_simple_call_does_not_wait_for_the_stub(build, kind):
     """On one core, each wait is a context switch. The program makes 60,000 calls."""
     result = run(["taskset", "-c", min(os.sched_getaffinity(0)), "trstub", "record", "--values",
-                  "-o", "saved", "--", build("simple_calls.c")])
+                  "-o", "saved", "--", build("simple_calls.c"), kind])
     assert int(re.search(r"core (\d+) times", result.stdout)[1]) < 15000

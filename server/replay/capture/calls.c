@@ -31,8 +31,10 @@ void calls_log_taken(struct capture *capture)
 	     capture_is_on(capture) && (call = call_buffer_next(&reader, &written));) {
 		struct syscall made = syscall_from(call);
 		count_ticks_to(capture, call->word);
-		capture_whole_call(capture, call->next - SYSCALL_INSN_BYTES, &made, call->time,
-				   written, call + 1, (struct value_result){call->rax, call->r11});
+		if (!query_log(capture, call))
+			capture_whole_call(capture, call->next - SYSCALL_INSN_BYTES, &made,
+					   call->time, written, call + 1,
+					   (struct value_result){call->rax, call->r11});
 	}
 	if (reader.failure)
 		capture_give_up(capture, false, "it has written over the recorder's memory");

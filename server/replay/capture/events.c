@@ -275,3 +275,15 @@ void capture_whole_call(struct capture *capture, address_t pc, const struct sysc
 	value_write(log, (struct value_record){VALUE_RESULT, tid, .size = sizeof(result)}, &result);
 	end_event(capture);
 }
+
+void capture_query(struct capture *capture, address_t pc, uint64_t rsp, struct value_answer answer)
+{
+	struct value_writer *log = &capture->log;
+	pid_t tid = capture->logged_tid;
+	capture->last = (struct value_event){{capture->ticks, pc}, .check = rsp};
+	capture->has_registers = false;
+	value_write(log, (struct value_record){VALUE_EVENT, tid, .size = sizeof(capture->last)},
+		    &capture->last);
+	value_write(log, (struct value_record){VALUE_ANSWER, tid, .size = sizeof(answer)}, &answer);
+	end_event(capture);
+}

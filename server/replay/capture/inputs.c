@@ -1,9 +1,9 @@
 /* The translator's client that sees a program's inputs: its system calls, its signals, and the
  * instructions whose results differ from run to run.
  *
- * Simple system calls go through a buffer (calls.c), and most others are logged on the translator's
- * thread, with no stop. All else happens around a
- * native step, after which capture_sync finds that the registers are not what the log says. */
+ * Simple system calls and queries go through a buffer (calls.c), and most other calls are logged on
+ * the translator's thread, with no stop. All else happens around a native step, after which
+ * capture_sync finds that the registers are not what the log says. */
 #include <cpuid.h>
 #include <errno.h>
 #include <linux/futex.h>
@@ -57,11 +57,13 @@ static size_t limit_path(const struct cache *cache, const struct plan *plan)
 {
 	size_t count = 0, most = access_filter_limit(filter_of(cache), plan);
 	for (const struct operation *operation = plan->operations; count < most;
-	     operation++, count++)
-		if (operation->info.varies ||
-		    loads_cpu_number(operation->code, operation->insn.length) ||
+	     operation++, count++) {
+		if (loads_cpu_number(operation->code, operation->insn.length) ||
 		    turns_stop_before(space_layers(cache->space)->capture, operation))
 			break;
+		if (operation->info.varies)
+			return count ?: is_query(operation);
+	}
 	return count;
 }
 
@@ -69,6 +71,15 @@ static void emit_instruction(struct emitter *emitter, const struct operation *op
 {
 	access_filter_emit(filter_of(emitter->cache), emitter, operation);
 	ticks_emit(emitter, operation, false);
+	if (operation->info.varies)
+		query_emit_test(emitter, operation);
+}
+
+static void emit_exit(struct emitter *emitter, struct way_out *way)
+{
+	ticks_emit_exit(emitter, way);
+	if (way->offset && emitter->plan->operations[0].info.varies)
+		query_emit_append(emitter, &emitter->plan->operations[0]);
 }
 
 static void cache_started(struct cache *cache, const struct cache *parent)
@@ -143,6 +154,7 @@ static void left(struct cache *cache, struct thread_slot *slot, struct native_st
 	thread->in_call = false;
 	if (capture->current == thread && capture->has_run) {
 		calls_count_ticks(capture, ticks_take(cache, slot, &capture_client, 0, stop));
+		query_log_unfinished(capture, client_index(cache, &capture_client), stop);
 		park(capture, slot_context(&cache->region, slot), stop->registers);
 	}
 }
@@ -442,7 +454,7 @@ const struct translator_client capture_client = {
 	.is_special = is_special,
 	.limit_path = limit_path,
 	.emit_instruction = emit_instruction,
-	.emit_exit = ticks_emit_exit,
+	.emit_exit = emit_exit,
 	.emit_data = ticks_emit_data,
 	.cache_started = cache_started,
 	.entering = entering,

@@ -201,6 +201,8 @@ void capture_result(struct capture *capture, struct value_result result);
 void capture_whole_call(struct capture *capture, address_t pc, const struct syscall *call,
 			uint64_t time, struct range written, const void *bytes,
 			struct value_result result);
+/* The same for a query; see queries.c. */
+void capture_query(struct capture *capture, address_t pc, uint64_t rsp, struct value_answer answer);
 /* Logs a stopped thread's registers and XSAVE area, for a later snapshot. */
 void capture_thread_state(struct capture *capture, struct thread *thread);
 
@@ -219,6 +221,17 @@ void calls_count_ticks(struct capture *capture, uint64_t ticks);
 void calls_adopt(struct capture *capture);
 /* Logs what a running thread has done, and finds out whether it is in a call. */
 void calls_catch_up(struct capture *capture);
+
+/* queries.c; the last two functions need the capture's lock. */
+bool is_query(const struct operation *operation);
+/* These two emit the code before a query and after it. */
+void query_emit_test(struct emitter *emitter, const struct operation *operation);
+void query_emit_append(struct emitter *emitter, const struct operation *operation);
+/* Returns false if what came from the buffer is no query. */
+bool query_log(struct capture *capture, const struct buffered_call *call);
+/* Logs a query that a thread had run, and not yet appended, when it stopped. All its ticks must
+ * have been counted. */
+void query_log_unfinished(struct capture *capture, size_t client, const struct native_stop *stop);
 
 /* turns.c; the first two functions need the capture's lock, and the others take it. */
 /* Returns 0 if the stopped thread now has the turn, and otherwise when it should ask again. */

@@ -8,6 +8,7 @@ libserver_a_SOURCES += \
 	server/replay/capture/lent_memory.c \
 	server/replay/capture/mapped_files.c \
 	server/replay/capture/memory.c \
+	server/replay/capture/queries.c \
 	server/replay/capture/shared.c \
 	server/replay/capture/snapshots.c \
 	server/replay/capture/trailer.c \

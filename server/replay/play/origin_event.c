@@ -55,6 +55,8 @@ static bool summarize(struct player *player, pid_t tid, struct range sought,
 		summary->signals |= record->kind == VALUE_SIGNAL;
 		if (record->kind == VALUE_REGISTERS && record->tid == tid)
 			summary->new_pc = ((const struct user_regs_struct *)(record + 1))->rip;
+		if (record->kind == VALUE_ANSWER && record->tid == tid)
+			summary->new_pc = ((const struct value_answer *)(record + 1))->next_pc;
 		if (record->kind == VALUE_WRITE)
 			note_write(&player->now, record, sought, summary);
 		if (record->kind != VALUE_MAP && record->kind != VALUE_DISCARD)

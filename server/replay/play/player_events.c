@@ -160,6 +160,13 @@ static void apply_to_thread(struct player *player, const struct value_record *re
 		registers->rax = result->rax;
 		registers->r11 = result->r11;
 		registers->rcx = registers->rip += SYSCALL_INSN_BYTES;
+	} else if (record->kind == VALUE_ANSWER) {
+		const struct value_answer *answer = data;
+		registers->rax = answer->rax;
+		registers->rbx = answer->rbx;
+		registers->rcx = answer->rcx;
+		registers->rdx = answer->rdx;
+		registers->rip = answer->next_pc;
 	} else if (record->kind == VALUE_THREAD_END) {
 		buffer_deinit(&thread->xstate);
 		vector_remove(&now->threads, thread - now->threads.items);
@@ -205,7 +212,7 @@ static struct error *apply_record(struct player *player, const struct value_reco
 					&playback_thread(now, record->tid)->xstate);
 	if (record->kind == VALUE_NAME)
 		return NULL;
-	if (record->kind < VALUE_WRITE) {
+	if (record->kind < VALUE_WRITE || record->kind == VALUE_ANSWER) {
 		apply_to_thread(player, record);
 		return NULL;
 	}
@@ -234,8 +241,9 @@ static struct error *check(struct playback *now, const struct value_event *event
 {
 	const struct user_regs_struct *registers = thread_registers(machine_thread(now->process));
 	struct syscall call = syscall_of(registers);
-	if (!now->current || event->check == (event->at_call ? value_check_call(&call)
-							     : value_check_registers(registers)))
+	if (!now->current || event->check == registers->rsp ||
+	    event->check ==
+		    (event->at_call ? value_check_call(&call) : value_check_registers(registers)))
 		return NULL;
 	return error_new("thread %d has other registers at 0x%llx", now->current, registers->rip);
 }

@@ -153,6 +153,8 @@ static struct event_outline outline_event(struct player *player)
 			outline.signal = ((const siginfo_t *)data)->si_signo;
 		else if (record->kind == VALUE_REGISTERS && record->tid == outline.next)
 			outline.pc = ((const struct user_regs_struct *)data)->rip;
+		else if (record->kind == VALUE_ANSWER)
+			outline.pc = ((const struct value_answer *)data)->next_pc;
 		else if (record->kind == VALUE_RESULT)
 			outline.pc = playback_position(&player->now).pc + SYSCALL_INSN_BYTES;
 	}
