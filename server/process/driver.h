@@ -67,6 +67,9 @@ void thread_report_breakpoint(struct thread *thread);
 /* Says that the thread made rt_sigreturn while it ran freely, and has run nothing since. It is for
  * the `leave` hook. */
 void thread_note_left_handler(struct thread *thread);
+/* Whether a signal may have cut the thread's last call short with no stop. That happens when the
+ * signal wakes this thread, and another takes it first. Any thread of ours may call this. */
+bool thread_may_have_been_woken(const struct thread *thread);
 /* Says when the system call that a stop has just interrupted began, in CLOCK_MONOTONIC ns. */
 void thread_set_call_start(struct thread *thread, uint64_t nanoseconds);
 

@@ -310,6 +310,10 @@ void stop_dispatch(struct thread *thread, int status)
 	switch (stop) {
 	case STOP_SIGNAL:
 		restart_after_interruption(thread);
+		if (thread->has_siginfo && !signal_is_from_instruction(&thread->siginfo) &&
+		    process_next_thread(thread->process,
+					process_next_thread(thread->process, NULL)))
+			thread->process->has_had_signal = true;
 		if (real && thread->has_siginfo)
 			on_signal(thread, motion);
 		break;

@@ -187,3 +187,8 @@ void transfer_at_return(struct thread *thread, bool interrupted)
 	if (interrupted)
 		note_if_short(thread);
 }
+
+bool thread_may_have_been_woken(const struct thread *thread)
+{
+	return thread->process->has_had_signal;
+}

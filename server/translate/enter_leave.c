@@ -172,7 +172,9 @@ static void note_return(const struct translated_space *translated, struct thread
 	struct translated_thread *state = translated_thread_of(thread);
 	struct user_regs_struct *registers = thread_edit_registers(thread);
 	note_call_start(translated, thread, context->stamp);
-	if ((int64_t)registers->rax == -EINTR)
+	if ((int64_t)registers->rax == -EINTR ||
+	    (syscall_info(context->call_number)->flags & SYSCALL_TRANSFERS_ALL &&
+	     thread_may_have_been_woken(thread)))
 		registers->orig_rax = context->call_number;
 	state->call = syscall_of(registers);
 	state->call.number = context->call_number;

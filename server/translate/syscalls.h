@@ -13,7 +13,7 @@ bool syscall_needs_step(const struct cache *cache, const struct syscall *call);
 bool syscall_result_matters(const struct cache *cache, const struct syscall *call);
 /* Takes note of a return that a waiting thread reports. Returns false if the thread must be
  * stopped. */
-bool syscall_returned(struct cache *cache, struct thread_context *context,
+bool syscall_returned(struct cache *cache, const struct thread_slot *slot,
 		      const struct syscall *call);
 /* Appends the pages whose mappings or contents the call may change, now or later. */
 void syscall_list_ranges(int memory_fd, const struct syscall *call, range_list *list);

@@ -164,7 +164,7 @@ static cache_offset answer(struct translator_thread *worker, struct thread_slot 
 	else if (request == REQUEST_LOOKUP)
 		place = way_into(worker, context->target, true);
 	else if (request == REQUEST_RETURN && !slot->evicted &&
-		 syscall_returned(cache, context, &call) && clients_allow_return(cache, slot))
+		 syscall_returned(cache, slot, &call) && clients_allow_return(cache, slot))
 		place = context->call_back.value - cache->region.base.value;
 	clients_each(i, client, cache->clients, serve)
 		if (!client->serve(cache, slot,
