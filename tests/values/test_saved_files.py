@@ -45,6 +45,11 @@ def test_the_first_files_of_their_kind_still_replay_and_only_confined(fixture):
             assert max(resource.prlimit(pid, resource.RLIMIT_CORE)) in (0, 1)
 
 
+def test_a_recording_of_version_2_still_replays():
+    with serving(SOURCE / "tests/fixtures/values2.trace.zst") as gdb:
+        assert (gdb.value("counter"), gdb.value("stamp")) == (-1000000, 44269689823086)
+
+
 def test_a_cpu_that_lacks_what_was_used_is_named_and_the_branches_still_show():
     """The log is made to hold an instruction that no CPU has, from a CPU with one more feature."""
     whole = unpacked(FIXTURES[0])

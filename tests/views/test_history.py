@@ -320,6 +320,12 @@ def test_the_core_of_version_1_still_reads():
     assert (info["format"], info["threads"][0]["instructions"]) == (1, 102)
 
 
+def test_the_trace_of_version_2_still_reads():
+    report = trview("report", "--json", SOURCE / "tests/fixtures/version2.trace.zst")
+    assert {row["name"]: row["calls"] for row in json.loads(report.stdout)["rows"]} == {
+        "begin": 1, "other": 2000000, "third": 1000000}
+
+
 EARLY = """
 volatile long sink, *nowhere;
 void culprit(void) { sink++; }
