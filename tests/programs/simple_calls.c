@@ -78,6 +78,15 @@ static void queries(long count, long microseconds)
 	setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
 }
 
+/* Prints how often it has read the TSC in a billion of its cycles, which are a second at most. */
+static void spin(void)
+{
+	long count = 0;
+	for (unsigned long long end = __rdtsc() + 1000000000; __rdtsc() < end;)
+		count++;
+	seen(count);
+}
+
 static long getrandom_with_direction_flag(void *bytes, size_t size)
 {
 	long result = SYS_getrandom;
@@ -152,6 +161,8 @@ int main(int argc, char **argv)
 		queries(1000, 200);
 	else if (!strcmp(kind, "many_queries"))
 		queries(20000, 0);
+	else if (!strcmp(kind, "spin"))
+		spin();
 	else if (!strcmp(kind, "edges"))
 		edges();
 	else if (!strcmp(kind, "ping_pong"))

@@ -22,3 +22,8 @@ def test_a_simple_call_does_not_wait_for_the_stub(build, kind):
     result = run(["taskset", "-c", min(os.sched_getaffinity(0)), "trstub", "record", "--values",
                   "-o", "saved", "--", build("simple_calls.c"), kind])
     assert int(re.search(r"core (\d+) times", result.stdout)[1]) < 15000
+
+
+def test_a_wait_for_the_tsc_does_not_fill_the_log(build):
+    count, = printed_by(record(build("simple_calls.c"), "spin"))
+    assert count < 60000

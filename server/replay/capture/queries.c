@@ -1,6 +1,7 @@
 /* A *query* is cpuid, rdtsc or the like: its result differs from run to run, and it writes only
  * rax, rbx, rcx and rdx. The dynamic linker alone makes dozens. So a query runs in the cache, in a
  * fragment of its own, which then appends the result to the buffer of translate/call_buffer.h. */
+#include "base/clock.h"
 #include "server/replay/capture/internal.h"
 
 /* As a buffered call, a query has this number plus its length, and these arguments. */
@@ -14,6 +15,11 @@ enum {
 
 /* The client's word in a query's fragment. To ticks.c, this is no ticks. */
 #define IS_QUERY 1
+
+/* Each query costs a replay several stops, so a loop that only waits for the TSC must not fill the
+ * log with millions. Beyond a burst, a thread is held to one query in this many nanoseconds. */
+#define QUERY_INTERVAL UINT64_C(20000)
+#define BURST (5000 * QUERY_INTERVAL)
 
 #define USED (REGION_CALLS + CALLS_USED)
 #define ARGUMENT(index) (BUFFERED_ARGUMENTS + (index) * sizeof(uint64_t))
@@ -97,6 +103,8 @@ bool query_log(struct capture *capture, const struct buffered_call *call)
 {
 	if (call->number < QUERY_NUMBER)
 		return false;
+	uint64_t *held_until = &capture->current->held_until;
+	*held_until = MAX(*held_until, clock_nanoseconds() - BURST) + QUERY_INTERVAL;
 	const uint64_t *argument = call->arguments;
 	capture_query(capture, call->next - (call->number - QUERY_NUMBER), argument[QUERY_RSP],
 		      (struct value_answer){call->rax, argument[QUERY_RBX], argument[QUERY_RCX],
