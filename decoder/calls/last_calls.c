@@ -7,11 +7,13 @@
 #define MIN_SUBTREE_LINES 6
 #define MIN_RECURSION 3
 #define MAX_OPEN_LINES 64
+#define LONGEST_CALL 8 /* in bytes */
 
 struct folded_call {
 	struct last_call line;
 	/* Calls have the same shape if they have the same site and the same calls inside. */
 	uint64_t shape;
+	uint64_t inside; /* the part of the shape that does not depend on the call itself */
 	uint64_t serial;
 	size_t size; /* in lines, its own included; set once the call is finished */
 	bool lost_children;
@@ -68,13 +70,24 @@ static void drop_oldest_child(struct folded_call *node)
 	node->lost_children = true;
 }
 
+/* A call that began before the history is known by its return address, and so has the last byte of
+ * its instruction for a site. */
+static bool is_alike(const struct folded_call *earlier, const struct folded_call *later)
+{
+	const struct call *first = &earlier->line.call, *second = &later->line.call;
+	return earlier->shape == later->shape ||
+	       (first->start == CALL_EARLIER && first->label == second->label &&
+		earlier->inside == later->inside &&
+		first->site.address - second->site.address < LONGEST_CALL);
+}
+
 /* Adds a finished call to its parent, and folds into it an earlier call of the same shape. */
 static void adopt(const struct call_folder *folder, struct folded_call *parent,
 		  struct folded_call *child)
 {
 	for (size_t i = parent->children.count; i-- > 0;) {
 		struct folded_call *earlier = parent->children.items[i];
-		if (earlier->shape == child->shape) {
+		if (is_alike(earlier, child)) {
 			child->line.count += earlier->line.count;
 			free_node(earlier);
 			vector_remove(&parent->children, i);
@@ -121,7 +134,8 @@ static void complete(const struct call_folder *folder, struct folded_call *node)
 		inside += (*child)->shape;
 		node->size += (*child)->size;
 	}
-	node->shape = mix(mix(call_identity(&node->line.call), inside), node->line.end);
+	node->inside = mix(inside, node->line.end);
+	node->shape = mix(call_identity(&node->line.call), node->inside);
 	size_t room = MAX(folder->limit / 2, MIN_SUBTREE_LINES);
 	for (size_t levels; node->size > room && (levels = height(node)) > 1;)
 		prune(node, levels - 1);

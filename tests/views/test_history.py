@@ -73,6 +73,14 @@ def test_a_wrapped_history_has_its_outer_calls(build):
     assert re.fullmatch(r"        tick x\d{3,}", lines[3])
 
 
+def test_the_call_in_which_a_history_begins_is_folded_with_its_like(build):
+    program = build("long_calls.c", text="""volatile int sum;
+        void work(void) { for (int i = 0; i < 9973; i++) sum++; }
+        int main(void) { for (int i = 0; i < 500; i++) work(); return *(volatile int *)0; }""")
+    lines = calls(trview("history", crash(program, options=["--size", "64k"])).stdout)
+    assert re.fullmatch(r"    work x\d+", *[line for line in lines if "work" in line])
+
+
 def test_handlers_and_jumps_out_of_them(build):
     lines = calls(trview("history", crash(build("calls/winding.c"), "signals")).stdout)
     lines = [line[8:] for line in lines]

@@ -124,8 +124,8 @@ static void *wait_often(void *unused)
 /* The signal wakes one thread, and another takes it first. */
 CASE(ignored_signal_taken_by_another_thread)
 {
-	be_pestered(300);
 	pthread_t flipper = spawn(flip_mask, NULL), waiter = spawn(wait_often, NULL);
+	be_pestered(300); /* Not before: pthread_create blocks the signal, which then interrupts. */
 	wait_often(NULL);
 	join(waiter);
 	finished = true;
