@@ -11,12 +11,12 @@ ALL = os.environ.get("TRSTUB_ALL_VALUES") == "1"
 CASE = re.compile(r"^CASE\((\w+)\)", re.M)
 # GDB takes the SIGTRAP that these raise for its own.
 TRAPS = {"own_breakpoints", "own_trap_flag", "ignored_traps_stay_ignored"}
-# Turns make it likely that one thread takes the signal that has woken another.
-RACES = {"long_transfers_are_not_cut_short"}
+# These have failed with values alone, and so always run.
+ALWAYS = {"long_transfers_are_not_cut_short", "filter_is_put_on_every_thread"}
 CASES = [pytest.param(source.name, name, id=f"{source.stem}-{name}")
          for source in sorted((PROGRAMS / "transparent").glob("*.c"))
          for index, name in enumerate(CASE.findall(source.read_text()))
-         if name not in TRAPS and (ALL or index % 12 == 0 or name in RACES)]
+         if name not in TRAPS and (ALL or index % 12 == 0 or name in ALWAYS)]
 
 
 @pytest.mark.parametrize("source, name", CASES)

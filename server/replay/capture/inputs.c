@@ -335,7 +335,6 @@ static void mind_seccomp(struct capture *capture, struct thread *thread)
 	if ((call.number != SYS_seccomp || call.arguments[0] > 1) &&
 	    (call.number != SYS_prctl || call.arguments[0] != PR_SET_SECCOMP))
 		return;
-	process_pause(thread_process(thread));
 	capture_give_up(capture, false, "it installs a seccomp filter");
 	vdso_restore(capture, thread_process(thread));
 }

@@ -310,7 +310,7 @@ void mapped_files_read_news(struct capturer *capturer);
 /* Finishes copying files into the log, and then reads whether any was written to meanwhile. */
 void mapped_files_settle(struct capture *capture);
 
-/* vdso.c; the process must be paused, and no lock held. */
+/* vdso.c; no lock may be held, and for the first function the process must be paused. */
 /* Replaces the vDSO's functions by system calls. Returns false if a thread is in the middle of one,
  * and must run on before this is called again. */
 bool vdso_patch(struct capture *capture, struct process *process);

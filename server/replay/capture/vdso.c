@@ -115,10 +115,14 @@ bool vdso_patch(struct capture *capture, struct process *process)
 	return true;
 }
 
+/* No thread can be in the middle of a jump, so a blocked one need not be woken to find out. */
 void vdso_restore(struct capture *capture, struct process *process)
 {
+	bool jumps = capture->vdso_padding.end;
+	if (!jumps)
+		process_pause(process);
 	vector_each(patch, &capture->patches)
-		if (!is_in_use(process, patch))
+		if (jumps || !is_in_use(process, patch))
 			error_free(process_write(process, patch->address, patch->original,
 						 patch->size));
 	if (process_space(process) == capture->space)
