@@ -152,8 +152,10 @@ struct process {
 	bool dying;        /* All of its threads are on their way out. */
 	bool exec_entered; /* One of its threads has been seen to call exec. */
 	bool dead;         /* It has ended or been detached, and waits for tracer_free_gone. */
-	_Atomic bool has_had_signal; /* not from an instruction, and while it had several threads */
-	bool silent;                 /* Its end gives no event. */
+	/* When it last had a signal from outside while it had several threads, in CLOCK_MONOTONIC
+	 * ns. */
+	_Atomic uint64_t signalled_at;
+	bool silent; /* Its end gives no event. */
 	struct debug_slot debug[DEBUG_SLOTS];
 	uint64_t debug_version;   /* counts the changes to `debug` */
 	guard_item guarded_debug; /* has the guard clear the debug registers */

@@ -2,6 +2,7 @@
  * thread stopped, with or without an event, and the event loop moves it on. */
 #include <sys/wait.h>
 
+#include "base/clock.h"
 #include "server/process/internal.h"
 #include "server/process/proc.h"
 
@@ -313,7 +314,7 @@ void stop_dispatch(struct thread *thread, int status)
 		if (thread->has_siginfo && !signal_is_from_instruction(&thread->siginfo) &&
 		    process_next_thread(thread->process,
 					process_next_thread(thread->process, NULL)))
-			thread->process->has_had_signal = true;
+			thread->process->signalled_at = clock_nanoseconds();
 		if (real && thread->has_siginfo)
 			on_signal(thread, motion);
 		break;

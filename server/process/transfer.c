@@ -10,10 +10,13 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include "base/clock.h"
 #include "server/process/internal.h"
 #include "server/process/proc.h"
 
 #define MOST_IN_ONE_CALL UINT64_C(0x7ffff000)
+/* With no signal for this long, a transfer is short for a reason of its own. */
+#define RECENT_NANOSECONDS UINT64_C(50000000)
 
 static bool waits_for_all(struct thread *thread)
 {
@@ -190,5 +193,5 @@ void transfer_at_return(struct thread *thread, bool interrupted)
 
 bool thread_may_have_been_woken(const struct thread *thread)
 {
-	return thread->process->has_had_signal;
+	return thread->process->signalled_at + RECENT_NANOSECONDS > clock_nanoseconds();
 }

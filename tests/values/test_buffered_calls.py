@@ -27,3 +27,22 @@ def test_a_simple_call_does_not_wait_for_the_stub(build, kind):
 def test_a_wait_for_the_tsc_does_not_fill_the_log(build):
     count, = printed_by(record(build("simple_calls.c"), "spin"))
     assert count < 60000
+
+
+def test_a_write_that_is_rightly_short_is_not_finished(build):
+    """A second write would raise SIGXFSZ. The busy thread makes each call report its return."""
+    record(build("short_write.c", text="""#include <fcntl.h>
+        #include <pthread.h>
+        #include <signal.h>
+        #include <sys/resource.h>
+        #include <unistd.h>
+        void *busy(void *unused) { for (;;); }
+        int main(void) {
+            static char bytes[200];
+            int fd = creat("limited", 0600);
+            pthread_create(&(pthread_t){0}, NULL, busy, NULL);
+            raise(SIGWINCH);
+            usleep(300000);
+            setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, 100});
+            return write(fd, bytes, sizeof(bytes)) != 100;
+        }"""))
