@@ -27,6 +27,15 @@
 	mov	%gs:CONTEXT_RAX, %rax
 .endm
 
+/* The label is where rax has been saved, and the flags not yet. */
+.macro	save_rax_and_flags label
+	mov	%rax, %gs:CONTEXT_RAX
+LABEL(\label)
+	lahf
+	seto	%al
+	mov	%eax, %gs:CONTEXT_FLAGS
+.endm
+
 .macro	restore_all_but_r11
 	restore_flags_and_rax
 	mov	%gs:CONTEXT_RCX, %rcx
@@ -62,11 +71,7 @@ LABEL(runtime_target_saved)
 /* The request is in the ring, and all registers but r11 are the program's. */
 LABEL(runtime_request)
 .Lrequest:
-	mov	%rax, %gs:CONTEXT_RAX
-LABEL(runtime_rax_saved)
-	lahf
-	seto	%al
-	mov	%eax, %gs:CONTEXT_FLAGS
+	save_rax_and_flags runtime_rax_saved
 	mov	%rcx, %gs:CONTEXT_RCX
 	mov	%rdx, %gs:CONTEXT_RDX
 	mov	%rsi, %gs:CONTEXT_RSI
@@ -270,11 +275,7 @@ LABEL(runtime_r11_saved)
 
 /* Appends the call to the buffer of call_buffer.h. It counts as appended once `used` covers it. */
 .Lbuffer_call:
-	mov	%rax, %gs:CONTEXT_RAX
-LABEL(runtime_result_saved)
-	lahf
-	seto	%al
-	mov	%eax, %gs:CONTEXT_FLAGS
+	save_rax_and_flags runtime_result_saved
 LABEL(runtime_flags_saved)
 	mov	%gs:CONTEXT_CONTROL, %rcx
 	mov	REGION_CALLS - REGION_CONTROL + CALLS_USED(%rcx), %edi
@@ -355,11 +356,7 @@ LABEL(runtime_flags_saved)
  * of the program's pc. A frame with which that code could not run is left to the stub. */
 LABEL(runtime_sigreturn)
 .Lsigreturn:
-	mov	%rax, %gs:CONTEXT_RAX
-LABEL(runtime_sigreturn_rax_saved)
-	lahf
-	seto	%al
-	mov	%eax, %gs:CONTEXT_FLAGS
+	save_rax_and_flags runtime_sigreturn_rax_saved
 LABEL(runtime_sigreturn_flags_saved)
 	cmpb	$0, %gs:CONTEXT_STEPS_SIGRETURN
 	jne	1f
