@@ -35,7 +35,7 @@ static void note_stop(struct thread *thread, bool at_syscall)
 	thread->registers_valid = thread->registers_dirty = false;
 	if (at_syscall && thread_is_in_syscall(thread)) {
 		thread->stopped_at = STOPPED_AT_RETURN;
-		restart_at_return(thread, false);
+		restart_at_return(thread, true);
 	} else if (!at_syscall && !thread_is_in_syscall(thread)) {
 		restart_after_interruption(thread);
 	}

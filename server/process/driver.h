@@ -7,6 +7,8 @@
  * `enter` and `leave` its registers are the program's own. */
 #pragma once
 
+#include <pthread.h>
+
 #include "server/process/observer.h"
 
 enum entry {
@@ -48,6 +50,13 @@ void thread_interrupt(struct thread *thread);
 /* Makes every thread of the space that is between `enter` and `leave` stop before it runs on. */
 void space_interrupt(struct space *space);
 
+/* Pauses only the threads that may be running the program's own copy of its code. */
+void space_pause_native(struct space *space);
+/* As process_write, with a lock held while the bytes change. A driver that reads code under that
+ * lock then sees either none of the new bytes or all of them. */
+struct error *process_write_code(struct process *process, pthread_mutex_t *lock, address_t address,
+				 const void *bytes, size_t size) MUST_CHECK;
+
 /* Gives the caller some executable bytes after the end of the vDSO's image, for as long as the
  * space lasts. The range is empty if there is no room, or if they have been given already. */
 struct range space_claim_vdso_padding(struct space *space);
@@ -67,9 +76,10 @@ void thread_report_breakpoint(struct thread *thread);
 /* Says that the thread made rt_sigreturn while it ran freely, and has run nothing since. It is for
  * the `leave` hook. */
 void thread_note_left_handler(struct thread *thread);
-/* Whether a signal may have cut the thread's last call short with no stop. That happens when the
- * signal wakes this thread, and another takes it first. Any thread of ours may call this. */
-bool thread_may_have_been_woken(const struct thread *thread);
+/* Says that the thread stands just after a call that returned with no stop. A signal may have cut
+ * it short all the same, by waking this thread and then being taken by another. It is for the
+ * `leave` hook, after thread_set_call_start. */
+void thread_note_unseen_return(struct thread *thread, uint64_t number);
 /* Says when the system call that a stop has just interrupted began, in CLOCK_MONOTONIC ns. */
 void thread_set_call_start(struct thread *thread, uint64_t nanoseconds);
 

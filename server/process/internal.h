@@ -6,7 +6,6 @@
 #include <sys/ptrace.h>
 #include <sys/queue.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 
 #include "base/map.h"
 #include "server/process/driver.h"
@@ -49,7 +48,9 @@ struct transfer {
 	} stage;
 	struct user_regs_struct registers; /* as they were at TRANSFER_SHORT */
 	struct range rest;                 /* the next run of bytes to move */
-	bool on_trampoline;                /* The second call is made from a trampoline. */
+	bool piece_is_new; /* The last call moved a whole piece of a writev, and did not wait. */
+	struct syscall second; /* what the kernel is asked for at TRANSFER_RESUMED */
+	bool on_trampoline;    /* The second call is made from a trampoline. */
 };
 
 /* What a thread gets back after a system call of ours. */
@@ -149,13 +150,11 @@ struct process {
 	pid_t host;       /* see process_host, or 0 */
 	bool attached;    /* We attached to the process, or to an ancestor. */
 	bool dies_with_tracer;
-	bool dying;        /* All of its threads are on their way out. */
-	bool exec_entered; /* One of its threads has been seen to call exec. */
-	bool dead;         /* It has ended or been detached, and waits for tracer_free_gone. */
-	/* When it last had a signal from outside while it had several threads, in CLOCK_MONOTONIC
-	 * ns. */
-	_Atomic uint64_t signalled_at;
-	bool silent; /* Its end gives no event. */
+	bool dying;            /* All of its threads are on their way out. */
+	bool exec_entered;     /* One of its threads has been seen to call exec. */
+	bool dead;             /* It has ended or been detached, and waits for tracer_free_gone. */
+	bool silent;           /* Its end gives no event. */
+	uint64_t signalled_at; /* when a thread last stopped for a signal, in CLOCK_MONOTONIC ns */
 	struct debug_slot debug[DEBUG_SLOTS];
 	uint64_t debug_version;   /* counts the changes to `debug` */
 	guard_item guarded_debug; /* has the guard clear the debug registers */
@@ -395,8 +394,6 @@ void restart_at_return(struct thread *thread, bool interrupted);
 struct user_regs_struct restart_take_back(struct thread *thread);
 /* Puts back the program's own arguments before a detach. */
 void restart_let_go(struct thread *thread);
-/* Reads an option of the socket that is the call's first argument. */
-bool restart_socket_option(struct thread *thread, int option, void *value, socklen_t size);
 
 /* futex_wait.c */
 /* Ends an interrupted wait on a futex, as if it had been woken, just before the thread moves on. */
@@ -414,9 +411,9 @@ void transfer_rewind(struct thread *thread);
 bool transfer_at_entry(struct thread *thread);
 /* If the thread is in such a call, gives it back the first call's registers and returns true. */
 bool transfer_abandon(struct thread *thread);
-/* While a transfer is being continued, the kernel has registers that lead to a trampoline, and
- * everything else sees those of a call from the program's own code. These two convert between them.
- * The first returns whether the registers now lead to the trampoline. */
+/* While a transfer is being continued, the kernel has the registers of our second call, which may
+ * lead to a trampoline, and everything else sees those of the program's own call. These two convert
+ * between them. The first returns whether the registers now lead to the trampoline. */
 bool transfer_give_registers(const struct thread *thread, struct user_regs_struct *registers);
 void transfer_take_registers(const struct thread *thread, struct user_regs_struct *registers);
 /* Adds up the counts of a continued transfer, and notes whether any bytes still remain. */

@@ -5,6 +5,7 @@ libserver_a_SOURCES += \
 	server/process/call_batch.c server/process/call_batch.h \
 	server/process/call_batch_code.S \
 	server/process/call_path.c server/process/call_path.h \
+	server/process/channel.c server/process/channel.h \
 	server/process/driver.h \
 	server/process/event.h \
 	server/process/fatal.c server/process/fatal.h \

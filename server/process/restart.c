@@ -11,6 +11,7 @@
 #include <time.h>
 
 #include "base/clock.h"
+#include "server/process/channel.h"
 #include "server/process/internal.h"
 
 /* The kernel asks for a restart with these results, which programs never see. */
@@ -99,14 +100,6 @@ void thread_avoid_restart_syscall(struct thread *thread)
 		restart_unless_handled(thread, call);
 }
 
-bool restart_socket_option(struct thread *thread, int option, void *value, socklen_t size)
-{
-	AUTO_CLOSE int process = (int)syscall(SYS_pidfd_open, thread->process->pid, 0);
-	AUTO_CLOSE int fd =
-		(int)syscall(SYS_pidfd_getfd, process, (int)thread_registers(thread)->rdi, 0);
-	return getsockopt(fd, SOL_SOCKET, option, value, &size) == 0;
-}
-
 /* The errno that the call should fail with because its socket's timeout has run out since it first
  * began, or 0 if it has not. */
 static int socket_timeout_error(struct thread *thread, const struct syscall_info *call)
@@ -115,13 +108,13 @@ static int socket_timeout_error(struct thread *thread, const struct syscall_info
 	int option = call->timeout == TIMEOUT_SOCKET_SEND ? SO_SNDTIMEO : SO_RCVTIMEO,
 	    domain = AF_UNIX;
 	if (call->timeout < TIMEOUT_SOCKET_RECEIVE || !thread->timed_call.began ||
-	    !restart_socket_option(thread, option, &limit, sizeof(limit)))
+	    !channel_option(thread, option, &limit, sizeof(limit)))
 		return 0;
 	uint64_t allowed = limit.tv_sec * NANOSECONDS_PER_SECOND + limit.tv_usec * 1000;
 	if (!allowed || clock_nanoseconds() - thread->timed_call.began < allowed)
 		return 0;
 	if (thread_registers(thread)->orig_rax == SYS_connect)
-		restart_socket_option(thread, SO_DOMAIN, &domain, sizeof(domain));
+		channel_option(thread, SO_DOMAIN, &domain, sizeof(domain));
 	return domain == AF_UNIX ? EAGAIN : EINPROGRESS;
 }
 

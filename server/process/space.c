@@ -142,8 +142,9 @@ struct error *process_read_maps(struct process *process, struct buffer *text)
 	return NULL;
 }
 
-struct error *process_write(struct process *process, address_t address, const void *bytes,
-			    size_t size)
+/* `lock` may be NULL. */
+struct error *process_write_code(struct process *process, pthread_mutex_t *lock, address_t address,
+				 const void *bytes, size_t size)
 {
 	struct space *space = process->space;
 	if (!space)
@@ -156,9 +157,19 @@ struct error *process_write(struct process *process, address_t address, const vo
 		tell_guard(space, slot->key, slot->value);
 		raw[slot->key - address] = INT3;
 	}
+	if (lock)
+		pthread_mutex_lock(lock);
 	struct error *error = write_raw(space, address, raw, size);
+	if (lock)
+		pthread_mutex_unlock(lock);
 	NOTIFY(space->tracer, memory_written, space, range);
 	return error;
+}
+
+struct error *process_write(struct process *process, address_t address, const void *bytes,
+			    size_t size)
+{
+	return process_write_code(process, NULL, address, bytes, size);
 }
 
 unsigned process_breakpoint_owners(const struct process *process, address_t address)

@@ -311,9 +311,7 @@ void stop_dispatch(struct thread *thread, int status)
 	switch (stop) {
 	case STOP_SIGNAL:
 		restart_after_interruption(thread);
-		if (thread->has_siginfo && !signal_is_from_instruction(&thread->siginfo) &&
-		    process_next_thread(thread->process,
-					process_next_thread(thread->process, NULL)))
+		if (thread->has_siginfo && !signal_is_from_instruction(&thread->siginfo))
 			thread->process->signalled_at = clock_nanoseconds();
 		if (real && thread->has_siginfo)
 			on_signal(thread, motion);

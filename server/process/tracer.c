@@ -389,6 +389,13 @@ void space_pause(struct space *space)
 	pause_matching(space->tracer, space, NULL);
 }
 
+void space_pause_native(struct space *space)
+{
+	for (struct thread *thread = NULL; (thread = space_next_thread(space, thread));)
+		if (thread->motion == MOTION_FREE || thread->motion == MOTION_STEP)
+			thread_pause(thread);
+}
+
 void space_interrupt(struct space *space)
 {
 	for (struct thread *thread = NULL; (thread = space_next_thread(space, thread));)

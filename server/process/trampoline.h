@@ -20,8 +20,9 @@
  *
  * After trampoline_call, the code closes the descriptor in ebx unless that is -1, and restores the
  * signal mask and the registers. trampoline_open closes the call's result instead.
- * trampoline_transfer leaves the mask alone, and adds the call's count to the saved rax. */
-extern const uint8_t trampoline_open[], trampoline_call[], trampoline_transfer[];
+ * trampoline_wait restores only the registers. trampoline_transfer does too, and adds the call's
+ * count to the saved rax. */
+extern const uint8_t trampoline_open[], trampoline_call[], trampoline_wait[], trampoline_transfer[];
 
 /* Writes or rewrites the stopped thread's trampoline, which will leave it with these registers.
  * `piece` is stored as a struct iovec. Returns false if the thread needs no trampoline because it

@@ -28,6 +28,7 @@ LABEL(trampoline_call)
 	mov	$8, %r10d
 	mov	$SYS_rt_sigprocmask, %eax
 	syscall
+.Lrestore_rax:
 	mov	.Ldata + TRAMPOLINE_RAX(%rip), %rax
 .Lrestore:
 	lea	.Ldata + TRAMPOLINE_OTHERS(%rip), %r11
@@ -41,6 +42,10 @@ LABEL(trampoline_call)
 	mov	56(%r11), %r10
 	mov	64(%r11), %r11
 	jmp	*.Ldata + TRAMPOLINE_RIP(%rip)
+
+LABEL(trampoline_wait)
+	syscall
+	jmp	.Lrestore_rax
 
 /* An error counts as no bytes. A count is below 2^31, so bits 32 to 63 are 0 unless the call failed. */
 LABEL(trampoline_transfer)

@@ -87,6 +87,9 @@ static enum entry go_in(struct translated_space *translated, struct thread *thre
 			return ENTRY_STEP;
 	struct thread_context *context = region_context(&cache->region, state->slot);
 	context->calls_are_watched = cache->options.watches_syscalls;
+	const struct process *process = thread_process(thread);
+	context->has_company =
+		process_next_thread(process, process_next_thread(process, NULL)) != NULL;
 	context->asks_before_calls = true;
 	clients_each(i, client, cache->clients, entered)
 		client->entered(cache, slot);
@@ -170,12 +173,10 @@ static void note_return(const struct translated_space *translated, struct thread
 			const struct thread_context *context)
 {
 	struct translated_thread *state = translated_thread_of(thread);
-	struct user_regs_struct *registers = thread_edit_registers(thread);
+	const struct user_regs_struct *registers = thread_registers(thread);
 	note_call_start(translated, thread, context->stamp);
-	if ((int64_t)registers->rax == -EINTR ||
-	    (syscall_info(context->call_number)->flags & SYSCALL_TRANSFERS_ALL &&
-	     thread_may_have_been_woken(thread)))
-		registers->orig_rax = context->call_number;
+	if ((int64_t)registers->orig_rax < 0)
+		thread_note_unseen_return(thread, context->call_number);
 	state->call = syscall_of(registers);
 	state->call.number = context->call_number;
 	state->returned_to = registers->rip;

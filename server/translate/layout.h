@@ -76,8 +76,9 @@
 #define CONTEXT_X87_PC 240
 #define CONTEXT_REPORTS_RETURN 248
 #define CONTEXT_CALLS_ARE_WATCHED 252
-#define CONTEXT_ASKS_BEFORE_CALLS 253
-#define CONTEXT_STEPS_SIGRETURN 254
+#define CONTEXT_HAS_COMPANY 253 /* runtime.S tests this and the byte before as one */
+#define CONTEXT_ASKS_BEFORE_CALLS 254
+#define CONTEXT_STEPS_SIGRETURN 255
 #define CONTEXT_BYTES 256
 
 /* struct call_rule, of which there is one for each call number below CALL_RULES */
@@ -204,6 +205,7 @@ struct thread_context {
 	address_t x87_pc;      /* of the last x87 instruction, or 0; see x87_pointer.h */
 	uint32_t reports_return; /* 1 if the next system call is to start as CALL_RECALLED, or 0 */
 	uint8_t calls_are_watched; /* a call whose return is not reported goes into the buffer */
+	uint8_t has_company; /* the process has other threads, so a short transfer is reported */
 	_Atomic uint8_t asks_before_calls; /* even before those that the buffer takes */
 	uint8_t steps_sigreturn; /* the frame may have key rights under which our code faults */
 } __attribute__((aligned(CONTEXT_BYTES)));
@@ -256,6 +258,7 @@ LAID_OUT(thread_context, call_state, CONTEXT_CALL_STATE);
 LAID_OUT(thread_context, x87_pc, CONTEXT_X87_PC);
 LAID_OUT(thread_context, reports_return, CONTEXT_REPORTS_RETURN);
 LAID_OUT(thread_context, calls_are_watched, CONTEXT_CALLS_ARE_WATCHED);
+LAID_OUT(thread_context, has_company, CONTEXT_HAS_COMPANY);
 LAID_OUT(thread_context, asks_before_calls, CONTEXT_ASKS_BEFORE_CALLS);
 LAID_OUT(call_rule, item_size, RULE_ITEM_SIZE);
 LAID_OUT(call_buffer_head, calls, CALLS_START);

@@ -14,6 +14,8 @@
 #define FUTEX_WAIT 0
 #define FUTEX_WAKE 1
 #define SIG_UNBLOCK 1
+#define MSG_WAITALL 0x100
+#define IOVEC_BYTES 16
 #define RED_ZONE 128
 #define CODE_SEGMENT_64 0x33
 #define TRAP_AND_ALIGNMENT_FLAGS 0x40100
@@ -223,14 +225,15 @@ LABEL(runtime_call)
 	jrcxz	1f
 	jmp	2f
 1:	jmp	.Lsigreturn
-2:
+2:	movzwl	%gs:CONTEXT_CALLS_ARE_WATCHED, %ecx
+	jrcxz	3f
 	mov	%rdi, %gs:CONTEXT_RDI
 	mov	%rsi, %gs:CONTEXT_RSI
 	mov	%rdx, %gs:CONTEXT_RDX
 	mov	%r10, %gs:CONTEXT_R10
 	mov	%r8, %gs:CONTEXT_R8
 	mov	%r9, %gs:CONTEXT_R9
-	mov	%gs:CONTEXT_REPORTS_RETURN, %ecx
+3:	mov	%gs:CONTEXT_REPORTS_RETURN, %ecx
 	lea	CALL_MADE(%rcx), %ecx
 	xchg	%ecx, %gs:CONTEXT_CALL_STATE
 	jrcxz	.Lcall
@@ -261,9 +264,9 @@ LABEL(runtime_r11_saved)
 	jrcxz	.Lreport_return
 	lea	ENOMEM(%rax), %rcx
 	jrcxz	.Lreport_return
-	movzbl	%gs:CONTEXT_CALLS_ARE_WATCHED, %ecx
+	movzwl	%gs:CONTEXT_CALLS_ARE_WATCHED, %ecx
 	jrcxz	.Lgo_on
-	jmp	.Lbuffer_call
+	jmp	.Lexamine
 .Lgo_on:
 	mov	%gs:CONTEXT_CALL_NEXT, %rcx
 	jmp	*%gs:CONTEXT_CALL_BACK
@@ -273,10 +276,43 @@ LABEL(runtime_r11_saved)
 	movl	$REQUEST_RETURN, SPILL_FIRST(%r11)
 	jmp	.Lrequest
 
-/* Appends the call to the buffer of call_buffer.h. It counts as appended once `used` covers it. */
-.Lbuffer_call:
+/* A signal that another thread takes can also cut a transfer short; see process/transfer.c. */
+.Lexamine:
 	save_rax_and_flags runtime_result_saved
 LABEL(runtime_flags_saved)
+	cmpb	$0, %gs:CONTEXT_HAS_COMPANY
+	je	.Lnot_short
+	mov	%gs:CONTEXT_RAX, %rax
+	test	%rax, %rax
+	jle	.Lnot_short
+	mov	%gs:CONTEXT_CALL_NUMBER, %ecx
+	cmp	$SYS_write, %ecx
+	je	2f
+	cmp	$SYS_sendto, %ecx
+	je	2f
+	cmp	$SYS_writev, %ecx
+	jne	1f
+	imul	$IOVEC_BYTES, %edx, %ecx
+.Lnext_piece:
+	sub	-8(%rsi, %rcx), %rax
+	jb	.Lreport_instead
+	sub	$IOVEC_BYTES, %ecx
+	ja	.Lnext_piece
+	jmp	.Lnot_short
+1:	cmp	$SYS_recvfrom, %ecx
+	jne	.Lnot_short
+	test	$MSG_WAITALL, %r10d
+	jz	.Lnot_short
+2:	cmp	%rdx, %rax
+	jb	.Lreport_instead
+.Lnot_short:
+	cmpb	$0, %gs:CONTEXT_CALLS_ARE_WATCHED
+	jne	.Lbuffer_call
+	restore_flags_and_rax
+	jmp	.Lgo_on
+
+/* Appends the call to the buffer of call_buffer.h. It counts as appended once `used` covers it. */
+.Lbuffer_call:
 	mov	%gs:CONTEXT_CONTROL, %rcx
 	mov	REGION_CALLS - REGION_CONTROL + CALLS_USED(%rcx), %edi
 	cmp	$CALLS_FULL, %edi

@@ -12,7 +12,7 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
-#include "server/process/driver.h"
+#include "server/process/channel.h"
 #include "server/translate/call_buffer.h"
 #include "server/translate/client.h"
 #include "server/translate/open_files.h"
@@ -286,7 +286,8 @@ bool syscall_returned(struct cache *cache, const struct thread_slot *slot,
 		return result != -EINTR &&
 		       (result != -ENOMEM ||
 			!syscall_is(call, SYSCALL_UNMAPS | SYSCALL_ALTERS_PAGES));
-	if (thread_may_have_been_woken(slot->thread) && is_short(cache, call, result))
+	if (context->has_company && is_short(cache, call, result) &&
+	    channel_may_break(slot->tid, (int)call->arguments[0]))
 		return false;
 	if (call->number == SYS_rseq)
 		rseq_note_call(cache, context, call->arguments[0], (int)call->arguments[2]);

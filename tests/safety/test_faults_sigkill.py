@@ -65,6 +65,8 @@ def survives(build, kill):
     for first in range(0, KILLS, 10):
         # With many threads, trstub finds their stops in another way.
         env = {"IDLE_THREADS": "140" if first % 40 == 10 else "0"}
+        if first % 20:  # A long write to a socket is finished in another way.
+            env["SOCKET"] = "1"
         with Background([build("faults/counts_signals.c", "-O1")], env=env) as program:
             program.expect("ready\n")
             for _ in range(min(10, KILLS - first)):

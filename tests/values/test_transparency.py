@@ -12,7 +12,9 @@ CASE = re.compile(r"^CASE\((\w+)\)", re.M)
 # GDB takes the SIGTRAP that these raise for its own.
 TRAPS = {"own_breakpoints", "own_trap_flag", "ignored_traps_stay_ignored"}
 # These have failed with values alone, and so always run.
-ALWAYS = {"long_transfers_are_not_cut_short", "filter_is_put_on_every_thread"}
+ALWAYS = {"long_transfers_are_not_cut_short", "filter_is_put_on_every_thread",
+          "write_at_the_file_size_limit", "reset_is_left_for_the_next_call",
+          "transfers_end_at_the_sockets_timeout"}
 CASES = [pytest.param(source.name, name, id=f"{source.stem}-{name}")
          for source in sorted((PROGRAMS / "transparent").glob("*.c"))
          for index, name in enumerate(CASE.findall(source.read_text()))

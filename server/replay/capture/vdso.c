@@ -115,16 +115,24 @@ bool vdso_patch(struct capture *capture, struct process *process)
 	return true;
 }
 
-/* No thread can be in the middle of a jump, so a blocked one need not be woken to find out. */
+/* The kernel does not write five bytes at once, so neither the CPU nor the translator may read a
+ * jump meanwhile. No thread can be in the middle of one, so those in the cache are left to run, and
+ * blocked ones are not woken. */
 void vdso_restore(struct capture *capture, struct process *process)
 {
 	bool jumps = capture->vdso_padding.end;
-	if (!jumps)
+	struct space *space = process_space(process);
+	if (!capture->patches.count)
+		return;
+	if (jumps)
+		space_pause_native(space);
+	else
 		process_pause(process);
 	vector_each(patch, &capture->patches)
 		if (jumps || !is_in_use(process, patch))
-			error_free(process_write(process, patch->address, patch->original,
-						 patch->size));
+			error_free(process_write_code(process, translator_lock(space),
+						      patch->address, patch->original,
+						      patch->size));
 	if (process_space(process) == capture->space)
 		capture->patches.count = 0;
 }

@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/time.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -157,7 +158,12 @@ int main(int argc, char **argv)
 	if (argc > 1)
 		return 7;
 	setvbuf(stdout, NULL, _IOLBF, 0);
-	CHECK(!pipe(ends));
+	const int small = 16384;
+	if (getenv("SOCKET"))
+		CHECK(!socketpair(AF_UNIX, SOCK_STREAM, 0, ends) &&
+		      !setsockopt(ends[1], SOL_SOCKET, SO_SNDBUF, &small, sizeof(small)));
+	else
+		CHECK(!pipe(ends));
 	signal(SIGUSR1, count_raised);
 	sigaction(SIGRTMIN,
 		  &(struct sigaction){.sa_sigaction = count_queued,

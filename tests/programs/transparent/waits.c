@@ -1,5 +1,6 @@
 /* System calls that wait. A tracer hears even of signals that the program ignores, and each of them
  * wakes the call, which must neither fail, return early, nor start its timeout again. */
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/ipc.h>
@@ -254,4 +255,120 @@ CASE(each_failed_write_has_its_sigpipe)
 	for (int i = 0; i < 1000; i++)
 		CHECK(write(ends[1], "x", 1) < 0);
 	SHOW(broken_pipes);
+}
+
+/* The kernel offers a signal to the first thread, which is then woken whoever takes it. */
+CASE(long_transfers_whose_signal_another_thread_takes)
+{
+	struct iovec pieces[] = {{sent, 100}, {sent + 100, BIG - 100}};
+	pthread_t flipper = spawn(flip_mask, NULL);
+	be_pestered(500);
+	CHECK(pipe(ends) == 0);
+	MOVES_ALL(read_slowly, write(ends[1], sent, BIG));
+	CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+	MOVES_ALL(read_slowly, writev(ends[1], pieces, COUNT(pieces)));
+	MOVES_ALL(write_slowly, recv(ends[0], received, BIG, MSG_WAITALL));
+	finished = true;
+	join(flipper);
+}
+
+/* A second write would raise SIGXFSZ. */
+CASE(write_at_the_file_size_limit)
+{
+	int fd = fileno(tmpfile());
+	struct rlimit limit;
+	pthread_t flipper = spawn(flip_mask, NULL);
+	be_pestered(300);
+	CHECK(getrlimit(RLIMIT_FSIZE, &limit) == 0);
+	CHECK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){BIG - 1, limit.rlim_max}) == 0);
+	for (int i = 0; i < 20; i++)
+		CHECK(lseek(fd, 0, SEEK_SET) == 0 && write(fd, sent, BIG) == BIG - 1);
+	CHECK(setrlimit(RLIMIT_FSIZE, &limit) == 0);
+	finished = true;
+	join(flipper);
+}
+
+/* Connects `ends` over the loopback interface, with buffers that a long transfer fills. */
+static void connect_by_tcp(void)
+{
+	struct sockaddr_in address = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+	const int small = 16384, listener = socket(AF_INET, SOCK_STREAM, 0);
+	ends[0] = socket(AF_INET, SOCK_STREAM, 0);
+	setsockopt(listener, SOL_SOCKET, SO_RCVBUF, &small, sizeof(small));
+	setsockopt(ends[0], SOL_SOCKET, SO_SNDBUF, &small, sizeof(small));
+	NEED(bind(listener, (void *)&address, sizeof(address)) == 0 && listen(listener, 1) == 0);
+	CHECK(getsockname(listener, (void *)&address, &(socklen_t){sizeof(address)}) == 0);
+	NEED(connect(ends[0], (void *)&address, sizeof(address)) == 0);
+	CHECK((ends[1] = accept(listener, NULL, NULL)) >= 0 && close(listener) == 0);
+}
+
+/* The peer ends the connection a while after the transfer has blocked and been signalled. */
+static void *signal_and_hang_up(void *how)
+{
+	usleep(WAIT_MS * 1000);
+	CHECK(tgkill(getpid(), getpid(), SIGWINCH) == 0);
+	usleep(WAIT_MS * 1000);
+	setsockopt(ends[1], SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+	CHECK((how ? shutdown(ends[1], SHUT_RDWR) : close(ends[1])) == 0);
+	return NULL;
+}
+
+CASE(reset_is_left_for_the_next_call)
+{
+	signal(SIGPIPE, count_broken_pipe);
+	connect_by_tcp();
+	pthread_t peer = spawn(signal_and_hang_up, NULL);
+	ssize_t count = write(ends[0], sent, BIG);
+	CHECK(count > 0 && count < BIG);
+	join(peer);
+	CHECK(write(ends[0], sent, 1) < 0 && errno == ECONNRESET);
+
+	connect_by_tcp();
+	CHECK(write(ends[1], sent, 10) == 10);
+	peer = spawn(signal_and_hang_up, NULL);
+	CHECK(recv(ends[0], received, BIG, MSG_WAITALL) == 10);
+	join(peer);
+	CHECK(recv(ends[0], received, 1, 0) < 0 && errno == ECONNRESET);
+
+	CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+	peer = spawn(signal_and_hang_up, ends);
+	count = write(ends[0], sent, BIG);
+	CHECK(count > 0 && count < BIG);
+	join(peer);
+	SHOW(broken_pipes);
+}
+
+CASE(transfers_end_at_the_sockets_timeout)
+{
+	const struct timeval limit = {0, WAIT_MS * 1000};
+	spawn(pause_for_ever, NULL);
+	be_pestered(2000);
+	for (int local = 0; local < 2; local++) {
+		if (local)
+			CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+		else
+			connect_by_tcp();
+		CHECK(setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit)) == 0);
+		CHECK(setsockopt(ends[0], SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof(limit)) == 0);
+		CHECK(write(ends[1], sent, 10) == 10);
+		TIMES_OUT(recv(ends[0], received, BIG, MSG_WAITALL));
+		TIMES_OUT(write(ends[0], sent, BIG));
+	}
+}
+
+/* Such a receive ends at a message that carries a descriptor, and nothing shows that afterwards. */
+CASE(receive_ends_at_a_descriptor)
+{
+	union {
+		struct cmsghdr head;
+		char bytes[CMSG_SPACE(sizeof(int))];
+	} control = {{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
+	struct msghdr message = {NULL, 0, &(struct iovec){sent, 10}, 1, &control, sizeof(control)};
+	spawn(pause_for_ever, NULL);
+	CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+	memcpy(CMSG_DATA(&control.head), ends, sizeof(int));
+	CHECK(sendmsg(ends[1], &message, 0) == 10 && write(ends[1], sent, 10) == 10);
+	raise(SIGWINCH);
+	usleep(1000);
+	SHOW(recv(ends[0], received, 20, MSG_WAITALL));
 }

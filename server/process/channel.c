@@ -1,0 +1,107 @@
+#include "server/process/channel.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "base/clock.h"
+#include "server/process/internal.h"
+#include "server/process/proc.h"
+
+#define PIDFD_OF_THREAD O_EXCL /* since Linux 6.9; it works after the first thread has exited */
+
+static int copy_descriptor(struct thread *thread)
+{
+	AUTO_CLOSE int owner = (int)syscall(SYS_pidfd_open, thread->tid, PIDFD_OF_THREAD);
+	if (owner < 0)
+		owner = (int)syscall(SYS_pidfd_open, thread->process->pid, 0);
+	return (int)syscall(SYS_pidfd_getfd, owner, (int)thread_registers(thread)->rdi, 0);
+}
+
+bool channel_option(struct thread *thread, int option, void *value, socklen_t size)
+{
+	AUTO_CLOSE int fd = copy_descriptor(thread);
+	return getsockopt(fd, SOL_SOCKET, option, value, &size) == 0;
+}
+
+static bool is_nonblocking(pid_t tid, int fd)
+{
+	char name[32], text[128] = "";
+	snprintf(name, sizeof(name), "fdinfo/%d", fd);
+	AUTO_CLOSE int info = proc_open(tid, name, O_RDONLY);
+	const char *flags = read(info, text, sizeof(text) - 1) > 0 ? strstr(text, "flags:") : NULL;
+	return flags && strtoul(flags + strlen("flags:"), NULL, 8) & O_NONBLOCK;
+}
+
+/* Returns the file's S_IFMT bits, or 0 if they are not known. This asks /proc, because closing a
+ * copy of a descriptor would flush a file. */
+static mode_t file_type(pid_t tid, int fd)
+{
+	char path[64];
+	struct stat status;
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", tid, fd);
+	return stat(path, &status) < 0 ? 0 : status.st_mode & S_IFMT;
+}
+
+bool channel_may_break(pid_t tid, int fd)
+{
+	if (is_nonblocking(tid, fd))
+		return false;
+	mode_t type = file_type(tid, fd);
+	return type != S_IFREG && type != S_IFBLK;
+}
+
+static int socket_number(int fd, int option)
+{
+	int value = -1;
+	getsockopt(fd, SOL_SOCKET, option, &value, &(socklen_t){sizeof(value)});
+	return value;
+}
+
+static void describe_stream(struct channel *channel)
+{
+	struct timeval limit = {0};
+	getsockopt(channel->fd, SOL_SOCKET, channel->receives ? SO_RCVTIMEO : SO_SNDTIMEO, &limit,
+		   &(socklen_t){sizeof(limit)});
+	channel->kind = CHANNEL_STREAM;
+	channel->timeout = limit.tv_sec * NANOSECONDS_PER_SECOND + limit.tv_usec * 1000;
+	channel->renews = !channel->receives && socket_number(channel->fd, SO_DOMAIN) == AF_UNIX;
+}
+
+struct channel channel_open(struct thread *thread, bool receives)
+{
+	struct channel channel = {-1, receives, CHANNEL_UNBROKEN};
+	int fd = (int)thread_registers(thread)->rdi;
+	if (!channel_may_break(thread->tid, fd))
+		return channel;
+	mode_t type = file_type(thread->tid, fd);
+	if (type != S_IFIFO)
+		channel.fd = copy_descriptor(thread);
+	if (type == S_IFIFO || (type == S_IFCHR && isatty(channel.fd)))
+		channel.kind = CHANNEL_PIPE;
+	else if (channel.fd < 0)
+		channel.kind = CHANNEL_UNKNOWN;
+	else if (socket_number(channel.fd, SO_TYPE) == SOCK_STREAM)
+		describe_stream(&channel);
+	return channel;
+}
+
+void channel_close(struct channel *channel)
+{
+	cleanup_close(&channel->fd);
+}
+
+/* A receive takes the bytes that have come before it heeds an error, the end, or an urgent byte. */
+enum stream_state channel_state(const struct channel *channel)
+{
+	struct pollfd stream = {channel->fd, channel->receives ? POLLIN | POLLRDHUP : POLLOUT};
+	int queued = 0;
+	if (poll(&stream, 1, 0) <= 0)
+		return STREAM_WOULD_BLOCK;
+	if (channel->receives && ioctl(channel->fd, FIONREAD, &queued) == 0 && queued)
+		return STREAM_READY;
+	return stream.revents & (POLLIN | POLLRDHUP | POLLHUP) ? STREAM_ENDED : STREAM_READY;
+}
