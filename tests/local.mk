@@ -4,6 +4,7 @@ check_PROGRAMS += tests/unit/agent
 check_PROGRAMS += tests/unit/block_log
 check_PROGRAMS += tests/unit/block_summary
 check_PROGRAMS += tests/unit/call_clock
+check_PROGRAMS += tests/unit/code_watch
 check_PROGRAMS += tests/unit/gdb_trace
 check_PROGRAMS += tests/unit/insn
 check_PROGRAMS += tests/unit/options

@@ -1,6 +1,7 @@
 #include "server/process/call_batch.h"
 
 #include <errno.h>
+#include <sys/syscall.h>
 
 #include "server/process/internal.h"
 #include "server/process/proc.h"
@@ -33,12 +34,12 @@ static bool may_trap(const struct thread *thread)
 	return true;
 }
 
-static bool is_in_plain_state(struct thread *thread)
+bool thread_may_batch(struct thread *thread)
 {
 	return thread->process->dies_with_tracer && thread_can_inject(thread) &&
 	       !thread_is_in_syscall(thread) && !thread->job_stopped && !thread->stepped_last &&
 	       thread->stopped_at != STOPPED_AT_SIGNAL && thread_is_64_bit(thread) &&
-	       !restart_is_code(thread_registers(thread)->rax) && may_trap(thread);
+	       !restart_is_code(thread_registers(thread)->rax);
 }
 
 /* Runs the loop up to its trap. A SIGTRAP that someone sends meanwhile is sent again afterwards. */
@@ -58,7 +59,7 @@ static bool run_to_trap(struct thread *thread, address_t trapped, siginfo_t *for
 }
 
 static struct batch_outcome run(struct thread *thread, address_t code, address_t table,
-				size_t count)
+				size_t count, int descriptor)
 {
 	const struct injection before = {*thread_registers(thread), thread_signal_mask(thread)};
 	struct user_regs_struct *registers = thread_edit_registers(thread);
@@ -66,7 +67,8 @@ static struct batch_outcome run(struct thread *thread, address_t code, address_t
 	registers->rip = code;
 	registers->rbp = table;
 	registers->r12 = table + count * BATCHED_BYTES;
-	registers->rbx = registers->orig_rax = -1;
+	registers->rbx = (uint64_t)descriptor;
+	registers->orig_rax = -1;
 	registers->eflags &= ~(FLAG_TRAP | FLAG_ALIGNMENT_CHECK);
 	thread_set_signal_mask(thread, ~SIGNAL_BIT(SIGTRAP));
 
@@ -83,22 +85,72 @@ static struct batch_outcome run(struct thread *thread, address_t code, address_t
 	return outcome;
 }
 
-struct batch_outcome thread_inject_batch(struct thread *thread, const struct batched_call *calls,
-					 size_t count)
+/* The loop comes first in the vDSO, then the text, and then the table. */
+static size_t text_offset(void)
 {
-	struct batch_outcome outcome = {0, -ENOSYS, -1};
-	struct space *space = thread->process->space;
-	size_t table = align_up(offset_of(call_batch_end), 8), size = table + count * BATCHED_BYTES;
+	return align_up(offset_of(call_batch_end), 8);
+}
+
+static size_t table_offset(struct bytes text)
+{
+	return text_offset() + align_up(text.size, 8);
+}
+
+static struct batch_outcome place_and_run(struct thread *thread, address_t place,
+					  const struct batched_call *calls, size_t count,
+					  struct bytes text, int descriptor)
+{
+	struct batch_outcome outcome = {0, -ENOSYS, descriptor};
+	int fd = thread->process->space->memory_fd;
+	size_t table = table_offset(text), size = table + count * BATCHED_BYTES;
 	uint8_t bytes[MOST_BYTES] = {0}, covered[MOST_BYTES];
-	assert(count && size <= MOST_BYTES);
-	address_t place = is_in_plain_state(thread) ? trampoline_find_room(space, size) : 0;
-	if (!place || pread(space->memory_fd, covered, size, (off_t)place) != (ssize_t)size)
+	assert(size <= MOST_BYTES);
+	if (!thread_can_inject(thread) || pread(fd, covered, size, (off_t)place) != (ssize_t)size)
 		return outcome;
 	memcpy(bytes, call_batch_start, offset_of(call_batch_end));
-	memcpy(bytes + table, calls, count * BATCHED_BYTES);
-	if (pwrite(space->memory_fd, bytes, size, (off_t)place) == (ssize_t)size)
-		outcome = run(thread, place, place + table, count);
-	if (pwrite(space->memory_fd, covered, size, (off_t)place) < 0)
+	if (text.size)
+		memcpy(bytes + text_offset(), text.data, text.size);
+	for (size_t i = 0; i < count; i++) {
+		struct batched_call call = calls[i];
+		if (call.arguments[1] - BATCH_TEXT(0) < text.size)
+			call.arguments[1] += place + text_offset() - BATCH_TEXT(0);
+		memcpy(bytes + table + i * BATCHED_BYTES, &call, BATCHED_BYTES);
+	}
+	if (pwrite(fd, bytes, size, (off_t)place) == (ssize_t)size)
+		outcome = run(thread, place, place + table, count, descriptor);
+	if (pwrite(fd, covered, size, (off_t)place) < 0)
 		outcome.done = 0; /* The memory is gone. */
+	return outcome;
+}
+
+static bool leaves_open(const struct batched_call *calls, size_t count)
+{
+	while (count && calls[count - 1].expected != (uint64_t)BATCH_DESCRIPTOR &&
+	       calls[count - 1].number != SYS_close)
+		count--;
+	return count && calls[count - 1].number != SYS_close;
+}
+
+/* Some kernels leave little room in the vDSO. The calls then take a stop for each that fit. */
+struct batch_outcome thread_inject_batch(struct thread *thread, const struct batched_call *calls,
+					 size_t count, struct bytes text)
+{
+	struct batch_outcome outcome = {0, -ENOSYS, -1};
+	struct range room = thread_may_batch(thread) && may_trap(thread)
+				    ? trampoline_find_room(thread->process->space)
+				    : (struct range){0};
+	size_t size = MIN(room.end - room.begin, MOST_BYTES);
+	size_t most = (size - MIN(size, table_offset(text))) / BATCHED_BYTES;
+	for (size_t done = 0; most && done < count;) {
+		size_t piece = MIN(most, count - done);
+		outcome = place_and_run(thread, room.end - size, calls + done, piece, text,
+					outcome.descriptor);
+		outcome.done += done;
+		done += piece;
+		if (outcome.done < done)
+			break;
+	}
+	if (!leaves_open(calls, outcome.done))
+		outcome.descriptor = -1;
 	return outcome;
 }

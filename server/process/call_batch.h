@@ -11,11 +11,11 @@
 #define BATCHED_ARGUMENTS 16
 #define BATCHED_BYTES 64
 
-/* As the expected result, this stands for any descriptor. As a later call's fifth argument, which
- * is where mmap has one, it stands for that descriptor. */
+/* As the expected result, this stands for any descriptor. As a later call's first argument, or its
+ * fifth, which is where mmap has one, it stands for that descriptor. */
 #define BATCH_DESCRIPTOR (-2)
-/* As the first argument, this stands for the address of the string "trstub". */
-#define BATCH_OWN_NAME (-3)
+/* As the second argument, this stands for the address of a place in the batch's text. */
+#define BATCH_TEXT(offset) (UINT64_C(1) << 63 | (offset))
 
 #ifndef __ASSEMBLER__
 #include "server/process/tracer.h"
@@ -29,11 +29,13 @@ struct batched_call {
 struct batch_outcome {
 	size_t done;         /* how many calls gave what was expected */
 	int64_t next_result; /* of the call after those, or -ENOSYS if that was not made */
-	int descriptor;      /* that a call has opened, or -1 */
+	int descriptor;      /* that a call has opened and none has closed, or -1 */
 };
 
+/* A quick test, which is false for most threads that would make no call of a batch. */
+bool thread_may_batch(struct thread *thread);
 /* Leaves the thread as it was. The caller must know that no seccomp filter forbids the calls. It
  * must also have another way to its end, since in many states a thread makes none of them. */
 struct batch_outcome thread_inject_batch(struct thread *thread, const struct batched_call *calls,
-					 size_t count);
+					 size_t count, struct bytes text);
 #endif

@@ -17,10 +17,9 @@ LABEL(call_batch_start)
 	mov	BATCHED_ARGUMENTS + 40(%rbp), %r9
 	cmp	$BATCH_DESCRIPTOR, %r8
 	cmove	%rbx, %r8
-	cmp	$BATCH_OWN_NAME, %rdi
-	jne	1f
-	lea	.Lname(%rip), %rdi
-1:	syscall
+	cmp	$BATCH_DESCRIPTOR, %rdi
+	cmove	%rbx, %rdi
+	syscall
 	test	%rax, %rax
 	js	.Ltrap
 	cmp	BATCHED_EXPECTED(%rbp), %rax
@@ -34,8 +33,6 @@ LABEL(call_batch_start)
 .Ltrap:
 	int3
 LABEL(call_batch_trapped)
-.Lname:
-	.asciz	"trstub"
 LABEL(call_batch_end)
 
 	.section .note.GNU-stack, "", @progbits

@@ -41,9 +41,11 @@ struct driver {
 };
 
 void tracer_set_driver(struct tracer *tracer, const struct driver *driver);
-/* Stops a freely running driven thread soon, with no event. This is the only function of the tracer
- * that any of our threads may call. */
+/* Stops a freely running driven thread soon, with no event. Any of our threads may call this
+ * function and the next. */
 void tracer_interrupt_later(struct tracer *tracer, pid_t tid);
+/* Has the tracer ask again whether its stopped threads may move. */
+void tracer_wake(struct tracer *tracer);
 
 /* Asks a moving thread to stop, and does not wait for that. */
 void thread_interrupt(struct thread *thread);
@@ -61,6 +63,8 @@ struct error *process_write_code(struct process *process, pthread_mutex_t *lock,
  * space lasts. The range is empty if there is no room, or if they have been given already. */
 struct range space_claim_vdso_padding(struct space *space);
 
+/* A time before the process and those that it was forked from began, or 0 if none is known. */
+time_t process_started_after(const struct process *process);
 /* Whether the process is the child of a vfork whose parent still waits. */
 bool process_borrows_memory(const struct process *process);
 

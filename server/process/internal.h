@@ -207,6 +207,7 @@ struct tracer {
 	bool reports_diversions; /* Some observer has the `diverted` hook. */
 	struct tracer_layers layers;
 	pid_t pid; /* our own */
+	time_t created;
 	bool has_attached;
 	struct guard *guard; /* NULL until the first attach */
 	struct inherited_state inherited;

@@ -41,6 +41,7 @@ struct error *tracer_create(struct tracer **result)
 
 	struct tracer *tracer = xcalloc(1, sizeof(*tracer));
 	TAILQ_INIT(&tracer->processes);
+	tracer->created = time(NULL);
 	pthread_mutex_init(&tracer->interrupts_lock, NULL);
 	tracer->signal_fd = fd;
 	tracer->epoll_fd = epoll_fd;
@@ -296,6 +297,11 @@ static bool proceed_all(struct tracer *tracer)
 	return any;
 }
 
+time_t process_started_after(const struct process *process)
+{
+	return process->attached ? 0 : process->tracer->created;
+}
+
 void thread_interrupt(struct thread *thread)
 {
 	if (thread->motion == MOTION_NONE || thread->motion == MOTION_VFORK || thread->interrupted)
@@ -313,9 +319,16 @@ void tracer_interrupt_later(struct tracer *tracer, pid_t tid)
 	kill(getpid(), SIGCHLD);
 }
 
-static void interrupt_requested(struct tracer *tracer)
+void tracer_wake(struct tracer *tracer)
+{
+	tracer_interrupt_later(tracer, 0);
+}
+
+/* Returns whether any of our threads has asked for something. */
+static bool interrupt_requested(struct tracer *tracer)
 {
 	pthread_mutex_lock(&tracer->interrupts_lock);
+	bool any = tracer->interrupts.count;
 	vector_each(tid, &tracer->interrupts) {
 		struct thread *thread = tracer_find_thread(tracer, *tid);
 		if (thread && thread->motion == MOTION_ENTERED)
@@ -323,6 +336,7 @@ static void interrupt_requested(struct tracer *tracer)
 	}
 	tracer->interrupts.count = 0;
 	pthread_mutex_unlock(&tracer->interrupts_lock);
+	return any;
 }
 
 bool tracer_next_event(struct tracer *tracer, struct event *event)
@@ -337,7 +351,7 @@ bool tracer_next_event(struct tracer *tracer, struct event *event)
 		if (!drained)
 			status_read_signal(tracer);
 		drained = true;
-		interrupt_requested(tracer);
+		moved |= interrupt_requested(tracer);
 		signal_throttle_end_holds(tracer);
 		if (wait_and_dispatch(tracer, false))
 			drained = false;

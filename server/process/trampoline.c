@@ -83,15 +83,14 @@ struct range space_claim_vdso_padding(struct space *space)
 	return range_sized(slot_address(space, 0), SLOT_BYTES);
 }
 
-address_t trampoline_find_room(struct space *space, size_t size)
+struct range trampoline_find_room(struct space *space)
 {
-	unsigned count = find_slots(space);
-	for (size_t slot = 0, room = 0; slot < count; slot++) {
-		room = space->trampoline_slots >> slot & 1 ? 0 : room + SLOT_BYTES;
-		if (room >= size)
-			return slot_address(space, slot);
-	}
-	return 0;
+	unsigned count = find_slots(space), first_free = count;
+	while (first_free && !(space->trampoline_slots >> (first_free - 1) & 1))
+		first_free--;
+	return count ? range_sized(slot_address(space, count - 1),
+				   (address_t)(count - first_free) * SLOT_BYTES)
+		     : (struct range){0};
 }
 
 static bool take_slot(struct thread *thread)

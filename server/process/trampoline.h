@@ -34,8 +34,8 @@ void trampoline_remove(struct thread *thread);
 /* Where a label, or the stored piece, is in the trampoline that the thread has. */
 address_t trampoline_address(const struct thread *thread, const uint8_t *label);
 address_t trampoline_piece(const struct thread *thread);
-/* Returns the address of `size` bytes of the padding that nothing is using, or 0. */
-address_t trampoline_find_room(struct space *space, size_t size);
+/* Returns a part of the padding that nothing is using, which may be empty. */
+struct range trampoline_find_room(struct space *space);
 /* Keeps us from writing over the trampolines, left by a trstub that was killed, in which threads of
  * this paused process still stand. */
 void trampoline_spare_old(struct process *process);

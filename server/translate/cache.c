@@ -13,18 +13,14 @@ static _Atomic uint64_t *bucket_of(const struct cache *cache, address_t pc)
 cache_offset cache_take(struct cache *cache, cache_offset size)
 {
 	cache->free += size;
-	if ((cache->starts_huge || cache->free > REGION_CODE + SMALL_PAGES_BYTES) &&
-	    cache->huge_end < cache->free) {
-		cache_offset begin = MAX(cache->huge_end, REGION_CODE);
-		cache->huge_end = align_up(cache->free, HUGE_PAGE_BYTES);
-		region_make_huge(&cache->region, begin, cache->huge_end);
-	}
+	if (cache->starts_huge || cache->free > REGION_CODE + SMALL_PAGES_BYTES)
+		code_memory_make_huge(&cache->region.code, cache->free);
 	return cache->free - size;
 }
 
 void cache_prefault(struct cache *cache, cache_offset offset, size_t size)
 {
-	if (cache->huge_end < cache->free)
+	if (cache->region.code.huge_end < cache->free)
 		prefault(region_code(&cache->region, offset), MIN(size, cache->free - offset));
 }
 
@@ -103,7 +99,7 @@ static void forget_lost(void *cache, struct range range)
 void cache_init_as_copy(struct cache *cache, const struct cache *parent)
 {
 	cache_take(cache, parent->free);
-	memcpy(cache->region.code, parent->region.code, parent->free - REGION_CODE);
+	memcpy(cache->region.code.view, parent->region.code.view, parent->free - REGION_CODE);
 	memcpy(region_control(&cache->region)->stub_blocks, parent->stub_blocks.items,
 	       parent->stub_blocks.count * sizeof(cache_offset));
 	for (size_t i = 0; i < ARRAY_SIZE(cache->arenas); i++) {
@@ -141,7 +137,7 @@ void cache_deinit(struct cache *cache)
 bool cache_has_room(const struct cache *cache)
 {
 	return !cache->wanted_end &&
-	       cache->free + STUB_BLOCK_BYTES + ARENA_BYTES <= cache->region.end;
+	       cache->free + STUB_BLOCK_BYTES + ARENA_BYTES <= cache->region.code.end;
 }
 
 /* Stubs run once at most, so they get pages of their own between the fragments. */

@@ -78,7 +78,6 @@ struct cache {
 	const struct map *breaks; /* addresses that must be stepped natively */
 
 	cache_offset free;      /* all below this belongs to an arena or to stubs */
-	cache_offset huge_end;  /* code below this is on huge pages, if the kernel allows */
 	struct arena arenas[2]; /* for cold code, and for traces */
 	VECTOR(struct fragment) fragments;
 	VECTOR(struct fragment_exit) exits;

@@ -210,7 +210,7 @@ static struct installed_image *reserve(struct cache *cache, struct module_image 
 void cache_install_image(struct cache *cache, struct module_image *image,
 			 const struct code_area *area, address_t base)
 {
-	assert(cache_end_with_image(cache, image) <= cache->region.end);
+	assert(cache_end_with_image(cache, image) <= cache->region.code.end);
 	struct installed_image *installed = reserve(cache, image, area->range, base);
 	AUTO_VECTOR fragment_numbers unfit = {0};
 	size_t count = image->fragments.count;

@@ -8,13 +8,11 @@
 #include "base/sorted.h"
 #include "server/process/pagemap.h"
 #include "server/translate/blocked_threads.h"
+#include "server/translate/file_version.h"
 
 #define ROUND_INTERVAL (NANOSECONDS_PER_SECOND / 20)
 #define OVERDUE (ROUND_INTERVAL * 3 / 2)
 #define IDLE_ROUNDS 20
-/* A store through a shared mapping changes a file's time only if the page was clean, and the kernel
- * cleans pages within half of this many seconds. */
-#define FILE_SETTLES 60
 
 /* One read of the pagemap covers at most this many pages, with no longer gap than this. */
 #define RUN_PAGES 512

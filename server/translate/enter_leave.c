@@ -102,6 +102,7 @@ static enum entry go_in(struct translated_space *translated, struct thread *thre
 	context->r11 = registers->r11;
 	context->ring_pointer = ring_rewind(slot);
 	registers->r11 = context->ring_pointer.value;
+	translator_thread_await_start(translated->worker);
 	state->inside = true;
 	slot->evicted = false;
 	context->gs = state->gs_base = registers->gs_base;
@@ -136,6 +137,8 @@ enum entry cache_enter(struct thread *thread)
 		translated_space_give_up(translated, thread, error);
 	else
 		error_free(error); /* The thread has been killed. */
+	if (translated_space_is_starting(translated))
+		thread_yield(thread);
 	return ENTRY_RETRY;
 }
 

@@ -5,10 +5,12 @@ libserver_a_SOURCES += \
 	server/translate/cache_internal.h \
 	server/translate/call_buffer.c server/translate/call_buffer.h \
 	server/translate/client.h \
+	server/translate/code_memory.c server/translate/code_memory.h \
 	server/translate/code_watch.c server/translate/code_watch.h \
 	server/translate/decode_cache.c server/translate/decode_cache.h \
 	server/translate/emit.c server/translate/emit.h \
 	server/translate/enter_leave.c server/translate/enter_leave.h \
+	server/translate/file_version.c server/translate/file_version.h \
 	server/translate/fragment.h \
 	server/translate/fragment_store.c server/translate/fragment_store.h \
 	server/translate/image_check.c server/translate/image_check.h \

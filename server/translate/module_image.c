@@ -67,6 +67,7 @@ struct module_image *module_image_open(struct bytes bytes)
 
 void module_image_destroy(struct module_image *image)
 {
+	free(image->matched);
 	free(image->memory);
 	free(image);
 }

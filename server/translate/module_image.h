@@ -99,6 +99,7 @@ struct module_image {
 	void *memory;                 /* freed with the image */
 	struct stored_module *module; /* these two are for the store */
 	size_t users;
+	struct matched_file *_Atomic matched; /* for image_check.c; set once, and freed with free */
 };
 
 /* Makes an image of copies of the fragments, whose keys must differ. */

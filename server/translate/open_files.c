@@ -45,8 +45,11 @@ static void remember(struct program_code *program, uint64_t inode, int fd)
 {
 	if (program->written_files.count == MOST_WRITTEN_FILES)
 		map_deinit(&program->written_files);
-	if (inode)
-		map_put(&program->written_files, inode, fd + 1);
+	if (!inode)
+		return;
+	map_put(&program->written_files, inode, fd + 1);
+	vector_each(mapping, &program->maps.all) /* The file may be about to get a writable one. */
+		mapping->executable &= mapping->inode != inode;
 }
 
 bool open_files_note(struct program_code *program, int fd)

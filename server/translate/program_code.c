@@ -96,10 +96,19 @@ void program_code_inherit(struct program_code *program, const struct program_cod
 	}
 }
 
+static void doubt_mappings(struct program_code *program, struct range range)
+{
+	if (range.begin < range.end)
+		vector_each(mapping, &program->maps.all)
+			mapping->executable &= !range_overlaps(mapping->range, range);
+}
+
 void program_code_unsettle(struct program_code *program, size_t slot, struct unsettled_range range)
 {
 	while (program->unsettled.count <= slot)
 		vector_push(&program->unsettled, (struct unsettled_range){0});
+	doubt_mappings(program, program->unsettled.items[slot].range);
+	doubt_mappings(program, range.range);
 	program->unsettled.items[slot] = range;
 }
 
@@ -137,8 +146,13 @@ bool program_code_find(struct program_code *program, address_t address, bool dis
 	}
 	if (!discover)
 		return false;
-	error_free(mapping_list_read(&program->maps, program->maps_fd));
-	bool found = describe(program, address, area);
+	/* We hear of each call that can change a mapping of a file, so the list still holds for the
+	 * libraries that were loaded together with the last one that was asked for. */
+	bool found = describe(program, address, area) && area->fixed && area->inode;
+	if (!found) {
+		error_free(mapping_list_read(&program->maps, program->maps_fd));
+		found = describe(program, address, area);
+	}
 	if (found) {
 		keep_to_settled(program, address, area);
 		if (area->checked && !area->key)
@@ -157,15 +171,15 @@ uint64_t program_code_hash(const uint8_t page[PAGE_BYTES])
 }
 
 /* If code has been translated from two versions of a page, no version matches what is kept. */
-static void note_hash(struct program_code *program, const struct code_area *area, address_t address,
-		      const uint8_t *bytes)
+void program_code_note_hash(struct program_code *program, const struct code_area *area,
+			    address_t page, uint64_t hash)
 {
-	uint64_t hash = program_code_hash(bytes), old = map_get(&program->hashes, address);
+	uint64_t old = map_get(&program->hashes, page);
 	program->pages_added += !old;
 	if (!old)
-		map_put(&program->hashes, address, hash | (area->inode ? 0 : HASH_PRIVATE));
+		map_put(&program->hashes, page, hash | (area->inode ? 0 : HASH_PRIVATE));
 	else if ((old & ~(uint64_t)HASH_PRIVATE) != hash)
-		map_put(&program->hashes, address, HASH_KNOWN | HASH_PRIVATE);
+		map_put(&program->hashes, page, HASH_KNOWN | HASH_PRIVATE);
 }
 
 static const uint8_t *page_at(struct program_code *program, const struct code_area *area,
@@ -181,7 +195,7 @@ static const uint8_t *page_at(struct program_code *program, const struct code_ar
 		pread(program->memory_fd, page->bytes, PAGE_BYTES, (off_t)address) == PAGE_BYTES;
 	page->address = address;
 	if (good && !area->checked)
-		note_hash(program, area, address, page->bytes);
+		program_code_note_hash(program, area, address, program_code_hash(page->bytes));
 	page->epoch = good ? program->epoch : 0;
 	return good ? page->bytes : NULL;
 }
@@ -215,7 +229,8 @@ address_t program_code_read(struct program_code *program, const struct code_area
 		got = pread(program->memory_fd, bytes, size, (off_t)pages.begin);
 	size = align_down(MAX(got, 0), PAGE_BYTES);
 	for (size_t done = 0; !area->checked && done < size; done += PAGE_BYTES)
-		note_hash(program, area, pages.begin + done, bytes + done);
+		program_code_note_hash(program, area, pages.begin + done,
+				       program_code_hash(bytes + done));
 	return pages.begin + size;
 }
 
@@ -253,6 +268,7 @@ void program_code_drop_bytes(struct program_code *program, struct range range)
 void program_code_drop_areas(struct program_code *program, struct range range)
 {
 	program_code_drop_bytes(program, range);
+	doubt_mappings(program, range);
 	for (size_t i = program->areas.count; i-- > 0;) {
 		struct code_area below = program->areas.items[i], above = below;
 		if (!range_overlaps(below.range, range))

@@ -51,8 +51,9 @@ struct program_code {
 	VECTOR(struct code_area) areas;
 	size_t last_area;
 	VECTOR(struct unsettled_range) unsettled;
-	pid_t tid;    /* a live thread, through which to read /proc */
-	time_t began; /* before any code was read */
+	pid_t tid;           /* a live thread, through which to read /proc */
+	time_t began;        /* before any code was read */
+	time_t mapped_after; /* before the process mapped any file, or 0 if that is not known */
 	enum key_use keys;
 	struct map written_files; /* inode -> 1 + a descriptor that was opened for writing to it */
 	struct map hashes; /* page of an area that is not checked -> a hash of it as it was read */
@@ -65,7 +66,8 @@ struct program_code {
 	bool all_fixed;
 	struct program_code_page pages[CODE_PAGES];
 	uint8_t straddling[INSN_MAX_BYTES];
-	struct mapping_list maps; /* as last read */
+	struct mapping_list
+		maps; /* as last read; one that may have changed since is not `executable` */
 };
 
 void program_code_init(struct program_code *program, int memory_fd, int maps_fd);
@@ -97,6 +99,9 @@ bool program_code_matches(struct program_code *program, const struct code_area *
 void program_code_unsettle(struct program_code *program, size_t slot, struct unsettled_range range);
 /* The value that `hashes` has for a page with these bytes, apart from HASH_PRIVATE. */
 uint64_t program_code_hash(const uint8_t page[PAGE_BYTES]);
+/* Notes that code has been taken from a page with that value. */
+void program_code_note_hash(struct program_code *program, const struct code_area *area,
+			    address_t page, uint64_t hash);
 /* Whether any code has been read from a mapping in the range. */
 bool program_code_overlaps(const struct program_code *program, struct range range);
 /* The bytes in the range have changed. */

@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/shm.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -26,8 +25,6 @@
 /* If the program has taken all of those addresses, we go here, far from its heap and libraries. */
 #define FALLBACK_BASE UINT64_C(0x6f0000000000)
 #define PLACES_TO_TRY 64
-#define FIRST_CODE_BYTES (4 << 20)
-#define ADVICE_COLLAPSE 25
 #define NO_FD UINT64_MAX
 
 #define INJECT(injector, result, number, ...)                                                      \
@@ -116,34 +113,9 @@ static struct error *hide(struct injector injector, address_t address, uint64_t 
 	return INJECT(injector, NULL, SYS_madvise, address, size, MADV_DONTDUMP);
 }
 
-/* The file counts against a limit on file size, and going over that would kill us. */
-static struct error *size_file(int fd)
+static uint8_t *map_data(int fd)
 {
-	struct rlimit limit;
-	if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < REGION_END)
-		return error_new("the limit on file size (ulimit -f) is under %d MiB",
-				 REGION_END >> 20);
-	return ftruncate(fd, REGION_END) < 0 ? error_errno(errno, "cannot size the cache") : NULL;
-}
-
-/* Reserves addresses in our own process at which huge pages fit. If this gives MAP_FAILED, the
- * mapping that is then made over it fails too. */
-static void *reserve_aligned(size_t size)
-{
-	uint8_t *hole =
-		mmap(NULL, size + HUGE_PAGE_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	if (hole == MAP_FAILED)
-		return hole;
-	size_t before = -(uintptr_t)hole % HUGE_PAGE_BYTES;
-	munmap(hole, before);
-	munmap(hole + before + size, HUGE_PAGE_BYTES - before);
-	return hole + before;
-}
-
-static uint8_t *map_view(int fd, cache_offset begin, cache_offset end)
-{
-	void *view = mmap(reserve_aligned(end - begin), end - begin, PROT_READ | PROT_WRITE,
-			  MAP_SHARED | MAP_FIXED, fd, begin);
+	void *view = mmap(NULL, REGION_CODE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	return view == MAP_FAILED ? NULL : view;
 }
 
@@ -154,10 +126,11 @@ static struct error *map_views(struct shared_region *region, pid_t tid, uint64_t
 	AUTO_CLOSE int fd = proc_open(tid, name, O_RDWR);
 	if (fd < 0)
 		return error_errno(errno, "cannot open /proc/%d/%s", tid, name);
-	TRY(size_file(fd));
-	region->data = map_view(fd, 0, REGION_CODE);
-	region->code = map_view(fd, REGION_CODE, region->end);
-	return region->data && region->code ? NULL : error_errno(errno, "cannot map the cache");
+	TRY(region_file_size(fd));
+	region->data = map_data(fd);
+	region->code = code_memory_map(fd, region->code.end);
+	return region->data && region->code.view ? NULL
+						 : error_errno(errno, "cannot map the cache");
 }
 
 static struct error *map_file(struct shared_region *region, struct injector injector, uint64_t fd)
@@ -166,12 +139,12 @@ static struct error *map_file(struct shared_region *region, struct injector inje
 	TRY(map(region, injector, range_sized(region->base.value, REGION_CODE),
 		PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, fd, 0));
 	return map(region, injector,
-		   range_sized(region->base.value + REGION_CODE, region->end - REGION_CODE),
+		   range_sized(region->base.value + REGION_CODE, region->code.end - REGION_CODE),
 		   PROT_READ | PROT_EXEC, MAP_SHARED | MAP_FIXED, fd, REGION_CODE);
 }
 
-/* The program makes the file, since it may be unable to open one of ours. The descriptor is closed
- * before any of its threads runs. */
+/* Here the program makes the file, since it may be unable to open one of ours. The descriptor is
+ * closed before any of its threads runs. */
 static struct error *share_file(struct shared_region *region, struct injector injector)
 {
 	uint64_t fd;
@@ -185,18 +158,17 @@ static void drop_views(struct shared_region *region)
 {
 	if (region->data)
 		munmap(region->data, REGION_CODE);
-	if (region->code)
-		munmap(region->code, region->end - REGION_CODE);
-	region->data = region->code = NULL;
+	region->data = NULL;
+	code_memory_deinit(&region->code);
 }
 
 static struct error *attach_segment(struct shared_region *region, struct injector injector, int id)
 {
-	TRY(INJECT(injector, NULL, SYS_munmap, region->base.value, region->end));
+	TRY(INJECT(injector, NULL, SYS_munmap, region->base.value, region->code.end));
 	TRY(INJECT(injector, NULL, SYS_shmat, id, region->base.value, SHM_EXEC));
-	if (region->end < REGION_END)
-		TRY(INJECT(injector, NULL, SYS_munmap, region->base.value + region->end,
-			   REGION_END - region->end));
+	if (region->code.end < REGION_END)
+		TRY(INJECT(injector, NULL, SYS_munmap, region->base.value + region->code.end,
+			   REGION_END - region->code.end));
 	/* In another IPC namespace the id may name some other segment. */
 	uint64_t *token = (uint64_t *)(region->data + REGION_CLIENT), seen = 0;
 	uint64_t written = *token = __rdtsc();
@@ -208,7 +180,7 @@ static struct error *attach_segment(struct shared_region *region, struct injecto
 	TRY(INJECT(injector, NULL, SYS_mprotect, region->base.value, REGION_CODE,
 		   PROT_READ | PROT_WRITE));
 	return INJECT(injector, NULL, SYS_mprotect, region->base.value + REGION_CODE,
-		      region->end - REGION_CODE, PROT_READ | PROT_EXEC);
+		      region->code.end - REGION_CODE, PROT_READ | PROT_EXEC);
 }
 
 /* System V memory needs no descriptor, and no limit on file size applies to it. */
@@ -220,10 +192,10 @@ static struct error *share_segment(struct shared_region *region, struct injector
 	shmctl(id, IPC_RMID, NULL); /* Linux still lets it be attached */
 	if (view == MAP_FAILED)
 		return error_errno(cause, "cannot make shared memory");
-	if (region->end < REGION_END)
-		munmap(view + region->end, REGION_END - region->end);
+	if (region->code.end < REGION_END)
+		munmap(view + region->code.end, REGION_END - region->code.end);
 	region->data = view;
-	region->code = view + REGION_CODE;
+	region->code = (struct code_memory){view + REGION_CODE, region->code.end, .fd = -1};
 	return attach_segment(region, injector, id);
 }
 
@@ -242,7 +214,7 @@ static struct error *share(struct shared_region *region, struct injector injecto
 		if (second)
 			return error;
 	}
-	return hide(injector, region->base.value, region->end);
+	return hide(injector, region->base.value, region->code.end);
 }
 
 static struct range ring_range(const struct shared_region *region, cache_address ring)
@@ -311,37 +283,61 @@ static void undo_batch(struct injector injector, const struct batched_call *call
 	}
 }
 
-static void close_in_program(struct injector injector, int fd)
+/* Whether a name means to the thread what it does to us. */
+static bool has_our_root(pid_t tid)
 {
-	const struct batched_call call = {SYS_close, 0, {fd}};
-	if (!thread_inject_batch(injector.thread, &call, 1).done)
-		error_free(INJECT(injector, NULL, SYS_close, fd));
+	char path[32];
+	struct statx ours, its;
+	const unsigned wanted = STATX_INO | STATX_MNT_ID;
+	snprintf(path, sizeof(path), "/proc/%d/root", tid);
+	return statx(AT_FDCWD, "/", AT_STATX_DONT_SYNC, wanted, &ours) == 0 &&
+	       statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, wanted, &its) == 0 &&
+	       (ours.stx_mask & its.stx_mask & wanted) == wanted &&
+	       ours.stx_mnt_id == its.stx_mnt_id && ours.stx_ino == its.stx_ino;
 }
 
-/* Maps the region and its first ring. Returns false, with nothing changed, if that fails. */
-static bool create_by_batch(struct shared_region *region, struct injector injector)
+static uint64_t inode_of_program(pid_t tid)
 {
-	const struct range whole = range_sized(region->base.value, region->end),
+	char path[32];
+	struct statx status;
+	snprintf(path, sizeof(path), "/proc/%d/exe", tid);
+	return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_INO, &status) == 0 ? status.stx_ino
+										  : 0;
+}
+
+/* These calls map one of our files, whose name is at `name` in the batch's text. */
+#define BATCHED_FILE(name, access, range, protection, offset)                                      \
+	{SYS_openat, BATCH_DESCRIPTOR, {AT_FDCWD, BATCH_TEXT(name), (access) | O_CLOEXEC}},        \
+		batched_map(range, protection, 0, BATCH_DESCRIPTOR, offset),                       \
+	{                                                                                          \
+		SYS_close, 0,                                                                      \
+		{                                                                                  \
+			BATCH_DESCRIPTOR                                                           \
+		}                                                                                  \
+	}
+
+/* Has the program map the region's two files, and its first ring. */
+static bool map_by_batch(struct shared_region *region, struct injector injector, int data_fd)
+{
+	const struct range whole = range_sized(region->base.value, region->code.end),
 			   data = range_sized(whole.begin, REGION_CODE),
+			   code = {data.end, whole.end},
 			   ring = ring_range(region, next_ring(region));
+	char names[2][32] = {0};
+	snprintf(names[0], sizeof(*names), "/proc/%d/fd/%d", getpid(), data_fd);
+	snprintf(names[1], sizeof(*names), "/proc/%d/fd/%d", getpid(), region->code.fd);
 	const struct batched_call calls[] = {
-		{SYS_memfd_create, BATCH_DESCRIPTOR, {BATCH_OWN_NAME, MFD_CLOEXEC}},
-		batched_map(data, PROT_READ | PROT_WRITE, 0, BATCH_DESCRIPTOR, 0),
-		batched_map((struct range){data.end, whole.end}, PROT_READ | PROT_EXEC, 0,
-			    BATCH_DESCRIPTOR, REGION_CODE),
+		BATCHED_FILE(0, O_RDWR, data, PROT_READ | PROT_WRITE, 0),
+		BATCHED_FILE(sizeof(*names), O_RDONLY, code, PROT_READ | PROT_EXEC, REGION_CODE),
 		BATCHED_HIDE(whole),
 		BATCHED_RING(ring),
 	};
 	struct batch_outcome outcome =
-		thread_inject_batch(injector.thread, calls, ARRAY_SIZE(calls));
-	bool made = outcome.done == ARRAY_SIZE(calls);
-	struct error *error =
-		made ? map_views(region, thread_tid(injector.thread), outcome.descriptor) : NULL;
-	error_free(error);
+		thread_inject_batch(injector.thread, calls, ARRAY_SIZE(calls),
+				    (struct bytes){(uint8_t *)names, sizeof(names)});
 	if (outcome.descriptor >= 0)
-		close_in_program(injector, outcome.descriptor);
-	if (!made || error) {
-		drop_views(region);
+		error_free(INJECT(injector, NULL, SYS_close, outcome.descriptor));
+	if (outcome.done < ARRAY_SIZE(calls)) {
 		undo_batch(injector, calls, ARRAY_SIZE(calls), outcome);
 		return false;
 	}
@@ -349,20 +345,44 @@ static bool create_by_batch(struct shared_region *region, struct injector inject
 	return true;
 }
 
+/* Makes the region of files of ours, so that its code can come from a pool, unless that is NULL.
+ * Returns false, with nothing changed, if that fails, as it does for a program of another user. */
+static bool create_by_batch(struct shared_region *region, struct injector injector,
+			    struct code_pool *pool)
+{
+	pid_t tid = thread_tid(injector.thread);
+	if (!thread_may_batch(injector.thread) || !has_our_root(tid))
+		return false;
+	AUTO_CLOSE int data_fd = memfd_create("trstub", MFD_CLOEXEC);
+	struct error *error = region_file_size(data_fd);
+	error_free(error);
+	if (error)
+		return false;
+	cache_offset end = region->code.end;
+	region->data = map_data(data_fd);
+	region->code = pool ? code_pool_take(pool, inode_of_program(tid)) : code_memory_create(end);
+	if (region->data && region->code.view && map_by_batch(region, injector, data_fd))
+		return true;
+	drop_views(region);
+	region->code.end = end;
+	return false;
+}
+
 struct error *region_create(struct shared_region *region, struct injector injector,
 			    const struct shared_region *like, struct region_options options)
 {
 	*region = (struct shared_region){
 		.base.value = like ? like->base.value : preferred_base(injector.thread),
-		.end = like ? like->end : REGION_CODE + FIRST_CODE_BYTES,
+		.code.end = like ? like->code.end : FIRST_CODE_END,
 		.ring_bytes = options.ring_bytes,
 		.next_ring = align_down(RINGS_TOP, options.ring_bytes << 8),
 		.avoid = options.avoid,
 		.locks_future = options.locks_future,
 	};
-	if (may_batch(region, injector) && create_by_batch(region, injector))
+	if (may_batch(region, injector) &&
+	    create_by_batch(region, injector, like ? NULL : options.pool))
 		return NULL;
-	TRY(claim(region, injector, &region->base.value, region->end,
+	TRY(claim(region, injector, &region->base.value, region->code.end,
 		  like ? 0 : 16 * (uint64_t)REGION_END, MAP_PRIVATE));
 	struct error *error = share(region, injector);
 	if (error) {
@@ -374,7 +394,7 @@ struct error *region_create(struct shared_region *region, struct injector inject
 
 void region_list(const struct shared_region *region, range_list *ranges)
 {
-	vector_push(ranges, range_sized(region->base.value, region->end));
+	vector_push(ranges, range_sized(region->base.value, region->code.end));
 	if (region->ready_ring.value)
 		vector_push(ranges, ring_range(region, region->ready_ring));
 	vector_each(slot, &region->slots) {
@@ -408,27 +428,7 @@ struct error *region_grow_program(struct shared_region *region, struct injector 
 				  cache_offset end)
 {
 	return INJECT(injector, NULL, SYS_mremap, region->base.value + REGION_CODE,
-		      region->end - REGION_CODE, end - REGION_CODE);
-}
-
-struct error *region_grow_view(struct shared_region *region, cache_offset end)
-{
-	void *code = mremap(region->code, region->end - REGION_CODE, end - REGION_CODE,
-			    MREMAP_MAYMOVE | MREMAP_FIXED, reserve_aligned(end - REGION_CODE));
-	if (code == MAP_FAILED)
-		return error_errno(errno, "cannot grow the cache");
-	region->code = code;
-	region->end = end;
-	return NULL;
-}
-
-/* MADV_COLLAPSE works from Linux 6.1 on, whatever the setting for shared memory, provided that one
- * page of each huge one is present. Each call may wait for every CPU, so there is only one. */
-void region_make_huge(struct shared_region *region, cache_offset begin, cache_offset end)
-{
-	for (cache_offset offset = begin; offset < end; offset += HUGE_PAGE_BYTES)
-		(void)*(volatile uint8_t *)region_code(region, offset);
-	madvise(region_code(region, begin), end - begin, ADVICE_COLLAPSE);
+		      region->code.end - REGION_CODE, end - REGION_CODE);
 }
 
 /* With an old size of 0, mremap maps the same shared pages a second time. It counts them against a
@@ -462,7 +462,7 @@ static bool map_ring_by_batch(struct injector injector, struct range ring)
 {
 	const struct batched_call calls[] = {BATCHED_RING(ring)};
 	struct batch_outcome outcome =
-		thread_inject_batch(injector.thread, calls, ARRAY_SIZE(calls));
+		thread_inject_batch(injector.thread, calls, ARRAY_SIZE(calls), (struct bytes){0});
 	if (outcome.done < ARRAY_SIZE(calls))
 		undo_batch(injector, calls, ARRAY_SIZE(calls), outcome);
 	return outcome.done == ARRAY_SIZE(calls);
@@ -486,7 +486,7 @@ struct error *region_map_ring(struct shared_region *region, struct injector inje
 
 bool region_overlaps(const struct shared_region *region, struct range range)
 {
-	if (range_overlaps(range, range_sized(region->base.value, region->end)) ||
+	if (range_overlaps(range, range_sized(region->base.value, region->code.end)) ||
 	    (region->ready_ring.value &&
 	     range_overlaps(range, ring_range(region, region->ready_ring))))
 		return true;

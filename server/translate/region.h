@@ -5,7 +5,7 @@
 #pragma once
 
 #include "server/process/syscall_outputs.h"
-#include "server/translate/layout.h"
+#include "server/translate/code_memory.h"
 #include "server/translate/seccomp_filters.h"
 
 /* A ring's start is mapped again after its end, so that the ring pointer may run this far past the
@@ -40,13 +40,13 @@ struct region_options {
 	uint64_t ring_bytes;
 	struct range avoid;
 	bool locks_future;
+	struct code_pool *pool;
 };
 
 struct shared_region {
 	cache_address base;
-	uint8_t *data;    /* our own mapping of all before REGION_CODE */
-	uint8_t *code;    /* our own mapping of the code, which moves when it grows */
-	cache_offset end; /* of what is mapped */
+	uint8_t *data; /* our own mapping of all before REGION_CODE */
+	struct code_memory code;
 	uint64_t ring_bytes;
 	uint64_t next_ring;       /* the next ring goes below this address */
 	cache_address ready_ring; /* mapped with the region and not yet given out, or 0 */
@@ -65,13 +65,10 @@ struct error *region_create(struct shared_region *region, struct injector inject
 void region_unmap(struct shared_region *region, struct injector injector);
 void region_deinit(struct shared_region *region);
 
-/* The region grows in two steps, because only the second needs the space's lock: our own mapping
- * may move. */
+/* The region grows in two steps, because only the second, code_memory_grow, needs the space's lock.
+ */
 struct error *region_grow_program(struct shared_region *region, struct injector injector,
 				  cache_offset end) MUST_CHECK;
-struct error *region_grow_view(struct shared_region *region, cache_offset end) MUST_CHECK;
-/* Tries to put huge pages behind an aligned part of the code. */
-void region_make_huge(struct shared_region *region, cache_offset begin, cache_offset end);
 /* Maps a ring, for the caller to add to `slots`. */
 struct error *region_map_ring(struct shared_region *region, struct injector injector,
 			      cache_address *ring) MUST_CHECK;
@@ -109,5 +106,5 @@ static inline cache_address region_address(const struct shared_region *region, c
 /* Where a place in the code is in our own mapping. */
 static inline uint8_t *region_code(const struct shared_region *region, cache_offset offset)
 {
-	return region->code + (offset - REGION_CODE);
+	return region->code.view + (offset - REGION_CODE);
 }

@@ -196,7 +196,7 @@ static void try_image(struct reuse *reuse, struct mapped_module *module)
 	if (!image)
 		return;
 	uint64_t end = cache_end_with_image(cache, image);
-	if (end <= cache->region.end) {
+	if (end <= cache->region.code.end) {
 		cache_install_image(cache, image, &module->area, module->base);
 		return;
 	}

@@ -9,6 +9,9 @@
 #define LOOK_INTERVAL UINT64_C(500000)
 #define LONGEST_PENALTY (256 * LOOK_INTERVAL)
 #define STAT_PROCESSOR 39
+/* A short process that finds its code in the store makes fewer requests than this, far apart. It is
+ * served best from its own core, with no spinning. */
+#define FEW_REQUESTS 100
 #define CROWDED 3
 #define LATE_WEIGHT 8
 #define TOO_LATE (4 * LATE_WEIGHT)
@@ -26,17 +29,17 @@ static unsigned running_tasks(const struct spin_policy *policy)
 
 void spin_policy_init(struct spin_policy *policy)
 {
+	*policy = (struct spin_policy){.load_fd = -1, .penalty = LOOK_INTERVAL};
+}
+
+static void count_cores(struct spin_policy *policy)
+{
 	cpu_set_t allowed;
-	bool alone =
-		sched_getaffinity(0, sizeof(allowed), &allowed) == 0 && CPU_COUNT(&allowed) == 1;
-	*policy = (struct spin_policy){
-		.cores = alone ? 0 : (unsigned)sysconf(_SC_NPROCESSORS_ONLN),
-		.load_fd = alone ? -1 : open("/proc/loadavg", O_RDONLY | O_CLOEXEC),
-		.penalty = LOOK_INTERVAL,
-	};
-	/* The caller is counted, and stands in for the program, which is stopped. */
-	policy->spinning = running_tasks(policy) < policy->cores;
-	policy->crowding = policy->spinning ? 0 : CROWDED - 1;
+	if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0 && CPU_COUNT(&allowed) == 1)
+		return;
+	policy->cores = (unsigned)sysconf(_SC_NPROCESSORS_ONLN);
+	policy->load_fd = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
+	policy->crowding = 1;
 }
 
 void spin_policy_deinit(struct spin_policy *policy)
@@ -99,6 +102,8 @@ static void look_at_load(struct spin_policy *policy, bool late, uint64_t now)
 
 void spin_policy_note(struct spin_policy *policy, pid_t tid, bool late, uint64_t now)
 {
+	if (++policy->requests == FEW_REQUESTS)
+		count_cores(policy);
 	if (policy->spinning)
 		note_lateness(policy, late, now);
 	look_at_load(policy, late, now);

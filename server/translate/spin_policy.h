@@ -11,6 +11,7 @@
 #include "base/util.h"
 
 struct spin_policy {
+	uint64_t requests;
 	bool spinning;
 	unsigned cores; /* 0 if we may use only one */
 	int load_fd;

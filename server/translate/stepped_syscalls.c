@@ -199,6 +199,8 @@ bool stepped_syscall_may_move(struct thread *thread)
 {
 	struct translated_space *translated = translated_space_of_thread(thread);
 	struct translated_thread *state = translated_thread_of(thread);
+	if (translated_space_is_starting(translated))
+		return false;
 	if (translated->making_way_for == thread)
 		translated->making_way_for = NULL;
 	if (translated->making_way_for && thread_is_resumed(translated->making_way_for))

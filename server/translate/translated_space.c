@@ -113,11 +113,11 @@ static struct error *create_region(struct translated_space *translated, struct t
 				   const struct translated_space *parent, uint64_t ring_bytes)
 {
 	for (;;) {
-		struct error *error =
-			region_create(&translated->cache.region, injector_of(thread),
-				      parent ? &parent->cache.region : NULL,
-				      (struct region_options){ring_bytes, translated->avoid,
-							      translated->locks_future});
+		const struct region_options options = {ring_bytes, translated->avoid,
+						       translated->locks_future,
+						       &translator_of(thread)->pool};
+		struct error *error = region_create(&translated->cache.region, injector_of(thread),
+						    parent ? &parent->cache.region : NULL, options);
 		if (error && error->number == EAGAIN && !translated->locks_future)
 			translated->locks_future = true;
 		else if (error && translated->avoid.end && !translated->making_way_for)
@@ -150,6 +150,9 @@ static struct error *open_cache(struct translated_space *translated, struct thre
 	cache->program.all_changing = translated->code_written;
 	cache->program.has_guards = translated->had_guards;
 	cache->program.tid = thread_tid(thread);
+	/* Only a run of several programs gains from knowing versions of files. */
+	if (translator_of(thread)->caches_opened++)
+		cache->program.mapped_after = process_started_after(thread_process(thread));
 	cache->program.written_files = translated->inherited_files;
 	translated->inherited_files = (struct map){0};
 	cache->addresses_are_limited = memory_limits_on_addresses(translated->space);
@@ -291,11 +294,11 @@ static struct error *grow(struct translated_space *translated, struct thread *th
 			  cache_offset end)
 {
 	struct shared_region *region = &translated->cache.region;
-	memory_limits_adjust(translated->space, end - region->end);
+	memory_limits_adjust(translated->space, end - region->code.end);
 	struct error *error = region_grow_program(region, injector_of(thread), end);
 	if (!error) {
 		WITH_LOCKED(&translated->lock);
-		error = region_grow_view(region, end);
+		error = code_memory_grow(&region->code, end);
 	}
 	memory_limits_adjust(translated->space, 0);
 	return error;
@@ -328,7 +331,7 @@ static bool worth_growing(struct translated_space *translated)
 	WITH_LOCKED(&translated->lock);
 	if (clock_nanoseconds() - translated->room_made > SLOW_FILLING)
 		return false;
-	return cache->region.end < REGION_END && !cache->wants_flush &&
+	return cache->region.code.end < REGION_END && !cache->wants_flush &&
 	       2 * cache->dropped < cache->fragments.count;
 }
 
@@ -340,7 +343,7 @@ static void grow_as_wanted(struct translated_space *translated, struct thread *t
 	pthread_mutex_unlock(&translated->lock);
 	if (!end)
 		return;
-	error_free(grow(translated, thread, MAX(end, translated->cache.region.end)));
+	error_free(grow(translated, thread, MAX(end, translated->cache.region.code.end)));
 	WITH_LOCKED(&translated->lock);
 	translated->cache.wanted_end = 0;
 }
@@ -350,7 +353,7 @@ static void make_room(struct translated_space *translated, struct thread *thread
 	bool growing = worth_growing(translated);
 	translated->room_made = clock_nanoseconds();
 	if (growing) {
-		cache_offset end = translated->cache.region.end;
+		cache_offset end = translated->cache.region.code.end;
 		struct error *error =
 			grow(translated, thread, MIN(2 * end - REGION_CODE, REGION_END));
 		if (!error)
@@ -368,7 +371,8 @@ bool translated_space_is_prepared(struct translated_space *translated, struct th
 
 struct error *translated_space_prepare(struct translated_space *translated, struct thread *thread)
 {
-	if (!translated->worker) {
+	bool opens = !translated->worker;
+	if (opens) {
 		/* Opening makes a descriptor in the program for a moment, which no thread may see.
 		 */
 		space_pause(translated->space);
@@ -382,6 +386,9 @@ struct error *translated_space_prepare(struct translated_space *translated, stru
 	grow_as_wanted(translated, thread);
 	if (needs_room(translated))
 		make_room(translated, thread);
+	/* Getting the first module's code takes long, and other processes are waiting for us. */
+	if (opens && translator_of(thread)->open_caches > 1)
+		translator_thread_make_first(translated->worker, thread_registers(thread)->rip);
 	return NULL;
 }
 
@@ -389,7 +396,7 @@ void translated_space_reserve(struct translated_space *translated, struct thread
 			      bool slots)
 {
 	struct error *error = translated_space_prepare(translated, thread);
-	if (!error && translated->cache.region.end < REGION_END / 4)
+	if (!error && translated->cache.region.code.end < REGION_END / 4)
 		error = grow(translated, thread, REGION_END / 4);
 	size_t spare = 0;
 	vector_each(slot, &translated->cache.region.slots)
@@ -470,6 +477,12 @@ void translated_space_give_up(struct translated_space *translated, struct thread
 void translated_space_destroy(struct space *space)
 {
 	struct translated_space *translated = translated_space_of(space);
+	if (translated->worker) { /* The cache was not closed, so its process is gone. */
+		translator_thread_stop(translated->worker);
+		translated->worker = NULL;
+		code_pool_give(&tracer_layers(translated->cache.tracer)->translator->pool,
+			       &translated->cache.region.code);
+	}
 	discard_cache(translated);
 	map_deinit(&translated->breaks);
 	map_deinit(&translated->inherited_files);

@@ -14,7 +14,9 @@
 struct translator {
 	struct client_list clients;
 	struct fragment_store *store;
+	struct code_pool pool;
 	size_t open_caches;
+	size_t caches_opened; /* ever */
 };
 
 struct translated_space {
@@ -86,9 +88,14 @@ static inline struct translated_space *translated_space_of_thread(const struct t
 	return translated_space_of(process_space(thread_process(thread)));
 }
 
+static inline struct translator *translator_of(const struct thread *thread)
+{
+	return tracer_layers(process_tracer(thread_process(thread)))->translator;
+}
+
 static inline const struct client_list *clients_of(const struct thread *thread)
 {
-	return &tracer_layers(process_tracer(thread_process(thread)))->translator->clients;
+	return &translator_of(thread)->clients;
 }
 
 static inline struct injector injector_of(struct thread *thread)
@@ -101,6 +108,12 @@ static inline struct injector injector_of(struct thread *thread)
 struct error *translated_space_prepare(struct translated_space *translated, struct thread *thread)
 	MUST_CHECK;
 bool translated_space_is_prepared(struct translated_space *translated, struct thread *thread);
+/* While this holds, the space's threads wait, and the tracer is woken when it ends. */
+static inline bool translated_space_is_starting(const struct translated_space *translated)
+{
+	return translated->worker && translator_thread_is_making_first(translated->worker);
+}
+
 /* Readies a forked child. Its cache starts empty, and fills from the store as the child runs. Where
  * the clients rule the store out, it starts as a copy of the parent's, if memory allows. */
 void translated_space_inherit(struct thread *child, struct translated_space *parent);

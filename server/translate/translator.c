@@ -272,6 +272,7 @@ struct translator *translator_create(struct tracer *tracer)
 	 * getting fresh pages for the next process, would cost more than filling them. */
 	mallopt(M_MMAP_THRESHOLD, 32 << 20);
 	mallopt(M_TRIM_THRESHOLD, 64 << 20);
+	mallopt(M_ARENA_MAX, 1);
 	tracer_set_driver(tracer, &driver);
 	tracer_observe(tracer, &observer);
 	struct translator *translator = xcalloc(1, sizeof(*translator));
@@ -287,6 +288,7 @@ void translator_keep_between_runs(struct translator *translator, uint64_t bytes)
 void translator_destroy(struct translator *translator)
 {
 	fragment_store_destroy(translator->store);
+	code_pool_deinit(&translator->pool);
 	free(translator);
 }
 

@@ -39,6 +39,8 @@ struct translator_thread {
 	struct robust_list_head held; /* what the kernel marks when the thread dies */
 	struct robust_list owner;
 	sem_t holding;
+	bool is_holding;            /* for the tracer's thread */
+	_Atomic address_t first_pc; /* of a fragment that is to be made, or 0 */
 	_Atomic bool stopping;
 	_Atomic bool polling;
 	struct spin_policy policy;
@@ -302,6 +304,15 @@ static void hold_owner_word(struct translator_thread *worker)
 	sem_post(&worker->holding);
 }
 
+static void make_first(struct translator_thread *worker)
+{
+	WITH_LOCKED(worker->lock);
+	code_watch_wake(worker->cache);
+	way_into(worker, worker->first_pc, false);
+	worker->first_pc = 0;
+	tracer_wake(worker->cache->tracer);
+}
+
 static void *serve(void *argument)
 {
 	struct translator_thread *worker = argument;
@@ -313,6 +324,8 @@ static void *serve(void *argument)
 		uint32_t bell = atomic_load(&worker->control->bell);
 		if (worker->stopping)
 			return NULL;
+		if (worker->first_pc)
+			make_first(worker);
 		if (bell != heard) {
 			heard = bell;
 			serve_posted(worker);
@@ -355,10 +368,25 @@ struct error *translator_thread_start(struct fragment_builder *builder, struct c
 		free(worker);
 		return error_errno(cause, "cannot start the translator's thread");
 	}
-	while (sem_wait(&worker->holding) < 0)
-		;
 	*result = worker;
 	return NULL;
+}
+
+void translator_thread_await_start(struct translator_thread *worker)
+{
+	while (!worker->is_holding)
+		worker->is_holding = sem_wait(&worker->holding) == 0;
+}
+
+void translator_thread_make_first(struct translator_thread *worker, address_t pc)
+{
+	worker->first_pc = pc;
+	translator_thread_wake(worker);
+}
+
+bool translator_thread_is_making_first(const struct translator_thread *worker)
+{
+	return worker->first_pc;
 }
 
 void translator_thread_stop(struct translator_thread *worker)

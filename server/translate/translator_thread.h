@@ -16,6 +16,12 @@ struct error *translator_thread_start(struct fragment_builder *builder, struct c
 /* Call this without the lock. */
 void translator_thread_stop(struct translator_thread *worker);
 
+/* Has the fragment for the first address made, and then the tracer woken. */
+void translator_thread_make_first(struct translator_thread *worker, address_t pc);
+bool translator_thread_is_making_first(const struct translator_thread *worker);
+/* Waits until the program's threads would notice our death. No thread may enter before that. */
+void translator_thread_await_start(struct translator_thread *worker);
+
 /* Some thread of the program cannot call futex, so the translator must look for requests by itself.
  */
 void translator_thread_poll_from_now(struct translator_thread *worker);

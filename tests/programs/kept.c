@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #define LAPS 1500000
 #define PAGE 4096
@@ -38,7 +40,7 @@ static void patch_own_code(void)
 }
 
 /* Changes the translation of `answer`, by a second mapping of the recorder's code. Only root may
- * make that. */
+ * make that, and only if the code is not sealed. */
 static void patch_translation(void)
 {
 	FILE *maps = fopen("/proc/self/maps", "r");
@@ -59,6 +61,17 @@ static void patch_translation(void)
 	}
 }
 
+static void answer_in_children(void)
+{
+	for (int i = 0; i < 4; i++) {
+		if (!fork()) {
+			dprintf(STDOUT_FILENO, "%x\n", answer());
+			_exit(0);
+		}
+		wait(NULL);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	answer();
@@ -66,6 +79,11 @@ int main(int argc, char **argv)
 		patch_own_code();
 	if (argc > 1 && strcmp(argv[1], "translation") == 0)
 		patch_translation();
+	if (argc > 1 && strcmp(argv[1], "children") == 0) {
+		answer_in_children();
+		patch_own_code();
+		answer_in_children();
+	}
 	unsigned sum = 0;
 	for (unsigned i = 0; i < LAPS; i++)
 		sum ^= mixer(i);

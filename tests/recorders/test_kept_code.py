@@ -5,6 +5,7 @@ import os
 import random
 import re
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -150,6 +151,50 @@ def test_a_file_patched_with_its_build_id_and_date_kept(program):
             assert recorded(copy).startswith(f"112233{new.hex()} ")
 
 
+PATCH = """
+import mmap, os, sys
+before = os.stat(sys.argv[1])
+with open(sys.argv[1], "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+    mapped[mapped.find(bytes.fromhex("b844332211c3")) + 1] = 0x77
+os.utime(sys.argv[1], ns=(before.st_atime_ns, before.st_mtime_ns))
+"""
+
+
+@pytest.fixture
+def files_seem_old(build):
+    """trstub relies on a file's change time only once that is a minute old."""
+    return {"env": {"LD_PRELOAD": str(build("later_clock.c", "-shared", "-fPIC"))}}
+
+
+def test_an_unchanged_file_is_compared_once_in_a_run(program, files_seem_old):
+    if run(["stat", "-fc%T", program]).stdout not in ("ext2/ext3\n", "xfs\n"):
+        pytest.skip("this file system's change times may not be relied on")
+    recorded(program)
+    script = f"for i in 1 2 3 4 5 6; do {program}; done"
+    assert recorded("sh", "-c", script, **files_seem_old) == 6 * run([program]).stdout
+    assert len(Path("reads").read_text()) < 4  # The image may be made again, with new traces.
+
+
+@pytest.mark.parametrize("parent", [".", "/dev/shm"])
+def test_a_file_patched_in_the_middle_of_a_run(program, files_seem_old, parent):
+    if os.statvfs(parent).f_flag & os.ST_NOEXEC:
+        pytest.skip(f"no program can run from {parent}")
+    alone = run([program]).stdout
+    with tempfile.TemporaryDirectory(dir=parent) as place:
+        copy = shutil.copy(program, place)
+        recorded(copy)
+        script = f'for i in 1 2 3; do {copy}; done; /usr/bin/python3 -Sc "$0" {copy}; {copy}'
+        output = recorded("sh", "-c", script, PATCH, **files_seem_old)
+    assert output == 3 * alone + alone.replace("11223344", "11223377")
+
+
+def test_children_inherit_a_patch_that_their_file_lacks(program, files_seem_old):
+    alone = run([program, "children"]).stdout
+    assert alone.count("11223344") == 4 and alone.count("11223355") == 5
+    for _ in range(2):
+        assert recorded(program, "children", **files_seem_old) == alone
+
+
 DAMAGE = {
     "cut": lambda data, chance: data[:chance.randrange(len(data))],
     "emptied": lambda data, chance: b"",
@@ -228,15 +273,22 @@ def test_what_another_user_could_write_is_not_used(program, folder, what, change
 
 @pytest.mark.parametrize("attack, own", [("own-code", "11223355"), ("translation", "11223366")])
 def test_a_process_cannot_change_the_code_of_another(program, attack, own):
+    """A process that ignores SIGTRAP makes the memory for its code itself, which is not sealed."""
+    if attack == "translation" and os.geteuid():
+        pytest.skip("only root can open the recorder's code for writing")
     alone = run([program]).stdout
     attacked = alone.replace("11223344", own)
-    first = run(["trstub", "run", *SOFT, "--", program, attack], status=None)
-    if first.returncode == 77:
-        pytest.skip("only root can open the recorder's code for writing")
-    assert first.stdout == attacked
-    script = f"{program}; {program} {attack}; {program}"
-    assert recorded("sh", "-c", script) == alone + attacked + alone
+    script = f"{program}; (trap '' TRAP; exec {program} {attack}); {program}; {program}"
+    assert recorded("sh", "-c", script) == alone + attacked + alone + alone
     assert recorded(program) == alone
+
+
+def test_memory_that_goes_to_later_processes_cannot_be_written(program):
+    script = "for i in 1 2 3 4 5 6; do grep r-xs.*memfd:trstub /proc/self/maps; done"
+    inodes = [line.split()[4] for line in recorded("sh", "-c", script).splitlines()]
+    assert len(inodes) == 6 and len(set(inodes)) < 4
+    script = f"{program}; {program} translation; echo $?; {program}"
+    assert recorded("sh", "-c", script) == "{0}77\n{0}".format(run([program]).stdout)
 
 
 def test_the_oldest_files_go_first(build, program, folder):
