@@ -21,6 +21,8 @@ static struct error *open_target(struct serve_settings *settings, const struct e
 struct error *serve_open_saved(struct serve_settings *settings, struct target **target)
 {
 	settings->saved.size = settings->live.recording.size;
+	settings->saved.no_cache = settings->live.recording.no_cache;
+	settings->saved.cache_size = settings->live.recording.cache_size;
 	TRY(saved_target_open(&settings->saved, target));
 	settings->server.auto_record = !settings->saved.no_auto_record &&
 				       !(*target)->runs_backwards &&

@@ -84,7 +84,9 @@ static struct shortcut *on_log(void *context, void **replayer, int fd)
 		*replayer = NULL;
 		return NULL;
 	}
-	if (error_report(replayer_start(fd, NULL, (struct replayer **)replayer)))
+	const struct recording_options *options = &live->options.recording;
+	struct replay_cache cache = {!options->no_cache, options->cache_size};
+	if (error_report(replayer_start(fd, NULL, cache, (struct replayer **)replayer)))
 		return NULL;
 	error_report(tracer_watch(live->tracer, replayer_fd(*replayer)));
 	return replayer_shortcut(*replayer);

@@ -363,9 +363,9 @@ static struct error *open_values(struct saved *saved, const struct trace_thread 
 	if (saved->trace->recording.only_values)
 		return options->no_values
 			       ? error_new("%s holds nothing but values", saved->trace->name)
-			       : saved_past_create(saved, first);
+			       : saved_past_create(saved, first, options);
 	if (saved->image->values.blocks.count && !options->no_values)
-		error_report(saved_past_create(saved, first));
+		error_report(saved_past_create(saved, first, options));
 	return NULL;
 }
 

@@ -11,6 +11,8 @@ struct saved_options {
 	pid_t tid;           /* the thread to start in, whose process is served; or 0 */
 	const char *window;  /* a range of a trace file to serve in place of its end, or NULL */
 	uint64_t size; /* bytes of each thread's history from a trace file; 0 for the default */
+	bool no_cache; /* these two are as in struct recording_options */
+	uint64_t cache_size;
 	bool no_auto_record;
 	bool no_values; /* serve only a core's branches, and run none of its code */
 };

@@ -55,7 +55,8 @@ struct error *saved_list_libraries(struct target *target, pid_t pid, struct buff
 int saved_open_file(struct target *target, pid_t pid, const char *path, int flags, mode_t mode);
 
 /* Sets saved->past, once the image, the window and the first thread have been chosen. */
-struct error *saved_past_create(struct saved *saved, const struct trace_thread *first) MUST_CHECK;
+struct error *saved_past_create(struct saved *saved, const struct trace_thread *first,
+				const struct saved_options *options) MUST_CHECK;
 void saved_past_destroy(struct saved *saved);
 const struct saved_log *saved_past_log(const struct saved *saved);
 

@@ -19,7 +19,8 @@ struct saved_past {
 	struct saved_log *log; /* the part that is served */
 	struct past_source source;
 	struct replayer *replayer; /* NULL until saved_target_start */
-	int epoll_fd;              /* watches the replayer, which stays readable if it dies */
+	struct replay_cache cache;
+	int epoll_fd; /* watches the replayer, which stays readable if it dies */
 	struct tracer_policy policy;
 	pid_t resumed; /* a thread that was told to run on from the present, or 0 */
 	struct error *(*read_xstate)(struct target *target, pid_t tid, struct buffer *xstate);
@@ -142,7 +143,7 @@ static struct error *read_xstate(struct target *target, pid_t tid, struct buffer
 
 static struct error *start_replayer(struct saved_past *past)
 {
-	TRY(replayer_start(past->log->trace->source.fd, past->log, &past->replayer));
+	TRY(replayer_start(past->log->trace->source.fd, past->log, past->cache, &past->replayer));
 	if (epoll_ctl(past->epoll_fd, EPOLL_CTL_ADD, replayer_fd(past->replayer),
 		      &(struct epoll_event){EPOLLIN | EPOLLET}) < 0)
 		return error_errno(errno, "cannot wait for the replayer");
@@ -220,11 +221,13 @@ static struct error *choose_log(struct saved *saved, const struct trace_thread *
 	return NULL;
 }
 
-struct error *saved_past_create(struct saved *saved, const struct trace_thread *first)
+struct error *saved_past_create(struct saved *saved, const struct trace_thread *first,
+				const struct saved_options *options)
 {
 	struct saved_past *past = saved->past = xmalloc(sizeof(*past));
 	*past = (struct saved_past){
 		.source = {reach_present, is_code, state, .has_no_present = !saved->has_memory},
+		.cache = {!options->no_cache, options->cache_size},
 		.epoll_fd = -1};
 	struct error *error = choose_log(saved, first);
 	if (error) {

@@ -96,8 +96,9 @@ static void forget_lost(void *cache, struct range range)
 
 #define COPY(field) vector_append(&cache->field, parent->field.items, parent->field.count)
 
-void cache_init_as_copy(struct cache *cache, const struct cache *parent)
+void cache_init_as_copy(struct cache *cache, struct cache *parent)
 {
+	images_dissolve(parent, (struct range){0, UINT64_MAX});
 	cache_take(cache, parent->free);
 	memcpy(cache->region.code.view, parent->region.code.view, parent->free - REGION_CODE);
 	memcpy(region_control(&cache->region)->stub_blocks, parent->stub_blocks.items,
@@ -115,7 +116,6 @@ void cache_init_as_copy(struct cache *cache, const struct cache *parent)
 	COPY(stub_blocks);
 	COPY(tagged);
 	COPY(sections);
-	assert(!parent->images.count);
 	note_awake(cache);
 	cache->dropped = parent->dropped;
 	cache->first_indirects =

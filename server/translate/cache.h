@@ -99,12 +99,13 @@ struct cache {
 	uint64_t installed;      /* fragments, since a client last reset this count */
 	uint64_t reused;         /* as `installed`, for those that came from the store */
 	bool wants_flush;        /* a client may set this, to free what it keeps for fragments */
+	bool may_run_little;     /* it was forked from a program that was under way */
 	bool addresses_are_limited; /* the process has an RLIMIT_AS */
 };
 
 /* cache_init and cache_init_as_copy need the fields from `tracer` to `breaks` to be set. */
 void cache_init(struct cache *cache);
-void cache_init_as_copy(struct cache *cache, const struct cache *parent);
+void cache_init_as_copy(struct cache *cache, struct cache *parent);
 void cache_deinit(struct cache *cache);
 /* Forgets every fragment. No thread may be in the cache, unless it has been evicted. */
 void cache_flush(struct cache *cache);

@@ -37,6 +37,8 @@ struct translator_client {
 	/* `serve` is told of every system call before it is made, and `returned` after it, except
 	 * while the client has opened the buffer of call_buffer.h. */
 	bool watches_syscalls;
+	/* A forked child goes on with its parent's work, so it starts with a copy of the cache. */
+	bool forks_go_on;
 	/* rt_sigreturn need not be stepped: the client can take it for an indirect branch. */
 	bool ignores_sigreturn;
 	/* Unless this is 0, a thread that has waited for the stub appends it to its ring, with the
@@ -52,8 +54,8 @@ struct translator_client {
 	/* Returns whether the client would cut this path short, or give it code that suits only
 	 * this process. */
 	bool (*is_special)(const struct cache *cache, const struct path *path);
-	/* Returns the `tag` for a fragment that is about to be made or copied. One client at most.
-	 */
+	/* Returns the `tag` for a fragment that is about to be made or copied. The oldest client's
+	 * answer counts. */
 	uint32_t (*tag_path)(struct cache *cache, const struct path *path);
 	/* As `tag_path`, for all the paths of a module that lies at `base`. They get consecutive
 	 * tags, and this returns the first. */
@@ -120,9 +122,10 @@ struct translator_client {
 
 static inline uint32_t clients_tag_path(struct cache *cache, const struct path *path)
 {
+	uint32_t tag = 0;
 	clients_each(i, client, cache->clients, tag_path)
-		return client->tag_path(cache, path);
-	return 0;
+		tag = client->tag_path(cache, path);
+	return tag;
 }
 
 /* For `serve`: the pc of a thread that waits before a system call. */

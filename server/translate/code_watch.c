@@ -110,6 +110,8 @@ static void list_pages(struct code_watch *watch, const struct program_code *prog
 static void look_at_all(struct cache *cache, pid_t tid)
 {
 	const struct code_watch *watch = &cache->watch;
+	if (cache->program.all_fixed)
+		return;
 	list_pages(&cache->watch, &cache->program);
 	if (!watch->pages.count)
 		return;

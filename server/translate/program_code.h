@@ -62,7 +62,7 @@ struct program_code {
 	bool code_on_stack;   /* some code has run near its thread's stack pointer */
 	bool all_changing;    /* every area found from now on is `checked` */
 	uint64_t epoch;       /* pages that are not fixed are good for one translation */
-	/* Only the stub changes mappings, so an area that is not `checked` is fixed. */
+	/* Only the stub changes mappings and code, so an area that is not `checked` is fixed. */
 	bool all_fixed;
 	struct program_code_page pages[CODE_PAGES];
 	uint8_t straddling[INSN_MAX_BYTES];

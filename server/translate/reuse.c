@@ -192,7 +192,9 @@ static void try_image(struct reuse *reuse, struct mapped_module *module)
 		cache_has_code_from(cache, module->area.range)
 			? NULL
 			: stored_module_acquire_image(module->stored,
-						      reuse->forked ? MOST_FOR_FORKED : SIZE_MAX);
+						      reuse->forked || cache->may_run_little
+							      ? MOST_FOR_FORKED
+							      : SIZE_MAX);
 	if (!image)
 		return;
 	uint64_t end = cache_end_with_image(cache, image);

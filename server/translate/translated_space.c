@@ -145,6 +145,7 @@ static struct error *open_cache(struct translated_space *translated, struct thre
 	cache->clients = clients_of(thread);
 	cache->starts_huge = ++tracer_layers(tracer)->translator->open_caches <= FEW_CACHES;
 	cache->breaks = &translated->breaks;
+	cache->may_run_little = translated->may_run_little;
 	program_code_init(&cache->program, space_memory_fd(translated->space),
 			  space_maps_fd(translated->space));
 	cache->program.all_changing = translated->code_written;
@@ -214,9 +215,13 @@ void translated_space_inherit(struct thread *child, struct translated_space *par
 	translated->ring_bytes = parent->ring_bytes;
 	translated->avoid = parent->avoid;
 	translated->no_tsc = parent->no_tsc;
-	translated->forked = true;
+	bool goes_on = !reuse_is_possible(clients_of(child));
+	for (size_t i = 0; i < clients_of(child)->count; i++)
+		goes_on |= clients_of(child)->items[i]->forks_go_on;
+	translated->forked = !goes_on;
+	translated->may_run_little = parent->worker || parent->may_run_little;
 	inherit_knowledge(translated, parent);
-	if (parent->worker && !reuse_is_possible(clients_of(child)) &&
+	if (parent->worker && goes_on &&
 	    can_afford_copy(parent, process_tracer(thread_process(child))))
 		error_free(open_cache(translated, child, parent));
 }

@@ -40,7 +40,8 @@ struct translated_space {
 	const char *obstacle; /* why the translator must give up before any thread enters again */
 	bool driving;         /* the space's threads are driven, unless `given_up` is set */
 	bool given_up;
-	bool forked; /* the space was made by a fork, and not by an exec */
+	bool forked;         /* the space was made by a fork that is likely to exec */
+	bool may_run_little; /* as in struct cache */
 
 	/* The cache is open while `worker` is not NULL, and only then do these fields hold. */
 	struct cache cache;
@@ -115,7 +116,8 @@ static inline bool translated_space_is_starting(const struct translated_space *t
 }
 
 /* Readies a forked child. Its cache starts empty, and fills from the store as the child runs. Where
- * the clients rule the store out, it starts as a copy of the parent's, if memory allows. */
+ * a client rules the store out or has `forks_go_on`, it starts as a copy of the parent's, if memory
+ * allows. */
 void translated_space_inherit(struct thread *child, struct translated_space *parent);
 /* The program is about to install a seccomp filter that forbids the calls by which the cache grows.
  * This maps a large cache beforehand, and with `slots`, spare slots for threads yet to come. */

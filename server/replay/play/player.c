@@ -12,21 +12,34 @@
 void player_join(struct player *player, struct tracer *tracer)
 {
 	*player = (struct player){tracer, .request_fd = -1};
+	pthread_mutex_init(&player->files_lock, NULL);
 	tracer_layers(tracer)->player = player;
 	tracer_policy(tracer)->fork_events = true;
 	translator_add_client(tracer, &player_client);
 	tracer_observe(tracer, &player_observer);
 }
 
-struct error *player_init(struct player *player, struct value_reader log, int request_fd)
+struct error *player_init(struct player *player, struct value_reader log, int request_fd,
+			  struct replay_cache cache)
 {
 	struct tracer *tracer;
 	TRY(tracer_create(&tracer));
-	translator_create(tracer);
+	struct translator *translator = translator_create(tracer);
+	if (cache.is_used)
+		translator_keep_between_runs(translator, cache.size);
 	player_join(player, tracer);
 	player->log = log;
 	player->request_fd = request_fd;
 	return log.saved ? NULL : machine_create(player->tracer, &player->now.process);
+}
+
+void player_keep_code(struct player *player)
+{
+	if (!player->tracer)
+		return;
+	struct translator *translator = tracer_layers(player->tracer)->translator;
+	tracer_destroy(player->tracer);
+	translator_destroy(translator);
 }
 
 struct error *player_load_snapshot(struct player *player, const struct value_snapshot *snapshot,

@@ -67,6 +67,11 @@ struct player {
 	bool has_moved;  /* the thread has moved once, and may not move again until it is resumed */
 	bool copying;    /* the steps that observers hear of are not the player's */
 
+	/* The pages that were a file's when they were last mapped, at whatever moment of the past.
+	 */
+	range_set from_files;
+	pthread_mutex_t files_lock; /* since any checkpoint's translator may ask */
+
 	size_t watches_in_registers;
 	const struct past_watchpoint *step_touches; /* by the filter's lights */
 	const struct past_watchpoint *touched;      /* once that step has run */
@@ -91,8 +96,11 @@ struct play_outcome {
 };
 
 /* The player, of which a process has one, starts at the position before the first event. */
-struct error *player_init(struct player *player, struct value_reader log, int request_fd)
-	MUST_CHECK;
+struct error *player_init(struct player *player, struct value_reader log, int request_fd,
+			  struct replay_cache cache) MUST_CHECK;
+/* Ends every replay process, and writes their translations to the cache folder. The player is then
+ * of no further use. */
+void player_keep_code(struct player *player);
 /* Makes a player with no log on a tracer that has a translator. */
 void player_join(struct player *player, struct tracer *tracer);
 /* Makes a playback of a saved log's snapshot, and leaves the player's `now` as it is. */

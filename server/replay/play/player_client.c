@@ -16,25 +16,58 @@ static size_t limit_path(const struct cache *cache, const struct plan *plan)
 	return count;
 }
 
+static bool adds_code(const struct player *player, const struct cache *cache)
+{
+	return player->filter.kind || player->listing || player->watch || cache->clients->count > 1;
+}
+
+/* Only the plain code of a program's files goes to the store, and none that is being recorded. */
+static bool is_special(const struct cache *cache, const struct path *path)
+{
+	struct player *player = tracer_layers(cache->tracer)->player;
+	if (adds_code(player, cache) ||
+	    (player->heeds_stops && path_covers_key(path, &player->stops.breakpoints)))
+		return true;
+	for (size_t i = 0; i < path->segment_count; i++)
+		if (player->target_pc - path->segments[i].address < path->segments[i].size)
+			return true;
+	WITH_LOCKED(&player->files_lock);
+	return !range_set_overlaps(&player->from_files, range_sized(path->start, 1));
+}
+
+/* A fragment's tag is its index in the cache. An image's fragments have theirs already. */
+static uint32_t tag_path(struct cache *cache, const struct path *path)
+{
+	(void)path;
+	return cache->fragments.count;
+}
+
+static uint32_t tag_paths(struct cache *cache, const struct path_table *paths, address_t base)
+{
+	(void)base;
+	return cache->fragments.count - paths->entries.count;
+}
+
 /* The ring names each fragment that runs, so that the translator can find the hot ones. It does not
  * if it is wanted for a listing, or by another client. */
 static void emit_entry(struct emitter *emitter)
 {
 	const struct player *player = tracer_layers(emitter->cache->tracer)->player;
-	if (player->listing || emitter->cache->clients->count > 1)
-		return;
-	emitter->draft.fragment.tag = emitter->cache->fragments.count;
-	emit_append(emitter, emitter->draft.fragment.tag);
+	if (!player->listing && emitter->cache->clients->count == 1)
+		emit_append_tag(emitter, emitter->draft.fragment.tag << 1);
 }
 
 static uint32_t tag_of(uint32_t word)
 {
-	return word & LISTING_WORD ? 0 : word;
+	return word & LISTING_WORD ? 0 : word >> 1;
 }
 
 static void emit_instruction(struct emitter *emitter, const struct operation *operation)
 {
 	const struct player *player = tracer_layers(emitter->cache->tracer)->player;
+	/* The player may have changed its mind by the time that is_special is asked, if this cache
+	 * is not that of its present moment. */
+	emitter->draft.pinned |= adds_code(player, emitter->cache);
 	if (operation->insn.address != player->repeating_pc)
 		access_filter_emit(&player->filter, emitter, operation);
 	if (player->listing)
@@ -179,6 +212,11 @@ static void on_stepped(struct thread *thread, const struct step *step)
 
 const struct translator_client player_client = {
 	.watches_syscalls = true,
+	.forks_go_on = true,
+	.code_name = "player",
+	.is_special = is_special,
+	.tag_path = tag_path,
+	.tag_paths = tag_paths,
 	.limit_path = limit_path,
 	.emit_entry = emit_entry,
 	.emit_instruction = emit_instruction,

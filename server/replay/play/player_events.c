@@ -203,6 +203,18 @@ static void note_watched_write(struct player *player, const struct value_record 
 	}
 }
 
+static void note_file(struct player *player, const struct value_record *record)
+{
+	const struct value_name *name = (const void *)(record + 1);
+	const struct value_pages *pages = (const void *)(record + 1);
+	WITH_LOCKED(&player->files_lock);
+	if (record->kind == VALUE_MAP)
+		range_set_remove(&player->from_files, range_sized(record->address, pages->bytes));
+	else if ((*name->text == '/' && !strstr(name->text, " (deleted)")) ||
+		 !strcmp(name->text, "[vdso]"))
+		range_set_add(&player->from_files, range_sized(record->address, name->bytes));
+}
+
 static struct error *apply_record(struct player *player, const struct value_record *record,
 				  struct play_outcome *outcome)
 {
@@ -210,6 +222,8 @@ static struct error *apply_record(struct player *player, const struct value_reco
 	if (record->kind == VALUE_XSTATE && playback_thread(now, record->tid))
 		return cpu_adopt_xstate((struct bytes){(const void *)(record + 1), record->size},
 					&playback_thread(now, record->tid)->xstate);
+	if (record->kind == VALUE_NAME || record->kind == VALUE_MAP)
+		note_file(player, record);
 	if (record->kind == VALUE_NAME)
 		return NULL;
 	if (record->kind < VALUE_WRITE || record->kind == VALUE_ANSWER) {

@@ -15,12 +15,15 @@
 
 /* How often a replayer that has reached the end of the log looks for more. */
 #define FOLLOW_MILLISECONDS 50
+/* The longest that the stub waits for a replayer to write to the cache folder. */
+#define KEEPING_MILLISECONDS 2000
 
 struct replayer {
 	pid_t pid;
 	int fd;
 	const struct saved_log *saved; /* or NULL */
 	struct shortcut *shortcut;     /* or NULL */
+	bool uses_cache;
 	bool has_failed;
 	bool has_moved;
 };
@@ -33,6 +36,7 @@ struct replay_request {
 		REPLAY_LOCATE, /* the answer is a struct past_place, and then words or a message */
 		REPLAY_READ_MEMORY,
 		REPLAY_READ_XSTATE,
+		REPLAY_KEEP_CODE, /* the replayer then ends */
 		REPLAY_WRITE, /* the bytes come after it, and the answer is a message or nothing */
 	} kind;
 	struct past_move move;
@@ -248,11 +252,12 @@ static void serve_request(struct replay_service *service, const struct replay_re
 }
 
 /* Returns once the stub has closed the socket. The replay processes die with their tracer. */
-static void serve(struct value_reader log, int fd, struct shortcut *shortcut, int shortcut_fd)
+static void serve(struct value_reader log, int fd, struct replay_cache cache,
+		  struct shortcut *shortcut, int shortcut_fd)
 {
 	struct replay_service service = {fd, .follows = true};
-	service.failure =
-		error_wrap(timeline_init(&service.timeline, log, fd), "cannot start to replay");
+	service.failure = error_wrap(timeline_init(&service.timeline, log, fd, cache),
+				     "cannot start to replay");
 	service.timeline.shortcut = shortcut;
 	service.timeline.shortcut_fd = shortcut_fd;
 	for (struct replay_request request;;) {
@@ -262,11 +267,16 @@ static void serve(struct value_reader log, int fd, struct shortcut *shortcut, in
 			service.failure = timeline_to_end(&service.timeline, &stop);
 		if (!receive_all(fd, &request, sizeof(request)))
 			return;
+		if (request.kind == REPLAY_KEEP_CODE) {
+			player_keep_code(&service.timeline.player);
+			return;
+		}
 		serve_request(&service, &request);
 	}
 }
 
-struct error *replayer_start(int log_fd, const struct saved_log *saved, struct replayer **replayer)
+struct error *replayer_start(int log_fd, const struct saved_log *saved, struct replay_cache cache,
+			     struct replayer **replayer)
 {
 	int ends[2];
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
@@ -290,7 +300,7 @@ struct error *replayer_start(int log_fd, const struct saved_log *saved, struct r
 		     fd < end; fd++)
 			if (fd != kept[0] && fd != kept[1] && fd != kept[2])
 				close(fd);
-		serve((struct value_reader){kept[0], saved}, kept[1], shortcut, kept[2]);
+		serve((struct value_reader){kept[0], saved}, kept[1], cache, shortcut, kept[2]);
 		_exit(EXIT_SUCCESS);
 	}
 	if (pid < 0) {
@@ -298,9 +308,23 @@ struct error *replayer_start(int log_fd, const struct saved_log *saved, struct r
 		shortcut_destroy(shortcut);
 		return error;
 	}
-	*replayer = xmemdup(&(struct replayer){pid, ours, saved, shortcut}, sizeof(**replayer));
+	*replayer = xmemdup(&(struct replayer){pid, ours, saved, shortcut, cache.is_used},
+			    sizeof(**replayer));
 	ours = -1;
 	return NULL;
+}
+
+/* A replayer that has died is found out by the next read. */
+static void ask(struct replayer *replayer, struct replay_request request)
+{
+	send_all(replayer->fd, &request, sizeof(request));
+}
+
+/* The replayer would die with the stub, so the stub waits for it to close its end. */
+static void have_code_kept(struct replayer *replayer)
+{
+	ask(replayer, (struct replay_request){REPLAY_KEEP_CODE});
+	poll(&(struct pollfd){replayer->fd, POLLRDHUP}, 1, KEEPING_MILLISECONDS);
 }
 
 /* The replayer ends when it finds the socket closed, and the stub's tracer then reaps it. */
@@ -308,6 +332,8 @@ void replayer_stop(struct replayer *replayer)
 {
 	if (!replayer)
 		return;
+	if (replayer->uses_cache && replayer->has_moved)
+		have_code_kept(replayer);
 	close(replayer->fd);
 	shortcut_destroy(replayer->shortcut);
 	free(replayer);
@@ -321,12 +347,6 @@ struct shortcut *replayer_shortcut(const struct replayer *replayer)
 int replayer_fd(const struct replayer *replayer)
 {
 	return replayer->fd;
-}
-
-/* A replayer that has died is found out by the next read. */
-static void ask(struct replayer *replayer, struct replay_request request)
-{
-	send_all(replayer->fd, &request, sizeof(request));
 }
 
 static struct error *receive_answer(struct replayer *replayer, struct buffer *answer)

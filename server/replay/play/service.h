@@ -94,10 +94,17 @@ struct replayer;
 
 struct saved_log;
 
+/* Whether a replay takes translated code from the user's cache folder, and keeps its own there. */
+struct replay_cache {
+	bool is_used;
+	uint64_t size; /* as for translator_keep_between_runs */
+};
+
 /* The log's descriptor is only lent. `saved` says what the file holds, and is NULL for a log that
  * is still being written. */
-struct error *replayer_start(int log_fd, const struct saved_log *saved, struct replayer **replayer)
-	MUST_CHECK;
+struct error *replayer_start(int log_fd, const struct saved_log *saved, struct replay_cache cache,
+			     struct replayer **replayer) MUST_CHECK;
+/* This waits while a replayer that has moved writes to the cache folder. */
 void replayer_stop(struct replayer *replayer);
 /* Only a replayer of a log that is still being written has one. */
 struct shortcut *replayer_shortcut(const struct replayer *replayer);

@@ -203,11 +203,12 @@ struct error *timeline_seek(struct timeline *timeline, struct position goal, boo
 	return NULL;
 }
 
-struct error *timeline_init(struct timeline *timeline, struct value_reader log, int request_fd)
+struct error *timeline_init(struct timeline *timeline, struct value_reader log, int request_fd,
+			    struct replay_cache cache)
 {
 	struct play_outcome outcome = {0};
 	*timeline = (struct timeline){0};
-	TRY(player_init(&timeline->player, log, request_fd));
+	TRY(player_init(&timeline->player, log, request_fd, cache));
 	if (log.saved)
 		return load_snapshot_before(timeline, POSITION_END) ?: restore(timeline, 0);
 	TRY(player_apply(&timeline->player, &outcome));

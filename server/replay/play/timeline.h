@@ -31,8 +31,8 @@ struct timeline {
 
 /* The timeline starts just after the log's first event, for which this waits; or at a
  * saved log's last snapshot. */
-struct error *timeline_init(struct timeline *timeline, struct value_reader log, int request_fd)
-	MUST_CHECK;
+struct error *timeline_init(struct timeline *timeline, struct value_reader log, int request_fd,
+			    struct replay_cache cache) MUST_CHECK;
 
 /* Goes to a position, and sets `cancelled` if it did not get there. */
 struct error *timeline_seek(struct timeline *timeline, struct position goal, bool *cancelled)

@@ -186,7 +186,8 @@ struct error *verify_log(const struct saved_log *log)
 	struct saved_log from_start = *log;
 	from_start.snapshots.count = 1;
 	struct verifier self = {log, .reader = {log->trace->source.fd, log}};
-	TRY(replayer_start(log->trace->source.fd, &from_start, &self.replayer));
+	TRY(replayer_start(log->trace->source.fd, &from_start, (struct replay_cache){0},
+			   &self.replayer));
 	struct error *error = replay(&self);
 	pid_t replayer = replayer_id(self.replayer);
 	replayer_stop(self.replayer);
