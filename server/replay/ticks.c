@@ -1,8 +1,18 @@
 #include "server/replay/ticks.h"
 
+/* The program waits for a spilled register to come back, so counting takes the one that compilers
+ * use least. An indirect branch spills rcx anyway. */
+#define IDLE_REGISTER REGISTER_R10
+
+static bool is_direct(const struct insn *insn)
+{
+	return insn->class == INSN_CONDITIONAL || insn->class == INSN_JUMP ||
+	       insn->class == INSN_CALL;
+}
+
 bool insn_ticks(const struct insn *insn)
 {
-	if (insn->class == INSN_CONDITIONAL || insn->class == INSN_JUMP || insn->class == INSN_CALL)
+	if (is_direct(insn))
 		return insn->target <= insn->address;
 	return insn->class != INSN_PLAIN && insn->class != INSN_SYSCALL;
 }
@@ -24,18 +34,19 @@ static bool is_tallied(const struct plan *plan)
 	return plan->kind == PLAN_TRACE && ticks_up_to(plan, UINT16_MAX) > 1;
 }
 
-/*	mov [r11+FIRST], rcx ; mov rcx, gs:[WORD] */
-static void emit_load_word(struct emitter *emitter)
+/*	mov [r11+FIRST], REG ; mov REG, gs:[WORD] */
+static void emit_load_word(struct emitter *emitter, unsigned reg)
 {
-	emit_spill(emitter, REGISTER_RCX);
-	emit_context_move(emitter, LOAD, REGISTER_RCX, CONTEXT_CLIENT_WORD(emitter->client));
+	emit_spill(emitter, reg);
+	emit_context_move(emitter, LOAD, reg, CONTEXT_CLIENT_WORD(emitter->client));
 }
 
-/*	lea rcx, [rcx-COUNT] */
-static void emit_subtract(struct emitter *emitter, unsigned count)
+/*	lea REG, [REG-COUNT] */
+static void emit_subtract(struct emitter *emitter, unsigned reg, unsigned count)
 {
 	bool narrow = count <= -INT8_MIN;
-	EMIT(emitter, 0x48, 0x8d, narrow ? 0x49 : 0x89);
+	EMIT(emitter, REX_W | (reg >= 8 ? REX_R | REX_B : 0), 0x8d,
+	     (narrow ? 0x40 : 0x80) | (reg & 7) << 3 | (reg & 7));
 	emit_number(emitter, -(uint64_t)count, narrow ? 1 : 4);
 }
 
@@ -49,8 +60,9 @@ static void emit_trap_if_zero(struct emitter *emitter)
 
 static void emit_count(struct emitter *emitter, unsigned count)
 {
-	emit_subtract(emitter, count);
-	emit_context_move(emitter, STORE, REGISTER_RCX, CONTEXT_CLIENT_WORD(emitter->client));
+	unsigned reg = emitter->now.spilled;
+	emit_subtract(emitter, reg, count);
+	emit_context_move(emitter, STORE, reg, CONTEXT_CLIENT_WORD(emitter->client));
 	if (is_tallied(emitter->plan))
 		emit_tallied(emitter);
 }
@@ -60,11 +72,11 @@ static void emit_count(struct emitter *emitter, unsigned count)
 static void emit_room_test(struct emitter *emitter, const struct operation *first)
 {
 	emit_before_operation(emitter, first);
-	emit_load_word(emitter);
+	emit_load_word(emitter, REGISTER_RCX);
 	emit_mark(emitter, MARK_MIDWAY, 0);
-	emit_subtract(emitter, ticks_up_to(emitter->plan, UINT16_MAX));
+	emit_subtract(emitter, REGISTER_RCX, ticks_up_to(emitter->plan, UINT16_MAX));
 	EMIT(emitter, 0x48, 0x0f, 0xc9, 0x0f, 0xb6, 0xc9);
-	emit_subtract(emitter, 0xff);
+	emit_subtract(emitter, REGISTER_RCX, 0xff);
 	emit_trap_if_zero(emitter);
 	emit_restore(emitter);
 	emit_mark(emitter, MARK_AT, 0);
@@ -82,22 +94,23 @@ void ticks_emit(struct emitter *emitter, const struct operation *operation, bool
 	if (tallied && count < ticks_up_to(plan, UINT16_MAX))
 		return;
 	emit_before_operation(emitter, operation);
-	emit_load_word(emitter);
-	if (traps && !tallied) {
+	bool tests = traps && !tallied, indirect = !is_direct(&operation->insn);
+	emit_load_word(emitter, tests || indirect ? REGISTER_RCX : IDLE_REGISTER);
+	if (tests) {
 		emit_mark(emitter, MARK_MIDWAY, operation->offset);
 		emit_trap_if_zero(emitter);
 	}
 	emit_count(emitter, count);
 	emit_mark(emitter, MARK_AT, operation->offset);
 	emit_unfinished(emitter, true);
-	emit_restore(emitter);
+	(indirect ? emit_restore_or_lend : emit_restore)(emitter);
 }
 
 void ticks_emit_read(struct emitter *emitter, const struct operation *operation)
 {
 	emit_context_move(emitter, LOAD, REGISTER_RCX, CONTEXT_CLIENT_WORD(emitter->client));
 	if (is_tallied(emitter->plan) && !(emitter->now.state & STATE_TALLIED))
-		emit_subtract(emitter, ticks_up_to(emitter->plan, operation->offset));
+		emit_subtract(emitter, REGISTER_RCX, ticks_up_to(emitter->plan, operation->offset));
 }
 
 void ticks_emit_exit(struct emitter *emitter, struct way_out *way)
@@ -105,7 +118,7 @@ void ticks_emit_exit(struct emitter *emitter, struct way_out *way)
 	unsigned count = ticks_up_to(emitter->plan, way->offset);
 	if (!count || emitter->now.state & STATE_TALLIED || !is_tallied(emitter->plan))
 		return;
-	emit_load_word(emitter);
+	emit_load_word(emitter, IDLE_REGISTER);
 	emit_count(emitter, count);
 	if (way->kind == WAY_MISSED_GUESS)
 		emit_unfinished(emitter, true);

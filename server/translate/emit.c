@@ -2,9 +2,7 @@
 
 #include <assert.h>
 
-#define REX_W 0x48
-#define REX_R 0x04
-#define REX_B 0x01
+#define MOVE_SPILL_BYTES 4
 #define PREFIX_CS 0x2e /* This prefix does nothing, and so pads a jump at no cost. */
 
 static cache_offset offset_of(const struct emitter *emitter, const uint8_t *place)
@@ -83,6 +81,7 @@ void emit_begin(struct emitter *emitter, const struct plan *plan, cache_offset p
 	draft->pinned = false;
 	emitter->plan = plan;
 	emitter->at = draft->code;
+	emitter->lent_end = NULL;
 	emitter->now = (struct mark){.spilled = NO_REGISTER};
 	emitter->pointer_saved = emitter->r11_changed = false;
 }
@@ -123,7 +122,7 @@ static void emit_load(struct emitter *emitter, unsigned reg, uint64_t value)
 {
 	bool wide = value >> 32;
 	if (wide || reg >= 8)
-		EMIT(emitter, (wide ? REX_W : 0x40) | reg >> 3);
+		EMIT(emitter, (wide ? REX_W : REX) | reg >> 3);
 	EMIT(emitter, 0xb8 | (reg & 7));
 	emit_number(emitter, value, wide ? 8 : 4);
 }
@@ -341,7 +340,33 @@ void emit_spill(struct emitter *emitter, unsigned reg)
 void emit_restore(struct emitter *emitter)
 {
 	move_spill(emitter, LOAD, emitter->now.spilled, SPILL_FIRST);
+	emit_drop_spill(emitter);
+}
+
+void emit_drop_spill(struct emitter *emitter)
+{
 	emitter->now.spilled = NO_REGISTER;
+	remark(emitter);
+}
+
+void emit_restore_or_lend(struct emitter *emitter)
+{
+	assert(emitter->now.spilled == REGISTER_RCX);
+	emit_restore(emitter);
+	emitter->lent_end = emitter->at;
+}
+
+void emit_borrow(struct emitter *emitter)
+{
+	if (emitter->at != emitter->lent_end) {
+		emit_spill(emitter, REGISTER_RCX);
+		return;
+	}
+	assert(emitter->draft.marks.count > emitter->kept_marks);
+	emitter->draft.marks.count--; /* the one after the restore */
+	emitter->at -= MOVE_SPILL_BYTES;
+	emitter->lent_end = NULL;
+	emitter->now.spilled = REGISTER_RCX;
 	remark(emitter);
 }
 

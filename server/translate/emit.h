@@ -4,6 +4,10 @@
 
 #include "server/translate/plan.h"
 
+#define REX 0x40
+#define REX_W 0x48
+#define REX_R 0x04
+#define REX_B 0x01
 #define STORE 0x89 /* the opcodes of mov */
 #define LOAD 0x8b
 #define LOOP 0xe2
@@ -21,6 +25,7 @@ struct emitter {
 	size_t kept_marks;  /* the marks before this one are never replaced */
 	bool pointer_saved; /* the context holds the present ring pointer */
 	bool r11_changed;   /* the register holds a value of the program's that the context lacks */
+	uint8_t *lent_end;  /* just after the code of the last emit_restore_or_lend */
 	struct literal {
 		uint8_t *site;
 		uint64_t value;
@@ -128,6 +133,13 @@ void emit_after_r11_write(struct emitter *emitter);
 /* One register can be spilled besides rax. */
 void emit_spill(struct emitter *emitter, unsigned reg);
 void emit_restore(struct emitter *emitter);
+/* Restores rcx, just before an instruction. If that is an indirect branch whose code would spill
+ * rcx again, emit_borrow takes the restore back. So no jump may lead to the place after it. */
+void emit_restore_or_lend(struct emitter *emitter);
+/* Spills rcx for code that does not read its value. */
+void emit_borrow(struct emitter *emitter);
+/* Says that the spilled register now has the value that the program gives it. */
+void emit_drop_spill(struct emitter *emitter);
 void emit_spill_rax(struct emitter *emitter);
 void emit_restore_rax(struct emitter *emitter);
 /* The flags are kept in ax, so these two spill and restore rax too. */

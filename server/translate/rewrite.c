@@ -1,9 +1,13 @@
 #include "server/translate/rewrite.h"
 
 #define MODRM_REG 0x38
+#define MODRM_NEAR 0x40      /* [base + 8 bits] */
 #define MODRM_DISPLACED 0x80 /* [base + 32 bits] */
+#define MODRM_REGISTER 0xc0
 #define MODRM_SIB 4
+#define SIB_NO_INDEX 0x20
 #define SIB_ABSOLUTE 0x25
+#define LOAD_RAX 0xa1 /* from a 64-bit address */
 
 /* Emits the instruction with another ModRM byte, SIB byte if not negative, and displacement. */
 static void emit_readdressed(struct emitter *emitter, const struct operation *operation,
@@ -77,6 +81,41 @@ static uint16_t emit_with_own_gs(struct emitter *emitter, const struct operation
 	return end;
 }
 
+/* Returns the register that an instruction loads whole from its operand, with no prefix but REX. */
+static unsigned loaded_register(const struct operation *operation)
+{
+	const uint8_t *code = operation->code;
+	size_t at = operation->info.modrm_at;
+	uint8_t rex = at == 2 ? code[0] : REX;
+	if (at > 2 || (rex & 0xf0) != REX || code[at - 1] != LOAD)
+		return NO_REGISTER;
+	unsigned reg = (code[at] & MODRM_REG) >> 3 | (rex & REX_R ? 8 : 0);
+	return reg == REGISTER_R11 || reg == REGISTER_RSP ? NO_REGISTER : reg;
+}
+
+/* A library's globals are out of reach of the cache. A load from one needs no register but its own.
+ *	mov rax, [ADDRESS]      or      mov [r11+FIRST], REG ; mov REG, ADDRESS ; mov REG, [REG] */
+static uint16_t emit_far_load(struct emitter *emitter, const struct operation *operation,
+			      unsigned reg)
+{
+	uint8_t wide = operation->info.modrm_at == 2 ? operation->code[0] & REX_W : REX;
+	emit_mark(emitter, MARK_AT, operation->offset);
+	if (reg == REGISTER_RAX) {
+		EMIT(emitter, wide, LOAD_RAX);
+		emit_relocation(emitter, emitter->at, RELOCATE_ADDRESS);
+		emit_number(emitter, operation->operand, sizeof(address_t));
+	} else {
+		emit_use_ring_pointer(emitter);
+		emit_spill(emitter, reg);
+		emit_address(emitter, reg, operation->operand, RELOCATE_ADDRESS);
+		EMIT(emitter, wide | (reg >= 8 ? REX_R | REX_B : 0), LOAD,
+		     MODRM_NEAR | (reg & 7) << 3 | MODRM_SIB, SIB_NO_INDEX | (reg & 7), 0);
+		emit_drop_spill(emitter);
+	}
+	emit_mark(emitter, MARK_AT, operation_end(operation));
+	return emit_position(emitter);
+}
+
 uint16_t rewrite_plain(struct emitter *emitter, const struct operation *operation)
 {
 	if (operation->info.uses_gs)
@@ -84,6 +123,8 @@ uint16_t rewrite_plain(struct emitter *emitter, const struct operation *operatio
 	bool same = !operation->info.rip_relative || operand_is_near(emitter, operation);
 	bool swaps = uses_r11(operation) && !(emitter->now.state & STATE_PROGRAM_R11);
 	bool borrows = !same && !operation->info.loads_address && !operand_is_low(operation);
+	if (borrows && loaded_register(operation) != NO_REGISTER)
+		return emit_far_load(emitter, operation, loaded_register(operation));
 	if (!same || swaps)
 		emit_mark(emitter, MARK_AT, operation->offset);
 	if (borrows) {
@@ -123,6 +164,25 @@ static void emit_operand_prefixes(struct emitter *emitter, const struct operatio
 		EMIT(emitter, 0x64);
 	if (operation->info.address_32)
 		EMIT(emitter, 0x67);
+}
+
+/* Whether an indirect branch's operand names rcx or r9, which share their low three bits. */
+static bool target_may_name_rcx(const struct operation *operation)
+{
+	const uint8_t *modrm = operation->code + operation->info.modrm_at;
+	if (operation->insn.class == INSN_RETURN)
+		return false;
+	if (*modrm >= MODRM_REGISTER || (*modrm & 7) != MODRM_SIB)
+		return (*modrm & 7) == REGISTER_RCX;
+	return (modrm[1] & 7) == REGISTER_RCX || (modrm[1] >> 3 & 7) == REGISTER_RCX;
+}
+
+void rewrite_spill_for_branch(struct emitter *emitter, const struct operation *operation)
+{
+	if (target_may_name_rcx(operation))
+		emit_spill(emitter, REGISTER_RCX);
+	else
+		emit_borrow(emitter);
 }
 
 void rewrite_load_target(struct emitter *emitter, const struct operation *operation, unsigned reg)

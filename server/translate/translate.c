@@ -129,7 +129,7 @@ static void translate_indirect(struct emitter *emitter, const struct operation *
 	emit_use_ring_pointer(emitter);
 	if (word)
 		emitter->now.state |= STATE_SPILLED_AHEAD;
-	emit_spill(emitter, REGISTER_RCX);
+	rewrite_spill_for_branch(emitter, operation);
 	emit_spill_rax(emitter);
 	if (operation->insn.class == INSN_RETURN && operation->info.opcode == 0xc3) {
 		EMIT(emitter, 0x58);
@@ -156,7 +156,7 @@ static void translate_guess(struct fragment_builder *builder, const struct opera
 {
 	struct emitter *emitter = &builder->emitter;
 	emit_use_ring_pointer(emitter);
-	emit_spill(emitter, REGISTER_RCX);
+	rewrite_spill_for_branch(emitter, operation);
 	rewrite_load_target(emitter, operation, REGISTER_RCX);
 	struct guess_halves halves = guess_halves(operation->next);
 	EMIT(emitter, 0x48, 0x8d, 0x89);

@@ -33,6 +33,10 @@ lap:
 	ud2
 3:	add	[rip + total], r11	/* rip-relative, with r11 and without */
 	mov	esi, [rip + total]
+	.irp reg, eax, rax, ax, r12, r13d, rbp, r11
+	mov	\reg, [rip + total]
+	lea	r10, [r10 + rax]
+	.endr
 	lea	rdi, [rip + total]
 	cmp	byte ptr [rip + total], 0x80
 	movd	xmm11, esi		/* not r11 */
@@ -57,6 +61,11 @@ lap:
 	call	[rip + leaf_pointer]
 	lea	r11, [rip + leaf_pointer]
 	call	[r11]
+	lea	rcx, [rip + leaf]	/* targets that need the register which the lookup spills */
+	call	rcx
+	lea	rdx, [rip + leaf_pointer - 8]
+	mov	ecx, 1
+	call	[rdx + rcx * 8]
 	call	changing
 
 retry:	lea	rdx, [rip + descriptor]	/* a restartable sequence */

@@ -49,6 +49,10 @@ def test_when_the_whole_run_is_kept_with_times(build):
     assert "bswap" in stop_everywhere(build, "far", "whole")
 
 
+def test_ticks_are_exact_at_every_stop(build):
+    stop_everywhere(build, "far", "ticks")
+
+
 def test_probes_count_each_arrival_once(build):
     program = build("every_sequence.S", "-nostdlib", "-static")
     assert "imul" in run([BUILD / "tests/unit/every_stop", program, "probes"]).stdout.split()

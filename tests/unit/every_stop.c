@@ -1,7 +1,7 @@
 /* Stops a thread at every instruction that it runs in the code cache, and checks each time that it
  * shows the registers, the stack and the history of a twin that is single-stepped natively.
  *
- *   every_stop PROGRAM [whole | probes]
+ *   every_stop PROGRAM [whole | probes | ticks]
  *
  * The linker sends the tracer's ptrace calls here. Where it would let the thread run free, the
  * thread is stepped to a place where it has not been stopped yet, and is interrupted there. All
@@ -18,7 +18,8 @@
 #include "server/probe/points/interpret.h"
 #include "server/record/sink.h"
 #include "server/record/space_paths.h"
-#include "server/translate/translator.h"
+#include "server/replay/ticks.h"
+#include "server/translate/client.h"
 
 #define FLAG_TRAP 0x100
 #define FLAG_RESUME 0x10000
@@ -218,6 +219,39 @@ static void arm_probes(void)
 	}
 }
 
+/* With `ticks`, a client counts them. */
+static struct {
+	bool on;
+	uint64_t counted;
+	uint64_t run; /* by the twin */
+} ticking;
+static const struct translator_client ticking_client;
+
+static void emit_tick(struct emitter *emitter, const struct operation *operation)
+{
+	ticks_emit(emitter, operation, false);
+}
+
+static void take_ticks(struct cache *cache, struct thread_slot *slot, struct native_stop *stop)
+{
+	ticking.counted += ticks_take(cache, slot, &ticking_client, 0, stop);
+}
+
+static bool count_step(struct thread *thread, const struct step *step)
+{
+	(void)thread;
+	ticking.counted += insn_ticks(&step->insn);
+	return true;
+}
+
+static const struct translator_client ticking_client = {
+	.emit_instruction = emit_tick,
+	.emit_exit = ticks_emit_exit,
+	.emit_data = ticks_emit_data,
+	.left = take_ticks,
+	.will_step = count_step,
+};
+
 static void follow_block(const struct flow_item *block)
 {
 	if (block->class == INSN_CALL)
@@ -229,6 +263,7 @@ static void follow_block(const struct flow_item *block)
 		const binding_list *armings = points_at(&probing.points, pc);
 		probing.arrivals += armings && !armings->items[0].returning;
 		insn_decode(&insn, pc, block->code + (pc - block->begin), block->end - pc);
+		ticking.run += insn_ticks(&insn);
 		do
 			move_twin(PTRACE_SINGLESTEP);
 		while (insn.class == INSN_PLAIN && raw_registers(test.twin).rip == pc);
@@ -311,6 +346,7 @@ static void run_laps(uint64_t laps, bool creeping)
 	__real_ptrace(PTRACE_SETREGS, test.twin, 0, (uintptr_t)&registers);
 
 	test.creeping = creeping;
+	ticking.counted = ticking.run = 0;
 	if (!creeping)
 		move_twin(PTRACE_CONT);
 	for (bool more = true; more; compare_with_twin()) {
@@ -318,6 +354,8 @@ static void run_laps(uint64_t laps, bool creeping)
 		CHECK(!error_report(recording_read(test.recording, test.thread, &test.mark,
 						   follow_history, creeping ? &test : NULL)),
 		      "no history");
+		CHECK(!ticking.on || !creeping || ticking.counted == ticking.run,
+		      "at %#lx: %lu ticks, not %lu", test.place, ticking.counted, ticking.run);
 	}
 }
 
@@ -359,6 +397,8 @@ static struct error *start(char **argv, struct sink *sink)
 	TRY(recording_create(test.tracer,
 			     &(struct recording_options){.recorder = "soft", .sink = sink},
 			     &test.recording));
+	if (ticking.on)
+		translator_add_client(test.tracer, &ticking_client);
 	TRY(tracer_launch(test.tracer, &launch, &process));
 	test.thread = process_next_thread(process, NULL);
 	resume();
@@ -389,8 +429,10 @@ int main(int argc, char **argv)
 
 	char *program[] = {argv[1], NULL};
 	struct sink whole = {.whole = true, .timed_calls = true, .words = drop_words};
+	ticking.on = argc > 2 && !strcmp(argv[2], "ticks");
 	start_twin(program);
-	CHECK(!error_report(start(program, argc > 2 ? &whole : NULL)), "cannot start");
+	CHECK(!error_report(start(program, argc > 2 && !ticking.on ? &whole : NULL)),
+	      "cannot start");
 	if (argc > 2 && !strcmp(argv[2], "probes"))
 		return stop_in_probes();
 	visit_everything();
