@@ -27,7 +27,6 @@ void block_counter_deinit(struct block_counter *counter)
 	free(counter->pairs);
 	counter->pairs = NULL;
 	vector_deinit(&counter->blocks);
-	vector_deinit(&counter->filled);
 }
 
 /* Reads a passage from a table of just its two paths, which works whatever table they are in. */
@@ -75,42 +74,35 @@ static inline uint32_t count_at(struct block_counter *counter, const uint32_t *w
 	return passage_map_find(&counter->counts, passage)->value ?: learn_count(counter, passage);
 }
 
+static void ready_counts(struct block_counter *counter)
+{
+	if (!counter->counts.slots || counter->counts.count > MAX_PASSAGES) {
+		block_counter_deinit(counter);
+		passage_map_init(&counter->counts);
+	}
+}
+
+bool block_counter_count(struct block_counter *counter, const uint32_t *words,
+			 struct passage_count *result)
+{
+	ready_counts(counter);
+	const uint32_t count = count_at(counter, words);
+	*result = (struct passage_count){count & INSTRUCTIONS_MASK, count & COUNT_SYSCALL,
+					 count & COUNT_NEEDS_NEXT};
+	return !(count & COUNT_UNKNOWN);
+}
+
 /* Nearly always, a word's count follows from it and the word after it alone. The counter has a
  * cache of such pairs, with one place for each. */
 struct counted_pair {
 	uint64_t words;
 	uint32_t count;
-	uint8_t rank;
 };
 
-_Static_assert(PAIR_BITS <= 16, "the places in `filled`");
-
-void block_counter_rank(struct block_counter *counter, struct word_graph *graph, uint8_t *ranks)
-{
-	vector_each(place, &counter->filled)
-		counter->pairs[*place] = (struct counted_pair){0};
-	counter->filled.count = 0;
-	word_graph_clear(graph);
-	counter->graph = graph;
-	counter->ranks = ranks;
-}
-
-static void keep_pair(struct block_counter *counter, struct counted_pair *place,
-		      struct counted_pair pair, const uint32_t *words)
-{
-	if (counter->graph) {
-		pair.rank = word_graph_rank(counter->graph, words[0], words[1]);
-		if (!place->words)
-			vector_push(&counter->filled, place - counter->pairs);
-	}
-	*place = pair;
-}
-
 /* Serves a pair that is not at its place in the cache. */
-static __attribute__((noinline)) struct counted_pair
+static __attribute__((noinline)) uint32_t
 count_pair(struct block_counter *counter, const uint32_t *words, struct counted_pair *place)
 {
-	uint64_t both = (uint64_t)words[1] << 32 | words[0];
 	uint32_t count = COUNT_UNKNOWN;
 	struct path next;
 	if (words[0] < RECORD_HEAD)
@@ -119,31 +111,20 @@ count_pair(struct block_counter *counter, const uint32_t *words, struct counted_
 		 counter->find(counter->context, block_log_entered(words[1] & ~STORED_TIMED),
 			       &next))
 		count = COUNT_NOTHING; /* The word is a LEAVE, or the one before is unknown. */
-	if (count & COUNT_UNKNOWN)
-		return (struct counted_pair){both, count};
-
-	/* Where the count depends on a third word, the cache keeps only the rank. It does so under
-	 * a pair that has no count, in which the LEAVE is a continuation. */
-	struct counted_pair kept = {both, count};
-	if (count & COUNT_NEEDS_NEXT)
-		kept = (struct counted_pair){both | (uint64_t)RECORD_MORE << 32, COUNT_UNKNOWN};
-	if (place->words != kept.words) {
+	if (!(count & (COUNT_UNKNOWN | COUNT_NEEDS_NEXT))) {
 		counter->misses++;
-		keep_pair(counter, place, kept, words);
+		*place = (struct counted_pair){(uint64_t)words[1] << 32 | words[0], count};
 	}
-	return (struct counted_pair){both, count, place->rank};
+	return count;
 }
 
-/* Returns the sum of the counts of a batch of words, and sets `*flags` to all of their bits.
- * Recording waits on this loop. */
+/* Returns the sum of the counts of a batch of words, and sets `*flags` to all of their bits. */
 static uint32_t add_counts(struct block_counter *counter, const uint32_t *words, size_t first,
 			   size_t end, uint32_t *flags)
 {
 	if (!counter->pairs)
 		counter->pairs = xcalloc(1 << PAIR_BITS, sizeof(*counter->pairs));
 	struct counted_pair *pairs = counter->pairs;
-	uint8_t unwanted[BATCH_WORDS + 1];
-	uint8_t *ranks = counter->graph ? counter->ranks + first : unwanted;
 	uint32_t sum = 0, all = 0;
 	words += first;
 #pragma GCC unroll 4
@@ -152,32 +133,37 @@ static uint32_t add_counts(struct block_counter *counter, const uint32_t *words,
 		memcpy(&both, words + i, sizeof(both));
 		struct counted_pair *place =
 			&pairs[both * UINT64_C(0x9e3779b97f4a7c15) >> (64 - PAIR_BITS)];
-		struct counted_pair pair = __builtin_expect(place->words == both, true)
-						   ? *place
-						   : count_pair(counter, words + i, place);
-		sum += pair.count;
-		all |= pair.count;
-		ranks[i] = pair.rank;
+		uint32_t count = __builtin_expect(place->words == both, true)
+					 ? place->count
+					 : count_pair(counter, words + i, place);
+		sum += count;
+		all |= count;
 	}
 	*flags = all;
 	return sum;
 }
 
+void tallier_add(struct tallier *tallier, uint64_t time, bool syscall)
+{
+	vector_push(tallier->result, (struct tally){tallier->instructions, syscall, time});
+	tallier->instructions = 0;
+	tallier->time = time;
+	tallier->wants_stamp = syscall;
+}
+
 struct tally_walk {
 	struct block_counter *counter;
 	const struct block_streams *streams;
-	tallies *result;
-	uint64_t spacing;
 	struct block_cursor at;
-	uint32_t instructions; /* since the last tally */
-	uint64_t tally_time;
-	bool wants_stamp; /* The next stamp gets a tally, however soon it comes. */
-	bool in_kernel;   /* The last passage had COUNT_FAR. */
+	struct tallier tallier;
+	bool in_kernel; /* The last passage had COUNT_FAR. */
 };
 
 /* Takes the passages of a batch all at once, unless one of them needs a tally or is unusual. */
-static bool take_batch(struct tally_walk *walk, size_t end, uint32_t sum, uint32_t flags)
+static bool take_batch(struct tally_walk *walk, size_t end)
 {
+	uint32_t flags;
+	uint32_t sum = add_counts(walk->counter, walk->streams->words, walk->at.word, end, &flags);
 	if (flags & (COUNT_FAR | COUNT_UNKNOWN))
 		return false;
 	const struct bytes times = walk->streams->times;
@@ -185,11 +171,11 @@ static bool take_batch(struct tally_walk *walk, size_t end, uint32_t sum, uint32
 	uint64_t time = walk->at.time;
 	const uint8_t *next = varint_add_up(times.data + walk->at.time_offset,
 					    times.data + times.size, stamps, &time);
-	if (stamps && (!next || next == times.data + times.size || walk->wants_stamp ||
-		       time - walk->tally_time >= walk->spacing))
+	if (stamps &&
+	    (!next || next == times.data + times.size || tallier_wants(&walk->tallier, time)))
 		return false;
 	walk->at = (struct block_cursor){end, next - times.data, time};
-	walk->instructions += sum & INSTRUCTIONS_MASK;
+	walk->tallier.instructions += sum & INSTRUCTIONS_MASK;
 	walk->in_kernel = false;
 	return true;
 }
@@ -209,44 +195,32 @@ static bool take_passage(struct tally_walk *walk)
 		return false;
 	walk->at = (struct block_cursor){walk->at.word + 1 + (word[1] >= RECORD_HEAD),
 					 next - times.data, walk->at.time + ticks};
-	walk->instructions += count & INSTRUCTIONS_MASK;
+	walk->tallier.instructions += count & INSTRUCTIONS_MASK;
 	walk->in_kernel = count & COUNT_FAR;
 	const bool syscall = count & COUNT_SYSCALL;
-	if (timed && (syscall || walk->wants_stamp || walk->at.time_offset == times.size ||
-		      walk->at.time - walk->tally_time >= walk->spacing)) {
-		vector_push(walk->result,
-			    (struct tally){walk->instructions, syscall, walk->at.time});
-		walk->instructions = 0;
-		walk->tally_time = walk->at.time;
-		walk->wants_stamp = syscall;
-	}
+	if (timed && (syscall || walk->at.time_offset == times.size ||
+		      tallier_wants(&walk->tallier, walk->at.time)))
+		tallier_add(&walk->tallier, walk->at.time, syscall);
 	return true;
 }
 
 bool block_counter_tally(struct block_counter *counter, const struct block_streams *streams,
 			 struct block_cursor *at, size_t end, uint64_t spacing, tallies *result)
 {
-	if (!counter->counts.slots || counter->counts.count > MAX_PASSAGES) {
-		block_counter_deinit(counter);
-		passage_map_init(&counter->counts);
-	}
-	struct tally_walk walk = {counter, streams, result, spacing, *at, .wants_stamp = true};
+	ready_counts(counter);
+	struct tally_walk walk = {counter, streams, *at, {result, spacing, .wants_stamp = true}};
 	/* The first batch is one word, so that a log that is full of events wastes little work. */
 	bool sound = true;
 	for (size_t size = 1; sound && walk.at.word < end; size = MIN(2 * size, BATCH_WORDS)) {
 		size_t batch_end = MIN(walk.at.word + size, end);
 		batch_end += streams->words[batch_end] >= RECORD_HEAD;
-		bool at_once = size == BATCH_WORDS && spacing;
-		uint32_t sum = 0, flags = 0;
-		if (at_once || counter->graph)
-			sum = add_counts(counter, streams->words, walk.at.word, batch_end, &flags);
-		if (at_once && take_batch(&walk, batch_end, sum, flags))
+		if (size == BATCH_WORDS && spacing && take_batch(&walk, batch_end))
 			continue;
 		while (sound && walk.at.word < MIN(batch_end, end))
 			sound = take_passage(&walk);
 	}
-	if (walk.instructions)
-		vector_push(result, (struct tally){walk.instructions});
+	if (walk.tallier.instructions)
+		vector_push(result, (struct tally){walk.tallier.instructions});
 	*at = walk.at;
 	return walk.in_kernel;
 }

@@ -7,10 +7,11 @@
 
 #include "decoder/format/block_reader.h"
 #include "decoder/format/passage.h"
-#include "decoder/format/word_graph.h"
 
 /* A longer log is not summarised, so that its instructions always fit 32 bits. */
 #define SUMMARY_MAX_WORDS (UINT32_C(1) << 19)
+/* A stored summary has a tally about every 50 microseconds. */
+#define SUMMARY_SPACING (UINT64_C(1) << 17)
 
 struct tally {
 	uint32_t instructions; /* since the tally before; at least 1 */
@@ -19,6 +20,22 @@ struct tally {
 };
 
 typedef VECTOR(struct tally) tallies;
+
+/* A tallier holds the rule for which stamps get a tally. It starts with `wants_stamp` set. */
+struct tallier {
+	tallies *result;
+	uint64_t spacing;
+	uint32_t instructions; /* since the last tally; the user adds to this */
+	uint64_t time;         /* of the last tally */
+	bool wants_stamp;      /* The next stamp gets a tally, however soon it comes. */
+};
+
+static inline bool tallier_wants(const struct tallier *tallier, uint64_t time)
+{
+	return tallier->wants_stamp || time - tallier->time >= tallier->spacing;
+}
+
+void tallier_add(struct tallier *tallier, uint64_t time, bool syscall);
 
 /* A block_counter keeps the count of instructions of each passage that it has met. The user sets
  * the fields before `counts`, and zeroes the others. */
@@ -31,16 +48,19 @@ struct block_counter {
 	struct counted_pair *pairs; /* a cache of the counts */
 	size_t misses;              /* of that cache; the user may reset this */
 	flow_items blocks;
-
-	struct word_graph *graph; /* these two are from block_counter_rank */
-	uint8_t *ranks;
-	VECTOR(uint16_t) filled; /* the places in `pairs` that have a rank in that graph */
 };
 
 void block_counter_deinit(struct block_counter *counter);
-/* Empties a graph, and has the next block_counter_tally make it, at little more cost. That must
- * start at the first word. For each word that it passes, it stores the rank of the next. */
-void block_counter_rank(struct block_counter *counter, struct word_graph *graph, uint8_t *ranks);
+
+struct passage_count {
+	uint32_t instructions;
+	bool syscall;    /* The last of them is one. */
+	bool needs_next; /* The passage has a LEAVE, and is sound only before certain paths. */
+};
+
+/* Counts the passage that starts at `words`. Returns false unless it is plain and sound. */
+bool block_counter_count(struct block_counter *counter, const uint32_t *words,
+			 struct passage_count *result);
 /* Appends the tallies of the passages from a cursor on, and moves the cursor past them. It stops at
  * the first that is not plain and sound, or that starts at the word with index `end` or later. That
  * word and the next must be readable. `spacing` is in ticks. Returns whether the last passage that

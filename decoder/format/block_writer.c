@@ -7,6 +7,7 @@
 #include "decoder/format/block_summary.h"
 #include "decoder/format/usual_words.h"
 #include "decoder/format/varint.h"
+#include "decoder/format/word_ranker.h"
 
 /* A chunk of this many words is large enough to compress well, and small enough to stay in the
  * CPU's cache while it is read. */
@@ -16,20 +17,23 @@
 /* The time stamp counters of different CPUs may disagree by this many ticks. */
 #define TIME_SLACK (UINT64_C(1) << 36)
 #define USUAL_RUN 2048
-/* A summary has a tally about every 50 microseconds. One with more tallies than MAX_TALLIES would
- * take nearly as long to read as the words do. */
-#define SUMMARY_SPACING (UINT64_C(1) << 17)
+/* A summary with more tallies would take nearly as long to read as the words do. */
 #define MAX_TALLIES (CHUNK_WORDS / 64)
-/* A program such as a compiler keeps running more code than the counter's cache holds, and counting
- * would add a third to the cost of recording it. After a chunk that shows this, some chunks go
- * without a summary, and their reader does the counting. They are twice as many each time that the
- * next chunk shows the same. */
+/* A program such as a compiler keeps running more code than a graph or the counter's cache holds,
+ * and trying would add a third to the cost of recording it. After a chunk that shows this, some
+ * chunks go without ranks, or without a summary. They are twice as many each time that the next
+ * chunk shows the same. */
 #define MANY_PASSAGES (UINT32_C(1) << 14)
 #define MANY_MISSES (CHUNK_WORDS / 16)
+#define FEWEST_UNRANKED 1
 #define FEWEST_UNCOUNTED 16
-#define MOST_UNCOUNTED 256
-#define USUAL_GRAPH_BYTES 8192
+#define MOST_LEFT_OUT 256
 #define NO_PATH SIZE_MAX
+
+struct backoff {
+	unsigned left; /* how many more chunks are left out */
+	unsigned last; /* how many it was after the latest try */
+};
 
 struct path_writer {
 	struct trace_writer *writer;
@@ -42,20 +46,24 @@ struct path_writer {
 	uint32_t written;
 
 	struct block_counter counter;
-	const struct path_table *counted; /* the recorder's table, while the counter is at work */
-	unsigned uncounted;               /* how many more chunks go without a summary */
-	unsigned last_uncounted; /* how many it was after the latest chunk that was counted */
+	const struct path_table *source; /* the recorder's table, while words are appended */
+	struct backoff uncounted;
 	tallies tallies;
 	struct buffer summary;
-	struct word_graph graph;
+	VECTOR(struct block_writer *) ranking; /* those that have a ranker */
 };
 
 struct block_writer {
 	struct path_writer *paths;
 	const struct usual_loops *loops;
 	struct chunk_history chunk;
+	/* A thread that has filled a chunk gets a ranker for the next. `words` then has only the
+	 * few that the ranker has yet to take, with the recorder's ids, each of which has a number.
+	 */
+	struct word_ranker *ranker;
+	struct backoff unranked;
+	bool busy; /* A chunk has been ranked since the last flush. */
 	VECTOR(uint32_t) words;
-	struct buffer ranks; /* of a full chunk's words in the graph of `paths`, or empty */
 	struct buffer times;
 	struct buffer stalls;
 	size_t open_path;       /* the index of the ENTER that a time would belong to */
@@ -67,12 +75,23 @@ struct block_writer {
 	unsigned partial_words; /* how much of it has come */
 };
 
+static bool backoff_allows(struct backoff *backoff)
+{
+	return !backoff->left || !backoff->left--;
+}
+
+static void backoff_note(struct backoff *backoff, bool failed, unsigned fewest)
+{
+	backoff->last = backoff->left =
+		failed ? MIN(MAX(2 * backoff->last, fewest), MOST_LEFT_OUT) : 0;
+}
+
 static bool find_path(void *context, path_id number, struct path *path)
 {
 	const struct path_writer *paths = context;
 	path_id id = number ? paths->ids.items[number - 1] : 0;
 	return id && id < paths->numbers.count && paths->numbers.items[id] == number &&
-	       path_table_get(paths->counted, id, path);
+	       path_table_get(paths->source, id, path);
 }
 
 struct path_writer *path_writer_create(struct trace_writer *writer)
@@ -93,15 +112,9 @@ void path_writer_destroy(struct path_writer *paths)
 	block_counter_deinit(&paths->counter);
 	vector_deinit(&paths->tallies);
 	buffer_deinit(&paths->summary);
-	word_graph_deinit(&paths->graph);
+	vector_deinit(&paths->ranking);
 	buffer_deinit(&paths->pending);
 	free(paths);
-}
-
-void path_writer_forget_ids(struct path_writer *paths)
-{
-	paths->numbers.count = 0;
-	block_counter_deinit(&paths->counter);
 }
 
 static void write_paths(struct path_writer *paths)
@@ -129,10 +142,10 @@ static void encode_path(struct buffer *out, const struct path *path)
 
 /* Gives a path its number in the trace, and queues the path for writing if it is new. Returns 0,
  * which reads as damage, for an id that names nothing. */
-static uint32_t number_path(struct path_writer *paths, const struct path_table *table, path_id id)
+static uint32_t number_path(struct path_writer *paths, path_id id)
 {
 	struct path path;
-	if (!path_table_get(table, id, &path) || paths->starts.count == STORED_MAX_ID)
+	if (!path_table_get(paths->source, id, &path) || paths->starts.count == STORED_MAX_ID)
 		return 0;
 	size_t before = paths->pending.size;
 	encode_path(&paths->pending, &path);
@@ -153,6 +166,68 @@ static uint32_t number_path(struct path_writer *paths, const struct path_table *
 	if (paths->pending.size >= PATHS_CHUNK_BYTES)
 		write_paths(paths);
 	return number;
+}
+
+/* Returns a stored word with the number of its path in place of the id. */
+static uint32_t number_word(void *context, uint32_t word)
+{
+	struct path_writer *paths = context;
+	if (word >= RECORD_HEAD)
+		return word;
+	path_id id = block_log_entered(word & ~STORED_TIMED);
+	uint32_t number = id < paths->numbers.count ? paths->numbers.items[id] : 0;
+	return (number ?: number_path(paths, id)) << 1 | (word & (STORED_TIMED | 1));
+}
+
+static void renumber(struct block_writer *blocks, uint32_t *words, size_t count)
+{
+	struct path_writer *paths = blocks->paths;
+	for (uint32_t *word = words; word < words + count; word++) {
+		word += blocks->loops->renumber(word, words + count - word, paths->numbers.items,
+						paths->numbers.count);
+		if (word < words + count)
+			*word = number_word(paths, *word);
+	}
+}
+
+static void start_ranking(struct block_writer *blocks)
+{
+	struct path_writer *paths = blocks->paths;
+	blocks->ranker =
+		word_ranker_create((struct word_ranker_user){number_word, paths, &paths->counter});
+	vector_push(&paths->ranking, blocks);
+}
+
+/* Makes `words` hold all of the chunk so far, with the numbers of the trace. */
+static void stop_ranking(struct block_writer *blocks)
+{
+	if (!blocks->ranker)
+		return;
+	const size_t taken = word_ranker_count(blocks->ranker), rest = blocks->words.count;
+	renumber(blocks, blocks->words.items, rest);
+	vector_reserve(&blocks->words, taken);
+	memmove(blocks->words.items + taken, blocks->words.items, rest * sizeof(uint32_t));
+	word_ranker_give_back(blocks->ranker, blocks->words.items);
+	blocks->words.count += taken;
+	blocks->open_path += blocks->open_path == NO_PATH ? 0 : taken;
+
+	if (word_ranker_is_full(blocks->ranker))
+		backoff_note(&blocks->unranked, true, FEWEST_UNRANKED);
+	word_ranker_destroy(blocks->ranker);
+	blocks->ranker = NULL;
+	struct path_writer *paths = blocks->paths;
+	size_t index = 0;
+	while (paths->ranking.items[index] != blocks)
+		index++;
+	vector_remove(&paths->ranking, index);
+}
+
+void path_writer_forget_ids(struct path_writer *paths)
+{
+	while (paths->ranking.count)
+		stop_ranking(paths->ranking.items[0]);
+	paths->numbers.count = 0;
+	block_counter_deinit(&paths->counter);
 }
 
 struct block_writer *block_writer_create(struct path_writer *paths, pid_t tid)
@@ -232,107 +307,141 @@ static address_t first_pc(const struct block_writer *blocks)
 	return 0;
 }
 
-/* Returns the start of the chunk's body, which is the words or else their ranks, uncopied. */
-static struct buffer take_words(struct block_writer *blocks, struct chunk_history *history)
+/* Writes the pending chunk, whose `body` has the words so far. */
+static void write_chunk(struct block_writer *blocks, struct buffer *body)
 {
-	struct word_graph *graph = &blocks->paths->graph;
-	const uint32_t *words = blocks->words.items;
-	const size_t count = blocks->words.count;
-	struct buffer body = blocks->ranks;
-	blocks->words.count = blocks->ranks.size = 0;
-	if (body.size) { /* The last word may have come since the others were ranked. */
-		body.size = count - 1;
-		body.data[count - 2] = word_graph_rank(graph, words[count - 2], words[count - 1]);
-	}
-	if (body.size && !graph->overflowed) {
-		word_graph_encode(graph, &body);
-		history->graph_bytes = body.size - (count - 1);
-		blocks->ranks = (struct buffer){0};
-		return body;
-	}
-	body = (struct buffer){(uint8_t *)blocks->words.items, count * sizeof(*words),
-			       blocks->words.capacity * sizeof(*words)};
-	memset(&blocks->words, 0, sizeof(blocks->words));
-	return body;
-}
-
-void block_writer_flush(struct block_writer *blocks, address_t pc)
-{
-	end_partial_time(blocks);
-	size_t count = blocks->words.count;
-	if (!count)
-		return;
 	write_paths(blocks->paths);
 	struct chunk chunk = {.type = CHUNK_BLOCKS, .history = blocks->chunk};
-	chunk.history.start = first_pc(blocks);
-	chunk.history.pc =
-		pc || count < RECORD_WORDS ? pc : record_pc(blocks, count - RECORD_WORDS);
 	chunk.history.last_time = blocks->times.size ? blocks->last_time : 0;
-	chunk.history.word_count = count;
 	chunk.history.time_bytes = blocks->times.size;
+	size_t word_bytes = body->size;
+	buffer_append(body, blocks->times.data, blocks->times.size);
+	buffer_append(body, blocks->stalls.data, blocks->stalls.size);
+	trace_write_streams(blocks->paths->writer, &chunk, body, word_bytes);
 
-	struct buffer body = take_words(blocks, &chunk.history);
-	size_t word_bytes = body.size;
-	buffer_append(&body, blocks->times.data, blocks->times.size);
-	buffer_append(&body, blocks->stalls.data, blocks->stalls.size);
-	trace_write_streams(blocks->paths->writer, &chunk, &body, word_bytes);
-
-	blocks->times.size = blocks->stalls.size = blocks->unstalled = 0;
+	blocks->words.count = blocks->times.size = blocks->stalls.size = blocks->unstalled = 0;
 	blocks->open_path = NO_PATH;
 	blocks->chunk =
 		(struct chunk_history){.tid = chunk.history.tid, .table = chunk.history.table};
 }
 
-/* Gives the pending chunk a summary and ranks, if all of its passages are plain. `next` is the
+static void write_pending(struct block_writer *blocks, address_t pc)
+{
+	end_partial_time(blocks);
+	stop_ranking(blocks);
+	size_t count = blocks->words.count;
+	if (!count)
+		return;
+	blocks->chunk.start = first_pc(blocks);
+	blocks->chunk.pc =
+		pc || count < RECORD_WORDS ? pc : record_pc(blocks, count - RECORD_WORDS);
+	blocks->chunk.word_count = count;
+	struct buffer body = {(uint8_t *)blocks->words.items, count * sizeof(uint32_t),
+			      blocks->words.capacity * sizeof(uint32_t)};
+	memset(&blocks->words, 0, sizeof(blocks->words));
+	write_chunk(blocks, &body);
+}
+
+void block_writer_flush(struct block_writer *blocks, address_t pc)
+{
+	write_pending(blocks, pc);
+	if (blocks->busy && !blocks->unranked.left)
+		start_ranking(blocks);
+	blocks->busy = false;
+}
+
+static void keep_summary(struct block_writer *blocks, const tallies *summary)
+{
+	struct buffer *stored = &blocks->paths->summary;
+	if (summary->count > MAX_TALLIES)
+		return;
+	stored->size = 0;
+	block_summary_encode(summary, blocks->chunk.first_time, SUMMARY_SPACING, stored);
+	blocks->chunk.summary = bytes_of(stored);
+}
+
+/* Gives a chunk without ranks a summary, if all of its passages are plain. `next` is the stored
  * ENTER that follows them. */
-static void summarise(struct block_writer *blocks, const struct path_table *table, uint32_t next)
+static void summarise(struct block_writer *blocks, uint32_t next)
 {
 	struct path_writer *paths = blocks->paths;
 	const size_t count = blocks->words.count;
-	if (paths->uncounted || count > SUMMARY_MAX_WORDS) {
-		paths->uncounted -= paths->uncounted > 0;
+	if (!backoff_allows(&paths->uncounted) || count > SUMMARY_MAX_WORDS)
 		return;
-	}
 	vector_reserve(&blocks->words, PASSAGE_WORDS - 1);
 	blocks->words.items[count] = blocks->words.items[count + 1] = next;
 	const struct block_streams streams = {blocks->words.items, count, bytes_of(&blocks->times),
 					      blocks->chunk.first_time};
 	struct block_cursor at = {.time = streams.first_time};
-	paths->counted = table;
-	paths->tallies.count = paths->summary.size = paths->counter.misses = 0;
-	/* The room is for the whole body. */
-	size_t room = count + blocks->times.size + USUAL_GRAPH_BYTES;
-	block_counter_rank(&paths->counter, &paths->graph, buffer_reserve(&blocks->ranks, room));
+	paths->tallies.count = paths->counter.misses = 0;
 	block_counter_tally(&paths->counter, &streams, &at, count, SUMMARY_SPACING,
 			    &paths->tallies);
-	if (paths->counter.counts.count > MANY_PASSAGES && paths->counter.misses > MANY_MISSES)
-		paths->uncounted =
-			MIN(MAX(2 * paths->last_uncounted, FEWEST_UNCOUNTED), MOST_UNCOUNTED);
-	paths->last_uncounted = paths->uncounted;
-	blocks->ranks.size = at.word == count ? count : 0;
-	if (at.word != count || paths->tallies.count > MAX_TALLIES)
-		return;
-	block_summary_encode(&paths->tallies, streams.first_time, SUMMARY_SPACING, &paths->summary);
-	blocks->chunk.summary = bytes_of(&paths->summary);
+	backoff_note(&paths->uncounted,
+		     paths->counter.counts.count > MANY_PASSAGES &&
+			     paths->counter.misses > MANY_MISSES,
+		     FEWEST_UNCOUNTED);
+	if (at.word == count)
+		keep_summary(blocks, &paths->tallies);
 }
 
-static void put_enter(struct block_writer *blocks, const struct path_table *table, uint32_t word)
+static address_t start_of(const struct block_writer *blocks, uint32_t stored)
 {
-	struct path_writer *paths = blocks->paths;
-	path_id id = word >> 1;
-	uint32_t number = id < paths->numbers.count ? paths->numbers.items[id] : 0;
-	if (!number)
-		number = number_path(paths, table, id);
-	if (blocks->words.count >= CHUNK_WORDS && number) {
-		summarise(blocks, table, block_log_enter_word(number, word & 1));
-		/* What this word says of the path before it has to stay in that path's chunk. */
-		if (word & 1)
-			vector_push(&blocks->words, block_log_leave_word(BLOCK_LOG_WHOLE));
-		block_writer_flush(blocks, paths->starts.items[number - 1]);
+	return blocks->paths->starts.items[block_log_entered(stored) - 1];
+}
+
+/* Writes a full chunk that has no ranks, and that the stored ENTER `next` follows. */
+static void write_unranked(struct block_writer *blocks, uint32_t next)
+{
+	summarise(blocks, next);
+	/* What the next word says of the path before it has to stay in that path's chunk. */
+	if (next & 1)
+		vector_push(&blocks->words, block_log_leave_word(BLOCK_LOG_WHOLE));
+	write_pending(blocks, start_of(blocks, next));
+	if (backoff_allows(&blocks->unranked))
+		start_ranking(blocks);
+	else
 		vector_reserve(&blocks->words, 3 * (size_t)CHUNK_WORDS / 2);
-	}
+}
+
+/* Gives the ranker the words before an ENTER, and writes the chunk if that fills it. Returns false
+ * if the ranker refuses them. */
+static bool rank_words(struct block_writer *blocks, uint32_t word, uint32_t stored)
+{
+	vector_reserve(&blocks->words, 2);
+	struct ranker_input input = {
+		blocks->words.items,      blocks->words.count,      word,
+		bytes_of(&blocks->times), blocks->chunk.first_time, blocks->last_time};
+	if (!word_ranker_take(blocks->ranker, &input))
+		return false;
+	input.words[0] = input.words[input.count - 1];
+	blocks->words.count = input.count = 1;
+	if (word_ranker_count(blocks->ranker) < CHUNK_WORDS)
+		return true;
+	struct ranked_chunk ranked;
+	if (!word_ranker_finish(blocks->ranker, &input, &ranked))
+		return false;
+	blocks->chunk.start = start_of(blocks, ranked.first_word & ~STORED_TIMED);
+	blocks->chunk.pc = start_of(blocks, stored);
+	blocks->chunk.word_count = ranked.word_count;
+	blocks->chunk.graph_bytes = ranked.graph_bytes;
+	keep_summary(blocks, ranked.summary);
+	write_chunk(blocks, &ranked.body);
+	backoff_note(&blocks->unranked, false, 0);
+	blocks->busy = true;
+	return true;
+}
+
+static void put_enter(struct block_writer *blocks, uint32_t word)
+{
+	const uint32_t stored = number_word(blocks->paths, word < STORED_TIMED ? word : word & 1);
+	const bool known = block_log_entered(stored);
+	if (blocks->ranker &&
+	    (!known || (blocks->words.count && !rank_words(blocks, word, stored))))
+		stop_ranking(blocks);
+	if (blocks->words.count >= CHUNK_WORDS && known)
+		write_unranked(blocks, stored);
 	blocks->open_path = blocks->words.count;
-	vector_push(&blocks->words, block_log_enter_word(number, word & 1));
+	vector_push(&blocks->words, blocks->ranker ? word : stored);
 }
 
 static void put_record_word(struct block_writer *blocks, uint32_t word)
@@ -343,36 +452,24 @@ static void put_record_word(struct block_writer *blocks, uint32_t word)
 	} else if (record_is(word, RECORD_STALL)) {
 		blocks->stall += (uint64_t)(word & 0x3ffffff) * STORED_STALL_UNIT;
 	} else if (!record_continues(word)) {
+		if (!record_is(word, RECORD_LEAVE) || !blocks->words.count ||
+		    blocks->words.count >= CHUNK_WORDS)
+			stop_ranking(blocks);
 		/* A storm of signals makes records and no ENTER. */
 		if (blocks->words.count >= STORED_MAX_WORDS - RECORD_WORDS)
-			block_writer_flush(blocks, 0);
+			write_pending(blocks, 0);
 		blocks->chunk.execs += record_is(word, RECORD_EXEC);
 		vector_push(&blocks->words, word);
 	} else if (blocks->words.count) {
 		/* A continuation with no word before it is dropped: a ring wrapped in the middle of
 		 * its record. */
+		stop_ranking(blocks);
 		vector_push(&blocks->words, word);
 	}
 }
 
-static void renumber(struct block_writer *blocks, const struct path_table *table, uint32_t *words,
-		     size_t count)
-{
-	struct path_writer *paths = blocks->paths;
-	for (uint32_t *word = words; word < words + count; word++) {
-		word += blocks->loops->renumber(word, words + count - word, paths->numbers.items,
-						paths->numbers.count);
-		if (word == words + count)
-			break;
-		uint32_t number =
-			number_path(paths, table, block_log_entered(*word & ~STORED_TIMED));
-		*word = number << 1 | (*word & (STORED_TIMED | 1));
-	}
-}
-
 /* Takes a run of usual words (usual_words.h), and returns how many. An ENTER follows them. */
-static size_t append_usual(struct block_writer *blocks, const struct path_table *table,
-			   const uint32_t *words, size_t count)
+static size_t append_usual(struct block_writer *blocks, const uint32_t *words, size_t count)
 {
 	if (blocks->words.count >= CHUNK_WORDS || words[0] >= RECORD_HEAD)
 		return 0;
@@ -385,7 +482,8 @@ static size_t append_usual(struct block_writer *blocks, const struct path_table 
 	uint32_t high = blocks->times.size && !blocks->stall ? (uint16_t)(blocks->last_time >> 32)
 							     : USUAL_NO_TIMES;
 	size_t taken = blocks->loops->split(words, count, high, &split);
-	renumber(blocks, table, split.words, split.word_count);
+	if (!blocks->ranker)
+		renumber(blocks, split.words, split.word_count);
 	blocks->words.count += split.word_count;
 	if (split.time_count) {
 		uint8_t *out = buffer_reserve(&blocks->times, split.time_count * VARINT_MAX_BYTES +
@@ -402,15 +500,16 @@ void block_writer_append(struct block_writer *blocks, const struct path_table *t
 			 const uint32_t *words, size_t count)
 {
 	blocks->now = trace_now() + TIME_SLACK;
+	blocks->paths->source = table;
 	for (size_t i = 0; i < count; i++) {
 		if (blocks->partial_words && record_continues(words[i])) {
 			continue_time(blocks, words[i]);
 			continue;
 		}
 		end_partial_time(blocks);
-		i += append_usual(blocks, table, words + i, count - i);
+		i += append_usual(blocks, words + i, count - i);
 		if (words[i] < RECORD_HEAD)
-			put_enter(blocks, table, words[i]);
+			put_enter(blocks, words[i]);
 		else
 			put_record_word(blocks, words[i]);
 	}
@@ -431,9 +530,8 @@ void block_writer_append_log(struct block_writer *blocks, const struct path_tabl
 
 void block_writer_close(struct block_writer *blocks, address_t pc)
 {
-	block_writer_flush(blocks, pc);
+	write_pending(blocks, pc);
 	vector_deinit(&blocks->words);
-	buffer_deinit(&blocks->ranks);
 	buffer_deinit(&blocks->times);
 	buffer_deinit(&blocks->stalls);
 	free(blocks);

@@ -23,4 +23,5 @@ libdecoder_a_SOURCES += \
 	decoder/format/trace_writer.c decoder/format/trace_writer.h \
 	decoder/format/usual_words.c decoder/format/usual_words.h \
 	decoder/format/varint.h \
-	decoder/format/word_graph.c decoder/format/word_graph.h
+	decoder/format/word_graph.c decoder/format/word_graph.h \
+	decoder/format/word_ranker.c decoder/format/word_ranker.h

@@ -46,17 +46,25 @@ uint8_t word_graph_rank(struct word_graph *graph, uint32_t word, uint32_t next)
 	return rank;
 }
 
-void word_graph_encode(const struct word_graph *graph, struct buffer *out)
+/* The first word's node is stored as node 0, and so trades places with that. */
+static uint32_t trade(uint32_t node, uint32_t first)
 {
+	return node == first ? 0 : node ?: first;
+}
+
+void word_graph_encode(struct word_graph *graph, uint32_t first, struct buffer *out)
+{
+	const uint32_t start = node_for(graph, first);
 	varint_append(out, graph->nodes.count);
-	vector_each(node, &graph->nodes) {
+	for (uint32_t i = 0; i < graph->nodes.count; i++) {
+		const struct word_node *node = &graph->nodes.items[trade(i, start)];
 		buffer_append(out, &node->word, sizeof(node->word));
 		varint_append(out, node->edge_count);
 	}
-	vector_each(node, &graph->nodes)
-		for (uint32_t edge = node->first_edge; edge;
+	for (uint32_t i = 0; i < graph->nodes.count; i++)
+		for (uint32_t edge = graph->nodes.items[trade(i, start)].first_edge; edge;
 		     edge = graph->edges.items[edge - 1].next)
-			varint_append(out, graph->edges.items[edge - 1].node);
+			varint_append(out, trade(graph->edges.items[edge - 1].node, start));
 }
 
 /* A node, or an edge to it. Each word costs one load, of the edge that its rank picks. */

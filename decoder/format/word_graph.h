@@ -32,10 +32,10 @@ struct word_graph {
 
 void word_graph_deinit(struct word_graph *graph);
 void word_graph_clear(struct word_graph *graph);
-/* Returns the rank of `next` after `word`, and adds the pair if it is new. The first pair must be
- * the one that starts the chunk. */
+/* Returns the rank of `next` after `word`, and adds the pair if it is new. */
 uint8_t word_graph_rank(struct word_graph *graph, uint32_t word, uint32_t next);
-void word_graph_encode(const struct word_graph *graph, struct buffer *out);
+/* Appends the stored form, for a chunk that starts with `first`. */
+void word_graph_encode(struct word_graph *graph, uint32_t first, struct buffer *out);
 
 /* Makes one word more than there are ranks. Returns false if the stored graph makes no sense. A
  * rank that its word lacks gives some other word. */

@@ -139,7 +139,7 @@ static void write_any(struct written_log *self, unsigned round, bool damaged)
 	*self = (struct written_log){{.time = trace_now() / 2,
 				      .seed = round,
 				      .rarity = round % 3 ? 100000 : 100 + 100 * round}};
-	make_log(&self->log, 270000, damaged);
+	make_log(&self->log, 380000, damaged);
 	CLEANUP(path_table_deinit) struct path_table table = {0};
 	add_paths(&table);
 	struct trace_writer *writer = trace_writer_to_buffer(&self->file);
@@ -233,7 +233,7 @@ TEST(a_graph_says_when_it_is_full)
 	for (uint32_t word = 0; word < WORD_GRAPH_MAX_EDGES; word++)
 		word_graph_rank(&graph, word, word + 1);
 	CLEANUP(buffer_deinit) struct buffer stored = {0};
-	word_graph_encode(&graph, &stored);
+	word_graph_encode(&graph, 0, &stored);
 	static const uint8_t ranks[WORD_GRAPH_MAX_EDGES];
 	uint32_t words[WORD_GRAPH_MAX_EDGES + 1];
 	assert_true(
@@ -255,7 +255,7 @@ TEST(a_damaged_graph_is_refused_or_stays_in_bounds)
 		word_graph_rank(&graph, below(&seed, 9), below(&seed, 9));
 		ranks[i] = below(&seed, WORD_GRAPH_RANKS);
 	}
-	word_graph_encode(&graph, &stored);
+	word_graph_encode(&graph, 1, &stored);
 	const struct bytes any = {ranks, sizeof(ranks)};
 	assert_true(word_graph_decode(bytes_of(&stored), any, words));
 	for (size_t i = 0; i < stored.size; i++) {
