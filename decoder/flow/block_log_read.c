@@ -110,14 +110,20 @@ static bool holds_pc(const struct record *record)
 	return record->type >= RECORD_SEAL && record->type <= RECORD_EXEC;
 }
 
-/* Takes any TIME and STALL records. Returns the first whole time, or 0. */
+static bool is_about_time(uint32_t word)
+{
+	return record_is(word, RECORD_TIME) || record_is(word, RECORD_STALL) ||
+	       record_is(word, RECORD_SHARED_TIME);
+}
+
+/* Takes any records about time. Returns the first whole time, or 0. */
 static uint64_t take_times(struct log_flow *self)
 {
 	const struct block_log *log = &self->log;
 	uint64_t first = 0;
 	while (self->position < log->position) {
 		uint32_t word = block_log_word(log, self->position);
-		if (!record_is(word, RECORD_TIME) && !record_is(word, RECORD_STALL))
+		if (!is_about_time(word))
 			break;
 		uint64_t time = word & TIME_MASK;
 		unsigned shift = 0;
@@ -225,7 +231,7 @@ static bool take(struct log_flow *self)
 	uint32_t offset;
 	if (block_log_left(word, &offset) || word == record_head(RECORD_NOTHING))
 		return true;
-	if (record_is(word, RECORD_TIME) || record_is(word, RECORD_STALL)) {
+	if (is_about_time(word)) {
 		self->position = position;
 		take_times(self);
 		return true;

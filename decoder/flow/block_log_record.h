@@ -6,11 +6,15 @@
  *
  *   0xb8 tttttt         TIME: bits 0-23 of the TSC, as the open path's last instruction was reached
  *   0xc0 tttttt         bits 24-47
- *   0xc0 ..tttt         bits 48-63; this word is optional
+ *   0xc1 ..tttt         bits 48-63; this word is optional
  *
  *   10 1111 t...        STALL: time spent in the recorder, in units of 16 ticks
  *
- * TIME and STALL leave the open path open. The first TIME after an ENTER counts. */
+ *   10 1101 0...        SHARED_TIME: the path before the open one ended with a TIME of two words,
+ *                       and only quick instructions have run since. That time is the open path's
+ *                       instead. A file has the result, and never this record.
+ *
+ * These three leave the open path open. The first TIME after an ENTER counts. */
 #pragma once
 
 #include "decoder/flow/block_log.h"
@@ -24,6 +28,7 @@ enum record_type {
 	RECORD_JUMP = 5,
 	RECORD_GAP = 6,
 	RECORD_EXEC = 7,
+	RECORD_SHARED_TIME = 13,
 	RECORD_TIME = 14,
 	RECORD_STALL = 15,
 };
@@ -35,6 +40,7 @@ _Static_assert(FLOW_EXEC + RECORD_OF_FLOW == RECORD_EXEC, "an event has no recor
 #define RECORD_WORDS 3
 #define RECORD_HEAD UINT32_C(0x80000000)
 #define RECORD_MORE UINT32_C(0xc0000000)
+#define RECORD_TIME_END UINT32_C(0xc1000000)
 #define RECORD_TYPE_SHIFT 26
 #define RECORD_TOP_SHIFT 22
 #define RECORD_DETAIL_MASK ((UINT32_C(1) << RECORD_TOP_SHIFT) - 1)

@@ -61,7 +61,7 @@ static uint32_t *put_time(uint32_t *out, uint64_t time)
 {
 	*out++ = record_head(RECORD_TIME) | (time & 0xffffff);
 	*out++ = RECORD_MORE | (time >> 24 & 0xffffff);
-	*out++ = RECORD_MORE | time >> 48;
+	*out++ = RECORD_TIME_END | time >> 48;
 	return out;
 }
 

@@ -405,7 +405,7 @@ static void write_unranked(struct block_writer *blocks, uint32_t next)
 
 /* Gives the ranker the words before an ENTER, and writes the chunk if that fills it. Returns false
  * if the ranker refuses them. */
-static bool rank_words(struct block_writer *blocks, uint32_t word, uint32_t stored)
+static bool rank_pending(struct block_writer *blocks, uint32_t word, uint32_t stored)
 {
 	vector_reserve(&blocks->words, 2);
 	struct ranker_input input = {
@@ -436,7 +436,7 @@ static void put_enter(struct block_writer *blocks, uint32_t word)
 	const uint32_t stored = number_word(blocks->paths, word < STORED_TIMED ? word : word & 1);
 	const bool known = block_log_entered(stored);
 	if (blocks->ranker &&
-	    (!known || (blocks->words.count && !rank_words(blocks, word, stored))))
+	    (!known || (blocks->words.count && !rank_pending(blocks, word, stored))))
 		stop_ranking(blocks);
 	if (blocks->words.count >= CHUNK_WORDS && known)
 		write_unranked(blocks, stored);
@@ -449,6 +449,10 @@ static void put_record_word(struct block_writer *blocks, uint32_t word)
 	if (record_is(word, RECORD_TIME)) {
 		blocks->partial_time = word & 0xffffff;
 		blocks->partial_words = 1;
+	} else if (record_is(word, RECORD_SHARED_TIME)) {
+		/* The earlier path is already stored with the time, so both have it. */
+		if (blocks->last_time)
+			put_time(blocks, blocks->last_time);
 	} else if (record_is(word, RECORD_STALL)) {
 		blocks->stall += (uint64_t)(word & 0x3ffffff) * STORED_STALL_UNIT;
 	} else if (!record_continues(word)) {

@@ -7,14 +7,18 @@
 #include "decoder/format/block_chunk.h"
 #include "decoder/format/varint.h"
 
-#define WITH_AVX2 __attribute__((target("avx2,popcnt")))
+#define WITH_AVX2 __attribute__((target("avx2,popcnt,bmi,bmi2")))
 #define LANES 8
+#define GROUP_WORDS 32
 #define IN_EACH_LANE __attribute__((vector_size(LANES * sizeof(uint32_t))))
 /* The kind of a word shows in its top byte. */
 #define TOP_SHIFT 24
 #define TOP_LEAVE (record_head(RECORD_LEAVE) >> TOP_SHIFT)
 #define TOP_TIME (record_head(RECORD_TIME) >> TOP_SHIFT)
+#define TOP_SHARED (record_head(RECORD_SHARED_TIME) >> TOP_SHIFT)
 #define TOP_MORE (RECORD_MORE >> TOP_SHIFT)
+/* A SHARED_TIME comes this many words after the ENTER whose time it takes. */
+#define SHARING_DISTANCE 4
 #define TIME_BITS_MASK 0xffffff
 #define TWO_BYTE_LIMIT (1 << 14)
 
@@ -28,14 +32,16 @@ static uint32_t high_word(uint32_t high)
  * Returns where that ENTER is. */
 static size_t take_back(const uint32_t *words, size_t taken, struct usual_split *out)
 {
-	while (taken--) {
-		uint32_t top = words[taken] >> TOP_SHIFT;
+	for (bool found = false; taken && !found;) {
+		uint32_t word = words[--taken], top = word >> TOP_SHIFT;
+		found = word < RECORD_HEAD;
 		out->time_count -= top == TOP_TIME;
-		out->word_count -= top != TOP_TIME && top != TOP_MORE;
-		if (words[taken] < RECORD_HEAD)
-			return taken;
+		out->word_count -= found || top == TOP_LEAVE;
 	}
-	return 0;
+	/* The ENTER before it may have given its time away. */
+	if (taken > 2 && words[taken - 2] >> TOP_SHIFT == TOP_TIME)
+		out->words[out->word_count - 1] |= STORED_TIMED;
+	return taken;
 }
 
 static size_t split_plain(const uint32_t *words, size_t count, uint32_t high,
@@ -45,6 +51,13 @@ static size_t split_plain(const uint32_t *words, size_t count, uint32_t high,
 	size_t i = 0;
 	while (i + 2 < count) {
 		uint32_t word = words[i];
+		if (word >> TOP_SHIFT == TOP_SHARED && i >= SHARING_DISTANCE &&
+		    words[i - 1] < RECORD_HEAD && words[i - 3] >> TOP_SHIFT == TOP_TIME) {
+			out.words[out.word_count - 2] &= ~STORED_TIMED;
+			out.words[out.word_count - 1] |= STORED_TIMED;
+			i++;
+			continue;
+		}
 		if (word >= STORED_TIMED && (!i || word >> TOP_SHIFT != TOP_LEAVE))
 			break;
 		bool timed = word < STORED_TIMED && words[i + 1] >> TOP_SHIFT == TOP_TIME &&
@@ -119,43 +132,116 @@ static inline WITH_AVX2 unsigned top_bits(lanes values)
 }
 
 /* Stores the lanes that `mask` marks, and returns the end of them. */
-static inline WITH_AVX2 uint32_t *pack(uint32_t *out, lanes values, unsigned mask)
+static inline WITH_AVX2 uint32_t *pack(uint32_t *out, lanes values, uint8_t mask)
 {
-	_mm256_storeu_si256(
-		(__m256i *)out,
-		_mm256_permutevar8x32_epi32((__m256i)values, (__m256i)load(packing.lanes[mask])));
-	return out + __builtin_popcount(mask);
+	__m256i order = (__m256i)load(packing.lanes[mask]);
+	_mm256_storeu_si256((__m256i *)out, _mm256_permutevar8x32_epi32((__m256i)values, order));
+	return out + __builtin_popcountll(mask);
+}
+
+/* Each mask has a bit for each word of two groups in a row, which says that it is of that kind. */
+struct word_kinds {
+	uint64_t enter, time, shared;
+	uint64_t kept, unusual;
+};
+
+static inline WITH_AVX2 __m256i tops_of(const uint32_t *words)
+{
+	return (__m256i)(load(words) >> TOP_SHIFT);
+}
+
+static inline WITH_AVX2 uint64_t bytes_equal(__m256i bytes, uint8_t value)
+{
+	return (uint64_t)_mm256_movemask_epi8(
+		       _mm256_cmpeq_epi8(bytes, _mm256_set1_epi8((char)value)))
+	       << GROUP_WORDS;
+}
+
+/* Drops the first group, and adds the one at `words`. */
+static inline WITH_AVX2 void sort_group(struct word_kinds *kinds, const uint32_t *words)
+{
+	const __m256i tops = _mm256_permutevar8x32_epi32(
+		_mm256_packus_epi16(_mm256_packus_epi32(tops_of(words), tops_of(words + 8)),
+				    _mm256_packus_epi32(tops_of(words + 16), tops_of(words + 24))),
+		_mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+	const uint64_t enter = bytes_equal(tops & _mm256_set1_epi8((char)TOP_MORE), 0),
+		       kept = enter | bytes_equal(tops, TOP_LEAVE),
+		       more = bytes_equal(tops, TOP_MORE);
+	kinds->enter = kinds->enter >> GROUP_WORDS | enter;
+	kinds->time = kinds->time >> GROUP_WORDS | bytes_equal(tops, TOP_TIME);
+	kinds->shared = kinds->shared >> GROUP_WORDS | bytes_equal(tops, TOP_SHARED);
+	kinds->kept = kinds->kept >> GROUP_WORDS | kept;
+	const uint64_t timing =
+		kinds->time | (kinds->shared & kinds->time << (SHARING_DISTANCE - 1));
+	const uint64_t unusual =
+		~(kept | more | (timing & kinds->enter << 1)) | (more ^ kinds->time << 1);
+	kinds->unusual = kinds->unusual >> GROUP_WORDS | (unusual >> GROUP_WORDS << GROUP_WORDS);
+}
+
+/* Stores those of the first group's words that `wanted` marks. */
+static inline WITH_AVX2 void split_group(const struct word_kinds *kinds, const uint32_t *words,
+					 uint32_t wanted, uint32_t **out, uint32_t **times)
+{
+	const uint32_t kept = kinds->kept & wanted, stamps = kinds->time & wanted;
+	const uint32_t timed =
+		(kinds->time >> 1 & ~(kinds->shared >> SHARING_DISTANCE)) | kinds->shared >> 1;
+	const lanes bits = {1, 2, 4, 8, 16, 32, 64, 128};
+#pragma GCC unroll 4
+	for (unsigned i = 0; i < GROUP_WORDS; i += LANES) {
+		const lanes word = load(words + i);
+		/* A word that starts one byte later has the time's fourth byte on top. */
+		const __m256i later =
+			_mm256_loadu_si256((const void *)((const char *)(words + i) + 1));
+		const __m256i time = _mm256_blendv_epi8((__m256i)word, later,
+							_mm256_set1_epi32(~TIME_BITS_MASK));
+		*out = pack(*out, word | ((lanes)((timed & bits << i) == bits << i) & STORED_TIMED),
+			    kept >> i);
+		*times = pack(*times, (lanes)time, stamps >> i);
+	}
+}
+
+/* Whether bits 32-47 of the times that were taken from before `end` are all `high`. It is enough to
+ * look at those of the last, unless a time went back. */
+static WITH_AVX2 bool times_are_near(const uint32_t *end, uint32_t high,
+				     const struct usual_split *split)
+{
+	if (!split->time_count)
+		return true;
+	while (*--end >> TOP_SHIFT != TOP_MORE)
+		;
+	const uint32_t last = split->times[split->time_count - 1];
+	lanes later = {0};
+	_mm256_storeu_si256((__m256i *)(split->times + split->time_count), (__m256i)later);
+	for (size_t i = 0; i < split->time_count; i += LANES)
+		later |= (lanes)(load(split->times + i) > last);
+	return (*end & ~0xff) == high_word(high) && !top_bits(later);
 }
 
 static WITH_AVX2 size_t split_avx2(const uint32_t *words, size_t count, uint32_t high,
 				   struct usual_split *result)
 {
-	result->word_count = result->time_count = 0;
-	if (count < LANES + 2 || words[0] >= STORED_TIMED)
-		return 0;
+	if (count < 2 * (size_t)GROUP_WORDS)
+		return split_plain(words, count, high, result);
 	uint32_t *out = result->words, *times = result->times;
-	*out++ = words[0] | (words[1] >> TOP_SHIFT == TOP_TIME) * STORED_TIMED;
-	const uint32_t wanted_high = high_word(high);
-	size_t i = 1;
-	for (; i + LANES < count; i += LANES) {
-		lanes before = load(words + i - 1), word = load(words + i),
-		      next = load(words + i + 1);
-		lanes top = word >> TOP_SHIFT;
-		lanes is_time = (lanes)(top == TOP_TIME), is_more = (lanes)(top == TOP_MORE);
-		/* A lane is usual if the top bit of any of these is set. */
-		lanes as_enter = ~(word | word << 1);
-		lanes as_leave = (lanes)(top == TOP_LEAVE);
-		lanes as_time = is_time & ~before & (lanes)((next & ~0xffU) == wanted_high);
-		lanes as_more = is_more & (lanes)(before >> TOP_SHIFT == TOP_TIME);
-		if (top_bits(as_enter | as_leave | as_time | as_more) != (1 << LANES) - 1)
+	struct word_kinds kinds = {0};
+	sort_group(&kinds, words);
+	size_t taken = 0;
+	while (taken + 2 * (size_t)GROUP_WORDS <= count) {
+		sort_group(&kinds, words + taken + GROUP_WORDS);
+		const uint32_t unusual = kinds.unusual;
+		split_group(&kinds, words + taken, (unusual & -unusual) - 1, &out, &times);
+		if (unusual) {
+			taken += __builtin_ctz(unusual);
 			break;
-		lanes timed = (lanes)(next >> TOP_SHIFT == TOP_TIME) & STORED_TIMED;
-		out = pack(out, word | timed, top_bits(as_enter | as_leave));
-		times = pack(times, (word & TIME_BITS_MASK) | next << TOP_SHIFT, top_bits(is_time));
+		}
+		taken += GROUP_WORDS;
 	}
 	result->word_count = out - result->words;
 	result->time_count = times - result->times;
-	return take_back(words, i, result);
+	taken = take_back(words, taken, result);
+	return times_are_near(words + taken, high, result)
+		       ? taken
+		       : split_plain(words, count, high, result);
 }
 
 static WITH_AVX2 size_t renumber_avx2(uint32_t *words, size_t count, const uint32_t *numbers,
@@ -204,7 +290,7 @@ const struct usual_loops *usual_loops_best(void)
 {
 	static const struct usual_loops avx2 = {split_avx2, renumber_avx2, put_times_avx2};
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
-	if (!__builtin_cpu_supports("avx2"))
+	if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("bmi2"))
 		return &usual_loops_plain;
 	pthread_once(&once, make_packing);
 	return &avx2;

@@ -1,6 +1,7 @@
-/* The block writer's inner loops. Nearly every word of a log is an ENTER, a LEAVE, or part of a
- * TIME of two words just after an ENTER, and recording waits while these are stored. So each step
- * has a form that takes eight at once with AVX2, and a plain one that gives the same result. */
+/* The block writer's inner loops. Nearly every word of a log is an ENTER, a LEAVE, or just after
+ * an ENTER a TIME of two words or a SHARED_TIME, and recording waits while these are stored. So
+ * each step has a form that takes many at once with AVX2, and a plain one that gives the same
+ * result. */
 #pragma once
 
 #include "base/util.h"

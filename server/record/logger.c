@@ -164,7 +164,7 @@ static void log_unknown(struct thread *thread, struct logger *logger, address_t 
 static void log_time(struct block_log *log, uint64_t ticks)
 {
 	uint32_t words[] = {record_head(RECORD_TIME) | (ticks & 0xffffff),
-			    RECORD_MORE | (ticks >> 24 & 0xffffff), RECORD_MORE | ticks >> 48};
+			    RECORD_MORE | (ticks >> 24 & 0xffffff), RECORD_TIME_END | ticks >> 48};
 	block_log_append(log, words, ARRAY_SIZE(words), log->pc);
 }
 

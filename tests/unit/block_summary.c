@@ -5,12 +5,15 @@
 #include "decoder/format/block_reader.h"
 #include "decoder/format/block_writer.h"
 #include "decoder/format/usual_words.h"
+#include "decoder/format/varint.h"
 #include "decoder/format/word_graph.h"
 #include "tests/unit/unit.h"
 
 #define PATHS 13
 #define PATH_DISTANCE 0x100
 #define ROUNDS 12
+/* A path that has given its time to the next keeps it too, where the log was cut between them. */
+#define MAY_KEEP_TIME 1
 
 typedef VECTOR(uint32_t) word_vector;
 
@@ -56,7 +59,8 @@ static void add_paths(struct path_table *table)
 
 struct random_log {
 	word_vector words;
-	VECTOR(uint64_t) times; /* as they should be read back */
+	VECTOR(uint64_t) times; /* for each path, as it should be read back, or 0 */
+	uint64_t latest;        /* of those */
 	VECTOR(path_id) returns;
 	uint64_t time;
 	unsigned seed;
@@ -75,9 +79,23 @@ static void add_time(struct random_log *log, bool whole)
 	vector_push(&log->words, record_head(RECORD_TIME) | (time & 0xffffff));
 	vector_push(&log->words, RECORD_MORE | (time >> 24 & 0xffffff));
 	if (whole)
-		vector_push(&log->words, RECORD_MORE | time >> 48);
-	uint64_t last = log->times.count ? log->times.items[log->times.count - 1] : 0;
-	vector_push(&log->times, MAX(time, last));
+		vector_push(&log->words, RECORD_TIME_END | time >> 48);
+	log->times.items[log->times.count - 1] = log->latest = MAX(time, log->latest);
+}
+
+/* Whether a TIME of two words comes just before the last ENTER. */
+static bool follows_short_time(const struct random_log *log)
+{
+	return log->words.count > 3 &&
+	       record_is(log->words.items[log->words.count - 3], RECORD_TIME) &&
+	       record_continues(log->words.items[log->words.count - 2]);
+}
+
+static void share_time(struct random_log *log)
+{
+	vector_push(&log->words, record_head(RECORD_SHARED_TIME));
+	log->times.items[log->times.count - 2] = MAY_KEEP_TIME;
+	log->times.items[log->times.count - 1] = log->latest;
 }
 
 /* Returns the path that follows one which ran whole. */
@@ -111,8 +129,11 @@ static void make_log(struct random_log *log, size_t count, bool damaged)
 	bool whole = false;
 	for (path_id id = 1; count; count--) {
 		vector_push(&log->words, block_log_enter_word(id, whole));
+		vector_push(&log->times, 0);
 		whole = below(&log->seed, 4);
-		if (whole && (id == PATHS || below(&log->seed, 2)))
+		if (whole && id != PATHS && follows_short_time(log) && !below(&log->seed, 4))
+			share_time(log);
+		else if (whole && (id == PATHS || below(&log->seed, 2)))
 			add_time(log, id == PATHS);
 		if (!below(&log->seed, 10)) {
 			uint32_t offset = whole ? PATH_BYTES : BRANCH_END;
@@ -125,6 +146,7 @@ static void make_log(struct random_log *log, size_t count, bool damaged)
 			add_damage(log, id);
 	}
 	vector_push(&log->words, block_log_enter_word(3, whole));
+	vector_push(&log->times, 0);
 }
 
 struct written_log {
@@ -175,15 +197,29 @@ TEST(every_time_is_read_back)
 	for (unsigned round = 0; round < 3; round++) {
 		CLEANUP(written_log_deinit) struct written_log self;
 		write_any(&self, round, false);
-		CLEANUP(flow_close)
-		struct flow *flow = &trace_flow_open(self.trace, self.thread, 0)->flow;
-		size_t count = 0;
-		for (struct flow_item item; flow_next(flow, &item);) {
-			assert_true(item.kind == FLOW_BLOCK || item.kind == FLOW_END);
-			if (item.time)
-				assert_int_equal(item.time, self.log.times.items[count++]);
+		CLEANUP(stored_blocks_deinit) struct stored_blocks blocks = {0};
+		const uint64_t *want = self.log.times.items;
+		size_t given = 0, kept = 0;
+		vector_each(piece, &self.thread->pieces) {
+			assert_null(stored_blocks_load(&blocks, self.trace, piece));
+			struct reader times =
+				reader_over(blocks.streams.times.data, blocks.streams.times.size);
+			uint64_t time = blocks.streams.first_time;
+			for (size_t i = 0; i < blocks.streams.count; i++) {
+				uint32_t word = blocks.streams.words[i];
+				if (word >= RECORD_HEAD)
+					continue;
+				uint64_t got =
+					stored_is_timed(word) ? time += varint_read(&times) : 0;
+				bool gave = *want == MAY_KEEP_TIME;
+				assert_int_equal(got, gave ? (got ? want[1] : 0) : *want);
+				given += gave;
+				kept += gave && got;
+				want++;
+			}
 		}
-		assert_int_equal(count, self.log.times.count);
+		assert_ptr_equal(want, self.log.times.items + self.log.times.count);
+		assert_true(kept < given / 10);
 	}
 }
 
@@ -203,7 +239,7 @@ TEST(ranked_words_are_read_back)
 			if (word ==
 			    block_log_leave_word(BLOCK_LOG_WHOLE)) /* The writer adds these. */
 				continue;
-			while (*logged >= record_head(RECORD_TIME))
+			while (*logged >= record_head(RECORD_SHARED_TIME))
 				logged++;
 			path_id number = block_log_entered(word & ~STORED_TIMED);
 			if (number) {
@@ -403,15 +439,21 @@ TEST(plain_loops_store_what_the_best_do)
 		if (words->items[at] >= RECORD_HEAD)
 			continue;
 		struct buffer plain[2] = {0}, best[2] = {0};
-		uint64_t last = self.log.times.items[at * self.log.times.count / words->count];
+		const uint64_t *near =
+			self.log.times.items + at * self.log.times.count / words->count;
+		while (*near <= MAY_KEEP_TIME)
+			near++;
+		const uint64_t last = *near;
 		size_t by_plain = store_run(&usual_loops_plain, words->items + at, last, plain);
 		size_t by_best = store_run(usual_loops_best(), words->items + at, last, best);
-		assert_in_range(by_plain + 16 - by_best, 0, 32);
+		assert_in_range(by_plain + 16 - by_best, 0, 96);
 		taken += by_plain;
 		for (int i = 0; i < 2; i++) {
-			if (plain[i].size && best[i].size)
+			/* The last word keeps a time that a longer run would give away. */
+			size_t both = MIN(plain[i].size, best[i].size);
+			if (both > sizeof(uint32_t))
 				assert_memory_equal(plain[i].data, best[i].data,
-						    MIN(plain[i].size, best[i].size));
+						    both - sizeof(uint32_t));
 			buffer_deinit(&plain[i]);
 			buffer_deinit(&best[i]);
 		}

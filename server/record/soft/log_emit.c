@@ -1,6 +1,10 @@
 /* The code by which a fragment logs its path, how it left the path, and the time. */
 #include "server/record/soft/log_client.h"
 
+/* A time can be shared within a path, and once more with the next path. Each gets half the reach.
+ */
+#define SHARING_REACH (BLOCK_LOG_UNTIMED_REACH / 2)
+
 /* Whether an instruction is quick, as in struct insn_info. `framed` says that the path has copied
  * rsp to rbp. Failing that, rbp is taken for a frame pointer if the operand lies below it, since
  * the fields of a structure lie above a pointer to it. */
@@ -27,7 +31,7 @@ size_t log_limit_path(const struct cache *cache, const struct plan *plan)
 		bool quick = is_quick(operation, &framed);
 		if (operation_is_call_or_return(operation))
 			last = count;
-		if (first && (!quick || count - first >= BLOCK_LOG_UNTIMED_REACH))
+		if (first && (!quick || count - first >= SHARING_REACH))
 			break;
 		first = first ? first : last;
 	}
@@ -47,8 +51,9 @@ static void emit_time(struct emitter *emitter, bool for_syscall)
 		/* mov eax, gs:[STAMP] ; mov edx, gs:[STAMP+4] */
 		EMIT(emitter, 0x65, LOAD, 0x04, 0x25, CONTEXT_STAMP, 0, 0, 0);
 		EMIT(emitter, 0x65, LOAD, 0x14, 0x25, CONTEXT_STAMP + 4, 0, 0, 0);
-		/* mov [r11+6], edx ; mov word [r11+10], MORE << 8 */
-		EMIT(emitter, 0x41, STORE, 0x53, 6, 0x66, 0x41, 0xc7, 0x43, 10, 0, more);
+		/* mov [r11+6], edx ; mov word [r11+10], END << 8 */
+		EMIT(emitter, 0x41, STORE, 0x53, 6, 0x66, 0x41, 0xc7, 0x43, 10, 0,
+		     RECORD_TIME_END >> 24);
 	} else {
 		EMIT(emitter, 0x0f, 0x31); /* rdtsc */
 	}
@@ -59,6 +64,42 @@ static void emit_time(struct emitter *emitter, bool for_syscall)
 	emit_restore(emitter);
 	emit_restore_rax(emitter);
 	emit_advance(emitter, (for_syscall ? 3 : 2) * sizeof(uint32_t));
+}
+
+/* Whether a trace runs only a few quick instructions before `offset`. Another client's code may be
+ * slow, or may read the clock itself. */
+static bool starts_quickly(const struct emitter *emitter, uint16_t offset)
+{
+	const struct plan *plan = emitter->plan;
+	bool framed = false;
+	for (size_t i = 0; i < plan->count && plan->operations[i].offset < offset; i++)
+		if (i + 1 == SHARING_REACH || !is_quick(&plan->operations[i], &framed))
+			return false;
+	return plan->kind == PLAN_TRACE && !plan->checked && emitter->cache->clients->count == 1;
+}
+
+/* Gives the path a time at `offset`. If it has only just followed a path with a time of its own, it
+ * takes that one over, and the two share it as the calls and returns in one path do. The byte
+ * before its ENTER shows whether that is so.
+ *	movzx ecx, byte [r11-5] ; lea ecx, [rcx-MORE] ; jrcxz 1f ; TIME ; jmp 2f
+ * 1:	SHARED_TIME
+ * 2: */
+static void emit_call_time(struct emitter *emitter, uint16_t offset)
+{
+	if (!starts_quickly(emitter, offset)) {
+		emit_time(emitter, false);
+		return;
+	}
+	emit_use_ring_pointer(emitter);
+	emit_spill(emitter, REGISTER_RCX);
+	EMIT(emitter, 0x41, 0x0f, 0xb6, 0x4b, -5, 0x8d, 0x89);
+	emit_number(emitter, -(RECORD_MORE >> 24), 4);
+	struct zero_test test = emit_unless_zero(emitter);
+	emit_time(emitter, false);
+	uint8_t *done = emit_short_jump(emitter, JMP_SHORT);
+	emit_end_unless_zero(emitter, test);
+	emit_append(emitter, record_head(RECORD_SHARED_TIME));
+	emit_point_short_here(emitter, done);
 }
 
 uint32_t log_tag_paths(struct cache *cache, const struct path_table *added, address_t base)
@@ -93,7 +134,7 @@ void log_emit_instruction(struct emitter *emitter, const struct operation *opera
 		emit_time(emitter, true);
 	else if (operation_is_call_or_return(operation) && !operation->followed &&
 		 log_times_calls(emitter->cache))
-		emit_time(emitter, false);
+		emit_call_time(emitter, operation->offset);
 }
 
 /* Whether a thread that leaves the path early, at `offset`, has passed a call or a return, which
@@ -132,7 +173,7 @@ static void emit_abort_record(struct emitter *emitter)
 void log_emit_exit(struct emitter *emitter, struct way_out *way)
 {
 	if (log_times_calls(emitter->cache) && owes_time(emitter->plan, way->offset))
-		emit_time(emitter, false);
+		emit_call_time(emitter, way->offset);
 	if (way->kind == WAY_ABORT)
 		emit_abort_record(emitter);
 	else if (way->kind == WAY_MISSED_GUESS)
