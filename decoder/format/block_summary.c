@@ -50,8 +50,9 @@ static bool read_passage(struct block_counter *counter, struct passage passage)
 static __attribute__((noinline)) uint32_t learn_count(struct block_counter *counter,
 						      struct passage passage)
 {
-	if (!passage_is_plain(passage))
+	if (!passage_is_plain(passage) || block_counter_is_spent(counter))
 		return COUNT_UNKNOWN;
+	counter->learnt++;
 	uint32_t count = COUNT_UNKNOWN;
 	if (read_passage(counter, passage)) {
 		enum insn_class class = counter->blocks.items[counter->blocks.count - 1].class;

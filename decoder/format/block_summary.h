@@ -47,8 +47,15 @@ struct block_counter {
 	struct passage_map counts;
 	struct counted_pair *pairs; /* a cache of the counts */
 	size_t misses;              /* of that cache; the user may reset this */
+	/* Unless this is 0, no new passage is counted once `learnt` has reached it. */
+	size_t most_learnt, learnt;
 	flow_items blocks;
 };
+
+static inline bool block_counter_is_spent(const struct block_counter *counter)
+{
+	return counter->most_learnt && counter->learnt >= counter->most_learnt;
+}
 
 void block_counter_deinit(struct block_counter *counter);
 

@@ -25,9 +25,12 @@
  * chunk shows the same. */
 #define MANY_PASSAGES (UINT32_C(1) << 14)
 #define MANY_MISSES (CHUNK_WORDS / 16)
-#define FEWEST_UNRANKED 1
-#define FEWEST_UNCOUNTED 16
 #define MOST_LEFT_OUT 256
+/* Counting a new passage costs as much as storing a thousand words, and most of those in a
+ * program's start never come again. So each chunk earns the right to count only a few. */
+#define FIRST_PASSAGES 512
+#define PASSAGES_FOR_CHUNK 128
+#define MOST_PASSAGES_SAVED 4096
 #define NO_PATH SIZE_MAX
 
 struct backoff {
@@ -80,10 +83,9 @@ static bool backoff_allows(struct backoff *backoff)
 	return !backoff->left || !backoff->left--;
 }
 
-static void backoff_note(struct backoff *backoff, bool failed, unsigned fewest)
+static void backoff_note(struct backoff *backoff, bool failed)
 {
-	backoff->last = backoff->left =
-		failed ? MIN(MAX(2 * backoff->last, fewest), MOST_LEFT_OUT) : 0;
+	backoff->last = backoff->left = failed ? MIN(MAX(2 * backoff->last, 1), MOST_LEFT_OUT) : 0;
 }
 
 static bool find_path(void *context, path_id number, struct path *path)
@@ -99,7 +101,7 @@ struct path_writer *path_writer_create(struct trace_writer *writer)
 	struct path_writer *paths = xcalloc(1, sizeof(*paths));
 	paths->writer = writer;
 	paths->table = trace_writer_new_table(writer);
-	paths->counter = (struct block_counter){find_path, paths};
+	paths->counter = (struct block_counter){find_path, paths, .most_learnt = FIRST_PASSAGES};
 	return paths;
 }
 
@@ -211,8 +213,8 @@ static void stop_ranking(struct block_writer *blocks)
 	blocks->words.count += taken;
 	blocks->open_path += blocks->open_path == NO_PATH ? 0 : taken;
 
-	if (word_ranker_is_full(blocks->ranker))
-		backoff_note(&blocks->unranked, true, FEWEST_UNRANKED);
+	if (word_ranker_is_full(blocks->ranker) || block_counter_is_spent(&blocks->paths->counter))
+		backoff_note(&blocks->unranked, true);
 	word_ranker_destroy(blocks->ranker);
 	blocks->ranker = NULL;
 	struct path_writer *paths = blocks->paths;
@@ -319,6 +321,9 @@ static void write_chunk(struct block_writer *blocks, struct buffer *body)
 	buffer_append(body, blocks->stalls.data, blocks->stalls.size);
 	trace_write_streams(blocks->paths->writer, &chunk, body, word_bytes);
 
+	struct block_counter *counter = &blocks->paths->counter;
+	counter->most_learnt = MIN(counter->most_learnt + PASSAGES_FOR_CHUNK,
+				   counter->learnt + MOST_PASSAGES_SAVED);
 	blocks->words.count = blocks->times.size = blocks->stalls.size = blocks->unstalled = 0;
 	blocks->open_path = NO_PATH;
 	blocks->chunk =
@@ -376,10 +381,9 @@ static void summarise(struct block_writer *blocks, uint32_t next)
 	paths->tallies.count = paths->counter.misses = 0;
 	block_counter_tally(&paths->counter, &streams, &at, count, SUMMARY_SPACING,
 			    &paths->tallies);
-	backoff_note(&paths->uncounted,
-		     paths->counter.counts.count > MANY_PASSAGES &&
-			     paths->counter.misses > MANY_MISSES,
-		     FEWEST_UNCOUNTED);
+	backoff_note(&paths->uncounted, block_counter_is_spent(&paths->counter) ||
+						(paths->counter.counts.count > MANY_PASSAGES &&
+						 paths->counter.misses > MANY_MISSES));
 	if (at.word == count)
 		keep_summary(blocks, &paths->tallies);
 }
@@ -426,7 +430,7 @@ static bool rank_pending(struct block_writer *blocks, uint32_t word, uint32_t st
 	blocks->chunk.graph_bytes = ranked.graph_bytes;
 	keep_summary(blocks, ranked.summary);
 	write_chunk(blocks, &ranked.body);
-	backoff_note(&blocks->unranked, false, 0);
+	backoff_note(&blocks->unranked, false);
 	blocks->busy = true;
 	return true;
 }
