@@ -22,6 +22,13 @@ def test_a_stamp_parts_the_memory_accesses_of_two_functions(build):
     assert stamps_for_each_lap(build("small_calls.c", "-O1"), "store") >= 2
 
 
+def test_a_quick_path_takes_over_the_stamp_before_it(build):
+    """Each lap has eight calls and returns, and four stretches that touch memory."""
+    record(build("small_calls.c", "-O1"), "wrapped", LAPS)
+    assert report("-F", "main")["store"]["calls"] == 2 * LAPS
+    assert 4 <= trview("packets").stdout.count("  time ") / LAPS < 5.5
+
+
 def test_a_hot_loop_is_unrolled(build):
     record(build("small_calls.c", "-O1"), "loop", 2 * LAPS)
     assert trview("packets").stdout.count("  enter ") < 1.5 * LAPS
