@@ -25,6 +25,7 @@
 /* These are zstd's parameters of the same names, or 0 for those that go with the level. */
 struct compression {
 	int level, min_match, hash_log;
+	bool plain_literals; /* there is no Huffman coding */
 };
 
 /* zstd looks less hard for repeats at a lower level. Those in a block log are long, and a table
@@ -32,6 +33,10 @@ struct compression {
  * nearly as well on them, in half the time. */
 static const struct compression for_most = {1}, for_hits = {-7}, for_words = {-1, 7, 13},
 				for_times = {-1000, 7, 6};
+/* A log of values starts with copies of the program's files, for which a short run has to wait.
+ * They shrink to about half, and this gets most of that at twice the speed. */
+static const struct compression for_dense_values = {-3, .plain_literals = true};
+#define DENSE_RATIO 4
 
 /* A job is a chunk that waits to be compressed and written. */
 struct write_job {
@@ -53,7 +58,8 @@ struct trace_writer {
 
 	ZSTD_CCtx *compressor;
 	struct buffer compressed;
-	unsigned unsearched; /* how many more chunks of ranks get Huffman coding alone */
+	bool values_are_dense; /* the last chunk of values shrank less than DENSE_RATIO times */
+	unsigned unsearched;   /* how many more chunks of ranks get Huffman coding alone */
 
 	bool threaded;
 	pthread_t thread;
@@ -93,7 +99,8 @@ static bool compress_stream(struct trace_writer *writer, const uint8_t *data, si
 	ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_compressionLevel, how.level);
 	ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_minMatch, how.min_match);
 	ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_hashLog, how.hash_log);
-	ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_literalCompressionMode, HUFFMAN_ALWAYS);
+	ZSTD_CCtx_setParameter(writer->compressor, ZSTD_c_literalCompressionMode,
+			       how.plain_literals ? 0 : HUFFMAN_ALWAYS);
 	size_t made = ZSTD_compress2(writer->compressor, buffer_reserve(&writer->compressed, bound),
 				     bound, data, size);
 	if (ZSTD_isError(made))
@@ -102,8 +109,18 @@ static bool compress_stream(struct trace_writer *writer, const uint8_t *data, si
 	return true;
 }
 
+static bool compress_values(struct trace_writer *writer, const struct write_job *job)
+{
+	bool made = compress_stream(writer, job->body.data, job->first_size,
+				    writer->values_are_dense ? for_dense_values : for_most);
+	writer->values_are_dense = writer->compressed.size * DENSE_RATIO > job->first_size;
+	return made;
+}
+
 static bool compress_first(struct trace_writer *writer, const struct write_job *job)
 {
+	if (job->type == CHUNK_VALUES)
+		return compress_values(writer, job);
 	if (job->ranked && writer->unsearched) {
 		writer->unsearched--;
 		return compress_stream(writer, job->body.data, job->first_size, for_times);

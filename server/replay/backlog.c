@@ -1,15 +1,9 @@
 #include "server/replay/backlog.h"
 
-#include "base/clock.h"
 #include "base/lock.h"
 #include "base/worker.h"
 
 #define MOST_WEIGHT (16 << 20)
-/* Jobs come as a program starts, when it waits for the stub so often that it needs a second core.
- * Unless somebody waits for them, they are put off until none has come for a lull, a number of
- * times at most. */
-#define LULL_NANOSECONDS UINT64_C(25000000)
-#define MOST_LULLS 12
 
 /* The buffer of the jobs that are done is used again, since fresh pages cost more than the work. */
 static bool take_jobs(struct backlog *backlog, struct buffer *jobs)
@@ -27,31 +21,9 @@ static bool take_jobs(struct backlog *backlog, struct buffer *jobs)
 	return jobs->size;
 }
 
-static void wait_to_begin(struct backlog *backlog)
-{
-	WITH_LOCKED(&backlog->lock);
-	size_t weight = 0;
-	for (int i = 0; i < MOST_LULLS && !backlog->is_awaited && weight != backlog->weight; i++) {
-		weight = backlog->weight;
-		uint64_t when = clock_nanoseconds() + LULL_NANOSECONDS;
-		struct timespec deadline = {(time_t)(when / NANOSECONDS_PER_SECOND),
-					    (long)(when % NANOSECONDS_PER_SECOND)};
-		pthread_cond_clockwait(&backlog->changed, &backlog->lock, CLOCK_MONOTONIC,
-				       &deadline);
-	}
-}
-
-/* This needs the lock. */
-static void hurry(struct backlog *backlog)
-{
-	backlog->is_awaited = true;
-	pthread_cond_broadcast(&backlog->changed);
-}
-
 static void *work_off(void *argument)
 {
 	struct backlog *backlog = argument;
-	wait_to_begin(backlog);
 	CLEANUP(buffer_deinit) struct buffer jobs = {0};
 	while (take_jobs(backlog, &jobs))
 		backlog->work(backlog->context, bytes_of(&jobs));
@@ -62,10 +34,8 @@ static void *work_off(void *argument)
 static void start(struct backlog *backlog)
 {
 	backlog->has_thread = !worker_start(&backlog->thread, 0, work_off, backlog);
-	if (backlog->has_thread)
-		return;
-	backlog->is_awaited = true;
-	work_off(backlog);
+	if (!backlog->has_thread)
+		work_off(backlog);
 }
 
 void backlog_add(struct backlog *backlog, backlog_fn *work, void *context, struct bytes head,
@@ -73,10 +43,8 @@ void backlog_add(struct backlog *backlog, backlog_fn *work, void *context, struc
 {
 	static const uint64_t padding;
 	pthread_mutex_lock(&backlog->lock);
-	while (backlog->weight > MOST_WEIGHT) {
-		hurry(backlog);
+	while (backlog->weight > MOST_WEIGHT)
 		pthread_cond_wait(&backlog->changed, &backlog->lock);
-	}
 	buffer_append(&backlog->jobs, head.data, head.size);
 	buffer_append(&backlog->jobs, rest.data, rest.size);
 	buffer_append(&backlog->jobs, &padding, -rest.size % sizeof(padding));
@@ -88,7 +56,7 @@ void backlog_add(struct backlog *backlog, backlog_fn *work, void *context, struc
 	backlog_settle(backlog);
 	backlog->work = work;
 	backlog->context = context;
-	backlog->ran_dry = backlog->is_awaited = false;
+	backlog->ran_dry = false;
 	start(backlog);
 }
 
@@ -108,9 +76,6 @@ void backlog_settle(struct backlog *backlog)
 {
 	if (!backlog->has_thread)
 		return;
-	pthread_mutex_lock(&backlog->lock);
-	hurry(backlog);
-	pthread_mutex_unlock(&backlog->lock);
 	pthread_join(backlog->thread, NULL);
 	backlog->has_thread = false;
 }

@@ -17,7 +17,6 @@ struct backlog {
 	void *context;
 	pthread_mutex_t lock; /* guards the fields below */
 	pthread_cond_t changed;
-	bool is_awaited;
 	struct buffer jobs;
 	size_t weight; /* of `jobs` */
 	bool ran_dry;  /* the thread is ending */

@@ -47,6 +47,7 @@ static struct capture *create(struct process *process)
 				    .log = VALUE_WRITER_CLOSED,
 				    .chaos = capturer_of(process)->chaos ? chaos_create() : NULL};
 	pthread_mutex_init(&capture->lock, NULL);
+	capture->capturer->captures++;
 	space_pause(capture->space);
 	pthread_mutex_lock(translator_lock(capture->space));
 	space_layers(capture->space)->capture = capture;
@@ -99,6 +100,8 @@ static void destroy(struct capture *capture)
 {
 	close_log(capture);
 	mapped_files_forget(capture, ALL_ADDRESSES);
+	if (!--capture->capturer->captures)
+		mapped_files_unwatch_all(capture->capturer);
 	buffer_deinit(&capture->calls.taken);
 	vector_deinit(&capture->changed);
 	vector_deinit(&capture->robust_words);

@@ -22,6 +22,10 @@
 #define MOST_LAG (600 * MILLISECOND)
 /* The program runs at least this many times as long as the last snapshot took, before the next. */
 #define RUN_PER_PAUSE 10
+/* The snapshot at the end makes a recording open sooner, but not go backwards sooner. So it must be
+ * cheaper than that, by an estimate from the process's memory. */
+#define RUN_PER_LAST_PAUSE 50
+#define PAUSE_PER_KIB 4000 /* in ns */
 
 void capturer_keep(struct capturer *capturer, struct capture_keeping keeping)
 {
@@ -255,7 +259,9 @@ void capture_finish(struct process *process)
 		return;
 	capture->snapshots.finished = true;
 	capture->snapshots.pause = 0;
-	if (pause_at_event(capture, process) && has_run_for(capture, LAST_INTERVAL) &&
+	int64_t kib = proc_status_number(process_live_tid(process), "RssAnon", 10);
+	uint64_t repays = MAX(kib, 0) * PAUSE_PER_KIB * RUN_PER_LAST_PAUSE;
+	if (pause_at_event(capture, process) && has_run_for(capture, MAX(LAST_INTERVAL, repays)) &&
 	    can_take_snapshot(capture, process))
 		take_snapshot(capture, process);
 }
