@@ -58,10 +58,10 @@ void *xmalloc_huge(size_t size)
 	return noted(result, size);
 }
 
-/* Clearing a huge page costs less than faulting in half of its small pages would. */
+/* A smaller block is likely to lie in memory that the heap has already. */
 void *malloc_populated(size_t size)
 {
-	bool huge = size >= HUGE_PAGE_BYTES / 2;
+	bool huge = size >= HUGE_PAGE_BYTES;
 	size = huge ? align_up(size, HUGE_PAGE_BYTES) : size;
 	void *result = huge ? aligned_alloc(HUGE_PAGE_BYTES, size) : malloc(size);
 	if (result && huge)
@@ -69,6 +69,16 @@ void *malloc_populated(size_t size)
 	else if (result)
 		prefault(result, size);
 	return result ? noted(result, size) : NULL;
+}
+
+void *heap_make_huge(size_t size)
+{
+	uint8_t *block = malloc(size + HUGE_PAGE_BYTES);
+	if (!block)
+		return NULL;
+	size_t before = HUGE_PAGE_BYTES - (uintptr_t)block % HUGE_PAGE_BYTES;
+	madvise(block + before, size, MADV_HUGEPAGE);
+	return xreallocarray(block, before, 1);
 }
 
 void *xmemdup(const void *bytes, size_t size)

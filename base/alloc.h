@@ -21,6 +21,10 @@ void *xmalloc_huge(size_t size) __attribute__((returns_nonnull));
 /* As malloc, for memory that is all about to be written. It may return NULL. */
 void *malloc_populated(size_t size);
 
+/* Asks for huge pages behind the next `size` bytes that the heap grows by. Returns a block that
+ * takes up the heap below them, for the caller to free when it no longer cares, or NULL. */
+void *heap_make_huge(size_t size);
+
 /* Asks the kernel to back memory that is all about to be written, since one call is cheaper than a
  * fault for each page. An older kernel ignores the request. */
 void prefault(void *bytes, size_t size);

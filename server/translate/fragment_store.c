@@ -15,6 +15,9 @@
  * costs more, since nothing asks for it: the process has to find the hot code again. */
 #define MISS_COST 4
 #define TRACE_MISS_COST 16
+/* An image that its file has already costs this many times as much, since the file is written
+ * again. */
+#define SAVED_IMAGE_COST 4
 /* A file may serve many runs, so its image is made again if it lacks more than one in this many. */
 #define MOST_LACKING 32
 #define BLOCK_BYTES (64 << 10)
@@ -281,7 +284,7 @@ static struct module_image *use_image(struct stored_module *module, size_t most)
 	if (!count || count > most)
 		return NULL;
 	module->missed += module->cost;
-	if (module->missed > count_in_image(module))
+	if (module->missed > count_in_image(module) * (module->may_append ? SAVED_IMAGE_COST : 1))
 		make_image(module);
 	module->image->users++;
 	return module->image;

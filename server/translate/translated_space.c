@@ -340,17 +340,19 @@ static bool worth_growing(struct translated_space *translated)
 	       2 * cache->dropped < cache->fragments.count;
 }
 
-/* If this fails, the module that wanted the room does without its image. */
-static void grow_as_wanted(struct translated_space *translated, struct thread *thread)
+/* If this fails, the module that wanted the room does without its image. Returns whether
+ * any did want room. */
+static bool grow_as_wanted(struct translated_space *translated, struct thread *thread)
 {
 	pthread_mutex_lock(&translated->lock);
 	cache_offset end = translated->cache.wanted_end;
 	pthread_mutex_unlock(&translated->lock);
 	if (!end)
-		return;
+		return false;
 	error_free(grow(translated, thread, MAX(end, translated->cache.region.code.end)));
 	WITH_LOCKED(&translated->lock);
 	translated->cache.wanted_end = 0;
+	return true;
 }
 
 static void make_room(struct translated_space *translated, struct thread *thread)
@@ -388,11 +390,11 @@ struct error *translated_space_prepare(struct translated_space *translated, stru
 	translated->files_are_known = true;
 	if (translated_thread_of(thread)->slot == NO_SLOT)
 		TRY(take_slot(translated, thread));
-	grow_as_wanted(translated, thread);
+	bool awaits_image = grow_as_wanted(translated, thread) || opens;
 	if (needs_room(translated))
 		make_room(translated, thread);
-	/* Getting the first module's code takes long, and other processes are waiting for us. */
-	if (opens && translator_of(thread)->open_caches > 1)
+	/* Installing an image takes long, and other processes are waiting for us. */
+	if (awaits_image && translator_of(thread)->open_caches > 1)
 		translator_thread_make_first(translated->worker, thread_registers(thread)->rip);
 	return NULL;
 }

@@ -15,6 +15,7 @@ struct translator {
 	struct client_list clients;
 	struct fragment_store *store;
 	struct code_pool pool;
+	void *heap_filler; /* from heap_make_huge */
 	size_t open_caches;
 	size_t caches_opened; /* ever */
 };

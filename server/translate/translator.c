@@ -14,6 +14,8 @@
 #include "server/translate/thread_modes.h"
 #include "server/translate/translated_space.h"
 
+#define HUGE_HEAP_BYTES (8 << 20) /* enough for the tables of a small program */
+
 struct error *translator_check(void)
 {
 	unsigned a, b, c, d;
@@ -51,6 +53,10 @@ static void drive_all(struct translated_space *translated, bool driven)
 bool translator_start(struct thread *thread, uint64_t ring_bytes)
 {
 	struct translated_space *translated = translated_space_of_thread(thread);
+	/* This waits until the program has been forked, which would make the pages copy-on-write.
+	 */
+	if (!translator_of(thread)->heap_filler)
+		translator_of(thread)->heap_filler = heap_make_huge(HUGE_HEAP_BYTES);
 	translated_thread_of(thread)->wanted_ring = ring_bytes;
 	if (translated->given_up)
 		return false;
@@ -289,6 +295,7 @@ void translator_destroy(struct translator *translator)
 {
 	fragment_store_destroy(translator->store);
 	code_pool_deinit(&translator->pool);
+	free(translator->heap_filler);
 	free(translator);
 }
 
