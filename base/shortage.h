@@ -18,7 +18,7 @@ void shortage_note_large(size_t size);
  * the allocation again is of no use. */
 bool shortage_spend_memory(void);
 /* Spends the reserve now if memory is nearly out. Call it before using a library that exits or
- * crashes when malloc fails, as libdw does. */
+ * crashes when malloc fails, as libdw does, and after a failure that may have been for memory. */
 void shortage_foresee(void);
 /* Returns "memory" or "descriptors" once that resource has run out, and NULL until then. */
 const char *shortage_reached(void);

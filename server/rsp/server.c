@@ -209,6 +209,7 @@ enum {
 static struct error *serve_once(struct session *session, struct endpoint *endpoint)
 {
 	bool busy = stops_pump(session);
+	busy |= shortage_reached() != NULL; /* The pump may have taken the signal that says so. */
 	bool has_room = console_has_room(session->console);
 	struct pollfd waits[WAIT_LISTENERS + ENDPOINT_MAX_LISTENERS] = {
 		[WAIT_SIGNALS] = {session->signal_fd, POLLIN},

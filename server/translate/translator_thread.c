@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/lock.h"
+#include "base/shortage.h"
 #include "base/worker.h"
 #include "server/translate/client.h"
 #include "server/translate/prologue.h"
@@ -364,6 +365,7 @@ struct error *translator_thread_start(struct fragment_builder *builder, struct c
 
 	int cause = worker_start(&worker->thread, STACK_BYTES, serve, worker);
 	if (cause) {
+		shortage_foresee(); /* There may have been no memory for the stack. */
 		spin_policy_deinit(&worker->policy);
 		free(worker);
 		return error_errno(cause, "cannot start the translator's thread");
