@@ -94,6 +94,7 @@ struct thread {
 	/* Signals */
 	siginfo_t siginfo; /* of the signal that the thread is stopped with */
 	bool has_siginfo;
+	siginfo_t kernel_siginfo; /* as the kernel gave it at this stop, unless si_signo is 0 */
 	siginfo_t signal;         /* to deliver at the next resume, unless si_signo is 0 */
 	int delivering;           /* the signal that was passed with the last resume */
 	VECTOR(siginfo_t) resent; /* signals that we sent again, to pass on when they come */
@@ -227,6 +228,8 @@ struct tracer {
 	thread_vector candidates;
 	thread_vector gone_threads; /* for tracer_free_gone */
 	bool has_dead_process;
+	bool expects_sigchld; /* Since it was last read, a status has come or the caller has waited.
+			       */
 	uint64_t threads_created;
 	unsigned dispatching; /* how many calls of wait_and_dispatch are acting on a status */
 	VECTOR(struct event) queued_events; /* events that halt no thread */
@@ -292,11 +295,14 @@ struct process *thread_unannounced_child(const struct thread *thread);
 bool status_collect(struct tracer *tracer, pid_t wanted, bool block);
 /* Does the same without blocking, and overlooks no thread, however many there are. */
 bool status_collect_now(struct tracer *tracer);
+/* Whether a status is found by the thread that SIGCHLD names, so that each one has to be read. */
+bool status_needs_signals(const struct tracer *tracer);
 /* Takes a pending SIGCHLD, so that tracer_fd is no longer readable for it. */
 void status_read_signal(struct tracer *tracer);
 /* Notes that the thread is about to be resumed or interrupted, so that a new status will come. */
 void status_expect(struct thread *thread);
-/* Notes that the thread is leaving its stop, which may have been a kept one. */
+/* Notes that the thread is leaving its stop, which may have been a kept one, and so also
+ * its `kernel_siginfo`. */
 void status_forget_kept(struct thread *thread);
 
 /* wait.c */

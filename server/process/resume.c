@@ -112,7 +112,8 @@ int thread_take_signal(struct thread *thread)
 		thread_resend(thread, &info);
 		return 0;
 	}
-	ptrace(PTRACE_SETSIGINFO, thread->tid, NULL, &info);
+	if (memcmp(&info, &thread->kernel_siginfo, sizeof(info)) != 0)
+		ptrace(PTRACE_SETSIGINFO, thread->tid, NULL, &info);
 	return info.si_signo;
 }
 

@@ -50,6 +50,7 @@ void status_forget_kept(struct thread *thread)
 {
 	thread->process->tracer->waiter.kept_stops -= thread->stop_kept;
 	thread->stop_kept = false;
+	thread->kernel_siginfo.si_signo = 0;
 }
 
 static enum found reap(struct tracer *tracer, pid_t which, int options, struct wait_result *result)
@@ -211,10 +212,15 @@ static void await_signal(struct tracer *tracer)
 	waiter->unsure = true;
 }
 
+bool status_needs_signals(const struct tracer *tracer)
+{
+	return tracer->threads.count >= MANY_THREADS || tracer->waiter.kept_stops;
+}
+
 bool status_collect(struct tracer *tracer, pid_t wanted, bool block)
 {
 	struct waiter *waiter = &tracer->waiter;
-	if (tracer->threads.count < MANY_THREADS && !waiter->kept_stops) {
+	if (!status_needs_signals(tracer)) {
 		struct wait_result result;
 		set_timer(tracer, false);
 		if (take(tracer, -1, block ? 0 : WNOHANG, &result) != FOUND_STATUS)

@@ -301,6 +301,8 @@ void stop_dispatch(struct thread *thread, int status)
 	thread->stopped_at = stop == STOP_SIGNAL ? STOPPED_AT_SIGNAL : STOPPED_AT_TRAP;
 	thread->has_siginfo = stop == STOP_SIGNAL &&
 			      ptrace(PTRACE_GETSIGINFO, thread->tid, NULL, &thread->siginfo) == 0;
+	if (thread->has_siginfo)
+		thread->kernel_siginfo = thread->siginfo;
 	if (thread->has_siginfo && motion == MOTION_STEP)
 		uprobes_note_signal(thread);
 	bool real = restore_native_state(thread, motion, stop, has_moved);

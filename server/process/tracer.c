@@ -339,27 +339,42 @@ static bool interrupt_requested(struct tracer *tracer)
 	return any;
 }
 
+/* A thread that takes a signal stops again at once. If there is no other thread, nothing can be
+ * more pressing, and to wait for it here saves the calls of a trip through tracer_fd. */
+static bool stop_is_imminent(const struct tracer *tracer)
+{
+	const struct thread *thread =
+		tracer->threads.count == 1 ? tracer_next_thread(tracer, NULL) : NULL;
+	return thread && thread->motion == MOTION_DELIVER;
+}
+
 bool tracer_next_event(struct tracer *tracer, struct event *event)
 {
 	poll_observers(tracer);
-	bool drained = false;
 	for (int stops = 0; stops < STOPS_PER_CALL; stops++) {
 		tracer_free_gone(tracer);
 		if (take_event(tracer, event))
 			return true;
 		bool moved = proceed_all(tracer);
-		if (!drained)
+		bool imminent = stop_is_imminent(tracer);
+		/* A SIGCHLD that is left pending only makes tracer_fd readable once more. */
+		if (status_needs_signals(tracer) || (tracer->expects_sigchld && !imminent))
 			status_read_signal(tracer);
-		drained = true;
-		moved |= interrupt_requested(tracer);
+		interrupt_requested(tracer);
 		signal_throttle_end_holds(tracer);
-		if (wait_and_dispatch(tracer, false))
-			drained = false;
-		else if (!moved)
+		tracer->expects_sigchld = wait_and_dispatch(tracer, imminent);
+		if (tracer->expects_sigchld)
+			continue;
+		prune_candidates(tracer);
+		if (!moved || !(tracer->candidates.count || tracer->queued_events.count ||
+				tracer->gone_threads.count)) {
+			tracer->expects_sigchld = true;
 			return false;
+		}
 	}
 	/* There is more to do, so tracer_fd must stay readable. */
 	kill(getpid(), SIGCHLD);
+	tracer->expects_sigchld = true;
 	return false;
 }
 

@@ -14,6 +14,8 @@
 #include "server/supervise/process_tree.h"
 
 #define MILLISECOND UINT64_C(1000000)
+/* While events follow each other, our own signals are looked for only this often. */
+#define BUSY_POLL_INTERVAL (MILLISECOND / 2)
 /* A timeout signals a whole process group, and its members end in any order. Other processes end as
  * soon as they miss their parent. */
 #define STRAGGLER_WAIT (200 * MILLISECOND)
@@ -118,7 +120,7 @@ static struct error *follow(struct supervisor *self, uint64_t deadline,
 {
 	struct pollfd sources[] = {{.fd = tracer_fd(self->tracer), .events = POLLIN},
 				   {.fd = self->relay.fd, .events = POLLIN}};
-	uint64_t relay_due = NO_DEADLINE;
+	uint64_t relay_due = NO_DEADLINE, polled_at = 0;
 	while (!done(self) && clock_nanoseconds() < deadline) {
 		uint64_t due = self->tick ? self->tick(self) : NO_DEADLINE;
 		uint64_t probes_due = probes_tick(self->probes);
@@ -127,10 +129,15 @@ static struct error *follow(struct supervisor *self, uint64_t deadline,
 		bool found = thread_choice_next_event(self->choice, &event);
 		if (found)
 			handle(self, &event);
+		if (found && clock_nanoseconds() < polled_at + BUSY_POLL_INTERVAL) {
+			act_on_own_signals(self);
+			continue;
+		}
 		int timeout =
 			found || done(self) ? 0 : poll_timeout(MIN(MIN(due, relay_due), deadline));
 		if (poll(sources, ARRAY_SIZE(sources), timeout) < 0 && errno != EINTR)
 			return error_errno(errno, "cannot wait for the program");
+		polled_at = clock_nanoseconds();
 		if (sources[1].revents || relay_due != NO_DEADLINE) {
 			int wait = relay_receive(&self->relay);
 			relay_due =

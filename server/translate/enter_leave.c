@@ -98,7 +98,9 @@ static enum entry go_in(struct translated_space *translated, struct thread *thre
 	context->waits_with_timeout = waits_with_timeout(thread);
 	context->steps_sigreturn = state->may_deny_our_key;
 	cache_heed_filters(thread);
-	rseq_enter(cache, context, thread_tid(thread), registers->rip);
+	if (!state->rseq_is_known || !context->rseq)
+		rseq_find_area(cache, context, thread_tid(thread));
+	rseq_enter(cache, context, registers->rip);
 	context->r11 = registers->r11;
 	context->ring_pointer = ring_rewind(slot);
 	registers->r11 = context->ring_pointer.value;
@@ -251,6 +253,7 @@ bool cache_leave(struct thread *thread, siginfo_t *info)
 
 	tell_clients(cache, &cache->region.slots.items[state->slot], &stop);
 	x87_pointer_leave(cache, &cache->region.slots.items[state->slot]);
+	state->rseq_is_known = context->call_number != SYS_rseq;
 	rseq_leave(cache, context, registers->rip);
 	bool real = judge_signal(info, &stop, cache_pc);
 	state->step_next = stop.step_next || !real;

@@ -20,6 +20,10 @@ bool ring_read(const struct cache *cache, const struct ring_span *span, uint64_t
 	       uint32_t *words, size_t count)
 {
 	assert(count * WORD <= RING_OVERRUN);
+	if (from + count * WORD <= span->head_bytes) {
+		memcpy(words, span->head + from / WORD, count * WORD);
+		return true;
+	}
 	return ring_read_bytes(cache, span->tid,
 			       cache_address_add(span->ring, from % cache->region.ring_bytes),
 			       words, count * WORD);
@@ -69,6 +73,9 @@ struct ring_span ring_take_rest(const struct cache *cache, struct thread_slot *s
 				cache_address pointer)
 {
 	struct ring_span span = span_up_to(cache, slot, pointer);
+	if (span.to <= sizeof(span.head) &&
+	    ring_read_bytes(cache, slot->tid, slot->ring, span.head, span.to))
+		span.head_bytes = span.to;
 	span.wrapped = !span.damaged && has_wrapped(cache, &span);
 	if (span.wrapped) { /* Spills have overwritten the oldest words of the last lap. */
 		span.from = span.to + SPILL_REACH;

@@ -16,6 +16,9 @@ struct ring_span {
 	uint64_t to;
 	bool wrapped; /* the words before `from` have been overwritten */
 	bool damaged; /* the ring pointer made no sense, and the span is empty */
+	/* A copy of the ring's start, so that a short run between two stops takes one read. */
+	uint32_t head[64];
+	size_t head_bytes;
 };
 
 /* Reads from the thread's ring or workspace. It fails only if the process has just been killed. */

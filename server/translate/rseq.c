@@ -271,10 +271,14 @@ struct range rseq_area(pid_t tid)
 }
 
 /* A stop counts as a preemption, so a section that the thread was in is aborted. */
-void rseq_enter(const struct cache *cache, struct thread_context *context, pid_t tid, address_t pc)
+void rseq_find_area(const struct cache *cache, struct thread_context *context, pid_t tid)
 {
 	address_t area = rseq_area(tid).begin;
 	context->rseq = area ? area + RSEQ_CS_OFFSET : stand_in(cache, context);
+}
+
+void rseq_enter(const struct cache *cache, struct thread_context *context, address_t pc)
+{
 	if (section_at(cache, pc))
 		set_rseq_cs(cache, context, 0);
 }

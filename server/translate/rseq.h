@@ -55,6 +55,8 @@ struct range rseq_area(pid_t tid);
 /* The context's thread is about to call rseq with these arguments, from the cache. */
 void rseq_note_call(const struct cache *cache, struct thread_context *context, address_t area,
 		    int flags);
+/* Asks the kernel where the context's stopped thread has its struct rseq. */
+void rseq_find_area(const struct cache *cache, struct thread_context *context, pid_t tid);
 /* The context's thread is about to enter the cache at `pc`, or has left it there. */
-void rseq_enter(const struct cache *cache, struct thread_context *context, pid_t tid, address_t pc);
+void rseq_enter(const struct cache *cache, struct thread_context *context, address_t pc);
 void rseq_leave(struct cache *cache, struct thread_context *context, address_t pc);

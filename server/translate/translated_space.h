@@ -63,6 +63,7 @@ struct translated_thread {
 	bool inside;                         /* the thread is between cache_enter and cache_leave */
 	bool modes_are_known;                /* see thread_modes.h */
 	bool may_deny_our_key;
+	bool rseq_is_known; /* its context has that address, and no call may have changed it */
 	struct seccomp_filters *filters;
 	struct seccomp_filters
 		*filters_before_sync; /* in case the last SECCOMP_FILTER_FLAG_TSYNC fails */

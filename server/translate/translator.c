@@ -249,6 +249,8 @@ static void stepped(struct thread *thread, const struct step *step)
 {
 	struct translated_space *translated = translated_space_of_thread(thread);
 	thread_modes_stepped(thread, step);
+	if (step->insn.class != INSN_PLAIN)
+		translated_thread_of(thread)->rseq_is_known = false;
 	if (step->insn.class == INSN_SYSCALL && !step->restart)
 		memory_limits_entered_call(thread, &translated_thread_of(thread)->call);
 	WITH_LOCKED(&translated->lock);
