@@ -36,6 +36,8 @@ static void note_change(void *context, struct call_event *event)
 		    (struct call_change){event->kind == CALL_ENTER,
 					 call_clock_shares_stamp(event->kind, call, event->end),
 					 number_of(&effects->callees, key), *call});
+	if (effects->first_calls.count < effects->callees.count)
+		vector_push(&effects->first_calls, *call);
 }
 
 void call_effects_init(struct call_effects *effects, struct symbols *symbols,
@@ -66,6 +68,7 @@ void call_effects_deinit(struct call_effects *effects)
 	map_deinit(&effects->activations);
 	map_deinit(&effects->functions);
 	map_deinit(&effects->callees);
+	vector_deinit(&effects->first_calls);
 	passage_map_deinit(&effects->by_passage);
 	path_blocks_deinit(&effects->paths);
 	call_stack_deinit(&effects->stack);

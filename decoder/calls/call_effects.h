@@ -95,6 +95,7 @@ struct call_effects {
 	struct map activations; /* a hash of the frames, to an activation */
 	struct map functions;   /* a function, to a number */
 	struct map callees;     /* such a number and a label, to a call_change's `callee` */
+	VECTOR(struct call) first_calls; /* one for each `callee`, in order */
 	uint32_t activation_count;
 	VECTOR(void *) memory;
 	size_t bytes; /* about how much memory all of this takes */
@@ -132,6 +133,12 @@ static inline const struct passage_effects *call_effects_at(struct call_effects 
 	if (__builtin_expect(recent->words != two || recent->third != third, false))
 		*recent = (struct recent_passage){two, third, call_effects_find(effects, words)};
 	return recent->effects;
+}
+
+/* Returns where the path starts that a stored ENTER names. The path must exist. */
+static inline address_t call_effects_start_of(struct call_effects *effects, uint32_t word)
+{
+	return path_blocks_get(&effects->paths, block_log_entered(word & ~STORED_TIMED))->start;
 }
 
 /* Returns the effect of a jump from within an activation, or NULL if it has none. */

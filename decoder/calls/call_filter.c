@@ -389,6 +389,12 @@ void call_filter_pass(struct call_filter *filter, struct moment at)
 		follow_range(filter, &at);
 }
 
+void call_filter_hear_of(struct call_filter *filter, const struct call *call)
+{
+	if (filter->has_patterns)
+		lists_matching(filter, call);
+}
+
 bool call_filter_enter_trial(struct call_filter *filter, const struct call *call)
 {
 	const struct filter_frame *frame =

@@ -94,6 +94,8 @@ bool call_filter_is_done(const struct call_filter *filter);
 bool call_filter_meets_edge(const struct call_filter *filter, struct moment until);
 /* Notes the moment of the last event that was skipped. */
 void call_filter_pass(struct call_filter *filter, struct moment at);
+/* Lets the patterns match a call that was skipped outside the range. */
+void call_filter_hear_of(struct call_filter *filter, const struct call *call);
 /* A trial enters and leaves calls, and shows nothing. Entering returns whether the call could be
  * shown if it were real. */
 bool call_filter_enter_trial(struct call_filter *filter, const struct call *call);

@@ -1,6 +1,7 @@
 #include "decoder/calls/call_reader.h"
 
 #include "decoder/calls/call_hits.h"
+#include "decoder/calls/range_pieces.h"
 #include "decoder/calls/span_pool.h"
 #include "decoder/calls/span_skip.h"
 #include "decoder/calls/stored_calls.h"
@@ -112,6 +113,9 @@ static struct spanned_blocks *open_spans(void *context, size_t piece)
 {
 	struct call_reader *reader = context;
 	reader->spans = span_pool_take(reader->pool, piece);
+	if (reader->spans && reader->spans->stack_only)
+		vector_each(call, &reader->spans->node_calls)
+			call_filter_hear_of(&reader->filter, call);
 	return reader->spans ? &reader->spans->piece : NULL;
 }
 
@@ -163,8 +167,11 @@ static void speed_up(struct call_reader *reader)
 		!source->sums || !call_filter_takes_sums(&reader->filter) ||
 			reader->filter.has_range || source->rules->on_cpu};
 	if (may_skip(reader))
-		reader->pool = span_pool_create(source->symbols, source->thread,
-						source->first_piece, settings, source->helpers);
+		reader->pool =
+			span_pool_create(source->symbols, source->thread, source->first_piece,
+					 range_pieces(source->symbols, source->thread,
+						      source->first_piece, source->rules),
+					 settings, source->helpers);
 	if (reader->pool)
 		trace_flow_use_spans(reader->flow,
 				     (struct span_user){open_spans, skip_span, reader});

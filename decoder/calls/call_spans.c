@@ -2,13 +2,7 @@
 
 #include "decoder/format/varint.h"
 
-/* A shorter span would cost more to use than to read. */
-#define MIN_SPAN_WORDS 16
-/* These bound the memory and the time that one piece takes. */
-#define MAX_WORDS (UINT32_C(1) << 19) /* whose instructions fit 32 bits */
 #define MAX_NODES (UINT32_C(1) << 16)
-#define MAX_FRAMES_KEPT (UINT32_C(1) << 16)
-#define MAX_NOT_OPEN 256
 #define RECENT_BITS 11
 #define MAX_WAITING 256
 /* A span ends at a longer interval between two stamps, so that no sum of them can overflow. */
@@ -235,7 +229,7 @@ static SELDOM bool require_not_open(struct span_finder *finder, const struct act
 		if (result->not_open.items[i] == function)
 			return true;
 	vector_push(&result->not_open, function);
-	if (result->not_open.count - finder->first_not_open == MAX_NOT_OPEN)
+	if (result->not_open.count - finder->first_not_open == SPAN_MAX_NOT_OPEN)
 		finder->words_end = finder->blocks->streams.words;
 	return true;
 }
@@ -357,13 +351,6 @@ static struct block_cursor cursor_at(const struct span_finder *finder,
 				     at->time};
 }
 
-/* The word must be the ENTER of a path that exists. */
-static address_t path_start(const struct span_finder *finder, uint32_t word)
-{
-	return path_blocks_get(&finder->effects->paths, block_log_entered(word & ~STORED_TIMED))
-		->start;
-}
-
 static void keep_unfinished(struct span_finder *finder, const struct span_walk *walk,
 			    struct call_span *span)
 {
@@ -395,8 +382,8 @@ static void keep_span(struct span_finder *finder, struct span_walk *walk, struct
 {
 	struct call_spans *result = finder->result;
 	struct block_span words = {cursor_at(finder, &finder->at), cursor_at(finder, &walk->at),
-				   path_start(finder, *finder->at.word),
-				   path_start(finder, *walk->at.word)};
+				   call_effects_start_of(finder->effects, *finder->at.word),
+				   call_effects_start_of(finder->effects, *walk->at.word)};
 	span.end_pc = words.to_pc;
 	if (finder->stuck) {
 		const struct branch_block *block =
@@ -439,7 +426,7 @@ static void find_span(struct span_finder *finder)
 	finder->mode.knows_clock = knows_clock;
 	if (walk.at.word < finder->words_end)
 		walk_span(finder, &walk, finder->mode);
-	if (walk.at.word - finder->at.word >= MIN_SPAN_WORDS) {
+	if (walk.at.word - finder->at.word >= SPAN_MIN_WORDS) {
 		keep_span(finder, &walk, span);
 	} else {
 		for (uint32_t i = root + 1; i < result->nodes.count; i++) {
@@ -481,15 +468,21 @@ static bool pass_word(struct span_finder *finder)
 	return true;
 }
 
-void call_spans_find(struct call_spans *spans, struct call_effects *effects,
-		     struct span_settings settings)
+void call_spans_clear(struct call_spans *spans)
 {
 	spans->piece.spans.count = spans->spans.count = spans->firsts.count = 0;
 	spans->nodes.count = spans->node_calls.count = spans->not_open.count = 0;
 	spans->frames.count = spans->open.count = spans->waiting.count = 0;
+	spans->stack_only = false;
+}
+
+void call_spans_find(struct call_spans *spans, struct call_effects *effects,
+		     struct span_settings settings)
+{
+	call_spans_clear(spans);
 	const struct stored_blocks *blocks = &spans->piece.blocks;
 	const struct block_streams *streams = &blocks->streams;
-	if (streams->count < PASSAGE_WORDS || streams->count > MAX_WORDS ||
+	if (streams->count < PASSAGE_WORDS || streams->count > SPAN_MAX_WORDS ||
 	    streams->first_time > INT64_MAX)
 		return;
 
@@ -508,7 +501,8 @@ void call_spans_find(struct call_spans *spans, struct call_effects *effects,
 					   blocks->stalls.items};
 	next_stall(finder, &finder->at);
 	while (finder->at.word < finder->words_end &&
-	       spans->frames.count + spans->open.count + spans->waiting.count < MAX_FRAMES_KEPT &&
+	       spans->frames.count + spans->open.count + spans->waiting.count <
+		       SPAN_MAX_FRAMES_KEPT &&
 	       pass_word(finder))
 		find_span(finder);
 	map_deinit(&finder->children);

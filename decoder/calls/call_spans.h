@@ -11,7 +11,13 @@
 #include "decoder/calls/call_effects.h"
 #include "decoder/format/span_flow.h"
 
+/* A shorter span would cost more to use than to read. */
+#define SPAN_MIN_WORDS 16
+/* These bound the memory and the time that one piece takes. */
 #define SPAN_MAX_ACTIVATIONS 1024
+#define SPAN_MAX_WORDS (UINT32_C(1) << 19) /* whose instructions fit 32 bits */
+#define SPAN_MAX_FRAMES_KEPT (UINT32_C(1) << 16)
+#define SPAN_MAX_NOT_OPEN 256
 
 /* A span's calls are merged into a tree, by the path that led to them. */
 struct span_node {
@@ -64,6 +70,7 @@ struct call_span {
 /* A zeroed call_spans is empty, and can be filled again and again. */
 struct call_spans {
 	struct spanned_blocks piece;
+	bool stack_only;                /* see stack_spans.h */
 	VECTOR(struct call_span) spans; /* one for each of piece.spans */
 	VECTOR(struct span_node) nodes;
 	VECTOR(struct call) node_calls; /* the first call of each node */
@@ -80,6 +87,8 @@ struct span_settings {
 	bool detailed; /* Otherwise `longest`, `latest` and the times of open calls are left 0. */
 };
 
+/* Drops the spans, and keeps the loaded piece. */
+void call_spans_clear(struct call_spans *spans);
 /* Finds the spans of spans->piece.blocks, which the caller has loaded. */
 void call_spans_find(struct call_spans *spans, struct call_effects *effects,
 		     struct span_settings settings);

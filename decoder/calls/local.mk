@@ -19,9 +19,11 @@ libdecoder_a_SOURCES += \
 	decoder/calls/last_calls.c decoder/calls/last_calls.h \
 	decoder/calls/parked_stacks.c decoder/calls/parked_stacks.h \
 	decoder/calls/pattern.c decoder/calls/pattern.h \
+	decoder/calls/range_pieces.c decoder/calls/range_pieces.h \
 	decoder/calls/record_filter.c decoder/calls/record_filter.h \
 	decoder/calls/span_pool.c decoder/calls/span_pool.h \
 	decoder/calls/span_skip.c decoder/calls/span_skip.h \
+	decoder/calls/stack_spans.c decoder/calls/stack_spans.h \
 	decoder/calls/stored_calls.c decoder/calls/stored_calls.h \
 	decoder/calls/syscall_waits.c decoder/calls/syscall_waits.h \
 	decoder/calls/totals.c decoder/calls/totals.h

@@ -1,6 +1,7 @@
 #include "decoder/calls/span_pool.h"
 
 #include "base/lock.h"
+#include "decoder/calls/stack_spans.h"
 #include "decoder/format/path_store.h"
 
 #define SLOTS_FOR_EACH_WORKER 3
@@ -17,12 +18,14 @@ struct pool_worker {
 	bool running;
 	const struct trace_piece *piece; /* whose table and mappings `effects` is for, or NULL */
 	struct call_effects effects;
+	struct stack_finder *stack_finder; /* of `effects`, or NULL */
 };
 
 struct span_pool {
 	struct symbols *symbols;
 	const struct trace_thread *thread;
 	struct span_settings settings;
+	struct range in_full;
 	struct pool_worker *workers; /* the first is the reader's own thread */
 	size_t worker_count;
 	struct pool_slot *slots; /* A piece uses the slot of its index, modulo `slot_count`. */
@@ -40,6 +43,8 @@ static void forget_effects(struct pool_worker *worker)
 	if (!worker->piece)
 		return;
 	const struct path_table *table = worker->effects.paths.table;
+	stack_finder_destroy(worker->stack_finder);
+	worker->stack_finder = NULL;
 	call_effects_deinit(&worker->effects);
 	path_store_release(table);
 	worker->piece = NULL;
@@ -67,12 +72,21 @@ static bool find_spans(struct pool_worker *worker, const struct trace_piece *pie
 	if (piece->type != CHUNK_BLOCKS || piece->history.execs)
 		return false;
 	/* The reader reports any damage, when it comes to the piece. */
-	struct error *error =
-		stored_blocks_load(&spans->piece.blocks, symbols_trace(pool->symbols), piece);
+	const bool in_full = range_contains(pool->in_full, piece - pool->thread->pieces.items);
+	struct error *error = (in_full ? stored_blocks_load : stored_blocks_load_words)(
+		&spans->piece.blocks, symbols_trace(pool->symbols), piece);
 	error_free(error);
-	if (!error)
-		call_spans_find(spans, effects_for(worker, piece), pool->settings);
-	return !error;
+	if (error)
+		return false;
+	struct call_effects *effects = effects_for(worker, piece);
+	if (in_full) {
+		call_spans_find(spans, effects, pool->settings);
+		return true;
+	}
+	if (!worker->stack_finder)
+		worker->stack_finder = stack_finder_create(effects);
+	stack_spans_find(worker->stack_finder, spans);
+	return true;
 }
 
 /* Does the next piece if its slot is free, and otherwise waits for a change. The lock must be
@@ -118,16 +132,20 @@ struct call_spans *span_pool_take(struct span_pool *pool, size_t piece)
 }
 
 struct span_pool *span_pool_create(struct symbols *symbols, const struct trace_thread *thread,
-				   size_t first, struct span_settings settings, size_t helpers)
+				   size_t first, struct range in_full,
+				   struct span_settings settings, size_t helpers)
 {
 	size_t worthy = trace_thread_words(thread) / PASSAGE_WORTHY_WORDS;
 	if (!worthy)
 		return NULL;
 	struct span_pool *pool = xmalloc(sizeof(*pool));
-	*pool = (struct span_pool){
-		symbols,         thread,
-		settings,        .worker_count = 1 + MIN(helpers, worthy / SLOTS_FOR_EACH_WORKER),
-		.wanted = first, .next = first};
+	*pool = (struct span_pool){symbols,
+				   thread,
+				   settings,
+				   in_full,
+				   .worker_count = 1 + MIN(helpers, worthy / SLOTS_FOR_EACH_WORKER),
+				   .wanted = first,
+				   .next = first};
 	pool->workers = xcalloc(pool->worker_count, sizeof(*pool->workers));
 	pool->slot_count = pool->worker_count > 1 ? SLOTS_FOR_EACH_WORKER * pool->worker_count : 1;
 	pool->slots = xcalloc(pool->slot_count, sizeof(*pool->slots));

@@ -158,13 +158,30 @@ static void pass_stack(const struct call_spans *spans, const struct call_span *s
 	stack->here = find_target(stack, span->end_pc)->place;
 }
 
+/* Serves a span outside the range, of which only the open calls can matter. */
+static void pass_stack_only(const struct call_spans *spans, const struct call_span *span,
+			    struct call_stack *stack)
+{
+	const size_t known = stack->frames.count;
+	stack->clock->now.spent.instructions += span->end.spent.instructions;
+	pass_stack(spans, span, stack);
+	for (size_t i = known; i < stack->frames.count; i++)
+		announce(stack, &stack->frames.items[i]);
+}
+
 bool span_skip(const struct call_spans *spans, size_t index, struct call_stack *stack,
 	       struct call_filter *filter, bool sums)
 {
 	const struct call_span *span = &spans->spans.items[index];
 	const struct moment start = stack->clock->now;
 	if (!stack_fits(stack, spans->piece.spans.items[index].from_pc) ||
-	    is_any_open(spans, span->not_open, stack) || !clock_fits(stack->clock, span) ||
+	    is_any_open(spans, span->not_open, stack))
+		return false;
+	if (spans->stack_only) {
+		pass_stack_only(spans, span, stack);
+		return true;
+	}
+	if (!clock_fits(stack->clock, span) ||
 	    call_filter_meets_edge(filter, moment_after(start, span->end)) ||
 	    (stack->blocks && filter->range == RANGE_INSIDE) ||
 	    !pass_returned_calls(spans, span, filter, sums))

@@ -57,6 +57,23 @@ struct error *stored_blocks_load(struct stored_blocks *blocks, const struct trac
 	return NULL;
 }
 
+struct error *stored_blocks_load_words(struct stored_blocks *blocks, const struct trace *trace,
+				       const struct trace_piece *piece)
+{
+	const struct chunk_history *history = &piece->history;
+	const uint64_t size = history->graph_bytes ? history->word_count - 1 + history->graph_bytes
+						   : history->word_count * sizeof(uint32_t);
+	blocks->words.count = blocks->stalls.count = 0;
+	TRY(trace_read_body_start(trace, &piece->body, size, &blocks->body));
+	struct reader body = reader_over(blocks->body.data, blocks->body.size);
+	const uint32_t *words = read_words(blocks, history, &body);
+	if (history->time_bytes > piece->body.header.body_size - body.offset)
+		reader_fail(&body, "its times are cut short");
+	TRY(error_wrap(reader_check(&body, "a chunk of history"), "%s", trace->name));
+	blocks->streams = (struct block_streams){words, history->word_count, {blocks->body.data}};
+	return NULL;
+}
+
 static uint32_t *put_time(uint32_t *out, uint64_t time)
 {
 	*out++ = record_head(RECORD_TIME) | (time & 0xffffff);

@@ -30,6 +30,9 @@ struct stored_blocks {
 /* Reads a chunk, and sets all but `words`. */
 struct error *stored_blocks_load(struct stored_blocks *blocks, const struct trace *trace,
 				 const struct trace_piece *piece) MUST_CHECK;
+/* Does as stored_blocks_load, as if the chunk had no times and no stalls. */
+struct error *stored_blocks_load_words(struct stored_blocks *blocks, const struct trace *trace,
+				       const struct trace_piece *piece) MUST_CHECK;
 /* Sets `words` to the log from a cursor up to the stored word with index `end`. */
 void stored_blocks_expand(struct stored_blocks *blocks, struct block_cursor from, size_t end);
 /* Loads a chunk and expands all of it. */

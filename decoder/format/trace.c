@@ -328,7 +328,7 @@ uint64_t trace_ticks(const struct trace *trace, uint64_t nanoseconds)
 		   INT64_MAX);
 }
 
-bool source_read_body(const struct source *source, const struct stored_body *body,
+static bool read_body(const struct source *source, const struct stored_body *body, uint64_t wanted,
 		      struct buffer *bytes)
 {
 	const struct chunk_header *header = &body->header;
@@ -338,18 +338,35 @@ bool source_read_body(const struct source *source, const struct stored_body *bod
 	uint8_t *stored = packed ? packed : plain;
 	size_t size = source_read(source, body->offset, stored, header->stored_size);
 	if (size != header->stored_size ||
-	    chunk_body_checksum((struct bytes){stored, size}) != header->body_checksum ||
-	    (packed &&
-	     ZSTD_decompress(plain, header->body_size, packed, size) != header->body_size))
+	    chunk_body_checksum((struct bytes){stored, size}) != header->body_checksum)
 		return false;
-	bytes->size = header->body_size;
+	size_t plain_size = header->body_size;
+	if (packed && wanted < plain_size && ZSTD_getFrameContentSize(packed, size) == wanted) {
+		size = MIN(size, ZSTD_findFrameCompressedSize(packed, size));
+		plain_size = wanted;
+	}
+	if (packed && ZSTD_decompress(plain, plain_size, packed, size) != plain_size)
+		return false;
+	bytes->size = plain_size;
 	return true;
+}
+
+bool source_read_body(const struct source *source, const struct stored_body *body,
+		      struct buffer *bytes)
+{
+	return read_body(source, body, UINT64_MAX, bytes);
 }
 
 struct error *trace_read_body(const struct trace *trace, const struct stored_body *body,
 			      struct buffer *bytes)
 {
-	if (source_read_body(&trace->source, body, bytes))
+	return trace_read_body_start(trace, body, UINT64_MAX, bytes);
+}
+
+struct error *trace_read_body_start(const struct trace *trace, const struct stored_body *body,
+				    uint64_t size, struct buffer *bytes)
+{
+	if (read_body(&trace->source, body, size, bytes))
 		return NULL;
 	return error_new("%s: the chunk at offset %" PRIu64 " is damaged, and is left out",
 			 trace->name, body->offset - body->header.fields_size - CHUNK_HEADER_BYTES);

@@ -159,6 +159,9 @@ uint64_t trace_ticks(const struct trace *trace, uint64_t nanoseconds);
 /* Replaces the contents of `bytes` with a body, checked and decompressed. */
 struct error *trace_read_body(const struct trace *trace, const struct stored_body *body,
 			      struct buffer *bytes) MUST_CHECK;
+/* Does as trace_read_body, and may leave out the frames that follow the first `size` bytes. */
+struct error *trace_read_body_start(const struct trace *trace, const struct stored_body *body,
+				    uint64_t size, struct buffer *bytes) MUST_CHECK;
 /* Does as trace_read_body, and returns false if the body is damaged or is not all there. */
 bool source_read_body(const struct source *source, const struct stored_body *body,
 		      struct buffer *bytes);

@@ -143,10 +143,15 @@ static void open_piece(struct piece_flow *self)
 		hardware_reader_deinit(&self->hardware);
 	if (self->started && (piece->after_damage || piece->history.after_loss))
 		lose(self, piece->after_damage ? FLOW_GAP_DAMAGED : FLOW_GAP_OVERFLOW);
-	if (error_report(piece->type == CHUNK_BLOCKS
-				 ? open_blocks(self)
-				 : hardware_reader_open(&self->hardware, piece, hardware_end(self),
-							&self->inner)))
+	struct error *error = piece->type == CHUNK_BLOCKS
+				      ? open_blocks(self)
+				      : hardware_reader_open(&self->hardware, piece,
+							     hardware_end(self), &self->inner);
+	if (self->public.quiet)
+		error_free(error);
+	else
+		error_report(error);
+	if (error)
 		lose(self, FLOW_GAP_DAMAGED);
 }
 

@@ -25,6 +25,7 @@ struct trace_flow {
 	uint32_t epoch;
 	size_t next_piece; /* how far the flow has got */
 	uint64_t stalled;  /* ticks spent in the recorder, up to the latest time */
+	bool quiet;        /* The user may set this, to have no damage reported. */
 };
 
 /* Opens a flow that starts at the piece with index `first`, which is 0 for the whole history.

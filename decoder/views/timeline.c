@@ -328,9 +328,9 @@ static struct error *show(struct view *view, const void *context)
 		machine_timeline_write(view, self->span, self->width, by_cpu);
 		return NULL;
 	}
-	/* Bars can be drawn from stamps that are closer than the slices, though one that is near a
-	 * step may then come out a step off. Counts need every stamp. */
-	if (!settings->view.json && view->words > QUICKLY_READ_WORDS)
+	/* The chart can be made from stamps that are closer than the slices. A few instructions may
+	 * then go to the next column, so that a bar near a step comes out a step off. */
+	if (view->words > QUICKLY_READ_WORDS)
 		view->spacing = (self->span.end - self->span.begin) / SLICES / 2;
 	view_read_calls_parallel(view, (struct call_sink){take, self}, 0, view_worker_count(view),
 				 READ_COARSE);

@@ -1,5 +1,7 @@
 /* Random block logs are written and read back. Coarse flow, and calls that are summed by spans,
  * must agree with reading every block, whether the log makes sense or not. */
+#include <inttypes.h>
+
 #include "decoder/calls/call_reader.h"
 #include "decoder/calls/call_tree.h"
 #include "decoder/format/block_reader.h"
@@ -408,6 +410,51 @@ TEST(summed_calls_agree_with_single_ones)
 	assert_true(summed_events < single_events);
 }
 
+/* Appends all that a view could show of an event. */
+static void note_event(void *context, struct call_event *event)
+{
+	buffer_printf(context, "%d %u %" PRIu64 " %" PRIu64, event->kind, event->depth,
+		      event->at.time, event->at.spent.instructions);
+	if (event->kind == CALL_LEAVE)
+		buffer_printf(context, " %u %d %d %" PRIu64 " %" PRIu64, event->call->label->id,
+			      event->call->start, event->end, event->total.ticks,
+			      event->self.ticks);
+	buffer_append_byte(context, '\n');
+}
+
+static struct buffer read_events(struct call_source source)
+{
+	struct buffer events = {0};
+	CLEANUP(call_reader_close)
+	struct call_reader *reader =
+		call_reader_open(&source, (struct call_sink){note_event, &events});
+	while (call_reader_advance(reader, 1000))
+		;
+	return events;
+}
+
+TEST(a_range_is_the_same_if_only_the_stack_is_followed_outside_it)
+{
+	for (unsigned round = 1; round < ROUNDS; round += 2) {
+		CLEANUP(written_log_deinit) struct written_log self;
+		write_any(&self, round, round >= ROUNDS / 2);
+		CLEANUP(symbols_destroy) struct symbols *symbols = symbols_create(self.trace, NULL);
+		const struct trace_thread *thread = self.thread;
+		const uint64_t late =
+			thread->pieces.items[thread->pieces.count - 1].history.first_time;
+		struct call_rules rules = {.times = range_sized(late + 5000, 5000)};
+		if (round % 4 == 3)
+			rules = (struct call_rules){.instructions = {1000, 2000}};
+		struct call_source source = {symbols, thread, &rules};
+		CLEANUP(buffer_deinit) struct buffer want = read_events(source);
+		source.skips = true;
+		source.helpers = round % 3;
+		CLEANUP(buffer_deinit) struct buffer got = read_events(source);
+		assert_true(want.size > 100);
+		assert_string_equal(buffer_text(&got), buffer_text(&want));
+	}
+}
+
 #define RUN_WORDS 500
 
 /* Stores one run of words, and appends what comes of it to `out`. */
@@ -470,6 +517,7 @@ int main(void)
 		cmocka_unit_test(a_damaged_graph_is_refused_or_stays_in_bounds),
 		cmocka_unit_test(coarse_flow_agrees_with_the_blocks),
 		cmocka_unit_test(summed_calls_agree_with_single_ones),
+		cmocka_unit_test(a_range_is_the_same_if_only_the_stack_is_followed_outside_it),
 		cmocka_unit_test(plain_loops_store_what_the_best_do),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -34,18 +34,30 @@ VIEWS = [
 ]
 
 
-@pytest.fixture(scope="module", params=["medley", "medley --no-time", "lua"])
-def trace(request, build, tmp_path_factory):
-    name, *options = request.param.split()
+def record_spans(choice, build, tmp_path_factory, rounds):
+    name, *options = choice.split()
     if name == "lua":
         need("lua5.4")
-        command = ["lua5.4", "-e", LUA]
+        command = ["lua5.4", "-e", f"for round = 1, {rounds} do {LUA} end"]
     else:
-        command = [build("calls/medley.cc", "-O2", "-g0"), "600"]
+        command = [build("calls/medley.cc", "-O2", "-g0"), str(600 * rounds)]
     path = tmp_path_factory.mktemp("spans") / "trace"
     run(["trstub", "record", *options, "-o", path, "--", *command])
     assert len(re.findall(BLOCKS_CHUNK, path.read_bytes())) > 2, "too short to have spans"
     return path
+
+
+@pytest.fixture(scope="module", params=["medley", "medley --no-time", "lua"])
+def trace(request, build, tmp_path_factory):
+    return record_spans(request.param, build, tmp_path_factory, 1)
+
+
+def range_of(trace, unit, percent, part):
+    info = trview_json("info", trace)
+    total, suffix = (info["duration_ns"], "ns") if unit == "time" else (
+        info["threads"][0]["instructions"], "")
+    start = total * percent // 100
+    return f"{start}{suffix}~{start + total // part}{suffix}"
 
 
 def check(*words):
@@ -61,15 +73,26 @@ def test_a_view_is_the_same_as_from_every_block(trace, view):
 
 @pytest.mark.parametrize("unit", ["time", "instructions"])
 def test_a_range_is_the_same_as_from_every_block(trace, unit):
-    info = trview_json("info", trace)
-    total, suffix = (info["duration_ns"], "ns") if unit == "time" else (
-        info["threads"][0]["instructions"], "")
-    start = total * 7 // 10
-    wide, narrow = (f"{start}{suffix}~{start + total // part}{suffix}" for part in (5, 200))
+    wide, narrow = (range_of(trace, unit, 70, part) for part in (5, 200))
     assert '"calls"' in check("report", "--json", *SUMS, "-r", wide, trace)
     check("replay", "-f", "+time,insns", "-r", narrow, trace)
     chart = ("timeline", "-r", wide, trace)
     assert trview_json(*chart) == trview_json(*chart, "-N", "nothing", "--inlines")
+
+
+@pytest.fixture(scope="module", params=["medley", "medley --no-time", "lua"])
+def long_trace(request, build, tmp_path_factory):
+    """Most of its pieces lie outside a narrow range, and are read only for their open calls."""
+    return record_spans(request.param, build, tmp_path_factory, 3)
+
+
+@pytest.mark.parametrize("unit, percent", [("time", 90), ("instructions", 35)])
+def test_a_narrow_range_of_a_longer_run_is_the_same(long_trace, unit, percent):
+    narrow = range_of(long_trace, unit, percent, 1000)
+    check("replay", "-f", "+time,insns", "-r", narrow, long_trace)
+    # A pattern that matches only outside the range must bring no warning.
+    check("graph", "--json", "-N", "realloc", "-N", "fclose", "-H", "handler", "-H", "nothing",
+          "-r", narrow, long_trace)
 
 
 def test_sums_inside_libraries_are_those_of_single_calls(trace):
@@ -135,3 +158,9 @@ def test_bars_from_summaries_are_within_a_step_of_the_exact_ones(build):
     assert rough[0] == exact[0]
     steps = " _.:-=+*#@"
     assert all(abs(steps.index(a) - steps.index(b)) <= 1 for a, b in zip(rough[1], exact[1]))
+
+    rough, exact = (trview_json("timeline", "--tid", "medley", *words)["threads"][0]
+                    for words in ([], ["-N", "nothing"]))
+    rough_chart, exact_chart = rough.pop("chart"), exact.pop("chart")
+    assert rough == exact
+    assert rough_chart == pytest.approx(exact_chart, abs=max(exact_chart) / 20)
