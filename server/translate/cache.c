@@ -58,13 +58,11 @@ static void forget_all(struct cache *cache)
 void cache_flush(struct cache *cache)
 {
 	forget_all(cache);
-	/* Reserved memory costs nothing until it is touched, but growing a table copies all of it.
+	/* Growing these would copy them, and most of an image's places in them are never touched.
 	 */
 	vector_reserve(&cache->fragments, USUAL_FRAGMENTS);
-	vector_reserve(&cache->exits, 4 * USUAL_FRAGMENTS);
-	vector_reserve(&cache->marks, 16 * USUAL_FRAGMENTS);
+	vector_reserve(&cache->exits, 3 * USUAL_FRAGMENTS);
 	map_reserve(&cache->destination_at, USUAL_FRAGMENTS / 4);
-	vector_reserve(&cache->segments, USUAL_FRAGMENTS);
 	vector_push(&cache->fragments, (struct fragment){0});
 	vector_push(&cache->exits, (struct fragment_exit){0});
 	vector_push(&cache->page_links, (struct page_link){0});

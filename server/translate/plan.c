@@ -240,10 +240,8 @@ static bool may_start_section(struct planner *planner, const struct operation *o
 	if (planner->plan->kind == PLAN_TRACE)
 		return false;
 	if (page != planner->searched_page) {
-		size_t size;
-		const uint8_t *bytes =
-			program_code_fetch(&planner->cache->program, &planner->area, page, &size);
-		planner->plan->near_rseq |= size && rseq_may_be_in_page(bytes);
+		planner->plan->near_rseq |=
+			program_code_may_have_rseq(&planner->cache->program, &planner->area, page);
 		planner->searched_page = page;
 	}
 	const struct insn_info *info = &operation->info;

@@ -7,6 +7,7 @@
 
 #include "server/translate/open_files.h"
 #include "server/translate/protection_keys.h"
+#include "server/translate/rseq.h"
 
 void program_code_init(struct program_code *program, int memory_fd, int maps_fd)
 {
@@ -182,10 +183,15 @@ void program_code_note_hash(struct program_code *program, const struct code_area
 		map_put(&program->hashes, page, HASH_KNOWN | HASH_PRIVATE);
 }
 
+static struct program_code_page *place_of(struct program_code *program, address_t address)
+{
+	return &program->pages[address / PAGE_BYTES % CODE_PAGES];
+}
+
 static const uint8_t *page_at(struct program_code *program, const struct code_area *area,
 			      address_t address)
 {
-	struct program_code_page *page = &program->pages[address / PAGE_BYTES % CODE_PAGES];
+	struct program_code_page *page = place_of(program, address);
 	if (page->address == address && page->epoch &&
 	    (area->fixed || page->epoch == program->epoch))
 		return page->bytes;
@@ -194,6 +200,7 @@ static const uint8_t *page_at(struct program_code *program, const struct code_ar
 	bool good =
 		pread(program->memory_fd, page->bytes, PAGE_BYTES, (off_t)address) == PAGE_BYTES;
 	page->address = address;
+	page->searched = false;
 	if (good && !area->checked)
 		program_code_note_hash(program, area, address, program_code_hash(page->bytes));
 	page->epoch = good ? program->epoch : 0;
@@ -216,6 +223,17 @@ const uint8_t *program_code_fetch(struct program_code *program, const struct cod
 		*size = INSN_MAX_BYTES;
 	}
 	return program->straddling;
+}
+
+bool program_code_may_have_rseq(struct program_code *program, const struct code_area *area,
+				address_t page)
+{
+	const uint8_t *bytes = page_at(program, area, page);
+	struct program_code_page *kept = place_of(program, page);
+	if (bytes && !kept->searched)
+		kept->may_have_rseq = rseq_may_be_in_page(bytes);
+	kept->searched = bytes;
+	return bytes && kept->may_have_rseq;
 }
 
 /* process_vm_readv is the faster, but is refused where the program has changed its user. */
@@ -259,9 +277,12 @@ bool program_code_overlaps(const struct program_code *program, struct range rang
 
 void program_code_drop_bytes(struct program_code *program, struct range range)
 {
-	for (size_t i = 0; i < CODE_PAGES; i++)
-		if (range_overlaps(range_sized(program->pages[i].address, PAGE_BYTES), range))
-			program->pages[i].epoch = 0;
+	size_t count = MIN((range.end - range.begin) / PAGE_BYTES + 2, CODE_PAGES);
+	for (size_t i = 0; i < count; i++) {
+		struct program_code_page *page = place_of(program, range.begin + i * PAGE_BYTES);
+		if (range_overlaps(range_sized(page->address, PAGE_BYTES), range))
+			page->epoch = 0;
+	}
 }
 
 /* What is left of an area stays known, because translations of it remain. */

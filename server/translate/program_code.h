@@ -8,7 +8,7 @@
 #include "decoder/flow/insn.h"
 #include "server/process/proc.h"
 
-#define CODE_PAGES 256
+#define CODE_PAGES 1024
 
 /* In place of a protection key: no thread may read the memory. */
 #define KEY_UNREADABLE 0xff
@@ -31,6 +31,8 @@ struct program_code_page {
 	address_t address;
 	uint64_t epoch; /* 0 if the page is empty */
 	uint8_t *bytes;
+	bool searched; /* for a restartable sequence, and then: */
+	bool may_have_rseq;
 };
 
 /* A range whose mappings a system call may be changing at this moment. */
@@ -86,6 +88,10 @@ bool program_code_find(struct program_code *program, address_t address, bool dis
  * how many of them are code. */
 const uint8_t *program_code_fetch(struct program_code *program, const struct code_area *area,
 				  address_t address, size_t *size);
+
+/* As rseq_may_be_in_page, for a page of the area. */
+bool program_code_may_have_rseq(struct program_code *program, const struct code_area *area,
+				address_t page);
 
 /* Reads whole pages of the area. Returns the end of those that could be read. */
 address_t program_code_read(struct program_code *program, const struct code_area *area,
