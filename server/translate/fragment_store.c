@@ -29,6 +29,8 @@ struct stored_module {
 	struct store_name name;
 	size_t users; /* under the store's lock */
 
+	/* This is held, before `lock`, to hand the image out or to make it again. */
+	pthread_mutex_t image_lock;
 	pthread_mutex_t lock;       /* guards the fields below while the module has users */
 	bool read;                  /* the folder has been asked for the module's file */
 	struct module_image *image; /* the newest, or NULL; the module is one of its users */
@@ -101,6 +103,12 @@ static void put(struct stored_module *module, const struct stored_fragment *stor
 		vector_push(&module->newer, copy_in(module, stored));
 }
 
+static void put_all(struct stored_module *module, struct bytes batch)
+{
+	for (const struct stored_fragment *stored; (stored = stored_fragment_take(&batch));)
+		put(module, stored);
+}
+
 static void forget_newer(struct stored_module *module)
 {
 	vector_each(block, &module->blocks)
@@ -126,23 +134,46 @@ static void set_image(struct stored_module *module, struct module_image *image)
 	image->users = 1;
 }
 
-static void make_image(struct stored_module *module)
+/* Adds the newer fragments to those of the image, which stay where they are without the lock. */
+static struct module_image *combine(const struct module_image *old,
+				    const struct stored_fragment *const *newer, size_t count)
 {
 	AUTO_VECTOR VECTOR(struct fragment_parts) all = {0};
-	vector_reserve_huge(&all, count_in_image(module) + module->newer.count);
-	for (uint32_t number = 0; number < count_in_image(module); number++)
-		vector_push(&all, module_image_parts(module->image, number));
-	vector_each(stored, &module->newer) {
+	size_t old_count = old ? old->fragments.count : 0;
+	vector_reserve_huge(&all, old_count + count);
+	for (uint32_t number = 0; number < old_count; number++)
+		vector_push(&all, module_image_parts(old, number));
+	for (size_t i = 0; i < count; i++) {
 		uint32_t number;
-		if (module->image &&
-		    module_image_find(module->image, stored_key_of(&(*stored)->fragment), &number))
-			all.items[number] = stored_fragment_parts(*stored);
+		if (old && module_image_find(old, stored_key_of(&newer[i]->fragment), &number))
+			all.items[number] = stored_fragment_parts(newer[i]);
 		else
-			vector_push(&all, stored_fragment_parts(*stored));
+			vector_push(&all, stored_fragment_parts(newer[i]));
 	}
-	set_image(module, module_image_create(all.items, all.count));
+	return module_image_create(all.items, all.count);
+}
+
+/* This needs `lock`, and `image_lock` if the module has users. It takes long, so it lets go of
+ * `lock` for the misses of other processes, and what they add meanwhile stays newer than the image.
+ */
+static void make_image(struct stored_module *module)
+{
+	size_t count = module->newer.count;
+	AUTO_FREE const struct stored_fragment **taken =
+		xmemdup(module->newer.items, count * vector_item_size(&module->newer));
+	pthread_mutex_unlock(&module->lock);
+	struct module_image *image = combine(module->image, taken, count);
+	pthread_mutex_lock(&module->lock);
+
+	CLEANUP(buffer_deinit) struct buffer later = {0};
+	for (size_t i = 0; i < module->newer.count; i++)
+		if (i >= count || module->newer.items[i] != taken[i])
+			buffer_append(&later, module->newer.items[i],
+				      module->newer.items[i]->bytes);
+	set_image(module, image);
 	module->may_append = false;
 	forget_newer(module);
+	put_all(module, bytes_of(&later));
 }
 
 /* A file's first batch is an image, and the others hold newer fragments. */
@@ -158,15 +189,14 @@ static void read_module(const struct fragment_store *store, struct stored_module
 	file.memory = NULL;
 	set_image(module, image);
 	for (size_t i = 1; i < file.batches.count; i++)
-		for (const struct stored_fragment *stored;
-		     (stored = stored_fragment_take(&file.batches.items[i]));)
-			put(module, stored);
+		put_all(module, file.batches.items[i]);
 	module->saved_blocks = module->blocks.count;
 	module->may_append = file.whole;
 }
 
 static void write_module(struct fragment_store *store, struct stored_module *module)
 {
+	WITH_LOCKED(&module->lock);
 	if (!store->folder.path || shortage_reached() || !bytes_held(module) ||
 	    (module->may_append && module->blocks.count == module->saved_blocks))
 		return;
@@ -191,6 +221,7 @@ static void retire_module(struct fragment_store *store, struct stored_module *mo
 	unuse_image(module->image);
 	forget_newer(module);
 	pthread_mutex_destroy(&module->lock);
+	pthread_mutex_destroy(&module->image_lock);
 	free(module);
 }
 
@@ -225,6 +256,7 @@ static struct stored_module *find_module(struct fragment_store *store, struct st
 	struct stored_module *module =
 		xmemdup(&(struct stored_module){store, name, 1}, sizeof(*module));
 	pthread_mutex_init(&module->lock, NULL);
+	pthread_mutex_init(&module->image_lock, NULL);
 	vector_push(&store->modules, module);
 	return module;
 }
@@ -292,7 +324,9 @@ static struct module_image *use_image(struct stored_module *module, size_t most)
 
 struct module_image *stored_module_acquire_image(struct stored_module *module, size_t most)
 {
+	pthread_mutex_lock(&module->image_lock);
 	struct module_image *image = use_image(module, most);
+	pthread_mutex_unlock(&module->image_lock);
 	WITH_LOCKED(&module->store->lock);
 	module->users += image != NULL;
 	return image;
