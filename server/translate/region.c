@@ -24,6 +24,8 @@
 #define DISTANCE_BELOW_PROGRAM (UINT64_C(1) << 30)
 /* If the program has taken all of those addresses, we go here, far from its heap and libraries. */
 #define FALLBACK_BASE UINT64_C(0x6f0000000000)
+/* Later threads get no views of their rings, since a process can have only so many mappings. */
+#define VIEWED_SLOTS 16
 #define PLACES_TO_TRY 64
 #define NO_FD UINT64_MAX
 
@@ -283,6 +285,18 @@ static void undo_batch(struct injector injector, const struct batched_call *call
 	}
 }
 
+/* Returns false, with nothing left mapped or open, if any call fails. */
+static bool run_batch(struct injector injector, const struct batched_call *calls, size_t count,
+		      struct bytes text)
+{
+	struct batch_outcome outcome = thread_inject_batch(injector.thread, calls, count, text);
+	if (outcome.descriptor >= 0)
+		error_free(INJECT(injector, NULL, SYS_close, outcome.descriptor));
+	if (outcome.done < count)
+		undo_batch(injector, calls, count, outcome);
+	return outcome.done == count;
+}
+
 /* Whether a name means to the thread what it does to us. */
 static bool has_our_root(pid_t tid)
 {
@@ -332,15 +346,9 @@ static bool map_by_batch(struct shared_region *region, struct injector injector,
 		BATCHED_HIDE(whole),
 		BATCHED_RING(ring),
 	};
-	struct batch_outcome outcome =
-		thread_inject_batch(injector.thread, calls, ARRAY_SIZE(calls),
-				    (struct bytes){(uint8_t *)names, sizeof(names)});
-	if (outcome.descriptor >= 0)
-		error_free(INJECT(injector, NULL, SYS_close, outcome.descriptor));
-	if (outcome.done < ARRAY_SIZE(calls)) {
-		undo_batch(injector, calls, ARRAY_SIZE(calls), outcome);
+	if (!run_batch(injector, calls, ARRAY_SIZE(calls),
+		       (struct bytes){(uint8_t *)names, sizeof(names)}))
 		return false;
-	}
 	region->next_ring = region->ready_ring.value = ring.begin;
 	return true;
 }
@@ -417,9 +425,13 @@ void region_unmap(struct shared_region *region, struct injector injector)
 void region_deinit(struct shared_region *region)
 {
 	drop_views(region);
-	vector_each(slot, &region->slots)
+	vector_each(slot, &region->slots) {
 		for (size_t i = 0; i < MAX_CLIENTS; i++)
 			free(slot->client_data[i]);
+		if (slot->ring_view)
+			munmap((void *)MIN(slot->ring_view, slot->spare_view),
+			       2 * (region->ring_bytes + RING_OVERRUN));
+	}
 	vector_deinit(&region->slots);
 	*region = (struct shared_region){0};
 }
@@ -461,11 +473,7 @@ static struct error *map_ring_stepwise(const struct shared_region *region, struc
 static bool map_ring_by_batch(struct injector injector, struct range ring)
 {
 	const struct batched_call calls[] = {BATCHED_RING(ring)};
-	struct batch_outcome outcome =
-		thread_inject_batch(injector.thread, calls, ARRAY_SIZE(calls), (struct bytes){0});
-	if (outcome.done < ARRAY_SIZE(calls))
-		undo_batch(injector, calls, ARRAY_SIZE(calls), outcome);
-	return outcome.done == ARRAY_SIZE(calls);
+	return run_batch(injector, calls, ARRAY_SIZE(calls), (struct bytes){0});
 }
 
 struct error *region_map_ring(struct shared_region *region, struct injector injector,
@@ -482,6 +490,40 @@ struct error *region_map_ring(struct shared_region *region, struct injector inje
 		TRY(map_ring_stepwise(region, injector, ring));
 	region->next_ring = ring->value;
 	return NULL;
+}
+
+/* A ring that is drained never wraps, so its start need not be mapped again after its end. */
+bool region_map_viewed_rings(struct shared_region *region, struct injector injector,
+			     struct thread_slot *slot)
+{
+	if (region->slots.count >= VIEWED_SLOTS || !may_batch(region, injector) ||
+	    !thread_may_batch(injector.thread) || !has_our_root(thread_tid(injector.thread)))
+		return false;
+	const size_t size = region->ring_bytes + RING_OVERRUN;
+	AUTO_CLOSE int fd = memfd_create("trstub", MFD_CLOEXEC);
+	struct error *error = region_file_size(fd);
+	error_free(error);
+	uint8_t *view = error ? MAP_FAILED : mmap(NULL, 2 * size, PROT_READ, MAP_SHARED, fd, 0);
+	if (view == MAP_FAILED)
+		return false;
+	const struct range ring = ring_range(region, next_ring(region)),
+			   spare = range_sized(ring.begin - (region->ring_bytes << 8), size);
+	char name[32] = {0};
+	snprintf(name, sizeof(name), "/proc/%d/fd/%d", getpid(), fd);
+	const struct batched_call calls[] = {
+		BATCHED_FILE(0, O_RDWR, ring, PROT_READ | PROT_WRITE, 0),
+		BATCHED_FILE(0, O_RDWR, spare, PROT_READ | PROT_WRITE, size),
+		BATCHED_HIDE(ring),
+		BATCHED_HIDE(spare),
+	};
+	if (!run_batch(injector, calls, ARRAY_SIZE(calls),
+		       (struct bytes){(uint8_t *)name, sizeof(name)})) {
+		munmap(view, 2 * size);
+		return false;
+	}
+	*slot = (struct thread_slot){{ring.begin}, {spare.begin}, view, view + size};
+	region->next_ring = spare.begin;
+	return true;
 }
 
 bool region_overlaps(const struct shared_region *region, struct range range)

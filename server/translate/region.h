@@ -27,6 +27,8 @@ struct thread_slot {
 	cache_address ring;
 	cache_address
 		spare_ring; /* a ring that is drained is swapped with this one, unless it is 0 */
+	/* These are our own mappings of those two rings, or NULL if they must be read by a call. */
+	const uint8_t *ring_view, *spare_view;
 	cache_address workspace; /* RING_OVERRUN bytes for a client that needs them, or 0 */
 	struct thread *thread;   /* NULL if the slot is free */
 	pid_t tid;
@@ -72,6 +74,10 @@ struct error *region_grow_program(struct shared_region *region, struct injector 
 /* Maps a ring, for the caller to add to `slots`. */
 struct error *region_map_ring(struct shared_region *region, struct injector injector,
 			      cache_address *ring) MUST_CHECK;
+/* Maps a slot's ring and spare ring, with views of them. Returns false, with nothing changed, if
+ * they must be mapped by region_map_ring. */
+bool region_map_viewed_rings(struct shared_region *region, struct injector injector,
+			     struct thread_slot *slot);
 /* Appends each of the ranges that are mapped in the program. */
 void region_list(const struct shared_region *region, range_list *ranges);
 bool region_overlaps(const struct shared_region *region, struct range range);

@@ -20,6 +20,10 @@ bool ring_read(const struct cache *cache, const struct ring_span *span, uint64_t
 	       uint32_t *words, size_t count)
 {
 	assert(count * WORD <= RING_OVERRUN);
+	if (span->view) {
+		memcpy(words, span->view + from, count * WORD);
+		return true;
+	}
 	if (from + count * WORD <= span->head_bytes) {
 		memcpy(words, span->head + from / WORD, count * WORD);
 		return true;
@@ -47,8 +51,9 @@ static struct ring_span span_up_to(const struct cache *cache, const struct threa
 {
 	uint64_t to = pointer.value - slot->ring.value;
 	bool damaged = to % WORD || to > cache->region.ring_bytes + RING_OVERRUN - SPILL_REACH;
-	return (struct ring_span){slot->ring, slot->tid, slot->taken, damaged ? slot->taken : to,
-				  .damaged = damaged};
+	return (struct ring_span){slot->ring,      slot->tid,
+				  slot->taken,     damaged ? slot->taken : to,
+				  slot->ring_view, .damaged = damaged};
 }
 
 struct ring_span ring_take(const struct cache *cache, struct thread_slot *slot)
@@ -73,7 +78,7 @@ struct ring_span ring_take_rest(const struct cache *cache, struct thread_slot *s
 				cache_address pointer)
 {
 	struct ring_span span = span_up_to(cache, slot, pointer);
-	if (span.to <= sizeof(span.head) &&
+	if (!span.view && span.to <= sizeof(span.head) &&
 	    ring_read_bytes(cache, slot->tid, slot->ring, span.head, span.to))
 		span.head_bytes = span.to;
 	span.wrapped = !span.damaged && has_wrapped(cache, &span);

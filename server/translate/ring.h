@@ -14,8 +14,9 @@ struct ring_span {
 	pid_t tid;
 	uint64_t from;
 	uint64_t to;
-	bool wrapped; /* the words before `from` have been overwritten */
-	bool damaged; /* the ring pointer made no sense, and the span is empty */
+	const uint8_t *view; /* as in struct thread_slot */
+	bool wrapped;        /* the words before `from` have been overwritten */
+	bool damaged;        /* the ring pointer made no sense, and the span is empty */
 	/* A copy of the ring's start, so that a short run between two stops takes one read. */
 	uint32_t head[64];
 	size_t head_bytes;

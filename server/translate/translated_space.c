@@ -226,18 +226,28 @@ void translated_space_inherit(struct thread *child, struct translated_space *par
 		error_free(open_cache(translated, child, parent));
 }
 
-static struct error *map_slot(struct translated_space *translated, struct thread *thread)
+static struct error *map_rings(struct translated_space *translated, struct thread *thread,
+			       struct thread_slot *slot)
 {
 	struct shared_region *region = &translated->cache.region;
-	struct thread_slot slot = {0};
-	TRY(region_map_ring(region, injector_of(thread), &slot.ring));
+	TRY(region_map_ring(region, injector_of(thread), &slot->ring));
 	cache_address spare = {0};
 	struct error *error = translated->cache.options.drains_ring
 				      ? region_map_ring(region, injector_of(thread), &spare)
 				      : NULL;
 	if (!error) /* Without a spare ring, the thread waits for each drain. */
-		slot.spare_ring = spare;
+		slot->spare_ring = spare;
 	error_free(error);
+	return NULL;
+}
+
+static struct error *map_slot(struct translated_space *translated, struct thread *thread)
+{
+	struct shared_region *region = &translated->cache.region;
+	struct thread_slot slot = {0};
+	if (!translated->cache.options.drains_ring ||
+	    !region_map_viewed_rings(region, injector_of(thread), &slot))
+		TRY(map_rings(translated, thread, &slot));
 	if (translated->cache.options.needs_workspace)
 		TRY(region_map_ring(region, injector_of(thread), &slot.workspace));
 	WITH_LOCKED(&translated->lock);

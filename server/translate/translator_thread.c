@@ -88,6 +88,8 @@ static void renew_ring(struct translator_thread *worker, struct thread_slot *slo
 	if (slot->spare_ring.value) {
 		slot->ring = slot->spare_ring;
 		slot->spare_ring = worker->full.ring;
+		slot->ring_view = slot->spare_view;
+		slot->spare_view = worker->full.view;
 		worker->core_wanted = true;
 	} else {
 		hand_over_output(worker, slot->thread);
