@@ -3,6 +3,7 @@ libbase_a_SOURCES += \
 	base/alloc.c base/alloc.h \
 	base/auxv.c base/auxv.h \
 	base/buffer.c base/buffer.h \
+	base/close_later.c base/close_later.h \
 	base/command.c base/command.h \
 	base/clock.h \
 	base/error.c base/error.h \

@@ -2,11 +2,13 @@
 #include "server/commands/record.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/close_later.h"
 #include "base/units.h"
 #include "server/commands/commands.h"
 #include "server/commands/system.h"
@@ -144,9 +146,14 @@ static struct error *name_file(struct file_job *self)
 	const char *name = self->output.name;
 	AUTO_FREE char *old = xasprintf("%s.old", name);
 	struct stat status;
-	if (self->file.temporary && lstat(name, &status) == 0 && S_ISREG(status.st_mode) &&
-	    rename(name, old) < 0)
-		return error_errno(errno, "cannot keep the earlier %s as %s", name, old);
+	if (self->file.temporary && lstat(name, &status) == 0 && S_ISREG(status.st_mode)) {
+		/* The program would wait while the trace before that one is deleted. */
+		int oldest = open(old, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+		int cause = rename(name, old) < 0 ? errno : 0;
+		close_later(oldest);
+		if (cause)
+			return error_errno(cause, "cannot keep the earlier %s as %s", name, old);
+	}
 	AUTO_FREE char *path = NULL;
 	return output_name(&self->output, &self->file, 0, &path);
 }

@@ -381,11 +381,11 @@ struct error *supervise(struct supervisor *self, const struct supervision *optio
 	struct error *error = supervise_to_end(self, options, argv);
 	last_resort_set(NULL, NULL);
 	tracer_destroy(self->tracer);
+	capturer_destroy(self->capturer);
 	thread_choice_destroy(self->choice);
 	recording_destroy(self->recording);
 	if (self->end)
 		self->end(self);
-	capturer_destroy(self->capturer);
 	probes_destroy(&self->probes);
 	crash_monitor_destroy(&self->own_monitor);
 	cleanup_close(&self->relay.fd);

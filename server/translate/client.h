@@ -25,6 +25,9 @@ struct way_out {
 	uint16_t offset; /* the bytes of the path that run on this way */
 	const struct fragment_exit *exit;
 	uint32_t word; /* for a missed guess, the hook may set a word to append after the branch */
+	/* For a branch, the hook may set this to its client's index plus 1. The thread then asks
+	 * for the stub each time that it goes this way. */
+	size_t tells;
 };
 
 struct translator_client {
@@ -85,9 +88,9 @@ struct translator_client {
 	/* A thread has stopped, and has the program's own registers again. */
 	void (*left)(struct cache *cache, struct thread_slot *slot, struct native_stop *stop);
 	/* The translator is about to answer a thread that waits. `asked` says that the client's own
-	 * code asked, and the thread will then enter its fragment again. `call` is a system call
-	 * that the thread will make, or NULL. The hook returns false to have the thread stopped
-	 * instead. */
+	 * code asked, and the thread will then enter its fragment again, or after `tells` go on.
+	 * `call` is a system call that the thread will make, or NULL. The hook returns false to
+	 * have the thread stopped instead. */
 	bool (*serve)(struct cache *cache, struct thread_slot *slot, bool asked,
 		      const struct syscall *call);
 	/* A thread waits just after a system call. The hook returns false to have it stopped. */

@@ -57,6 +57,7 @@ struct mark {
 enum exit_kind {
 	EXIT_BRANCH,
 	EXIT_STEP,    /* a client wants the instruction at the target stepped */
+	EXIT_TELL,    /* the path has run, and `client` must hear of that before the next does */
 	EXIT_STALE,   /* the fragment found that the program's code has changed */
 	EXIT_COMPARE, /* the fragment cannot read the program's code, so the stub must compare it */
 	EXIT_ON_STACK, /* the stack is so near the code that a push could change it */

@@ -68,11 +68,16 @@ static void mark_exiting(struct emitter *emitter, const struct fragment_exit *ex
 }
 
 /* Emits what must run once the program has gone to the exit's target, short of the jump there. */
-static void emit_exit_code(struct emitter *emitter, const struct fragment_exit *exit)
+static void emit_exit_code(struct emitter *emitter, struct fragment_exit *exit)
 {
 	mark_exiting(emitter, exit);
 	emit_use_ring_pointer(emitter);
-	CLIENTS_EMIT(emitter, emit_exit, &(struct way_out){WAY_BRANCH, exit->offset, exit})
+	struct way_out way = {WAY_BRANCH, exit->offset, exit};
+	CLIENTS_EMIT(emitter, emit_exit, &way)
+	if (way.tells) {
+		exit->kind = EXIT_TELL;
+		exit->client = way.tells - 1;
+	}
 }
 
 static void emit_exit(struct emitter *emitter, struct fragment_exit *exit)

@@ -105,6 +105,7 @@ static cache_offset answer_exit(struct translator_thread *worker, struct thread_
 	const struct fragment *fragment = cache_fragment(cache, exit.fragment);
 	switch (exit.kind) {
 	case EXIT_BRANCH:
+	case EXIT_TELL:
 		return way_into(worker, exit.target, false);
 	case EXIT_SYSCALL:
 		if (!fragment->live || syscall_needs_step(cache, call))
@@ -163,6 +164,7 @@ static cache_offset answer(struct translator_thread *worker, struct thread_slot 
 	code_watch_wake(cache);
 	rseq_discover_in_use(cache, context);
 
+	bool client_asked = exit.kind == EXIT_CLIENT || exit.kind == EXIT_TELL;
 	cache_offset place = 0;
 	if (at_exit)
 		place = answer_exit(worker, slot, exit, &call);
@@ -172,8 +174,7 @@ static cache_offset answer(struct translator_thread *worker, struct thread_slot 
 		 syscall_returned(cache, slot, &call) && clients_allow_return(cache, slot))
 		place = context->call_back.value - cache->region.base.value;
 	clients_each(i, client, cache->clients, serve)
-		if (!client->serve(cache, slot,
-				   place && exit.kind == EXIT_CLIENT && exit.client == i,
+		if (!client->serve(cache, slot, place && client_asked && exit.client == i,
 				   place && exit.kind == EXIT_SYSCALL ? &call : NULL))
 			place = 0;
 	return place && context->request != request ? way_into(worker, context->target, true)

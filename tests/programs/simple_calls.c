@@ -64,6 +64,27 @@ static void interrupted(void)
 }
 
 /* Each instruction's result goes into the hash, with timer signals landing among them. */
+/* Saves the vector registers on the stack, as the dynamic linker does. */
+static void saves(long count, long microseconds)
+{
+	sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL);
+	setitimer(ITIMER_REAL, &(struct itimerval){{0, microseconds}, {0, microseconds}}, NULL);
+	for (long i = 1; i <= count; i++) {
+		char copy[512];
+		__asm__ volatile(
+			"mov %%rsp, %%rbx; sub $1024, %%rsp; and $-64, %%rsp\n"
+			"movq %%rdx, %%xmm0; fxsave 64(%%rsp)\n"
+			"lea 64(%%rsp), %%rsi; mov $512, %%ecx; rep movsb; mov %%rbx, %%rsp"
+			: "+D"((char *){copy})
+			: "d"(i)
+			: "rbx", "rcx", "rsi", "xmm0", "memory");
+		mix(i, copy, sizeof(copy));
+		if (i % (count / 4) == 0)
+			seen(hash);
+	}
+	setitimer(ITIMER_REAL, &(struct itimerval){0}, NULL);
+}
+
 static void queries(long count, long microseconds)
 {
 	sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm}, NULL);
@@ -159,6 +180,8 @@ int main(int argc, char **argv)
 		interrupted();
 	else if (!strcmp(kind, "queries"))
 		queries(1000, 200);
+	else if (!strcmp(kind, "saves"))
+		saves(1000, 200);
 	else if (!strcmp(kind, "many_queries"))
 		queries(20000, 0);
 	else if (!strcmp(kind, "spin"))

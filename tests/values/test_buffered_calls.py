@@ -8,7 +8,7 @@ from harness import run
 from test_saved import printed_by, record, serving, values_going_back
 
 
-@pytest.mark.parametrize("kind", ["many", "interrupted", "edges", "ping_pong", "queries"])
+@pytest.mark.parametrize("kind", ["many", "interrupted", "edges", "ping_pong", "queries", "saves"])
 def test_a_replay_gets_every_result_and_byte(build, kind):
     printed = printed_by(record(build("simple_calls.c"), kind))
     run(["trstub", "check", "saved"])

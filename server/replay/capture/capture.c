@@ -1,10 +1,12 @@
 /* Following threads and address spaces as they come and go. */
+#include <cpuid.h>
 #include <errno.h>
 #include <sys/inotify.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 
 #include "base/clock.h"
+#include "base/close_later.h"
 #include "server/process/proc.h"
 #include "server/replay/capture/internal.h"
 
@@ -47,7 +49,6 @@ static struct capture *create(struct process *process)
 				    .log = VALUE_WRITER_CLOSED,
 				    .chaos = capturer_of(process)->chaos ? chaos_create() : NULL};
 	pthread_mutex_init(&capture->lock, NULL);
-	capture->capturer->captures++;
 	space_pause(capture->space);
 	pthread_mutex_lock(translator_lock(capture->space));
 	space_layers(capture->space)->capture = capture;
@@ -100,8 +101,6 @@ static void destroy(struct capture *capture)
 {
 	close_log(capture);
 	mapped_files_forget(capture, ALL_ADDRESSES);
-	if (!--capture->capturer->captures)
-		mapped_files_unwatch_all(capture->capturer);
 	buffer_deinit(&capture->calls.taken);
 	vector_deinit(&capture->changed);
 	vector_deinit(&capture->robust_words);
@@ -304,6 +303,13 @@ static void on_memory_written(struct space *space, struct range range)
 	vector_push(&capture->changed, (struct changed_memory){range});
 }
 
+static size_t xsave_bytes(void)
+{
+	unsigned a, b = 512, c, d;
+	__get_cpuid_count(0xd, 0, &a, &b, &c, &d);
+	return b;
+}
+
 struct error *capturer_create(struct tracer *tracer, capture_log_fn *on_log, void *context,
 			      struct capturer **result)
 {
@@ -323,9 +329,12 @@ struct error *capturer_create(struct tracer *tracer, capture_log_fn *on_log, voi
 	};
 	struct capturer *capturer = *result = tracer_layers(tracer)->capturer =
 		xmalloc(sizeof(*capturer));
-	*capturer = (struct capturer){tracer, on_log, context,
+	*capturer = (struct capturer){tracer,
+				      on_log,
+				      context,
 				      timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC),
-				      .inotify_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC)};
+				      .inotify_fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC),
+				      .xsave_bytes = xsave_bytes()};
 	if (capturer->timer_fd < 0 || capturer->inotify_fd < 0)
 		return error_errno(errno, "cannot make the descriptors that --values needs");
 	TRY(tracer_watch(tracer, capturer->timer_fd));
@@ -341,7 +350,7 @@ void capturer_destroy(struct capturer *capturer)
 		return;
 	repeat_table_deinit(&capturer->repeats);
 	cleanup_close(&capturer->timer_fd);
-	cleanup_close(&capturer->inotify_fd);
+	close_later(capturer->inotify_fd);
 	free(capturer);
 }
 

@@ -276,7 +276,8 @@ void capture_whole_call(struct capture *capture, address_t pc, const struct sysc
 	end_event(capture);
 }
 
-void capture_query(struct capture *capture, address_t pc, uint64_t rsp, struct value_answer answer)
+void capture_query(struct capture *capture, address_t pc, uint64_t rsp, address_t saved_at,
+		   struct value_answer answer)
 {
 	struct value_writer *log = &capture->log;
 	pid_t tid = capture->logged_tid;
@@ -284,6 +285,9 @@ void capture_query(struct capture *capture, address_t pc, uint64_t rsp, struct v
 	capture->has_registers = false;
 	value_write(log, (struct value_record){VALUE_EVENT, tid, .size = sizeof(capture->last)},
 		    &capture->last);
+	if (saved_at)
+		capture_bytes(capture, NULL, tid,
+			      range_sized(saved_at, capture->capturer->xsave_bytes));
 	value_write(log, (struct value_record){VALUE_ANSWER, tid, .size = sizeof(answer)}, &answer);
 	end_event(capture);
 }

@@ -4,7 +4,6 @@
  * Simple system calls and queries go through a buffer (calls.c), and most other calls are logged on
  * the translator's thread, with no stop. All else happens around a native step, after which
  * capture_sync finds that the registers are not what the log says. */
-#include <cpuid.h>
 #include <errno.h>
 #include <linux/futex.h>
 #include <sys/mman.h>
@@ -19,13 +18,6 @@
 #define TRAP_FLAG 0x100
 /* A signal frame is an XSAVE area and at most this much more. */
 #define SIGNAL_FRAME_BYTES 2048
-
-static size_t xsave_bytes(void)
-{
-	unsigned a, b = 512, c, d;
-	__get_cpuid_count(0xd, 0, &a, &b, &c, &d);
-	return b;
-}
 
 /* The kernel writes the number of a thread's CPU four bytes into its struct rseq, which is aligned
  * to 32 bytes. glibc's sched_getcpu loads it with one of these instructions, by its version.
@@ -79,7 +71,7 @@ static void emit_exit(struct emitter *emitter, struct way_out *way)
 {
 	ticks_emit_exit(emitter, way);
 	if (way->offset && emitter->plan->operations[0].info.varies)
-		query_emit_append(emitter, &emitter->plan->operations[0]);
+		query_emit_append(emitter, &emitter->plan->operations[0], way);
 }
 
 static void cache_started(struct cache *cache, const struct cache *parent)
@@ -206,13 +198,16 @@ static bool frees_lazily(const struct syscall *call)
 static bool serve(struct cache *cache, struct thread_slot *slot, bool asked,
 		  const struct syscall *call)
 {
-	(void)asked;
 	struct capture *capture = capture_of(slot->thread);
-	if (!call || !capture_is_on(capture))
+	if ((!call && !asked) || !capture_is_on(capture))
 		return true;
-	if (is_stepped(call->number) || frees_lazily(call))
+	if (call && (is_stepped(call->number) || frees_lazily(call)))
 		return false;
 	WITH_LOCKED(&capture->lock);
+	if (!call) { /* A query has written to memory, which must be read before it changes. */
+		calls_log(capture);
+		return true;
+	}
 	calls_count_ticks(capture, ticks_take(cache, slot, &capture_client, 0, NULL));
 	inputs_call_begins(capture, request_pc(cache, slot), call);
 	return true;
@@ -258,14 +253,15 @@ static void answered(struct cache *cache)
 }
 
 /* The memory that an instruction which saves the x87 or vector state will write, or more. */
-static struct range saved_state(const struct step *step, const struct user_regs_struct *registers)
+static struct range saved_state(const struct capture *capture, const struct step *step,
+				const struct user_regs_struct *registers)
 {
 	struct accesses accesses;
 	accesses_decode(&accesses, &step->insn, step->code);
 	if (!accesses.count)
 		return (struct range){0};
 	return range_sized(access_range(&accesses, accesses.items, registers, 1).begin,
-			   xsave_bytes());
+			   capture->capturer->xsave_bytes);
 }
 
 /* The kernel marks each robust mutex that a thread holds as it exits. */
@@ -370,7 +366,7 @@ static bool will_step(struct thread *thread, const struct step *step)
 	} else if (mnemonic_varies(step->mnemonic) ||
 		   loads_cpu_number(step->code, step->insn.length)) {
 		struct range range = mnemonic_varies(step->mnemonic)
-					     ? saved_state(step, thread_registers(thread))
+					     ? saved_state(capture, step, thread_registers(thread))
 					     : (struct range){0};
 		vector_push(&capture->changed, (struct changed_memory){range, captured->tid});
 		captured->xstate_changed |= step->mnemonic == ZYDIS_MNEMONIC_FNSAVE ||
@@ -427,8 +423,8 @@ void inputs_entered_handler(struct thread *thread, int signal)
 	if (!capture_is_on(capture))
 		return;
 	WITH_LOCKED(&capture->lock);
-	struct range frame =
-		range_sized(thread_registers(thread)->rsp, xsave_bytes() + SIGNAL_FRAME_BYTES);
+	struct range frame = range_sized(thread_registers(thread)->rsp,
+					 capture->capturer->xsave_bytes + SIGNAL_FRAME_BYTES);
 	vector_push(&capture->changed, (struct changed_memory){frame, captured->tid});
 	if (captured->delivering.si_signo != signal)
 		captured->delivering = (siginfo_t){.si_signo = signal};

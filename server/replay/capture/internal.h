@@ -15,12 +15,10 @@ struct capturer {
 	capture_log_fn *on_log;
 	void *context;
 	int timer_fd;
-	uint64_t wake_at;       /* what the timer is set to, in CLOCK_MONOTONIC ns, or 0 */
-	int inotify_fd;         /* watches the files that programs have mapped */
-	_Atomic int last_watch; /* the highest number that it has given a watch */
-	int removed_watches;    /* no watch with a number up to this is left */
-	size_t captures;
-	bool keeps; /* `keeping` is set */
+	uint64_t wake_at;   /* what the timer is set to, in CLOCK_MONOTONIC ns, or 0 */
+	int inotify_fd;     /* watches the files that programs have mapped */
+	size_t xsave_bytes; /* of the largest XSAVE area; cpuid is slow in a virtual machine */
+	bool keeps;         /* `keeping` is set */
 	struct capture_keeping keeping;
 	struct repeat_table repeats; /* of the sink's logs */
 	uint32_t logs;               /* how many have been started */
@@ -204,8 +202,9 @@ void capture_result(struct capture *capture, struct value_result result);
 void capture_whole_call(struct capture *capture, address_t pc, const struct syscall *call,
 			uint64_t time, struct range written, const void *bytes,
 			struct value_result result);
-/* The same for a query; see queries.c. */
-void capture_query(struct capture *capture, address_t pc, uint64_t rsp, struct value_answer answer);
+/* The same for a query; see queries.c. `saved_at` is the address of what a save wrote, or 0. */
+void capture_query(struct capture *capture, address_t pc, uint64_t rsp, address_t saved_at,
+		   struct value_answer answer);
 /* Logs a stopped thread's registers and XSAVE area, for a later snapshot. */
 void capture_thread_state(struct capture *capture, struct thread *thread);
 
@@ -229,7 +228,8 @@ void calls_catch_up(struct capture *capture);
 bool is_query(const struct operation *operation);
 /* These two emit the code before a query and after it. */
 void query_emit_test(struct emitter *emitter, const struct operation *operation);
-void query_emit_append(struct emitter *emitter, const struct operation *operation);
+void query_emit_append(struct emitter *emitter, const struct operation *operation,
+		       struct way_out *way);
 /* Returns false if what came from the buffer is no query. */
 bool query_log(struct capture *capture, const struct buffered_call *call);
 /* Logs a query that a thread had run, and not yet appended, when it stopped. All its ticks must
@@ -292,7 +292,7 @@ bool shared_update_filter(struct capture *capture, struct cache *cache);
 /* Returns whether the step touches shared memory, and then has the next event carry its effects. */
 bool shared_will_step(struct capture *capture, struct thread *thread, const struct step *step);
 
-/* mapped_files.c; each function but the last three needs the capture's lock. */
+/* mapped_files.c; each function but the last two needs the capture's lock. */
 #define FILE_WAS_WRITTEN "a file that it has mapped was written to"
 /* Returns whether a new mapping's bytes can be copied into the log. `fd` is the program's
  * descriptor for the file, or -1. */
@@ -312,7 +312,6 @@ bool mapped_files_have_news(const struct capturer *capturer);
 void mapped_files_read_news(struct capturer *capturer);
 /* Finishes copying files into the log, and then reads whether any was written to meanwhile. */
 void mapped_files_settle(struct capture *capture);
-void mapped_files_unwatch_all(struct capturer *capturer);
 
 /* vdso.c; no lock may be held, and for the first function the process must be paused. */
 /* Replaces the vDSO's functions by system calls. Returns false if a thread is in the middle of one,

@@ -47,21 +47,6 @@ static bool is_elf(int fd)
 	return pread(fd, magic, SELFMAG, 0) == SELFMAG && !memcmp(magic, ELFMAG, SELFMAG);
 }
 
-static void note_watch(struct capturer *capturer, int watch)
-{
-	int last = capturer->last_watch;
-	while (last < watch && !atomic_compare_exchange_weak(&capturer->last_watch, &last, watch))
-		;
-}
-
-/* Closing an inotify descriptor takes several milliseconds, unless its watches have been gone for a
- * moment. */
-void mapped_files_unwatch_all(struct capturer *capturer)
-{
-	while (capturer->removed_watches < capturer->last_watch)
-		inotify_rm_watch(capturer->inotify_fd, ++capturer->removed_watches);
-}
-
 /* Returns false if the file's bytes may change at any time. `path` opens it. */
 static bool watch(struct capture *capture, const struct mapping_list *maps,
 		  const struct mapping *mapping, const char *path)
@@ -79,7 +64,6 @@ static bool watch(struct capture *capture, const struct mapping_list *maps,
 		cleanup_close(&fd), fd = -1;
 	int watch = inotify_add_watch(capture->capturer->inotify_fd, path,
 				      IN_MASK_ADD | IN_MODIFY | (fd < 0 ? 0 : IN_OPEN));
-	note_watch(capture->capturer, watch);
 	enum writers writers = fd < 0 ? WRITERS_NONE : ask_for_writers(fd);
 	/* The descriptor that memfd_create gives can write, and yet does not stand in a lease's
 	 * way. */
