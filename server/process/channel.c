@@ -1,11 +1,13 @@
 #include "server/process/channel.h"
 
 #include <fcntl.h>
+#include <linux/major.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 
 #include "base/clock.h"
 #include "server/process/internal.h"
@@ -36,14 +38,33 @@ static bool is_nonblocking(pid_t tid, int fd)
 	return flags && strtoul(flags + strlen("flags:"), NULL, 8) & O_NONBLOCK;
 }
 
-/* Returns the file's S_IFMT bits, or 0 if they are not known. This asks /proc, because closing a
- * copy of a descriptor would flush a file. */
-static mode_t file_type(pid_t tid, int fd)
+/* The result is zeroed if the file is not known. This asks /proc, because closing a copy of a
+ * descriptor would flush a file. */
+static struct stat file_status(pid_t tid, int fd)
 {
 	char path[64];
 	struct stat status;
 	snprintf(path, sizeof(path), "/proc/%d/fd/%d", tid, fd);
-	return stat(path, &status) < 0 ? 0 : status.st_mode & S_IFMT;
+	return stat(path, &status) < 0 ? (struct stat){0} : status;
+}
+
+static mode_t file_type(pid_t tid, int fd)
+{
+	return file_status(tid, fd).st_mode & S_IFMT;
+}
+
+bool channel_is_endless(struct thread *thread)
+{
+	enum {
+		ZERO = 5,
+		FULL = 7,
+		RANDOM,
+		URANDOM
+	};
+	struct stat status = file_status(thread->tid, (int)thread_registers(thread)->rdi);
+	unsigned device = minor(status.st_rdev);
+	return S_ISCHR(status.st_mode) && major(status.st_rdev) == MEM_MAJOR &&
+	       (device == ZERO || device == FULL || device == RANDOM || device == URANDOM);
 }
 
 bool channel_may_break(pid_t tid, int fd)

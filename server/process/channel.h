@@ -44,6 +44,10 @@ enum stream_state channel_state(const struct channel *channel);
 /* Reads an option of that same descriptor. Returns false if it is no socket that we can look at. */
 bool channel_option(struct thread *thread, int option, void *value, socklen_t size);
 
+/* Whether that descriptor is /dev/zero or the like, which fills any buffer unless a signal comes.
+ */
+bool channel_is_endless(struct thread *thread);
+
 /* Returns false if a descriptor of the thread's is sure to be a CHANNEL_UNBROKEN. Any thread of
  * ours may call this. */
 bool channel_may_break(pid_t tid, int fd);

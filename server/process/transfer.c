@@ -29,9 +29,11 @@
  * -1, which at a return says that the call has set the pc. */
 #define TIMED_OUT (-2)
 
-static bool waits_for_all(const struct user_regs_struct *registers)
+static bool may_move_all(const struct user_regs_struct *registers)
 {
 	switch (registers->orig_rax) {
+	case SYS_read:
+		return true;
 	case SYS_sendto:
 		return !(registers->r10 & (MSG_DONTWAIT | MSG_FASTOPEN));
 	case SYS_recvfrom:
@@ -90,6 +92,8 @@ static int milliseconds_left(const struct thread *thread, const struct channel *
  * came as it returned, and `has_grown` that its count is one that we had not seen. */
 static bool would_go_on(struct thread *thread, bool interrupted, bool has_grown)
 {
+	if (thread_registers(thread)->orig_rax == SYS_read)
+		return channel_is_endless(thread);
 	bool receives = thread_registers(thread)->orig_rax == SYS_recvfrom;
 	CLEANUP(channel_close) struct channel channel = channel_open(thread, receives);
 	if (channel.kind == CHANNEL_UNKNOWN)
@@ -115,7 +119,7 @@ static void note_if_short(struct thread *thread, bool interrupted)
 	bool has_grown = registers->rax != thread->transfer.registers.rax;
 	thread->transfer = (struct transfer){0};
 	if (!registers->rax || registers->rax >= MOST_IN_ONE_CALL || !thread_is_64_bit(thread) ||
-	    !waits_for_all(registers))
+	    !may_move_all(registers))
 		return;
 	struct range rest = rest_after(thread, registers->rax);
 	if (rest.begin < rest.end && would_go_on(thread, interrupted, has_grown))

@@ -272,6 +272,17 @@ CASE(long_transfers_whose_signal_another_thread_takes)
 	join(flipper);
 }
 
+CASE(long_reads_of_endless_devices)
+{
+	int zero = open("/dev/zero", O_RDONLY), random = open("/dev/urandom", O_RDONLY);
+	NEED(zero >= 0 && random >= 0);
+	be_pestered(500);
+	for (int i = 0; i < 10; i++) {
+		CHECK(read(random, received, BIG) == BIG && memcmp(received, sent, BIG) != 0);
+		CHECK(read(zero, received, BIG) == BIG && memcmp(received, sent, BIG) == 0);
+	}
+}
+
 /* A second write would raise SIGXFSZ. */
 CASE(write_at_the_file_size_limit)
 {
