@@ -112,6 +112,8 @@ int thread_take_signal(struct thread *thread)
 		thread_resend(thread, &info);
 		return 0;
 	}
+	/* The kernel has written every byte, padding included. */
+	// NOLINTNEXTLINE(bugprone-suspicious-memory-comparison)
 	if (memcmp(&info, &thread->kernel_siginfo, sizeof(info)) != 0)
 		ptrace(PTRACE_SETSIGINFO, thread->tid, NULL, &info);
 	return info.si_signo;
