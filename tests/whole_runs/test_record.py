@@ -238,6 +238,7 @@ def test_a_full_disk_cuts_the_trace_and_spares_the_program(build):
 
 
 def test_an_earlier_trace_is_kept_unless_nothing_starts():
+    record("true", status=0)
     record("sh", "-c", "exit 1", status=1)
     record("sh", "-c", "exit 2", status=2)
     assert "absent" in record("./absent", status=1).stderr
