@@ -103,10 +103,18 @@ void signal_throttle_note_move(struct thread *thread, enum motion motion, bool p
 		throttle->stop_time = known ? MIN(elapsed, known + known / 4 + 1) : elapsed;
 	else
 		spend(throttle, motion == MOTION_STEP ? 1 : 1 + elapsed / MAX(known, 1));
+	throttle->ran_unheld |= progressed && !throttle->move_is_held;
 	if (throttle->frames.count || !progressed)
 		throttle->streak.cost++;
 	if (throttle->frames.count)
 		drop_left_frames(throttle, thread_registers(thread)->rsp);
+}
+
+/* After a handler's longjmp, the hold lasts until the next stop. If the program starts over each
+ * time, the signal that was held then finds it at the same place, and it gets nowhere. */
+static bool is_back_at_same_stop(const struct signal_throttle *throttle, address_t pc)
+{
+	return !throttle->ran_unheld && pc == throttle->signal_pc;
 }
 
 void signal_throttle_note_signal(struct thread *thread)
@@ -118,10 +126,14 @@ void signal_throttle_note_signal(struct thread *thread)
 	throttle->last_signal = rule.depth ? signal : 0;
 	if (!rule.depth)
 		return;
+	address_t pc = thread_registers(thread)->rip;
 	uint64_t fair_share = rule.timed && streak->length ? streak->cost / streak->length : 0;
-	if (streak->progress > fair_share && !streak->starving)
+	if (streak->progress > fair_share && !streak->starving &&
+	    !is_back_at_same_stop(throttle, pc))
 		*streak = (struct signal_streak){0};
 	streak->progress = 0;
+	throttle->signal_pc = pc;
+	throttle->ran_unheld = false;
 	streak->length++;
 	if (throttle->frames.count + 1 >= rule.depth)
 		streak->nesting |= SIGNAL_BIT(signal);
@@ -240,6 +252,15 @@ static void tell_driver(struct thread *thread, uint64_t held)
 		driver->holds(thread, held);
 }
 
+/* The interrupted code gets more than the streak has cost. A handler that leaves by longjmp throws
+ * that code's work away, so the work must fit into one slice. Therefore every fourth slice is twice
+ * as long, every sixteenth four times, and so on, which adds half to the mean. */
+static uint64_t next_slice(struct signal_throttle *throttle)
+{
+	unsigned doublings = __builtin_ctzll(++throttle->slices) / 2;
+	return MIN((SHORTEST_SLICE + 2 * throttle->streak.cost) << doublings, LONGEST_SLICE);
+}
+
 static bool block_signals(struct thread *thread, enum motion motion)
 {
 	struct signal_streak *streak = &thread->throttle.streak;
@@ -247,9 +268,8 @@ static bool block_signals(struct thread *thread, enum motion motion)
 	uint64_t signals = streak->starving | (frame ? streak->nesting : 0);
 	if (!signals || is_in_call_that_sees_mask(thread))
 		return false;
-	/* The interrupted code gets more than the streak has cost. */
 	if (!frame && !streak->slice)
-		streak->slice = MIN(SHORTEST_SLICE + 2 * streak->cost, LONGEST_SLICE);
+		streak->slice = next_slice(&thread->throttle);
 	uint64_t units = frame ? frame->credit : streak->slice;
 	uint64_t mask = thread_signal_mask(thread), held = units ? signals & ~mask : 0;
 	/* In a storm we must see the call by which a handler unblocks its own signal. */
@@ -272,6 +292,7 @@ bool signal_throttle_hold(struct thread *thread, enum motion motion)
 	if (!thread->driven || (!runs && motion != MOTION_DELIVER))
 		return false;
 	bool watches_calls = runs && block_signals(thread, motion);
+	thread->throttle.move_is_held = thread->held_signals;
 	thread->throttle.moved_at = clock_nanoseconds();
 	return watches_calls;
 }

@@ -44,8 +44,12 @@ struct signal_throttle {
 	VECTOR(struct handler_frame) frames; /* outermost first */
 	size_t deepest;                      /* the most frames since there were none */
 	int last_signal;                     /* may be held, and is yet to be delivered; or 0 */
-	bool just_left;     /* the move ended with an rt_sigreturn that had no stop of its own */
-	uint64_t stop_time; /* what a resume and the next stop take by themselves */
+	bool just_left;      /* the move ended with an rt_sigreturn that had no stop of its own */
+	uint64_t stop_time;  /* what a resume and the next stop take by themselves */
+	address_t signal_pc; /* where the last signal that may be held arrived */
+	bool ran_unheld;     /* since then, the thread has run with no signal held */
+	bool move_is_held;
+	uint64_t slices; /* that the interrupted code has been given */
 	uint64_t moved_at;
 	uint64_t interrupt_at; /* when the current move will have used up the hold, or 0 */
 };

@@ -242,3 +242,14 @@ CASE(nesting_queued_signals_all_arrive)
 	CHECK(reap(start_sender(SIGRTMIN, QUEUED)) == 0);
 	CHECK(received == QUEUED);
 }
+
+/* Alone, the work fits between two ticks many times over. */
+CASE(work_that_starts_over_at_each_tick)
+{
+	handle_storm(SIGALRM, jump_out, SA_NODEFER);
+	if (!sigsetjmp(restart, false))
+		tick_every(INTERVAL);
+	for (volatile int lap = 0; lap < 100; lap++)
+		;
+	signal(SIGALRM, SIG_IGN);
+}
