@@ -36,6 +36,7 @@ void recording_observe(struct recording *recording, struct recording_observer *o
 struct sink {
 	struct recording_observer observer;
 	bool whole;       /* hand over everything, and make the program wait rather than lose any */
+	bool no_history;  /* nobody reads any history, so the recorder may leave it out */
 	bool timed_calls; /* stamp calls and returns, and not only system calls */
 
 	/* The hooks below are called only if `whole` is set, on any thread of ours, and may block.

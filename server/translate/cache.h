@@ -42,6 +42,7 @@ struct emit_options {
 	bool has_tsc;         /* rdtsc does not fault */
 	/* The clients ask for the fields below; see struct translator_client. */
 	bool drains_ring;
+	bool leaves_trail;
 	bool needs_workspace;
 	bool watches_brk;
 	bool watches_syscalls;

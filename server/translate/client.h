@@ -33,6 +33,8 @@ struct way_out {
 struct translator_client {
 	/* The ring never wraps: `take_output` empties it when it is half full. */
 	bool drains_ring;
+	/* The ring holds a trail, and nothing else; see trail.h. */
+	bool leaves_trail;
 	/* Each slot gets a workspace, and the client may use REGION_CLIENT. One client at most. */
 	bool needs_workspace;
 	/* `serve` is told of brk, which the translator itself has no need to see. */
@@ -71,6 +73,9 @@ struct translator_client {
 	/* May emit code that runs before an instruction, starting with emit_before_operation. */
 	void (*emit_instruction)(struct emitter *emitter, const struct operation *operation);
 	void (*emit_exit)(struct emitter *emitter, struct way_out *way);
+	/* May emit code that runs when an indirect branch is about to look its target up. That is
+	 * in rax, and rax and rcx are spilled. */
+	void (*emit_lookup)(struct emitter *emitter, const struct operation *operation);
 	/* May emit bytes that never run, after all the code, for the client's `left` hook to read.
 	 */
 	void (*emit_data)(struct emitter *emitter);
@@ -104,7 +109,7 @@ struct translator_client {
 	void (*take_output)(struct cache *cache, struct thread *thread, struct ring_span span);
 	/* Returns the `tag` of the fragment that a word in the ring names, or 0. The translator
 	 * finds hot code by sampling the rings, so it builds traces only if some client has this
-	 * hook. */
+	 * hook, or leaves a trail. */
 	uint32_t (*tag_of)(uint32_t word);
 
 	/* `will_step` and `lost` are called on the tracer's thread, and need not have the lock. */

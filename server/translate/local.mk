@@ -42,6 +42,7 @@ libserver_a_SOURCES += \
 	server/translate/stored_fragment.c server/translate/stored_fragment.h \
 	server/translate/syscalls.c server/translate/syscalls.h \
 	server/translate/thread_modes.c server/translate/thread_modes.h \
+	server/translate/trail.c server/translate/trail.h \
 	server/translate/translate.c server/translate/translate.h \
 	server/translate/translated_space.c server/translate/translated_space.h \
 	server/translate/translator.c server/translate/translator.h \

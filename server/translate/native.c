@@ -314,3 +314,33 @@ bool native_state(const struct cache *cache, uint32_t slot, struct user_regs_str
 	}
 	return index;
 }
+
+bool native_branch_is_wild(const struct native_stop *stop)
+{
+	return stop->registers->rip + (UINT64_C(1) << 47) >= UINT64_C(1) << 48;
+}
+
+bool native_undo_branch(struct native_stop *stop, const struct path *path, uint32_t end)
+{
+	end = MIN(end, path->size);
+	struct insn insn = {0};
+	uint32_t offset = 0;
+	while (insn_decode(&insn, native_address(path->segments, path->segment_count, offset),
+			   path->code + offset, end - offset) &&
+	       offset + insn.length < end)
+		offset += insn.length;
+	uint16_t popped = 0;
+	if (insn.class == INSN_RETURN && insn.length >= 3 && path->code[end - 3] == 0xc2)
+		memcpy(&popped, path->code + end - 2, sizeof(popped));
+	if (insn.class == INSN_RETURN)
+		stop->registers->rsp -= 8 + popped;
+	else if (insn.class == INSN_INDIRECT_CALL)
+		stop->registers->rsp += 8;
+	else if (insn.class != INSN_INDIRECT_JUMP)
+		return false;
+	stop->registers->rip = insn.address;
+	stop->path_end = PATH_END_AT;
+	stop->offset = offset;
+	stop->branch_undone = stop->step_next = true;
+	return true;
+}

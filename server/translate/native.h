@@ -47,3 +47,10 @@ void native_restore_flags(struct user_regs_struct *registers, uint16_t ax);
 /* The program address that is `offset` bytes into a path. An offset between two segments is the
  * start of the second. */
 address_t native_address(const struct path_segment *segments, size_t count, uint32_t offset);
+
+/* Whether the thread has branched to an address that is not canonical. Natively that faults at the
+ * branch, and not at its target. Only a client can know which branch it was. */
+bool native_branch_is_wild(const struct native_stop *stop);
+/* Takes back the indirect branch that ends `end` bytes into a path, or at the path's end if that
+ * comes first. Returns false if no such branch is there. */
+bool native_undo_branch(struct native_stop *stop, const struct path *path, uint32_t end);

@@ -36,27 +36,74 @@ static void count_target(struct branch_counts *counts, address_t target)
 	counts->total++;
 }
 
-/* Counts the branches that a thread passed in `fragment` on its way to `next`. The fragment is not
- * a trace, so it has one segment, and each of its exits but the last is a taken branch. */
+/* Counts the branches on one way through a fragment that is not a trace, and so has one segment. If
+ * the thread passed all the conditional ones, it went to `target` by an indirect one, unless that
+ * is 0. */
 static void count_branches(struct branch_profile *profile, const struct cache *cache,
-			   const struct fragment *fragment, const struct fragment *next)
+			   const struct fragment *fragment, unsigned passed, address_t target)
 {
 	for (uint32_t i = 0; i < fragment->exit_count; i++) {
 		const struct fragment_exit *exit = cache_exit(cache, fragment->first_exit + i);
-		bool taken =
-			exit->kind == EXIT_BRANCH && exit->target == next->start && !next->indirect;
 		if (exit->conditional) {
 			struct branch_counts *counts =
 				counts_of(profile, fragment->start + exit->offset);
 			counts->total++;
-			counts->taken += taken;
-		}
-		if (taken)
+			counts->taken += !passed;
+			if (!passed--)
+				return;
+		} else if (exit->kind == EXIT_BRANCH) {
 			return;
+		}
 	}
-	if (next->indirect)
-		count_target(counts_of(profile, fragment->start + fragment->path_size),
-			     next->start);
+	if (target)
+		count_target(counts_of(profile, fragment->start + fragment->path_size), target);
+}
+
+/* How many conditional branches a thread passed in `fragment`, on its way to `next`. */
+static unsigned count_passed(const struct cache *cache, const struct fragment *fragment,
+			     const struct fragment *next)
+{
+	unsigned passed = 0;
+	for (uint32_t i = 0; i < fragment->exit_count; i++) {
+		const struct fragment_exit *exit = cache_exit(cache, fragment->first_exit + i);
+		if (exit->kind == EXIT_BRANCH && exit->target == next->start && !next->indirect)
+			break;
+		passed += exit->conditional;
+	}
+	return passed;
+}
+
+/* Counts a sighting of a fragment. Returns it if it could still be improved, and otherwise NULL. */
+static const struct fragment *sight(struct branch_profile *profile, struct cache *cache,
+				    uint32_t index)
+{
+	if (!cache_is_worth_a_look(cache, index))
+		return NULL;
+	struct fragment *fragment = cache_fragment(cache, index);
+	if (!fragment->live || fragment->final)
+		return NULL;
+	if (++fragment->heat == HOT)
+		vector_push(&profile->hot, index);
+	return fragment;
+}
+
+static size_t sample_trail(struct branch_profile *profile, struct cache *cache,
+			   const uint32_t *words, size_t count)
+{
+	size_t improvable = 0;
+	struct trail_step step;
+	for (size_t at = 0; at + sizeof(step) <= count * sizeof(*words); at += sizeof(step)) {
+		memcpy(&step, (const uint8_t *)words + at, sizeof(step));
+		const struct fragment *fragment =
+			step.tag < cache->fragments.count ? sight(profile, cache, step.tag) : NULL;
+		if (!fragment)
+			continue;
+		improvable++;
+		/* A trace keeps to one module, so only a near target is of any use. */
+		int32_t distance = (int32_t)(step.target - (uint32_t)fragment->start);
+		count_branches(profile, cache, fragment, step.passed, fragment->start + distance);
+	}
+	return improvable;
 }
 
 static uint32_t tag_of(const struct cache *cache, uint32_t word)
@@ -76,24 +123,25 @@ static uint32_t fragment_of(const struct cache *cache, uint32_t word)
 size_t profile_sample(struct branch_profile *profile, struct cache *cache, const uint32_t *words,
 		      size_t count)
 {
+	if (cache->options.leaves_trail)
+		return sample_trail(profile, cache, words, count);
 	size_t improvable = 0;
 	for (size_t i = 0; i + 1 < count; i++) {
-		uint32_t index = fragment_of(cache, words[i]);
-		if (!cache_is_worth_a_look(cache, index))
-			continue;
-		struct fragment *fragment = cache_fragment(cache, index);
-		if (!fragment->live || fragment->final)
+		const struct fragment *fragment =
+			sight(profile, cache, fragment_of(cache, words[i]));
+		if (!fragment)
 			continue;
 		improvable++;
 		/* The client's other words may come before the next fragment's. */
 		size_t later = i + 1;
 		while (!tag_of(cache, words[later]) && later + 1 < MIN(count, i + MOST_BETWEEN))
 			later++;
-		uint32_t next = fragment_of(cache, words[later]);
-		if (next)
-			count_branches(profile, cache, fragment, cache_fragment(cache, next));
-		if (++fragment->heat == HOT)
-			vector_push(&profile->hot, index);
+		const struct fragment *next =
+			cache_fragment(cache, fragment_of(cache, words[later]));
+		if (next->size)
+			count_branches(profile, cache, fragment,
+				       count_passed(cache, fragment, next),
+				       next->indirect ? next->start : 0);
 	}
 	return improvable;
 }

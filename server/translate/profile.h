@@ -10,6 +10,14 @@ struct branch_counts {
 	address_t target; /* the likeliest */
 };
 
+/* What a fragment appends to the ring for a trail (trail.h). */
+struct trail_step {
+	uint32_t : 1;
+	uint32_t tag : 23;
+	uint32_t passed : 8; /* how many of its conditional branches were not taken */
+	uint32_t target;     /* the low half, if it then left by an indirect branch */
+};
+
 /* A zeroed profile is empty. */
 struct branch_profile {
 	struct map index; /* the address after a branch -> 1 + its place in `counts` */

@@ -227,11 +227,14 @@ struct prologue prologue_emit(struct emitter *emitter)
 		emit_indirect_entry(emitter);
 	emit_mark(emitter, MARK_OUTSIDE, 0);
 	fragment->folding_entry = emit_position(emitter);
+	/* A loop may run through fragments that leave no trail, so each of the others always folds.
+	 */
+	bool trail = emitter->cache->options.leaves_trail;
 	if (emitter->cache->options.drains_ring)
 		prologue.full = emit_fullness_test(emitter);
-	else
+	else if (!trail || !fragment->final)
 		emit_fold(emitter);
-	fragment->entry = emit_position(emitter);
+	fragment->entry = trail ? fragment->folding_entry : emit_position(emitter);
 	if (emitter->plan->checked)
 		emit_code_check(emitter, emitter->plan);
 	enum insn_care care = emitter->plan->operations[0].info.care;

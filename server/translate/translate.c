@@ -147,6 +147,7 @@ static void translate_indirect(struct emitter *emitter, const struct operation *
 		emit_append(emitter, word);
 		emit_mark(emitter, MARK_BRANCHED, operation_end(operation));
 	}
+	CLIENTS_EMIT(emitter, emit_lookup, operation)
 	emit_address(emitter, REGISTER_RCX,
 		     region_address(&emitter->cache->region, REGION_LOOKUP).value / 8,
 		     RELOCATE_REGION_IN_WORDS);

@@ -77,6 +77,7 @@ static struct emit_options options_for(const struct translated_space *translated
 		const struct translator_client *client = clients->items[i];
 		assert(!options.needs_workspace || !client->needs_workspace);
 		options.drains_ring |= client->drains_ring;
+		options.leaves_trail |= client->leaves_trail;
 		options.needs_workspace |= client->needs_workspace;
 		options.watches_brk |= client->watches_brk;
 		options.watches_syscalls |= client->watches_syscalls;

@@ -8,12 +8,14 @@ from harness import PROGRAMS, SOURCE, gdb_batch, run
 from harness.transparency import SKIPPED
 
 ALL = os.environ.get("TRSTUB_ALL_VALUES") == "1"
+RECORD = ["trstub", "record", "--values", "-o", "saved", "--"]
 CASE = re.compile(r"^CASE\((\w+)\)", re.M)
 # GDB takes the SIGTRAP that these raise for its own.
 TRAPS = {"own_breakpoints", "own_trap_flag", "ignored_traps_stay_ignored"}
 # These have failed with values alone, and so always run.
 ALWAYS = {"long_transfers_are_not_cut_short", "filter_is_put_on_every_thread",
-          "write_at_the_file_size_limit", "reset_is_left_for_the_next_call",
+          "handler_that_jumps_out", "write_at_the_file_size_limit",
+          "reset_is_left_for_the_next_call",
           "transfers_end_at_the_sockets_timeout"}
 CASES = [pytest.param(source.name, name, id=f"{source.stem}-{name}")
          for source in sorted((PROGRAMS / "transparent").glob("*.c"))
@@ -21,8 +23,7 @@ CASES = [pytest.param(source.name, name, id=f"{source.stem}-{name}")
          if name not in TRAPS and (ALL or index % 12 == 0 or name in ALWAYS)]
 
 
-@pytest.mark.parametrize("source, name", CASES)
-def test_case(build, source, name):
+def run_alone(build, source, name):
     env = {f"{which}_LIBRARY": str(build("answer.c", "-shared", "-fPIC",
                                          text=f"int answer(void) {{ return {answer}; }}"))
            for which, answer in (("FIRST", 1), ("SECOND", 2))}
@@ -30,6 +31,12 @@ def test_case(build, source, name):
     alone = run([program, name], status=None, env=env)
     if alone.returncode == SKIPPED:
         pytest.skip(f"this machine lacks: {alone.stdout.strip()}")
+    return program, env, alone
+
+
+@pytest.mark.parametrize("source, name", CASES)
+def test_case(build, source, name):
+    program, env, _ = run_alone(build, source, name)
     shown = gdb_batch(program, "handle all SIGINT nostop noprint pass",
                       "continue", "reverse-stepi", "continue", "continue",
                       args=[name], stub=["--values"], env=env, status=None)
@@ -37,3 +44,21 @@ def test_case(build, source, name):
     assert "exited normally" in shown
     listed = f"`{name}`" in (SOURCE / "docs/limits.md").read_text()
     assert re.search("not its values.*|$", shown)[0] == "" or listed, "limits.md must list it"
+
+
+@pytest.mark.parametrize("source, name", CASES)
+def test_case_in_a_recording(build, source, name):
+    """`record --values` keeps no history, and so translates code in a way of its own."""
+    program, env, alone = run_alone(build, source, name)
+    recorded = run([*RECORD, program, name], env=env)
+    assert recorded.stdout == alone.stdout
+    if f"`{name}`" not in (SOURCE / "docs/limits.md").read_text():
+        run(["trstub", "check", "saved"])
+
+
+@pytest.mark.parametrize("prefix", [RECORD, ["trstub", "run", "--values", "--"]])
+def test_wild_branches_fault_at_the_branch(build, prefix):
+    program = build("wild_branches.c", "-O1")
+    alone = run([program]).stdout
+    assert alone.count("pc +0") == 40
+    assert run([*prefix, program]).stdout == alone

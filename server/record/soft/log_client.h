@@ -25,4 +25,6 @@ void log_emit_exit(struct emitter *emitter, struct way_out *way);
 /* log_collect.c */
 void log_cache_started(struct cache *cache, const struct cache *parent);
 void log_left(struct cache *cache, struct thread_slot *slot, struct native_stop *stop);
+/* The `left` hook where only a trail is left: the log gets a gap for what ran in the cache. */
+void log_left_trail(struct cache *cache, struct thread_slot *slot, struct native_stop *stop);
 void log_take_output(struct cache *cache, struct thread *thread, struct ring_span span);

@@ -1,6 +1,7 @@
 /* Moving what translated code has logged from a thread's ring into its block log. */
 #include "server/record/logger.h"
 #include "server/record/soft/log_client.h"
+#include "server/translate/trail.h"
 
 #define WORD sizeof(uint32_t)
 #define PIECE_WORDS 16384
@@ -71,14 +72,7 @@ void log_take_output(struct cache *cache, struct thread *thread, struct ring_spa
 		copy(cache, thread, span);
 }
 
-static bool is_canonical(address_t address)
-{
-	return address + (UINT64_C(1) << 47) < UINT64_C(1) << 48;
-}
-
-/* A branch to an address that is not canonical faults natively at the branch, and not at its
- * target. Only the log says which branch that was. This takes back the one that `words` end with,
- * if any. */
+/* Takes back the indirect branch that `words` end with, if any. */
 static void undo_branch(const struct path_table *paths, const uint32_t *words, size_t *count,
 			struct native_stop *stop)
 {
@@ -92,28 +86,8 @@ static void undo_branch(const struct path_table *paths, const uint32_t *words, s
 	struct path path;
 	if (!enter || !path_table_get(paths, block_log_entered(words[enter - 1]), &path))
 		return;
-
-	end = MIN(end, path.size);
-	struct insn insn = {0};
-	uint32_t offset = 0;
-	while (insn_decode(&insn, native_address(path.segments, path.segment_count, offset),
-			   path.code + offset, end - offset) &&
-	       offset + insn.length < end)
-		offset += insn.length;
-	uint16_t popped = 0;
-	if (insn.class == INSN_RETURN && insn.length >= 3 && path.code[end - 3] == 0xc2)
-		memcpy(&popped, path.code + end - 2, sizeof(popped));
-	if (insn.class == INSN_RETURN)
-		stop->registers->rsp -= 8 + popped;
-	else if (insn.class == INSN_INDIRECT_CALL)
-		stop->registers->rsp += 8;
-	else if (insn.class != INSN_INDIRECT_JUMP)
-		return;
-	stop->registers->rip = insn.address;
-	stop->path_end = PATH_END_AT;
-	stop->offset = offset;
-	stop->branch_undone = stop->step_next = true;
-	*count = used;
+	if (native_undo_branch(stop, &path, end))
+		*count = used;
 }
 
 /* Ends the thread's log at its pc. A thread that is not recorded has no log, but its last words are
@@ -135,7 +109,7 @@ static void collect(struct cache *cache, struct thread *thread, struct native_st
 			block_log_event(log, FLOW_GAP, FLOW_GAP_DAMAGED, stop->registers->rip);
 		return;
 	}
-	if (!is_canonical(stop->registers->rip))
+	if (native_branch_is_wild(stop))
 		undo_branch(&paths->table, words, &count, stop);
 	if (stop->path_end != PATH_END_IMPLIED)
 		words[count++] = block_log_leave_word(
@@ -144,12 +118,29 @@ static void collect(struct cache *cache, struct thread *thread, struct native_st
 		append(cache, thread, words, count, stop->registers->rip);
 }
 
-void log_left(struct cache *cache, struct thread_slot *slot, struct native_stop *stop)
+static void count_fragments(struct cache *cache, struct thread *thread)
 {
-	struct process_stats *stats = process_stats_of(thread_process(slot->thread));
+	struct process_stats *stats = process_stats_of(thread_process(thread));
 	stats->blocks += cache->installed;
 	stats->reused += cache->reused;
 	cache->installed = cache->reused = 0;
+}
+
+void log_left(struct cache *cache, struct thread_slot *slot, struct native_stop *stop)
+{
+	count_fragments(cache, slot->thread);
 	collect(cache, slot->thread, stop);
 	logger_stall(slot->thread, stop->waited_since);
+}
+
+void log_left_trail(struct cache *cache, struct thread_slot *slot, struct native_stop *stop)
+{
+	count_fragments(cache, slot->thread);
+	trail_left(cache, slot, stop);
+	struct space_paths *paths = space_paths_of(cache->space);
+	WITH_LOCKED(&paths->lock);
+	cache->wants_flush |= space_paths_wants_sweep(paths);
+	if (logger_log(slot->thread))
+		block_log_event(logger_log(slot->thread), FLOW_GAP, FLOW_GAP_UNRECORDED,
+				stop->registers->rip);
 }

@@ -2,11 +2,28 @@
  * fragment log its path. */
 #include "server/record/logger.h"
 #include "server/record/soft/log_client.h"
+#include "server/translate/trail.h"
 #include "server/translate/translator.h"
 
 struct soft_recorder {
 	struct translator *translator;
 	struct translator_client client;
+};
+
+/* For a sink that wants no history. */
+static const struct translator_client trail_client = {
+	.leaves_trail = true,
+	.code_name = "trail",
+	.tag_paths = trail_tag_paths,
+	.tag_path = trail_tag_path,
+	.emit_entry = trail_emit_entry,
+	.emit_instruction = trail_emit_instruction,
+	.emit_exit = trail_emit_exit,
+	.emit_lookup = trail_emit_lookup,
+	.cache_started = log_cache_started,
+	.left = log_left_trail,
+	.will_step = logger_will_step,
+	.lost = logger_lose_sight,
 };
 
 static void open_recorder(struct tracer *tracer, const struct recording_options *options)
@@ -35,7 +52,7 @@ static void open_recorder(struct tracer *tracer, const struct recording_options 
 		.will_step = logger_will_step,
 		.lost = logger_lose_sight,
 	};
-	translator_add_client(tracer, &soft->client);
+	translator_add_client(tracer, sink && sink->no_history ? &trail_client : &soft->client);
 }
 
 static void destroy(void *state)

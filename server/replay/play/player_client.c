@@ -1,6 +1,7 @@
 /* The translator's client in a replay process. It counts ticks, ends each move as soon as the
  * thread leaves the cache, and answers most system calls from the log with no stop. */
 #include "server/replay/play/player.h"
+#include "server/translate/trail.h"
 
 /* Breakpoints need no int3: no fragment covers their addresses, so a thread has to stop there. */
 static size_t limit_path(const struct cache *cache, const struct plan *plan)
@@ -33,19 +34,6 @@ static bool is_special(const struct cache *cache, const struct path *path)
 			return true;
 	WITH_LOCKED(&player->files_lock);
 	return !range_set_overlaps(&player->from_files, range_sized(path->start, 1));
-}
-
-/* A fragment's tag is its index in the cache. An image's fragments have theirs already. */
-static uint32_t tag_path(struct cache *cache, const struct path *path)
-{
-	(void)path;
-	return cache->fragments.count;
-}
-
-static uint32_t tag_paths(struct cache *cache, const struct path_table *paths, address_t base)
-{
-	(void)base;
-	return cache->fragments.count - paths->entries.count;
 }
 
 /* The ring names each fragment that runs, so that the translator can find the hot ones. It does not
@@ -215,8 +203,8 @@ const struct translator_client player_client = {
 	.forks_go_on = true,
 	.code_name = "player",
 	.is_special = is_special,
-	.tag_path = tag_path,
-	.tag_paths = tag_paths,
+	.tag_path = trail_tag_path,
+	.tag_paths = trail_tag_paths,
 	.limit_path = limit_path,
 	.emit_entry = emit_entry,
 	.emit_instruction = emit_instruction,

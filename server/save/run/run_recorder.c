@@ -251,6 +251,7 @@ struct run_recorder *run_recorder_create(const struct run_recorder_options *opti
 	struct run_recorder *run = xcalloc(1, sizeof(*run));
 	run->options = *options;
 	run->sink = (struct sink){.whole = !options->values,
+				  .no_history = options->values,
 				  .timed_calls = options->timed_calls,
 				  .observer.started = on_started,
 				  .observer.ending = on_ending,
