@@ -130,7 +130,9 @@ static void a_cut_file_reads_up_to_the_cut(void **state)
 	struct trace_fixture *self = *state;
 	write_long_run(self);
 	size_t all = count_items(self->trace).blocks;
-	reopen(self, self->bytes.size / 2);
+	/* This is in the second of three full pieces, which differ in size. */
+	const struct stored_body *body = &self->trace->threads.items[0]->pieces.items[1].body;
+	reopen(self, body->offset + body->header.stored_size / 2);
 	struct flow_summary half = count_items(self->trace);
 	assert_false(self->trace->complete);
 	assert_int_equal(self->trace->problems.count, 0);
