@@ -41,6 +41,14 @@ bool cache_has_code_from(const struct cache *cache, struct range range)
 	return false;
 }
 
+size_t cache_fragments_in_images(const struct cache *cache)
+{
+	size_t count = 0;
+	vector_each(installed, &cache->images)
+		count += (*installed)->image->fragments.count;
+	return count;
+}
+
 uint64_t cache_end_with_image(const struct cache *cache, const struct module_image *image)
 {
 	return (uint64_t)cache->free + image->code.count + image->exits.count * STUB_BYTES +

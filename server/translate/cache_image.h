@@ -12,6 +12,7 @@
 
 /* Whether any fragment may have code from the range. */
 bool cache_has_code_from(const struct cache *cache, struct range range);
+size_t cache_fragments_in_images(const struct cache *cache);
 /* Where the cache would have to end to hold the image, with room left. */
 uint64_t cache_end_with_image(const struct cache *cache, const struct module_image *image);
 /* Installs the fragments that fit the process, for a module at `base`. The cache must have the

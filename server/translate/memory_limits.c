@@ -212,12 +212,11 @@ static bool raise_address_limit(struct process *process, uint64_t coming)
 
 void memory_limits_adjust(struct space *space, uint64_t coming)
 {
-	const struct process *done = NULL;
-	for (struct thread *thread = NULL; (thread = space_next_thread(space, thread));) {
-		if (thread_process(thread) != done)
-			raise_address_limit(thread_process(thread), coming);
-		done = thread_process(thread);
-	}
+	const struct thread *thread = space_next_thread(space, NULL);
+	for (struct process *process = thread ? thread_process(thread) : NULL; process;
+	     process = tracer_next_process(process_tracer(process), process))
+		if (process_space(process) == space && process_next_thread(process, NULL))
+			raise_address_limit(process, coming);
 }
 
 static void restore_limit(struct process *process)

@@ -9,6 +9,7 @@
 #include "base/lock.h"
 #include "base/shortage.h"
 #include "base/worker.h"
+#include "server/translate/cache_image.h"
 #include "server/translate/client.h"
 #include "server/translate/prologue.h"
 #include "server/translate/rseq.h"
@@ -28,6 +29,9 @@
 #define SAMPLE_WORDS 4096
 #define SLOTS_PER_SAMPLE 4
 #define FIRST_SAMPLE (20 * MILLISECOND) /* a shorter process would not repay a trace */
+/* A large program that starts with its code from the store has the traces for its start already. */
+#define LARGE_IMAGES 10000 /* fragments */
+#define FIRST_SAMPLE_OF_LARGE (60 * MILLISECOND)
 #define SAMPLE_SOONEST MILLISECOND
 #define SAMPLE_LATEST (1000 * MILLISECOND)
 
@@ -49,6 +53,7 @@ struct translator_thread {
 	struct ring_span full; /* words to give the clients once their thread has been answered */
 
 	uint64_t next_round; /* of the code watch */
+	uint64_t began;
 	uint64_t next_sample;
 	uint64_t sample_interval;
 	size_t next_slot;
@@ -224,6 +229,11 @@ static void serve_posted(struct translator_thread *worker)
 static void sample_rings(struct translator_thread *worker, uint64_t now)
 {
 	struct cache *cache = worker->cache;
+	if (now < worker->began + FIRST_SAMPLE_OF_LARGE &&
+	    cache_fragments_in_images(cache) > LARGE_IMAGES) {
+		worker->next_sample = worker->began + FIRST_SAMPLE_OF_LARGE;
+		return;
+	}
 	size_t seen = 0, improvable = 0;
 	for (size_t i = 0; i < MIN(cache->region.slots.count, SLOTS_PER_SAMPLE); i++) {
 		struct thread_slot *slot =
@@ -360,6 +370,7 @@ struct error *translator_thread_start(struct fragment_builder *builder, struct c
 		.cache = cache,
 		.builder = builder,
 		.control = region_control(&cache->region),
+		.began = clock_nanoseconds(),
 		.sample_interval = SAMPLE_SOONEST,
 		.next_sample = clock_nanoseconds() + FIRST_SAMPLE,
 	};
