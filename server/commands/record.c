@@ -141,25 +141,17 @@ struct file_job {
 	uint64_t run; /* its number under --until-failure; otherwise 0 */
 };
 
-/* Does as rename. When a rename replaces a file, ext4 first starts to write the other one out,
- * which takes a tenth of a second for a large trace. Trading names does not. */
-static int rename_quickly(const char *from, const char *to)
-{
-	struct stat status;
-	bool traded = lstat(to, &status) == 0 && S_ISREG(status.st_mode) &&
-		      renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_EXCHANGE) == 0;
-	return traded ? unlink(from) : rename(from, to);
-}
-
 static struct error *name_file(struct file_job *self)
 {
 	const char *name = self->output.name;
 	AUTO_FREE char *old = xasprintf("%s.old", name);
 	struct stat status;
 	if (self->file.temporary && lstat(name, &status) == 0 && S_ISREG(status.st_mode)) {
-		/* The program would wait while the trace before that one is deleted. */
+		/* The program would wait while the trace before that one is deleted. And when a
+		 * rename replaces a file, ext4 first starts to write the other one out. */
 		int oldest = open(old, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-		int cause = rename_quickly(name, old) < 0 ? errno : 0;
+		unlink(old);
+		int cause = rename(name, old) < 0 ? errno : 0;
 		close_later(oldest);
 		if (cause)
 			return error_errno(cause, "cannot keep the earlier %s as %s", name, old);

@@ -7,7 +7,6 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/sysmacros.h>
 
 #include "base/clock.h"
 #include "server/process/internal.h"
@@ -39,18 +38,20 @@ static bool is_nonblocking(pid_t tid, int fd)
 }
 
 /* The result is zeroed if the file is not known. This asks /proc, because closing a copy of a
- * descriptor would flush a file. */
-static struct stat file_status(pid_t tid, int fd)
+ * descriptor would flush a file. The file's server may be waiting for us, and is not asked. */
+static struct statx file_status(pid_t tid, int fd)
 {
 	char path[64];
-	struct stat status;
+	struct statx status;
 	snprintf(path, sizeof(path), "/proc/%d/fd/%d", tid, fd);
-	return stat(path, &status) < 0 ? (struct stat){0} : status;
+	return statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, STATX_TYPE, &status) < 0
+		       ? (struct statx){0}
+		       : status;
 }
 
 static mode_t file_type(pid_t tid, int fd)
 {
-	return file_status(tid, fd).st_mode & S_IFMT;
+	return file_status(tid, fd).stx_mode & S_IFMT;
 }
 
 bool channel_is_endless(struct thread *thread)
@@ -61,9 +62,9 @@ bool channel_is_endless(struct thread *thread)
 		RANDOM,
 		URANDOM
 	};
-	struct stat status = file_status(thread->tid, (int)thread_registers(thread)->rdi);
-	unsigned device = minor(status.st_rdev);
-	return S_ISCHR(status.st_mode) && major(status.st_rdev) == MEM_MAJOR &&
+	struct statx status = file_status(thread->tid, (int)thread_registers(thread)->rdi);
+	unsigned device = status.stx_rdev_minor;
+	return S_ISCHR(status.stx_mode) && status.stx_rdev_major == MEM_MAJOR &&
 	       (device == ZERO || device == FULL || device == RANDOM || device == URANDOM);
 }
 

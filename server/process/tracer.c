@@ -360,7 +360,7 @@ bool tracer_next_event(struct tracer *tracer, struct event *event)
 		/* A SIGCHLD that is left pending only makes tracer_fd readable once more. */
 		if (status_needs_signals(tracer) || (tracer->expects_sigchld && !imminent))
 			status_read_signal(tracer);
-		interrupt_requested(tracer);
+		moved |= interrupt_requested(tracer);
 		signal_throttle_end_holds(tracer);
 		tracer->expects_sigchld = wait_and_dispatch(tracer, imminent);
 		if (tracer->expects_sigchld)

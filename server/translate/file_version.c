@@ -1,7 +1,10 @@
 #include "server/translate/file_version.h"
 
 #include <fcntl.h>
+#include <linux/fiemap.h>
+#include <linux/fs.h>
 #include <linux/magic.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
@@ -58,11 +61,19 @@ bool file_version_of(const struct program_code *program, const struct code_area 
 	return !has_own_pages(program, area->range);
 }
 
+/* An overlay may keep a file on any file system, and passes this request on to that. Only those on
+ * a disk know of extents. */
+static bool has_extents(const char *path)
+{
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	return ioctl(fd, FS_IOC_FIEMAP, &(struct fiemap){.fm_length = 1}) == 0;
+}
+
 bool file_version_is_reliable(const struct program_code *program, const struct code_area *area)
 {
-	static const unsigned long kinds[] = {
-		EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC,      BTRFS_SUPER_MAGIC,    F2FS_SUPER_MAGIC,
-		SQUASHFS_MAGIC,   EROFS_SUPER_MAGIC_V1, OVERLAYFS_SUPER_MAGIC};
+	static const unsigned long kinds[] = {EXT4_SUPER_MAGIC,  XFS_SUPER_MAGIC,
+					      BTRFS_SUPER_MAGIC, F2FS_SUPER_MAGIC,
+					      SQUASHFS_MAGIC,    EROFS_SUPER_MAGIC_V1};
 	const struct mapping *mapping = mapping_of(program, area);
 	if (!mapping)
 		return false;
@@ -73,5 +84,5 @@ bool file_version_is_reliable(const struct program_code *program, const struct c
 	for (size_t i = 0; i < ARRAY_SIZE(kinds); i++)
 		if ((unsigned long)system.f_type == kinds[i])
 			return true;
-	return false;
+	return system.f_type == OVERLAYFS_SUPER_MAGIC && has_extents(path);
 }

@@ -9,6 +9,7 @@
 #include "server/translate/translated_space.h"
 
 #define MOST_WRITTEN_FILES 4096
+#define FORGOTTEN_FILES UINT64_MAX /* in place of their inodes, once there have been more */
 
 /* What a descriptor can write to. */
 struct written_file {
@@ -43,13 +44,18 @@ static const struct code_area *unchecked_area(const struct program_code *program
 
 static void remember(struct program_code *program, uint64_t inode, int fd)
 {
-	if (program->written_files.count == MOST_WRITTEN_FILES)
+	if (program->written_files.count == MOST_WRITTEN_FILES) {
 		map_deinit(&program->written_files);
-	if (!inode)
-		return;
-	map_put(&program->written_files, inode, fd + 1);
-	vector_each(mapping, &program->maps.all) /* The file may be about to get a writable one. */
-		mapping->executable &= mapping->inode != inode;
+		map_put(&program->written_files, FORGOTTEN_FILES, true);
+	}
+	if (inode)
+		map_put(&program->written_files, inode, fd + 1);
+}
+
+bool open_files_may_have_opened(const struct program_code *program, uint64_t inode)
+{
+	return map_get(&program->written_files, inode) ||
+	       map_get(&program->written_files, FORGOTTEN_FILES);
 }
 
 bool open_files_note(struct program_code *program, int fd)

@@ -10,6 +10,8 @@
 bool open_files_note(struct program_code *program, int fd);
 /* Whether the process still has a descriptor that was noted for a file. This needs the lock. */
 bool open_files_can_write(const struct program_code *program, uint64_t inode);
+/* Whether the process may ever have had such a descriptor. This needs the lock too. */
+bool open_files_may_have_opened(const struct program_code *program, uint64_t inode);
 
 /* Drops the translations that one of a stopped thread's descriptors can outdate. */
 void open_files_heed(struct thread *thread, int fd);

@@ -148,8 +148,10 @@ bool program_code_find(struct program_code *program, address_t address, bool dis
 	if (!discover)
 		return false;
 	/* We hear of each call that can change a mapping of a file, so the list still holds for the
-	 * libraries that were loaded together with the last one that was asked for. */
-	bool found = describe(program, address, area) && area->fixed && area->inode;
+	 * libraries that were loaded together with the last one that was asked for. But it may lack
+	 * a new, writable mapping of a file that was opened for writing. */
+	bool found = describe(program, address, area) && area->fixed && area->inode &&
+		     !open_files_may_have_opened(program, area->inode);
 	if (!found) {
 		error_free(mapping_list_read(&program->maps, program->maps_fd));
 		found = describe(program, address, area);

@@ -1,5 +1,7 @@
 #include "server/translate/rewrite.h"
 
+#include "server/translate/rseq.h"
+
 #define MODRM_REG 0x38
 #define MODRM_NEAR 0x40      /* [base + 8 bits] */
 #define MODRM_DISPLACED 0x80 /* [base + 32 bits] */
@@ -123,7 +125,9 @@ uint16_t rewrite_plain(struct emitter *emitter, const struct operation *operatio
 	bool same = !operation->info.rip_relative || operand_is_near(emitter, operation);
 	bool swaps = uses_r11(operation) && !(emitter->now.state & STATE_PROGRAM_R11);
 	bool borrows = !same && !operation->info.loads_address && !operand_is_low(operation);
-	if (borrows && loaded_register(operation) != NO_REGISTER)
+	/* The abort of a restartable sequence restores only the spare register. */
+	if (borrows && loaded_register(operation) != NO_REGISTER &&
+	    !rseq_guards(emitter->cache, operation))
 		return emit_far_load(emitter, operation, loaded_register(operation));
 	if (!same || swaps)
 		emit_mark(emitter, MARK_AT, operation->offset);

@@ -246,11 +246,11 @@ static struct error *map_slot(struct translated_space *translated, struct thread
 {
 	struct shared_region *region = &translated->cache.region;
 	struct thread_slot slot = {0};
+	if (translated->cache.options.needs_workspace)
+		TRY(region_map_ring(region, injector_of(thread), &slot.workspace));
 	if (!translated->cache.options.drains_ring ||
 	    !region_map_viewed_rings(region, injector_of(thread), &slot))
 		TRY(map_rings(translated, thread, &slot));
-	if (translated->cache.options.needs_workspace)
-		TRY(region_map_ring(region, injector_of(thread), &slot.workspace));
 	WITH_LOCKED(&translated->lock);
 	vector_push(&region->slots, slot);
 	return NULL;

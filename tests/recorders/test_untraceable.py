@@ -82,6 +82,13 @@ def test_a_preempted_sequence_aborts(per_cpu, layout):
     assert "unrecorded=0" in Path("stats").read_text()
 
 
+def test_an_aborted_load_leaves_its_register_alone(build):
+    program = build("aborted_load.c", "-O1", "-static-pie")
+    if run([program]).stdout == "0 0\n":
+        pytest.skip("this libc or kernel has no restartable sequences")
+    assert recorded(program).stdout == "200 0\n"
+
+
 def test_history_has_no_gap_at_an_abort(per_cpu):
     with Gdb(per_cpu("-pie"), stub=["--recorder", "soft", "--size", "64k"]) as gdb:
         gdb("break main", "continue", "record btrace", "watch aborts if aborts >= 3", "continue")

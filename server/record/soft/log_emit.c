@@ -160,7 +160,9 @@ static bool needs_leave(const struct draft *draft, const struct fragment_exit *e
  *	mov dword [r11+N], WORD ... */
 static void emit_abort_record(struct emitter *emitter)
 {
-	uint32_t words[1 + RECORD_WORDS] = {block_log_leave_word(0)};
+	/* The last word keeps emit_call_time from taking the record for a time. */
+	uint32_t words[2 + RECORD_WORDS] = {block_log_leave_word(0),
+					    [1 + RECORD_WORDS] = record_head(RECORD_NOTHING)};
 	record_encode((struct record){.type = RECORD_ABORT, .value = emitter->plan->path.start},
 		      words + 1);
 	for (size_t i = 0; i < ARRAY_SIZE(words); i++) {

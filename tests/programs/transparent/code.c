@@ -524,3 +524,15 @@ CASE(library_written_after_the_cache_is_reopened)
 {
 	rewrite_library_after(forbid_and_allow_rdtsc);
 }
+
+/* Running other new code has the recorder read the mappings, before the writable one is made. */
+CASE(second_mapping_of_a_library_that_is_then_closed)
+{
+	int fd = page_file();
+	CHECK(write(fd, "\177ELF", 4) == 4);
+	uint8_t *code = view(fd, RX, MAP_PRIVATE), *other = map_pages(1, RWX);
+	rewrite_through(other, other);
+	uint8_t *writable = view(fd, RW, MAP_SHARED);
+	CHECK(close(fd) == 0);
+	rewrite_through(writable + 64, code + 64);
+}
