@@ -14,17 +14,17 @@
 
 #define PIDFD_OF_THREAD O_EXCL /* since Linux 6.9; it works after the first thread has exited */
 
-static int copy_descriptor(struct thread *thread)
+static int copy_descriptor(struct thread *thread, int fd)
 {
 	AUTO_CLOSE int owner = (int)syscall(SYS_pidfd_open, thread->tid, PIDFD_OF_THREAD);
 	if (owner < 0)
 		owner = (int)syscall(SYS_pidfd_open, thread->process->pid, 0);
-	return (int)syscall(SYS_pidfd_getfd, owner, (int)thread_registers(thread)->rdi, 0);
+	return (int)syscall(SYS_pidfd_getfd, owner, fd, 0);
 }
 
 bool channel_option(struct thread *thread, int option, void *value, socklen_t size)
 {
-	AUTO_CLOSE int fd = copy_descriptor(thread);
+	AUTO_CLOSE int fd = copy_descriptor(thread, (int)thread_registers(thread)->rdi);
 	return getsockopt(fd, SOL_SOCKET, option, value, &size) == 0;
 }
 
@@ -68,12 +68,21 @@ bool channel_is_endless(struct thread *thread)
 	       (device == ZERO || device == FULL || device == RANDOM || device == URANDOM);
 }
 
-bool channel_may_break(pid_t tid, int fd)
+uint64_t channel_bytes_in_pipe(struct thread *thread)
+{
+	int fd = (int)thread_registers(thread)->rdi, queued = 0;
+	if (file_type(thread->tid, fd) != S_IFIFO)
+		return 0;
+	AUTO_CLOSE int copy = copy_descriptor(thread, fd);
+	return ioctl(copy, FIONREAD, &queued) == 0 ? queued : 0;
+}
+
+bool channel_may_break(pid_t tid, int fd, bool splices)
 {
 	if (is_nonblocking(tid, fd))
 		return false;
 	mode_t type = file_type(tid, fd);
-	return type != S_IFREG && type != S_IFBLK;
+	return splices ? type != S_IFIFO : type != S_IFREG && type != S_IFBLK;
 }
 
 static int socket_number(int fd, int option)
@@ -93,15 +102,38 @@ static void describe_stream(struct channel *channel)
 	channel->renews = !channel->receives && socket_number(channel->fd, SO_DOMAIN) == AF_UNIX;
 }
 
-struct channel channel_open(struct thread *thread, bool receives)
+/* A signal ends a splice even where it does not wait. Each round has a timeout of its own. */
+static struct channel open_for_splice(struct thread *thread, int fd)
 {
-	struct channel channel = {-1, receives, CHANNEL_UNBROKEN};
-	int fd = (int)thread_registers(thread)->rdi;
-	if (!channel_may_break(thread->tid, fd))
+	struct channel channel = {-1, false, CHANNEL_UNBROKEN};
+	mode_t type = file_type(thread->tid, fd);
+	if (type != S_IFSOCK) {
+		channel.kind = type == S_IFIFO ? CHANNEL_UNBROKEN : CHANNEL_PIPE;
+		return channel;
+	}
+	channel.fd = copy_descriptor(thread, fd);
+	if (channel.fd < 0)
+		channel.kind = CHANNEL_UNKNOWN;
+	else if (socket_number(channel.fd, SO_TYPE) == SOCK_STREAM)
+		describe_stream(&channel);
+	channel.renews = true;
+	if (is_nonblocking(thread->tid, fd))
+		channel.timeout = 0;
+	return channel;
+}
+
+struct channel channel_open(struct thread *thread, const struct syscall *call)
+{
+	enum transfer_kind kind = transfer_call_of(call)->kind;
+	int fd = transfer_call_descriptor(call);
+	if (kind == KIND_SPLICES)
+		return open_for_splice(thread, fd);
+	struct channel channel = {-1, kind == KIND_RECEIVES, CHANNEL_UNBROKEN};
+	if (kind == KIND_FILLS || !channel_may_break(thread->tid, fd, false))
 		return channel;
 	mode_t type = file_type(thread->tid, fd);
 	if (type != S_IFIFO)
-		channel.fd = copy_descriptor(thread);
+		channel.fd = copy_descriptor(thread, fd);
 	if (type == S_IFIFO || (type == S_IFCHR && isatty(channel.fd)))
 		channel.kind = CHANNEL_PIPE;
 	else if (channel.fd < 0)

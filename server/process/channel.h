@@ -8,14 +8,16 @@
 #include <sys/socket.h>
 
 #include "server/process/tracer.h"
+#include "server/process/transfer_call.h"
 
 /* Which reasons a call can have to move only some of its bytes. */
 enum channel_kind {
-	/* Never a signal. A file or a descriptor with O_NONBLOCK does not wait in a way that one
-	 * could end, and a message moves whole or not at all. */
+	/* Never a signal. A write to a file or to a descriptor with O_NONBLOCK does not wait in a
+	 * way that one could end, and a message moves whole or not at all. A splice into a pipe
+	 * moves only what fits. */
 	CHANNEL_UNBROKEN,
 	/* A signal, or something that a second call meets again with no harm done. A terminal
-	 * counts as a pipe. */
+	 * counts as a pipe, and so does a file that a splice writes to. */
 	CHANNEL_PIPE,
 	/* A signal, a timeout, or an error that a second call would take from the socket. */
 	CHANNEL_STREAM,
@@ -37,17 +39,20 @@ enum stream_state {
 	STREAM_ENDED, /* A call that was still waiting would now return its count. */
 };
 
-/* Looks at the descriptor that is the first argument of the stopped thread's call. */
-struct channel channel_open(struct thread *thread, bool receives);
+/* Looks at the descriptor of the stopped thread's call, which must be one of transfer_call.h. */
+struct channel channel_open(struct thread *thread, const struct syscall *call);
 void channel_close(struct channel *channel);
 enum stream_state channel_state(const struct channel *channel);
-/* Reads an option of that same descriptor. Returns false if it is no socket that we can look at. */
-bool channel_option(struct thread *thread, int option, void *value, socklen_t size);
 
-/* Whether that descriptor is /dev/zero or the like, which fills any buffer unless a signal comes.
- */
+/* The next three look at the descriptor that is the first argument of the stopped thread's call. */
+
+/* Reads an option. Returns false if the descriptor is no socket that we can look at. */
+bool channel_option(struct thread *thread, int option, void *value, socklen_t size);
+/* How many bytes a pipe holds, or 0 if the descriptor is no pipe that we can look at. */
+uint64_t channel_bytes_in_pipe(struct thread *thread);
+/* Whether it is /dev/zero or the like, which fills any buffer unless a signal comes. */
 bool channel_is_endless(struct thread *thread);
 
-/* Returns false if a descriptor of the thread's is sure to be a CHANNEL_UNBROKEN. Any thread of
- * ours may call this. */
-bool channel_may_break(pid_t tid, int fd);
+/* Returns false if a descriptor of the thread's is sure to be a CHANNEL_UNBROKEN, or has
+ * O_NONBLOCK. Any thread of ours may call this. */
+bool channel_may_break(pid_t tid, int fd, bool splices);

@@ -48,7 +48,7 @@ struct transfer {
 	} stage;
 	struct user_regs_struct registers; /* as they were at TRANSFER_SHORT */
 	struct range rest;                 /* the next run of bytes to move */
-	bool piece_is_new; /* The last call moved a whole piece of a writev, and did not wait. */
+	bool piece_is_new;     /* The last call moved a whole struct iovec, and did not wait. */
 	struct syscall second; /* what the kernel is asked for at TRANSFER_RESUMED */
 	bool on_trampoline;    /* The second call is made from a trampoline. */
 };

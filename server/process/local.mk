@@ -44,6 +44,7 @@ libserver_a_SOURCES += \
 	server/process/tracer.c server/process/tracer.h \
 	server/process/trampoline.c server/process/trampoline.h \
 	server/process/trampoline_code.S \
+	server/process/transfer_call.c server/process/transfer_call.h \
 	server/process/transfer.c \
 	server/process/undumpable.c \
 	server/process/uprobes.c \

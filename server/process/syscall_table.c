@@ -172,7 +172,7 @@ static const struct syscall_info table[] = {
 	     WRITES(IRREGULAR, OBJECT(5, struct timespec))),
 	CALL(splice, NULL, SYSCALL_EINTR_AT_STOP, TIMEOUT_SOCKET_RECEIVE,
 	     WRITES(OBJECT(2, off_t), OBJECT(4, off_t))),
-	CALL(recvfrom, "irzxpp:", SYSCALL_EINTR_AT_STOP | SYSCALL_TRANSFERS_ALL,
+	CALL(recvfrom, "irzxpp:", SYSCALL_EINTR_AT_STOP,
 	     TIMEOUT_SOCKET_RECEIVE, WRITES(FILLED(2, 3, 1), SOCKET_ADDRESS(5, 6))),
 	CALL(connect, "ipu:", SYSCALL_EINTR_AT_STOP, TIMEOUT_SOCKET_SEND),
 	CALL(sendmsg, "ipx:", SYSCALL_EINTR_AT_STOP, TIMEOUT_SOCKET_SEND),
@@ -180,9 +180,9 @@ static const struct syscall_info table[] = {
 	     WRITES(FILLED(2, 3, sizeof(struct mmsghdr)))),
 	CALL(sendfile, "iipz:", SYSCALL_EINTR_AT_STOP, TIMEOUT_SOCKET_SEND,
 	     WRITES(OBJECT_ON(ON_ANY_RESULT, 3, off_t))),
-	CALL(write, "ibz:", SYSCALL_EINTR_AT_STOP | SYSCALL_TRANSFERS_ALL, TIMEOUT_SOCKET_SEND),
-	CALL(writev, "ipi:", SYSCALL_EINTR_AT_STOP | SYSCALL_TRANSFERS_ALL, TIMEOUT_SOCKET_SEND),
-	CALL(sendto, "ibzxpu:", SYSCALL_EINTR_AT_STOP | SYSCALL_TRANSFERS_ALL, TIMEOUT_SOCKET_SEND),
+	CALL(write, "ibz:", SYSCALL_EINTR_AT_STOP, TIMEOUT_SOCKET_SEND),
+	CALL(writev, "ipi:", SYSCALL_EINTR_AT_STOP, TIMEOUT_SOCKET_SEND),
+	CALL(sendto, "ibzxpu:", SYSCALL_EINTR_AT_STOP, TIMEOUT_SOCKET_SEND),
 
 	/* Other input and output */
 	CALL(pread64, "irzl:", WRITES(FILLED(2, 3, 1))),

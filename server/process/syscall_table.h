@@ -83,11 +83,9 @@ enum syscall_flag {
 	SYSCALL_EINTR_AT_STOP = 1 << 11,
 	/* The kernel continues the call, after an interruption, through restart_syscall. */
 	SYSCALL_RESTART_BLOCK = 1 << 12,
-	/* The call blocks until all of its bytes have moved. */
-	SYSCALL_TRANSFERS_ALL = 1 << 13,
 	/* Whatever its arguments, the call never waits for another thread or process. It may still
 	 * wait for a page of memory, or for a file system to look up a file. */
-	SYSCALL_NEVER_BLOCKS = 1 << 14,
+	SYSCALL_NEVER_BLOCKS = 1 << 13,
 };
 
 /* Where a blocking call gets its timeout from. */

@@ -9,8 +9,9 @@
  * take an error that is meant for the program's next call. So the descriptor is asked first
  * (channel.h). A socket's error can also come later: a call that has moved some bytes leaves it
  * there, and one that has moved none takes it. So the thread waits in poll, and makes its second
- * call only when that can move something. */
+ * call only when that can move something. transfer_call.h has the calls. */
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -23,43 +24,16 @@
 #include "server/process/internal.h"
 #include "server/process/proc.h"
 
-#define MOST_IN_ONE_CALL UINT64_C(0x7ffff000)
 #define MILLISECOND UINT64_C(1000000)
 /* In place of a call's number, this keeps a later stop from starting its timeout again. It is not
  * -1, which at a return says that the call has set the pc. */
 #define TIMED_OUT (-2)
 
-static bool may_move_all(const struct user_regs_struct *registers)
-{
-	switch (registers->orig_rax) {
-	case SYS_read:
-		return true;
-	case SYS_sendto:
-		return !(registers->r10 & (MSG_DONTWAIT | MSG_FASTOPEN));
-	case SYS_recvfrom:
-		return (registers->r10 & (MSG_WAITALL | MSG_PEEK | MSG_DONTWAIT)) == MSG_WAITALL;
-	default:
-		return syscall_info(registers->orig_rax)->flags & SYSCALL_TRANSFERS_ALL;
-	}
-}
-
-/* The next run of bytes after the first `done`; empty if there is none. */
-static struct range rest_after(struct thread *thread, uint64_t done)
-{
-	const struct user_regs_struct *registers = thread_registers(thread);
-	if (registers->orig_rax != SYS_writev)
-		return range_sized(registers->rsi + done, MIN(registers->rdx, MOST_IN_ONE_CALL) -
-								  MIN(registers->rdx, done));
-	struct iovec pieces[IOV_MAX];
-	size_t size = MIN(registers->rdx, IOV_MAX) * sizeof(*pieces);
-	size_t count =
-		process_read(thread->process, registers->rsi, pieces, size) / sizeof(*pieces);
-	for (size_t i = 0; i < count; done -= pieces[i++].iov_len)
-		if (done < pieces[i].iov_len)
-			return range_sized((uintptr_t)pieces[i].iov_base + done,
-					   pieces[i].iov_len - done);
-	return (struct range){0};
-}
+/* A msghdr of ours on the thread's stack, which names one run of bytes. */
+struct scratch_message {
+	struct msghdr header;
+	struct iovec piece;
+};
 
 /* Whether a signal has come to the process since the thread's call began. A signal is either
  * pending or has stopped the thread that took it, so one that moves on meanwhile is still found. */
@@ -88,24 +62,39 @@ static int milliseconds_left(const struct thread *thread, const struct channel *
 	return channel->timeout ? (int)MIN((left + MILLISECOND - 1) / MILLISECOND, INT_MAX) : -1;
 }
 
-/* Whether an untraced call would still be under way. `interrupted` says that a stop or a signal
- * came as it returned, and `has_grown` that its count is one that we had not seen. */
-static bool would_go_on(struct thread *thread, bool interrupted, bool has_grown)
+/* What is known of the count that a call has returned. */
+struct count_facts {
+	bool interrupted; /* A stop or a signal came as the call returned. */
+	bool has_grown;   /* We had not seen this count. */
+	bool continues;   /* We had found the same call unfinished, at this count or a lower one. */
+};
+
+static bool may_be_woken(struct thread *thread, struct count_facts facts)
 {
-	if (thread_registers(thread)->orig_rax == SYS_read)
-		return channel_is_endless(thread);
-	bool receives = thread_registers(thread)->orig_rax == SYS_recvfrom;
-	CLEANUP(channel_close) struct channel channel = channel_open(thread, receives);
+	return facts.interrupted || was_signalled_in_call(thread);
+}
+
+/* Whether an untraced call would still be under way. */
+static bool would_go_on(struct thread *thread, const struct syscall *call, struct count_facts facts)
+{
+	enum transfer_kind kind = transfer_call_of(call)->kind;
+	if (kind == KIND_FILLS)
+		return call->number == SYS_getrandom || channel_is_endless(thread);
+	if (kind == KIND_SPLICES && !may_be_woken(thread, facts))
+		return false;
+	CLEANUP(channel_close) struct channel channel = channel_open(thread, call);
 	if (channel.kind == CHANNEL_UNKNOWN)
-		return !receives && (interrupted || was_signalled_in_call(thread));
+		return !channel.receives && may_be_woken(thread, facts);
 	if (channel.kind != CHANNEL_STREAM)
 		return channel.kind == CHANNEL_PIPE;
+	/* Unlike a send, a splice that meets the end takes the error, and may raise SIGPIPE. It is
+	 * still to do so if the end has come since it last moved bytes. */
 	if (channel_state(&channel) == STREAM_ENDED)
-		return false;
+		return kind == KIND_SPLICES && facts.continues && !facts.has_grown;
 	/* A timeout leaves no sign, and nor do the boundaries at which a receive ends. */
-	if ((receives || channel.timeout) && !interrupted && !was_signalled_in_call(thread))
+	if ((channel.receives || channel.timeout) && !may_be_woken(thread, facts))
 		return false;
-	if (!thread->timed_call.began || (channel.renews && has_grown))
+	if (!thread->timed_call.began || (channel.renews && facts.has_grown))
 		thread->timed_call.began = clock_nanoseconds();
 	if (milliseconds_left(thread, &channel))
 		return true;
@@ -113,16 +102,25 @@ static bool would_go_on(struct thread *thread, bool interrupted, bool has_grown)
 	return false;
 }
 
-static void note_if_short(struct thread *thread, bool interrupted)
+static void note_if_short(struct thread *thread, bool interrupted, bool continues)
 {
 	const struct user_regs_struct *registers = thread_registers(thread);
-	bool has_grown = registers->rax != thread->transfer.registers.rax;
+	const struct syscall call = syscall_entered(registers);
+	struct count_facts facts = {interrupted, registers->rax != thread->transfer.registers.rax,
+				    continues};
+	uint64_t earlier_end = continues ? thread->transfer.rest.end : UINT64_MAX;
 	thread->transfer = (struct transfer){0};
-	if (!registers->rax || registers->rax >= MOST_IN_ONE_CALL || !thread_is_64_bit(thread) ||
-	    !may_move_all(registers))
+	if (!transfer_call_of(&call) || !thread_is_64_bit(thread))
 		return;
-	struct range rest = rest_after(thread, registers->rax);
-	if (rest.begin < rest.end && would_go_on(thread, interrupted, has_grown))
+	struct range rest =
+		transfer_call_rest(&call, thread->process->space->memory_fd, registers->rax);
+	/* splice locks its pipe, and so moves only the bytes that it has found there. */
+	if (call.number == SYS_splice && rest.begin < rest.end) {
+		uint64_t pipe_end = rest.begin + channel_bytes_in_pipe(thread);
+		rest.end = MIN(rest.end, earlier_end);
+		rest.end = MIN(rest.end, pipe_end);
+	}
+	if (rest.begin < rest.end && would_go_on(thread, &call, facts))
 		thread->transfer = (struct transfer){TRANSFER_SHORT, *registers, rest};
 }
 
@@ -132,7 +130,7 @@ void thread_note_unseen_return(struct thread *thread, uint64_t number)
 	registers->orig_rax = number;
 	if ((int64_t)registers->rax == -EINTR)
 		return;
-	note_if_short(thread, false);
+	note_if_short(thread, false, false);
 	if (thread->transfer.stage == TRANSFER_NONE)
 		registers->orig_rax = -1;
 }
@@ -164,7 +162,7 @@ void transfer_after_interruption(struct thread *thread)
 	if (thread->transfer.stage == TRANSFER_REWOUND)
 		show_count_so_far(thread);
 	else
-		note_if_short(thread, true);
+		note_if_short(thread, true, transfer_is_unfinished(thread));
 	/* The call raised this signal itself, and so has ended. The stops that follow must not take
 	 * it for unfinished. */
 	int signal = thread->has_siginfo ? thread->siginfo.si_signo : 0;
@@ -228,9 +226,12 @@ bool transfer_give_registers(const struct thread *thread, struct user_regs_struc
 		return false;
 	registers->rip += distance_to_trampoline(thread);
 	if (transfer->stage == TRANSFER_REWOUND) {
-		bool vectored = transfer->registers.orig_rax == SYS_writev;
-		registers->rsi = vectored ? trampoline_piece(thread) : transfer->rest.begin;
-		registers->rdx = vectored ? 1 : transfer->rest.end - transfer->rest.begin;
+		struct syscall call = syscall_entered(&transfer->registers);
+		call = transfer_call_for_rest(&call, transfer->rest, trampoline_piece(thread));
+		/* The trampoline has no room for a msghdr. A call that fails leaves the count. */
+		if (transfer_call_of(&call)->layout == LAYOUT_MSGHDR)
+			call.arguments[0] = -1;
+		set_arguments(registers, &call);
 	}
 	return true;
 }
@@ -253,9 +254,9 @@ void transfer_take_registers(const struct thread *thread, struct user_regs_struc
 /* Returns the address of the struct pollfd for which the thread waits, or 0. */
 static address_t write_pollfd(struct thread *thread)
 {
-	const struct user_regs_struct *first = &thread->transfer.registers;
-	struct pollfd wanted = {(int)first->rdi,
-				first->orig_rax == SYS_recvfrom ? POLLIN : POLLOUT};
+	const struct syscall call = syscall_entered(&thread->transfer.registers);
+	struct pollfd wanted = {transfer_call_descriptor(&call),
+				transfer_call_of(&call)->kind == KIND_RECEIVES ? POLLIN : POLLOUT};
 	return thread_write_scratch(thread, &wanted, sizeof(wanted));
 }
 
@@ -264,38 +265,93 @@ static bool may_make(struct thread *thread, const struct syscall *call)
 	return thread_may_call(thread, (long)call->number, call->arguments);
 }
 
+/* Returns the address of a structure that names the next run of bytes, if the call needs one. */
+static address_t describe_rest(struct thread *thread, enum transfer_layout layout)
+{
+	const struct range rest = thread->transfer.rest;
+	struct scratch_message message = {
+		.piece = {(void *)(uintptr_t)rest.begin, rest.end - rest.begin}};
+	if (layout == LAYOUT_IOVECS)
+		return is_on_trampoline(thread) ? trampoline_piece(thread)
+						: thread_write_scratch(thread, &message.piece,
+								       sizeof(message.piece));
+	if (layout != LAYOUT_MSGHDR)
+		return 0;
+	/* The first write tells us the address, which the header must hold. */
+	address_t address = thread_write_scratch(thread, &message, sizeof(message));
+	message.header.msg_iov = (void *)(uintptr_t)(address + offsetof(typeof(message), piece));
+	message.header.msg_iovlen = 1;
+	return thread_write_scratch(thread, &message, sizeof(message));
+}
+
+/* Gives the program the flags that the kernel has put in our msghdr. */
+static void pass_on_message_flags(struct thread *thread)
+{
+	const struct transfer *transfer = &thread->transfer;
+	const size_t offset = offsetof(struct msghdr, msg_flags);
+	int flags = 0;
+	process_read(thread->process, transfer->second.arguments[1] + offset, &flags,
+		     sizeof(flags));
+	if (flags)
+		error_free(process_write(thread->process, transfer->registers.rsi + offset, &flags,
+					 sizeof(flags)));
+	/* Observers must hear of what the kernel has written there. */
+	describe_rest(thread, LAYOUT_MSGHDR);
+}
+
+/* A call that is better than the program's own for moving the rest. Its number is 0 if there is
+ * none. */
+static struct syscall better_call(struct thread *thread, const struct syscall *first,
+				  const struct channel *channel)
+{
+	const struct transfer_call *row = transfer_call_of(first);
+	const struct range rest = thread->transfer.rest;
+	struct syscall call = {0, {first->arguments[0], rest.begin, rest.end - rest.begin}};
+	if (row->message_flags)
+		call.arguments[3] = syscall_argument(first, row->message_flags);
+	/* After our death a handler may run, write over the stack, and have the call restarted. So
+	 * a call on the trampoline does without a msghdr. */
+	bool avoids_stack = row->layout == LAYOUT_MSGHDR && is_on_trampoline(thread);
+	if (row->kind == KIND_SENDS && (channel->kind == CHANNEL_STREAM || avoids_stack)) {
+		call.number = SYS_sendto;
+		call.arguments[3] |= MSG_NOSIGNAL; /* as for a send that has moved some bytes */
+	} else if (avoids_stack) {
+		call.number = SYS_recvfrom;
+	} else if (first->number == SYS_splice) {
+		call = transfer_call_for_rest(first, rest, 0);
+		call.arguments[5] |= SPLICE_F_NONBLOCK; /* Another reader may empty the pipe. */
+	}
+	return call;
+}
+
+static bool must_wait_first(const struct transfer *transfer, enum transfer_kind kind,
+			    const struct channel *channel)
+{
+	if (channel->kind != CHANNEL_STREAM)
+		return false;
+	enum stream_state state = channel_state(channel);
+	if (kind == KIND_SPLICES)
+		return state == STREAM_WOULD_BLOCK && channel->timeout;
+	return state == STREAM_ENDED || (state == STREAM_WOULD_BLOCK && !transfer->piece_is_new);
+}
+
 /* The call that takes a transfer further. For a stream that has ended, poll returns at once. */
 static struct syscall choose_second_call(struct thread *thread)
 {
 	const struct transfer *transfer = &thread->transfer;
-	const uint64_t piece[2] = {transfer->rest.begin, transfer->rest.end - transfer->rest.begin};
-	struct syscall call = syscall_entered(&transfer->registers);
-	CLEANUP(channel_close)
-	struct channel channel = channel_open(thread, call.number == SYS_recvfrom);
-	enum stream_state state =
-		channel.kind == CHANNEL_STREAM ? channel_state(&channel) : STREAM_READY;
-	if (state == STREAM_ENDED || (state == STREAM_WOULD_BLOCK && !transfer->piece_is_new)) {
+	const struct syscall first = syscall_entered(&transfer->registers);
+	const struct transfer_call *row = transfer_call_of(&first);
+	CLEANUP(channel_close) struct channel channel = channel_open(thread, &first);
+	if (must_wait_first(transfer, row->kind, &channel)) {
 		struct syscall wait = {
 			SYS_poll, {write_pollfd(thread), 1, milliseconds_left(thread, &channel)}};
 		if (wait.arguments[0] && may_make(thread, &wait))
 			return wait;
 	}
-	bool vectored = call.number == SYS_writev;
-	call.arguments[1] = piece[0];
-	call.arguments[2] = vectored ? 1 : piece[1];
-	/* After our death a handler may run, write over the stack, and have the call restarted. */
-	if (vectored)
-		call.arguments[1] = is_on_trampoline(thread)
-					    ? trampoline_piece(thread)
-					    : thread_write_scratch(thread, piece, sizeof(piece));
-	if (channel.kind != CHANNEL_STREAM || channel.receives)
-		return call;
-	/* A send that has moved some bytes raises no SIGPIPE. */
-	struct syscall send = {SYS_sendto, {call.arguments[0], piece[0], piece[1]}};
-	if (call.number == SYS_sendto)
-		send = call;
-	send.arguments[3] |= MSG_NOSIGNAL;
-	return may_make(thread, &send) ? send : call;
+	struct syscall better = better_call(thread, &first, &channel);
+	if (better.number && may_make(thread, &better))
+		return better;
+	return transfer_call_for_rest(&first, transfer->rest, describe_rest(thread, row->layout));
 }
 
 bool transfer_at_entry(struct thread *thread)
@@ -325,17 +381,19 @@ void transfer_at_return(struct thread *thread, bool interrupted)
 	int64_t result = (int64_t)thread_registers(thread)->rax;
 	bool waited = is_waiting(transfer);
 	if (!transfer_abandon(thread)) {
-		note_if_short(thread, interrupted);
+		note_if_short(thread, interrupted, false);
 		return;
 	}
 	if (waited) /* Observers must hear of what the kernel has written there. */
 		write_pollfd(thread);
 	else
 		thread_edit_registers(thread)->rax += MAX(result, 0);
+	if (transfer->second.number == SYS_recvmsg)
+		pass_on_message_flags(thread);
 	bool woken = restart_is_code(result) || result == -EINTR;
 	bool whole_piece = !waited && (uint64_t)result == transfer->rest.end - transfer->rest.begin;
 	if (woken || result > 0 || (waited && !result))
-		note_if_short(thread, interrupted || woken || waited || whole_piece);
+		note_if_short(thread, interrupted || woken || waited || whole_piece, true);
 	else
 		transfer->stage = TRANSFER_NONE;
 	transfer->piece_is_new = whole_piece;

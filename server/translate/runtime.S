@@ -16,6 +16,8 @@
 #define SIG_UNBLOCK 1
 #define MSG_WAITALL 0x100
 #define IOVEC_BYTES 16
+#define MSGHDR_IOV 16
+#define MSGHDR_IOVLEN 24
 #define RED_ZONE 128
 #define CODE_SEGMENT_64 0x33
 #define TRAP_AND_ALIGNMENT_FLAGS 0x40100
@@ -287,23 +289,57 @@ LABEL(runtime_flags_saved)
 	jle	.Lnot_short
 	mov	%gs:CONTEXT_CALL_NUMBER, %ecx
 	cmp	$SYS_write, %ecx
-	je	2f
+	je	.Lcount_in_rdx
 	cmp	$SYS_sendto, %ecx
-	je	2f
+	je	.Lcount_in_rdx
 	cmp	$SYS_writev, %ecx
-	jne	1f
+	je	.Lpieces
+	cmp	$SYS_sendmsg, %ecx
+	je	.Lmessage
+	cmp	$SYS_recvfrom, %ecx
+	je	.Lrecvfrom
+	cmp	$SYS_recvmsg, %ecx
+	je	.Lrecvmsg
+	cmp	$SYS_getrandom, %ecx
+	je	.Lcount_in_rsi
+	cmp	$SYS_sendfile, %ecx
+	je	.Lcount_in_r10
+	cmp	$SYS_splice, %ecx
+	je	.Lcount_in_r8
+	cmp	$SYS_copy_file_range, %ecx
+	jne	.Lnot_short
+.Lcount_in_r8:
+	cmp	%r8, %rax
+	jmp	.Lcompared
+.Lcount_in_r10:
+	cmp	%r10, %rax
+	jmp	.Lcompared
+.Lcount_in_rsi:
+	cmp	%rsi, %rax
+	jmp	.Lcompared
+.Lrecvmsg:
+	test	$MSG_WAITALL, %edx
+	jz	.Lnot_short
+.Lmessage:
+	mov	MSGHDR_IOVLEN(%rsi), %edx
+	mov	MSGHDR_IOV(%rsi), %rsi
+.Lpieces:
 	imul	$IOVEC_BYTES, %edx, %ecx
+	jrcxz	1f
 .Lnext_piece:
 	sub	-8(%rsi, %rcx), %rax
 	jb	.Lreport_instead
 	sub	$IOVEC_BYTES, %ecx
 	ja	.Lnext_piece
+1:	mov	%gs:CONTEXT_RSI, %rsi
+	mov	%gs:CONTEXT_RDX, %rdx
 	jmp	.Lnot_short
-1:	cmp	$SYS_recvfrom, %ecx
-	jne	.Lnot_short
+.Lrecvfrom:
 	test	$MSG_WAITALL, %r10d
 	jz	.Lnot_short
-2:	cmp	%rdx, %rax
+.Lcount_in_rdx:
+	cmp	%rdx, %rax
+.Lcompared:
 	jb	.Lreport_instead
 .Lnot_short:
 	cmpb	$0, %gs:CONTEXT_CALLS_ARE_WATCHED

@@ -10,9 +10,9 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 
-#include "server/process/channel.h"
+#include "server/process/driver.h"
+#include "server/process/transfer_call.h"
 #include "server/translate/call_buffer.h"
 #include "server/translate/client.h"
 #include "server/translate/open_files.h"
@@ -258,25 +258,6 @@ bool syscall_result_matters(const struct cache *cache, const struct syscall *cal
 	       call->number == SYS_perf_event_open;
 }
 
-/* Whether a call that blocks until all its bytes have moved has moved only some. */
-static bool is_short(const struct cache *cache, const struct syscall *call, uint64_t result)
-{
-	uint64_t asked = call->arguments[2];
-	if (!result || !syscall_is(call, SYSCALL_TRANSFERS_ALL) ||
-	    (call->number == SYS_recvfrom && !(call->arguments[3] & MSG_WAITALL)))
-		return false;
-	if (call->number == SYS_writev) {
-		struct iovec pieces[IOV_MAX];
-		ssize_t size =
-			pread(cache->program.memory_fd, pieces,
-			      MIN(asked, IOV_MAX) * sizeof(*pieces), (off_t)call->arguments[1]);
-		asked = 0;
-		for (size_t i = 0; i < MAX(size, 0) / sizeof(*pieces); i++)
-			asked += pieces[i].iov_len;
-	}
-	return result < asked;
-}
-
 bool syscall_returned(struct cache *cache, const struct thread_slot *slot,
 		      const struct syscall *call)
 {
@@ -286,8 +267,8 @@ bool syscall_returned(struct cache *cache, const struct thread_slot *slot,
 		return result != -EINTR &&
 		       (result != -ENOMEM ||
 			!syscall_is(call, SYSCALL_UNMAPS | SYSCALL_ALTERS_PAGES));
-	if (context->has_company && is_short(cache, call, result) &&
-	    channel_may_break(slot->tid, (int)call->arguments[0]))
+	if (context->has_company &&
+	    transfer_call_may_be_cut(call, cache->program.memory_fd, slot->tid, result))
 		return false;
 	if (call->number == SYS_rseq)
 		rseq_note_call(cache, context, call->arguments[0], (int)call->arguments[2]);

@@ -12,10 +12,12 @@ RECORD = ["trstub", "record", "--values", "-o", "saved", "--"]
 CASE = re.compile(r"^CASE\((\w+)\)", re.M)
 # GDB takes the SIGTRAP that these raise for its own.
 TRAPS = {"own_breakpoints", "own_trap_flag", "ignored_traps_stay_ignored"}
-# These have failed with values alone, and so always run.
+# These have failed with values alone, or have trstub write to their memory, and so always run.
 ALWAYS = {"long_transfers_are_not_cut_short", "filter_is_put_on_every_thread",
           "handler_that_jumps_out", "write_at_the_file_size_limit",
           "reset_is_left_for_the_next_call",
+          "long_messages", "long_message_is_received_up_to_a_descriptor", "long_sendfile",
+          "long_splice", "long_getrandom",
           "transfers_end_at_the_sockets_timeout"}
 CASES = [pytest.param(source.name, name, id=f"{source.stem}-{name}")
          for source in sorted((PROGRAMS / "transparent").glob("*.c"))

@@ -98,8 +98,11 @@ static void write_block(void)
 		words[i] = next++;
 	for (size_t done = 0; done < sizeof(words);) {
 		struct iovec rest = {(char *)words + done, sizeof(words) - done};
-		ssize_t count = rounds[3] % 2 ? writev(ends[1], &rest, 1)
-					      : write(ends[1], rest.iov_base, rest.iov_len);
+		struct msghdr message = {.msg_iov = &rest, .msg_iovlen = 1};
+		bool sends = getenv("SOCKET") && rounds[3] % 3 == 0;
+		ssize_t count = sends           ? sendmsg(ends[1], &message, 0)
+				: rounds[3] % 2 ? writev(ends[1], &rest, 1)
+						: write(ends[1], rest.iov_base, rest.iov_len);
 		CHECK(count > 0);
 		done += count;
 	}

@@ -4,7 +4,9 @@
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/ipc.h>
+#include <sys/param.h>
 #include <sys/sem.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 
@@ -367,19 +369,211 @@ CASE(transfers_end_at_the_sockets_timeout)
 	}
 }
 
+union one_descriptor {
+	struct cmsghdr head;
+	char bytes[CMSG_SPACE(sizeof(int))];
+};
+
+static ssize_t send_with_descriptor(struct iovec *pieces, size_t count)
+{
+	union one_descriptor control = {{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
+	memcpy(CMSG_DATA(&control.head), &(int){STDOUT_FILENO}, sizeof(int));
+	return sendmsg(ends[1], &(struct msghdr){NULL, 0, pieces, count, &control, sizeof(control)},
+		       0);
+}
+
 /* Such a receive ends at a message that carries a descriptor, and nothing shows that afterwards. */
 CASE(receive_ends_at_a_descriptor)
 {
-	union {
-		struct cmsghdr head;
-		char bytes[CMSG_SPACE(sizeof(int))];
-	} control = {{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
-	struct msghdr message = {NULL, 0, &(struct iovec){sent, 10}, 1, &control, sizeof(control)};
 	spawn(pause_for_ever, NULL);
 	CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
-	memcpy(CMSG_DATA(&control.head), ends, sizeof(int));
-	CHECK(sendmsg(ends[1], &message, 0) == 10 && write(ends[1], sent, 10) == 10);
+	CHECK(send_with_descriptor(&(struct iovec){sent, 10}, 1) == 10);
+	CHECK(write(ends[1], sent, 10) == 10);
 	raise(SIGWINCH);
 	usleep(1000);
 	SHOW(recv(ends[0], received, 20, MSG_WAITALL));
+}
+
+static void *receive_one_descriptor_slowly(void *unused)
+{
+	int descriptors = 0;
+	mask(SIG_BLOCK, SIGWINCH);
+	for (ssize_t done = 0, got; done < BIG; done += got, usleep(1000)) {
+		union one_descriptor control;
+		struct iovec piece = {received + done, MIN(BIG - done, 1 << 15)};
+		struct msghdr message = {NULL, 0, &piece, 1, &control, sizeof(control)};
+		CHECK((got = recvmsg(ends[0], &message, 0)) > 0);
+		descriptors += message.msg_controllen != 0;
+	}
+	CHECK(descriptors == 1);
+	return unused;
+}
+
+static void move_messages(void)
+{
+	struct iovec out[] = {
+		{sent, 100}, {NULL, 0}, {sent + 100, BIG / 2 - 100}, {sent + BIG / 2, BIG / 2}};
+	struct iovec in[] = {{received, BIG / 2 + 7}, {received + BIG / 2 + 7, BIG / 2 - 7}};
+	struct msghdr message = {.msg_iov = in, .msg_iovlen = COUNT(in)};
+	CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+	MOVES_ALL(receive_one_descriptor_slowly, send_with_descriptor(out, COUNT(out)));
+	MOVES_ALL(write_slowly, recvmsg(ends[0], &message, MSG_WAITALL));
+	CHECK(message.msg_iov == in && message.msg_iovlen == COUNT(in) && !message.msg_flags);
+}
+
+CASE(long_messages)
+{
+	be_pestered(2000);
+	move_messages();
+}
+
+static void *send_descriptor_late(void *unused)
+{
+	mask(SIG_BLOCK, SIGWINCH);
+	CHECK(write(ends[1], sent, 10) == 10);
+	usleep(WAIT_MS * 1000);
+	CHECK(send_with_descriptor(&(struct iovec){sent, 10}, 1) == 10);
+	CHECK(write(ends[1], sent, 10) == 10);
+	return unused;
+}
+
+/* The descriptor comes with the last byte of a piece, and there is no room for it. */
+CASE(long_message_is_received_up_to_a_descriptor)
+{
+	struct iovec pieces[] = {{received, 20}, {received + 20, 10}};
+	struct msghdr message = {.msg_iov = pieces, .msg_iovlen = COUNT(pieces)};
+	CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+	be_pestered(2000);
+	pthread_t peer = spawn(send_descriptor_late, NULL);
+	CHECK(recvmsg(ends[0], &message, MSG_WAITALL) == 20 && message.msg_flags == MSG_CTRUNC);
+	join(peer);
+}
+
+/* A file that holds `sent`, with its offset at the start. */
+static int sent_file(void)
+{
+	int fd = fileno(tmpfile());
+	CHECK(pwrite(fd, sent, BIG, 0) == BIG);
+	return fd;
+}
+
+static void send_files(void)
+{
+	off_t offset = 0;
+	CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+	MOVES_ALL(read_slowly, sendfile(ends[1], sent_file(), &offset, BIG));
+	CHECK(offset == BIG);
+	MOVES_ALL(read_slowly, sendfile(ends[1], sent_file(), NULL, 2 * BIG));
+}
+
+CASE(long_sendfile)
+{
+	be_pestered(2000);
+	send_files();
+	CHECK(pipe(ends) == 0);
+	SHOW(sendfile(ends[1], sent_file(), NULL, BIG));
+}
+
+CASE(long_copies_between_files)
+{
+	for (size_t i = 0; i < BIG; i++)
+		sent[i] = i % 251;
+	int from = sent_file(), to = fileno(tmpfile());
+	be_pestered(200);
+	for (int i = 0; i < 40; i++) {
+		off_t offset = 0;
+		CHECK(ftruncate(to, 0) == 0 && lseek(to, 0, SEEK_SET) == 0);
+		CHECK((i % 2 ? sendfile(to, from, &offset, BIG)
+			     : copy_file_range(from, &offset, to, NULL, BIG, 0)) == BIG);
+		CHECK(pread(to, received, BIG, 0) == BIG && memcmp(sent, received, BIG) == 0);
+	}
+}
+
+/* A pipe that holds `sent`, and whose other end stays open. */
+static int sent_pipe(void)
+{
+	int pipe_ends[2];
+	CHECK(pipe(pipe_ends) == 0);
+	NEED(fcntl(pipe_ends[1], F_SETPIPE_SZ, BIG) == BIG);
+	CHECK(write(pipe_ends[1], sent, BIG) == BIG);
+	return pipe_ends[0];
+}
+
+static void splice_pipes(void)
+{
+	CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+	MOVES_ALL(read_slowly, splice(sent_pipe(), NULL, ends[1], NULL, BIG, 0));
+	MOVES_ALL(read_slowly, splice(sent_pipe(), NULL, ends[1], NULL, 2 * BIG, 0));
+}
+
+CASE(long_splice)
+{
+	be_pestered(2000);
+	splice_pipes();
+	CHECK(pipe(ends) == 0);
+	SHOW(splice(sent_pipe(), NULL, ends[1], NULL, BIG, 0));
+}
+
+static void get_random_bytes(void)
+{
+	static const uint8_t zeros[16];
+	for (int i = 0; i < 5; i++) {
+		memset(received, 0, BIG);
+		CHECK(syscall(SYS_getrandom, received, BIG, 0) == BIG);
+		for (size_t at = 0; at < BIG; at += PAGE)
+			CHECK(memcmp(received + at, zeros, sizeof(zeros)) != 0);
+	}
+}
+
+CASE(long_getrandom)
+{
+	be_pestered(500);
+	get_random_bytes();
+	uint8_t *pages = map_pages(2, PROT_READ | PROT_WRITE);
+	CHECK(mprotect(pages + PAGE, PAGE, PROT_NONE) == 0);
+	SHOW(syscall(SYS_getrandom, pages, 2 * PAGE, 0));
+}
+
+CASE(other_long_calls_whose_signal_another_thread_takes)
+{
+	pthread_t flipper = spawn(flip_mask, NULL);
+	be_pestered(500);
+	move_messages();
+	send_files();
+	splice_pipes();
+	get_random_bytes();
+	finished = true;
+	join(flipper);
+}
+
+/* Unlike a write, sendfile takes the error from the socket even after it has moved some bytes. */
+CASE(sendfile_whose_peer_hangs_up)
+{
+	signal(SIGPIPE, count_broken_pipe);
+	for (int local = 0; local < 2; local++) {
+		if (local)
+			CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+		else
+			connect_by_tcp();
+		int file = sent_file();
+		pthread_t peer = spawn(signal_and_hang_up, local ? ends : NULL);
+		ssize_t count = sendfile(ends[0], file, NULL, BIG);
+		CHECK(count > 0 && count < BIG && lseek(file, 0, SEEK_CUR) == count);
+		join(peer);
+		SHOW(broken_pipes);
+		SHOW(send(ends[0], sent, 1, MSG_NOSIGNAL) < 0 ? errno : 0);
+	}
+}
+
+CASE(sendfile_and_sendmsg_end_at_the_sockets_timeout)
+{
+	const struct timeval limit = {0, WAIT_MS * 1000};
+	struct msghdr message = {.msg_iov = &(struct iovec){sent, BIG}, .msg_iovlen = 1};
+	int file = sent_file();
+	be_pestered(2000);
+	for (int i = 0; i < 2; i++) {
+		CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+		CHECK(setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit)) == 0);
+		TIMES_OUT(i ? sendmsg(ends[0], &message, 0) : sendfile(ends[0], file, NULL, BIG));
+	}
 }
