@@ -64,3 +64,13 @@ def test_wild_branches_fault_at_the_branch(build, prefix):
     alone = run([program]).stdout
     assert alone.count("pc +0") == 40
     assert run([*prefix, program]).stdout == alone
+
+
+def test_no_thread_runs_a_jump_of_the_vdso_that_is_half_put_back(build):
+    env = {"LD_PRELOAD": str(build("tears_writes.c", "-shared", "-fPIC"))}
+    result = run(["trstub", "run", "--values", "--", build("calls_changing_vdso.c", "-O1")],
+                 env=env, status=None)
+    if result.returncode == SKIPPED:
+        pytest.skip("the vDSO has no room for jumps, or the kernel has no seccomp filters")
+    assert "tore a jump" in result.stderr
+    assert (result.returncode, result.stdout) == (0, "the clocks agree\n")
