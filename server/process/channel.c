@@ -14,7 +14,7 @@
 
 #define PIDFD_OF_THREAD O_EXCL /* since Linux 6.9; it works after the first thread has exited */
 
-static int copy_descriptor(struct thread *thread, int fd)
+static int copy_descriptor(const struct thread *thread, int fd)
 {
 	AUTO_CLOSE int owner = (int)syscall(SYS_pidfd_open, thread->tid, PIDFD_OF_THREAD);
 	if (owner < 0)
@@ -68,9 +68,9 @@ bool channel_is_endless(struct thread *thread)
 	       (device == ZERO || device == FULL || device == RANDOM || device == URANDOM);
 }
 
-uint64_t channel_bytes_in_pipe(struct thread *thread)
+uint64_t channel_bytes_in_pipe(const struct thread *thread, int fd)
 {
-	int fd = (int)thread_registers(thread)->rdi, queued = 0;
+	int queued = 0;
 	if (file_type(thread->tid, fd) != S_IFIFO)
 		return 0;
 	AUTO_CLOSE int copy = copy_descriptor(thread, fd);

@@ -44,15 +44,16 @@ struct channel channel_open(struct thread *thread, const struct syscall *call);
 void channel_close(struct channel *channel);
 enum stream_state channel_state(const struct channel *channel);
 
-/* The next three look at the descriptor that is the first argument of the stopped thread's call. */
+/* The next two look at the descriptor that is the first argument of the stopped thread's call. */
 
 /* Reads an option. Returns false if the descriptor is no socket that we can look at. */
 bool channel_option(struct thread *thread, int option, void *value, socklen_t size);
-/* How many bytes a pipe holds, or 0 if the descriptor is no pipe that we can look at. */
-uint64_t channel_bytes_in_pipe(struct thread *thread);
 /* Whether it is /dev/zero or the like, which fills any buffer unless a signal comes. */
 bool channel_is_endless(struct thread *thread);
 
 /* Returns false if a descriptor of the thread's is sure to be a CHANNEL_UNBROKEN, or has
  * O_NONBLOCK. Any thread of ours may call this. */
 bool channel_may_break(pid_t tid, int fd, bool splices);
+/* How many bytes a descriptor of the thread's holds, or 0 if it is no pipe that we can look at. Any
+ * thread of ours may call this. */
+uint64_t channel_bytes_in_pipe(const struct thread *thread, int fd);

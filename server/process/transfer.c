@@ -116,7 +116,7 @@ static void note_if_short(struct thread *thread, bool interrupted, bool continue
 		transfer_call_rest(&call, thread->process->space->memory_fd, registers->rax);
 	/* splice locks its pipe, and so moves only the bytes that it has found there. */
 	if (call.number == SYS_splice && rest.begin < rest.end) {
-		uint64_t pipe_end = rest.begin + channel_bytes_in_pipe(thread);
+		uint64_t pipe_end = rest.begin + channel_bytes_in_pipe(thread, (int)registers->rdi);
 		rest.end = MIN(rest.end, earlier_end);
 		rest.end = MIN(rest.end, pipe_end);
 	}

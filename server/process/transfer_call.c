@@ -124,14 +124,18 @@ struct syscall transfer_call_for_rest(const struct syscall *call, struct range r
 	return second;
 }
 
-/* Most reads are short, so it would cost too much to ask what each one has read from. */
-bool transfer_call_may_be_cut(const struct syscall *call, int memory_fd, pid_t tid, uint64_t done)
+/* Most reads are short, so it would cost too much to ask what each one has read from. So are
+ * most splices, but one that has emptied its pipe is complete. */
+bool transfer_call_may_be_cut(const struct syscall *call, int memory_fd,
+			      const struct thread *thread, uint64_t done)
 {
 	const struct transfer_call *row = transfer_call_of(call);
-	if (!row || call->number == SYS_read)
+	if (!row || call->number == SYS_read ||
+	    (call->number == SYS_splice && !channel_bytes_in_pipe(thread, (int)call->arguments[0])))
 		return false;
 	struct range rest = transfer_call_rest(call, memory_fd, done);
 	return rest.begin < rest.end &&
 	       (!row->descriptor ||
-		channel_may_break(tid, transfer_call_descriptor(call), row->kind == KIND_SPLICES));
+		channel_may_break(thread_tid(thread), transfer_call_descriptor(call),
+				  row->kind == KIND_SPLICES));
 }

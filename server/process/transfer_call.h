@@ -2,9 +2,8 @@
  * may use these functions. `memory_fd` is the program's /proc/PID/mem. */
 #pragma once
 
-#include <sys/types.h>
-
 #include "server/process/syscall_table.h"
+#include "server/process/tracer.h"
 
 #define MOST_IN_ONE_CALL UINT64_C(0x7ffff000)
 
@@ -51,4 +50,5 @@ struct syscall transfer_call_for_rest(const struct syscall *call, struct range r
 				      address_t description);
 
 /* Whether a signal may be why any call of that thread has returned this count. */
-bool transfer_call_may_be_cut(const struct syscall *call, int memory_fd, pid_t tid, uint64_t done);
+bool transfer_call_may_be_cut(const struct syscall *call, int memory_fd,
+			      const struct thread *thread, uint64_t done);

@@ -268,7 +268,7 @@ bool syscall_returned(struct cache *cache, const struct thread_slot *slot,
 		       (result != -ENOMEM ||
 			!syscall_is(call, SYSCALL_UNMAPS | SYSCALL_ALTERS_PAGES));
 	if (context->has_company &&
-	    transfer_call_may_be_cut(call, cache->program.memory_fd, slot->tid, result))
+	    transfer_call_may_be_cut(call, cache->program.memory_fd, slot->thread, result))
 		return false;
 	if (call->number == SYS_rseq)
 		rseq_note_call(cache, context, call->arguments[0], (int)call->arguments[2]);
