@@ -521,7 +521,8 @@ bool region_map_viewed_rings(struct shared_region *region, struct injector injec
 		munmap(view, 2 * size);
 		return false;
 	}
-	*slot = (struct thread_slot){{ring.begin}, {spare.begin}, view, view + size};
+	*slot = (struct thread_slot){
+		{ring.begin}, {spare.begin}, view, view + size, .workspace = slot->workspace};
 	region->next_ring = spare.begin;
 	return true;
 }
