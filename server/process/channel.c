@@ -68,21 +68,12 @@ bool channel_is_endless(struct thread *thread)
 	       (device == ZERO || device == FULL || device == RANDOM || device == URANDOM);
 }
 
-uint64_t channel_bytes_in_pipe(const struct thread *thread, int fd)
-{
-	int queued = 0;
-	if (file_type(thread->tid, fd) != S_IFIFO)
-		return 0;
-	AUTO_CLOSE int copy = copy_descriptor(thread, fd);
-	return ioctl(copy, FIONREAD, &queued) == 0 ? queued : 0;
-}
-
 bool channel_may_break(pid_t tid, int fd, bool splices)
 {
 	if (is_nonblocking(tid, fd))
 		return false;
 	mode_t type = file_type(tid, fd);
-	return splices ? type != S_IFIFO : type != S_IFREG && type != S_IFBLK;
+	return splices ? type == S_IFSOCK : type != S_IFREG && type != S_IFBLK;
 }
 
 static int socket_number(int fd, int option)
@@ -102,23 +93,19 @@ static void describe_stream(struct channel *channel)
 	channel->renews = !channel->receives && socket_number(channel->fd, SO_DOMAIN) == AF_UNIX;
 }
 
-/* A signal ends a splice even where it does not wait. Each round has a timeout of its own. */
+/* A signal ends a sendfile even where it does not wait. But its count does not show whether its
+ * file has ended, so it is finished only where a needless second call returns at once and does no
+ * harm. That rules out a file, which has limits on its size, and a socket with a timeout. */
 static struct channel open_for_splice(struct thread *thread, int fd)
 {
 	struct channel channel = {-1, false, CHANNEL_UNBROKEN};
-	mode_t type = file_type(thread->tid, fd);
-	if (type != S_IFSOCK) {
-		channel.kind = type == S_IFIFO ? CHANNEL_UNBROKEN : CHANNEL_PIPE;
+	if (file_type(thread->tid, fd) != S_IFSOCK)
 		return channel;
-	}
 	channel.fd = copy_descriptor(thread, fd);
-	if (channel.fd < 0)
-		channel.kind = CHANNEL_UNKNOWN;
-	else if (socket_number(channel.fd, SO_TYPE) == SOCK_STREAM)
+	if (socket_number(channel.fd, SO_TYPE) == SOCK_STREAM)
 		describe_stream(&channel);
-	channel.renews = true;
-	if (is_nonblocking(thread->tid, fd))
-		channel.timeout = 0;
+	if (channel.timeout)
+		channel.kind = CHANNEL_UNBROKEN;
 	return channel;
 }
 

@@ -13,11 +13,11 @@
 /* Which reasons a call can have to move only some of its bytes. */
 enum channel_kind {
 	/* Never a signal. A write to a file or to a descriptor with O_NONBLOCK does not wait in a
-	 * way that one could end, and a message moves whole or not at all. A splice into a pipe
-	 * moves only what fits. */
+	 * way that one could end, and a message moves whole or not at all. Some uses of sendfile
+	 * are put here too, since nothing can be known of them. */
 	CHANNEL_UNBROKEN,
 	/* A signal, or something that a second call meets again with no harm done. A terminal
-	 * counts as a pipe, and so does a file that a splice writes to. */
+	 * counts as a pipe. */
 	CHANNEL_PIPE,
 	/* A signal, a timeout, or an error that a second call would take from the socket. */
 	CHANNEL_STREAM,
@@ -54,6 +54,3 @@ bool channel_is_endless(struct thread *thread);
 /* Returns false if a descriptor of the thread's is sure to be a CHANNEL_UNBROKEN, or has
  * O_NONBLOCK. Any thread of ours may call this. */
 bool channel_may_break(pid_t tid, int fd, bool splices);
-/* How many bytes a descriptor of the thread's holds, or 0 if it is no pipe that we can look at. Any
- * thread of ours may call this. */
-uint64_t channel_bytes_in_pipe(const struct thread *thread, int fd);

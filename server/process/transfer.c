@@ -11,7 +11,6 @@
  * there, and one that has moved none takes it. So the thread waits in poll, and makes its second
  * call only when that can move something. transfer_call.h has the calls. */
 #include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -87,8 +86,8 @@ static bool would_go_on(struct thread *thread, const struct syscall *call, struc
 		return !channel.receives && may_be_woken(thread, facts);
 	if (channel.kind != CHANNEL_STREAM)
 		return channel.kind == CHANNEL_PIPE;
-	/* Unlike a send, a splice that meets the end takes the error, and may raise SIGPIPE. It is
-	 * still to do so if the end has come since it last moved bytes. */
+	/* Unlike a send, a sendfile that meets the end takes the error, and may raise SIGPIPE. It
+	 * is still to do so if the end has come since it last moved bytes. */
 	if (channel_state(&channel) == STREAM_ENDED)
 		return kind == KIND_SPLICES && facts.continues && !facts.has_grown;
 	/* A timeout leaves no sign, and nor do the boundaries at which a receive ends. */
@@ -108,18 +107,11 @@ static void note_if_short(struct thread *thread, bool interrupted, bool continue
 	const struct syscall call = syscall_entered(registers);
 	struct count_facts facts = {interrupted, registers->rax != thread->transfer.registers.rax,
 				    continues};
-	uint64_t earlier_end = continues ? thread->transfer.rest.end : UINT64_MAX;
 	thread->transfer = (struct transfer){0};
 	if (!transfer_call_of(&call) || !thread_is_64_bit(thread))
 		return;
 	struct range rest =
 		transfer_call_rest(&call, thread->process->space->memory_fd, registers->rax);
-	/* splice locks its pipe, and so moves only the bytes that it has found there. */
-	if (call.number == SYS_splice && rest.begin < rest.end) {
-		uint64_t pipe_end = rest.begin + channel_bytes_in_pipe(thread, (int)registers->rdi);
-		rest.end = MIN(rest.end, earlier_end);
-		rest.end = MIN(rest.end, pipe_end);
-	}
 	if (rest.begin < rest.end && would_go_on(thread, &call, facts))
 		thread->transfer = (struct transfer){TRANSFER_SHORT, *registers, rest};
 }
@@ -317,9 +309,6 @@ static struct syscall better_call(struct thread *thread, const struct syscall *f
 		call.arguments[3] |= MSG_NOSIGNAL; /* as for a send that has moved some bytes */
 	} else if (avoids_stack) {
 		call.number = SYS_recvfrom;
-	} else if (first->number == SYS_splice) {
-		call = transfer_call_for_rest(first, rest, 0);
-		call.arguments[5] |= SPLICE_F_NONBLOCK; /* Another reader may empty the pipe. */
 	}
 	return call;
 }
@@ -327,11 +316,9 @@ static struct syscall better_call(struct thread *thread, const struct syscall *f
 static bool must_wait_first(const struct transfer *transfer, enum transfer_kind kind,
 			    const struct channel *channel)
 {
-	if (channel->kind != CHANNEL_STREAM)
+	if (channel->kind != CHANNEL_STREAM || kind == KIND_SPLICES)
 		return false;
 	enum stream_state state = channel_state(channel);
-	if (kind == KIND_SPLICES)
-		return state == STREAM_WOULD_BLOCK && channel->timeout;
 	return state == STREAM_ENDED || (state == STREAM_WOULD_BLOCK && !transfer->piece_is_new);
 }
 

@@ -21,8 +21,6 @@ static const struct transfer_call calls[] = {
 	{SYS_recvfrom, KIND_RECEIVES, LAYOUT_BYTES, 1, 2, 3, 4},
 	{SYS_recvmsg, KIND_RECEIVES, LAYOUT_MSGHDR, 1, 2, 0, 3},
 	{SYS_sendfile, KIND_SPLICES, LAYOUT_NONE, 1, 0, 4},
-	{SYS_splice, KIND_SPLICES, LAYOUT_NONE, 3, 0, 5},
-	{SYS_copy_file_range, KIND_SPLICES, LAYOUT_NONE, 3, 0, 5},
 };
 
 /* A second send would connect again, or add a notice of completion. The pieces of a message are
@@ -124,14 +122,12 @@ struct syscall transfer_call_for_rest(const struct syscall *call, struct range r
 	return second;
 }
 
-/* Most reads are short, so it would cost too much to ask what each one has read from. So are
- * most splices, but one that has emptied its pipe is complete. */
+/* Most reads are short, so it would cost too much to ask what each one has read from. */
 bool transfer_call_may_be_cut(const struct syscall *call, int memory_fd,
 			      const struct thread *thread, uint64_t done)
 {
 	const struct transfer_call *row = transfer_call_of(call);
-	if (!row || call->number == SYS_read ||
-	    (call->number == SYS_splice && !channel_bytes_in_pipe(thread, (int)call->arguments[0])))
+	if (!row || call->number == SYS_read)
 		return false;
 	struct range rest = transfer_call_rest(call, memory_fd, done);
 	return rest.begin < rest.end &&

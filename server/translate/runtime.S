@@ -15,7 +15,6 @@
 #define FUTEX_WAKE 1
 #define SIG_UNBLOCK 1
 #define MSG_WAITALL 0x100
-#define SPLICE_F_NONBLOCK 2
 #define IOVEC_BYTES 16
 #define MSGHDR_IOV 16
 #define MSGHDR_IOVLEN 24
@@ -304,17 +303,7 @@ LABEL(runtime_flags_saved)
 	cmp	$SYS_getrandom, %ecx
 	je	.Lcount_in_rsi
 	cmp	$SYS_sendfile, %ecx
-	je	.Lcount_in_r10
-	cmp	$SYS_copy_file_range, %ecx
-	je	.Lcount_in_r8
-	cmp	$SYS_splice, %ecx
 	jne	.Lnot_short
-	test	$SPLICE_F_NONBLOCK, %r9d	/* an event loop makes many, and most are short */
-	jnz	.Lnot_short
-.Lcount_in_r8:
-	cmp	%r8, %rax
-	jmp	.Lcompared
-.Lcount_in_r10:
 	cmp	%r10, %rax
 	jmp	.Lcompared
 .Lcount_in_rsi:

@@ -17,7 +17,7 @@ ALWAYS = {"long_transfers_are_not_cut_short", "filter_is_put_on_every_thread",
           "handler_that_jumps_out", "write_at_the_file_size_limit",
           "reset_is_left_for_the_next_call",
           "long_messages", "long_message_is_received_up_to_a_descriptor", "long_sendfile",
-          "long_splice", "long_getrandom",
+          "long_getrandom",
           "transfers_end_at_the_sockets_timeout"}
 CASES = [pytest.param(source.name, name, id=f"{source.stem}-{name}")
          for source in sorted((PROGRAMS / "transparent").glob("*.c"))

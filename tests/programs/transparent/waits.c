@@ -474,44 +474,17 @@ CASE(long_sendfile)
 	SHOW(sendfile(ends[1], sent_file(), NULL, BIG));
 }
 
-CASE(long_copies_between_files)
+/* The file ends before the count, and the socket has no room left when the signal comes. */
+CASE(sendfile_that_is_rightly_short)
 {
-	for (size_t i = 0; i < BIG; i++)
-		sent[i] = i % 251;
-	int from = sent_file(), to = fileno(tmpfile());
-	be_pestered(200);
-	for (int i = 0; i < 40; i++) {
-		off_t offset = 0;
-		CHECK(ftruncate(to, 0) == 0 && lseek(to, 0, SEEK_SET) == 0);
-		CHECK((i % 2 ? sendfile(to, from, &offset, BIG)
-			     : copy_file_range(from, &offset, to, NULL, BIG, 0)) == BIG);
-		CHECK(pread(to, received, BIG, 0) == BIG && memcmp(sent, received, BIG) == 0);
-	}
-}
-
-/* A pipe that holds `sent`, and whose other end stays open. */
-static int sent_pipe(void)
-{
-	int pipe_ends[2];
-	CHECK(pipe(pipe_ends) == 0);
-	NEED(fcntl(pipe_ends[1], F_SETPIPE_SZ, BIG) == BIG);
-	CHECK(write(pipe_ends[1], sent, BIG) == BIG);
-	return pipe_ends[0];
-}
-
-static void splice_pipes(void)
-{
-	CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
-	MOVES_ALL(read_slowly, splice(sent_pipe(), NULL, ends[1], NULL, BIG, 0));
-	MOVES_ALL(read_slowly, splice(sent_pipe(), NULL, ends[1], NULL, 2 * BIG, 0));
-}
-
-CASE(long_splice)
-{
-	be_pestered(2000);
-	splice_pipes();
-	CHECK(pipe(ends) == 0);
-	SHOW(splice(sent_pipe(), NULL, ends[1], NULL, BIG, 0));
+	const struct timeval limit = {100};
+	int file = sent_file();
+	CHECK(ftruncate(file, 60000) == 0 && socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+	CHECK(setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit)) == 0);
+	CHECK(fcntl(ends[1], F_SETOWN, getpid()) == 0 && fcntl(ends[1], F_SETSIG, SIGWINCH) == 0);
+	CHECK(fcntl(ends[1], F_SETFL, O_ASYNC) == 0);
+	alarm(50);
+	SHOW(sendfile(ends[0], file, NULL, BIG));
 }
 
 static void get_random_bytes(void)
@@ -540,7 +513,6 @@ CASE(other_long_calls_whose_signal_another_thread_takes)
 	be_pestered(500);
 	move_messages();
 	send_files();
-	splice_pipes();
 	get_random_bytes();
 	finished = true;
 	join(flipper);
@@ -565,15 +537,12 @@ CASE(sendfile_whose_peer_hangs_up)
 	}
 }
 
-CASE(sendfile_and_sendmsg_end_at_the_sockets_timeout)
+CASE(sendmsg_ends_at_the_sockets_timeout)
 {
 	const struct timeval limit = {0, WAIT_MS * 1000};
 	struct msghdr message = {.msg_iov = &(struct iovec){sent, BIG}, .msg_iovlen = 1};
-	int file = sent_file();
 	be_pestered(2000);
-	for (int i = 0; i < 2; i++) {
-		CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
-		CHECK(setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit)) == 0);
-		TIMES_OUT(i ? sendmsg(ends[0], &message, 0) : sendfile(ends[0], file, NULL, BIG));
-	}
+	CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+	CHECK(setsockopt(ends[0], SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof(limit)) == 0);
+	TIMES_OUT(sendmsg(ends[0], &message, 0));
 }
