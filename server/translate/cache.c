@@ -266,6 +266,14 @@ uint32_t cache_find(const struct cache *cache, address_t pc, bool indirect)
 	return index;
 }
 
+bool cache_has(const struct cache *cache, address_t pc, bool indirect)
+{
+	if (indirect)
+		return images_chain_has(cache, first_indirect(cache, pc), pc);
+	return destination_in(map_get(&cache->destination_at, pc)).fragment ||
+	       images_dormant_entry(cache, pc, false);
+}
+
 void cache_prefetch(const struct cache *cache, address_t pc, bool indirect)
 {
 	if (indirect) {
@@ -459,13 +467,21 @@ static void link_exit(struct cache *cache, uint32_t index, uint32_t owner)
 	exit->fragment = owner;
 	exit->folds = exit_folds(exit, fragment->start, exit->target);
 	uint32_t target = list_exit(cache, index);
-	if (!target && exit->kind == EXIT_BRANCH)
-		target = images_find(cache, exit->target);
-	point_exit(cache, index, target);
+	/* A dormant target can stay so. It wakes before it is dropped or replaced, and then finds
+	 * the exit listed under its address. */
+	cache_offset dormant = !target && exit->kind == EXIT_BRANCH
+				       ? images_dormant_entry(cache, exit->target, exit->folds)
+				       : 0;
+	if (dormant)
+		point_jump(cache, exit->site, dormant);
+	else
+		point_exit(cache, index, target);
 }
 
 uint32_t cache_install(struct cache *cache, const struct draft *draft)
 {
+	for (size_t i = 0; i < draft->fragment.exit_count; i++)
+		cache_prefetch(cache, draft->exits[i].target, false);
 	if (!draft->fragment.indirect)
 		images_wake_arrivals(cache, draft->fragment.start);
 	uint32_t index = store(cache, draft);

@@ -125,6 +125,8 @@ void cache_forget_mappings(struct cache *cache, struct range range);
 
 /* Returns the live fragment for a program address, or 0. */
 uint32_t cache_find(const struct cache *cache, address_t pc, bool indirect);
+/* Whether cache_find would find one. This is quicker, since it wakes no dormant fragment. */
+bool cache_has(const struct cache *cache, address_t pc, bool indirect);
 /* Starts fetching the memory that finding or linking to that address will need. */
 void cache_prefetch(const struct cache *cache, address_t pc, bool indirect);
 /* Returns the fragment that lies at a place in the cache, or 0. */

@@ -337,6 +337,37 @@ uint32_t images_find(struct cache *cache, address_t pc)
 	return cache_fragment(cache, index)->live ? index : 0;
 }
 
+cache_offset images_dormant_entry(const struct cache *cache, address_t pc, bool folds)
+{
+	uint32_t number;
+	const struct installed_image *installed = image_for(cache, pc, &number);
+	if (!installed || !cache->fragment_dormant.data[installed->first_fragment + number] ||
+	    installed->dormant[number].unfit)
+		return 0;
+	const struct fragment *fragment = &installed->image->fragments.items[number];
+	return installed->code + fragment->code +
+	       (folds ? fragment->folding_entry : fragment->entry);
+}
+
+bool images_chain_has(const struct cache *cache, uint32_t index, address_t pc)
+{
+	while (index) {
+		address_t start;
+		if (cache->fragment_dormant.data[index]) {
+			const struct installed_image *installed = image_with_fragment(cache, index);
+			uint32_t number = index - installed->first_fragment;
+			start = installed->base + installed->image->fragments.items[number].start;
+			index = installed->dormant[number].next_indirect;
+		} else {
+			start = cache->fragments.items[index].start;
+			index = cache->fragments.items[index].next_indirect;
+		}
+		if (start == pc)
+			return true;
+	}
+	return false;
+}
+
 void images_wake_arrivals(struct cache *cache, address_t pc)
 {
 	uint32_t number;

@@ -28,7 +28,12 @@ void cache_set_first_indirect(struct cache *cache, address_t pc, uint32_t index,
 
 /* Returns the fragment that an image has for direct branches to an address, or 0. It wakes. */
 uint32_t images_find(struct cache *cache, address_t pc);
-/* Wakes that fragment, and every fragment that an image has linked to it. */
+/* If that fragment is dormant and fit to run, returns its entry or its folding entry, and otherwise
+ * 0. It does not wake. An awake one is in the table of destinations. */
+cache_offset images_dormant_entry(const struct cache *cache, address_t pc, bool folds);
+/* Whether a chain has a fragment for an address, from `index` on. It does not wake. */
+bool images_chain_has(const struct cache *cache, uint32_t index, address_t pc);
+/* Wakes the fragment of images_find, and every fragment that an image has linked to it. */
 void images_wake_arrivals(struct cache *cache, address_t pc);
 /* Returns the fragment of an image that lies at a place in the cache, or 0. */
 uint32_t images_fragment_at(const struct cache *cache, cache_offset offset);

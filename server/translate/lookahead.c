@@ -34,7 +34,7 @@ bool lookahead_take(struct lookahead *ahead, struct cache *cache, struct likely_
 		struct code_area area;
 		*target = ahead->targets[ahead->taken++];
 		if (program_code_find(&cache->program, target->pc, false, &area) && area.fixed &&
-		    !cache_find(cache, target->pc, target->indirect))
+		    !cache_has(cache, target->pc, target->indirect))
 			return true;
 	}
 	return false;

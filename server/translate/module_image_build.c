@@ -223,6 +223,9 @@ struct module_image *module_image_create(const struct fragment_parts *fragments,
 		__builtin_prefetch(
 			&fragments[order[MIN(number + 2 * PREFETCH_DISTANCE, count - 1)]]);
 		prefetch_parts(&fragments[order[MIN(number + PREFETCH_DISTANCE, count - 1)]]);
+		const struct fragment_parts *soon =
+			&fragments[order[MIN(number + PREFETCH_DISTANCE / 2, count - 1)]];
+		module_image_prefetch(image, stored_key_of(soon->fragment));
 		add_fragment(image, &fragments[order[number]]);
 		if (number + 1 == count ||
 		    image->code.count - image->fragments.items[first].code >= CHUNK_BYTES) {

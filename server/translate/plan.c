@@ -192,7 +192,7 @@ static bool pass_cold(struct planner *planner, struct operation *operation)
 		return false;
 	/* What has a fragment already is not translated twice. */
 	return insn->class == INSN_CONDITIONAL && ++planner->exits < COLD_EXITS &&
-	       !cache_find(planner->cache, insn_end(insn), false);
+	       !cache_has(planner->cache, insn_end(insn), false);
 }
 
 /* Shortens the path as far as any client asks. */

@@ -158,7 +158,7 @@ static uint32_t install(struct reuse *reuse, const struct mapped_module *module,
 	struct cache *cache = reuse->cache;
 	const struct fragment_parts parts = stored_fragment_parts(stored);
 	struct path path = stored_path(&parts, module->base, reuse->segments);
-	if (cache_find(cache, path.start, stored->fragment.indirect) ||
+	if (cache_has(cache, path.start, stored->fragment.indirect) ||
 	    path_is_special(cache, &path))
 		return 0;
 	*stale = !program_has(cache, &module->area, &path) ||
