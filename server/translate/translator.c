@@ -295,8 +295,10 @@ void translator_keep_between_runs(struct translator *translator, uint64_t bytes)
 
 void translator_destroy(struct translator *translator)
 {
-	fragment_store_destroy(translator->store);
+	/* The pool goes first, so that the store's files can have its pages. In a virtual machine,
+	 * pages that were just in use come ten times as fast as others. */
 	code_pool_deinit(&translator->pool);
+	fragment_store_destroy(translator->store);
 	free(translator->heap_filler);
 	free(translator);
 }
