@@ -2,12 +2,16 @@
  *
  * When no core is free, the two wake-ups of a miss cost more than the translation does. So the
  * translator then also makes the fragments that most likely follow a new one: where its path ends,
- * and where a call at its end returns to. */
+ * and where a call at its end returns to. In a large program, it also makes the targets of
+ * conditional branches. */
 #pragma once
 
 #include "server/translate/plan.h"
 
-#define LOOKAHEAD_MOST 16
+#define LOOKAHEAD_MOST 64
+/* A program with fewer fragments tends to be short, and would pay at each start for wrong guesses.
+ */
+#define LOOKAHEAD_LARGE_PROGRAM 16384
 
 struct likely_target {
 	address_t pc;
@@ -16,6 +20,7 @@ struct likely_target {
 };
 
 struct lookahead {
+	bool large; /* the cache has more fragments than LOOKAHEAD_LARGE_PROGRAM */
 	struct likely_target targets[LOOKAHEAD_MOST];
 	size_t count;
 	size_t taken;

@@ -388,7 +388,8 @@ uint32_t translate(struct fragment_builder *builder, address_t pc, bool indirect
 
 uint32_t translate_and_look_ahead(struct fragment_builder *builder, address_t pc, bool indirect)
 {
-	struct lookahead ahead = {0};
+	struct lookahead ahead = {.large = builder->emitter.cache->fragments.count >
+					   LOOKAHEAD_LARGE_PROGRAM};
 	struct likely_target next = {pc, indirect, 1};
 	uint32_t first = 0;
 	do {
