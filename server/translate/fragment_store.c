@@ -50,7 +50,8 @@ struct fragment_store {
 	struct store_folder folder;
 	pthread_mutex_t lock;
 	VECTOR(struct stored_module *) modules; /* the one released last is at the end */
-	bool written;                           /* the folder may have outgrown its limit */
+	struct spare_image spare;
+	bool written; /* the folder may have outgrown its limit */
 };
 
 struct fragment_store *fragment_store_create(void)
@@ -123,7 +124,7 @@ static void forget_newer(struct stored_module *module)
 static void unuse_image(struct module_image *image)
 {
 	if (image && !--image->users)
-		module_image_destroy(image);
+		module_image_destroy(image, &image->module->store->spare);
 }
 
 static void set_image(struct stored_module *module, struct module_image *image)
@@ -136,7 +137,8 @@ static void set_image(struct stored_module *module, struct module_image *image)
 
 /* Adds the newer fragments to those of the image, which stay where they are without the lock. */
 static struct module_image *combine(const struct module_image *old,
-				    const struct stored_fragment *const *newer, size_t count)
+				    const struct stored_fragment *const *newer, size_t count,
+				    struct spare_image *spare)
 {
 	AUTO_VECTOR VECTOR(struct fragment_parts) all = {0};
 	size_t old_count = old ? old->fragments.count : 0;
@@ -150,7 +152,7 @@ static struct module_image *combine(const struct module_image *old,
 		else
 			vector_push(&all, stored_fragment_parts(newer[i]));
 	}
-	return module_image_create(all.items, all.count);
+	return module_image_create(all.items, all.count, spare);
 }
 
 /* This needs `lock`, and `image_lock` if the module has users. It takes long, so it lets go of
@@ -162,7 +164,7 @@ static void make_image(struct stored_module *module)
 	AUTO_FREE const struct stored_fragment **taken =
 		xmemdup(module->newer.items, count * vector_item_size(&module->newer));
 	pthread_mutex_unlock(&module->lock);
-	struct module_image *image = combine(module->image, taken, count);
+	struct module_image *image = combine(module->image, taken, count, &module->store->spare);
 	pthread_mutex_lock(&module->lock);
 
 	CLEANUP(buffer_deinit) struct buffer later = {0};
@@ -203,6 +205,10 @@ static void write_module(struct fragment_store *store, struct stored_module *mod
 	if (module->added * MOST_LACKING > count_in_image(module))
 		make_image(module);
 	if (!module->may_append) {
+		/* The file then gets pages that were just in use, which is quicker in a virtual
+		 * machine. */
+		if (module->image->reusable_bytes)
+			spare_image_clear(&store->spare);
 		store_folder_write(&store->folder, module->name, module->image->bytes, false);
 		module->saved_blocks = 0;
 	}
@@ -236,6 +242,7 @@ void fragment_store_destroy(struct fragment_store *store)
 {
 	vector_each(module, &store->modules)
 		retire_module(store, *module);
+	spare_image_clear(&store->spare);
 	trim_folder(store);
 	vector_deinit(&store->modules);
 	store_folder_deinit(&store->folder);

@@ -1,6 +1,10 @@
 #include "server/translate/module_image.h"
 
 #include <assert.h>
+#include <stdatomic.h>
+
+/* The heap keeps the pages of a smaller image by itself. */
+#define LARGE_IMAGE_BYTES (16 << 20)
 
 #define HEADER_FIELDS(type, name) uint32_t name##_at, name##_count;
 
@@ -9,12 +13,41 @@ struct image_header {
 	IMAGE_TABLES(HEADER_FIELDS)
 };
 
-void module_image_allocate(struct module_image *image)
+static void free_image(struct module_image *image)
+{
+	if (!image)
+		return;
+	free(image->matched);
+	free(image->memory);
+	free(image);
+}
+
+/* Images grow, so new memory has room for a later one. Pages cost nothing until they are touched.
+ */
+static void allocate_large(struct module_image *image, size_t size, struct spare_image *spare)
+{
+	struct module_image *old = atomic_exchange(&spare->image, NULL);
+	if (old && old->reusable_bytes >= size) {
+		image->memory = old->memory;
+		image->reusable_bytes = old->reusable_bytes;
+		old->memory = NULL;
+	}
+	free_image(old);
+	if (!image->memory) {
+		image->memory = malloc_populated(2 * size);
+		image->reusable_bytes = image->memory ? 2 * size : 0;
+	}
+}
+
+void module_image_allocate(struct module_image *image, struct spare_image *spare)
 {
 	size_t size = sizeof(struct image_header);
 #define MEASURE(type, name) size += align_up(image->name.count * sizeof(type), 8);
 	IMAGE_TABLES(MEASURE)
-	image->memory = malloc_populated(size) ?: xmalloc(size);
+	if (size >= LARGE_IMAGE_BYTES)
+		allocate_large(image, size, spare);
+	if (!image->memory)
+		image->memory = malloc_populated(size) ?: xmalloc(size);
 	uint8_t *next = (uint8_t *)image->memory + sizeof(struct image_header);
 #define PLACE(type, name)                                                                          \
 	image->name.items = (void *)next;                                                          \
@@ -65,11 +98,14 @@ struct module_image *module_image_open(struct bytes bytes)
 		       : NULL;
 }
 
-void module_image_destroy(struct module_image *image)
+void module_image_destroy(struct module_image *image, struct spare_image *spare)
 {
-	free(image->matched);
-	free(image->memory);
-	free(image);
+	free_image(image->reusable_bytes ? atomic_exchange(&spare->image, image) : image);
+}
+
+void spare_image_clear(struct spare_image *spare)
+{
+	free_image(atomic_exchange(&spare->image, NULL));
 }
 
 /* The multiplier is 2^32 over the golden ratio. */

@@ -97,16 +97,27 @@ struct module_image {
 	struct bytes bytes; /* a count for each table, and then the tables */
 	IMAGE_TABLES(IMAGE_TABLE_FIELD)
 	void *memory;                 /* freed with the image */
+	size_t reusable_bytes;        /* the size of `memory` if that may become a spare, or 0 */
 	struct stored_module *module; /* these two are for the store */
 	size_t users;
 	struct matched_file *_Atomic matched; /* for image_check.c; set once, and freed with free */
 };
 
+/* The kernel takes as long to provide fresh pages for a large image as we take to fill them. So the
+ * last one to go out of use is kept as a spare, whose memory goes to the next that is made. Any
+ * thread may use it, and a zeroed one is empty. */
+struct spare_image {
+	struct module_image *_Atomic image;
+};
+
 /* Makes an image of copies of the fragments, whose keys must differ. */
-struct module_image *module_image_create(const struct fragment_parts *fragments, size_t count);
+struct module_image *module_image_create(const struct fragment_parts *fragments, size_t count,
+					 struct spare_image *spare);
 /* Returns the image that has these `bytes`, which it borrows, or NULL if they hold none. */
 struct module_image *module_image_open(struct bytes bytes);
-void module_image_destroy(struct module_image *image);
+/* Frees the image, or makes it the spare. */
+void module_image_destroy(struct module_image *image, struct spare_image *spare);
+void spare_image_clear(struct spare_image *spare);
 
 /* Stores the number of the fragment with a stored_key, if there is one. */
 bool module_image_find(const struct module_image *image, uint64_t key, uint32_t *number);
@@ -120,6 +131,6 @@ struct path_table module_image_paths(const struct module_image *image);
 struct image_slot *module_image_slot(const struct module_image *image, uint64_t key);
 void module_image_prefetch(const struct module_image *image, uint64_t key);
 /* Gives memory to an image whose counts say how much room each table needs, and empties them. */
-void module_image_allocate(struct module_image *image);
+void module_image_allocate(struct module_image *image, struct spare_image *spare);
 /* Makes `bytes` of the tables, as full as they now are. */
 void module_image_finish(struct module_image *image);

@@ -52,7 +52,7 @@ static void count_room(struct module_image *image, const struct fragment_parts *
 /* Gives the image its memory, and returns the indexes of the fragments in the order of their code.
  */
 static uint32_t *lay_out(struct module_image *image, const struct fragment_parts *fragments,
-			 size_t count)
+			 size_t count, struct spare_image *spare)
 {
 	AUTO_FREE uint32_t *next = xcalloc(2 * PAGE_RANKS, sizeof(*next));
 	AUTO_FREE uint16_t *ranks = xreallocarray(NULL, count, sizeof(*ranks));
@@ -74,7 +74,7 @@ static uint32_t *lay_out(struct module_image *image, const struct fragment_parts
 	image->chunks.count = image->code.count / CHUNK_BYTES + 1;
 	image->chunk_relocations.count = image->relocations.count;
 	image->near_links.count = image->open_exits.count = image->exits.count;
-	module_image_allocate(image);
+	module_image_allocate(image, spare);
 	image->slots.count = 2 * count;
 	memset(image->slots.items, 0, image->slots.count * sizeof(struct image_slot));
 	return order;
@@ -214,11 +214,12 @@ static void prefetch_parts(const struct fragment_parts *parts)
 	__builtin_prefetch(parts->path_code);
 }
 
-struct module_image *module_image_create(const struct fragment_parts *fragments, size_t count)
+struct module_image *module_image_create(const struct fragment_parts *fragments, size_t count,
+					 struct spare_image *spare)
 {
 	assert(count);
 	struct module_image *image = xcalloc(1, sizeof(*image));
-	AUTO_FREE uint32_t *order = lay_out(image, fragments, count);
+	AUTO_FREE uint32_t *order = lay_out(image, fragments, count, spare);
 	for (size_t number = 0, first = 0; number < count; number++) {
 		__builtin_prefetch(
 			&fragments[order[MIN(number + 2 * PREFETCH_DISTANCE, count - 1)]]);
