@@ -7,6 +7,8 @@
 #include "server/process/proc.h"
 
 #define LOOK_INTERVAL UINT64_C(500000)
+/* A look costs as much as a miss, and a machine that has stayed crowded is likely to remain so. */
+#define CROWDED_LOOK_INTERVAL (4 * LOOK_INTERVAL)
 #define LONGEST_PENALTY (256 * LOOK_INTERVAL)
 #define STAT_PROCESSOR 39
 /* A short process that finds its code in the store makes fewer requests than this, far apart. It is
@@ -90,7 +92,6 @@ static void look_at_load(struct spin_policy *policy, bool late, uint64_t now)
 {
 	if (!policy->cores || now < policy->next_look)
 		return;
-	policy->next_look = now + LOOK_INTERVAL;
 	if (policy->spinning && !policy->lateness)
 		policy->penalty = MAX(policy->penalty / 2, LOOK_INTERVAL);
 	bool crowded = running_tasks(policy) + late > policy->cores;
@@ -98,6 +99,8 @@ static void look_at_load(struct spin_policy *policy, bool late, uint64_t now)
 				   : policy->crowding - !!policy->crowding;
 	if (policy->crowding == 0 || policy->crowding == CROWDED)
 		policy->spinning = !policy->crowding;
+	policy->next_look =
+		now + (policy->crowding == CROWDED ? CROWDED_LOOK_INTERVAL : LOOK_INTERVAL);
 }
 
 void spin_policy_note(struct spin_policy *policy, pid_t tid, bool late, uint64_t now)
