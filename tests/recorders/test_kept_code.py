@@ -92,6 +92,19 @@ def test_history_is_exact_where_code_is_translated_ahead(build):
         assert_exact(gdb, truth)
 
 
+def test_a_large_program_runs_as_alone_while_its_image_grows():
+    """On one core, the translator guesses at cc1's conditional branches too. Each set of options
+    runs new code, so the image is made again, in the memory of an earlier one."""
+    source = Path(__file__).parents[1] / "programs" / "kept.c"
+    script = " && ".join(f"gcc -D_GNU_SOURCE {options} -S -o - {source}"
+                         for options in ["-O0", "-O1", "-O2", "-O3", "-Os", "-O2 -g"])
+    alone = run(["sh", "-c", script]).stdout
+    result = run(["taskset", "-c", str(min(os.sched_getaffinity(0))), "trstub", "run", *SOFT, "--",
+                  "sh", "-c", script])
+    assert "main:" in alone
+    assert (result.stdout, result.stderr) == (alone, "")
+
+
 def test_no_cache_reads_nothing(program):
     recorded(program)
     assert share_reused_by(program, "--no-cache") < 0.1
