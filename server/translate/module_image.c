@@ -27,7 +27,7 @@ static void free_image(struct module_image *image)
 static void allocate_large(struct module_image *image, size_t size, struct spare_image *spare)
 {
 	struct module_image *old = atomic_exchange(&spare->image, NULL);
-	if (old && old->reusable_bytes >= size) {
+	if (old && old->reusable_bytes >= size && old->reusable_bytes <= 2 * size) {
 		image->memory = old->memory;
 		image->reusable_bytes = old->reusable_bytes;
 		old->memory = NULL;
