@@ -405,19 +405,36 @@ void emit_advance(struct emitter *emitter, uint8_t bytes)
 	emitter->pointer_saved = false;
 }
 
+/*	mov dword [r11], WORD */
+static void emit_store_word(struct emitter *emitter, uint32_t word)
+{
+	EMIT(emitter, 0x41, 0xc7, 0x03);
+	emit_number(emitter, word, sizeof(word));
+}
+
+void emit_store_tag(struct emitter *emitter, uint32_t word)
+{
+	assert(word >> 1 == emitter->draft.fragment.tag);
+	emit_store_word(emitter, word);
+	emit_relocation(emitter, emitter->at - sizeof(word), RELOCATE_TAG);
+}
+
+static void emit_pass_word(struct emitter *emitter)
+{
+	emit_advance(emitter, sizeof(uint32_t));
+	emitter->now.state &= ~STATE_SPILLED_AHEAD;
+}
+
 void emit_append(struct emitter *emitter, uint32_t word)
 {
-	EMIT(emitter, 0x41, 0xc7, 0x03); /* mov dword [r11], WORD */
-	emit_number(emitter, word, 4);
-	emit_advance(emitter, sizeof(word));
-	emitter->now.state &= ~STATE_SPILLED_AHEAD;
+	emit_store_word(emitter, word);
+	emit_pass_word(emitter);
 }
 
 void emit_append_tag(struct emitter *emitter, uint32_t word)
 {
-	assert(word >> 1 == emitter->draft.fragment.tag);
-	emit_relocation(emitter, emitter->at + 3, RELOCATE_TAG);
-	emit_append(emitter, word);
+	emit_store_tag(emitter, word);
+	emit_pass_word(emitter);
 }
 
 void emit_fold(struct emitter *emitter)

@@ -153,5 +153,7 @@ void emit_advance(struct emitter *emitter, uint8_t bytes);
 void emit_append(struct emitter *emitter, uint32_t word);
 /* As emit_append, for a word that is the fragment's tag shifted left by one, plus 0 or 1. */
 void emit_append_tag(struct emitter *emitter, uint32_t word);
+/* As emit_append_tag, but the ring pointer stays where it is. */
+void emit_store_tag(struct emitter *emitter, uint32_t word);
 /* Brings a ring pointer that has run past the ring's end back into the ring. */
 void emit_fold(struct emitter *emitter);

@@ -20,19 +20,11 @@ uint32_t trail_tag_paths(struct cache *cache, const struct path_table *paths, ad
 	return cache->fragments.count - paths->entries.count;
 }
 
-/*	mov dword [r11], TAG<<1 | BIT */
-static void emit_tag(struct emitter *emitter, uint32_t bit)
-{
-	EMIT(emitter, 0x41, 0xc7, 0x03);
-	emit_relocation(emitter, emitter->at, RELOCATE_TAG);
-	emit_number(emitter, emitter->draft.fragment.tag << 1 | bit, sizeof(uint32_t));
-}
-
 void trail_emit_entry(struct emitter *emitter)
 {
 	if (emitter->draft.fragment.final)
 		return;
-	emit_tag(emitter, 0);
+	emit_store_tag(emitter, emitter->draft.fragment.tag << 1);
 	emit_advance(emitter, sizeof(struct trail_step));
 }
 
@@ -68,7 +60,7 @@ void trail_emit_lookup(struct emitter *emitter, const struct operation *operatio
 	bool inside = operation_end(operation) < emitter->plan->path.size;
 	if (!emitter->draft.fragment.final)
 		EMIT(emitter, 0x41, STORE, 0x43, (uint8_t)-4); /* mov [r11-4], eax */
-	emit_tag(emitter, inside ? BRANCH_IS_INSIDE : 0);
+	emit_store_tag(emitter, emitter->draft.fragment.tag << 1 | (inside ? BRANCH_IS_INSIDE : 0));
 	if (inside) {
 		EMIT(emitter, 0x41, 0xc7, 0x43, 4); /* mov dword [r11+4], END */
 		emit_number(emitter, operation_end(operation), sizeof(uint32_t));
