@@ -68,12 +68,12 @@ bool channel_is_endless(struct thread *thread)
 	       (device == ZERO || device == FULL || device == RANDOM || device == URANDOM);
 }
 
-bool channel_may_break(pid_t tid, int fd, bool splices)
+bool channel_may_break(pid_t tid, int fd, bool sends_file)
 {
 	if (is_nonblocking(tid, fd))
 		return false;
 	mode_t type = file_type(tid, fd);
-	return splices ? type == S_IFSOCK : type != S_IFREG && type != S_IFBLK;
+	return sends_file ? type == S_IFSOCK : type != S_IFREG && type != S_IFBLK;
 }
 
 static int socket_number(int fd, int option)
@@ -96,7 +96,7 @@ static void describe_stream(struct channel *channel)
 /* A signal ends a sendfile even where it does not wait. But its count does not show whether its
  * file has ended, so it is finished only where a needless second call returns at once and does no
  * harm. That rules out a file, which has limits on its size, and a socket with a timeout. */
-static struct channel open_for_splice(struct thread *thread, int fd)
+static struct channel open_for_sendfile(struct thread *thread, int fd)
 {
 	struct channel channel = {-1, false, CHANNEL_UNBROKEN};
 	if (file_type(thread->tid, fd) != S_IFSOCK)
@@ -113,8 +113,8 @@ struct channel channel_open(struct thread *thread, const struct syscall *call)
 {
 	enum transfer_kind kind = transfer_call_of(call)->kind;
 	int fd = transfer_call_descriptor(call);
-	if (kind == KIND_SPLICES)
-		return open_for_splice(thread, fd);
+	if (kind == KIND_SENDS_FILE)
+		return open_for_sendfile(thread, fd);
 	struct channel channel = {-1, kind == KIND_RECEIVES, CHANNEL_UNBROKEN};
 	if (kind == KIND_FILLS || !channel_may_break(thread->tid, fd, false))
 		return channel;

@@ -53,4 +53,4 @@ bool channel_is_endless(struct thread *thread);
 
 /* Returns false if a descriptor of the thread's is sure to be a CHANNEL_UNBROKEN, or has
  * O_NONBLOCK. Any thread of ours may call this. */
-bool channel_may_break(pid_t tid, int fd, bool splices);
+bool channel_may_break(pid_t tid, int fd, bool sends_file);

@@ -79,7 +79,7 @@ static bool would_go_on(struct thread *thread, const struct syscall *call, struc
 	enum transfer_kind kind = transfer_call_of(call)->kind;
 	if (kind == KIND_FILLS)
 		return call->number == SYS_getrandom || channel_is_endless(thread);
-	if (kind == KIND_SPLICES && !may_be_woken(thread, facts))
+	if (kind == KIND_SENDS_FILE && !may_be_woken(thread, facts))
 		return false;
 	CLEANUP(channel_close) struct channel channel = channel_open(thread, call);
 	if (channel.kind == CHANNEL_UNKNOWN)
@@ -89,7 +89,7 @@ static bool would_go_on(struct thread *thread, const struct syscall *call, struc
 	/* Unlike a send, a sendfile that meets the end takes the error, and may raise SIGPIPE. It
 	 * is still to do so if the end has come since it last moved bytes. */
 	if (channel_state(&channel) == STREAM_ENDED)
-		return kind == KIND_SPLICES && facts.continues && !facts.has_grown;
+		return kind == KIND_SENDS_FILE && facts.continues && !facts.has_grown;
 	/* A timeout leaves no sign, and nor do the boundaries at which a receive ends. */
 	if ((channel.receives || channel.timeout) && !may_be_woken(thread, facts))
 		return false;
@@ -316,7 +316,7 @@ static struct syscall better_call(struct thread *thread, const struct syscall *f
 static bool must_wait_first(const struct transfer *transfer, enum transfer_kind kind,
 			    const struct channel *channel)
 {
-	if (channel->kind != CHANNEL_STREAM || kind == KIND_SPLICES)
+	if (channel->kind != CHANNEL_STREAM || kind == KIND_SENDS_FILE)
 		return false;
 	enum stream_state state = channel_state(channel);
 	return state == STREAM_ENDED || (state == STREAM_WOULD_BLOCK && !transfer->piece_is_new);

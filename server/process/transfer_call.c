@@ -20,7 +20,7 @@ static const struct transfer_call calls[] = {
 	{SYS_sendmsg, KIND_SENDS, LAYOUT_MSGHDR, 1, 2, 0, 3},
 	{SYS_recvfrom, KIND_RECEIVES, LAYOUT_BYTES, 1, 2, 3, 4},
 	{SYS_recvmsg, KIND_RECEIVES, LAYOUT_MSGHDR, 1, 2, 0, 3},
-	{SYS_sendfile, KIND_SPLICES, LAYOUT_NONE, 1, 0, 4},
+	{SYS_sendfile, KIND_SENDS_FILE, LAYOUT_NONE, 1, 0, 4},
 };
 
 /* A second send would connect again, or add a notice of completion. The pieces of a message are
@@ -133,5 +133,5 @@ bool transfer_call_may_be_cut(const struct syscall *call, int memory_fd,
 	return rest.begin < rest.end &&
 	       (!row->descriptor ||
 		channel_may_break(thread_tid(thread), transfer_call_descriptor(call),
-				  row->kind == KIND_SPLICES));
+				  row->kind == KIND_SENDS_FILE));
 }

@@ -13,7 +13,7 @@ enum transfer_kind {
 	KIND_RECEIVES,
 	/* It copies between two descriptors, in a loop that looks for a signal each time round. A
 	 * second call does just what the next round would have done. */
-	KIND_SPLICES,
+	KIND_SENDS_FILE,
 };
 
 /* What the argument `data` points to. */
